@@ -1,0 +1,18 @@
+"""Runs tile kernels unchanged, natively, on a CPU or an NVIDIA GPU.
+
+The public interface is `install`, `anytile.errors`, the language packages and the `anytile`
+command. Every other package is private, and may change in any release.
+"""
+
+__all__ = ["__version__", "install"]
+__version__ = "0.1.0"
+
+
+def install() -> None:
+    """Makes the kernel languages' imports resolve to anytile, and maps absent devices to the CPU.
+
+    This is what `anytile run` does before it starts a script. Calling it again changes nothing.
+    """
+    from anytile import compat
+
+    compat.install()
