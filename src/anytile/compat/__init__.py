@@ -1,0 +1,29 @@
+"""Import aliases and device mapping: the only code that patches anything.
+
+Every child process imports this package as it starts, so it must load nothing heavy.
+"""
+
+import functools
+
+from anytile.compat import aliases, children, importlib_bootstrap
+
+
+def _map_devices() -> None:
+    from anytile.compat import devices
+
+    devices.install()
+
+
+@functools.cache
+def install_aliases() -> None:
+    """Makes the kernel languages' imports resolve to ours, in this process alone."""
+    aliases.install()
+    importlib_bootstrap.install()
+
+
+@functools.cache
+def install() -> None:
+    """Installs the aliases and the device mapping, here and in child processes."""
+    install_aliases()
+    aliases.after_import("torch", _map_devices)
+    children.inherit()

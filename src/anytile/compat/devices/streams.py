@@ -1,0 +1,103 @@
+"""Streams and events for a machine with no GPU, where work is done by the time its call returns."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+
+_thread = threading.local()
+
+
+class Event(torch.Event):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(cls, device="cpu")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._seconds: float | None = None
+
+    def record(self, stream: Any = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end_event: Self) -> float:
+        """In milliseconds, by the host's clock."""
+        if self._seconds is None or end_event._seconds is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return (end_event._seconds - self._seconds) * 1e3
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+class Stream(torch.Stream):
+    cuda_stream = npu_stream = 0
+    device = torch.device("cuda", 0)
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(cls, device="cpu")
+
+    def __init__(self, device: Any = None, priority: int = 0, **kwargs: Any) -> None:
+        self.priority = priority
+        self._scopes: list[contextlib.ExitStack] = []
+
+    def __enter__(self) -> Self:
+        self._scopes.append(contextlib.ExitStack())
+        self._scopes[-1].enter_context(stream(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._scopes.pop().close()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def wait_event(self, event: Event) -> None:
+        pass
+
+    def wait_stream(self, stream: Self) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+_DEFAULT = Stream()
+
+
+def default_stream(device: Any = None) -> Stream:
+    return _DEFAULT
+
+
+def current_stream(device: Any = None) -> Stream:
+    return vars(_thread).get("stream", _DEFAULT)
+
+
+def set_stream(stream: Stream) -> None:
+    _thread.stream = stream
+
+
+@contextlib.contextmanager
+def stream(stream: Stream | None) -> Iterator[None]:
+    outer = current_stream()
+    set_stream(stream or outer)
+    try:
+        yield
+    finally:
+        set_stream(outer)

@@ -1,0 +1,165 @@
+"""Makes CPU tensors stand in for GPU ones: what they report, and when a move copies them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._device as default_device
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode
+
+from anytile.compat.devices import places
+from anytile.compat.devices.audience import caller_is_user
+from anytile.compat.devices.npu import replace_device, respell
+from anytile.compat.devices.places import HOST
+
+__tracebackhide__ = True
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+Handler = Callable[[Any, Args, Keywords], Any]
+
+# What PyTorch's own code reads as the device of a GPU tensor. When this very object comes back,
+# as in `x.to(y.device)`, it is no request to move to the host.
+SAME_PLACE = torch.device("cpu")
+
+
+def real_device(device: Any) -> Any:
+    return "cpu" if places.is_gpu(device) else device
+
+
+def _place_named(device: Any) -> torch.device | None:
+    return None if device is SAME_PLACE else places.named(device)
+
+
+def _arrive(result: Any, source: Any, place: torch.device | None) -> Any:
+    """Puts `result` at `place`, copying it if it is still the memory of `source`, elsewhere."""
+    if place is None or not isinstance(result, Tensor):
+        return result
+    if not isinstance(source, Tensor):
+        moved = place is not HOST and places.known(result) is HOST
+    else:
+        moved = places.gpu.used and result is source and places.known(source) != place
+    if moved:
+        result = result.to(copy=True)
+    places.put(result, place)
+    return result
+
+
+def _call(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """Any function without a handler of its own, factories among them."""
+    device = kwargs.get("device")
+    default = default_device.CURRENT_DEVICE
+    if default and device is None and func in default_device._device_constructors():
+        device = default if places.is_gpu(default) else None
+    if kwargs.get("pin_memory"):
+        kwargs = {**kwargs, "pin_memory": False}
+    if device is None:
+        result = func(*args, **kwargs)
+        places.inherit(result, (*args, *kwargs.values()))
+        return result
+    place = _place_named(device)
+    result = func(*args, **{**kwargs, "device": real_device(device)})
+    if result is kwargs.get("out"):
+        return result
+    return _arrive(result, args[0] if args else kwargs.get("data", kwargs.get("obj")), place)
+
+
+def _to(func: Any, args: Args, kwargs: Keywords) -> Any:
+    target = args[1] if len(args) > 1 else None
+    target = kwargs.get("device", kwargs.get("tensor", kwargs.get("other", target)))
+    if isinstance(target, Tensor):
+        place = places.assumed(target) if target.is_cpu else None
+    else:
+        place = _place_named(target)
+    args, kwargs = replace_device(real_device, func, args, kwargs)
+    result = func(*args, **kwargs)
+    if place is None:
+        places.inherit(result, args[:1])
+    return _arrive(result, args[0], place)
+
+
+def _cuda(
+    tensor: Tensor,
+    device: Any = None,
+    non_blocking: bool = False,
+    memory_format: torch.memory_format = torch.preserve_format,
+) -> Tensor:
+    target = "cuda" if device is None else device
+    return _to(Tensor.to, (tensor, target), {"memory_format": memory_format})
+
+
+def _name_device(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """`torch.device` and its kin keep the GPU's name. The tensors made there are what we map."""
+    args, kwargs = replace_device(
+        lambda device: f"cuda:{device}" if type(device) is int else respell(device),
+        func,
+        args,
+        kwargs,
+    )
+    return func(*args, **kwargs)
+
+
+def _device(func: Any, args: Args, kwargs: Keywords) -> torch.device:
+    real = func(*args)
+    if real != HOST or (place := places.assumed(args[0])) is HOST:
+        return real
+    return place if caller_is_user() else SAME_PLACE
+
+
+def _reports(on_gpu: Callable[[torch.device], Any]) -> Handler:
+    def report(func: Any, args: Args, kwargs: Keywords) -> Any:
+        if args[0].is_cpu and (place := places.assumed(args[0])) is not HOST and caller_is_user():
+            return on_gpu(place)
+        return func(*args, **kwargs)
+
+    return report
+
+
+_HANDLERS: dict[Any, Handler] = {
+    Tensor.to: _to,
+    Tensor.type_as: _to,
+    Tensor.cuda: lambda func, args, kwargs: _cuda(*args, **kwargs),
+    Tensor.cpu: lambda func, args, kwargs: _arrive(func(*args, **kwargs), args[0], HOST),
+    Tensor.pin_memory: lambda func, args, kwargs: _arrive(args[0].clone(), args[0], HOST),
+    Tensor.record_stream: lambda func, args, kwargs: None,
+    torch.device: _name_device,
+    torch._C._nn._parse_to: _name_device,
+    Tensor.device.__get__: _device,
+    Tensor.is_cuda.__get__: _reports(lambda place: True),
+    Tensor.is_cpu.__get__: _reports(lambda place: False),
+    Tensor.get_device: _reports(lambda place: place.index),
+    torch.get_device: _reports(lambda place: place.index),
+}
+
+
+_NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype}
+
+
+def _traced(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """What `torch.compile` sees of the mapping. It cannot trace places, so a move does nothing."""
+    if func is Tensor.cuda:
+        return args[0]
+    if func is not torch.device:
+        args, kwargs = replace_device(real_device, func, args, kwargs)
+    return func(*args, **kwargs)
+
+
+class CpuIsGpu(TorchFunctionMode):
+    """The mapping of tensors on a machine with no GPU."""
+
+    real_kind = staticmethod(real_device)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Args = (), kwargs: Keywords | None = None
+    ) -> Any:
+        if is_dynamo_compiling():
+            return _traced(func, args, kwargs or {})
+        if kwargs or func in _HANDLERS or default_device.CURRENT_DEVICE:
+            return _HANDLERS.get(func, _call)(func, args, kwargs or {})
+        # Most calls come this way, `x.shape` among them.
+        result = func(*args)
+        if type(result) not in _NOT_TENSORS:
+            places.inherit(result, args)
+        return result

@@ -1,0 +1,56 @@
+"""Hides an alias from those who would take it for more than it is.
+
+A finder is not asked about a module that is already loaded, so this wraps `__import__` and
+`find_spec`. The `warnings` module skips frames whose file is named as this one is, and so a
+warning raised by an import still points at the importer.
+"""
+
+import builtins
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from anytile.compat.aliases import ALIASES, is_within
+
+__tracebackhide__ = True
+
+# Libraries probe for this to choose their Ascend code. Only a real import should get it.
+_UNADVERTISED = "torch_npu"
+
+
+def _is_hidden(name: str, importer: Mapping[str, Any]) -> bool:
+    """PyTorch reaches into Triton's compiler if it finds one, and does well without."""
+    return is_within(name, "triton") and is_within(importer.get("__name__") or "", "torch")
+
+
+def install() -> None:
+    plain_import, plain_find_spec = builtins.__import__, importlib.util.find_spec
+
+    def hiding_import(
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        if globals and level == 0 and _is_hidden(name, globals):
+            raise ModuleNotFoundError("No module named 'triton'", name="triton")
+        return plain_import(name, globals, locals, fromlist, level)
+
+    def hiding_find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
+        if _is_hidden(name, sys._getframe(1).f_globals):
+            return None
+        if name == _UNADVERTISED and name not in sys.modules:
+            return None
+        try:
+            return plain_find_spec(name, package)
+        except ModuleNotFoundError as error:
+            if error.name == name and name in ALIASES:
+                return None
+            raise
+
+    builtins.__import__ = hiding_import
+    importlib.util.find_spec = hiding_find_spec

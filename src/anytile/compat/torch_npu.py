@@ -1,0 +1,5 @@
+"""What `import torch_npu` gives. As with the original, the work is done under `torch.npu`."""
+
+import torch
+
+npu = torch.npu

@@ -1,0 +1,299 @@
+"""The device mapping, as a script sees it. `test_devices.py` runs this under `anytile run`."""
+
+import copy
+import importlib.util
+import io
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import torch.utils.checkpoint
+import triton
+
+GPU, HOST = torch.device("cuda:0"), torch.device("cpu")
+
+
+def on_gpu(tensor):
+    return (tensor.device, tensor.is_cuda, tensor.is_cpu) == (GPU, True, False)
+
+
+def on_host(tensor):
+    return (tensor.device, tensor.is_cuda, tensor.is_cpu) == (HOST, False, True)
+
+
+@pytest.fixture(autouse=True)
+def gpu_in_use():
+    torch.cuda.init()
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:0", "npu", "npu:0", 0, torch.device("cuda")])
+def test_every_name_of_the_gpu(device):
+    host = torch.ones(2)
+    made = [
+        torch.zeros(2, device=device),
+        torch.zeros(2, device=torch.device(device)),
+        torch.tensor([1, 2], device=device),
+        torch.empty_like(host, device=device),
+        host.new_zeros(2, device=device),
+        host.to(device),
+        host.to(device, torch.float16, non_blocking=True),
+        host.to(device=device),
+        host.cuda(device),
+        torch.nn.Linear(2, 2).to(device).weight,
+        torch.nn.Linear(2, 2, device=device).weight,
+        torch.rand(2, device=device, generator=torch.Generator(device).manual_seed(1)),
+    ]
+    assert all(map(on_gpu, made)) and on_host(host)
+
+
+def test_a_second_gpu_keeps_its_index():
+    with torch.cuda.device(1):
+        x = torch.zeros(1, device="cuda")
+    assert (x + 1).device == torch.device("cuda:1") and x.get_device() == 1
+    assert x.cuda().device == GPU
+
+
+TO_GPU = {
+    "cuda": lambda x: x.cuda(),
+    "npu": lambda x: x.npu(),
+    "to": lambda x: x.to("cuda"),
+    "to a tensor": lambda x: x.to(torch.empty(1, device="cuda")),
+    "type_as": lambda x: x.type_as(torch.empty(1, device="cuda")),
+    "as_tensor": lambda x: torch.as_tensor(x, device="cuda"),
+    "asarray": lambda x: torch.asarray(x, device="cuda"),
+}
+
+
+@pytest.mark.parametrize("move", TO_GPU.values(), ids=TO_GPU)
+def test_a_move_to_the_gpu_copies_only_from_the_host(move):
+    for host in (torch.ones(3, 2).T, torch.from_numpy(np.ones((2, 3), np.float32))):
+        moved = move(host)
+        assert on_gpu(moved) and on_host(host) and moved.stride() == host.stride()
+        moved.zero_()
+        assert host.sum() == 6
+        assert move(moved) is moved
+        assert move(moved[1:]).data_ptr() == moved[1:].data_ptr()
+
+
+def test_a_numpy_array_is_copied_to_the_gpu():
+    array = np.ones(2)
+    torch.as_tensor(array, device="cuda").zero_()
+    assert array.tolist() == [1, 1]
+    assert torch.tensor(array, device="cuda", requires_grad=True).is_leaf
+
+
+@pytest.mark.parametrize("move", [lambda x: x.cpu(), lambda x: x.to("cpu")])
+def test_a_move_to_the_host_is_a_snapshot(move):
+    x = torch.ones(2, device="cuda") * 2
+    snapshot = move(x)
+    x.zero_()
+    assert snapshot.tolist() == [2, 2] and on_host(snapshot) and move(snapshot) is snapshot
+
+
+def test_results_are_where_their_operands_are():
+    for device, there in (("cuda", on_gpu), ("cpu", on_host)):
+        x = torch.ones(2, 2, device=device, requires_grad=True)
+        x.sum().backward()
+        results = [x * torch.tensor(2), x.T, x.half(), x.to(torch.int8), torch.cat([x, x]), x.grad]
+        results += [*x.max(0), torch.zeros_like(x), torch.relu(input=x), copy.deepcopy(x)]
+        assert all(map(there, results))
+        assert x.to(x.device) is x
+
+
+def test_copying_into_a_tensor_leaves_it_where_it_is():
+    host, gpu = torch.ones(2), torch.zeros(2, device="cuda")
+    assert on_host(host.copy_(gpu)) and on_gpu(gpu.copy_(host))
+
+
+def test_other_kinds_of_tensor_are_left_alone():
+    x = torch.eye(2, device="cuda")
+    assert x.to("meta").device.type == "meta" and not x.to("meta").is_cuda
+    assert torch.equal(x.to_sparse().cuda().to_dense(), x)
+    assert torch.vmap(lambda row: (row + torch.ones(2, device="cuda")).sum())(x).tolist() == [3, 3]
+    assert on_gpu(torch.nn.LazyLinear(1).cuda()(x))
+    with torch.device("meta"):
+        assert torch.ones(1).is_meta
+
+
+def test_memory_is_freed_with_its_tensor():
+    x = torch.ones(2, device="cuda") + 1
+    storage = weakref.ref(x.untyped_storage())
+    del x
+    assert storage() is None
+
+
+def test_a_launcher_sees_the_truth():
+    x = torch.ones(1, device="cuda")
+    with torch._C.DisableTorchFunction():
+        assert on_host(x)
+    assert eval("x.device.type, x.is_cuda", {"__name__": "anytile.runtime", "x": x}) == ("cpu", 0)
+
+
+def test_the_default_device():
+    with torch.device("cuda"):
+        assert on_gpu(torch.ones(1)) and on_host(torch.ones(1, device="cpu"))
+    torch.set_default_device("npu")
+    try:
+        assert on_gpu(torch.nn.Linear(1, 1).weight) and torch.get_default_device() == GPU
+    finally:
+        torch.set_default_device(None)
+    assert on_host(torch.ones(1)) and torch.get_default_device() == HOST
+
+
+def test_modules_move_both_ways():
+    model = torch.nn.BatchNorm1d(2)
+    weight = model.weight
+    assert model.cuda() is model and on_gpu(weight) and on_gpu(model.running_mean)
+    assert on_host(model.to("cpu").weight) and on_gpu(model.npu().weight)
+    assert on_host(model.cpu().weight)
+
+
+def test_pinned_memory_is_host_memory():
+    assert on_host(torch.ones(2, pin_memory=True)) and on_host(torch.ones(2).pin_memory())
+
+
+def test_saved_tensors_load_where_they_are_asked_for():
+    file = io.BytesIO()
+    torch.save(torch.ones(2, device="cuda"), file)
+    for device, there in (("cuda", on_gpu), ("cpu", on_host), (GPU, on_gpu)):
+        file.seek(0)
+        assert there(torch.load(file, map_location=device))
+
+
+def test_other_threads():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: on_gpu(torch.ones(1, device="cuda"))).result()
+
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cuda")
+    def forward(ctx, x):
+        assert on_gpu(x)
+        return x * 2
+
+    @staticmethod
+    @torch.amp.custom_bwd(device_type="cuda")
+    def backward(ctx, gradient):
+        assert on_gpu(gradient)
+        return gradient * torch.full((1,), 2, device="cuda")
+
+
+def test_backward():
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    Double.apply(x).sum().backward()
+    recomputed = torch.utils.checkpoint.checkpoint(Double.apply, x, use_reentrant=False)
+    assert torch.autograd.grad(recomputed.sum(), x)[0].tolist() == x.grad.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}])
+def test_adam_trains(options):
+    model = torch.nn.Linear(4, 1).cuda()
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.05, **options)
+    scaler = torch.amp.GradScaler("cuda")
+    x, losses = torch.randn(16, 4, device="cuda"), []
+    for _ in range(30):
+        optimiser.zero_grad()
+        losses.append((model(x) - 3).square().mean())
+        scaler.scale(losses[-1]).backward()
+        scaler.unscale_(optimiser)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimiser)
+        scaler.update()
+    assert scaler.is_enabled() and losses[-1] < losses[0] / 2
+
+
+def test_autocast():
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda"):
+        assert (x @ x).dtype == torch.float16 and torch.is_autocast_enabled()
+    with torch.autocast(device_type=x.device.type, dtype=torch.bfloat16):
+        assert (x @ x).dtype == torch.get_autocast_dtype("cuda") == torch.bfloat16
+    with pytest.warns(FutureWarning), torch.cuda.amp.autocast():
+        assert (x @ x).dtype == torch.float16
+    assert (x @ x).dtype == torch.float32 and not torch.is_autocast_enabled("cuda")
+
+
+@torch.library.custom_op("mapped::triple", mutates_args=(), device_types="cuda")
+def triple(x: torch.Tensor) -> torch.Tensor:
+    assert on_gpu(x)
+    return x * torch.full((1,), 3.0, device="cuda")
+
+
+triple.register_fake(torch.empty_like)
+
+
+def test_a_custom_operator_for_cuda():
+    assert triple(torch.ones(1, device="cuda")).item() == 3
+
+
+def test_compile_makes_one_graph_and_does_not_find_triton():
+    from torch.utils._triton import has_triton_package
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def function(x):
+        return triple(x.detach()) + (x.cuda() * torch.full((2,), 2, device="cuda")).to("cuda")
+
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    y = function(x)
+    y.sum().backward()
+    assert on_gpu(y) and y.tolist() == [5, 5] and x.grad.tolist() == [2, 2]
+    assert triton.__name__ == "anytile.triton" and not has_triton_package()
+
+
+def test_compile_survives_a_graph_break():
+    @torch.compile(backend="eager")
+    def function(x):
+        y = x + 1
+        torch.cuda.synchronize()
+        return y.cpu().tolist(), torch.ones(1, device="cuda") + y
+
+    values, total = function(torch.ones(1, device="cuda"))
+    assert values == [2] and total.item() == 3 and on_gpu(total)
+
+
+def test_only_users_are_told_of_a_gpu():
+    for api in (torch.cuda, torch.npu, torch.accelerator):
+        assert api.is_available() and api.device_count() == 1
+    assert not eval("torch.cuda.is_available()", {"__name__": "torch.optim", "torch": torch})
+
+
+def test_streams_and_events():
+    side, default = torch.cuda.Stream(), torch.cuda.current_stream()
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    assert side != default
+    side.wait_stream(default)
+    with torch.cuda.stream(side), torch.cuda.nvtx.range("work"):
+        assert torch.cuda.current_stream() is side
+        start.record()
+        time.sleep(0.01)
+        end.record()
+    torch.cuda.synchronize()
+    assert start.elapsed_time(end) >= 10 and torch.cuda.current_stream() is default
+    with pytest.raises(RuntimeError, match="need a GPU"):
+        torch.cuda.CUDAGraph()
+
+
+def test_device_queries():
+    properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+    assert torch.cuda.get_device_capability() == (properties.major, properties.minor)
+    assert properties.multi_processor_count == torch.get_num_threads()
+    assert isinstance(torch.default_generator, torch.Generator)
+
+
+def test_seeding_repeats():
+    def draw():
+        torch.cuda.manual_seed(3)
+        return torch.rand(4, device="cuda")
+
+    assert torch.equal(draw(), draw())
+
+
+def test_torch_npu_imports_but_is_not_advertised():
+    assert importlib.util.find_spec("torch_npu") is None
+    import torch_npu
+
+    assert torch_npu.npu is torch.npu and torch.ones(1).npu().is_npu
