@@ -1,0 +1,56 @@
+"""The `anytile` command: its subcommands and their arguments."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import anytile
+from anytile.compat import children
+from anytile.errors import printable
+
+_app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"anytile {anytile.__version__}")
+        raise typer.Exit
+
+
+@_app.callback(help="Runs tile kernels unchanged, natively, on a CPU or an NVIDIA GPU.")
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@_app.command("run", context_settings={"allow_interspersed_args": False})
+def _run(
+    script: Annotated[str, typer.Argument(help="The script, or with -m the module.")],
+    args: Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")] = None,
+    module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
+) -> None:
+    """Run a Python program, with its kernels compiled by anytile."""
+    if not module and script != "-" and not os.path.exists(script):
+        print(printable(f"anytile: there is no script at {script}"), file=sys.stderr)
+        raise typer.Exit(2)
+    # Python itself runs the program, so it behaves as under `python` in every detail.
+    children.inherit()
+    os.execv(sys.executable, [sys.executable, "-m" if module else "--", script, *(args or [])])
+
+
+@_app.command("demo")
+def _demo() -> None:
+    """Run a few kernels on NumPy arrays, check them, and time them beside NumPy."""
+    from anytile.cli.demo import run
+
+    raise typer.Exit(0 if run() else 1)
+
+
+def main() -> None:
+    _app(prog_name="anytile")
