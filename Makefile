@@ -1,0 +1,35 @@
+# Each target makes the virtual environment that it needs. ARGS is passed on to the program.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench conformance
+
+demo: .venv-demo/installed
+	.venv-demo/bin/anytile demo
+
+test: lint
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+conformance: .venv/installed
+	$(BIN)/python -m conformance $(ARGS)
+
+%/bin/pip:
+	$(PYTHON) -m venv $*
+
+.venv-demo/installed: pyproject.toml | .venv-demo/bin/pip
+	.venv-demo/bin/pip install --quiet -e .
+	touch $@
+
+.venv/installed: pyproject.toml | .venv/bin/pip
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet -e '.[gpu,dev]'
+	touch $@
