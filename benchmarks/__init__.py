@@ -1,0 +1,1 @@
+"""Checks the workloads and times them beside PyTorch, a plain copy and real Triton."""

@@ -1,0 +1,53 @@
+"""Times calls, taking turns so that a noisy machine slows them all alike."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+Call = Callable[[], object]
+
+_ROUNDS = 7
+_GPU_BATCH = 10
+_HOST_BATCH_SECONDS = 0.02
+
+
+def host_seconds(call: Call, device: str, count: int = 1) -> float:
+    """The mean time of a call by the host's clock, once the device has caught up."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    wait()
+    return (time.perf_counter() - start) / count
+
+
+def _host_batch(call: Call, device: str) -> Callable[[], float]:
+    count = math.ceil(_HOST_BATCH_SECONDS / host_seconds(call, device))
+    return lambda: host_seconds(call, device, count)
+
+
+def _gpu_batch(call: Call, device: str) -> Callable[[], float]:
+    def batch() -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        call()  # The GPU is busy with this one while the timed launches are queued.
+        start.record()
+        for _ in range(_GPU_BATCH):
+            call()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1e3 / _GPU_BATCH
+
+    return batch
+
+
+def medians(calls: dict[str, Call], device: str, by_events: bool) -> dict[str, float]:
+    """Each call's median time over several batches, by CUDA events or by the host's clock."""
+    for call in calls.values():
+        call()
+    batches = [(_gpu_batch if by_events else _host_batch)(call, device) for call in calls.values()]
+    rounds = [[batch() for batch in batches] for _ in range(_ROUNDS)]
+    return dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
