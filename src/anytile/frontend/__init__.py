@@ -1,0 +1,10 @@
+"""Private. The one partial evaluator of Python, which every language traces its kernels with.
+
+Host values are real Python objects and host calls are real calls. A language supplies `Traced`
+classes, whose operators build IR, and a `Policy`.
+"""
+
+from anytile.frontend.policy import DeviceRange, Mismatch, Policy, Traced
+from anytile.frontend.source import Source
+from anytile.frontend.statements import Closure, call, tracing
+from anytile.frontend.trace import MAX_UNROLL, Trace, current_trace

@@ -1,0 +1,90 @@
+"""Private. The tile IR: its types and operations, and the means to build, check and print it.
+
+Other packages write `from anytile import ir`, and find everything here.
+"""
+
+from anytile.ir.arithmetic import (
+    absolute,
+    bitcast,
+    cast,
+    clamp,
+    elementwise,
+    equal,
+    fma,
+    is_nan,
+    maximum,
+    minimum,
+    not_equal,
+    quotient,
+    remainder,
+    select,
+)
+from anytile.ir.builder import (
+    building,
+    check_shape,
+    current_location,
+    emit,
+    inside,
+    is_building,
+    set_location,
+)
+from anytile.ir.combining import (
+    Combiner,
+    arg_extreme,
+    combiner_of,
+    dot,
+    reduce,
+    reduce_all,
+    reduce_with,
+    scan,
+    scan_with,
+)
+from anytile.ir.constants import ABSOLUTE, FALSE, TRUE, bits_of, constant, equals
+from anytile.ir.control import for_, if_, join_branches, range_continues, range_is_entered, while_
+from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
+from anytile.ir.machine import as_i64, call, extract, pack, read, shuffle, write
+from anytile.ir.memory import ACCESSES, Access, atomic, is_fence, load, may_overlap, store
+from anytile.ir.operations import ELEMENTWISE, LIBRARY_FUNCTIONS, OPERATIONS, acts
+from anytile.ir.printer import print_function
+from anytile.ir.rewriter import Rewriter
+from anytile.ir.shapes import (
+    arrange,
+    broadcast,
+    broadcast_shapes,
+    compact,
+    concatenate,
+    coordinates,
+    iota,
+    permute,
+    reshape,
+    slice_along,
+    take,
+    take_along,
+    varying_axes,
+)
+from anytile.ir.types import (
+    BF16,
+    BOOL,
+    DTYPES,
+    F8E4M3,
+    F8E5M2,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    I8,
+    I16,
+    I32,
+    I64,
+    INTEGERS,
+    MEMORY,
+    U8,
+    U16,
+    U32,
+    U64,
+    DType,
+    Number,
+    Shape,
+    integer_type,
+)
+from anytile.ir.verifier import verify

@@ -1,0 +1,305 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError, Location
+from anytile.frontend.joins import Unbound
+from anytile.frontend.policy import Traced
+from anytile.frontend.source import Source
+from anytile.frontend.trace import MAX_UNROLL, Trace
+
+OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.MatMult: operator.matmul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, container: item in container,
+    ast.NotIn: lambda item, container: item not in container,
+}
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "add", "reverse"}
+
+
+class _Cells(Mapping[str, Any]):
+    """A function's closure variables, as they are now."""
+
+    def __init__(self, source: Source) -> None:
+        function = source.function
+        self._cells = dict(
+            zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self._cells[name].cell_contents
+        except ValueError:
+            raise KeyError(name) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+
+class Expressions(ABC):
+    """One call of a function. A node is evaluated by the method `visit_` and its class's name."""
+
+    def __init__(self, trace: Trace, source: Source, enclosing: Expressions | None) -> None:
+        self.trace = trace
+        self.policy = trace.policy
+        self.source = source
+        self.enclosing = enclosing
+        self.caller = ir.current_location()
+        self.variables: dict[str, Any] = {}
+        self.device_depth = 0  # how many of this call's device loops and branches are open
+        self._namespaces: list[Mapping[str, Any]] = [_Cells(source), source.function.__globals__]
+
+    @abstractmethod
+    def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
+        """Assigns. `raw` leaves out the language's conversion."""
+
+    @abstractmethod
+    def choose(self, node: ast.IfExp, condition: ir.Value) -> Any:
+        """Evaluates a conditional expression whose condition only the device knows."""
+
+    def locate(self, node: ast.expr | ast.stmt) -> Location:
+        """Makes `node` the place that new operations and errors point at."""
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        location = Location(self.source.file, node.lineno, node.col_offset, end, self.caller)
+        ir.set_location(location)
+        return location
+
+    def visit(self, node: ast.expr | ast.stmt) -> Any:
+        try:
+            if not (visitor := getattr(self, f"visit_{type(node).__name__}", None)):
+                word = ast.unparse(node).split()[0].strip("(:")
+                raise CompileError(f"`{word}` is not supported in a kernel")
+            return visitor(node)
+        except RecursionError:
+            raise
+        except Exception as cause:
+            error = self.policy.error(cause)
+            error.location = error.location or getattr(cause, "location", None) or self.locate(node)
+            if error is cause:
+                raise
+            raise error from cause
+
+    def condition(self, node: ast.expr) -> ir.Value:
+        value = self.visit(node)
+        location = self.locate(node)
+        try:
+            if isinstance(value, Traced):
+                return self.policy.condition(value)
+        except CompileError as error:
+            error.location = location
+            raise
+        return ir.TRUE if value else ir.FALSE
+
+    def lookup(self, name: str) -> Any:
+        if name in self.variables:
+            value = self.variables[name]
+            if isinstance(value, Unbound):
+                raise CompileError(f"`{name}` {value.reason}", hint=value.hint)
+            return value
+        if self.enclosing:
+            return self.enclosing.lookup(name)
+        for namespace in self._namespaces:
+            if name in namespace:
+                value = namespace[name]
+                if not isinstance(value, ModuleType):
+                    self.trace.reads[id(namespace), name] = namespace, name, value
+                return self.policy.adopt(value)
+        if name in self.policy.builtins:
+            return self.policy.builtins[name]
+        if hasattr(builtins, name):
+            return getattr(builtins, name)
+        raise NameError(f"`{name}` is not defined")
+
+    def unrolled(self, iterable: Iterable[Any]) -> Iterator[Any]:
+        """Iterates on the host, within the limit that all of a kernel's such loops share."""
+        if operator.length_hint(iterable) > MAX_UNROLL:
+            self.trace.unrolled, iterable = MAX_UNROLL, [None]
+        for item in iterable:
+            self.trace.unrolled += 1
+            if self.trace.unrolled > MAX_UNROLL:
+                message = f"the kernel is past the limit of {MAX_UNROLL:,} unrolled iterations"
+                raise CompileError(message, hint="use a loop that is not unrolled")
+            yield self.policy.adopt(item)
+
+    def refuse_mutation(self, container: Any) -> None:
+        if self.device_depth:
+            raise CompileError(
+                f"cannot change a Python {type(container).__name__} in a loop or branch that "
+                "runs on the device",
+                hint="assign a new value to a variable",
+            )
+
+    def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += self.unrolled(self.visit(node.value))
+            else:
+                items.append(self.visit(node))
+        return items
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        return self.lookup(node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        value = self.visit(node.value)
+        self.locate(node)
+        return self.policy.adopt(self.policy.attribute(value, node.attr))
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        value, index = self.visit(node.value), self.visit(node.slice)
+        self.locate(node)
+        return self.policy.adopt(value[index])
+
+    def visit_Slice(self, node: ast.Slice) -> slice:
+        return slice(*(x and self.visit(x) for x in (node.lower, node.upper, node.step)))
+
+    def visit_Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self.items(node.elts))
+
+    def visit_List(self, node: ast.List) -> Any:
+        return self.policy.list_display(self.items(node.elts))
+
+    def visit_Set(self, node: ast.Set) -> set[Any]:
+        return set(self.items(node.elts))
+
+    def visit_Dict(self, node: ast.Dict) -> dict[Any, Any]:
+        result = {}
+        for key, value in zip(node.keys, node.values, strict=True):
+            result.update({self.visit(key): self.visit(value)} if key else self.visit(value))
+        return result
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        parts = []
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                value = _CONVERSIONS.get(part.conversion, lambda x: x)(self.visit(part.value))
+                parts.append((value, self.visit(part.format_spec) if part.format_spec else ""))
+            else:
+                parts.append((self.visit(part), ""))
+        return self.policy.interpolate(parts)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self.bind(node.target, self.visit(node.value))
+        return self.lookup(node.target.id)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        value = self.visit(node.operand)
+        self.locate(node)
+        if isinstance(node.op, ast.Not):
+            return self.policy.logical("not", value) if isinstance(value, Traced) else not value
+        return OPERATORS[type(node.op)](value)
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        left, right = self.visit(node.left), self.visit(node.right)
+        self.locate(node)
+        return self.policy.adopt(OPERATORS[type(node.op)](left, right))
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        def comparisons() -> Iterator[Any]:
+            left = self.visit(node.left)
+            for op, comparator in zip(node.ops, node.comparators, strict=True):
+                right = self.visit(comparator)
+                self.locate(node)
+                yield self.policy.adopt(OPERATORS[type(op)](left, right))
+                left = right
+
+        return self._connect(node, "and", comparisons())
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        name = "and" if isinstance(node.op, ast.And) else "or"
+        return self._connect(node, name, map(self.visit, node.values))
+
+    def _connect(self, node: ast.expr, name: str, operands: Iterator[Any]) -> Any:
+        """A host operand that decides the result leaves the later ones unevaluated."""
+        traced = None
+        for value in operands:
+            self.locate(node)
+            if isinstance(value, Traced):
+                traced = value if traced is None else self.policy.logical(name, traced, value)
+            elif bool(value) == (name == "or"):
+                return value
+        return value if traced is None else traced
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        condition = self.condition(node.test)
+        if isinstance(condition, ir.Constant):
+            return self.visit(node.body if condition.value else node.orelse)
+        return self.choose(node, condition)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        function, args = self.visit(node.func), self.items(node.args)
+        kwargs: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.visit(keyword.value)
+            kwargs.update({keyword.arg: value} if keyword.arg else value)
+        self.locate(node)
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS:
+            self.refuse_mutation(owner)
+        return self.policy.adopt(self.policy.call(function, args, kwargs))
+
+    def _comprehend(
+        self, clauses: Sequence[ast.comprehension], item: Callable[[], Any]
+    ) -> list[Any]:
+        if not clauses:
+            return [item()]
+        outer, clause, items = self.variables, clauses[0], []
+        self.variables = dict(outer)
+        for value in self.unrolled(self.visit(clause.iter)):
+            self.bind(clause.target, value, raw=True)
+            if all(self.visit(test) for test in clause.ifs):
+                items += self._comprehend(clauses[1:], item)
+        self.variables = outer
+        return items
+
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        items = self._comprehend(node.generators, lambda: self.visit(node.elt))
+        return self.policy.list_display(items)
+
+    visit_GeneratorExp = visit_ListComp
+
+    def visit_DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
+        return dict(
+            self._comprehend(
+                node.generators, lambda: (self.visit(node.key), self.visit(node.value))
+            )
+        )

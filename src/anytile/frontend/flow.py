@@ -1,0 +1,303 @@
+"""Turns Python's control flow into structured IR.
+
+`break`, `continue` and `return` set flags, which are kept among the variables and so merge like
+them. The statements after one that may have set a flag run under an `if`.
+"""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.frontend.expressions import Expressions
+from anytile.frontend.joins import UNREACHED, Unbound, leaves, placeholder, rebuild, widen
+from anytile.frontend.policy import DeviceRange, Mismatch
+from anytile.frontend.source import assigned_names
+
+SKIPPING = "<skipping>"  # the rest of this iteration or function
+BROKE = "<broke>"  # out of the innermost loop, perhaps by returning
+RETURNED = "<returned>"
+RESULT = "<result>"
+_RUNNING = {SKIPPING: ir.FALSE, BROKE: ir.FALSE, RETURNED: ir.FALSE, RESULT: UNREACHED}
+_CHOICE = "<choice>"
+_ONE_TYPE = "a variable needs one type and shape wherever control flow joins"
+
+Variables = dict[str, Any]
+
+
+class Flow(Expressions):
+    loop_depth = 0
+
+    def run_function(self, body: Sequence[ast.stmt]) -> Any:
+        self.variables.update(_RUNNING)
+        self.run(body)
+        self.unless(self.variables[RETURNED], lambda: self.leave(None))
+        if isinstance(result := self.variables[RESULT], Unbound):
+            location = self.locate(body[-1])
+            raise CompileError(f"the function's result {result.reason}", location, result.hint)
+        return result
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        pending = list(reversed(statements))
+
+        def until_flagged() -> None:
+            while pending and self.variables[SKIPPING] is ir.FALSE:
+                self.visit(pending.pop())
+
+        # Each stretch gets an `if` of its own, so that many early exits do not nest.
+        while pending and self.variables[SKIPPING] is not ir.TRUE:
+            self.unless(self.variables[SKIPPING], until_flagged)
+
+    def unless(self, flag: ir.Value, action: Callable[[], None]) -> None:
+        """Runs `action` where `flag`, which implies skipping, is not set."""
+
+        def running() -> None:
+            self.variables.update(_RUNNING)
+            action()
+
+        def skipped() -> None:
+            self.variables[SKIPPING] = ir.TRUE
+            if not self.loop_depth:
+                self.variables[BROKE] = self.variables[RETURNED] = ir.TRUE
+
+        self.branch(~flag, running, skipped)
+
+    def leave(self, result: Any) -> None:
+        self.variables.update(
+            {SKIPPING: ir.TRUE, BROKE: ir.TRUE, RETURNED: ir.TRUE, RESULT: result}
+        )
+
+    def visit_Return(self, node: ast.Return) -> None:
+        self.leave(node.value and self.visit(node.value))
+
+    def visit_Break(self, node: ast.Break) -> None:
+        self.variables[SKIPPING] = self.variables[BROKE] = ir.TRUE
+
+    def visit_Continue(self, node: ast.Continue) -> None:
+        self.variables[SKIPPING] = ir.TRUE
+
+    def visit_If(self, node: ast.If) -> None:
+        condition = self.condition(node.test)
+        self.branch(condition, lambda: self.run(node.body), lambda: self.run(node.orelse))
+
+    def choose(self, node: ast.IfExp, condition: ir.Value) -> Any:
+        self.branch(
+            condition,
+            lambda: self.variables.update({_CHOICE: self.visit(node.body)}),
+            lambda: self.variables.update({_CHOICE: self.visit(node.orelse)}),
+        )
+        if isinstance(value := self.variables.pop(_CHOICE), Unbound):
+            raise CompileError(f"this expression {value.reason}", hint=value.hint)
+        return value
+
+    def _on_device(
+        self, block: ir.Block, variables: Variables, action: Callable[[], None]
+    ) -> Variables:
+        """Runs `action` in `block`, from a copy of `variables`, and gives what they become."""
+        outer, self.variables = self.variables, dict(variables)
+        self.device_depth += 1
+        with ir.inside(block):
+            action()
+        self.device_depth -= 1
+        after, self.variables = self.variables, outer
+        return after
+
+    def branch(
+        self, condition: ir.Value, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        if isinstance(condition, ir.Constant):
+            return then() if condition.value else otherwise()
+        blocks = ir.Block(), ir.Block()
+        sides = [
+            self._on_device(block, self.variables, action)
+            for block, action in zip(blocks, (then, otherwise), strict=True)
+        ]
+        joined = {}
+        for name in sides[0] | sides[1]:
+            a, b = (_value_at_join(side, name) for side in sides)
+            if a is b:
+                self.variables[name] = a
+            elif isinstance(pair := self._join(a, b, blocks), Unbound):
+                self.variables[name] = pair
+            else:
+                joined[name] = pair[0]
+                for block, value in zip(blocks, pair, strict=True):
+                    block.results += leaves(value)
+        results = iter(ir.join_branches(condition, *blocks))
+        self.variables.update({name: rebuild(value, results) for name, value in joined.items()})
+
+    def _join(self, a: Any, b: Any, blocks: Sequence[ir.Block]) -> tuple[Any, Any] | Unbound:
+        """Gives the two branches' values one form."""
+        for value in (a, b):
+            if isinstance(value, Unbound) and value is not UNREACHED:
+                return value
+        if a is UNREACHED:
+            return placeholder(b, lambda x: x.op not in blocks[1].ops), b
+        if b is UNREACHED:
+            return a, placeholder(a, lambda x: x.op not in blocks[0].ops)
+        try:
+            with ir.inside(blocks[0]):
+                wide_a = widen(self.policy, a, b)
+            with ir.inside(blocks[1]):
+                return wide_a, widen(self.policy, b, a)
+        except Mismatch:
+            return Unbound(f"is {a} on one path and {b} on another", _ONE_TYPE)
+
+    def visit_For(self, node: ast.For) -> None:
+        iterable = self.visit(node.iter)
+        self.locate(node.iter)
+        self.loop_depth += 1
+        if indices := self.policy.device_range(iterable):
+            self._device_loop(node, indices)
+        else:
+            for item in self.unrolled(iterable):
+                self.unless(self.variables[BROKE], lambda item=item: self._iterate(node, item))  # type: ignore[misc]
+                if self.variables[BROKE] is ir.TRUE:
+                    break
+        self._end_loop(node)
+
+    def _iterate(self, node: ast.For, item: Any) -> None:
+        self.bind(node.target, item, raw=True)
+        self.run(node.body)
+
+    def visit_While(self, node: ast.While) -> None:
+        if assigned_names(node.test):
+            raise CompileError(
+                "`:=` is not supported in the test of a loop", self.locate(node.test)
+            )
+        self.loop_depth += 1
+        with ir.inside(ir.Block()):
+            is_entered = self.condition(node.test) is not ir.FALSE
+        if is_entered:
+            self._device_loop(node, None)
+        self._end_loop(node)
+
+    def _end_loop(self, node: ast.For | ast.While) -> None:
+        self.loop_depth -= 1
+        broke = self.variables[BROKE]
+        self.variables[SKIPPING] = self.variables[BROKE] = self.variables[RETURNED]
+        if node.orelse:
+            self.branch(~broke, lambda: self.run(node.orelse), lambda: None)
+
+    def _device_loop(self, node: ast.For | ast.While, indices: DeviceRange | None) -> None:
+        body, carried, after = self._trace_body(node, indices)
+        # No iteration reads the flags, so they can join the carried values once the body is built.
+        exits: Variables = {}
+        if after[BROKE] is not ir.FALSE:
+            exits = {name: after[name] for name in (BROKE, RETURNED, RESULT)}
+            if exits[RETURNED] is ir.FALSE:
+                exits = {BROKE: exits[BROKE]}
+        cleared = leaves(placeholder(exits, lambda x: False))
+        body.params += [ir.Value(*x.type) for x in cleared]
+        body.results += leaves(exits)
+        initial = [*leaves(carried), *cleared]
+        self.locate(node)
+        if indices is None:
+            assert isinstance(node, ast.While)
+            results = self._emit_while(node.test, body, initial, carried, bool(exits))
+        elif exits:
+            results = _emit_breakable_for(indices, body, initial, exits[BROKE])
+        else:
+            bounds = [indices.start, indices.stop, indices.step]
+            results = ir.emit("for", [*bounds, *initial], [x.type for x in initial], [body]).results
+        values = iter(results)
+        self.variables.update(rebuild(carried, values) | rebuild(exits, values))
+
+    def _trace_body(
+        self, node: ast.For | ast.While, indices: DeviceRange | None
+    ) -> tuple[ir.Block, Variables, Variables]:
+        """Traces a loop's body until each variable leaves it in the form that it entered in.
+
+        Gives the body, the carried variables before the loop, and the variables after the body.
+        """
+        targets = assigned_names(node.target) if isinstance(node, ast.For) else []
+        carried = {}
+        for name in dict.fromkeys([*targets, *assigned_names(*node.body)]):
+            if name not in self.variables:
+                reason = f"is assigned only inside the loop at line {node.lineno}"
+                self.variables[name] = Unbound(reason, "give it a value before the loop")
+            elif not isinstance(self.variables[name], Unbound):
+                carried[name] = self.variables[name]
+        index_types = [indices.start.type] if indices else []
+        while True:
+            body = ir.Block([*index_types, *(x.type for x in leaves(carried))])
+            inner = rebuild(carried, iter(body.params[len(index_types) :]))
+
+            def iteration(body: ir.Block = body) -> None:
+                if isinstance(node, ast.For) and indices:
+                    self._iterate(node, indices.wrap(body.params[0]))
+                else:
+                    self.run(node.body)
+
+            after = self._on_device(body, self.variables | inner, iteration)
+            after |= {name: inner[name] for name in carried if after[name] is UNREACHED}
+            self.locate(node)
+            if not self._widen_carried(carried, after, node):
+                break
+        with ir.inside(body):
+            body.results = leaves([widen(self.policy, after[n], inner[n]) for n in carried])
+        return body, carried, after
+
+    def _widen_carried(self, carried: Variables, after: Mapping[str, Any], node: ast.stmt) -> bool:
+        """Makes each of `carried` able to hold its next value, and says whether any changed."""
+        changed = False
+        for name, before in list(carried.items()):
+            try:
+                if isinstance(after[name], Unbound):
+                    raise Mismatch
+                carried[name] = widen(self.policy, before, after[name])
+            except Mismatch:
+                del carried[name]
+                reason = (
+                    f"is {before} before the loop at line {node.lineno}, and {after[name]} in it"
+                )
+                is_unbound = isinstance(after[name], Unbound)
+                self.variables[name] = after[name] if is_unbound else Unbound(reason, _ONE_TYPE)
+            changed |= name not in carried or carried[name] is not before
+        return changed
+
+    def _emit_while(
+        self,
+        test: ast.expr,
+        body: ir.Block,
+        initial: Sequence[ir.Value],
+        carried: Variables,
+        may_break: bool,
+    ) -> Sequence[ir.Value]:
+        block = ir.Block([x.type for x in initial])
+        params = iter(block.params)
+        variables = self.variables | rebuild(carried, params)
+        broke = next(params) if may_break else ir.FALSE
+
+        def evaluate() -> None:
+            block.results += ir.if_(broke, lambda: [ir.FALSE], lambda: [self.condition(test)])
+
+        self._on_device(block, variables, evaluate)
+        return ir.emit("while", initial, [x.type for x in initial], [block, body]).results
+
+
+def _value_at_join(side: Mapping[str, Any], name: str) -> Any:
+    if side[RETURNED] is ir.TRUE and name not in _RUNNING:
+        return UNREACHED
+    if name in side:
+        return side[name]
+    if side[SKIPPING] is ir.TRUE:
+        return UNREACHED
+    return Unbound("is not assigned on every path to here", "give it a value before the `if`")
+
+
+def _emit_breakable_for(
+    indices: DeviceRange, body: ir.Block, initial: Sequence[ir.Value], broke: ir.Value
+) -> Sequence[ir.Value]:
+    """Emits a `while` that carries the index first, and last whether to go on."""
+    index = body.params[0]
+    with ir.inside(body):
+        goes_on = ~broke & ir.range_continues(index, indices.stop, indices.step)
+        body.results = [index + indices.step, *body.results, goes_on]
+    body.params.append(ir.Value(ir.BOOL))
+    is_entered = ir.range_is_entered(indices.start, indices.stop, indices.step)
+    operands = [indices.start, *initial, is_entered]
+    test = ir.Block([x.type for x in operands])
+    test.results = [test.params[-1]]
+    return ir.emit("while", operands, [x.type for x in operands], [test, body]).results[1:-1]

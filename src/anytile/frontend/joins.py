@@ -1,0 +1,96 @@
+"""Merges Python objects where control flow joins, and lists the IR values inside them."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from anytile import ir
+from anytile.frontend.policy import Mismatch, Policy, Traced
+
+
+@dataclasses.dataclass(frozen=True)
+class Unbound:
+    """A variable that has no value here. Only reading it is an error."""
+
+    reason: str
+    hint: str | None = None
+
+
+# A variable on a path where nothing will read it, such as one that has returned.
+UNREACHED = Unbound("has no value on this path")
+
+
+def _children(value: Any) -> Sequence[Any] | None:
+    if isinstance(value, Traced | Unbound | type):
+        return None
+    if isinstance(value, tuple | list):
+        return value
+    if isinstance(value, dict):
+        return [part for item in value.items() for part in item]
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return None
+
+
+def with_children(value: Any, children: Sequence[Any]) -> Any:
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(children)
+    if isinstance(value, dict):
+        return dict(zip(children[::2], children[1::2], strict=True))
+    changed = copy.copy(value)
+    for field, child in zip(dataclasses.fields(value), children, strict=True):
+        object.__setattr__(changed, field.name, child)
+    return changed
+
+
+def _map_children(value: Any, old: Sequence[Any], new: Sequence[Any]) -> Any:
+    unchanged = all(a is b for a, b in zip(old, new, strict=True))
+    return value if unchanged else with_children(value, new)
+
+
+def leaves(value: Any) -> list[ir.Value]:
+    if isinstance(value, ir.Value):
+        return [value]
+    if isinstance(value, Traced):
+        return list(value._values())
+    return [leaf for child in _children(value) or () for leaf in leaves(child)]
+
+
+def rebuild(value: Any, new_leaves: Iterator[ir.Value]) -> Any:
+    """`value`, with the next of `new_leaves` in place of its own."""
+    if isinstance(value, ir.Value):
+        return next(new_leaves)
+    if isinstance(value, Traced):
+        return value._with_values([next(new_leaves) for _ in value._values()])
+    children = _children(value) or ()
+    return _map_children(value, children, [rebuild(child, new_leaves) for child in children])
+
+
+def placeholder(value: Any, is_visible: Callable[[ir.Value], bool]) -> Any:
+    """Something of the form of `value`, for a path where it will not be read."""
+    return rebuild(value, (x if is_visible(x) else ir.constant(0, *x.type) for x in leaves(value)))
+
+
+def widen(policy: Policy, value: Any, other: Any) -> Any:
+    """`value` in a form that can hold `other` too: itself, if it has that form already."""
+    if value is other or isinstance(value, ir.Value):
+        return value
+    children, others = _children(value), _children(other)
+    if children is not None and others is not None:
+        alike = type(value) is type(other) or (
+            isinstance(value, tuple) and isinstance(other, tuple)
+        )
+        if not alike or len(children) != len(others):
+            raise Mismatch
+        widened = [widen(policy, a, b) for a, b in zip(children, others, strict=True)]
+        return _map_children(value, children, widened)
+    if not isinstance(value, Traced) and _same_constant(value, other):
+        return value
+    return policy.widen(value, other)
+
+
+def _same_constant(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    return a.hex() == b.hex() if isinstance(a, float) else (a == b) is True

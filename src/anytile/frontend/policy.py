@@ -1,0 +1,90 @@
+"""What a language tells the evaluator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from anytile import ir
+from anytile.errors import CompileError
+
+
+class Traced(ABC):
+    """A language's object that holds IR values, and so can pass through loops and branches."""
+
+    @abstractmethod
+    def _values(self) -> Sequence[ir.Value]: ...
+
+    @abstractmethod
+    def _with_values(self, values: Sequence[ir.Value]) -> Self: ...
+
+
+@dataclass(frozen=True)
+class DeviceRange:
+    """A loop that runs on the device. `wrap` makes the language's value for its index."""
+
+    start: ir.Value
+    stop: ir.Value
+    step: ir.Value
+    wrap: Callable[[ir.Value], Any]
+
+
+class Mismatch(Exception):
+    """Two paths give a variable values of types that no one value can hold."""
+
+
+class Policy(ABC):
+    """The defaults are Python's own behaviour."""
+
+    # Python's built-in names that mean something else in a kernel.
+    builtins: ClassVar[Mapping[str, Any]] = {}
+
+    @abstractmethod
+    def condition(self, value: Traced) -> ir.Value:
+        """The scalar boolean that `if value` tests."""
+
+    @abstractmethod
+    def logical(self, name: str, *operands: Any) -> Any:
+        """Python's "and", "or" or "not", where an operand is traced. All are already evaluated."""
+
+    @abstractmethod
+    def widen(self, value: Any, other: Any) -> Any:
+        """`value` as the traced type that can hold `other` too: itself, if it already is that.
+
+        It is called where control flow joins, with each side first in turn. Raises `Mismatch`.
+        """
+
+    @abstractmethod
+    def device_range(self, iterable: Any) -> DeviceRange | None:
+        """The device loop that `for ... in iterable` is, or None to unroll it."""
+
+    @abstractmethod
+    def check(self, condition: Any, message: Any) -> None:
+        """The `assert` statement."""
+
+    def adopt(self, value: Any) -> Any:
+        """What a kernel sees of a global, an attribute, an item or a call's result."""
+        return value
+
+    def attribute(self, value: Any, name: str) -> Any:
+        return getattr(value, name)
+
+    def assign(self, value: Any, annotation: Any) -> Any:
+        """What a variable holds after `name: annotation = value`. No annotation is None."""
+        return value
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return function(*args, **kwargs)
+
+    def list_display(self, items: list[Any]) -> Any:
+        return items
+
+    def interpolate(self, parts: Sequence[tuple[Any, str]]) -> Any:
+        """An f-string, given each part's value and format specification."""
+        return "".join(format(value, specification) for value, specification in parts)
+
+    def error(self, cause: Exception) -> CompileError:
+        """The language's error for an exception that arose while tracing."""
+        if isinstance(cause, CompileError):
+            return cause
+        return CompileError(str(cause) or type(cause).__name__)

@@ -1,0 +1,83 @@
+"""Finds the syntax tree of a Python function."""
+
+import ast
+import inspect
+import linecache
+from functools import cached_property, lru_cache
+from types import FunctionType
+
+from anytile.errors import CompileError, Location
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+class Source:
+    """The text is read at once, as its file may be edited before the kernel's first launch."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.file = function.__code__.co_filename
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    @cached_property
+    def node(self) -> Definition:
+        code = self.function.__code__
+        candidates = _definitions("".join(self._lines)).get((code.co_firstlineno, code.co_name), [])
+        # Several lambdas can share a line: take the innermost that holds all of this one's code.
+        spans = [(line, column) for line, _, column, end in code.co_positions() if line and end]
+        for node in reversed(candidates):
+            if isinstance(node, ast.FunctionDef) or all(_holds(node.body, *at) for at in spans):
+                return node
+        raise CompileError(
+            f"cannot read the source of {self.function.__name__}",
+            Location(self.file, code.co_firstlineno),
+            "define kernels in a file or a notebook cell",
+        )
+
+    @property
+    def text(self) -> str:
+        """From `def` to the end, without decorators."""
+        return inspect.cleandoc(
+            "\n" + "".join(self._lines[self.node.lineno - 1 : self.node.end_lineno])
+        )
+
+
+def _holds(node: ast.expr, line: int, column: int | None) -> bool:
+    at = (line, column or 0)
+    return (node.lineno, node.col_offset) <= at <= (node.end_lineno or 0, node.end_col_offset or 0)
+
+
+@lru_cache(maxsize=16)
+def _definitions(text: str) -> dict[tuple[int, str], list[Definition]]:
+    """By the first line and the name that a code object reports."""
+    found: dict[tuple[int, str], list[Definition]] = {}
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:  # the file was edited after Python read it
+        return found
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            first = min(x.lineno for x in [node, *node.decorator_list] if hasattr(x, "lineno"))
+            found.setdefault((first, node.name), []).append(node)
+        elif isinstance(node, ast.Lambda):
+            found.setdefault((node.lineno, "<lambda>"), []).append(node)
+    return found
+
+
+def assigned_names(*nodes: ast.AST) -> list[str]:
+    """The variables that running `nodes` may bind, or update by `name[i] = ...`."""
+    names: dict[str, None] = {}
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        if isinstance(node, ast.FunctionDef):
+            names[node.name] = None
+        elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            while isinstance(node, ast.Subscript):
+                node = node.value
+            if isinstance(node, ast.Name):
+                names[node.id] = None
+    return list(names)

@@ -1,0 +1,217 @@
+"""Evaluates assignments, definitions and calls of functions that are written in the language."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.frontend.expressions import OPERATORS
+from anytile.frontend.flow import Flow
+from anytile.frontend.joins import Unbound, with_children
+from anytile.frontend.policy import Policy, Traced
+from anytile.frontend.source import Definition, Source
+from anytile.frontend.trace import MAX_CALL_DEPTH, Trace, current_trace
+
+_Parameter = inspect.Parameter
+
+
+@contextmanager
+def tracing(policy: Policy, function: ir.Function) -> Iterator[Trace]:
+    """Within this, `call` appends to `function`, which is verified at the end."""
+    trace = Trace(policy)
+    token = current_trace.set(trace)
+    try:
+        with ir.building(function):
+            yield trace
+        ir.verify(function)
+    finally:
+        current_trace.reset(token)
+
+
+def call(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Evaluates a function in line, in the kernel that is being traced."""
+    return _call(source, source.node, source.signature, None, args, kwargs)
+
+
+def _call(
+    source: Source,
+    node: Definition,
+    signature: inspect.Signature,
+    enclosing: Evaluator | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    trace = current_trace.get()
+    assert trace is not None
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{getattr(node, 'name', 'lambda')}(): {error}") from None
+    bound.apply_defaults()
+    if trace.depth == MAX_CALL_DEPTH:
+        raise CompileError(
+            f"calls are nested past the limit of {MAX_CALL_DEPTH}",
+            hint="recursion must end on a condition that is known when the kernel is compiled",
+        )
+    evaluator = Evaluator(trace, source, enclosing)
+    evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
+    body = (
+        [ast.copy_location(ast.Return(node.body), node)]
+        if isinstance(node, ast.Lambda)
+        else node.body
+    )
+    trace.depth += 1
+    try:
+        return evaluator.run_function(body)
+    except RecursionError:
+        if trace.depth > 1:
+            raise
+        raise CompileError(
+            "the kernel is nested too deeply",
+            evaluator.locate(node),
+            "split long expressions and deep calls into several statements",
+        ) from None
+    finally:
+        trace.depth -= 1
+        ir.set_location(evaluator.caller)
+
+
+class Closure:
+    """A function defined inside a kernel. It sees its definer's variables as they are when called."""
+
+    def __init__(self, node: Definition, definer: Evaluator) -> None:
+        self.node = node
+        self.definer = definer
+        self.__name__ = getattr(node, "name", "<lambda>")
+        self.__signature__ = inspect.Signature(list(self._parameters(node.args)))
+
+    def _parameters(self, arguments: ast.arguments) -> Iterator[_Parameter]:
+        positional = [*arguments.posonlyargs, *arguments.args]
+        defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
+        defaults |= {
+            a: d for a, d in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if d
+        }
+        for kind, group in (
+            (_Parameter.POSITIONAL_ONLY, arguments.posonlyargs),
+            (_Parameter.POSITIONAL_OR_KEYWORD, arguments.args),
+            (_Parameter.VAR_POSITIONAL, [arguments.vararg]),
+            (_Parameter.KEYWORD_ONLY, arguments.kwonlyargs),
+            (_Parameter.VAR_KEYWORD, [arguments.kwarg]),
+        ):
+            for name in filter(None, group):
+                default = (
+                    self.definer.visit(defaults[name]) if name in defaults else _Parameter.empty
+                )
+                yield _Parameter(name.arg, kind, default=default)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self.definer.source, self.node, self.__signature__, self.definer, args, kwargs)
+
+
+class Evaluator(Flow):
+    def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
+        if isinstance(target, ast.Name):
+            self.variables[target.id] = value if raw else self.policy.assign(value, annotation)
+        elif isinstance(target, ast.Tuple | ast.List):
+            self._unpack(target.elts, list(self.unrolled(value)), raw)
+        elif isinstance(target, ast.Subscript):
+            self._set_item(target, self.visit(target.value), self.visit(target.slice), value)
+        else:
+            assert isinstance(target, ast.Attribute)
+            owner = self.visit(target.value)
+            if not isinstance(owner, Traced):
+                self.refuse_mutation(owner)
+            setattr(owner, target.attr, value)
+
+    def _unpack(self, targets: Sequence[ast.expr], items: list[Any], raw: bool) -> None:
+        targets = list(targets)
+        for position, target in enumerate(targets):
+            if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
+                end = position + len(items) - len(targets) + 1
+                items[position:end] = [self.policy.list_display(items[position:end])]
+                targets[position] = target.value
+        if len(items) != len(targets):
+            raise ValueError(f"cannot unpack {len(items)} values into {len(targets)} names")
+        for target, item in zip(targets, items, strict=True):
+            self.bind(target, item, raw=raw)
+
+    def _set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
+        """Python's containers are updated by copy, which lets the change pass through joins."""
+        self.locate(target)
+        if isinstance(container, dict):
+            self.bind(target.value, container | {index: value}, raw=True)
+        elif isinstance(container, tuple | list):
+            items = list(container)
+            items[index] = self.policy.assign(value, None)
+            self.bind(target.value, with_children(container, items), raw=True)
+        else:
+            container[index] = value
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        value = self.visit(node.value)
+        for target in node.targets:
+            self.locate(node)
+            self.bind(target, value)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.bind(node.target, self.visit(node.value), self.visit(node.annotation))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        def updated(old: Any) -> Any:
+            change = self.visit(node.value)
+            self.locate(node)
+            return OPERATORS[type(node.op)](old, change)
+
+        target = node.target
+        if isinstance(target, ast.Subscript):
+            container, index = self.visit(target.value), self.visit(target.slice)
+            self.locate(target)
+            self._set_item(target, container, index, updated(container[index]))
+        else:
+            self.bind(target, updated(self.visit(target)))
+
+    def visit_Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if not isinstance(target, ast.Name):
+                raise CompileError("only a variable can be deleted in a kernel")
+            self.variables[target.id] = Unbound("was deleted")
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def visit_Assert(self, node: ast.Assert) -> None:
+        condition, message = self.visit(node.test), node.msg and self.visit(node.msg)
+        self.locate(node)
+        self.policy.check(condition, message)
+
+    def visit_Raise(self, node: ast.Raise) -> None:
+        if self.device_depth or not node.exc:
+            raise CompileError("`raise` cannot run on the device", hint="use an assertion")
+        raise self.visit(node.exc)
+
+    def visit_With(self, node: ast.With) -> None:
+        with ExitStack() as stack:
+            for item in node.items:
+                value = stack.enter_context(self.visit(item.context_expr))
+                if item.optional_vars:
+                    self.bind(item.optional_vars, value, raw=True)
+            self.run(node.body)
+            self.locate(node)
+
+    def visit_Lambda(self, node: ast.Lambda) -> Closure:
+        return Closure(node, self)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        function = Closure(node, self)
+        for decorator in reversed(node.decorator_list):
+            function = self.policy.call(self.visit(decorator), [function], {})
+        self.variables[node.name] = function

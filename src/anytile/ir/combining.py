@@ -1,0 +1,122 @@
+"""Builds the operations that combine elements: reductions, scans and matrix products."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anytile.errors import CompileError
+from anytile.ir.arithmetic import cast, elementwise, equal, is_nan, select
+from anytile.ir.builder import current_location, emit, inside
+from anytile.ir.core import Block, Constant, Op, Value
+from anytile.ir.operations import ELEMENTWISE
+from anytile.ir.shapes import broadcast, coordinates, reshape
+from anytile.ir.types import F32
+
+Values = Sequence[Value]
+Combiner = Callable[[Values, Values], Values]
+
+
+def reduce(tiles: Values, axis: int, combine: Combiner) -> Values:
+    """Combines tiles of one shape along `axis`, which the results lack."""
+    shape = tiles[0].shape
+    rest = shape[:axis] + shape[axis + 1 :]
+    region = _region(tiles, combine)
+    if shape[axis] == 1:
+        return [reshape(x, rest) for x in tiles]
+    return emit("reduce", tiles, [(x.dtype, rest) for x in tiles], [region], axis=axis).results
+
+
+def scan(tiles: Values, axis: int, combine: Combiner, reverse: bool = False) -> Values:
+    region = _region(tiles, combine)
+    if tiles[0].shape[axis] == 1:
+        return tiles
+    types = [x.type for x in tiles]
+    return emit("scan", tiles, types, [region], axis=axis, reverse=reverse).results
+
+
+def _region(tiles: Values, combine: Combiner) -> Block:
+    block = Block([(x.dtype, ()) for x in tiles] * 2)
+    with inside(block) as params:
+        block.results = list(combine(params[: len(tiles)], params[len(tiles) :]))
+    for op in block.ops:
+        if op.name not in (*ELEMENTWISE, "program_id", "num_programs") or op.result.shape:
+            raise CompileError(
+                "a combining function can only do arithmetic on scalars",
+                op.location,
+                "move loops, memory accesses, prints and asserts out of it",
+            )
+    if [x.type for x in block.results] != [(x.dtype, ()) for x in tiles]:
+        raise CompileError(
+            f"the combining function must return scalars of {[x.dtype for x in tiles]}, "
+            f"not {[x.dtype for x in block.results]}",
+            current_location(),
+        )
+    return block
+
+
+def reduce_with(name: str, x: Value, axis: int, **attrs: Any) -> Value:
+    """Reduces by one elementwise operation. Narrow floats accumulate in f32 and round once."""
+    return cast(reduce([_accumulable(x)], axis, _by_operation(name, attrs))[0], x.dtype)
+
+
+def reduce_all(name: str, x: Value, **attrs: Any) -> Value:
+    result = _accumulable(x)
+    while result.shape:
+        result = reduce_with(name, result, 0, **attrs)
+    return cast(result, x.dtype)
+
+
+def scan_with(name: str, x: Value, axis: int, reverse: bool = False, **attrs: Any) -> Value:
+    return cast(scan([_accumulable(x)], axis, _by_operation(name, attrs), reverse)[0], x.dtype)
+
+
+def _accumulable(x: Value) -> Value:
+    return cast(x, F32) if x.dtype.is_narrow_float else x
+
+
+def _by_operation(name: str, attrs: dict[str, Any]) -> Combiner:
+    return lambda left, right: [elementwise(name, left[0], right[0], **attrs)]
+
+
+def arg_extreme(name: str, x: Value, axis: int, propagate_nan: bool = False) -> tuple[Value, Value]:
+    """The "min" or "max" along `axis`, and the lowest index at which it stands."""
+
+    def combine(left: Values, right: Values) -> Values:
+        (a, i), (b, j) = left, right
+        wins, ties = (a < b if name == "min" else a > b), equal(a, b)
+        if a.dtype.is_float:
+            wins |= is_nan(a) & ~is_nan(b) if propagate_nan else is_nan(b) & ~is_nan(a)
+            ties |= is_nan(a) & is_nan(b)
+        wins |= ties & (i < j)
+        return select(wins, a, b), select(wins, i, j)
+
+    value, index = reduce([_accumulable(x), coordinates(x.shape, axis)], axis, combine)
+    return cast(value, x.dtype), index
+
+
+def combiner_of(op: Op, outer: Callable[[Value], Value]) -> Combiner:
+    """The region of a `reduce` or `scan` as a function that builds it again, for any shape.
+
+    `outer` translates the values that the region uses from around it.
+    """
+    (region,) = op.regions
+
+    def combine(left: Values, right: Values) -> Values:
+        known = dict(zip(region.params, [*left, *right], strict=True))
+
+        def get(x: Value) -> Value:
+            return x if isinstance(x, Constant) else known.get(x) or outer(x)
+
+        for inner in region.ops:
+            if inner.name in ELEMENTWISE:
+                value = elementwise(inner.name, *map(get, inner.operands), **inner.attrs)
+            else:
+                value = emit(inner.name, (), [inner.result.type], **inner.attrs).result
+            known[inner.result] = value
+        return [broadcast(get(x), left[0].shape) for x in region.results]
+
+    return combine
+
+
+def dot(a: Value, b: Value, accumulator: Value, precision: str = "ieee") -> Value:
+    """`accumulator + a @ b`, with products and sums in at least 32 bits."""
+    return emit("dot", [a, b, accumulator], [accumulator.type], precision=precision).result

@@ -1,0 +1,54 @@
+"""Makes constants. Equal ones are one object, so identity compares them like any other value."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from anytile.ir.builder import check_shape
+from anytile.ir.core import Constant, Value
+from anytile.ir.types import BOOL, MEMORY, DType, Number, Shape
+
+
+def constant(value: Number, dtype: DType, shape: Shape = ()) -> Constant:
+    """`value` as a `dtype`: an integer wraps, and a float rounds to nearest."""
+    # By its text, as 0.0 equals -0.0 and NaN equals nothing.
+    return _convert(float(value).hex() if dtype.is_float else int(value), dtype, shape)
+
+
+@cache
+def _convert(value: int | str, dtype: DType, shape: Shape) -> Constant:
+    if isinstance(value, int):
+        exact: int | str = int(value != 0) if dtype is BOOL else dtype.wrap(value)
+    else:
+        exact = _rounded(float.fromhex(value), dtype).hex()
+    if exact != value:
+        return _convert(exact, dtype, shape)
+    number = float.fromhex(value) if isinstance(value, str) else value
+    return Constant(number, dtype, check_shape(shape))
+
+
+def _rounded(value: float, dtype: DType) -> float:
+    if dtype.saturates and not math.isnan(value):
+        value = max(-dtype.largest_finite, min(value, dtype.largest_finite))
+    if math.isfinite(value) and value and dtype.bits < 64:
+        exponent = max(math.frexp(value)[1] - 1, dtype.least_exponent)
+        quantum = 2.0 ** (exponent - dtype.fraction_bits)
+        value = math.copysign(round(value / quantum) * quantum, value)
+    return math.copysign(math.inf, value) if abs(value) > dtype.largest_finite else value
+
+
+def bits_of(value: Constant) -> int:
+    """The constant's bit pattern, as an unsigned integer."""
+    return int.from_bytes(np.array(value.value).astype(value.dtype.numpy).tobytes(), "little")
+
+
+def equals(value: Value, number: Number) -> bool:
+    return isinstance(value, Constant) and value.value == number
+
+
+TRUE = constant(1, BOOL)
+FALSE = constant(0, BOOL)
+
+# The memory of a pointer made from an integer: its offsets are addresses, and go unchecked.
+ABSOLUTE = constant(0, MEMORY)

@@ -1,0 +1,46 @@
+"""Builds the machine-level operations that lowering ends in, on scalars and short vectors."""
+
+from collections.abc import Sequence
+
+from anytile.ir.builder import emit
+from anytile.ir.constants import constant
+from anytile.ir.core import Operand, Value
+from anytile.ir.shapes import compact, varying_axes
+from anytile.ir.types import I64, DType, Shape
+
+
+def as_i64(x: Operand) -> Value:
+    """For a number or a value that is already an i64."""
+    return x if isinstance(x, Value) else constant(x, I64)
+
+
+def read(
+    address: Value, offset: Operand, dtype: DType, shape: Shape = (), volatile: bool = False
+) -> Value:
+    return emit("read", [address, as_i64(offset)], [(dtype, shape)], volatile=volatile).result
+
+
+def write(address: Value, offset: Operand, value: Value) -> None:
+    emit("write", [address, as_i64(offset), value])
+
+
+def shuffle(a: Value, b: Value, lanes: Sequence[int]) -> Value:
+    if tuple(lanes) == tuple(range(a.count)):
+        return a
+    return emit("shuffle", [a, b], [(a.dtype, (len(lanes),))], lanes=tuple(lanes)).result
+
+
+def extract(vector: Value, lane: int) -> Value:
+    if op := vector.defined_by("pack"):
+        return op.operands[lane]
+    if vector.count > 1 and not varying_axes(vector):
+        return compact(vector, ())
+    return emit("extract", [vector], [(vector.dtype, ())], lane=lane).result
+
+
+def pack(scalars: Sequence[Value]) -> Value:
+    return emit("pack", scalars, [(scalars[0].dtype, (len(scalars),))]).result
+
+
+def call(symbol: str, *arguments: Operand) -> None:
+    emit("call", [as_i64(x) for x in arguments], symbol=symbol)

@@ -1,0 +1,155 @@
+"""The table of operations: what each takes, gives and does. The interpreter defines them exactly.
+
+No operation has undefined behaviour. Integers wrap; `x // 0` is 0 and `x % 0` is x; a shift by the
+width or more (the amount is read as unsigned) moves every bit out; float to integer saturates.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from anytile.ir.core import Op
+
+Effect = Literal["none", "reads", "acts"]
+
+_FLOAT = ("float",)
+_INTEGER = ("signed", "unsigned")
+_NUMBER = _INTEGER + _FLOAT
+_BITS = (*_INTEGER, "bool")
+_DATA = (*_NUMBER, "bool")
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One with no effect may be merged with a twin; one that only reads is dropped if unused."""
+
+    effect: Effect = "none"
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # with their defaults
+
+
+@dataclass(frozen=True)
+class Elementwise(Operation):
+    """Its operands have one shape and, but for the condition of `select`, one element type."""
+
+    arity: int = 2
+    kinds: tuple[str, ...] = _NUMBER
+    compares: bool = False
+    commutes: bool = False
+
+
+# Functions of the C maths library, by their arity. They are accurate to a few units in the last
+# place, not correctly rounded, so targets may differ in the last bits.
+LIBRARY_FUNCTIONS = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "erf", "erfc"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "lgamma", "tgamma"), 1),
+    **dict.fromkeys(("pow", "atan2", "hypot"), 2),
+}
+
+ELEMENTWISE: dict[str, Elementwise] = {
+    "add": Elementwise(commutes=True),
+    "sub": Elementwise(),
+    "mul": Elementwise(commutes=True),
+    "mulhi": Elementwise(kinds=_INTEGER, commutes=True),  # the upper half of the full product
+    "fma": Elementwise(arity=3, kinds=_FLOAT),
+    # `approximate` lets a target be wrong by two units in the last place.
+    "div": Elementwise(kinds=_FLOAT, attrs={"approximate": False}),
+    "sqrt": Elementwise(arity=1, kinds=_FLOAT, attrs={"approximate": False}),
+    "rsqrt": Elementwise(arity=1, kinds=_FLOAT),
+    # `rounding` is that of the quotient: "zero" or "down".
+    "idiv": Elementwise(kinds=_INTEGER, attrs={"rounding": "zero"}),
+    "rem": Elementwise(attrs={"rounding": "zero"}),
+    # Which of two zeros wins is unspecified.
+    "min": Elementwise(commutes=True, attrs={"propagate_nan": False}),
+    "max": Elementwise(commutes=True, attrs={"propagate_nan": False}),
+    "neg": Elementwise(arity=1),
+    "abs": Elementwise(arity=1),
+    "round": Elementwise(arity=1, kinds=_FLOAT, attrs={"rounding": "nearest"}),  # to an integer
+    "and": Elementwise(kinds=_BITS, commutes=True),
+    "or": Elementwise(kinds=_BITS, commutes=True),
+    "xor": Elementwise(kinds=_BITS, commutes=True),
+    "not": Elementwise(arity=1, kinds=_BITS),
+    "shl": Elementwise(kinds=_INTEGER),
+    "shr": Elementwise(kinds=_INTEGER),  # arithmetic if signed
+    "popcount": Elementwise(arity=1, kinds=_INTEGER),
+    "leading_zeros": Elementwise(arity=1, kinds=_INTEGER),
+    "eq": Elementwise(kinds=_DATA, compares=True, commutes=True),
+    "ne": Elementwise(kinds=_DATA, compares=True, commutes=True),
+    "lt": Elementwise(kinds=_DATA, compares=True),
+    "le": Elementwise(kinds=_DATA, compares=True),
+    "select": Elementwise(arity=3, kinds=(*_DATA, "memory")),
+    # Rounds once. `rounding` ("nearest" with ties to even, "zero", "down" or "up") applies from
+    # float to float, and `saturate` from integer to integer. Float to integer truncates.
+    "cast": Elementwise(
+        arity=1, kinds=_DATA, attrs={"to": None, "rounding": "nearest", "saturate": False}
+    ),
+    "bitcast": Elementwise(arity=1, attrs={"to": None}),
+    **{name: Elementwise(arity=arity, kinds=_FLOAT) for name, arity in LIBRARY_FUNCTIONS.items()},
+}
+
+_ATOMIC = {"kind": None, "order": "acq_rel", "scope": "device"}
+
+TILE_OPERATIONS: dict[str, Operation] = {
+    "program_id": Operation(attrs={"axis": None}),
+    "num_programs": Operation(attrs={"axis": None}),
+    "iota": Operation(),  # 0, 1, ... along its one axis
+    # (x): permutes and broadcasts. Axis i of x becomes `axes[i]`, which is None for a unit axis.
+    "arrange": Operation(attrs={"axes": None}),
+    "reshape": Operation(),  # (x), in row-major order
+    "take": Operation(),  # (x, an i32 index tile for each axis of x); zero outside x
+    # (*tiles) with a scalar region (*left, *right). The region must be associative, and for
+    # `reduce` commutative too. In a reversed scan, `left` is the later element.
+    "reduce": Operation(attrs={"axis": None}),
+    "scan": Operation(attrs={"axis": None, "reverse": False}),
+    # (a, b, accumulator), over the last two axes. Precision "tf32" allows f32 inputs to lose bits.
+    "dot": Operation(attrs={"precision": "ieee"}),
+    # These three start with the operands of a `memory.Access`.
+    "load": Operation("reads", {"volatile": False}),  # (..., the scalar that dead lanes get)
+    "store": Operation("acts"),  # (..., value)
+    "atomic": Operation("acts", _ATOMIC),  # (..., value), or for "cas" (..., value, expected)
+    "scratch": Operation("reads", {"bytes": None}),  # a program's own memory, at first undefined
+    "address": Operation(),  # (memory): the i64 address of its offset 0
+    "barrier": Operation("acts"),  # no access moves across it
+    # (*tiles): the host calls `render(program id, arrays)` and prints the text that it returns.
+    "print": Operation("acts", {"render": None}),
+    "assert": Operation("acts", {"message": None}),  # (condition)
+    "assume": Operation("acts"),  # (scalar condition): the launch proves it before any program runs
+}
+
+CONTROL_OPERATIONS: dict[str, Operation] = {
+    # (start, stop, step, *initial) with a body (index, *carried). It follows Python's `range`; the
+    # index never wraps, and a step of zero runs no iteration.
+    "for": Operation("reads"),
+    "while": Operation("reads"),  # (*initial) with a test (*carried) and a body (*carried)
+    "if": Operation("reads"),  # (scalar condition) with two regions
+    "halt": Operation("acts"),  # ends the program
+}
+
+# What lowering ends in, beside elementwise and control operations on scalars and machine vectors.
+MACHINE_OPERATIONS: dict[str, Operation] = {
+    # (address, offset), both i64. Lanes are adjacent, unless `offset` gives one for each.
+    "read": Operation("reads", {"volatile": False}),
+    "write": Operation("acts"),  # (address, offset, value)
+    "update": Operation("acts", _ATOMIC),  # (address, value[, expected]): `atomic` on one scalar
+    "shuffle": Operation(attrs={"lanes": None}),  # (a, b): picks from a's lanes followed by b's
+    "extract": Operation(attrs={"lane": None}),  # (vector)
+    "pack": Operation(),  # (*scalars)
+    "call": Operation("acts", {"symbol": None}),  # (*scalars): a routine of the target's runtime
+    "prefetch": Operation("acts"),  # (address, offset): a hint, valid at any address
+}
+
+OPERATIONS: dict[str, Operation] = {
+    **ELEMENTWISE,
+    **TILE_OPERATIONS,
+    **CONTROL_OPERATIONS,
+    **MACHINE_OPERATIONS,
+}
+
+ATOMIC_KINDS = ("add", "min", "max", "and", "or", "xor", "exchange", "cas")
+MEMORY_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
+MEMORY_SCOPES = ("block", "device", "system")
+
+
+def acts(op: Op) -> bool:
+    """Whether `op` itself, leaving its regions aside, must run even if its results are unused."""
+    return OPERATIONS[op.name].effect == "acts" or bool(op.attrs.get("volatile"))

@@ -1,0 +1,83 @@
+"""Prints a function as text, for people to read."""
+
+from collections.abc import Iterable, Iterator
+
+from anytile.errors import printable
+from anytile.ir.constants import equals
+from anytile.ir.core import Block, Constant, Function, Op, Value
+from anytile.ir.memory import ACCESSES, Access
+from anytile.ir.operations import OPERATIONS
+
+
+def print_function(function: Function, locations: bool = False) -> str:
+    return "\n".join(_Printer(locations).function(function))
+
+
+def type_text(value: Value) -> str:
+    return f"{value.dtype}{list(value.shape) if value.shape else ''}"
+
+
+class _Printer:
+    def __init__(self, locations: bool) -> None:
+        self.locations = locations
+        self.names: dict[Value, str] = {}
+
+    def function(self, function: Function) -> Iterator[str]:
+        headings = []
+        for value, parameter in zip(function.body.params, function.parameters, strict=True):
+            self.names[value] = f"%{printable(parameter.name)}"
+            facts = [f"{self.names[value]}: {parameter.dtype}"]
+            facts += [f"divisor={parameter.divisor}"] * (parameter.divisor > 1)
+            facts += [f"group={parameter.group}"] * (parameter.dtype.kind == "memory")
+            headings.append(" ".join(facts))
+        yield f"kernel {printable(function.name)}({', '.join(headings)}):"
+        yield from self.block(function.body, "  ")
+
+    def block(self, block: Block, indent: str) -> Iterator[str]:
+        for op in block.ops:
+            assigned = f"{self.define(op.results)} = " if op.results else ""
+            where = f"  # {printable(str(op.location))}" if self.locations and op.location else ""
+            yield f"{indent}{assigned}{op.name} {self.arguments(op)}".rstrip() + where
+            for region in op.regions:
+                yield f"{indent}  ({self.define(region.params)}):"
+                yield from self.block(region, indent + "    ")
+        if block.results:
+            yield f"{indent}yield {self.use(block.results)}"
+
+    def arguments(self, op: Op) -> str:
+        parts = []
+        if op.name in ACCESSES:
+            access, data = Access.split(op.operands)
+            parts += [self.access(access), self.use(data)]
+        elif op.operands:
+            parts.append(self.use(op.operands))
+        defaults = OPERATIONS[op.name].attrs
+        for key, value in op.attrs.items():
+            if key != "to" and not callable(value) and value != defaults.get(key):
+                parts.append(f"{key}={value!r}")
+        return ", ".join(parts)
+
+    def access(self, access: Access) -> str:
+        parts = [] if equals(access.start, 0) else [self.use([access.start])]
+        for stride, low, high, size in zip(
+            access.strides, access.lows, access.highs, access.shape, strict=True
+        ):
+            is_trivial = equals(stride, 0) and equals(low, 0) and equals(high, size)
+            span = f"({self.use([low])}..{self.use([high])}) * {self.use([stride])}"
+            parts.append("_" if is_trivial else span)
+        parts += [] if equals(access.offsets, 0) else [self.use([access.offsets])]
+        mask = "" if equals(access.mask, 1) else f" if {self.use([access.mask])}"
+        return f"{self.use([access.base])}[{' + '.join(parts)}{mask}]"
+
+    def define(self, values: Iterable[Value]) -> str:
+        texts = []
+        for value in values:
+            self.names[value] = f"%{len(self.names)}"
+            texts.append(f"{self.names[value]}: {type_text(value)}")
+        return ", ".join(texts)
+
+    def use(self, values: Iterable[Value]) -> str:
+        return ", ".join(
+            f"{x.value}:{type_text(x)}" if isinstance(x, Constant) else self.names.get(x, "%?")
+            for x in values
+        )

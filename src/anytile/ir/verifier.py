@@ -1,0 +1,177 @@
+"""Checks that a function is well formed: each value is in scope, and each type is right."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from anytile.errors import CompileError
+from anytile.ir.core import Block, Constant, Function, Op, Type, Value
+from anytile.ir.memory import Access
+from anytile.ir.operations import (
+    ATOMIC_KINDS,
+    ELEMENTWISE,
+    MEMORY_ORDERS,
+    MEMORY_SCOPES,
+    OPERATIONS,
+)
+from anytile.ir.types import BOOL, I32, I64, MEMORY
+
+
+class InvalidIR(CompileError):
+    """A fault of the compiler, not of the kernel."""
+
+
+def verify(function: Function) -> Function:
+    _verify_block(function.body, set(), None)
+    return function
+
+
+def _verify_block(block: Block, visible: set[Value], holder: Op | None) -> None:
+    visible.update(block.params)
+    for op in block.ops:
+        _check_visible(op.operands, visible, op)
+        for region in op.regions:
+            _verify_block(region, visible, op)
+        rule = _elementwise if op.name in ELEMENTWISE else _RULES.get(op.name)
+        if op.attrs.keys() != OPERATIONS[op.name].attrs.keys() or (rule and not rule(op)):
+            message = f"internal error: ill-formed {op.name} of {op.operands} to {op.results}"
+            raise InvalidIR(message, op.location)
+        visible.update(op.results)
+    _check_visible(block.results, visible, holder)
+    visible.difference_update(block.params, *(op.results for op in block.ops))
+
+
+def _check_visible(values: Iterable[Value], visible: set[Value], user: Op | None) -> None:
+    if any(x not in visible and not isinstance(x, Constant) for x in values):
+        raise InvalidIR(
+            "this uses a value outside the loop or branch that made it",
+            user.location if user else None,
+            "only assignment to a variable carries a value out",
+        )
+
+
+def _types(values: Iterable[Value]) -> list[Type]:
+    return [x.type for x in values]
+
+
+def _all_are(values: Iterable[Value], expected: Type) -> bool:
+    return all(x.type == expected for x in values)
+
+
+def _elementwise(op: Op) -> bool:
+    operation, operands, shape = ELEMENTWISE[op.name], op.operands, op.result.shape
+    data = operands[1:] if op.name == "select" else operands
+    dtype = data[0].dtype
+    return (
+        len(operands) == operation.arity
+        and dtype.kind in operation.kinds
+        and _all_are(data, (dtype, shape))
+        and op.result.dtype is (BOOL if operation.compares else op.attrs.get("to", dtype))
+        and (op.name != "select" or operands[0].type == (BOOL, shape))
+        and (op.name != "bitcast" or op.result.dtype.bits == dtype.bits)
+    )
+
+
+def _arrange(op: Op) -> bool:
+    (x,), axes, shape = op.operands, op.attrs["axes"], op.result.shape
+    kept = [axis for axis in axes if axis is not None]
+    sizes = tuple(1 if axis is None else shape[axis] for axis in axes)
+    return x.type == (op.result.dtype, sizes) and len(set(kept)) == len(kept)
+
+
+def _take(op: Op) -> bool:
+    x, *indices = op.operands
+    return len(indices) == len(x.shape) and _all_are(indices, (I32, op.result.shape))
+
+
+def _combines(op: Op) -> bool:
+    (region,), axis, shape = op.regions, op.attrs["axis"], op.operands[0].shape
+    scalars = [(x.dtype, ()) for x in op.operands]
+    result = shape if op.name == "scan" else shape[:axis] + shape[axis + 1 :]
+    return (
+        0 <= axis < len(shape)
+        and all(x.shape == shape for x in op.operands)
+        and _types(region.params) == scalars * 2
+        and _types(region.results) == scalars
+        and _types(op.results) == [(x.dtype, result) for x in op.operands]
+    )
+
+
+def _dot(op: Op) -> bool:
+    a, b, accumulator = op.operands
+    *batch, rows, columns = op.result.shape
+    return (
+        accumulator.type == op.result.type
+        and a.shape[:-1] == (*batch, rows)
+        and b.shape == (*batch, a.shape[-1], columns)
+        and a.dtype.is_float == b.dtype.is_float == accumulator.dtype.is_float
+    )
+
+
+def _accesses(op: Op) -> bool:
+    access, data = Access.split(op.operands)
+    shape, dtype = access.shape, data[0].dtype
+    return (
+        access.base.type in ((MEMORY, ()), (MEMORY, shape))
+        and _types([access.offsets, access.mask]) == [(I64, shape), (BOOL, shape)]
+        and _all_are([access.start, *access.strides], (I64, ()))
+        and _all_are([*access.lows, *access.highs], (I32, ()))
+        and len(data) == 1 + (op.attrs.get("kind") == "cas")
+        and _all_are(data, (dtype, () if op.name == "load" else shape))
+        and _all_are(op.results, (dtype, shape))
+    )
+
+
+def _atomic(op: Op) -> bool:
+    choices = {"kind": ATOMIC_KINDS, "order": MEMORY_ORDERS, "scope": MEMORY_SCOPES}
+    return _accesses(op) and all(op.attrs[key] in allowed for key, allowed in choices.items())
+
+
+def _carries(op: Op, *lists: Sequence[Value]) -> bool:
+    return all(_types(values) == _types(op.results) for values in lists)
+
+
+def _for(op: Op) -> bool:
+    (body,) = op.regions
+    index = body.params[0]
+    return (
+        index.dtype.is_integer
+        and _all_are(op.operands[:3], (index.dtype, ()))
+        and _carries(op, op.operands[3:], body.params[1:], body.results)
+    )
+
+
+def _while(op: Op) -> bool:
+    test, body = op.regions
+    carries = _carries(op, op.operands, test.params, body.params, body.results)
+    return carries and _types(test.results) == [(BOOL, ())]
+
+
+def _if(op: Op) -> bool:
+    return op.operands[0].type == (BOOL, ()) and _carries(op, *(r.results for r in op.regions))
+
+
+def _addresses(op: Op) -> bool:
+    return op.operands[0].type == (I64, ()) and op.operands[1].dtype is I64
+
+
+_RULES: dict[str, Callable[[Op], bool]] = {
+    "iota": lambda op: len(op.result.shape) == 1 and op.result.dtype.is_integer,
+    "arrange": _arrange,
+    "reshape": lambda op: op.operands[0].count == op.result.count,
+    "take": _take,
+    "reduce": _combines,
+    "scan": _combines,
+    "dot": _dot,
+    "load": _accesses,
+    "store": _accesses,
+    "atomic": _atomic,
+    "address": lambda op: op.operands[0].type == (MEMORY, op.result.shape),
+    "assert": lambda op: op.operands[0].dtype is BOOL,
+    "assume": lambda op: op.operands[0].type == (BOOL, ()),
+    "for": _for,
+    "while": _while,
+    "if": _if,
+    "read": _addresses,
+    "write": _addresses,
+    "shuffle": lambda op: op.operands[0].type == op.operands[1].type,
+    "pack": lambda op: _all_are(op.operands, (op.result.dtype, ())),
+}
