@@ -1,0 +1,1 @@
+"""Runs other projects' test suites, unchanged, under `anytile run`."""

@@ -1,0 +1,71 @@
+"""Prints a suite's figures, and writes out what became of each case."""
+
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from anytile.errors import printable
+from conformance.outcomes import Outcome, Verdicts, file_of
+from conformance.suite import Suite
+
+FAULTS = (Outcome.FAILED, Outcome.CRASHED)
+_COLUMNS = (Outcome.PASSED, *FAULTS, Outcome.SKIPPED, Outcome.EXCLUDED)
+_COMMONEST_FAULTS = 15
+_WIDTH = 160
+
+
+def _table(verdicts: Verdicts) -> Table:
+    by_file: dict[str, Counter[Outcome]] = defaultdict(Counter)
+    for case, verdict in sorted(verdicts.items()):
+        by_file[file_of(case)][verdict.outcome] += 1
+    table = Table("file", *(Column(it, justify="right") for it in _COLUMNS), box=box.SIMPLE_HEAD)
+    for file, counts in [*by_file.items(), ("all", sum(by_file.values(), Counter()))]:
+        table.add_row(Text(printable(file)), *(str(counts[outcome]) for outcome in _COLUMNS))
+    return table
+
+
+def _list_reasons(title: str, reasons: list[str], most: int | None = None) -> None:
+    if reasons:
+        print(title)
+    gists = Counter(reason.partition("\n")[0][:_WIDTH] for reason in reasons)
+    for gist, count in gists.most_common(most):
+        print(f"{count:>7}  {printable(gist)}")
+
+
+def _share(part: int, whole: int) -> str:
+    # Rounded down, so that a figure just short of a bar does not seem to reach it.
+    return f"{part} of {whole} ({1000 * part // max(whole, 1) / 10}%)"
+
+
+def show(suite: Suite, verdicts: Verdicts) -> None:
+    def reasons(*outcomes: Outcome) -> list[str]:
+        return [verdict.reason for verdict in verdicts.values() if verdict.outcome in outcomes]
+
+    Console(width=_WIDTH).print(_table(verdicts))
+    skips, exclusions = reasons(Outcome.SKIPPED), reasons(Outcome.EXCLUDED)
+    uncounted = [reason for reason in skips if suite.skips_upstream(reason)]
+    _list_reasons("The commonest faults:", reasons(*FAULTS), _COMMONEST_FAULTS)
+    _list_reasons("Excluded:", exclusions)
+    _list_reasons("Skipped, and counted:", [it for it in skips if not suite.skips_upstream(it)])
+    _list_reasons("Skipped on an H100 too, and not counted:", uncounted)
+
+    passed, counted = len(reasons(Outcome.PASSED)), len(verdicts) - len(uncounted)
+    print(f"\n{suite.source}: passed {_share(passed, counted)}")
+    if exclusions:
+        print(f"Of the cases not excluded: {_share(passed, counted - len(exclusions))}")
+    if unlisted := [case for case in verdicts if case == file_of(case)]:
+        print(f"Files that could not be collected, each standing as one case: {len(unlisted)}")
+
+
+def write(verdicts: Verdicts, folder: Path) -> None:
+    cases = sorted(verdicts.items())
+    faults = (f"=== {case}\n{it.reason}\n\n" for case, it in cases if it.outcome in FAULTS)
+    (folder / "failures.txt").write_text(printable("".join(faults)), "utf-8", "backslashreplace")
+    summary = {case: [it.outcome, it.reason.partition("\n")[0]] for case, it in cases}
+    (folder / "results.json").write_text(json.dumps(summary, indent=0))
+    print(printable(f"Each failure's reason is in {folder / 'failures.txt'}"))
