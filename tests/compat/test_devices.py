@@ -50,5 +50,7 @@ def test_with_a_gpu_npu_means_cuda_and_cuda_is_untouched(python):
         with FakeTensorMode():
             assert torch.empty(2, device="npu:0").device == torch.device("cuda:0")
             assert torch.empty(2).device == torch.device("cpu")
+        double = torch.compile(lambda x: (x + x).to("cpu"), backend="eager", fullgraph=True)
+        assert double(torch.ones(1)).item() == 2
         """
     )

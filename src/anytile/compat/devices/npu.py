@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 __tracebackhide__ = True
@@ -31,7 +32,10 @@ def replace_device(
     """Returns the arguments of a call to PyTorch, with `replace` applied to its device."""
     if "device" in kwargs:
         return args, {**kwargs, "device": replace(kwargs["device"])}
-    at = _DEVICE_POSITION.get(func, len(args))
+    if is_dynamo_compiling():  # It cannot look up every function in a table.
+        at = 1 if func is torch.Tensor.to else len(args)
+    else:
+        at = _DEVICE_POSITION.get(func, len(args))
     if at < len(args):
         return (*args[:at], replace(args[at]), *args[at + 1 :]), kwargs
     return args, kwargs
@@ -45,7 +49,7 @@ class NpuIsCuda(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if not kwargs and func not in _DEVICE_POSITION:
+        if not (kwargs or is_dynamo_compiling() or func in _DEVICE_POSITION):
             return func(*args)
         args, kwargs = replace_device(respell, func, args, kwargs or {})
         return func(*args, **kwargs)

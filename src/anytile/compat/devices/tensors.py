@@ -141,8 +141,7 @@ def _traced(func: Any, args: Args, kwargs: Keywords) -> Any:
     """What `torch.compile` sees of the mapping. It cannot trace places, so a move does nothing."""
     if func is Tensor.cuda:
         return args[0]
-    if func is not torch.device:
-        args, kwargs = replace_device(real_device, func, args, kwargs)
+    args, kwargs = replace_device(real_device, func, args, kwargs)
     return func(*args, **kwargs)
 
 
