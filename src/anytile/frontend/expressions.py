@@ -202,7 +202,7 @@ class Expressions(ABC):
         return set(self.items(node.elts))
 
     def visit_Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        result = {}
+        result: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             result.update({self.visit(key): self.visit(value)} if key else self.visit(value))
         return result

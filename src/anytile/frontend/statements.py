@@ -82,7 +82,7 @@ def _call(
 
 
 class Closure:
-    """A function defined inside a kernel. It sees its definer's variables as they are when called."""
+    """A function defined in a kernel. It sees its definer's variables as they are when called."""
 
     def __init__(self, node: Definition, definer: Evaluator) -> None:
         self.node = node

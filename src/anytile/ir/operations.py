@@ -135,6 +135,8 @@ MACHINE_OPERATIONS: dict[str, Operation] = {
     "extract": Operation(attrs={"lane": None}),  # (vector)
     "pack": Operation(),  # (*scalars)
     "call": Operation("acts", {"symbol": None}),  # (*scalars): a routine of the target's runtime
+    # (*scalars): inline assembly, in LLVM's syntax, with any number of scalar results.
+    "asm": Operation("reads", {"text": None, "constraints": None, "volatile": True}),
     "prefetch": Operation("acts"),  # (address, offset): a hint, valid at any address
 }
 
