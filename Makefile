@@ -2,13 +2,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench conformance
+.PHONY: demo test test-long test-gpu lint bench conformance
 
 demo: .venv-demo/installed
 	.venv-demo/bin/anytile demo
 
 test: lint
 	$(BIN)/pytest -n 2 $(ARGS)
+
+test-long: .venv/installed
+	$(BIN)/pytest -n auto -m 'long and not gpu' $(ARGS)
+
+test-gpu: .venv/installed
+	$(BIN)/pytest -m gpu $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -40,7 +40,16 @@ from anytile.ir.combining import (
     scan_with,
 )
 from anytile.ir.constants import ABSOLUTE, FALSE, TRUE, bits_of, constant, equals
-from anytile.ir.control import for_, if_, join_branches, range_continues, range_is_entered, while_
+from anytile.ir.control import (
+    for_,
+    if_,
+    join_branches,
+    num_programs,
+    program_id,
+    range_continues,
+    range_is_entered,
+    while_,
+)
 from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
 from anytile.ir.machine import as_i64, call, extract, pack, read, shuffle, write
 from anytile.ir.memory import ACCESSES, Access, atomic, is_fence, load, may_overlap, store
@@ -62,6 +71,7 @@ from anytile.ir.shapes import (
     take_along,
     varying_axes,
 )
+from anytile.ir.threads import THREAD_OPERATIONS
 from anytile.ir.types import (
     BF16,
     BOOL,
@@ -88,3 +98,5 @@ from anytile.ir.types import (
     integer_type,
 )
 from anytile.ir.verifier import verify
+
+OPERATIONS.update(THREAD_OPERATIONS)

@@ -1,4 +1,4 @@
-"""Builds loops and branches."""
+"""Builds loops and branches, and reads where a program stands in its grid."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,9 +7,17 @@ from anytile.ir.builder import emit, hoist, inside
 from anytile.ir.constants import constant
 from anytile.ir.core import Block, Constant, Operand, Value
 from anytile.ir.operations import OPERATIONS
-from anytile.ir.types import I64, integer_type
+from anytile.ir.types import I32, I64, integer_type
 
 Values = Sequence[Value]
+
+
+def program_id(axis: int) -> Value:
+    return emit("program_id", (), [(I32, ())], axis=axis).result
+
+
+def num_programs(axis: int) -> Value:
+    return emit("num_programs", (), [(I32, ())], axis=axis).result
 
 
 def for_(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from anytile.ir.arithmetic import cast
 from anytile.ir.builder import emit
 from anytile.ir.constants import constant
 from anytile.ir.core import Operand, Value
@@ -10,8 +11,7 @@ from anytile.ir.types import I64, DType, Shape
 
 
 def as_i64(x: Operand) -> Value:
-    """For a number or a value that is already an i64."""
-    return x if isinstance(x, Value) else constant(x, I64)
+    return cast(x, I64) if isinstance(x, Value) else constant(x, I64)
 
 
 def read(

@@ -9,6 +9,7 @@ from anytile.ir.arithmetic import cast, clamp, select
 from anytile.ir.builder import emit
 from anytile.ir.constants import TRUE, constant, equals
 from anytile.ir.core import Function, Op, Operand, Value
+from anytile.ir.machine import as_i64
 from anytile.ir.shapes import broadcast, compact, coordinates, varying_axes
 from anytile.ir.types import I32, I64, DType, Shape
 
@@ -57,10 +58,10 @@ class Access:
 
         return Access(
             broadcast(base, shape) if varying_axes(base) else compact(base, ()),
-            _as_i64(start),
+            as_i64(start),
             constant(0, I64, shape),
             broadcast(TRUE, shape),
-            tuple(map(_as_i64, strides)),
+            tuple(map(as_i64, strides)),
             within(lows),
             within(highs),
         )
@@ -107,10 +108,6 @@ class Access:
 
     def as_gather(self) -> Access:
         return Access.gather(self.base, self.lane_offsets(), self.live_lanes())
-
-
-def _as_i64(x: Operand) -> Value:
-    return cast(x, I64) if isinstance(x, Value) else constant(x, I64)
 
 
 def load(access: Access, dtype: DType, other: Value | None = None, volatile: bool = False) -> Value:

@@ -1,0 +1,3 @@
+class Assumptions:
+    def hold(self, sizes: tuple[int, ...]) -> bool:
+        return True

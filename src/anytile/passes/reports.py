@@ -1,0 +1,113 @@
+"""In: `print` and `assert`. Out: writes to a log, which is one more array parameter, and `halt`.
+
+The log is of i64 words. It starts with the number of bytes claimed and a record of the first failed
+assertion. Each record starts with its operation's number, from 1, and its program's id.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anytile import ir
+
+_WORD = 8
+_RECORD_HEADER = 4 * _WORD
+_FAILURE = _WORD
+_LOG_HEADER = _FAILURE + _RECORD_HEADER
+
+Log = NDArray[np.uint8]
+
+
+def _padded_size(x: ir.Value) -> int:
+    return -(-x.count * x.dtype.size // _WORD) * _WORD
+
+
+class Reports(list[ir.Op]):
+    """The operations that write to a kernel's log, and the means to read it."""
+
+    LOG_BYTES = 1 << 24
+
+    def clear(self, log: Log) -> None:
+        log[: max(_LOG_HEADER, int(log[:_WORD].view(np.int64)[0]))] = 0
+
+    def _header(self, log: Log, at: int) -> tuple[ir.Op, tuple[int, ...]] | None:
+        if at + _RECORD_HEADER > len(log):
+            return None
+        number, *program = log[at : at + _RECORD_HEADER].view(np.int64).tolist()
+        return (self[number - 1], tuple(program)) if number else None
+
+    def failure(self, log: Log) -> tuple[ir.Op, tuple[int, ...]] | None:
+        return self._header(log, _FAILURE)
+
+    def printed(self, log: Log) -> Iterator[str]:
+        """The texts, by program and then in the order of printing."""
+        records: list[tuple[Any, str]] = []
+        at = _LOG_HEADER
+        while header := self._header(log, at):
+            (op, program), arrays = header, []
+            at += _RECORD_HEADER
+            for x in op.operands:
+                arrays.append(
+                    log[at:][: x.count * x.dtype.size].view(x.dtype.numpy).reshape(x.shape)
+                )
+                at += _padded_size(x)
+            records.append((program[::-1], op.attrs["render"](program, arrays)))
+        yield from (text for _, text in sorted(records, key=lambda record: record[0]))
+        if at - _LOG_HEADER < log[:_WORD].view(np.int64)[0]:
+            yield f"[a launch prints {self.LOG_BYTES >> 20} MB of values; the rest was dropped]\n"
+
+
+def lower_reports(function: ir.Function) -> tuple[ir.Function, Reports]:
+    reports = Reports(op for op in function.body.walk() if op.name in ("print", "assert"))
+    if not reports:
+        return function, reports
+    log = ir.Parameter("<log>", ir.MEMORY, 16, group=-1)
+    return _Lowering(function, reports).run([log]), reports
+
+
+class _Lowering(ir.Rewriter):
+    def __init__(self, function: ir.Function, reports: Reports) -> None:
+        super().__init__(function)
+        self.numbers = {op: ir.constant(i + 1, ir.I64) for i, op in enumerate(reports)}
+
+    def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        if op.name == "print":
+            self._print(op, operands)
+        elif op.name == "assert":
+            ir.if_(ir.reduce_all("or", ~operands[0]), lambda: self._fail(op))
+        else:
+            return super().rewrite(op, operands)
+        return ()
+
+    def _at(self, start: ir.Operand, like: ir.Value) -> ir.Access:
+        shape, size = like.shape, like.dtype.size
+        strides = [size * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        log = self.result.body.params[-1]
+        return ir.Access.view(log, shape, start, strides, [0] * len(shape), shape)
+
+    def _store_program(self, record: ir.Operand) -> None:
+        for axis in range(3):
+            index = ir.cast(ir.program_id(axis), ir.I64)
+            ir.store(self._at(record + (axis + 1) * _WORD, index), index)
+
+    def _print(self, op: ir.Op, operands: Sequence[ir.Value]) -> None:
+        size = ir.constant(_RECORD_HEADER + sum(map(_padded_size, operands)), ir.I64)
+        record = ir.atomic("add", self._at(0, size), size, order="relaxed") + _LOG_HEADER
+
+        def write() -> None:
+            ir.store(self._at(record, size), self.numbers[op])
+            self._store_program(record)
+            at = record + _RECORD_HEADER
+            for x in operands:
+                ir.store(self._at(at, x), x)
+                at += _padded_size(x)
+
+        ir.if_(record + size <= Reports.LOG_BYTES, write)
+
+    def _fail(self, op: ir.Op) -> None:
+        number, none = self.numbers[op], ir.constant(0, ir.I64)
+        earlier = ir.atomic("cas", self._at(_FAILURE, number), number, none, order="relaxed")
+        ir.if_(ir.equal(earlier, 0), lambda: self._store_program(_FAILURE))
+        ir.emit("halt")

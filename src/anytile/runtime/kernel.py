@@ -1,0 +1,157 @@
+"""A kernel of any language: it is traced once for each set of facts about its arguments."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from anytile import ir, passes
+from anytile.errors import AnytileError, LaunchError
+from anytile.runtime import launcher, targets
+from anytile.runtime.arguments import (
+    ALIGNMENT,
+    ArrayValue,
+    Form,
+    IntegerFacts,
+    Leaf,
+    Overlaps,
+    Slot,
+    flatten,
+    is_leaf,
+    unflatten,
+)
+from anytile.runtime.arrays import dtype_named
+from anytile.runtime.variant import Reads, Variant
+
+_SCALARS = {dtype.name: dtype for dtype in ir.DTYPES}
+
+
+class Options(NamedTuple):
+    """`language` is whatever else changes the trace, such as a debugging switch."""
+
+    hints: passes.Hints = passes.Hints()
+    language: Hashable = None
+
+
+_DEFAULTS = Options()
+
+# Builds the function's body from a value for each slot, and gives the variables that it read.
+Tracer = Callable[[ir.Function, list[Any], Options], Reads]
+
+
+class Kernel:
+    """`unwrap` turns the language's own argument objects into arrays, tuples or `Static`s.
+
+    An object that it leaves alone is a constant. It is not asked about constant slots.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        slots: Sequence[Slot],
+        trace: Tracer,
+        unwrap: Callable[[Any], Any] = lambda value: value,
+    ) -> None:
+        self.name = name
+        self.slots = tuple(slots)
+        self._trace = trace
+        self._unwrap = unwrap
+        self._launchers: dict[Hashable, Callable[..., Variant]] = {}
+
+    def launch(
+        self, grid: Any, arguments: Sequence[Any], options: Options = _DEFAULTS, stream: Any = None
+    ) -> Variant:
+        """An empty grid compiles the kernel and runs nothing. `stream` defaults to PyTorch's."""
+        try:
+            types = tuple(map(type, arguments))
+            if launch := self._launchers.get(types):
+                return launch(grid, options, stream, *arguments)
+            launch, leaves = self._find_launcher(types, arguments)
+            return launch(grid, options, stream, *leaves)
+        except AnytileError as error:
+            if isinstance(error, LaunchError) and not error.location:
+                error.message = f"{self.name}: {error.message}"
+            raise error._for_user()  # noqa: B904
+
+    def _find_launcher(
+        self, types: Hashable, arguments: Sequence[Any]
+    ) -> tuple[Callable[..., Variant], list[Any]]:
+        if len(arguments) != len(self.slots):
+            raise LaunchError(f"it takes {len(self.slots)} arguments, not {len(arguments)}")
+        leaves: list[Leaf] = []
+        pairs = list(zip(self.slots, arguments, strict=True))
+        forms = tuple([flatten(slot, value, self._unwrap, leaves) for slot, value in pairs])
+        key: Any = types
+        if not all(is_leaf(*pair) for pair in pairs):
+            key = forms, *[(slot.constant, type(value)) for slot, value in leaves]
+        if key not in self._launchers:
+            specialize = partial(self._specialize, forms, [slot for slot, _ in leaves])
+            self._launchers[key] = launcher.generate(leaves, specialize)
+        return self._launchers[key], [value for _, value in leaves]
+
+    def _specialize(
+        self,
+        forms: Sequence[Form],
+        slots: Sequence[Slot],
+        key: tuple[Any, ...],
+        kinds: Sequence[str],
+        leaves: Sequence[Any],
+    ) -> Variant:
+        options, device, _, overlaps, *facts = key
+        signature = _Signature(overlaps)
+        makers = [
+            (lambda params, leaf=leaf: leaf)
+            if kind == "constant"
+            else getattr(signature, kind)(slot.name, fact)
+            for slot, kind, fact, leaf in zip(slots, kinds, facts, leaves, strict=True)
+        ]
+        function = ir.Function(self.name, signature.parameters)
+        with ir.building(function) as params:
+            values: Iterator[Any] = iter([make(params) for make in makers])
+        reads = self._trace(function, [unflatten(form, values) for form in forms], options)
+        return Variant(function, reads, targets.target_of(device), options.hints)
+
+
+_Maker = Callable[[Sequence[ir.Value]], Any]
+
+
+class _Signature:
+    """Lists the parameters. Each method adds a leaf's, and gives what makes its value of them."""
+
+    def __init__(self, overlaps: Overlaps) -> None:
+        self.parameters: list[ir.Parameter] = []
+        self._overlaps = overlaps
+        self._arrays: list[int] = []
+
+    def _add(self, parameter: ir.Parameter) -> int:
+        self.parameters.append(parameter)
+        return len(self.parameters) - 1
+
+    def integer(self, name: str, facts: IntegerFacts) -> _Maker:
+        at = self._add(ir.Parameter(name, facts.dtype, facts.divisor))
+        return lambda params: ir.constant(1, facts.dtype) if facts.is_one else params[at]
+
+    def scalar(self, name: str, dtype_name: str) -> _Maker:
+        dtype = _SCALARS[dtype_name]
+        at = self._add(ir.Parameter(name, ir.F64 if dtype.is_narrow_float else dtype))
+        return lambda params: ir.cast(params[at], dtype)
+
+    def array(self, name: str, facts: tuple[Any, ...]) -> _Maker:
+        foreign_dtype, is_aligned, *size_facts = facts
+        try:
+            dtype = dtype_named(foreign_dtype)
+        except LaunchError as error:
+            raise LaunchError(f"argument `{name}`: {error}") from None
+        number = len(self._arrays)
+        group, twin = self._overlaps[number] if self._overlaps else (number, number)
+        parameter = ir.Parameter(name, ir.MEMORY, ALIGNMENT if is_aligned else 1, group)
+        self._arrays.append(self._add(parameter))
+        # An array that is passed twice is one value, which lets its loads fuse with its stores.
+        at, rank = self._arrays[twin], len(size_facts) // 2
+        names = [f"{name}.{part}{axis}" for part in ("size", "stride") for axis in range(rank)]
+        sizes = [self.integer(*pair) for pair in zip(names, size_facts, strict=True)]
+
+        def make(params: Sequence[ir.Value]) -> ArrayValue:
+            values = tuple([size(params) for size in sizes])
+            return ArrayValue(params[at], dtype, values[:rank], values[rank:])
+
+        return make

@@ -1,0 +1,162 @@
+"""Generates the Python function that launches a kernel with arguments of given types.
+
+It is straight-line code, as a launch should cost only microseconds. It reads each argument, makes
+a key of their facts, finds the variant for that key, and starts it.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from anytile import ir
+from anytile.errors import LaunchError
+from anytile.runtime import arguments, arrays, targets
+from anytile.runtime.arguments import Leaf, Slot
+
+_F32_OVERFLOW = 2.0**128 - 2.0**103
+
+
+@dataclass
+class _Code:
+    """Python text, in which `#` stands for the leaf's number and `a#` is the leaf."""
+
+    kind: str  # "array", "integer", "scalar" or "constant"
+    fact: str
+    reads: list[str] = field(default_factory=list)
+    host_words: list[str] = field(default_factory=list)
+    gpu_words: list[str] = field(default_factory=list)
+    integers: list[str] = field(default_factory=list)
+
+
+def _array_code(slot: Slot, value: Any) -> _Code:
+    if arrays.is_tensor_type(type(value)):
+        writable = "True"
+        reads = [
+            "device# = -1 if a#.is_cpu else gpu_of_tensor(a#)",
+            "address#, dtype#, storage = a#.data_ptr(), a#.dtype, a#.untyped_storage()",
+            "low# = storage.data_ptr()",
+            "high# = low# and low# + storage.nbytes()",
+            *["shape#, strides# = a#.shape, a#.stride()"] * slot.shaped,
+        ]
+    else:
+        writable = "writable#"
+        names = "address#, low#, high#, writable#, device#, dtype#, shape#, strides#, owner#"
+        reads = [f"{names} = reader#(a#)"]
+    aligned = f"not address# % {arguments.ALIGNMENT}" if slot.specialize else "False"
+    sizes = ["*shape#", "*strides#"] * slot.shaped
+    size_facts = ", *map(integer_facts, shape#), *map(integer_facts, strides#)" * slot.shaped
+    reads += [
+        f"fact# = dtype#, {aligned}{size_facts}",
+        f"span# = low#, high#, address#, {writable}",
+    ]
+    host_words = ["address#", "low#", "high#", writable, *sizes]
+    return _Code("array", "fact#", reads, host_words, ["address#", *sizes], sizes)
+
+
+def _number_code(slot: Slot, value: int | float) -> _Code:
+    dtype = slot.dtype or {bool: ir.BOOL, float: ir.F32}.get(type(value))
+    if dtype is None or dtype.is_integer:
+        if isinstance(value, float):
+            raise LaunchError(f"argument `{slot.name}` is declared as {dtype}, but is a float")
+        is_plain = slot.specialize and not slot.dtype
+        call = "integer_facts(a#)" if is_plain else "declared_integer_facts(a#, slot#)"
+        return _Code("integer", "fact#", [f"fact# = {call}"], ["a#"], ["a#"], ["a#"])
+    word = "a# != 0" if dtype is ir.BOOL else "float(a#)"
+    if dtype is ir.F32:
+        word = f"{word} if {-_F32_OVERFLOW} < a# < {_F32_OVERFLOW} else a# * inf"
+    return _Code("scalar", repr(dtype.name), [], [word], [word])
+
+
+def _code_of(slot: Slot, value: Any) -> _Code:
+    if not slot.constant and arrays.is_array(value):
+        return _array_code(slot, value)
+    if not slot.constant and isinstance(value, int | float):
+        return _number_code(slot, value)
+    if type(value) in (int, bool, str, type(None)):
+        return _Code("constant", "a#")
+    return _Code("constant", "fact#", ["fact# = constant_key(a#)"])
+
+
+def grid_sizes(grid: Any) -> tuple[int, int, int]:
+    try:
+        x, y, z = (*map(operator.index, grid), *[1] * (3 - len(grid)))
+        if len(grid) and 0 <= x | y | z <= 0x7FFFFFFF and x * y * z < 1 << 62:
+            return x, y, z
+    except (TypeError, ValueError):
+        pass
+    message = f"a grid is a tuple of 1 to 3 integers from 0 to 2**31 - 1, not {grid!r:.80}"
+    raise LaunchError(message)
+
+
+_TEMPLATE = """
+def launch(grid, options, stream, {leaves}):
+    x, y, z = grid_sizes(grid)
+    try:
+        {enter}:
+            at = 0; {reads}
+    except (LaunchError, RuntimeError, BufferError) as error:
+        raise LaunchError(f"argument `{{names[at]}}`: {{error}}") from None
+    device = {device}
+    key = options, device, targets.simulator, {overlaps}, {facts}
+    variant = variants.get(key)
+    if variant is None or variant.reads and variant.is_stale():
+        variant = variants[key] = specialize(key, kinds, ({leaves}))
+    sizes = x, y, z, {integers}
+    start = variant.starts.get(sizes) or variant.start_for(sizes)
+    if not (x and y and z):
+        pass
+    elif device < 0:
+        start(0, x, y, z, {host_words})
+    else:
+        start(targets.stream_handle(stream, device), x, y, z, {gpu_words})
+    return variant
+"""
+
+
+def generate(leaves: Sequence[Leaf], specialize: Callable[..., Any]) -> Callable[..., Any]:
+    """`specialize(key, kinds, leaves)` makes the variant for a key that is new."""
+    codes = [_code_of(slot, value) for slot, value in leaves]
+
+    def listed(texts: Callable[[_Code], Sequence[str]], end: str = ", ") -> str:
+        return "".join(
+            text.replace("#", str(i)) + end for i, code in enumerate(codes) for text in texts(code)
+        )
+
+    at_arrays = [i for i, code in enumerate(codes) if code.kind == "array"]
+    found = ", ".join(f"(names[{i}], device{i}, a{i}, high{i} - low{i})" for i in at_arrays)
+    device = f"targets.common_device([{found}])"
+    if at_arrays:
+        devices = " == ".join(f"device{i}" for i in [*at_arrays, at_arrays[0]])
+        device = f"device{at_arrays[0]} if {devices} else {device}"
+    spans = ", ".join(f"span{i}" for i in at_arrays)
+    has_tensors = any(arrays.is_tensor_type(type(value)) for _, value in leaves)
+    text = _TEMPLATE.format(
+        leaves=listed(lambda code: ["a#"]),
+        enter="with past_device_mapping()" if has_tensors else "if True",
+        reads=listed(lambda code: ["at = #", *code.reads] if code.reads else [], "; "),
+        device=device,
+        overlaps=f"overlaps({spans})" if len(at_arrays) > 1 else None,
+        facts=listed(lambda code: [code.fact]),
+        integers=listed(lambda code: code.integers),
+        host_words=listed(lambda code: code.host_words),
+        gpu_words=listed(lambda code: code.gpu_words),
+    )
+    namespace: dict[str, Any] = {
+        **vars(arguments),
+        **{f"slot{i}": slot for i, (slot, _) in enumerate(leaves)},
+        **{f"reader{i}": arrays.reader_of(leaves[i][1]) for i in at_arrays},
+        "gpu_of_tensor": arrays.gpu_of_tensor,
+        "grid_sizes": grid_sizes,
+        "inf": math.inf,
+        "kinds": [code.kind for code in codes],
+        "names": [slot.name for slot, _ in leaves],
+        "past_device_mapping": has_tensors and sys.modules["torch"]._C.DisableTorchFunction,
+        "specialize": specialize,
+        "targets": targets,
+        "variants": {},
+    }
+    exec(compile(text, "<anytile launcher>", "exec"), namespace)
+    return namespace["launch"]

@@ -1,0 +1,36 @@
+"""Shows what a kernel printed, and raises what it asserted, from the log that it wrote."""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from anytile import passes
+from anytile.errors import KernelAssertionError
+
+
+class _Logs(threading.local):
+    def __init__(self) -> None:
+        self.by_target: dict[Any, Any] = {}
+
+
+_logs = _Logs()
+
+
+def launch_and_report(
+    target: Any, reports: passes.Reports, start: Callable[..., None], stream: int, *words: Any
+) -> None:
+    if target not in _logs.by_target:
+        _logs.by_target[target] = target.shared_buffer(passes.Reports.LOG_BYTES)
+    log, address = _logs.by_target[target]
+    reports.clear(log)
+    on_host = address, address, address + len(log), True
+    try:
+        start(stream, *words, *on_host[: target.array_words])
+    finally:
+        target.synchronize(stream)
+        sys.stdout.write("".join(reports.printed(log)))
+        sys.stdout.flush()
+    if failure := reports.failure(log):
+        op, program = failure
+        raise KernelAssertionError(f"{op.attrs['message']} (in program {program})", op.location)

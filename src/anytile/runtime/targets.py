@@ -1,0 +1,77 @@
+"""Chooses the device and the target that a launch runs on."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from anytile.errors import LaunchError
+from anytile.runtime.arrays import HOST, is_tensor_type
+
+# What runs kernels on host arrays in place of the CPU target: "1" is the interpreter, and "cuda"
+# the interpreter of the CUDA target's threads.
+simulator = os.environ.get("ANYTILE_INTERPRET", "").strip().lower().removeprefix("0")
+
+
+@contextmanager
+def interpreting(choice: str = "1") -> Iterator[None]:
+    global simulator
+    outer, simulator = simulator, choice
+    try:
+        yield
+    finally:
+        simulator = outer
+
+
+def target_of(device: int) -> Any:
+    return _target(device, simulator if device == HOST else "")
+
+
+@cache
+def _target(device: int, simulator: str) -> Any:
+    # Imported here, as LLVM and the driver take long to load.
+    if device != HOST or simulator == "cuda":
+        from anytile import cuda
+
+        return cuda.SimulatedTarget() if simulator else cuda.Target(device)
+    if simulator:
+        from anytile.runtime.interpreted import InterpretedTarget
+
+        return InterpretedTarget()
+    from anytile import cpu
+
+    return cpu.Target()
+
+
+def _torch_on_gpu() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda._initialized and torch.version.cuda else None
+
+
+def common_device(arrays: Sequence[tuple[str, int, Any, int]]) -> int:
+    """The device for arrays, as (name, device, array, bytes), that do not plainly share one."""
+    if not arrays:
+        return torch._C._cuda_getDevice() if (torch := _torch_on_gpu()) else HOST
+    names = {
+        device: name
+        for name, device, array, size in reversed(arrays)
+        if device != HOST or (size and not (is_tensor_type(type(array)) and array.is_pinned()))
+    }
+    if len(names) > 1:
+        places = (f"`{n}` on {'cpu' if d == HOST else f'cuda:{d}'}" for d, n in names.items())
+        raise LaunchError(f"its arrays must be on one device, but it has {' and '.join(places)}")
+    return next(iter(names))
+
+
+def stream_handle(stream: Any, device: int) -> int:
+    """The driver's handle for a stream of any library; for None, of PyTorch's current one."""
+    if stream is None:
+        return torch._C._cuda_getCurrentRawStream(device) if (torch := _torch_on_gpu()) else 0
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    try:
+        return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+    except (TypeError, ValueError):
+        raise LaunchError(f"expected a CUDA stream, not {type(stream).__name__}") from None
