@@ -1,0 +1,142 @@
+"""Runs LLVM: from functions to an object, assembly or PTX, and from an object to addresses."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+from anytile import ir
+from anytile.llvm.emitter import emit_module
+from anytile.llvm.legalise import legalise
+from anytile.llvm.machines import Machine, gpu
+from anytile.llvm.symbols import SHARED_ARRAY, symbol_name
+from anytile.llvm.toolkit import toolkit_file
+
+Functions = Sequence[ir.Function]
+
+# A fork waits for the lock, so that no child starts with LLVM in the middle of something.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+# Code is never unloaded: a worker thread may be parked inside it.
+_loaded: list[Any] = []
+
+
+@cache
+def _initialise() -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+
+
+@cache
+def _target(machine: Machine) -> Any:
+    _initialise()
+    features = [*(f"+{x}" for x in machine.features), *(f"-{x}" for x in machine.absent)]
+    return binding.Target.from_triple(machine.triple).create_target_machine(
+        machine.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _link_libdevice(module: Any, context: Any) -> None:
+    own = {function.name for function in module.functions if not function.is_declaration}
+    library = binding.parse_bitcode(toolkit_file("libdevice").read_bytes(), context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    for function in library.functions:
+        if not function.is_declaration and function.linkage == binding.Linkage.external:
+            function.linkage = "linkonce_odr"  # so that only what is used gets linked
+    module.link_in(library)
+    for function in module.functions:
+        if not function.is_declaration and function.name not in own:
+            function.linkage = "internal"
+
+
+def _optimise(module: Any, target: Any) -> None:
+    with binding.create_pipeline_tuning_options(speed_level=1) as options:
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with binding.create_pass_builder(target, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            passes.close()
+
+
+@contextmanager
+def _optimised(machine: Machine, text: str, extra: str = "") -> Iterator[Any]:
+    """The LLVM module for `text`, with the lock held."""
+    with _lock, binding.create_context() as context:
+        target = _target(machine)
+        header = f'target triple = "{machine.triple}"\ntarget datalayout = "{target.target_data}"\n'
+        with binding.parse_assembly(header + text, context) as module:
+            if extra:
+                module.link_in(binding.parse_assembly(header + extra, context))
+            module.verify()
+            if re.search(r"^declare \w+ @__nv_", text, re.MULTILINE):
+                _link_libdevice(module, context)
+            _optimise(module, target)
+            yield module
+
+
+def build_text(machine: Machine, functions: Functions) -> str:
+    """The LLVM module, before it is optimised."""
+    return emit_module(machine, [legalise(machine, function) for function in functions])
+
+
+def build_object(machine: Machine, functions: Functions, extra: str = "") -> bytes:
+    """`extra` is the text of another LLVM module, which is linked in."""
+    with _optimised(machine, build_text(machine, functions), extra) as module:
+        return _target(machine).emit_object(module)
+
+
+def build_assembly(machine: Machine, functions: Functions, extra: str = "") -> str:
+    with _optimised(machine, build_text(machine, functions), extra) as module:
+        return _target(machine).emit_assembly(module)
+
+
+def build_ptx(function: ir.Function, sm: int | str, threads: int) -> str:
+    """A kernel named `symbol_name(function.name)`, for blocks of exactly `threads` threads."""
+    machine = gpu(sm)
+    kernel = f'!0 = !{{ptr @{symbol_name(function.name)}, !"reqntidx", i32 {threads}}}'
+    text = f"{build_text(machine, [function])}!nvvm.annotations = !{{!0}}\n{kernel}\n"
+    with _optimised(machine, text) as module:
+        ptx = _target(machine).emit_assembly(module)
+    shared = f".extern .shared .align 1024 .b8 {SHARED_ARRAY}[];"
+    return ptx.replace(".address_size 64\n", f".address_size 64\n\n{shared}\n", 1)
+
+
+class Library:
+    """Loaded code. `library[name]` is the address of an exported function."""
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker = tracker
+
+    def __getitem__(self, name: str) -> int:
+        return self._tracker[symbol_name(name)]
+
+
+@cache
+def _linker() -> Any:
+    _initialise()
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def load_object(
+    data: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+) -> Library:
+    """Symbols that `imports` lacks are looked for in the process. A missing one raises."""
+    builder = binding.JITLibraryBuilder().add_object_img(data).add_current_process()
+    for name, address in (imports or {}).items():
+        builder.import_symbol(symbol_name(name), address)
+    for name in exports:
+        builder.export_symbol(symbol_name(name))
+    with _lock:
+        _loaded.append(None)  # a name is used up even if linking fails
+        _loaded[-1] = builder.link(_linker(), f"anytile{len(_loaded)}")
+        return Library(_loaded[-1])

@@ -1,0 +1,234 @@
+"""Writes legalised functions as the text of an LLVM module."""
+
+from collections.abc import Sequence
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.llvm.instructions import select_instruction
+from anytile.llvm.machines import Machine
+from anytile.llvm.symbols import symbol_name
+from anytile.llvm.text import PURE, Writer, overload, quoted, shaped, splat, type_name, type_of
+
+Names = Sequence[str]
+
+# For success, and for a `cmpxchg` that fails.
+_ORDERS = {
+    "relaxed": ("monotonic", "monotonic"),
+    "acquire": ("acquire", "acquire"),
+    "release": ("release", "monotonic"),
+    "acq_rel": ("acq_rel", "acquire"),
+}
+
+
+def emit_module(machine: Machine, functions: Sequence[ir.Function]) -> str:
+    module = {symbol_name(function.name): "" for function in functions}
+    assert len(module) == len(functions), "two functions have one name"
+    for function in functions:
+        module[symbol_name(function.name)] = _Emitter(machine, module).function(function)
+    attributes = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" }'
+    return "\n".join([*module.values(), attributes, ""])
+
+
+class _Emitter(Writer):
+    """An operation that is not elementwise is written by the method `emit_` and its name."""
+
+    def function(self, function: ir.Function) -> str:
+        body = function.body
+        self.returns = type_of(body.results[0]) if len(body.results) == 1 else "void"
+        params = [f"{type_of(x)} {self.fresh()}" for x in body.params]
+        self.begin(self.fresh())
+        results = self.block(body, [param.split()[-1] for param in params])
+        self.do("ret void" if self.returns == "void" else f"ret {self.returns} {results[0]}")
+        prefix = "ptx_kernel " if self.machine.is_gpu else ""
+        if self.returns in ("i1", "i8", "i16"):
+            prefix = "signext " if body.results[0].dtype.is_signed else "zeroext "
+        header = f"define {prefix}{self.returns} @{symbol_name(function.name)}({', '.join(params)})"
+        return "\n".join([f"{header} #0 {{", *self.lines, "}"])
+
+    def block(self, block: ir.Block, arguments: Names = ()) -> Names:
+        names = self.names
+        names.update(zip(block.params, arguments, strict=True))
+        for op in block.ops:
+            if op.name in ir.ELEMENTWISE:
+                names[op.results[0]] = select_instruction(self, op)
+            elif method := getattr(self, f"emit_{op.name}", None):
+                names.update(zip(op.results, method(op, *op.operands) or (), strict=True))
+            else:
+                raise CompileError(f"internal error: {op.name} was not lowered", op.location)
+        return [self[x] for x in block.results]
+
+    # Control flow
+
+    def _join(self, values: Sequence[ir.Value], *edges: tuple[Names, str]) -> Names:
+        return [
+            self.let(f"phi {type_of(x)} {', '.join(f'[{ns[i]}, {at}]' for ns, at in edges)}")
+            for i, x in enumerate(values)
+        ]
+
+    def _close_loop(self, first_phi: int, carried: Names) -> None:
+        for line, name in enumerate(carried, first_phi):
+            self.lines[line] += f", [{name}, {self.label}]"
+
+    def emit_if(self, op: ir.Op, condition: ir.Value) -> Names:
+        then, otherwise, end = self.fresh(), self.fresh(), self.fresh()
+        self.do(f"br {self.typed(condition)}, label {then}, label {otherwise}")
+        edges = []
+        for label, region in zip((then, otherwise), op.regions, strict=True):
+            self.begin(label)
+            edges.append((self.block(region), self.label))
+            self.do(f"br label {end}")
+        self.begin(end)
+        return self._join(op.results, *edges)
+
+    def emit_while(self, op: ir.Op, *initial: ir.Value) -> Names:
+        before, head, body, end = self.label, self.fresh(), self.fresh(), self.fresh()
+        self.do(f"br label {head}")
+        self.begin(head)
+        first_phi = len(self.lines)
+        carried = self._join(initial, ([self[x] for x in initial], before))
+        self.do(f"br i1 {self.block(op.regions[0], carried)[0]}, label {body}, label {end}")
+        self.begin(body)
+        self._close_loop(first_phi, self.block(op.regions[1], carried))
+        self.do(f"br label {head}")
+        self.begin(end)
+        return carried
+
+    def _precedes(self, a: str, b: str, step: ir.Value) -> str:
+        """Whether `a` comes before `b` in the direction of `step`; never, if that is zero."""
+        kind, sign = type_of(step), "s" if step.dtype.is_signed else "u"
+        if isinstance(step, ir.Constant) and step.value:
+            return self.let(f"icmp {sign}{'lt' if step.value > 0 else 'gt'} {kind} {a}, {b}")
+        up, down = (self.let(f"icmp {sign}{c} {self.typed(step)}, 0") for c in ("gt", "lt"))
+        below, above = (self.let(f"icmp {sign}{c} {kind} {a}, {b}") for c in ("lt", "gt"))
+        return self.let(f"select i1 {up}, i1 {below}, i1 {self.let(f'and i1 {down}, {above}')}")
+
+    def emit_for(
+        self, op: ir.Op, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: ir.Value
+    ) -> Names:
+        kind, sign = type_of(step), "s" if step.dtype.is_signed else "u"
+        before, body, end = self.label, self.fresh(), self.fresh()
+        entering = [self[x] for x in (start, *initial)]
+        # Testing the index against stop - step, saturated, keeps the test from wrapping.
+        last = self.call(kind, f"llvm.{sign}sub.sat.{kind}", [self.typed(stop), self.typed(step)])
+        self.do(f"br i1 {self._precedes(self[start], self[stop], step)}, label {body}, label {end}")
+        self.begin(body)
+        first_phi = len(self.lines)
+        index, *carried = self._join([start, *initial], (entering, before))
+        results = self.block(op.regions[0], [index, *carried])
+        following = self.let(f"add n{sign}w {kind} {index}, {self[step]}")
+        tested = (following, self[stop]) if ir.equals(step, 1) else (index, last)
+        self.do(f"br i1 {self._precedes(*tested, step)}, label {body}, label {end}")
+        self._close_loop(first_phi, [following, *results])
+        latch = self.label
+        self.begin(end)
+        return self._join(initial, (entering[1:], before), (results, latch))
+
+    def emit_halt(self, op: ir.Op) -> None:
+        self.do("ret void" if self.returns == "void" else f"ret {self.returns} zeroinitializer")
+        self.begin(self.fresh())
+
+    def emit_call(self, op: ir.Op, *arguments: ir.Value) -> None:
+        self.call("void", symbol_name(op.attrs["symbol"]), [self.typed(x) for x in arguments])
+
+    def emit_intrinsic(self, op: ir.Op, *operands: ir.Value) -> Names:
+        return [self.call(type_of(op.result), op.attrs["symbol"], [*map(self.typed, operands)])]
+
+    def emit_asm(self, op: ir.Op, *operands: ir.Value) -> Names:
+        constraints, effects, attributes = op.attrs["constraints"], "", PURE
+        if op.attrs["volatile"]:
+            constraints = f"{constraints},~{{memory}}".lstrip(",")
+            effects, attributes = "sideeffect ", "nounwind convergent"
+        types = ", ".join(map(type_of, op.results))
+        result = f"{{{types}}}" if len(op.results) > 1 else types or "void"
+        code = f"asm {effects}{quoted(op.attrs['text'])}, {quoted(constraints)}"
+        call = f"call {result} {code}({', '.join(map(self.typed, operands))}) {attributes}"
+        if not op.results:
+            self.do(call)
+            return []
+        name = self.let(call)
+        if len(op.results) == 1:
+            return [name]
+        return [self.let(f"extractvalue {result} {name}, {i}") for i in range(len(op.results))]
+
+    # Vectors
+
+    def emit_iota(self, op: ir.Op) -> Names:
+        dtype, count = op.result.dtype, op.result.count
+        return [f"<{', '.join(f'{type_name(dtype)} {dtype.wrap(i)}' for i in range(count))}>"]
+
+    def emit_arrange(self, op: ir.Op, x: ir.Value) -> Names:
+        assert x.count == 1, f"{op} is not a splat"
+        if not op.result.shape:
+            return [self.let(f"extractelement {self.typed(x)}, i32 0")]
+        one = type_name(x.dtype, (1,))
+        vector = (
+            self[x] if x.shape else self.let(f"insertelement {one} poison, {self.typed(x)}, i32 0")
+        )
+        lanes = f"{shaped('i32', op.result.shape)} zeroinitializer"
+        return [self.let(f"shufflevector {one} {vector}, {one} poison, {lanes}")]
+
+    def emit_shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Names:
+        lanes = ", ".join([f"i32 {lane}" for lane in op.attrs["lanes"]])
+        mask = f"{shaped('i32', op.result.shape)} <{lanes}>"
+        return [self.let(f"shufflevector {self.typed(a)}, {self.typed(b)}, {mask}")]
+
+    def emit_extract(self, op: ir.Op, vector: ir.Value) -> Names:
+        return [self.let(f"extractelement {self.typed(vector)}, i32 {op.attrs['lane']}")]
+
+    def emit_pack(self, op: ir.Op, *scalars: ir.Value) -> Names:
+        kind, vector = type_of(op.result), "poison"
+        for lane, x in enumerate(scalars):
+            vector = self.let(f"insertelement {kind} {vector}, {self.typed(x)}, i32 {lane}")
+        return [vector]
+
+    # Memory
+
+    def _pointer(self, address: ir.Value, offset: ir.Value | None = None) -> str:
+        pointer = f"ptr {self.let(f'inttoptr {self.typed(address)} to ptr')}"
+        if offset is None:
+            return pointer
+        moved = self.let(f"getelementptr i8, {pointer}, {self.typed(offset)}")
+        return f"{shaped('ptr', offset.shape)} {moved}"
+
+    def _alignment(self, data: ir.Value) -> int:
+        return data.dtype.size if self.machine.is_gpu else 1
+
+    def _each_lane(self, name: str, data: ir.Value) -> tuple[str, list[str]]:
+        """The intrinsic for a gather or scatter, and its alignment and mask."""
+        mask = f"{shaped('i1', data.shape)} {splat('i1', 1, data.shape)}"
+        symbol = f"llvm.masked.{name}.{overload(*data.type)}.v{data.count}p0"
+        return symbol, [f"i32 {data.dtype.size}", mask]
+
+    def emit_read(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> Names:
+        pointer, kind = self._pointer(address, offset), type_of(op.result)
+        if offset.shape:
+            symbol, rest = self._each_lane("gather", op.result)
+            return [self.call(kind, symbol, [pointer, *rest, f"{kind} poison"])]
+        load = "load volatile" if op.attrs["volatile"] else "load"
+        return [self.let(f"{load} {kind}, {pointer}, align {self._alignment(op.result)}")]
+
+    def emit_write(self, op: ir.Op, address: ir.Value, offset: ir.Value, value: ir.Value) -> None:
+        pointer = self._pointer(address, offset)
+        if offset.shape:
+            symbol, rest = self._each_lane("scatter", value)
+            self.call("void", symbol, [self.typed(value), pointer, *rest])
+        else:
+            self.do(f"store {self.typed(value)}, {pointer}, align {self._alignment(value)}")
+
+    def emit_update(
+        self, op: ir.Op, address: ir.Value, value: ir.Value, *expected: ir.Value
+    ) -> Names:
+        kind, (order, failure) = op.attrs["kind"], _ORDERS[op.attrs["order"]]
+        pointer, new = self._pointer(address), self.typed(value)
+        if kind == "cas":
+            pair = self.let(f"cmpxchg {pointer}, {self.typed(*expected)}, {new} {order} {failure}")
+            return [self.let(f"extractvalue {{{type_of(value)}, i1}} {pair}, 0")]
+        if kind in ("min", "max") and not value.dtype.is_signed:
+            kind = f"u{kind}"
+        kind = "xchg" if kind == "exchange" else kind
+        return [self.let(f"atomicrmw {kind} {pointer}, {new} {order}")]
+
+    def emit_prefetch(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> None:
+        for_reading_data_into_all_levels = ["i32 0", "i32 3", "i32 1"]
+        arguments = [self._pointer(address, offset), *for_reading_data_into_all_levels]
+        self.call("void", "llvm.prefetch.p0", arguments)

@@ -1,0 +1,136 @@
+"""Rewrites machine-level IR into the part of it that maps straight onto LLVM's instructions.
+
+Afterwards narrow floats are only moved about, memory holds no booleans, atomics are on integers,
+and no operation depends on a case that LLVM leaves undefined. The meaning is the same.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anytile import ir
+from anytile.ir import Value
+from anytile.llvm import integers, maths, native
+from anytile.llvm.casts import cast
+from anytile.llvm.integers import unsigned
+from anytile.llvm.machines import Machine
+
+Values = Sequence[Value]
+
+_BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
+
+
+def legalise(machine: Machine, function: ir.Function) -> ir.Function:
+    return _Legaliser(machine, function).run()
+
+
+class _Legaliser(ir.Rewriter):
+    def __init__(self, machine: Machine, function: ir.Function) -> None:
+        super().__init__(function)
+        self.machine = machine
+
+    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op.name in ir.ELEMENTWISE:
+            return [_elementwise(self.machine, op.name, *operands, **op.attrs)]
+        if op.name == "update":
+            return [_update(self.machine, *operands, **op.attrs)]
+        if op.name == "read" and op.result.dtype is ir.BOOL:
+            address, offset = operands
+            return [ir.not_equal(ir.read(address, offset, ir.U8, op.result.shape, **op.attrs), 0)]
+        if op.name == "write" and operands[-1].dtype is ir.BOOL:
+            operands = [*operands[:-1], ir.cast(operands[-1], ir.U8)]
+        return super().rewrite(op, operands)
+
+
+def _elementwise(machine: Machine, name: str, *operands: Value, **attrs: Any) -> Value:
+    dtype = operands[-1].dtype
+    if name == "cast":
+        return cast(machine, operands[0], **attrs)
+    if dtype.is_narrow_float and name not in ("select", "bitcast"):
+        return _on_narrow_floats(machine, name, operands, attrs)
+    rule = (_ON_FLOATS if dtype.is_float else _ON_INTEGERS).get(name)
+    result = rule(machine, name, *operands, **attrs) if rule else None
+    return result or ir.elementwise(name, *operands, **attrs)
+
+
+def _on_narrow_floats(
+    machine: Machine, name: str, operands: Values, attrs: dict[str, Any]
+) -> Value:
+    dtype = operands[0].dtype
+    if name in ("neg", "abs"):
+        bits, sign = unsigned(operands[0]), 1 << dtype.bits - 1
+        return ir.bitcast(bits ^ sign if name == "neg" else bits & sign - 1, dtype)
+    result = _elementwise(machine, name, *(cast(machine, x, ir.F32) for x in operands), **attrs)
+    return result if result.dtype is ir.BOOL else cast(machine, result, dtype)
+
+
+def _extreme(machine: Machine, name: str, a: Value, b: Value, propagate_nan: bool) -> Value | None:
+    if machine.is_gpu and (a.dtype is ir.F32 or not propagate_nan):
+        return None
+
+    def pick(x: Value, y: Value) -> Value:
+        """One instruction on x86. It gives `y` if either is NaN."""
+        return ir.select(x < y if name == "min" else x > y, x, y)
+
+    if isinstance(b, ir.Constant) and not math.isnan(b.value):
+        return pick(b, a) if propagate_nan else pick(a, b)
+    # Only `b` is tested: `a` is often an accumulator, on the critical path.
+    if propagate_nan:
+        return ir.select(ir.is_nan(b), b, pick(b, a))
+    return ir.select(ir.is_nan(b), a, pick(a, b))
+
+
+def _float_remainder(machine: Machine, name: str, a: Value, b: Value, rounding: str) -> Value:
+    rest = ir.remainder(a, b)
+    if rounding == "zero":
+        return rest
+    return ir.select(ir.not_equal(rest, 0) & ir.not_equal(rest < 0, b < 0), rest + b, rest)
+
+
+def _function(
+    machine: Machine, name: str, *operands: Value, approximate: bool = True
+) -> Value | None:
+    if approximate and (result := native.approximate(machine, name, *operands)):
+        return result
+    if name == "rsqrt":
+        return 1.0 / ir.elementwise("sqrt", *operands)
+    return maths.expand(machine, name, *operands)
+
+
+_ON_FLOATS: dict[str, Callable[..., Value | None]] = {
+    **dict.fromkeys((*ir.LIBRARY_FUNCTIONS, "div", "sqrt", "rsqrt"), _function),
+    **dict.fromkeys(("min", "max"), _extreme),
+    "rem": _float_remainder,
+}
+_ON_INTEGERS: dict[str, Callable[..., Value | None]] = {
+    **dict.fromkeys(("shl", "shr"), lambda machine, *rest: integers.shift(*rest)),
+    **dict.fromkeys(("idiv", "rem"), lambda machine, *rest, **how: integers.divide(*rest, **how)),
+}
+
+
+def _update(machine: Machine, address: Value, *data: Value, kind: str, **attrs: Any) -> Value:
+    dtype = data[0].dtype
+    word = ir.integer_type(8 * dtype.size, dtype.is_signed)
+
+    def convert(x: Value, to: ir.DType) -> Value:
+        return cast(machine, x, to) if dtype is ir.BOOL else ir.bitcast(x, to)
+
+    def atomically(kind: str, *words: Value) -> Value:
+        return ir.emit("update", [address, *words], [(word, ())], kind=kind, **attrs).result
+
+    if dtype.is_integer or (dtype.is_float and kind not in ("add", "min", "max")):
+        return convert(atomically(kind, *(convert(x, word) for x in data)), dtype)
+
+    def updated(old: Value) -> Value:
+        if kind in ("exchange", "cas"):
+            return ir.select(ir.equal(old, data[1]), data[0], old) if data[1:] else data[0]
+        name = _BOOLEAN_UPDATES.get(kind, kind) if dtype is ir.BOOL else kind
+        return _elementwise(machine, name, old, data[0], **ir.ELEMENTWISE[name].attrs)
+
+    def attempt(carried: Values) -> Values:
+        guess = carried[0]
+        seen = atomically("cas", convert(updated(convert(guess, dtype)), word), guess)
+        return [seen, ir.not_equal(seen, guess)]
+
+    first = ir.read(address, 0, word, volatile=True)
+    return convert(ir.while_([first, ir.TRUE], lambda carried: carried[1], attempt)[0], dtype)

@@ -1,0 +1,87 @@
+"""The processors that code is generated for."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+from llvmlite import binding
+
+from anytile.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`features` has LLVM's names. What is not in `features` or `absent` is as `cpu` has it."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or self.has("fma")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_HASWELL = ("sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi2", "popcnt")
+_AVX512 = (*_HASWELL, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+MACHINES = {
+    "x86-64": Machine(_X86, "x86-64", ("sse2",)),
+    "haswell": Machine(_X86, "haswell", _HASWELL),
+    "avx512": Machine(_X86, "skylake-avx512", _AVX512),
+    "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", ("neon",)),
+}
+
+
+def gpu(sm: int | str) -> Machine:
+    """`sm` is a compute capability such as 80, or "90a" for all that Hopper has."""
+    level = int(str(sm).removeprefix("sm_").rstrip("af"))
+    version = "ptx80" if level <= 90 and level != 89 else "ptx81" if level == 89 else "ptx87"
+    return Machine("nvptx64-nvidia-cuda", f"sm_{str(sm).removeprefix('sm_')}", (version,))
+
+
+def capability(machine: Machine) -> int:
+    return int(machine.cpu.removeprefix("sm_").rstrip("af"))
+
+
+@cache
+def _native() -> Machine:
+    features = sorted(binding.get_host_cpu_features().items())
+    return Machine(
+        binding.get_process_triple(),
+        binding.get_host_cpu_name(),
+        tuple(name for name, present in features if present),
+        tuple(name for name, present in features if not present),
+    )
+
+
+def runs_here(machine: Machine) -> bool:
+    return all(map(_native().has, machine.features))
+
+
+def host() -> Machine:
+    """This processor, or the lesser one of `MACHINES` that ANYTILE_CPU names."""
+    name = os.environ.get("ANYTILE_CPU")
+    if not name:
+        return _native()
+    choices = [key for key, machine in MACHINES.items() if runs_here(machine)]
+    if name not in choices:
+        raise DeviceError(f"ANYTILE_CPU is {name!r}, but this processor runs {', '.join(choices)}")
+    return MACHINES[name]

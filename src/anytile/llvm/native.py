@@ -1,0 +1,96 @@
+"""The instructions that only some machines have. Each function gives None for the others."""
+
+from collections.abc import Callable
+
+from anytile import ir
+from anytile.ir import Value
+from anytile.llvm.integers import unsigned
+from anytile.llvm.machines import Machine, capability
+
+_PTX_ROUNDINGS = {"nearest": "rn", "zero": "rz", "down": "rm", "up": "rp"}
+_PTX_FP8 = {ir.F8E4M3: "e4m3x2", ir.F8E5M2: "e5m2x2"}
+_PTX_REGISTERS = {ir.F32: "f", ir.F64: "d", 16: "h", 32: "r", 64: "l"}
+_PTX_APPROXIMATIONS = {
+    "div": "div.full.f32",
+    "sqrt": "sqrt.approx.f32",
+    "rsqrt": "rsqrt.approx.f32",
+    "exp2": "ex2.approx.f32",
+}
+_LOG2_E = 1.4426950408889634
+
+
+def _lanes(x: Value) -> list[Value]:
+    return [ir.extract(x, lane) for lane in range(x.count)] if x.shape else [x]
+
+
+def _gathered(lanes: list[Value], shape: ir.Shape) -> Value:
+    return ir.pack(lanes[: shape[0]]) if shape else lanes[0]
+
+
+def _ptx(instruction: str, to: ir.DType, *operands: Value) -> Value:
+    """One PTX instruction, for each lane."""
+    dtypes = [to, *(x.dtype for x in operands)]
+    registers = ",".join(_PTX_REGISTERS.get(d) or _PTX_REGISTERS[d.bits] for d in dtypes)
+    text = f"{instruction} {', '.join(f'${i}' for i in range(len(dtypes)))};"
+    attrs = {"text": text, "constraints": f"={registers}", "volatile": False}
+    lanes = zip(*map(_lanes, operands), strict=True)
+    results = [ir.emit("asm", lane, [(to, ())], (), **attrs).result for lane in lanes]
+    return _gathered(results, operands[0].shape)
+
+
+def _in_pairs(x: Value, to: ir.DType, convert: Callable[[Value, Value], Value]) -> Value:
+    """`convert(low, high)` gives an unsigned integer that holds two results."""
+    lanes, half = _lanes(x), ir.integer_type(to.bits, signed=False)
+    pairs = map(convert, lanes[::2], [*lanes[1::2], lanes[-1]])
+    parts = [part for pair in pairs for part in (pair, pair >> to.bits)]
+    return _gathered([ir.bitcast(ir.cast(part, half), to) for part in parts], x.shape)
+
+
+def widen(machine: Machine, x: Value) -> Value | None:
+    """A narrow float as an f32."""
+    if not machine.is_gpu:
+        converts = x.dtype is ir.F16 and (machine.has("f16c") or machine.has("neon"))
+        return ir.cast(x, ir.F32) if converts else None
+    if x.dtype is ir.F8E4M3 and capability(machine) >= 89:
+
+        def convert(*pair: Value) -> Value:
+            low, high = (ir.cast(unsigned(lane), ir.U16) for lane in pair)
+            return _ptx("cvt.rn.f16x2.e4m3x2", ir.U32, low | high << 8)
+
+        x = _in_pairs(x, ir.F16, convert)
+    return _ptx("cvt.f32.f16", ir.F32, x) if x.dtype is ir.F16 else None
+
+
+def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | None:
+    """An f32 as a narrow float."""
+    if not machine.is_gpu:
+        converts = to is ir.F16 and (machine.has("f16c") or machine.has("neon"))
+        return ir.cast(x, to) if converts and rounding == "nearest" else None
+    cvt = f"cvt.{_PTX_ROUNDINGS[rounding]}"
+    if to.bits == 16 and rounding in ("nearest", "zero"):
+        if x.count == 1:
+            return _ptx(f"{cvt}.{to}.f32", to, x)
+        return _in_pairs(x, to, lambda a, b: _ptx(f"{cvt}.{to}x2.f32", ir.U32, b, a))
+    if to.bits == 8 and rounding == "nearest" and capability(machine) >= 89:
+        instruction = f"{cvt}.satfinite.{_PTX_FP8[to]}.f32"
+        return _in_pairs(x, to, lambda a, b: _ptx(instruction, ir.U16, b, a))
+    return None
+
+
+def truncate(machine: Machine, x: Value, to: ir.DType) -> Value | None:
+    """A float as an integer."""
+    if not machine.is_gpu or to.bits < 32:
+        return None
+    result = _ptx(f"cvt.rzi.{'s' if to.is_signed else 'u'}{to.bits}.{x.dtype}", to, x)
+    # PTX turns NaN into zero only where both types have 32 bits.
+    return result if to.bits == x.dtype.bits == 32 else ir.select(ir.is_nan(x), 0, result)
+
+
+def approximate(machine: Machine, name: str, *operands: Value) -> Value | None:
+    """An f32 function that need not be correctly rounded."""
+    if not machine.is_gpu or operands[0].dtype is not ir.F32:
+        return None
+    if name == "exp":
+        name, operands = "exp2", (operands[0] * _LOG2_E,)
+    instruction = _PTX_APPROXIMATIONS.get(name)
+    return _ptx(instruction, ir.F32, *operands) if instruction else None
