@@ -4,6 +4,7 @@ Host values are real Python objects and host calls are real calls. A language su
 classes, whose operators build IR, and a `Policy`.
 """
 
+from anytile.frontend.joins import leaves
 from anytile.frontend.policy import DeviceRange, Mismatch, Policy, Traced
 from anytile.frontend.source import Source
 from anytile.frontend.statements import Closure, call, tracing

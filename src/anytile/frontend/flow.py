@@ -6,6 +6,7 @@ them. The statements after one that may have set a flag run under an `if`.
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from anytile import ir
@@ -192,17 +193,27 @@ class Flow(Expressions):
         body.params += [ir.Value(*x.type) for x in cleared]
         body.results += leaves(exits)
         initial = [*leaves(carried), *cleared]
+        changes = _drop_unchanging(body, initial)
+        starts = list(compress(initial, changes))
+
+        def state(changing: Sequence[ir.Value]) -> Variables:
+            given = iter(changing)
+            values = (next(given) if c else x for x, c in zip(initial, changes, strict=True))
+            return rebuild(carried, values) | rebuild(exits, values)
+
         self.locate(node)
         if indices is None:
             assert isinstance(node, ast.While)
-            results = self._emit_while(node.test, body, initial, carried, bool(exits))
+            results = self._emit_while(node.test, body, starts, state)
         elif exits:
-            results = _emit_breakable_for(indices, body, initial, exits[BROKE])
+            broke = body.results[sum(changes[: len(leaves(carried))])]
+            results = _emit_breakable_for(indices, body, starts, broke)
         else:
             bounds = [indices.start, indices.stop, indices.step]
-            results = ir.emit("for", [*bounds, *initial], [x.type for x in initial], [body]).results
-        values = iter(results)
-        self.variables.update(rebuild(carried, values) | rebuild(exits, values))
+            results = ir.emit("for", [*bounds, *starts], [x.type for x in starts], [body]).results
+        self.variables.update(state(results))
+        if _is_endless(node) and RETURNED in exits and exits[BROKE] is exits[RETURNED]:
+            self.variables[RETURNED] = ir.TRUE
 
     def _trace_body(
         self, node: ast.For | ast.While, indices: DeviceRange | None
@@ -262,13 +273,11 @@ class Flow(Expressions):
         test: ast.expr,
         body: ir.Block,
         initial: Sequence[ir.Value],
-        carried: Variables,
-        may_break: bool,
+        state: Callable[[Sequence[ir.Value]], Variables],
     ) -> Sequence[ir.Value]:
         block = ir.Block([x.type for x in initial])
-        params = iter(block.params)
-        variables = self.variables | rebuild(carried, params)
-        broke = next(params) if may_break else ir.FALSE
+        variables = self.variables | state(block.params)
+        broke = variables[BROKE]
 
         def evaluate() -> None:
             block.results += ir.if_(broke, lambda: [ir.FALSE], lambda: [self.condition(test)])
@@ -285,6 +294,29 @@ def _value_at_join(side: Mapping[str, Any], name: str) -> Any:
     if side[SKIPPING] is ir.TRUE:
         return UNREACHED
     return Unbound("is not assigned on every path to here", "give it a value before the `if`")
+
+
+def _is_endless(node: ast.For | ast.While) -> bool:
+    return isinstance(node, ast.While) and bool(getattr(node.test, "value", None) in (True, 1))
+
+
+def _drop_unchanging(body: ir.Block, initial: Sequence[ir.Value]) -> list[bool]:
+    """Stops carrying what `body` passes on as it came, such as the base of a moving pointer.
+
+    Says which of `initial` are still carried.
+    """
+    first = len(body.params) - len(initial)
+    params = body.params[first:]
+    changes = [param is not result for param, result in zip(params, body.results, strict=True)]
+    fixed = {param: x for param, x, c in zip(params, initial, changes, strict=True) if not c}
+    if fixed:
+        body.params[first:] = compress(params, changes)
+        body.results = [fixed.get(x, x) for x in compress(body.results, changes)]
+        for op in body.walk():
+            op.operands = tuple([fixed.get(x, x) for x in op.operands])
+            for region in op.regions:
+                region.results = [fixed.get(x, x) for x in region.results]
+    return changes
 
 
 def _emit_breakable_for(

@@ -42,9 +42,18 @@ class Source:
     @property
     def text(self) -> str:
         """From `def` to the end, without decorators."""
-        return inspect.cleandoc(
-            "\n" + "".join(self._lines[self.node.lineno - 1 : self.node.end_lineno])
-        )
+        lines = self._lines[self.node.lineno - 1 : self.node.end_lineno]
+        indent = lines[0][: self.node.col_offset]
+        return "".join(line.removeprefix(indent) for line in lines)
+
+    def edited(self, text: str) -> "Source":
+        """The same function, with `text` as its definition."""
+        source = Source(self.function)
+        source.file = f"<{self.function.__qualname__}, edited {hash(text) & 0xFFFFFFFF:08x}>"
+        source._lines = text.splitlines(keepends=True)
+        linecache.cache[source.file] = len(text), None, source._lines, source.file
+        source.node = next(x for x in ast.parse(text).body if isinstance(x, ast.FunctionDef))
+        return source
 
 
 def _holds(node: ast.expr, line: int, column: int | None) -> bool:

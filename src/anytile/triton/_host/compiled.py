@@ -1,0 +1,60 @@
+"""What a launch returns: a description of the kernel's code, which can also be launched."""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from anytile import runtime
+from anytile.triton._host import driver
+
+_USUAL_WARPS, _USUAL_STAGES = 4, 3
+
+
+class CompiledKernel:
+    # Occupancy formulas divide by these. The compiler picks its own mapping, so they are nominal.
+    n_regs, n_spills, n_max_threads = 32, 0, 1024
+
+    def __init__(
+        self,
+        kernel: runtime.Kernel,
+        variant: runtime.Variant,
+        arguments: Sequence[Any],
+        options: runtime.Options,
+    ) -> None:
+        self.name = kernel.name
+        self._kernel, self._variant, self._options = kernel, variant, options
+        self._constants = {i: x for i, x in enumerate(arguments) if kernel.slots[i].constant}
+
+    @property
+    def asm(self) -> dict[str, str]:
+        """The kernel in anytile's IR. Triton's own stages do not exist."""
+        return {"anytile": str(self._variant.function)}
+
+    @property
+    def metadata(self) -> SimpleNamespace:
+        hints = self._options.hints
+        return SimpleNamespace(
+            name=self.name,
+            target=driver.active.get_current_target(),
+            num_warps=hints.num_warps or _USUAL_WARPS,
+            num_stages=_USUAL_STAGES if hints.num_stages is None else hints.num_stages,
+            num_ctas=1,
+            shared=1,
+            global_scratch_size=0,
+            debug=self._options.language,
+        )
+
+    def _init_handles(self) -> None:
+        """The code is loaded as soon as it is compiled."""
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        """The launch takes every argument, or as in older versions all but the constexpr ones."""
+
+        def launch(*args: Any, stream: Any = None) -> None:
+            arguments = list(args)
+            if len(args) + len(self._constants) == len(self._kernel.slots):
+                for position, value in self._constants.items():
+                    arguments.insert(position, value)
+            self._kernel.launch(grid, arguments, self._options, stream)
+
+        return launch

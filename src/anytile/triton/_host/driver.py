@@ -1,0 +1,96 @@
+"""What libraries ask the driver about the device that their kernels will run on."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from anytile import runtime
+
+_WARP_SIZE = 32
+
+
+@dataclass(frozen=True)
+class GPUTarget:
+    backend: str
+    arch: int | str
+    warp_size: int
+
+
+def _torch() -> Any:
+    import torch
+
+    return torch
+
+
+@cache
+def _has_gpu() -> bool:
+    """Asks PyTorch's own library, as `torch.cuda` may be answering for an absent device."""
+    return bool(_torch().version.cuda and _torch()._C._cuda_getDeviceCount())
+
+
+def current_device() -> int:
+    return _torch().cuda.current_device() if "torch" in sys.modules and _has_gpu() else runtime.HOST
+
+
+class _Utilities:
+    def get_device_properties(self, device: Any = None) -> dict[str, int]:
+        """On a CPU, a multiprocessor is a core, and the other limits are an H100's."""
+        units, shared, clock, bus = os.cpu_count() or 1, 232448, 1_000_000, 64
+        if _has_gpu():
+            gpu = _torch().cuda.get_device_properties(device)
+            units, shared = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
+            clock, bus = (getattr(gpu, x, 0) for x in ("memory_clock_rate", "memory_bus_width"))
+        return {
+            **dict.fromkeys(("multiprocessor_count", "num_aicore", "num_vectorcore"), units),
+            "max_shared_mem": shared,
+            "max_num_regs": 65536,
+            "warpSize": _WARP_SIZE,
+            "sm_clock_rate": clock,
+            "mem_clock_rate": clock,
+            "mem_bus_width": bus,
+        }
+
+
+class Driver:
+    """Answers for PyTorch's current GPU, or for the CPU where there is none."""
+
+    utils = _Utilities()
+
+    def is_active(self) -> bool:
+        return True
+
+    def get_current_device(self) -> int:
+        return max(current_device(), 0)
+
+    def set_current_device(self, device: int) -> None:
+        if _has_gpu():
+            _torch().cuda.set_device(device)
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return _torch().cuda.current_stream(device).cuda_stream if _has_gpu() else 0
+
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return _torch().cuda.get_device_capability(device) if _has_gpu() else (0, 0)
+
+    def get_current_target(self) -> GPUTarget:
+        if not _has_gpu():
+            return GPUTarget("cpu", 0, _WARP_SIZE)
+        major, minor = self.get_device_capability()
+        return GPUTarget("cuda", 10 * major + minor, _WARP_SIZE)
+
+    def get_active_torch_device(self) -> Any:
+        return _torch().device(f"cuda:{current_device()}" if _has_gpu() else "cpu")
+
+    def get_device_interface(self) -> Any:
+        return _torch().cuda
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        from anytile.triton.testing import do_bench
+
+        return do_bench
+
+
+active = default = Driver()

@@ -1,0 +1,195 @@
+"""`jit`, which makes a kernel of a Python function, and `constexpr_function`."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+from anytile import frontend, ir, runtime
+from anytile.errors import CompileError, LaunchError
+from anytile.triton._host import launching
+from anytile.triton._host.compiled import CompiledKernel
+from anytile.triton._host.parameters import KernelParam, unwrap_argument
+from anytile.triton._host.wrappers import MockTensor
+from anytile.triton._language.constants import unwrap
+from anytile.triton._language.policy import TritonPolicy
+from anytile.triton._language.tensors import known
+
+
+class KernelInterface:
+    """What `kernel[grid](...)` launches. `fn` is the kernel or function that it wraps."""
+
+    fn: Any
+
+    def __class_getitem__(cls, item: Any) -> type:
+        return cls
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+        """Compiles without running. One of PyTorch's types may stand for an array."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name, as a function pickles, even from under other decorators."""
+        function = _layers(self)[-1]
+        name = f"{function.__module__}:{function.__qualname__}"
+        if "<" not in name and self in (layers := _layers(pkgutil.resolve_name(name))):
+            return _layer_named, (name, layers.index(self))
+        return super().__reduce_ex__(protocol)
+
+
+def _layers(kernel: Any) -> list[Any]:
+    return [kernel, *_layers(kernel.fn)] if isinstance(kernel, KernelInterface) else [kernel]
+
+
+def _layer_named(name: str, depth: int) -> Any:
+    return _layers(pkgutil.resolve_name(name))[depth]
+
+
+class JITFunction(KernelInterface):
+    """A kernel, or a function that kernels call. Calls are always inlined."""
+
+    __name__: str
+
+    def __init__(
+        self,
+        fn: FunctionType,
+        version: Any = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[[Any], str] | None = None,
+        launch_metadata: Callable[..., Any] | None = None,
+    ) -> None:
+        function = inspect.unwrap(fn)
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"triton.jit takes a Python function, not {type(fn).__name__}")
+        functools.update_wrapper(self, fn, updated=())
+        self.fn, self.module, self.version = fn, fn.__module__, version
+        self.debug, self.noinline, self.launch_metadata = debug, noinline, launch_metadata
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self.pre_run_hooks: list[Callable[..., Any]] = []
+        self._source = frontend.Source(function)
+        self.signature = self._source.signature
+        self.arg_names = list(self.signature.parameters)
+        exempt = self.do_not_specialize, self.do_not_specialize_on_alignment
+        self.params = [
+            KernelParam(i, x, *(i in listed or x.name in listed for listed in exempt))
+            for i, x in enumerate(self.signature.parameters.values())
+        ]
+        self.constexprs = [x.num for x in self.params if x.is_constexpr]
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.module}:{self.fn.__qualname__})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_launch"}
+
+    @property
+    def __globals__(self) -> dict[str, Any]:
+        return self._source.function.__globals__
+
+    @property
+    def src(self) -> str:
+        return self._source.text
+
+    @src.setter
+    def src(self, text: str) -> None:
+        self._source = self._source.edited(text)
+        vars(self).pop("_launch", None)
+
+    def _unsafe_update_src(self, new_src: str) -> None:
+        self.src = new_src
+
+    @property
+    def cache_key(self) -> str:
+        return hashlib.sha256(self.src.encode()).hexdigest()
+
+    def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
+        self.pre_run_hooks.append(hook)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if frontend.current_trace.get() is None:
+            raise _CalledOnHost(
+                f"cannot call {self.__name__} outside of the scope of a kernel",
+                hint=f"launch it, as in {self.__name__}[grid](...)",
+            )
+        return frontend.call(self._source, args, kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if (
+            self.pre_run_hooks
+            or grid is None
+            or type(self) is not JITFunction
+            or "run" in vars(self)
+        ):
+            return super().__getitem__(grid)
+        return MethodType(self._launch, grid)
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        return self._launch((0,) if warmup else grid, *args, **kwargs)
+
+    @functools.cached_property
+    def _launch(self) -> Callable[..., CompiledKernel]:
+        parameters = list(self.signature.parameters.values())
+        if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+            raise LaunchError(f"{self.__name__}: a kernel cannot take **{parameters[-1].name}")
+        slots = [x._slot() for x in self.params]
+        kernel = runtime.Kernel(self.__name__, slots, self._trace, unwrap_argument)
+        describe = functools.partial(CompiledKernel, kernel)
+        return launching.generate(kernel, parameters, bool(self.debug), describe)
+
+    def _trace(
+        self, function: ir.Function, values: Sequence[Any], options: runtime.Options
+    ) -> runtime.Reads:
+        policy = TritonPolicy(debug=bool(options.language))
+        try:
+            with frontend.tracing(policy, function) as trace:
+                received = {x.name: x._receive(v) for x, v in zip(self.params, values, strict=True)}
+                bound = inspect.BoundArguments(self.signature, received)  # type: ignore[arg-type]
+                frontend.call(self._source, bound.args, bound.kwargs)
+        except CompileError as error:
+            raise policy.error(error) from error.__cause__
+        return trace.reads.values()
+
+
+class _CalledOnHost(LaunchError, RuntimeError):
+    pass
+
+
+def jit(fn: Any = None, **options: Any) -> Any:
+    """Decorates a kernel. `options` are the keyword parameters of `JITFunction`."""
+    return functools.partial(jit, **options) if fn is None else JITFunction(fn, **options)
+
+
+class ConstexprFunction:
+    """A Python function of constants, which both kernels and host code can call."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fn)
+        self.fn = fn
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+        named = {name: known(unwrap(value)) for name, value in kwargs.items()}
+        return self.fn(*known(unwrap(args)), **named)
+
+
+def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
+    return ConstexprFunction(fn)

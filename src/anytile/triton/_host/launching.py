@@ -1,0 +1,114 @@
+"""Generates the function that binds a launch's arguments, so that Python itself does the work."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from anytile import passes, runtime
+from anytile.errors import LaunchError
+from anytile.triton import knobs
+
+_Parameter = inspect.Parameter
+_MISSING = object()
+_HINTS = ("num_warps", "num_stages")
+
+# Options that only steer another compiler: NVIDIA's, AMD's, the CPU's and Ascend's in turn.
+_UNUSED_OPTIONS = frozenset(
+    """
+    num_ctas maxnreg cluster_dims ptx_version ptx_options ir_override enable_fp_fusion launch_pdl
+    enable_reflect_ftz extern_libs sanitize_overflow instrumentation_mode warp_size arch
+    max_num_imprecise_acc_default num_buffers_warp_spec num_consumer_groups reg_dec_producer
+    reg_inc_consumer enable_warp_specialization sched4reg min_shared_mem
+    waves_per_eu matrix_instr_nonkdim kpack allow_flush_denorm schedule_hint
+    num_threads num_cpu_threads enable_fast_math vec_lib ukernels
+    multibuffer unit_flag limit_auto_multi_buffer_only_for_local_buffer auto_blockify_size
+    limit_auto_multi_buffer_of_local_buffer set_workspace_multibuffer enable_hivm_auto_cv_balance
+    tile_mix_vector_loop tile_mix_cube_loop enable_auto_bind_sub_block sync_solver compile_mode
+    inject_barrier_all inject_block_all disable_auto_inject_block_sync enable_mixed_cv
+    enable_nd2nz_on_vector enable_linearize enable_ubuf_saving force_simt_only force_simt_template
+    enable_select_analysis optimize_dynamic_offset enable_mask_fallback_conversion
+    """.split()  # noqa: SIM905
+)
+
+_TEMPLATE = """
+def launch(_grid, /, {parameters}):
+    if {malformed}:
+        _refuse(({arguments}), {extra})
+    _options = _usual_options(num_warps, num_stages, _debug or _knobs.debug)
+    if _rest:
+        _options = _with_rest(_options, _rest)
+    if _callable(_grid):
+        _grid = _grid({{{named}}})
+    _arguments = ({arguments})
+    _variant = _launch(_grid, _arguments, _options)
+    return _described.get(_variant) or _describe(_variant, _arguments, _options)
+"""
+
+
+@cache
+def _usual_options(num_warps: Any, num_stages: Any, debug: bool) -> runtime.Options:
+    hints = [None if x is None else int(x) for x in (num_warps, num_stages)]
+    if hints[0] is not None and (hints[0] < 1 or hints[0] & (hints[0] - 1)):
+        raise LaunchError(f"num_warps must be a power of 2, not {num_warps}")
+    return runtime.Options(passes.Hints(hints[0], hints[1]), bool(debug))
+
+
+def generate(
+    kernel: runtime.Kernel,
+    parameters: Sequence[_Parameter],
+    debug: bool,
+    describe: Callable[[runtime.Variant, Sequence[Any], runtime.Options], Any],
+) -> Callable[..., Any]:
+    """Gives `launch(grid, ...)`, which returns what `describe` first made of its variant."""
+    names = [x.name for x in parameters]
+    described: dict[runtime.Variant, Any] = {}
+
+    def refuse(arguments: Sequence[Any], extra: Sequence[Any]) -> None:
+        missing = [f"`{name}`" for name, x in zip(names, arguments, strict=True) if x is _MISSING]
+        message = f"it takes {len(names)} arguments, not {len(names) + len(extra)}"
+        message = f"no argument was given for {', '.join(missing)}" if missing else message
+        raise LaunchError(f"{kernel.name}: {message}")
+
+    def with_rest(options: runtime.Options, rest: Mapping[str, Any]) -> runtime.Options:
+        if unknown := rest.keys() - _UNUSED_OPTIONS - {"debug", "launch_cooperative_grid"}:
+            raise LaunchError(f"{kernel.name}: it has no parameter or option `{min(unknown)}`")
+        hints = options.hints._replace(cooperative=bool(rest.get("launch_cooperative_grid")))
+        return runtime.Options(hints, bool(rest.get("debug", debug) or knobs.runtime.debug))
+
+    def declared(*kinds: Any) -> list[str]:
+        return [f"{x.name}=_defaults[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
+
+    variadic = [x.name for x in parameters if x.kind is _Parameter.VAR_POSITIONAL]
+    required = [x.name for x in parameters if x.default is x.empty and x.name not in variadic]
+    extra = "()" if variadic else "_extra"
+    declarations = [
+        *declared(_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD),
+        f"*{variadic[0] if variadic else extra}",
+        *declared(_Parameter.KEYWORD_ONLY),
+        *[f"{hint}=None" for hint in _HINTS if hint not in names],
+        "**_rest",
+    ]
+    text = _TEMPLATE.format(
+        parameters=", ".join(declarations),
+        malformed=" or ".join([extra, *[f"{name} is _MISSING" for name in required]]),
+        arguments="".join(f"{name}, " for name in names),
+        extra=extra,
+        named=", ".join(f"{name!r}: {name}" for name in names),
+    )
+    namespace: dict[str, Any] = {
+        "_MISSING": _MISSING,
+        "_callable": callable,
+        "_debug": debug,
+        "_defaults": [_MISSING if x.default is x.empty else x.default for x in parameters],
+        "_describe": lambda variant, *rest: described.setdefault(variant, describe(variant, *rest)),
+        "_described": described,
+        "_knobs": knobs.runtime,
+        "_launch": kernel.launch,
+        "_refuse": refuse,
+        "_usual_options": _usual_options,
+        "_with_rest": with_rest,
+    }
+    exec(compile(text, f"<launch of {kernel.name}>", "exec"), namespace)
+    namespace["launch"].__qualname__ = kernel.name
+    return namespace["launch"]

@@ -1,0 +1,90 @@
+"""The objects that stand for arrays in a launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anytile import ir, runtime
+from anytile.errors import LaunchError
+from anytile.triton._host import driver
+from anytile.triton._language import dtypes
+
+
+def as_tl_dtype(dtype: Any) -> dtypes.dtype:
+    """Takes PyTorch's and NumPy's types too."""
+    return dtype if isinstance(dtype, dtypes.dtype) else dtypes.FROM_IR[runtime.dtype_named(dtype)]
+
+
+class TensorWrapper:
+    """A tensor whose elements a kernel reads as `dtype`. It has the tensor's other attributes."""
+
+    def __init__(self, base: Any, dtype: Any) -> None:
+        self.base, self.dtype = base, dtype
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "base":
+            raise AttributeError(name)
+        found = getattr(self.base, name)
+        if name in ("cpu", "clone", "to", "new_empty"):
+            return lambda *args, **kwargs: TensorWrapper(found(*args, **kwargs), self.dtype)
+        return found
+
+    def __repr__(self) -> str:
+        return f"TensorWrapper[{self.dtype}]({self.base})"
+
+    def copy_(self, other: TensorWrapper) -> None:
+        self.base.copy_(other.base)
+
+
+def reinterpret(tensor: Any, dtype: Any) -> Any:
+    base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
+    if not runtime.is_array(base):
+        raise TypeError(f"expected an array to reinterpret, not {type(tensor).__name__}")
+    return base if base is not tensor and base.dtype == dtype else TensorWrapper(base, dtype)
+
+
+class MockTensor:
+    """Stands for an array in `warmup`."""
+
+    def __init__(self, dtype: Any, shape: Sequence[int] | None = None) -> None:
+        self.dtype, self.shape = dtype, shape or [1]
+
+    @staticmethod
+    def wrap_dtype(arg: Any) -> Any:
+        is_of_torch = (type(arg).__module__, type(arg).__name__) == ("torch", "dtype")
+        return MockTensor(arg) if is_of_torch else arg
+
+    @staticmethod
+    def data_ptr() -> int:
+        return 0
+
+    def stride(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    def _array(self) -> runtime.Array:
+        return runtime.Array(0, 0, 0, False, driver.current_device(), ir.U8, (0,), (1,))
+
+
+@dataclass
+class TensorDescriptor:
+    """Arrives in a kernel as a `tl.tensor_descriptor`. Any alignment and strides will do."""
+
+    base: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    block_shape: Sequence[int]
+    padding: str = "zero"
+
+    def __post_init__(self) -> None:
+        if not len(self.shape) == len(self.strides) == len(self.block_shape) > 0:
+            raise LaunchError("a descriptor's shape, strides and block shape must have one length")
+
+    @staticmethod
+    def from_tensor(
+        tensor: Any, block_shape: Sequence[int], padding: str = "zero"
+    ) -> TensorDescriptor:
+        array = runtime.as_array(tensor.base if isinstance(tensor, TensorWrapper) else tensor)
+        return TensorDescriptor(tensor, array.shape, array.strides, block_shape, padding)

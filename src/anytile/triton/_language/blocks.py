@@ -1,0 +1,194 @@
+"""Block pointers and tensor descriptors: windows of a fixed shape on a strided array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partialmethod
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.triton._language import dtypes
+from anytile.triton._language.casts import integer, scalar_integer
+from anytile.triton._language.pointers import check_atomic, element_type, stored
+from anytile.triton._language.tensors import as_axis, as_shape, as_tuple, builtin, choice, tensor
+
+_PADDINGS = {None: 0, "": 0, "zero": 0, "nan": math.nan}
+
+
+def _per_axis(values: Any, rank: int, what: str, dtype: ir.DType = ir.I64) -> tuple[tensor, ...]:
+    if len(values := as_tuple(values)) != rank:
+        raise CompileError(
+            f"expected {rank} {what}, but got {len(values)}", hint="give one for each axis"
+        )
+    return tuple(tensor(ir.cast(scalar_integer(x, f"each of the {what}"), dtype)) for x in values)
+
+
+@dataclass(eq=False)
+class _Window:
+    """A dataclass, so that it passes through loops and branches."""
+
+    base: tensor
+    shape: tuple[tensor, ...]
+    strides: tuple[tensor, ...]
+    block_shape: ir.Shape
+
+    def __post_init__(self) -> None:
+        self.block_shape = as_shape(self.block_shape)
+        element_type(self.base)
+        if self.base.shape:
+            raise CompileError(f"the base must be one pointer, not {self.base}", hint="use offsets")
+        self.shape = _per_axis(self.shape, len(self.block_shape), "sizes")
+        self.strides = _per_axis(self.strides, len(self.block_shape), "strides")
+
+    def __repr__(self) -> str:
+        return f"a window of {self.block_type}"
+
+    @property
+    def block_type(self) -> dtypes.dtype:
+        return dtypes.block_type(element_type(self.base), self.block_shape)
+
+    def _view(self, offsets: Any, checked: Sequence[int]) -> ir.Access:
+        size, start = element_type(self.base)._ir.size, self.base.handle
+        strides = [x.handle * size for x in self.strides]
+        lows: list[ir.Operand] = [0] * len(strides)
+        highs: list[ir.Operand] = list(self.block_shape)
+        for axis, offset in enumerate(_per_axis(offsets, len(strides), "offsets")):
+            start += offset.handle * strides[axis]
+            if axis in checked:
+                lows[axis] = -offset.handle
+                highs[axis] = ir.cast(self.shape[axis].handle, ir.I64) - offset.handle
+        return ir.Access.view(self.base._base, self.block_shape, start, strides, lows, highs)
+
+    def _read(self, access: ir.Access, padding: str, volatile: bool = False) -> tensor:
+        dtype = element_type(self.base)
+        if padding == "nan" and not dtype.is_floating():
+            raise CompileError(f"cannot pad {dtype} with NaN", hint='use "zero"')
+        fill = stored(choice("padding_option", padding, _PADDINGS), dtype)
+        return tensor(ir.load(access, dtype._ir, fill, volatile), dtype)
+
+    def _written(self, value: Any) -> ir.Value:
+        return stored(value, element_type(self.base, writes=True))
+
+
+@dataclass(eq=False, repr=False)
+class BlockPointer(_Window):
+    offsets: tuple[tensor, ...]
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self.base.dtype
+
+    @property
+    def type(self) -> dtypes.dtype:
+        result = dtypes.pointer_type(self.block_type)
+        result.element_ty = self.block_type
+        return result
+
+    def _checking(self, boundary_check: Any) -> ir.Access:
+        axes = () if boundary_check is None else as_tuple(boundary_check)
+        return self._view(self.offsets, [as_axis(x, len(self.block_shape)) for x in axes])
+
+    def _load(self, boundary_check: Any, padding: str, volatile: bool) -> tensor:
+        return self._read(self._checking(boundary_check), padding, volatile)
+
+    def _store(self, value: Any, boundary_check: Any) -> None:
+        ir.store(self._checking(boundary_check), self._written(value))
+
+    def advance(self, offsets: Any) -> BlockPointer:
+        steps = _per_axis(offsets, len(self.offsets), "offsets")
+        moved = (tensor(a.handle + b.handle) for a, b in zip(self.offsets, steps, strict=True))
+        return replace(self, offsets=tuple(moved))
+
+
+@builtin
+def make_block_ptr(
+    base: tensor, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any
+) -> BlockPointer:
+    """`order` is only a hint: the strides say how memory is laid out."""
+    rank = len(as_shape(block_shape))
+    if sorted(as_axis(axis, rank) for axis in as_tuple(order)) != list(range(rank)):
+        raise CompileError(f"the order {order} is no permutation", hint="name each axis once")
+    return BlockPointer(base, shape, strides, block_shape, _per_axis(offsets, rank, "offsets"))
+
+
+@builtin
+def advance(base: BlockPointer, offsets: Any) -> BlockPointer:
+    if not isinstance(base, BlockPointer):
+        raise CompileError(f"expected a block pointer, not {base}", hint="use + on plain pointers")
+    return base.advance(offsets)
+
+
+@dataclass(eq=False, repr=False)
+class tensor_descriptor(_Window):
+    """Outside `shape`, loads give the padding and stores are dropped."""
+
+    padding: str = "zero"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.shape = _per_axis(self.shape, len(self.shape), "sizes", ir.I32)
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return element_type(self.base)
+
+    def _at(self, offsets: Any) -> ir.Access:
+        return self._view(offsets, range(len(self.block_shape)))
+
+    def _rows(self, rows: Any, column: Any) -> ir.Access:
+        at = ir.cast(integer(rows, "the rows"), ir.I64)
+        if len(at.shape) != 1 or self.block_shape[:-1] != (1,):
+            raise CompileError(
+                f"cannot pick the rows {rows} of {self}",
+                hint="the rows must be a vector, and the block shape [1, columns]",
+            )
+        at, shape = ir.reshape(at, (at.count, 1)), (at.count, self.block_shape[1])
+        row = self._view((0, column), [1])
+        zero, count = ir.constant(0, ir.I64), ir.constant(shape[0], ir.I32)
+        return replace(
+            row,
+            offsets=ir.broadcast(at * row.strides[0], shape),
+            mask=ir.broadcast((at >= 0) & (at < ir.cast(self.shape[0].handle, ir.I64)), shape),
+            strides=(zero, row.strides[1]),
+            highs=(count, row.highs[1]),
+        )
+
+    def load(self, offsets: Any) -> tensor:
+        return self._read(self._at(offsets), self.padding)
+
+    def store(self, offsets: Any, value: Any) -> None:
+        ir.store(self._at(offsets), self._written(value))
+
+    def gather(self, x_offsets: Any, y_offset: Any) -> tensor:
+        return self._read(self._rows(x_offsets, y_offset), self.padding)
+
+    def scatter(self, value: Any, x_offsets: Any, y_offset: Any) -> None:
+        ir.store(self._rows(x_offsets, y_offset), self._written(value))
+
+    def _update(self, kind: str, offsets: Any, value: Any) -> None:
+        check_atomic(kind, self.dtype)
+        ir.atomic(kind, self._at(offsets), self._written(value), order="relaxed")
+
+
+for _kind in ("add", "min", "max", "and", "or", "xor"):
+    setattr(tensor_descriptor, f"atomic_{_kind}", partialmethod(tensor_descriptor._update, _kind))
+
+
+@builtin
+def make_tensor_descriptor(
+    base: tensor, shape: Any, strides: Any, block_shape: Any, padding_option: str = "zero"
+) -> tensor_descriptor:
+    return tensor_descriptor(base, shape, strides, block_shape, padding_option)
+
+
+@builtin
+def load_tensor_descriptor(desc: tensor_descriptor, offsets: Any) -> tensor:
+    return desc.load(offsets)
+
+
+@builtin
+def store_tensor_descriptor(desc: tensor_descriptor, offsets: Any, value: Any) -> None:
+    desc.store(offsets, value)

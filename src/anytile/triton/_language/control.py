@@ -1,0 +1,158 @@
+"""Program ids, loops, assertions, prints and hints."""
+
+import builtins
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from anytile import frontend, ir
+from anytile.errors import CompileError
+from anytile.triton._errors import CompileTimeAssertionFailure
+from anytile.triton._language import dtypes
+from anytile.triton._language.casts import address_of, number, promote, scalar_integer, truth
+from anytile.triton._language.constants import unwrap
+from anytile.triton._language.operators import is_pointer
+from anytile.triton._language.tensors import builtin, known, static, static_int, tensor
+
+
+def _grid_axis(axis: Any) -> int:
+    if (axis := static(axis, "the axis")) not in (0, 1, 2):
+        raise CompileError(f"a grid has no axis {axis}", hint="the axis must be 0, 1, or 2")
+    return int(axis)
+
+
+@builtin
+def program_id(axis: int) -> tensor:
+    return tensor(ir.program_id(_grid_axis(axis)))
+
+
+@builtin
+def num_programs(axis: int) -> tensor:
+    return tensor(ir.num_programs(_grid_axis(axis)))
+
+
+class static_range:
+    """As Python's `range`. A loop over it is unrolled, and its index is a constant."""
+
+    def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
+        self.start, self.end = unwrap((0, arg1) if arg2 is None else (arg1, arg2))
+        self.step = 1 if step is None else unwrap(step)
+
+    def _on_host(self) -> builtins.range:
+        bounds = (self.start, self.end, self.step)
+        return builtins.range(*(static_int(x, "the bound of an unrolled loop") for x in bounds))
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._on_host())
+
+    def __reversed__(self) -> Iterator[int]:
+        return reversed(self._on_host())
+
+    def __len__(self) -> int:
+        return len(self._on_host())
+
+
+class range(static_range):
+    """A loop that runs on the device. The arguments after `step` are hints, which go unused."""
+
+    def __init__(
+        self, arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **named_hints: Any
+    ) -> None:
+        super().__init__(arg1, arg2, step)
+
+    def _on_device(self) -> frontend.DeviceRange:
+        bounds = [scalar_integer(x, "a loop's bound") for x in (self.start, self.end, self.step)]
+        dtype = functools.reduce(promote, [dtypes.FROM_IR[x.dtype] for x in bounds])._ir
+        counted_in, step = dtype, bounds[2]
+        if ir.equals(step, 0):
+            raise CompileError("a loop's step cannot be zero", hint="use `while` to loop for ever")
+        may_descend = step.value < 0 if isinstance(step, ir.Constant) else step.dtype.is_signed
+        if dtype is ir.BOOL or (may_descend and not dtype.is_signed):
+            counted_in = ir.I64
+        start, end, step = (ir.cast(x, counted_in) for x in bounds)
+        return frontend.DeviceRange(start, end, step, lambda i: tensor(ir.cast(i, dtype)))
+
+
+@builtin
+def condition(arg1: Any, disable_licm: bool = False) -> Any:
+    """The test of a `while`, with a hint that goes unused."""
+    return arg1
+
+
+@builtin
+def debug_barrier() -> None:
+    ir.emit("barrier")
+
+
+@builtin
+def multiple_of(input: Any, values: Any) -> Any:
+    """A hint. The compiler proves such facts for itself, so a wrong one does no harm."""
+    return input
+
+
+max_contiguous = max_constancy = multiple_of
+
+
+@builtin
+def assume(cond: Any) -> None:
+    """A hint, which goes unused."""
+
+
+@builtin
+def static_print(*values: Any, **options: Any) -> None:
+    print(*values, **options)
+
+
+@builtin
+def static_assert(cond: Any, msg: str = "") -> None:
+    if not static(cond, "the condition of static_assert"):
+        raise CompileTimeAssertionFailure(msg or "static assertion failed")
+
+
+def is_debugging() -> bool:
+    trace = frontend.current_trace.get()
+    return bool(trace and getattr(trace.policy, "debug", False))
+
+
+@builtin
+def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
+    """Checked only with `debug=True` or TRITON_DEBUG=1."""
+    holds = truth(cond) if mask is None else truth(cond) | ~truth(mask)
+    if is_debugging():
+        ir.emit("assert", [holds], message=str(msg or "device assertion failed"))
+
+
+@builtin
+def expect_zero(x: Any, mask: Any) -> Any:
+    device_assert(x == 0, "expect_zero found a value that is not zero", mask)
+    return x
+
+
+@builtin
+def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
+    """Prints a line for each element of each of `args`, or just `prefix` if there are none."""
+    words = [x for x in (prefix, *args) if not isinstance(x, tensor | int | float)]
+    data = [x for x in (prefix, *args) if isinstance(x, tensor | int | float)]
+    values = [ir.cast(address_of(x), ir.U64) if is_pointer(x) else number(x) for x in data]
+    text = " ".join(map(str, words)).strip().removesuffix(":")
+    ir.emit("print", values, render=functools.partial(_render, text, bool(known(hex))))
+
+
+def _render(prefix: str, as_hex: bool, program: Sequence[int], arrays: Sequence[Any]) -> str:
+    pid = f"pid ({', '.join(map(str, program))})"
+    lines = [] if len(arrays) else [f"{pid} {prefix}\n"]
+    for operand, array in enumerate(arrays):
+        label = f"{prefix}: " + f"(operand {operand}) " * (len(arrays) > 1)
+        widths = [len(str(size - 1)) for size in array.shape]
+        for index in np.ndindex(array.shape):
+            at = ", ".join(f"{i:{width}}" for i, width in zip(index, widths, strict=True))
+            lines.append(f"{pid} idx ({at}) {label}{_format(array[index], as_hex)}\n")
+    return "".join(lines)
+
+
+def _format(element: Any, as_hex: bool) -> str:
+    if as_hex:
+        return "0x" + element.tobytes()[::-1].hex()
+    return str(int(element)) if element.dtype.kind in "biu" else f"{float(element):f}"

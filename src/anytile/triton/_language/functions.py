@@ -1,0 +1,89 @@
+"""The mathematical functions of `triton.language`."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.triton._language import dtypes
+from anytile.triton._language.casts import convert, number, promote, unify
+from anytile.triton._language.operators import arithmetic, divide
+from anytile.triton._language.tensors import builtin, method, tensor, to_tensor
+
+
+def floats(name: str, *operands: Any) -> list[ir.Value]:
+    """The operands in their common float type. Python's numbers follow the tensors."""
+    types = [x.dtype for x in operands if isinstance(x, tensor)] or [dtypes.float32]
+    if any(isinstance(x, float) for x in operands) and all(x.is_int() for x in types):
+        types = [dtypes.float32]
+    dtype = reduce(promote, types, types[0])
+    if not dtype.is_floating():
+        raise CompileError(f"{name}() is for floats, not {dtype}", hint="cast with .to(tl.float32)")
+    return [convert(x, dtype).handle for x in operands]
+
+
+def _unary(name: str, operation: str | None = None, **attrs: Any) -> Callable[[Any], tensor]:
+    def function(x: Any) -> tensor:
+        return arithmetic(operation or name, *floats(name, x), **attrs)
+
+    function.__name__ = function.__qualname__ = name
+    return method(function)
+
+
+exp, exp2, log, log2 = map(_unary, ("exp", "exp2", "log", "log2"))
+cos, sin, erf, rsqrt = map(_unary, ("cos", "sin", "erf", "rsqrt"))
+sqrt_rn = _unary("sqrt_rn", "sqrt")
+floor = _unary("floor", "round", rounding="down")
+ceil = _unary("ceil", "round", rounding="up")
+
+
+@method
+def sqrt(x: Any) -> tensor:
+    (value,) = floats("sqrt", x)
+    return arithmetic("sqrt", value, approximate=value.dtype is not ir.F64)
+
+
+@method
+def abs(x: Any) -> tensor:
+    return convert(arithmetic("abs", number(x)), to_tensor(x).dtype)
+
+
+tensor.__abs__ = abs  # type: ignore[attr-defined]
+
+
+@builtin
+def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
+    return divide(x, y, exact=bool(ieee_rounding))
+
+
+@builtin
+def div_rn(x: Any, y: Any) -> tensor:
+    return divide(x, y, exact=True)
+
+
+@builtin
+def fma(x: Any, y: Any, z: Any) -> tensor:
+    if all(to_tensor(operand).dtype.is_int() for operand in (x, y, z)):
+        return to_tensor(x) * y + z
+    return arithmetic("fma", *floats("fma", x, y, z))
+
+
+@builtin
+def umulhi(x: Any, y: Any) -> tensor:
+    """The upper half of the product of two integers, both read as unsigned."""
+    a, b = unify(to_tensor(x), to_tensor(y))
+    unsigned = ir.integer_type(a.dtype.bits, signed=False) if a.dtype.is_integer else a.dtype
+    product = arithmetic("mulhi", ir.cast(a, unsigned), ir.cast(b, unsigned))
+    return tensor(ir.cast(product.handle, a.dtype))
+
+
+def widened(x: ir.Value) -> ir.Value:
+    return ir.cast(x, ir.F32) if x.dtype.is_narrow_float else x
+
+
+@method
+def sigmoid(x: Any) -> tensor:
+    (value,) = floats("sigmoid", x)
+    result = divide(1, tensor(ir.elementwise("exp", -widened(value)) + 1))
+    return tensor(ir.cast(result.handle, value.dtype))

@@ -1,0 +1,147 @@
+"""Loads, stores and atomic operations through pointers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.triton._language import dtypes
+from anytile.triton._language.blocks import BlockPointer
+from anytile.triton._language.casts import convert, truth
+from anytile.triton._language.pointers import check_atomic, element_type, stored
+from anytile.triton._language.tensors import broadcast_to_shape, choice, method, tensor, to_tensor
+
+_ORDERS = {None: "acq_rel"} | {x: x for x in ("acquire", "release", "acq_rel", "relaxed")}
+_SCOPES = {None: "device", "gpu": "device", "cta": "block", "sys": "system"}
+_EVICTIONS = dict.fromkeys((None, "", "evict_first", "evict_last", "evict_normal"))
+_LOAD_CACHES = dict.fromkeys((None, "", ".ca", ".cg", ".cs", ".cv"))
+_STORE_CACHES = dict.fromkeys((None, "", ".wb", ".cg", ".cs", ".wt"))
+
+
+def _access(pointer: tensor, mask: Any, *others: Any) -> ir.Access:
+    """The pointers are broadcast against `mask` and `others`."""
+    live = ir.TRUE if mask is None else truth(mask)
+    shape = ir.broadcast_shapes(pointer.shape, live.shape, *(to_tensor(x).shape for x in others))
+    pointer = broadcast_to_shape(pointer, shape)
+    return ir.Access.gather(pointer._base, pointer.handle, live)
+
+
+def _writing(pointer: tensor, mask: Any, *values: Any) -> ir.Access:
+    access = _access(pointer, mask, *values)
+    if access.offsets.count != pointer.numel:
+        raise CompileError(
+            f"cannot write a tile of shape {list(access.shape)} through {pointer}",
+            hint="the value and the mask must broadcast to the shape of the pointers",
+        )
+    return access
+
+
+def _refuse_unless_none(what: str, hint: str, *values: Any) -> None:
+    if any(isinstance(x, tensor) or x not in (None, (), "") for x in values):
+        raise CompileError(what, hint=hint)
+
+
+def _refuse_mask(*values: Any) -> None:
+    _refuse_unless_none("a block pointer takes no mask or other", "use boundary_check", *values)
+
+
+def _refuse_boundary(*values: Any) -> None:
+    _refuse_unless_none("only a block pointer has a boundary to check", "use a mask", *values)
+
+
+@method
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    boundary_check: Any = (),
+    padding_option: str = "",
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+    volatile: bool = False,
+    care_padding: bool = True,
+) -> tensor:
+    """Lanes where `mask` is false touch no memory, and give `other`, or zero."""
+    choice("cache_modifier", cache_modifier, _LOAD_CACHES)
+    choice("eviction_policy", eviction_policy, _EVICTIONS)
+    volatile = bool(volatile) or cache_modifier == ".cv"
+    if isinstance(pointer, BlockPointer):
+        _refuse_mask(mask, other)
+        return pointer._load(boundary_check, padding_option, volatile)
+    _refuse_boundary(boundary_check, padding_option)
+    dtype, other = element_type(pointer), 0 if other is None else other
+    access = _access(pointer, mask, other)
+    fill = ir.broadcast(stored(other, dtype), access.shape)
+    return tensor(ir.load(access, dtype._ir, fill, volatile), dtype)
+
+
+@method
+def store(
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+) -> None:
+    """Casts `value` to the pointers' element type, and writes it where `mask` holds."""
+    choice("cache_modifier", cache_modifier, _STORE_CACHES)
+    choice("eviction_policy", eviction_policy, _EVICTIONS)
+    if isinstance(pointer, BlockPointer):
+        _refuse_mask(mask)
+        return pointer._store(value, boundary_check)
+    _refuse_boundary(boundary_check)
+    dtype = element_type(pointer, writes=True)
+    ir.store(_writing(pointer, mask, value), stored(value, dtype))
+
+
+BlockPointer.load, BlockPointer.store = load, store  # type: ignore[attr-defined]
+
+
+def _atomic(kind: str, pointer: Any, data: list[Any], mask: Any, sem: Any, scope: Any) -> tensor:
+    dtype = element_type(pointer, writes=True)
+    check_atomic(kind, dtype)
+    access, values = _writing(pointer, mask, *data), [stored(x, dtype) for x in data]
+    order, scope = choice("sem", sem, _ORDERS), choice("scope", scope, _SCOPES)
+    return tensor(ir.atomic(kind, access, *values, order=order, scope=scope), dtype)
+
+
+def _update(name: str, kind: str) -> Callable[..., tensor]:
+    def function(
+        pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+    ) -> tensor:
+        """Updates memory atomically, and gives the old values."""
+        return _atomic(kind, pointer, [val], mask, sem, scope)
+
+    function.__name__ = function.__qualname__ = f"atomic_{name}"
+    return method(function)
+
+
+atomic_add, atomic_max, atomic_min = (_update(x, x) for x in ("add", "max", "min"))
+atomic_and, atomic_or, atomic_xor = (_update(x, x) for x in ("and", "or", "xor"))
+atomic_xchg = _update("xchg", "exchange")
+
+
+@method
+def atomic_cas(
+    pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    """Writes `val` where memory holds the bits of `cmp`, and gives the old values."""
+    return _atomic("cas", pointer, [val, cmp], None, sem, scope)
+
+
+@method
+def atomic_load(
+    pointer: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+) -> tensor:
+    dtype = element_type(pointer)
+    bits = dtypes.get_int_dtype(8 * dtype._ir.size, signed=False)
+    old = _atomic("or", convert(pointer, dtypes.pointer_type(bits)), [0], mask, sem, scope).handle
+    return tensor((ir.cast if dtype.is_bool() else ir.bitcast)(old, dtype._ir), dtype)
+
+
+@method
+def atomic_store(
+    pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+) -> None:
+    _atomic("exchange", pointer, [val], mask, sem, scope)

@@ -1,0 +1,205 @@
+"""The operators of `tensor`, and the functions that combine tensors as operators do."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.triton._language import dtypes
+from anytile.triton._language.casts import address_of, convert, integer, number, truth, unify
+from anytile.triton._language.constants import unwrap
+from anytile.triton._language.tensors import (
+    broadcast_to_shape,
+    builtin,
+    choice,
+    known,
+    method,
+    tensor,
+    to_tensor,
+)
+
+
+class PropagateNan(Enum):
+    NONE = 0
+    ALL = 0xFFFF
+
+
+_PROPAGATES = {PropagateNan.NONE: False, PropagateNan.ALL: True}
+
+
+def arithmetic(name: str, *operands: ir.Value, **attrs: Any) -> tensor:
+    """An elementwise operation, in which booleans count as integers of one bit."""
+    dtype = operands[0].dtype
+    if dtype.kind in ir.ELEMENTWISE[name].kinds:
+        return tensor(ir.elementwise(name, *operands, **attrs))
+    if dtype is not ir.BOOL:
+        raise CompileError(
+            f"this operation is for integers, not {dtypes.FROM_IR[dtype]}",
+            hint="convert with .to(tl.int32), or take the bits with bitcast=True",
+        )
+    wide = ir.elementwise(name, *(ir.cast(x, ir.U8) for x in operands), **attrs)
+    return tensor(ir.cast(wide & 1, ir.BOOL))
+
+
+def is_pointer(x: Any) -> bool:
+    return isinstance(x, tensor) and x.dtype.is_ptr()
+
+
+def _offset(pointer: tensor, count: Any, sign: int) -> tensor:
+    assert isinstance(pointer.dtype, dtypes.pointer_type)
+    size = sign * pointer.dtype.element_ty._ir.size
+    offsets = pointer.handle + ir.cast(integer(count, "a pointer's offset"), ir.I64) * size
+    return tensor(offsets, pointer.dtype, broadcast_to_shape(pointer, offsets.shape)._base)
+
+
+@builtin
+def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+    if is_pointer(x):
+        return _offset(x, y, 1)
+    return _offset(y, x, 1) if is_pointer(y) else arithmetic("add", *unify(x, y))
+
+
+@builtin
+def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+    return _offset(x, y, -1) if is_pointer(x) else arithmetic("sub", *unify(x, y))
+
+
+@builtin
+def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+    return arithmetic("mul", *unify(x, y))
+
+
+def divide(x: Any, y: Any, exact: bool = False) -> tensor:
+    a, b = (v if v.dtype.is_float else ir.cast(v, ir.F32) for v in unify(x, y, divides=True))
+    return arithmetic("div", a, b, approximate=a.dtype is ir.F32 and not exact)
+
+
+def _shift_right(x: Any, y: Any) -> tensor:
+    """The left operand alone says whether the sign is shifted in."""
+    a, b = unify(x, y)
+    if not a.dtype.is_integer or not isinstance(x, tensor):
+        return arithmetic("shr", a, b)
+    shifted_as = ir.integer_type(a.dtype.bits, x.dtype.is_int_signed())
+    return tensor(ir.cast(ir.cast(a, shifted_as) >> ir.cast(b, shifted_as), a.dtype))
+
+
+def _power(x: Any, y: Any) -> tensor:
+    if isinstance(exponent := known(y), int) and exponent >= 0:
+        result, square = convert(1, to_tensor(x).dtype), x
+        for bit in range(exponent.bit_length()):
+            square = mul(square, square) if bit else square
+            result = mul(result, square) if exponent >> bit & 1 else result
+        return broadcast_to_shape(result, to_tensor(x).shape)
+    if isinstance(base := known(x), int) and base == 2 and to_tensor(y).dtype.is_int():
+        return arithmetic("shl", *unify(1, y))
+    a, b = unify(x, y)
+    if not a.dtype.is_float:
+        raise CompileError("an integer's exponent must be a constant", hint="cast to a float first")
+    return arithmetic("pow", a, b)
+
+
+def _plain(name: str, divides: bool = False) -> Callable[[Any, Any], tensor]:
+    return lambda x, y: arithmetic(name, *unify(x, y, divides))
+
+
+def _comparison(name: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
+    def compare(x: Any, y: Any) -> Any:
+        if not isinstance(y := unwrap(y), tensor | int | float):
+            return NotImplemented
+        a, b = unify(*(tensor(address_of(v)) if is_pointer(v) else v for v in (x, y)))
+        return arithmetic(name, b, a) if swapped else arithmetic(name, a, b)
+
+    return compare
+
+
+def _negate(x: tensor) -> tensor:
+    return arithmetic("sub", *unify(convert(0, x.dtype), x))
+
+
+_BINARY: dict[str, Callable[[Any, Any], tensor]] = {
+    "add": add,
+    "sub": sub,
+    "mul": mul,
+    "truediv": divide,
+    "floordiv": _plain("idiv", divides=True),
+    "mod": _plain("rem", divides=True),
+    "pow": _power,
+    "and": _plain("and"),
+    "or": _plain("or"),
+    "xor": _plain("xor"),
+    "lshift": _plain("shl"),
+    "rshift": _shift_right,
+}
+_UNREFLECTED: dict[str, Callable[..., Any]] = {
+    **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
+    "gt": _comparison("lt", swapped=True),
+    "ge": _comparison("le", swapped=True),
+    "neg": _negate,
+    "pos": lambda x: x,
+    "invert": lambda x: arithmetic("not", number(x)),
+}
+for _name, _function in _BINARY.items():
+    setattr(tensor, f"__{_name}__", builtin(_function))
+    setattr(tensor, f"__r{_name}__", builtin(lambda x, y, function=_function: function(y, x)))
+for _name, _unreflected in _UNREFLECTED.items():
+    setattr(tensor, f"__{_name}__", _unreflected)
+
+
+@method
+def logical_and(x: Any, y: Any) -> tensor:
+    return tensor(truth(x) & truth(y))
+
+
+@method
+def logical_or(x: Any, y: Any) -> tensor:
+    return tensor(truth(x) | truth(y))
+
+
+@builtin
+def where(condition: Any, x: Any, y: Any) -> tensor:
+    """Picks from `x` where `condition` holds, and from `y` elsewhere. Both are evaluated."""
+    picks = truth(condition)
+    if not (is_pointer(x) or is_pointer(y)):
+        return tensor(ir.select(picks, *unify(x, y)))
+    if not (is_pointer(x) and is_pointer(y) and x.dtype.element_ty == y.dtype.element_ty):
+        raise CompileError(f"cannot choose between {x} and {y}", hint="cast them to one type")
+    offsets = ir.select(picks, x.handle, y.handle)
+    base = x._base if x._base is y._base else ir.select(picks, x._base, y._base)
+    dtype = x.dtype if x.dtype.is_const() else y.dtype
+    return tensor(offsets, dtype, ir.broadcast(base, offsets.shape) if base.shape else base)
+
+
+def _extreme(name: str, x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
+    propagates = choice("propagate_nan", propagate_nan, _PROPAGATES)
+    return arithmetic(name, *unify(x, y), propagate_nan=propagates)
+
+
+@builtin
+def minimum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    return _extreme("min", x, y, propagate_nan)
+
+
+@builtin
+def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    return _extreme("max", x, y, propagate_nan)
+
+
+@method
+def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
+
+
+@method
+def cdiv(x: Any, div: Any) -> Any:
+    """The quotient rounded up, for positive operands."""
+    return (x + (div - 1)) // div
+
+
+@builtin
+def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[Any, Any]:
+    """Renumbers a row-major grid, so that each band of `size_g` rows is walked column by column."""
+    position, band = to_tensor(i) * size_j + j, size_g * size_j
+    top, within = position // band * size_g, position % band
+    height: Any = minimum(size_i - top, size_g)
+    return top + within % height, within // height

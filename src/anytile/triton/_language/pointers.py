@@ -1,0 +1,39 @@
+"""What every kind of access does with a pointer and with the values that pass through it."""
+
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.triton._language import dtypes
+from anytile.triton._language.casts import address_of, convert
+from anytile.triton._language.operators import is_pointer
+from anytile.triton._language.tensors import describe
+
+
+def element_type(pointer: Any, writes: bool = False) -> dtypes.dtype:
+    if not is_pointer(pointer):
+        hint = "guard the access with `if ... is not None`" if pointer is None else None
+        raise CompileError(
+            f"expected a pointer, not {describe(pointer)}",
+            hint=hint or "add offsets to one of the kernel's array arguments",
+        )
+    if writes and pointer.dtype.is_const():
+        raise CompileError(
+            "cannot store to a constant pointer", hint="remove tl.const from its parameter"
+        )
+    return pointer.dtype.element_ty
+
+
+def stored(value: Any, dtype: dtypes.dtype) -> ir.Value:
+    """`value` as memory of `dtype` holds it."""
+    x = convert(value, dtype)
+    return address_of(x) if dtype.is_ptr() else x.handle
+
+
+def check_atomic(kind: str, dtype: dtypes.dtype) -> None:
+    is_bitwise = kind in ("and", "or", "xor")
+    if dtype.primitive_bitwidth == 1 or dtype.is_fp8() or (is_bitwise and not dtype.is_int()):
+        raise CompileError(
+            f"atomic {kind} does not support {dtype}",
+            hint="cast the pointer, as in p.to(tl.pointer_type(tl.int32))",
+        )

@@ -1,0 +1,246 @@
+"""The functions that make tiles, and those that move their elements about."""
+
+import math
+from typing import Any
+
+from anytile import ir
+from anytile.errors import CompileError
+from anytile.triton._language import dtypes
+from anytile.triton._language.casts import convert, integer, scalar_integer, unify
+from anytile.triton._language.constants import unwrap
+from anytile.triton._language.operators import is_pointer, where
+from anytile.triton._language.tensors import (
+    as_axis,
+    as_shape,
+    as_tuple,
+    broadcast_to_shape,
+    builtin,
+    known,
+    method,
+    rearranged,
+    static,
+    static_int,
+    tensor,
+    to_tensor,
+)
+
+
+@builtin
+def arange(start: int, end: int) -> tensor:
+    start, end = static_int(start, "arange's start"), static_int(end, "arange's end")
+    if not ir.I32.lowest <= start < end <= ir.I32.highest + 1:
+        raise CompileError(
+            f"arange({start}, {end}) is empty, or does not fit in int32",
+            hint="the end must be greater than the start; add a large offset afterwards",
+        )
+    return tensor(ir.iota(end - start) + start)
+
+
+@builtin
+def full(shape: Any, value: Any, dtype: dtypes.dtype) -> tensor:
+    if (x := convert(value, dtypes.as_dtype(dtype))).numel != 1:
+        raise CompileError(f"cannot fill a tile with {x}", hint="tl.broadcast_to repeats a tile")
+    return broadcast_to_shape(item(x), as_shape(shape))
+
+
+@builtin
+def zeros(shape: Any, dtype: dtypes.dtype) -> tensor:
+    return full(shape, 0, dtype)
+
+
+@builtin
+def zeros_like(input: tensor) -> tensor:
+    return zeros(to_tensor(input).shape, to_tensor(input).dtype)
+
+
+@builtin
+def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
+    a, b = to_tensor(input), to_tensor(other)
+    shape = ir.broadcast_shapes(a.shape, b.shape)
+    return broadcast_to_shape(a, shape), broadcast_to_shape(b, shape)
+
+
+@method
+def broadcast_to(input: Any, *sizes: Any, shape: Any = None) -> tensor:
+    return broadcast_to_shape(to_tensor(input), as_shape(shape or sizes))
+
+
+@method
+def reshape(input: Any, *sizes: Any, shape: Any = None, can_reorder: bool = False) -> tensor:
+    """Keeps the elements in row-major order, even with `can_reorder`. One size may be -1."""
+    x, given = to_tensor(input), known(as_tuple(shape or sizes))
+    if [n for n in given if isinstance(n, int) and n < 1] == [-1]:
+        rest = math.prod(as_shape(tuple(n for n in given if not isinstance(n, int) or n > 0)))
+        given = tuple(max(x.numel // rest, 1) if n == -1 else n for n in given)
+    return rearranged(x, lambda v: ir.reshape(v, as_shape(given)))
+
+
+@method
+def view(input: Any, *sizes: Any, shape: Any = None) -> tensor:
+    return reshape(input, shape or as_tuple(sizes))
+
+
+@method
+def ravel(x: Any, can_reorder: bool = False) -> tensor:
+    return reshape(x, -1)
+
+
+@method
+def item(input: Any) -> tensor:
+    return reshape(input)
+
+
+@method
+def permute(input: Any, *order: Any, dims: Any = None) -> tensor:
+    x = to_tensor(input)
+    axes = [as_axis(axis, len(x.shape)) for axis in as_tuple(dims or order)]
+    if sorted(axes) != list(range(len(x.shape))):
+        raise CompileError(f"{axes} is no permutation of the axes of {x}", hint="name each once")
+    return rearranged(x, lambda v: ir.permute(v, axes))
+
+
+@method
+def trans(input: Any, *order: Any, dims: Any = None) -> tensor:
+    """As `permute`, which by default swaps the last two axes."""
+    rank = len(to_tensor(input).shape)
+    if not (dims or order) and rank < 2:
+        raise CompileError(f"cannot transpose {input}", hint="x[:, None] makes a column")
+    return permute(input, dims or as_tuple(order) or (*range(rank - 2), -1, -2))
+
+
+tensor.T = property(trans)  # type: ignore[attr-defined]
+
+
+@method
+def expand_dims(input: Any, axis: Any) -> tensor:
+    x, given = to_tensor(input), as_tuple(axis)
+    rank = len(x.shape) + len(given)
+    axes = [as_axis(axis, rank) for axis in given]
+    if len(set(axes)) < len(axes):
+        raise CompileError(f"there are duplicate axes in {axes}", hint="name each new axis once")
+    sizes = iter(x.shape)
+    return reshape(x, tuple(1 if axis in axes else next(sizes) for axis in range(rank)))
+
+
+@method
+def unsqueeze(x: Any, dim: int) -> tensor:
+    return expand_dims(x, dim)
+
+
+@method
+def squeeze(x: tensor, dim: int) -> tensor:
+    axis = as_axis(dim, len(x.shape))
+    return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def sliced(x: tensor, axis: int, start: ir.Value | int, size: int, step: int = 1) -> tensor:
+    if isinstance(start, int) and (start, size, step) == (0, x.shape[axis], 1):
+        return x
+    return rearranged(x, lambda v: ir.slice_along(v, axis, start, size, step))
+
+
+def _subscript(x: tensor, index: Any) -> tensor:
+    items = list(as_tuple(unwrap(index)))
+    used = sum(item is not None and item is not ... for item in items)
+    if used > len(x.shape):
+        # Triton lets `:` stand for an axis that is not there, as in `scalar[:, None]`.
+        items = [item for item in items if not (isinstance(item, slice) and item == slice(None))]
+        if any(item is not None for item in items):
+            raise CompileError(f"too many indices for {x}", hint="None adds an axis")
+    skipped, axis = len(x.shape) - used, 0
+    for item in items:
+        if item is ...:
+            axis += skipped
+        elif item is None:
+            x, axis = expand_dims(x, axis), axis + 1
+        elif isinstance(item, slice):
+            bounds = (static(n, "a slice's bound") for n in (item.start, item.stop, item.step))
+            picked = range(x.shape[axis])[slice(*bounds)]
+            ir.check_shape((len(picked),))
+            x, axis = sliced(x, axis, picked.start, len(picked), picked.step), axis + 1
+        else:
+            x = squeeze(sliced(x, axis, position(item, x.shape[axis]), 1), axis)
+    return x
+
+
+def position(index: Any, size: int) -> ir.Value | int:
+    if not isinstance(index := known(index), int):
+        return ir.cast(scalar_integer(index, "an index"), ir.I32, saturate=True)
+    if not -size <= index < size:
+        raise CompileError(f"index {index} is outside an axis of size {size}", hint="count from 0")
+    return index % size
+
+
+tensor.__getitem__ = _subscript  # type: ignore[attr-defined]
+
+
+def _of_one_type(a: Any, b: Any) -> tuple[tensor, tensor]:
+    if is_pointer(a) or is_pointer(b) or to_tensor(a).dtype == to_tensor(b).dtype:
+        return to_tensor(a), to_tensor(b)
+    first, second = unify(a, b)
+    return tensor(first), tensor(second)
+
+
+def pick(condition: ir.Value, a: tensor, b: tensor) -> tensor:
+    """`where` without promotion, which keeps the bits of every type."""
+    if is_pointer(a) or is_pointer(b):
+        return where(tensor(condition), a, b)
+    return tensor(ir.select(condition, a.handle, b.handle), a.dtype)
+
+
+@builtin
+def join(a: Any, b: Any) -> tensor:
+    """Stacks two tensors along a new last axis."""
+    a, b = (expand_dims(x, -1) for x in broadcast(*_of_one_type(a, b)))
+    return pick(ir.equal(ir.iota(2), 0), a, b)
+
+
+@method
+def split(a: tensor) -> tuple[tensor, tensor]:
+    """The inverse of `join`."""
+    if to_tensor(a).shape[-1:] != (2,):
+        raise CompileError(f"cannot split {a}", hint="the last axis must have size 2")
+    return _subscript(a, (..., 0)), _subscript(a, (..., 1))
+
+
+@builtin
+def interleave(a: Any, b: Any) -> tensor:
+    pairs = join(a, b)
+    return reshape(pairs, (*pairs.shape[:-2], -1))
+
+
+@builtin
+def cat(input: Any, other: Any, can_reorder: bool = False, dim: int = 0) -> tensor:
+    """Keeps the elements in order, even with `can_reorder`."""
+    a, b = _of_one_type(input, other)
+    axis = as_axis(dim, len(a.shape))
+    if len(a.shape) != len(b.shape) or _without(a.shape, axis) != _without(b.shape, axis):
+        raise CompileError(
+            f"cannot concatenate {a} and {b}", hint=f"they may differ only along axis {axis}"
+        )
+    first, size = a.shape[axis], a.shape[axis] + b.shape[axis]
+    a, b = sliced(a, axis, 0, size), sliced(b, axis, -first, size)
+    return pick(ir.coordinates(a.shape, axis) < first, a, b)
+
+
+def _without(shape: ir.Shape, axis: int) -> ir.Shape:
+    return shape[:axis] + shape[axis + 1 :]
+
+
+@method
+def flip(x: Any, dim: int | None = None) -> tensor:
+    x = to_tensor(x)
+    axis = as_axis(-1 if dim is None else dim, len(x.shape))
+    return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+@method
+def gather(src: Any, index: Any, axis: int) -> tensor:
+    """`src` at `index` along `axis`. An index that is out of range gives zero."""
+    x, at = to_tensor(src), ir.cast(integer(index, "the index"), ir.I32, saturate=True)
+    axis = as_axis(axis, len(x.shape))
+    if len(at.shape) != len(x.shape) or _without(at.shape, axis) != _without(x.shape, axis):
+        raise CompileError(
+            f"cannot gather from {x} by {index}", hint=f"they may differ only along axis {axis}"
+        )
+    return rearranged(x, lambda v: ir.take_along(v, axis, at))

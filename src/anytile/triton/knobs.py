@@ -1,0 +1,42 @@
+"""Triton's switches. Those that are not listed here can be set, and change nothing."""
+
+import os as _os
+from collections.abc import Iterator as _Iterator
+from contextlib import contextmanager as _contextmanager
+from typing import Any as _Any
+
+
+class _Group:
+    def __init__(self, **variables: str) -> None:
+        self._variables = variables
+        self.reset()
+
+    def __getattr__(self, name: str) -> _Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return None
+
+    def reset(self) -> "_Group":
+        for name, variable in self._variables.items():
+            setattr(self, name, _os.environ.get(variable, "").lower() in ("1", "true", "on", "yes"))
+        return self
+
+    @_contextmanager
+    def scope(self) -> _Iterator[None]:
+        """Undoes the changes that are made within it."""
+        before = dict(vars(self))
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(before)
+
+
+runtime = _Group(debug="TRITON_DEBUG")
+autotuning = _Group(print="TRITON_PRINT_AUTOTUNING")
+amd, build, cache, compilation, language, nvidia, proton = (_Group() for _ in range(7))
+
+
+def refresh_knobs() -> None:
+    runtime.reset()
+    autotuning.reset()
