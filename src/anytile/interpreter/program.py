@@ -168,9 +168,6 @@ class Interpreter:
         if not condition.all():
             raise KernelAssertionError(op.attrs["message"], op.location)
 
-    def run_assume(self, op: ir.Op, condition: Array) -> None:
-        assert condition, f"the launch did not prove what {op} assumes"
-
     def _machine_lanes(self, op: ir.Op, address: Array, offset: Array, data: ir.Value) -> Array:
         addresses = np.asarray(np.add(address, offset))
         if data.shape and not offset.shape:

@@ -39,6 +39,8 @@ PURE_RULES: dict[str, Callable[..., Array]] = {
     "dot": _dot,
     "shuffle": lambda op, a, b: np.concatenate([a, b])[list(op.attrs["lanes"])],
     "extract": lambda op, x: x[op.attrs["lane"], ...],
+    "guard": lambda op, condition: condition,
+    "all": lambda op, x: x.all(),
     "pack": lambda op, *scalars: np.stack(scalars),
 }
 

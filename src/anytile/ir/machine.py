@@ -7,7 +7,7 @@ from anytile.ir.builder import emit
 from anytile.ir.constants import constant
 from anytile.ir.core import Operand, Value
 from anytile.ir.shapes import compact, varying_axes
-from anytile.ir.types import I64, DType, Shape
+from anytile.ir.types import BOOL, I64, DType, Shape
 
 
 def as_i64(x: Operand) -> Value:
@@ -36,6 +36,10 @@ def extract(vector: Value, lane: int) -> Value:
     if vector.count > 1 and not varying_axes(vector):
         return compact(vector, ())
     return emit("extract", [vector], [(vector.dtype, ())], lane=lane).result
+
+
+def all_lanes(vector: Value) -> Value:
+    return emit("all", [vector], [(BOOL, ())]).result if vector.shape else vector
 
 
 def pack(scalars: Sequence[Value]) -> Value:

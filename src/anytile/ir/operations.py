@@ -113,7 +113,9 @@ TILE_OPERATIONS: dict[str, Operation] = {
     # (*tiles): the host calls `render(program id, arrays)` and prints the text that it returns.
     "print": Operation("acts", {"render": None}),
     "assert": Operation("acts", {"message": None}),  # (condition)
-    "assume": Operation("acts"),  # (scalar condition): the launch proves it before any program runs
+    # (scalar condition): gives it. It picks faster code of the same meaning, so a pass may make it
+    # false. A `speculative` one is expected to fail at times; the others only if integers wrap.
+    "guard": Operation(attrs={"speculative": False}),
 }
 
 CONTROL_OPERATIONS: dict[str, Operation] = {
@@ -133,10 +135,12 @@ MACHINE_OPERATIONS: dict[str, Operation] = {
     "update": Operation("acts", _ATOMIC),  # (address, value[, expected]): `atomic` on one scalar
     "shuffle": Operation(attrs={"lanes": None}),  # (a, b): picks from a's lanes followed by b's
     "extract": Operation(attrs={"lane": None}),  # (vector)
+    "all": Operation(),  # (boolean vector): whether every lane is true
     "pack": Operation(),  # (*scalars)
     "call": Operation("acts", {"symbol": None}),  # (*scalars): a routine of the target's runtime
     # (*scalars): inline assembly, in LLVM's syntax, with any number of scalar results.
     "asm": Operation("reads", {"text": None, "constraints": None, "volatile": True}),
+    "intrinsic": Operation(attrs={"symbol": None}),  # (*operands): a pure one of LLVM's, by name
     "prefetch": Operation("acts"),  # (address, offset): a hint, valid at any address
 }
 

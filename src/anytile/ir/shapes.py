@@ -46,6 +46,10 @@ def varying_axes(x: Value) -> set[int]:
     return {axis for axis, size in enumerate(x.shape) if size > 1}
 
 
+def is_uniform(x: Value) -> bool:
+    return not varying_axes(x)
+
+
 def compact(x: Value, axes: Sequence[int]) -> Value:
     """`x` with only `axes`, in that order. They must include every axis along which it varies."""
     moved = [axes.index(axis) if axis in axes else None for axis in range(len(x.shape))]

@@ -166,7 +166,7 @@ _RULES: dict[str, Callable[[Op], bool]] = {
     "atomic": _atomic,
     "address": lambda op: op.operands[0].type == (MEMORY, op.result.shape),
     "assert": lambda op: op.operands[0].dtype is BOOL,
-    "assume": lambda op: op.operands[0].type == (BOOL, ()),
+    "guard": lambda op: op.operands[0].type == (BOOL, ()),
     "for": _for,
     "while": _while,
     "if": _if,

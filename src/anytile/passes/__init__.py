@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from anytile import ir
-from anytile.passes.assumptions import Assumptions
+from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.divisors import Divisors, divisors
+from anytile.passes.guards import Proven, Prover, resolve_guards
 from anytile.passes.reports import Reports, lower_reports
+from anytile.passes.views import raise_views
 
 
 class Hints(NamedTuple):
@@ -17,13 +19,13 @@ class Hints(NamedTuple):
     cooperative: bool = False  # all programs must run at once
 
 
-class Prepared(NamedTuple):
-    function: ir.Function
-    assumptions: Assumptions
-    reports: Reports
+def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:
+    """The rewrites that hold for every launch. `function` is left as it is."""
+    function = remove_dead_code(simplify_carried(function))
+    function, reports = lower_reports(function)
+    return remove_dead_code(raise_views(function)), reports
 
 
-def prepare(function: ir.Function, sizes: tuple[int, ...], guards_views: bool) -> Prepared:
-    """Readies a traced function for a target, for launches like the one with `sizes`."""
-    function, reports = lower_reports(remove_dead_code(function))
-    return Prepared(ir.verify(function), Assumptions(), reports)
+def finish(function: ir.Function, proven: Proven, tests_guards: bool) -> ir.Function:
+    """Readies a prepared function for a target, given what a `Prover` found for the launch."""
+    return ir.verify(remove_dead_code(resolve_guards(function, proven, tests_guards)))

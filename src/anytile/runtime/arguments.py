@@ -24,6 +24,7 @@ class Slot:
     specialize: bool = True  # on alignment, and on an integer's being 1
     dtype: ir.DType | None = None  # of a scalar; by default f32, or the first of i32, i64 and u64
     shaped: bool = False  # an array's sizes and strides are passed too
+    bit_types: tuple[str, ...] = ()  # one-byte types that the IR lacks, whose arrays pass as u8
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class ArrayValue:
     dtype: ir.DType
     shape: tuple[ir.Value, ...] = ()
     strides: tuple[ir.Value, ...] = ()
+    bit_type: str | None = None  # which of its slot's `bit_types` it holds
 
 
 class IntegerFacts(NamedTuple):

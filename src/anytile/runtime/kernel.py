@@ -101,7 +101,7 @@ class Kernel:
         makers = [
             (lambda params, leaf=leaf: leaf)
             if kind == "constant"
-            else getattr(signature, kind)(slot.name, fact)
+            else getattr(signature, kind)(slot, fact)
             for slot, kind, fact, leaf in zip(slots, kinds, facts, leaves, strict=True)
         ]
         function = ir.Function(self.name, signature.parameters)
@@ -126,19 +126,20 @@ class _Signature:
         self.parameters.append(parameter)
         return len(self.parameters) - 1
 
-    def integer(self, name: str, facts: IntegerFacts) -> _Maker:
-        at = self._add(ir.Parameter(name, facts.dtype, facts.divisor))
+    def integer(self, slot: Slot, facts: IntegerFacts) -> _Maker:
+        at = self._add(ir.Parameter(slot.name, facts.dtype, facts.divisor))
         return lambda params: ir.constant(1, facts.dtype) if facts.is_one else params[at]
 
-    def scalar(self, name: str, dtype_name: str) -> _Maker:
+    def scalar(self, slot: Slot, dtype_name: str) -> _Maker:
         dtype = _SCALARS[dtype_name]
-        at = self._add(ir.Parameter(name, ir.F64 if dtype.is_narrow_float else dtype))
+        at = self._add(ir.Parameter(slot.name, ir.F64 if dtype.is_narrow_float else dtype))
         return lambda params: ir.cast(params[at], dtype)
 
-    def array(self, name: str, facts: tuple[Any, ...]) -> _Maker:
-        foreign_dtype, is_aligned, *size_facts = facts
+    def array(self, slot: Slot, facts: tuple[Any, ...]) -> _Maker:
+        name, (foreign_dtype, is_aligned, *size_facts) = slot.name, facts
+        bit_type = next((x for x in slot.bit_types if str(foreign_dtype) == f"torch.{x}"), None)
         try:
-            dtype = dtype_named(foreign_dtype)
+            dtype = ir.U8 if bit_type else dtype_named(foreign_dtype)
         except LaunchError as error:
             raise LaunchError(f"argument `{name}`: {error}") from None
         number = len(self._arrays)
@@ -148,10 +149,10 @@ class _Signature:
         # An array that is passed twice is one value, which lets its loads fuse with its stores.
         at, rank = self._arrays[twin], len(size_facts) // 2
         names = [f"{name}.{part}{axis}" for part in ("size", "stride") for axis in range(rank)]
-        sizes = [self.integer(*pair) for pair in zip(names, size_facts, strict=True)]
+        sizes = [self.integer(Slot(x), fact) for x, fact in zip(names, size_facts, strict=True)]
 
         def make(params: Sequence[ir.Value]) -> ArrayValue:
             values = tuple([size(params) for size in sizes])
-            return ArrayValue(params[at], dtype, values[:rank], values[rank:])
+            return ArrayValue(params[at], dtype, values[:rank], values[rank:], bit_type)
 
         return make

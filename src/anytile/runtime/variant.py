@@ -1,7 +1,7 @@
 """One specialisation of a kernel, from its traced IR to the code that runs on one device."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from anytile import ir, passes
@@ -25,7 +25,7 @@ class Variant:
         self.hints = hints
         self.starts: dict[tuple[int, ...], Start] = {}  # by the grid and the integer arguments
         self.binary: Any = None  # the latest to be compiled
-        self._compiled: list[tuple[passes.Assumptions, Start]] = []
+        self._compiled: dict[passes.Proven, Start] = {}
 
     def is_stale(self) -> bool:
         for namespace, name, value in self.reads:  # noqa: SIM110
@@ -33,20 +33,24 @@ class Variant:
                 return True
         return False
 
+    @cached_property
+    def _prepared(self) -> tuple[ir.Function, passes.Reports, passes.Prover]:
+        function, reports = passes.prepare(self.function)
+        return function, reports, passes.Prover(function)
+
     def start_for(self, sizes: tuple[int, ...]) -> Start:
-        if len(self.starts) > _REMEMBERED_SIZES:
-            self.starts.clear()
         if isinstance(self.target, InterpretedTarget):
             return partial(self.target.launch, self.function)
-        found = (start for assumptions, start in self._compiled if assumptions.hold(sizes))
-        start = self.starts[sizes] = next(found, None) or self._compile(sizes)
-        return start
-
-    def _compile(self, sizes: tuple[int, ...]) -> Start:
-        prepared = passes.prepare(self.function, sizes, self.target.guards_views)
-        self.binary = cache.compiled(self.target, prepared.function, self.hints)
-        start: Start = self.target.load(self.binary).launch
-        if prepared.reports:
-            start = partial(launch_and_report, self.target, prepared.reports, start)
-        self._compiled.append((prepared.assumptions, start))
+        function, reports, prover = self._prepared
+        proven = prover.proven(sizes)
+        if proven not in self._compiled:
+            function = passes.finish(function, proven, self.target.guards_views)
+            self.binary = cache.compiled(self.target, function, self.hints)
+            start = self.target.load(self.binary).launch
+            if reports:
+                start = partial(launch_and_report, self.target, reports, start)
+            self._compiled[proven] = start
+        if len(self.starts) > _REMEMBERED_SIZES:
+            self.starts.clear()
+        start = self.starts[sizes] = self._compiled[proven]
         return start

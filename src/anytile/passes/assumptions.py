@@ -1,3 +1,0 @@
-class Assumptions:
-    def hold(self, sizes: tuple[int, ...]) -> bool:
-        return True

@@ -1,0 +1,185 @@
+"""In: gathers, whose offsets and masks are tiles. Out: views, along every axis that allows one.
+
+An access that is a view only under guards becomes `if guards: view, else: gather`.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from anytile import ir
+from anytile.passes.affine import Affine, Box, guard, merged
+
+Values = Sequence[ir.Value]
+
+# These are affine on most tiles but not all: `offsets % n` is, unless the tile crosses n.
+_SPECULATED = ("rem", "idiv", "min", "max", "select")
+
+
+def raise_views(function: ir.Function) -> ir.Function:
+    """What speculation leaves in its fallback is then raised as far as it goes without."""
+    indexing = _indexing_operations(function)
+    if any(op.name in _SPECULATED for op in indexing):
+        function = _Raiser(function, indexing, speculates=True).run()
+        indexing = _indexing_operations(function)
+    return _Raiser(function, indexing, speculates=False).run()
+
+
+def _indexing_operations(function: ir.Function) -> set[ir.Op]:
+    """The operations on integer and boolean tiles that offsets and masks are computed by."""
+    found: set[ir.Op] = set()
+    for op in reversed(list(function.body.walk())):
+        sources = op.operands[2:4] if op.name in ir.ACCESSES else op.operands * (op in found)
+        for x in sources:
+            if x.op and not ir.is_uniform(x) and (x.dtype.is_integer or x.dtype is ir.BOOL):
+                found |= {x.op} if hasattr(_Raiser, f"_{x.op.name}") else set()
+    return found
+
+
+class _Raiser(ir.Rewriter):
+    """The method named `_` and an operation's name gives the form of its result, if it has one."""
+
+    def __init__(self, function: ir.Function, indexing: set[ir.Op], speculates: bool) -> None:
+        super().__init__(function)
+        self.indexing = indexing
+        self.speculates = speculates
+        self.forms: dict[ir.Value, Affine | Box | None] = {}
+
+    def affine(self, old: ir.Value) -> Affine:
+        return form if isinstance(form := self.forms.get(old), Affine) else Affine.of(self[old])
+
+    def box(self, old: ir.Value) -> Box:
+        return form if isinstance(form := self.forms.get(old), Box) else Box.of(self[old])
+
+    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op.name in ir.ACCESSES:
+            return self.raise_access(op, operands)
+        if op in self.indexing:
+            self.forms[op.result] = getattr(self, f"_{op.name}")(op, *op.operands)
+        return super().rewrite(op, operands)
+
+    def raise_access(self, op: ir.Op, operands: Values) -> Values:
+        old, (access, data) = ir.Access.split(op.operands)[0], ir.Access.split(operands)
+        offsets, box = self.affine(old.offsets), self.box(old.mask)
+        guards = merged(offsets.guards, box.guards)
+        original = functools.partial(super().rewrite, op, operands)
+        if self.speculates and not any(x.op and x.op.attrs["speculative"] for x in guards):
+            return original()
+
+        def bounds(
+            given: Values, found: dict[int, ir.Value], tighter: Callable[..., ir.Value]
+        ) -> Values:
+            return [
+                ir.cast(ir.clamp(tighter(found[k], ir.as_i64(x)), 0, access.shape[k]), ir.I32)
+                if k in found
+                else x
+                for k, x in enumerate(given)
+            ]
+
+        def raised() -> Values:
+            view = ir.Access(
+                access.base,
+                access.start + offsets.origin,
+                offsets.rest,
+                box.rest,
+                tuple(map(operator.add, access.strides, offsets.strides)),
+                tuple(bounds(access.lows, box.lows, ir.maximum)),
+                tuple(bounds(access.highs, box.highs, ir.minimum)),
+            )
+            types = [x.type for x in op.results]
+            return ir.emit(op.name, [*view.operands, *data], types, **op.attrs).results
+
+        return ir.if_(functools.reduce(operator.and_, guards, ir.TRUE), raised, original)
+
+    def _iota(self, op: ir.Op) -> Affine:
+        zero = Affine.of(ir.constant(0, *op.result.type))
+        return replace(zero, strides=(ir.constant(1, op.result.dtype),))
+
+    def _arrange(self, op: ir.Op, x: ir.Value) -> Affine | Box | None:
+        form = self.box(x) if x.dtype is ir.BOOL else self.affine(x)
+        return form.arranged(op.result.shape, op.attrs["axes"])
+
+    def _reshape(self, op: ir.Op, x: ir.Value) -> Affine | None:
+        return None if x.dtype is ir.BOOL else self.affine(x).reshaped(op.result.shape)
+
+    def _add(self, op: ir.Op, *operands: ir.Value) -> Affine:
+        first, *others = map(self.affine, operands)
+        return first.map(functools.partial(ir.elementwise, op.name), *others)
+
+    _sub = _neg = _add
+
+    def _mul(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | None:
+        tile, factor = sorted(map(self.affine, (a, b)), key=lambda form: form.is_uniform)
+        if not factor.is_uniform:
+            return None
+        return tile.map(lambda x: x * factor.origin).guarded(factor.guards)
+
+    def _shl(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | None:
+        if not ir.is_uniform(b):
+            return None
+        factor = ir.constant(1, a.dtype) << ir.compact(self[b], ())
+        return self.affine(a).map(lambda x: x * factor)
+
+    def _cast(self, op: ir.Op, x: ir.Value) -> Affine | None:
+        to = op.result.dtype
+        if not (x.dtype.is_integer and to.is_integer) or op.attrs["saturate"]:
+            return None
+        form = self.affine(x).exact() if to.bits > x.dtype.bits else self.affine(x)
+        return form.map(lambda part: ir.cast(part, to))
+
+    def _select(self, op: ir.Op, condition: ir.Value, a: ir.Value, b: ir.Value) -> Affine | None:
+        if a.dtype is ir.BOOL:
+            return None
+        if ir.is_uniform(condition):
+            pick = functools.partial(ir.select, ir.compact(self[condition], ()))
+            return self.affine(a).map(pick, self.affine(b))
+        return self.in_interior(self.box(condition), a) if ir.is_uniform(b) else None
+
+    def _min(self, op: ir.Op, *operands: ir.Value) -> Affine | None:
+        tile, limit = sorted(operands, key=ir.is_uniform)
+        if not ir.is_uniform(limit):
+            return None
+        low, high = (tile, limit) if op.name == "min" else (limit, tile)
+        return self.in_interior(Box.below(self.affine(low), self.affine(high), True), tile)
+
+    _max = _min
+
+    def in_interior(self, box: Box | None, value: ir.Value) -> Affine | None:
+        if not (self.speculates and box and ir.equals(box.rest, 1)):
+            return None
+        return self.affine(value).guarded(box.guards, guard(box.is_full(), speculative=True))
+
+    def _rem(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | None:
+        """Speculates that every lane has the quotient of the least."""
+        form = self.affine(a)
+        if not (self.speculates and form.is_pure and ir.is_uniform(b)):
+            return None
+        exact, divisor = form.exact(), ir.as_i64(ir.compact(self[b], ()))
+        low, high = exact.extremes()
+        reach = replace(exact, origin=ir.as_i64(0)).extremes()
+        if (reach[1] - reach[0] < divisor) is ir.FALSE:
+            return None
+        quotient = ir.quotient(low, divisor)
+        alike = guard((low >= 0) & (high - quotient * divisor < divisor) & (divisor > 0), True)
+        if op.name == "idiv":
+            form = Affine.of(ir.broadcast(ir.cast(quotient, a.dtype), a.shape))
+        else:
+            form = replace(form, origin=form.origin - ir.cast(quotient * divisor, a.dtype))
+        return form.guarded(exact.guards, alike)
+
+    _idiv = _rem
+
+    def _lt(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | None:
+        if not a.dtype.is_integer:
+            return None
+        return Box.below(self.affine(a), self.affine(b), or_equal=op.name != "lt")
+
+    _le = _lt
+
+    def _eq(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | None:
+        below, above = self._le(op, a, b), self._le(op, b, a)
+        return below and above and below & above
+
+    def _and(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | None:
+        return self.box(a) & self.box(b) if a.dtype is ir.BOOL else None
