@@ -13,9 +13,18 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError, Location
 from anytile.frontend.joins import Unbound
-from anytile.frontend.policy import Traced
+from anytile.frontend.policy import Traced, UnboundVariable
 from anytile.frontend.source import Source
 from anytile.frontend.trace import MAX_UNROLL, Trace
+
+
+def is_in(item: Any, container: Any) -> bool:
+    return item in container
+
+
+def is_not_in(item: Any, container: Any) -> bool:
+    return item not in container
+
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -42,8 +51,8 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.GtE: operator.ge,
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
-    ast.In: lambda item, container: item in container,
-    ast.NotIn: lambda item, container: item not in container,
+    ast.In: is_in,
+    ast.NotIn: is_not_in,
 }
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "add", "reverse"}
@@ -92,6 +101,10 @@ class Expressions(ABC):
     def choose(self, node: ast.IfExp, condition: ir.Value) -> Any:
         """Evaluates a conditional expression whose condition only the device knows."""
 
+    @abstractmethod
+    def inner_scope(self) -> Expressions:
+        """An evaluator with variables of its own, for a comprehension."""
+
     def locate(self, node: ast.expr | ast.stmt) -> Location:
         """Makes `node` the place that new operations and errors point at."""
         end = node.end_col_offset if node.end_lineno == node.lineno else None
@@ -129,7 +142,7 @@ class Expressions(ABC):
         if name in self.variables:
             value = self.variables[name]
             if isinstance(value, Unbound):
-                raise CompileError(f"`{name}` {value.reason}", hint=value.hint)
+                raise UnboundVariable(f"`{name}` {value.reason}", hint=value.hint)
             return value
         if self.enclosing:
             return self.enclosing.lookup(name)
@@ -143,7 +156,7 @@ class Expressions(ABC):
             return self.policy.builtins[name]
         if hasattr(builtins, name):
             return getattr(builtins, name)
-        raise NameError(f"`{name}` is not defined")
+        raise NameError(f"`{name}` is not defined", name=name)
 
     def unrolled(self, iterable: Iterable[Any]) -> Iterator[Any]:
         """Iterates on the host, within the limit that all of a kernel's such loops share."""
@@ -231,7 +244,7 @@ class Expressions(ABC):
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         left, right = self.visit(node.left), self.visit(node.right)
         self.locate(node)
-        return self.policy.adopt(OPERATORS[type(node.op)](left, right))
+        return self.policy.adopt(self.policy.operate(OPERATORS[type(node.op)], left, right))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         def comparisons() -> Iterator[Any]:
@@ -239,14 +252,33 @@ class Expressions(ABC):
             for op, comparator in zip(node.ops, node.comparators, strict=True):
                 right = self.visit(comparator)
                 self.locate(node)
-                yield self.policy.adopt(OPERATORS[type(op)](left, right))
+                yield self.policy.adopt(self.policy.operate(OPERATORS[type(op)], left, right))
                 left = right
 
         return self._connect(node, "and", comparisons())
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         name = "and" if isinstance(node.op, ast.And) else "or"
+        if self.policy.short_circuits:
+            return self._short_circuit(node)
         return self._connect(node, name, map(self.visit, node.values))
+
+    def _short_circuit(self, node: ast.BoolOp) -> Any:
+        """Once an operand is traced, this is `bool(rest) if operand else False`, or its dual."""
+        deciding = isinstance(node.op, ast.Or)
+        for position, operand in enumerate(node.values[:-1]):
+            value = self.visit(operand)
+            self.locate(operand)
+            condition = self.policy.condition(value) if isinstance(value, Traced) else None
+            if condition is not None and not isinstance(condition, ir.Constant):
+                rest = ast.BoolOp(node.op, node.values[position + 1 :])
+                truth = ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), rest))
+                choice = ast.IfExp(operand, truth, ast.Constant(deciding))
+                ast.fix_missing_locations(ast.copy_location(choice, node))
+                return self.choose(choice, ~condition if deciding else condition)
+            if bool(value if condition is None else condition.value) == deciding:
+                return value
+        return self.visit(node.values[-1])
 
     def _connect(self, node: ast.expr, name: str, operands: Iterator[Any]) -> Any:
         """A host operand that decides the result leaves the later ones unevaluated."""
@@ -266,7 +298,11 @@ class Expressions(ABC):
         return self.choose(node, condition)
 
     def visit_Call(self, node: ast.Call) -> Any:
-        function, args = self.visit(node.func), self.items(node.args)
+        function = self.visit(node.func)
+        if evaluate := self.policy.keyword(function):
+            self.locate(node)
+            return self.policy.adopt(evaluate(node, self.lookup))
+        args = self.items(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
@@ -277,29 +313,21 @@ class Expressions(ABC):
             self.refuse_mutation(owner)
         return self.policy.adopt(self.policy.call(function, args, kwargs))
 
-    def _comprehend(
-        self, clauses: Sequence[ast.comprehension], item: Callable[[], Any]
-    ) -> list[Any]:
+    def _comprehend(self, clauses: Sequence[ast.comprehension], item: ast.expr) -> list[Any]:
         if not clauses:
-            return [item()]
-        outer, clause, items = self.variables, clauses[0], []
-        self.variables = dict(outer)
-        for value in self.unrolled(self.visit(clause.iter)):
-            self.bind(clause.target, value, raw=True)
-            if all(self.visit(test) for test in clause.ifs):
+            return [self.visit(item)]
+        items = []
+        for value in self.unrolled(self.visit(clauses[0].iter)):
+            self.bind(clauses[0].target, value, raw=True)
+            if all(self.visit(test) for test in clauses[0].ifs):
                 items += self._comprehend(clauses[1:], item)
-        self.variables = outer
         return items
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        items = self._comprehend(node.generators, lambda: self.visit(node.elt))
-        return self.policy.list_display(items)
+        return self.policy.list_display(self.inner_scope()._comprehend(node.generators, node.elt))
 
     visit_GeneratorExp = visit_ListComp
 
     def visit_DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
-        return dict(
-            self._comprehend(
-                node.generators, lambda: (self.visit(node.key), self.visit(node.value))
-            )
-        )
+        pair = ast.copy_location(ast.Tuple([node.key, node.value]), node)
+        return dict(self.inner_scope()._comprehend(node.generators, pair))

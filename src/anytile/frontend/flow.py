@@ -6,8 +6,8 @@ them. The statements after one that may have set a flag run under an `if`.
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
-from itertools import compress
-from typing import Any
+from itertools import compress, takewhile
+from typing import Any, Self
 
 from anytile import ir
 from anytile.errors import CompileError
@@ -29,6 +29,12 @@ Variables = dict[str, Any]
 
 class Flow(Expressions):
     loop_depth = 0
+
+    def inner_scope(self) -> Self:
+        scope = type(self)(self.trace, self.source, self)
+        scope.caller, scope.device_depth = self.caller, self.device_depth
+        scope.variables.update(_RUNNING)
+        return scope
 
     def run_function(self, body: Sequence[ast.stmt]) -> Any:
         self.variables.update(_RUNNING)
@@ -189,6 +195,7 @@ class Flow(Expressions):
             exits = {name: after[name] for name in (BROKE, RETURNED, RESULT)}
             if exits[RETURNED] is ir.FALSE:
                 exits = {BROKE: exits[BROKE]}
+            exits |= {name: after[name] for name in _surely_assigned(node) if name not in carried}
         cleared = leaves(placeholder(exits, lambda x: False))
         body.params += [ir.Value(*x.type) for x in cleared]
         body.results += leaves(exits)
@@ -297,7 +304,17 @@ def _value_at_join(side: Mapping[str, Any], name: str) -> Any:
 
 
 def _is_endless(node: ast.For | ast.While) -> bool:
-    return isinstance(node, ast.While) and bool(getattr(node.test, "value", None) in (True, 1))
+    test = getattr(node, "test", None)
+    return isinstance(test, ast.Constant) and bool(test.value)
+
+
+def _surely_assigned(node: ast.For | ast.While) -> list[str]:
+    """What an endless loop assigns before it can first leave an iteration."""
+
+    def stays(statement: ast.stmt) -> bool:
+        return not any(isinstance(x, ast.Break | ast.Continue) for x in ast.walk(statement))
+
+    return assigned_names(*takewhile(stays, node.body)) if _is_endless(node) else []
 
 
 def _drop_unchanging(body: ir.Block, initial: Sequence[ir.Value]) -> list[bool]:

@@ -1,5 +1,6 @@
 """What a language tells the evaluator."""
 
+import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,11 +34,21 @@ class Mismatch(Exception):
     """Two paths give a variable values of types that no one value can hold."""
 
 
+class UnboundVariable(CompileError):
+    """A variable is read where it has no one value."""
+
+
+# Takes the syntax of a call, and the means to look a variable up.
+Keyword = Callable[[ast.Call, Callable[[str], Any]], Any]
+
+
 class Policy(ABC):
     """The defaults are Python's own behaviour."""
 
     # Python's built-in names that mean something else in a kernel.
     builtins: ClassVar[Mapping[str, Any]] = {}
+    # Whether a traced scalar that decides an `and` or `or` keeps the later operands from running.
+    short_circuits: ClassVar[bool] = False
 
     @abstractmethod
     def condition(self, value: Traced) -> ir.Value:
@@ -75,6 +86,19 @@ class Policy(ABC):
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return function(*args, **kwargs)
+
+    def keyword(self, function: Any) -> Keyword | None:
+        """What evaluates a call of `function`, if that takes its arguments unevaluated."""
+        return None
+
+    def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        """A binary operator or a comparison."""
+        return operator(left, right)
+
+    def enter(self, manager: Any, body: Callable[[Any], None]) -> None:
+        """The `with` statement. `body` takes the value for its `as`."""
+        with manager as value:
+            body(value)
 
     def list_display(self, items: list[Any]) -> Any:
         return items

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from anytile import ir
@@ -15,7 +16,7 @@ from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
 from anytile.frontend.policy import Policy, Traced
 from anytile.frontend.source import Definition, Source
-from anytile.frontend.trace import MAX_CALL_DEPTH, Trace, current_trace
+from anytile.frontend.trace import MAX_CALL_DEPTH, PYTHON_FRAMES, Trace, current_trace
 
 _Parameter = inspect.Parameter
 
@@ -24,18 +25,25 @@ _Parameter = inspect.Parameter
 def tracing(policy: Policy, function: ir.Function) -> Iterator[Trace]:
     """Within this, `call` appends to `function`, which is verified at the end."""
     trace = Trace(policy)
-    token = current_trace.set(trace)
+    token, limit = current_trace.set(trace), sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, PYTHON_FRAMES))
     try:
         with ir.building(function):
             yield trace
         ir.verify(function)
     finally:
         current_trace.reset(token)
+        sys.setrecursionlimit(limit)
 
 
-def call(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(
+    source: Source,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    on_yield: Callable[[Any], None] | None = None,
+) -> Any:
     """Evaluates a function in line, in the kernel that is being traced."""
-    return _call(source, source.node, source.signature, None, args, kwargs)
+    return _call(source, source.node, source.signature, None, args, kwargs, on_yield)
 
 
 def _call(
@@ -45,6 +53,7 @@ def _call(
     enclosing: Evaluator | None,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    on_yield: Callable[[Any], None] | None = None,
 ) -> Any:
     trace = current_trace.get()
     assert trace is not None
@@ -59,6 +68,7 @@ def _call(
             hint="recursion must end on a condition that is known when the kernel is compiled",
         )
     evaluator = Evaluator(trace, source, enclosing)
+    evaluator.on_yield = on_yield
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
     body = (
         [ast.copy_location(ast.Return(node.body), node)]
@@ -114,6 +124,8 @@ class Closure:
 
 
 class Evaluator(Flow):
+    on_yield: Callable[[Any], None] | None = None
+
     def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
         if isinstance(target, ast.Name):
             self.variables[target.id] = value if raw else self.policy.assign(value, annotation)
@@ -166,7 +178,7 @@ class Evaluator(Flow):
         def updated(old: Any) -> Any:
             change = self.visit(node.value)
             self.locate(node)
-            return OPERATORS[type(node.op)](old, change)
+            return self.policy.operate(OPERATORS[type(node.op)], old, change)
 
         target = node.target
         if isinstance(target, ast.Subscript):
@@ -199,13 +211,26 @@ class Evaluator(Flow):
         raise self.visit(node.exc)
 
     def visit_With(self, node: ast.With) -> None:
-        with ExitStack() as stack:
-            for item in node.items:
-                value = stack.enter_context(self.visit(item.context_expr))
-                if item.optional_vars:
-                    self.bind(item.optional_vars, value, raw=True)
-            self.run(node.body)
+        item, *others = node.items
+
+        def body(value: Any) -> None:
+            if item.optional_vars:
+                self.bind(item.optional_vars, value, raw=True)
+            inner = ast.copy_location(ast.With(others, node.body), node)
+            self.run([inner] if others else node.body)
             self.locate(node)
+
+        self.policy.enter(self.visit(item.context_expr), body)
+
+    def visit_Yield(self, node: ast.Yield) -> None:
+        if not self.on_yield or self.device_depth:
+            raise CompileError(
+                "`yield` can only stand in a context manager, outside of loops and conditionals "
+                "that run on the device"
+            )
+        value = node.value and self.visit(node.value)
+        self.locate(node)
+        self.on_yield(value)
 
     def visit_Lambda(self, node: ast.Lambda) -> Closure:
         return Closure(node, self)

@@ -8,7 +8,8 @@ from typing import Any
 from anytile.frontend.policy import Policy
 
 MAX_UNROLL = 1 << 16
-MAX_CALL_DEPTH = 48
+MAX_CALL_DEPTH = 128
+PYTHON_FRAMES = 32 * MAX_CALL_DEPTH  # what evaluating that many calls takes
 
 
 @dataclass
