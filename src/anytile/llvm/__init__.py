@@ -10,6 +10,7 @@ from anytile.llvm.build import (
     build_ptx,
     build_text,
     load_object,
+    undefined_symbols,
 )
 from anytile.llvm.legalise import legalise
 from anytile.llvm.machines import MACHINES, Machine, host, runs_here

@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -98,6 +99,16 @@ def build_object(machine: Machine, functions: Functions, extra: str = "") -> byt
 def build_assembly(machine: Machine, functions: Functions, extra: str = "") -> str:
     with _optimised(machine, build_text(machine, functions), extra) as module:
         return _target(machine).emit_assembly(module)
+
+
+def undefined_symbols(data: bytes) -> set[str]:
+    """What an ELF object needs from outside."""
+    with _lock, binding.ObjectFileRef.from_data(data) as file:
+        wanted = (b".symtab", b".strtab")
+        tables = {part.name(): part.data() for part in file.sections() if part.name() in wanted}
+    entries = struct.iter_unpack("<IxxH16x", tables[b".symtab"])
+    starts = [start for start, section in entries if start and not section]
+    return {tables[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts}
 
 
 def build_ptx(function: ir.Function, sm: int | str, threads: int) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.llvm.inline_ptx import check_inline_ptx
 from anytile.llvm.instructions import select_instruction
 from anytile.llvm.machines import Machine
 from anytile.llvm.symbols import symbol_name
@@ -134,9 +135,11 @@ class _Emitter(Writer):
         return [self.call(type_of(op.result), op.attrs["symbol"], [*map(self.typed, operands)])]
 
     def emit_asm(self, op: ir.Op, *operands: ir.Value) -> Names:
-        constraints, effects, attributes = op.attrs["constraints"], "", PURE
+        if self.machine.is_gpu:
+            check_inline_ptx(op)
+        constraints, effects, attributes = "".join(op.attrs["constraints"].split()), "", PURE
         if op.attrs["volatile"]:
-            constraints = f"{constraints},~{{memory}}".lstrip(",")
+            constraints = f"{constraints.rstrip(',')},~{{memory}}".lstrip(",")
             effects, attributes = "sideeffect ", "nounwind convergent"
         types = ", ".join(map(type_of, op.results))
         result = f"{{{types}}}" if len(op.results) > 1 else types or "void"

@@ -46,6 +46,43 @@ def _in_pairs(x: Value, to: ir.DType, convert: Callable[[Value, Value], Value]) 
     return _gathered([ir.bitcast(ir.cast(part, half), to) for part in parts], x.shape)
 
 
+def _intrinsic(symbol: str, result: ir.Type, *operands: Value) -> Value:
+    return ir.emit("intrinsic", operands, [result], symbol=f"llvm.{symbol}").result
+
+
+def _by_registers(width: int, apply: Callable[..., Value], *operands: Value) -> Value:
+    """Applies an instruction of `width` lanes to vectors that hold a whole number of those."""
+    count = operands[0].count
+    parts = [
+        apply(*(ir.shuffle(x, x, range(start, start + width)) for x in operands))
+        for start in range(0, count, width)
+    ]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [ir.shuffle(a, b, range(min(2 * a.count, count))) for a, b in pairs]
+    return parts[0]
+
+
+def any_lane(mask: Value) -> Value:
+    """Every machine has this one."""
+    if not ir.varying_axes(mask):
+        return ir.compact(mask, ())
+    return _intrinsic(f"vector.reduce.or.v{mask.count}i1", (ir.BOOL, ()), mask)
+
+
+def scale(machine: Machine, x: Value, exponent: Value) -> Value | None:
+    """x * 2^exponent, in f32."""
+    if not machine.has("avx512f") or x.count % 16:
+        return None
+    every_lane, current_rounding = ir.constant(-1, ir.I16), ir.constant(4, ir.I32)
+
+    def apply(a: Value, b: Value) -> Value:
+        symbol = "x86.avx512.mask.scalef.ps.512"
+        return _intrinsic(symbol, a.type, a, b, a, every_lane, current_rounding)
+
+    return _by_registers(16, apply, x, exponent)
+
+
 def widen(machine: Machine, x: Value) -> Value | None:
     """A narrow float as an f32."""
     if not machine.is_gpu:
