@@ -136,17 +136,18 @@ def test_a_lesser_processor_can_be_chosen(monkeypatch):
 def assemble(function, sm, tmp_path):
     ptx = llvm.build_ptx(function, sm, THREADS)
     (source := tmp_path / "kernel.ptx").write_text(ptx)
-    command = [llvm.toolkit_file("ptxas"), "-O0", f"-arch=sm_{sm}", source, "-o", tmp_path / "out"]
+    target = re.search(r"\.target (\w+)", ptx)[1]
+    command = [llvm.toolkit_file("ptxas"), "-O0", f"-arch={target}", source, "-o", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return ptx
 
 
-@pytest.mark.parametrize(("sm", "shape"), [(80, ()), (89, (3,)), ("90a", (2,))], ids=str)
+@pytest.mark.parametrize(("sm", "shape"), [(80, ()), (89, (3,)), (90, (2,))], ids=str)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_ptx_assembles(dtype, sm, shape, tmp_path):
     ptx = assemble(everything(dtype, shape), sm, tmp_path)
-    assert f".reqntid {THREADS}" in ptx
+    assert f".maxntid {THREADS}" in ptx
     assert ".extern .func" not in ptx
 
 

@@ -124,6 +124,31 @@ def test_vectors_and_memory(dtype, target):
         assert actual.tolist() == wanted.tolist()
 
 
+@pytest.mark.parametrize("target", CPUS)
+@pytest.mark.parametrize("lanes", [1, 3, 16, 100])
+def test_all_lanes(lanes, target):
+    def body(mask):
+        every = ir.emit("all", [ir.read(mask, 0, ir.BOOL, (lanes,))], [(ir.BOOL, ())]).result
+        return ir.cast(every, ir.I64)
+
+    (call,) = load(target.machine, [define("every", 1, body)])
+    assert [call(np.arange(lanes) != i) for i in range(lanes + 1)] == [0] * lanes + [1]
+
+
+def test_a_streaming_write_bypasses_the_cache():
+    def body(out, source):
+        ir.emit("write", [out, ir.as_i64(0), ir.read(source, 0, ir.F32, (32,))], streaming=True)
+
+    function = ir.Function("copy", [ir.Parameter(name, ir.I64) for name in "ab"])
+    with ir.building(function) as params:
+        body(*params)
+    assert "vmovntps" in llvm.build_assembly(llvm.MACHINES["haswell"], [function])
+    source, buffer = np.arange(32, dtype=np.float32), np.zeros(48, np.float32)
+    out = buffer[-buffer.ctypes.data % 64 // 4 :][:32]
+    load(HOST, [function])[0](out, source)
+    assert out.tolist() == source.tolist()
+
+
 def test_the_longest_vector():
     x, (host,) = np.arange(512, dtype=np.float32), CPUS[0].values
     (actual,) = host.run([Map(lambda x: ir.cast(x, ir.U8) + ir.iota(256, ir.U8), [x])], (256,))

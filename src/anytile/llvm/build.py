@@ -111,10 +111,10 @@ def undefined_symbols(data: bytes) -> set[str]:
     return {tables[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts}
 
 
-def build_ptx(function: ir.Function, sm: int | str, threads: int) -> str:
-    """A kernel named `symbol_name(function.name)`, for blocks of exactly `threads` threads."""
+def build_ptx(function: ir.Function, sm: int, threads: int) -> str:
+    """A kernel named `symbol_name(function.name)`, for blocks of at most `threads` threads."""
     machine = gpu(sm)
-    kernel = f'!0 = !{{ptr @{symbol_name(function.name)}, !"reqntidx", i32 {threads}}}'
+    kernel = f'!0 = !{{ptr @{symbol_name(function.name)}, !"maxntidx", i32 {threads}}}'
     text = f"{build_text(machine, [function])}!nvvm.annotations = !{{!0}}\n{kernel}\n"
     with _optimised(machine, text) as module:
         ptx = _target(machine).emit_assembly(module)

@@ -139,7 +139,6 @@ class _Emitter(Writer):
             check_inline_ptx(op)
         constraints, effects, attributes = "".join(op.attrs["constraints"].split()), "", PURE
         if op.attrs["volatile"]:
-            constraints = f"{constraints.rstrip(',')},~{{memory}}".lstrip(",")
             effects, attributes = "sideeffect ", "nounwind convergent"
         types = ", ".join(map(type_of, op.results))
         result = f"{{{types}}}" if len(op.results) > 1 else types or "void"
@@ -178,6 +177,12 @@ class _Emitter(Writer):
     def emit_extract(self, op: ir.Op, vector: ir.Value) -> Names:
         return [self.let(f"extractelement {self.typed(vector)}, i32 {op.attrs['lane']}")]
 
+    def emit_all(self, op: ir.Op, mask: ir.Value) -> Names:
+        if self.machine.is_x86:
+            bits = self.let(f"bitcast {self.typed(mask)} to i{mask.count}")
+            return [self.let(f"icmp eq i{mask.count} {bits}, -1")]
+        return [self.call("i1", f"llvm.vector.reduce.and.v{mask.count}i1", [self.typed(mask)])]
+
     def emit_pack(self, op: ir.Op, *scalars: ir.Value) -> Names:
         kind, vector = type_of(op.result), "poison"
         for lane, x in enumerate(scalars):
@@ -215,6 +220,12 @@ class _Emitter(Writer):
         if offset.shape:
             symbol, rest = self._each_lane("scatter", value)
             self.call("void", symbol, [self.typed(value), pointer, *rest])
+        elif op.attrs.get("streaming"):
+            size = value.count * value.dtype.size
+            alignment = min(size & -size, 64)
+            self.do(
+                f"store {self.typed(value)}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}"
+            )
         else:
             self.do(f"store {self.typed(value)}, {pointer}, align {self._alignment(value)}")
 

@@ -50,15 +50,14 @@ MACHINES = {
 }
 
 
-def gpu(sm: int | str) -> Machine:
-    """`sm` is a compute capability such as 80, or "90a" for all that Hopper has."""
-    level = int(str(sm).removeprefix("sm_").rstrip("af"))
-    version = "ptx80" if level <= 90 and level != 89 else "ptx81" if level == 89 else "ptx87"
-    return Machine("nvptx64-nvidia-cuda", f"sm_{str(sm).removeprefix('sm_')}", (version,))
+def gpu(sm: int) -> Machine:
+    """Code for sm_90a runs on Hopper alone, so later cards get sm_90, which lacks `wgmma`."""
+    name = "sm_90a" if sm == 90 else f"sm_{min(sm, 90)}"
+    return Machine("nvptx64-nvidia-cuda", name, ("ptx81",))
 
 
 def capability(machine: Machine) -> int:
-    return int(machine.cpu.removeprefix("sm_").rstrip("af"))
+    return int(machine.cpu.removeprefix("sm_").removesuffix("a"))
 
 
 @cache

@@ -34,7 +34,7 @@ _HALF_PI_WITH_FMA = (1.5707964, -4.371139e-08, -1.7151245e-15)
 _HALF_PI_IN_F64 = (1.5707963267341256, 6.077100506506192e-11)
 _LARGEST_REDUCED_ANGLE = 65536.0
 
-# Adding this rounds to an integer n, and leaves n + 254, twice the exponent's bias, in the low bits.
+# Adding this rounds to an integer n, and leaves n + 254, twice the bias, in the low bits.
 _ROUNDER = 1.5 * 2**23 + 254
 _SIGN = ir.I32.lowest
 
@@ -172,12 +172,15 @@ class _Polynomials:
         return _with_sign_of(quadrant << 30, value)
 
     def _unless_huge(self, name: str, x: Value, result: Value) -> Value:
-        huge = ir.absolute(x) > _LARGEST_REDUCED_ANGLE
-        # A branch with a vector in it stays a branch: one of scalars would be run regardless.
+        # On scalars the branch would become a `select`, and call the library every time.
         vector = x if ir.varying_axes(x) else ir.pack([ir.compact(x, ())])
+        huge = ir.absolute(vector) > _LARGEST_REDUCED_ANGLE
 
         def from_library() -> list[Value]:
             exact = ir.elementwise(name, vector)
-            return [ir.select(huge, exact if vector is x else ir.extract(exact, 0), result)]
+            if vector is x:
+                return [ir.select(huge, exact, result)]
+            return [ir.broadcast(ir.extract(exact, 0), x.shape)]
 
-        return ir.if_(native.any_lane(huge), from_library, lambda: [result])[0]
+        reducible = ir.emit("all", [~huge], [(ir.BOOL, ())]).result
+        return ir.if_(reducible, lambda: [result], from_library)[0]

@@ -63,13 +63,6 @@ def _by_registers(width: int, apply: Callable[..., Value], *operands: Value) -> 
     return parts[0]
 
 
-def any_lane(mask: Value) -> Value:
-    """Every machine has this one."""
-    if not ir.varying_axes(mask):
-        return ir.compact(mask, ())
-    return _intrinsic(f"vector.reduce.or.v{mask.count}i1", (ir.BOOL, ()), mask)
-
-
 def scale(machine: Machine, x: Value, exponent: Value) -> Value | None:
     """x * 2^exponent, in f32."""
     if not machine.has("avx512f") or x.count % 16:

@@ -12,9 +12,9 @@ _PLACES = {"libdevice": "nvvm/libdevice/libdevice.10.bc", "ptxas": "bin/ptxas"}
 def toolkit_file(name: str) -> Path:
     """`name` is "libdevice" or "ptxas"."""
     wheels = [Path(entry, "nvidia", "cuda_nvcc") for entry in sys.path]
-    installed = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    for root in (*wheels, *filter(None, installed)):
-        if (path := Path(root, _PLACES[name])).is_file():
+    named = [Path(root) for key in ("CUDA_HOME", "CUDA_PATH") if (root := os.environ.get(key))]
+    for root in (*wheels, *named, Path("/usr/local/cuda")):
+        if (path := root / _PLACES[name]).is_file():
             return path
     raise DeviceError(
         f"this kernel needs {name} from the CUDA toolkit, which was not found",
