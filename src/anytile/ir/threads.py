@@ -1,5 +1,36 @@
-"""The operations of one GPU thread."""
+"""The operations of a per-thread program, which is what a GPU kernel is lowered to.
+
+Every value is a scalar that each thread has its own of, and the threads of one program take the
+same branches. Addresses in "shared" space are u32, and in "global" or "generic" space i64.
+"""
 
 from anytile.ir.operations import Operation
 
-THREAD_OPERATIONS: dict[str, Operation] = {}
+WARP = 32
+
+THREAD_OPERATIONS: dict[str, Operation] = {
+    "thread_index": Operation(),  # the thread's u32 number in its block
+    # (u32 word, u32 lane): the word of that lane of the warp, or if `relative` of `own ^ lane`.
+    "shuffle_lanes": Operation("reads", {"relative": False}),
+    # Waits for the other threads of the "warp" or "block", and orders their accesses.
+    "synchronize": Operation("acts", {"among": None}),
+    "fence": Operation("acts", {"scope": None}),  # orders this thread's accesses for others to see
+    # (the program's u32 number in its block): the address, which is `number * stride + offset`.
+    "shared_buffer": Operation("reads", {"bytes": None, "stride": None, "offset": None}),
+    "generic_address": Operation(),  # (shared address)
+    # Opens one step of a tile operation, whose accesses need no order among themselves. They go to
+    # the buffer that is its operand, if any, or else to the parameter `group`: None is anywhere.
+    "phase": Operation("acts", {"group": None, "writes": False}),
+    # These three start with (address, predicate), and move adjacent values, aligned as a whole.
+    # (..., *what a thread gets if the predicate is false). `frozen` memory is never written.
+    "thread_load": Operation("reads", {"space": None, "volatile": False, "frozen": False}),
+    "thread_store": Operation("acts", {"space": None}),  # (..., *values)
+    # (..., *values) or for "cas" (..., value, expected). The old values are its results, if any.
+    "thread_atomic": Operation("acts", {"space": None, "kind": None, "order": None, "scope": None}),
+    "join_halves": Operation(),  # (low u16, high u16): a u32
+    # (shared address): a word of each of some 8 x 8 matrices of 16-bit elements. Lane `8 * i + j`
+    # gives the address of row j of matrix i, and lane `4 * j + k` gets word k of each row j.
+    "load_matrices": Operation("reads", {"transposed": False}),
+    # (4 words of a, 2 words of b, 4 accumulators): a warp's product of 16 x 32 by 32 x 8 bytes.
+    "mma": Operation("reads", {"a": None, "b": None}),
+}

@@ -1,0 +1,62 @@
+"""The CUDA driver: finding it, its errors, and each device's primary context."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from anytile.errors import DeviceError
+
+
+@cache
+def api() -> Any:
+    try:
+        driver = importlib.import_module("cuda.bindings.driver")
+    except ImportError:
+        message = "running on a GPU needs the cuda-bindings package, which is not installed"
+        raise DeviceError(message, hint="pip install 'anytile[gpu]'") from None
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError):
+        raise DeviceError("running on a GPU needs NVIDIA's driver, which was not found") from None
+    if status:
+        raise DeviceError(f"NVIDIA's driver could not start: {status.name}")
+    return driver
+
+
+def checked(outcome: tuple[Any, ...], doing: str) -> Any:
+    """The first result of a driver call, if it has any."""
+    status, *results = outcome
+    if status:
+        reason = api().cuGetErrorString(status)[1] or b"unknown error"
+        raise DeviceError(f"{doing} failed: {reason.decode()} ({status.name})")
+    return results[0] if results else None
+
+
+def device_of(address: int) -> int:
+    """The index of the device that holds `address`."""
+    ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(checked(api().cuPointerGetAttribute(ordinal, address), "finding an array's GPU"))
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self.handle = checked(api().cuDeviceGet(index), f"opening GPU {index}")
+        self.context = checked(api().cuDevicePrimaryCtxRetain(self.handle), f"opening GPU {index}")
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+        self.sm = 10 * major + minor
+        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+
+    def attribute(self, name: str) -> int:
+        key = api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        return int(checked(api().cuDeviceGetAttribute(key, self.handle), "asking about a GPU"))
+
+    @contextmanager
+    def current(self) -> Iterator[Any]:
+        """Makes the calling thread use this device for a while, and gives the driver."""
+        checked(api().cuCtxPushCurrent(self.context), "switching to a GPU")
+        try:
+            yield api()
+        finally:
+            api().cuCtxPopCurrent()

@@ -1,0 +1,92 @@
+"""Chooses how many threads run a program, and how many programs share a block.
+
+Memory runs at full speed when every thread has some tens of bytes in flight, a warp's pieces fill
+whole cache lines, and a block has enough work to be worth starting.
+"""
+
+from collections.abc import Mapping
+
+from anytile import ir, passes
+from anytile.cuda.coalescing import SECTOR_BYTES, Footprint
+from anytile.cuda.planning import cheap_tiles
+from anytile.cuda.runs import Runs
+from anytile.cuda.team import MAX_THREADS, Team
+from anytile.ir.layout import next_power_of_two
+from anytile.ir.threads import WARP
+
+LINE_BYTES = 128
+BLOCK_THREADS = 256  # of a block that holds several programs
+THREAD_BYTES = 32  # of the largest access, for each thread
+COMBINING_THREAD_BYTES = 64  # where fewer threads also mean fewer shuffles and barriers
+MOST_ELEMENTS = 32
+INTERLEAVED_ELEMENTS = 16
+ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
+ACCUMULATORS = 128
+
+
+def choose_team(
+    function: ir.Function, runs: Runs, footprints: Mapping[ir.Op, Footprint], hints: passes.Hints
+) -> Team:
+    ops = list(function.body.walk())
+    largest = max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
+    if any(op.name == "dot" for op in ops):
+        wanted = WARP * next_power_of_two(max(hints.num_warps or 4, 1))
+        threads = max(min(wanted, largest // 4), largest // ACCUMULATORS, WARP)
+        return Team(min(threads, MAX_THREADS))
+
+    main = max(footprints.values(), key=lambda x: (x.count, x.size), default=None)
+    least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
+    in_step = not hints.cooperative and all(_is_in_step(op, runs) for op in ops)
+    if in_step and main and main.count > 1 and main.follows_programs and not main.adjacent_bits:
+        threads = max(largest // INTERLEAVED_ELEMENTS, least)
+        programs = min(MAX_THREADS // threads, WARP)
+        if threads > 1 and programs * main.size >= SECTOR_BYTES:
+            return Team(threads, programs, interleaved=True)
+
+    threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
+    if main:
+        combines = any(op.name in ("reduce", "scan") for op in ops) and not _loads_in_loop(ops)
+        share = COMBINING_THREAD_BYTES if combines else THREAD_BYTES
+        to_fill_a_line = min(LINE_BYTES // main.size, main.count) >> main.vector_bits
+        threads = max(threads, main.count * main.size // share, min(to_fill_a_line, WARP))
+    threads = min(threads, MAX_THREADS)
+    return Team(
+        threads, BLOCK_THREADS // threads if threads <= WARP and not hints.cooperative else 1
+    )
+
+
+def _loads_in_loop(ops: list[ir.Op]) -> bool:
+    loops = (op.regions[-1] for op in ops if op.name in ("for", "while"))
+    return any(op.name == "load" and op.result.shape for body in loops for op in body.walk())
+
+
+def _is_in_step(op: ir.Op, runs: Runs) -> bool:
+    """Whether neighbouring programs go the same way at `op`, as they must to share a warp."""
+    if op.name == "while":
+        return runs.is_same_in_neighbours(op.regions[0].results[0])
+    deciding = op.operands[: {"for": 3, "if": 1}.get(op.name, 0)]
+    return all(map(runs.is_same_in_neighbours, deciding))
+
+
+def _peak_registers(function: ir.Function) -> int:
+    """The most 32-bit registers that tiles hold at once, in all the threads of a program."""
+    cheap = cheap_tiles(function)
+
+    def held(values: tuple[ir.Value, ...] | list[ir.Value]) -> set[ir.Value]:
+        sources = (x.op.operands[0] if x.op and x.op.name == "arrange" else x for x in values)
+        return {x for x in sources if x.shape and x not in cheap and not isinstance(x, ir.Constant)}
+
+    def peak(block: ir.Block, live: set[ir.Value]) -> int:
+        """Walks backwards, and leaves in `live` what the block needs from before it."""
+        live |= held(block.results)
+        most = 0
+        for op in reversed(block.ops):
+            most = max(most, sum(x.count * max(x.dtype.size // 4, 1) for x in live))
+            live.difference_update(op.results)
+            for region in op.regions:
+                most = max(most, peak(region, live))
+            live |= held(op.operands)
+        live.difference_update(block.params)
+        return most
+
+    return peak(function.body, set())

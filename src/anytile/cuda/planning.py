@@ -1,0 +1,147 @@
+"""Chooses the layout in which each operation is done.
+
+Products and accesses have layouts that suit them. Starting with the most important, each hands its
+choice on to the tiles around it that have none yet, and a conversion falls where two choices meet.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from anytile import ir
+from anytile.cuda import dots
+from anytile.cuda.coalescing import Footprint
+from anytile.cuda.team import Team
+from anytile.ir.layout import Layout, bits_below, moved_bits
+
+Node = ir.Value | ir.Op
+Names = Mapping[int, int] | None
+
+_DEEPEST_RECOMPUTATION = 24
+
+
+def cheap_tiles(function: ir.Function) -> set[ir.Value]:
+    """The tiles made from indices and scalars alone, which any layout can compute for itself."""
+    depths: dict[ir.Value, int] = {}
+    for op in function.body.walk():
+        if op.name in ir.ELEMENTWISE or op.name in ("iota", "arrange", "reshape"):
+            tiles = [x for x in op.operands if x.shape and not isinstance(x, ir.Constant)]
+            depth = 1 + max((depths.get(x, _DEEPEST_RECOMPUTATION) for x in tiles), default=0)
+            if op.result.shape and depth <= _DEEPEST_RECOMPUTATION:
+                depths[op.result] = depth
+    return set(depths)
+
+
+def source_bits(op: ir.Op) -> dict[int, int]:
+    """For an `arrange`, the operand's bit for each bit of the result that is not a repetition."""
+    moved = moved_bits(op.operands[0].shape, op.result.shape, op.attrs["axes"])
+    return {new: old for old, new in moved.items()}
+
+
+def result_bits(op: ir.Op) -> dict[int, int]:
+    """For a `reduce`, the result's bit for each bit of the operand that survives."""
+    shape, axis = op.operands[0].shape, op.attrs["axis"]
+    axes = [None if i == axis else i - (i > axis) for i in range(len(shape))]
+    return moved_bits(shape, op.results[0].shape, axes)
+
+
+class Plan:
+    """`plan[node]` is the layout of a tile, or of an access, reduction, scan or product."""
+
+    def __init__(
+        self, function: ir.Function, team: Team, footprints: Mapping[ir.Op, Footprint]
+    ) -> None:
+        self.team = team
+        self.footprints = footprints
+        self.cheap = cheap_tiles(function)
+        self._layouts: dict[Node, Layout] = {}
+        self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
+        ops = list(function.body.walk())
+        for op in ops:
+            self._link_around(op)
+        keeps_rows = sum(op.name in ("dot", "reduce") for op in ops) > 1
+        for op in ops:
+            if op.name == "dot":
+                self._choose(op, dots.result_layout(op, team, keeps_rows))
+        for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
+            if node not in self._layouts:
+                self._choose(node, self._best_for(node))
+
+    def __getitem__(self, node: Node) -> Layout:
+        return self._layouts.get(node) or self._best_for(node)
+
+    def _importance(self, node: Node) -> tuple[int, ...]:
+        if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
+            return footprint.count, 1, footprint.adjacent_bits > 0, footprint.size
+        return _count(node), 0
+
+    def _best_for(self, node: Node) -> Layout:
+        if not isinstance(node, ir.Op) or node not in self.footprints:
+            return Layout.dealt(bits_below(_count(node)), 0, self.team.thread_bits)
+        footprint = self.footprints[node]
+        # The cache hides some of a load's waste, and a small tile is not worth converting.
+        allowed = 2 if node.name == "load" else 0
+        for neighbour, _ in self._links.get(node, ())[:1]:
+            if (layout := self._layouts.get(neighbour)) and (
+                len(layout.registers) < 2 or footprint.waste(layout, self.team) <= allowed
+            ):
+                return layout
+        return footprint.best_layout(self.team)
+
+    def _choose(self, node: Node, layout: Layout) -> None:
+        self._layouts[node] = layout
+        reached = [node]
+        for node in reached:
+            for neighbour, names in self._links.get(node, ()):
+                if neighbour not in self._layouts:
+                    layout = self._layouts[node]
+                    self._layouts[neighbour] = layout if names is None else layout.renamed(names)
+                    reached.append(neighbour)
+
+    def _link_around(self, op: ir.Op) -> None:
+        if op.name in ir.ACCESSES:
+            access, data = ir.Access.split(op.operands)
+            self._lead(op, [*data, *op.results, access.base, access.offsets, access.mask])
+        elif op.name in ir.ELEMENTWISE or op.name in ("reshape", "address"):
+            self._tie(op.result, op.operands)
+        elif op.name == "take":
+            self._tie(op.result, op.operands[1:])
+        elif op.name == "dot":
+            self._lead(op, [op.result, op.operands[2]])
+        elif op.name == "scan":
+            self._tie(op, [*op.operands, *op.results])
+        elif op.name == "reduce":
+            self._tie(op, op.operands)
+            self._lead(op, op.results, result_bits(op))
+        elif op.name == "arrange":
+            names = source_bits(op)
+            self._lead(op.result, op.operands, names)
+            if op.result.count == op.operands[0].count:
+                self._lead(op.operands[0], op.results, {new: old for old, new in names.items()})
+        elif op.regions:
+            for position, result in enumerate(op.results):
+                self._tie(result, carried_as(op, position))
+
+    def _lead(self, leader: Node, followers: Iterable[Node], names: Names = None) -> None:
+        if self._is_held(leader):
+            self._links[leader] += [(x, names) for x in followers if self._is_held(x)]
+
+    def _tie(self, node: Node, others: Sequence[ir.Value]) -> None:
+        self._lead(node, others)
+        for other in others:
+            self._lead(other, [node])
+
+    def _is_held(self, node: Node) -> bool:
+        if isinstance(node, ir.Op):
+            return True
+        return bool(node.shape) and not isinstance(node, ir.Constant) and node not in self.cheap
+
+
+def carried_as(op: ir.Op, position: int) -> list[ir.Value]:
+    """The values that become a result of a loop or branch, or stand for it inside."""
+    back = position - len(op.results)
+    found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]
+    return found + [x.results[back] for x in op.regions[op.name == "while" :]]
+
+
+def _count(node: Node) -> int:
+    return node.count if isinstance(node, ir.Value) else max(x.count for x in node.operands)

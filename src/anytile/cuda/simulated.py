@@ -1,0 +1,63 @@
+"""A target that lowers kernels as for a GPU, and interprets their threads on host arrays."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anytile import ir, passes
+from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
+from anytile.cuda.simulator import ThreadInterpreter
+from anytile.cuda.team import Team
+from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
+from anytile.interpreter import Region
+
+
+@dataclass(frozen=True)
+class Simulation:
+    source: ir.Function
+    program: ThreadProgram
+
+    @property
+    def text(self) -> str:
+        return str(self.program.function)
+
+    def launch(self, stream: int, x: int, y: int, z: int, *words: Any) -> None:
+        rest = iter(words)
+        arguments = [
+            Region(*(next(rest) for _ in Region._fields)) if it.dtype is ir.MEMORY else next(rest)
+            for it in self.source.parameters
+        ]
+        # A pointer made from an integer may reach any array of the process.
+        bases = {x for op in self.source.body.walk() for x in op.operands if x.dtype is ir.MEMORY}
+        is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
+        interpreter = ThreadInterpreter(self.program.team, self.program.shared_bytes, is_bounded)
+        interpreter.launch(self.program.function, (x, y, z), arguments)
+        for op in {(op.name, op.location): op for op in interpreter.strays}.values():
+            if op.name != "thread_load":
+                raise OutOfBoundsError("this writes outside its array", op.location)
+            warnings.warn(f"{op.location}: this reads outside its array", OutOfBoundsWarning, 2)
+
+
+class SimulatedTarget:
+    guards_views = False
+    array_words = len(Region._fields)
+
+    def __init__(self, sm: int = 90, team: Team | None = None) -> None:
+        self.sm, self.team = sm, team
+        self.identity = ""  # its results are not worth keeping on disk
+
+    def compile(self, function: ir.Function, hints: passes.Hints) -> Simulation:
+        return Simulation(function, lower_to_threads(function, hints, self.sm, self.team))
+
+    def load(self, binary: Simulation) -> Simulation:
+        return binary
+
+    def shared_buffer(self, size: int) -> tuple[NDArray[np.uint8], int]:
+        buffer = np.zeros(size, np.uint8)
+        return buffer, buffer.ctypes.data
+
+    def synchronize(self, stream: int) -> None:
+        """A launch has ended when it returns."""

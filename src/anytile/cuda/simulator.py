@@ -1,0 +1,232 @@
+"""Interprets a per-thread program, so that the lowering can be tested without a GPU.
+
+It runs one team at a time. A value is one number, or an array with an entry for each member. It
+fails on what a GPU would get wrong only now and then: threads that touch the same bytes with no
+barrier between them, that part ways at a branch, or that stray into another team's share.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anytile import ir
+from anytile.cuda.team import Team
+from anytile.interpreter import Interpreter, Region, memory
+from anytile.interpreter.casts import Array, cast
+from anytile.interpreter.program import Arrays
+from anytile.ir.threads import WARP
+
+
+class Hazard(AssertionError):
+    """A fault of the lowering."""
+
+
+class _Exit(Exception):
+    pass
+
+
+class _Touch(NamedTuple):
+    addresses: Array  # of each byte
+    threads: Array
+    phase: int
+    op: ir.Op
+
+
+class ThreadInterpreter(Interpreter):
+    """`shared_bytes` is for one program. With `checks_bounds`, accesses must stay in the arrays."""
+
+    def __init__(self, team: Team, shared_bytes: int, checks_bounds: bool = True) -> None:
+        super().__init__()
+        self.team, self.shared_bytes, self.checks_bounds = team, shared_bytes, checks_bounds
+        self.shared = self.memory.regions[self.memory.allocate(shared_bytes * team.programs)]
+        self.threads = np.zeros(0, np.uint32)
+        self.slot = self.phase = 0
+        self.touches: list[_Touch] = []
+        self.meetings: list[ir.Op] = []  # the steps that take a whole warp or block
+
+    def launch(
+        self, function: ir.Function, grid: Sequence[int], arguments: Sequence[Region | ir.Number]
+    ) -> None:
+        team, (x, y, z) = self.team, (*grid, 1, 1)[:3]
+        self.grid = -(-x // team.programs), y, z
+        for region in arguments:
+            if isinstance(region, Region):
+                self.memory.add(region)
+        numbers = [
+            a.address if isinstance(a, Region) else a for a in (*arguments, team.programs, x)
+        ]
+        with np.errstate(all="ignore"):
+            arrays = [
+                np.array(number, parameter.dtype.numpy)
+                for number, parameter in zip(numbers, function.parameters, strict=True)
+            ]
+            for block in itertools.product(*map(range, reversed(self.grid))):
+                self.program = block[::-1]
+                paths = {self._run_team(function, arrays, slot) for slot in range(team.programs)}
+                if team.lane_bits < 5 and len(paths - {()}) > 1:
+                    raise Hazard("programs that share a warp went different ways")
+
+    def _run_team(self, function: ir.Function, arguments: Arrays, slot: int) -> tuple[ir.Op, ...]:
+        team, self.slot, self.meetings = self.team, slot, []
+        first = slot if team.interleaved else slot * team.threads
+        self.threads = (first + np.arange(team.threads) * team.spacing).astype(np.uint32)
+        try:
+            self.block(function.body, arguments)
+        except _Exit:
+            return ()
+        finally:
+            self._settle()
+        return tuple(self.meetings)
+
+    def _each(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.threads.shape)
+
+    def _uniform(self, op: ir.Op, x: Array) -> Array:
+        if x.shape and (x != x[0]).any():
+            raise Hazard(f"the threads of a program disagree at {op}")
+        return x[0, ...] if x.shape else x
+
+    def run_for(self, op: ir.Op, start: Array, stop: Array, step: Array, *initial: Array) -> Arrays:
+        start, stop, step = (self._uniform(op, x) for x in (start, stop, step))
+        return super().run_for(op, start, stop, step, *initial)
+
+    def run_while(self, op: ir.Op, *initial: Array) -> Arrays:
+        (test, body), carried = op.regions, list(initial)
+        while self._uniform(op, self.block(test, carried)[0]):
+            carried = list(self.block(body, carried))
+        return carried
+
+    def run_if(self, op: ir.Op, condition: Array) -> Arrays:
+        return super().run_if(op, self._uniform(op, condition))
+
+    def run_halt(self, op: ir.Op) -> None:
+        raise _Exit
+
+    def run_thread_index(self, op: ir.Op) -> Arrays:
+        return [self.threads]
+
+    def run_join_halves(self, op: ir.Op, low: Array, high: Array) -> Arrays:
+        return [low.astype(np.uint32) | high.astype(np.uint32) << 16]
+
+    def run_shuffle_lanes(self, op: ir.Op, word: Array, lane: Array) -> Arrays:
+        self.meetings.append(op)
+        lane = lane ^ self.threads if op.attrs["relative"] else lane
+        sources = self.threads // WARP * WARP + lane % WARP
+        members = np.searchsorted(self.threads, sources) % len(self.threads)
+        if (self.threads[members] != sources).any():
+            raise Hazard(f"{op} reads from another program's thread")
+        return [self._each(word)[members]]
+
+    def run_synchronize(self, op: ir.Op) -> None:
+        self.meetings.append(op)
+        if op.attrs["among"] == "block" or np.ptp(self.threads // WARP) == 0:
+            self._settle()
+
+    def run_fence(self, op: ir.Op) -> None:
+        """Programs run one after another."""
+
+    def run_phase(self, op: ir.Op, *buffer: Array) -> None:
+        self.phase += 1
+
+    def run_shared_buffer(self, op: ir.Op, slot: Array) -> Arrays:
+        return [slot * op.attrs["stride"] + op.attrs["offset"]]
+
+    def run_generic_address(self, op: ir.Op, address: Array) -> Arrays:
+        return [address.astype(np.int64) + self.shared.address]
+
+    def _settle(self) -> None:
+        """Checks the accesses since the last barrier. One phase may write a byte many times."""
+        touches, self.touches = self.touches, []
+        writes = np.array([x.op.name in ("thread_store", "thread_atomic") for x in touches])
+        if not writes.any():
+            return
+        addresses = np.concatenate([x.addresses for x in touches])
+        order = np.argsort(addresses, kind="stable")
+        starts = np.flatnonzero(np.diff(addresses[order], prepend=-1))
+        numbers = np.repeat(np.arange(len(touches)), [len(x.addresses) for x in touches])[order]
+
+        def varies(x: Array) -> Array:
+            return np.minimum.reduceat(x, starts) != np.maximum.reduceat(x, starts)
+
+        shared = varies(np.concatenate([x.threads for x in touches])[order])
+        staged = varies(np.array([x.phase for x in touches])[numbers]) | varies(writes[numbers])
+        for group in np.flatnonzero(shared & staged & np.maximum.reduceat(writes[numbers], starts)):
+            ops = dict.fromkeys(touches[i].op for i in np.split(numbers, starts[1:])[group])
+            raise Hazard(f"threads race, with no barrier between {list(ops)}")
+
+    def _reach(self, op: ir.Op, address: Array, live: Array, size: int) -> tuple[Array, Array]:
+        """The host addresses of the threads that take part, and which those are."""
+        addresses, live = self._each(address).astype(np.int64), self._each(live).copy()
+        if (addresses[live] % size).any():
+            raise Hazard(f"{op} is misaligned")
+        if op.attrs.get("space", "shared") == "shared":
+            within = addresses[live] - self.slot * self.shared_bytes
+            if ((within < 0) | (within + size > self.shared_bytes)).any():
+                raise Hazard(f"{op} leaves its program's shared memory")
+            addresses += self.shared.address
+        elif self.checks_bounds:
+            _, low, high, writable = np.array(self.memory.regions[1:], np.int64).T[..., None]
+            allowed = (low <= addresses) & (addresses <= high - size)
+            allowed = (allowed & (writable >= (op.name != "thread_load"))).any(axis=0)
+            self.strays += [op] * bool((live & ~allowed).any())
+            live &= allowed
+        touched = (addresses[live, None] + np.arange(size)).ravel()
+        self.touches.append(_Touch(touched, np.repeat(self.threads[live], size), self.phase, op))
+        return addresses[live], live
+
+    def run_thread_load(self, op: ir.Op, address: Array, live: Array, *fills: Array) -> Arrays:
+        dtype = op.results[0].dtype
+        addresses, touching = self._reach(op, address, live, dtype.size * len(fills))
+        results = np.stack([np.where(self._each(live), 0, fill) for fill in fills])
+        offsets = np.arange(len(fills))[:, None] * dtype.size
+        results[:, touching] = memory.read(addresses + offsets, dtype)
+        return list(results)
+
+    def run_thread_store(self, op: ir.Op, address: Array, live: Array, *values: Array) -> None:
+        size = values[0].itemsize
+        addresses, touching = self._reach(op, address, live, size * len(values))
+        stacked = np.stack([self._each(x)[touching] for x in values], axis=1)
+        memory.write(addresses[:, None] + np.arange(len(values)) * size, stacked)
+
+    def run_thread_atomic(self, op: ir.Op, address: Array, live: Array, *values: Array) -> Arrays:
+        dtype = op.operands[-1].dtype
+        elements = [values] if op.attrs["kind"] == "cas" else [[x] for x in values]
+        addresses, touching = self._reach(op, address, live, dtype.size * len(elements))
+        single = ir.Op("update", (), [(dtype, ())], op.attrs, (), op.location)
+        old = np.zeros((len(elements), len(self.threads)), dtype.numpy)
+        for at, member in zip(addresses, np.flatnonzero(touching), strict=True):
+            for i, data in enumerate(elements):
+                own = (self._each(x)[member, ...] for x in data)
+                old[i, member] = self.update(single, np.array(at + i * dtype.size), *own)
+        return list(old[: len(op.results)])
+
+    def run_load_matrices(self, op: ir.Op, address: Array) -> Arrays:
+        addresses, _ = self._reach(op, address, np.array(True), 16)
+        matrices = memory.read(addresses[:, None] + np.arange(0, 16, 2), ir.U16).reshape(
+            -1, 4, 8, 8
+        )
+        matrices = matrices.swapaxes(2, 3) if op.attrs["transposed"] else matrices
+        words = np.ascontiguousarray(matrices).view(np.uint32)
+        return [words[:, i].ravel() for i in range(len(op.results))]
+
+    def run_mma(self, op: ir.Op, *operands: Array) -> Arrays:
+        total = op.results[0].dtype
+        wide = ir.F64 if total.is_float else ir.I64
+
+        def pieces(words: Arrays, dtype: ir.DType) -> Array:
+            """By word, warp and group of four lanes, what those lanes hold side by side."""
+            held = np.stack([self._each(x) for x in words])
+            held = held & 0xFFFFE000 if dtype is ir.F32 else held
+            return (
+                held.view(dtype.numpy)
+                .reshape(len(words), -1, 8, 16 // dtype.size)
+                .astype(wide.numpy)
+            )
+
+        a, b = pieces(operands[:4], op.attrs["a"]), pieces(operands[4:6], op.attrs["b"])
+        product = np.block([[a[0], a[2]], [a[1], a[3]]]) @ np.block([b[0], b[1]]).swapaxes(1, 2)
+        parts = [product[:, row : row + 8, column::2] for row in (0, 8) for column in (0, 1)]
+        sums = [part.ravel() + old for part, old in zip(parts, operands[6:], strict=True)]
+        return [cast(x, wide, total) for x in sums]
