@@ -22,7 +22,7 @@ class Memory:
     """A value of type MEMORY is an index into `regions`. Index 0 is `ir.ABSOLUTE`."""
 
     def __init__(self) -> None:
-        self.regions = [Region(0, 0, ir.I64.highest)]
+        self.regions = [Region(0, 4096, ir.I64.highest)]
         self._owned: list[Array] = []
 
     def add(self, region: Region) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from anytile import ir
-from anytile.errors import KernelAssertionError
+from anytile.errors import CompileError, KernelAssertionError
 from anytile.interpreter import memory, tiles
 from anytile.interpreter.arithmetic import evaluate
 from anytile.interpreter.casts import Array
@@ -187,6 +187,9 @@ class Interpreter:
 
     def run_call(self, op: ir.Op, *arguments: Array) -> None:
         self.block(self.routines[op.attrs["symbol"]].body, arguments)
+
+    def run_asm(self, op: ir.Op, *operands: Array) -> None:
+        raise CompileError("inline assembly cannot be interpreted", op.location)
 
     def run_prefetch(self, op: ir.Op, address: Array, offset: Array) -> None:
         """Only a hint."""

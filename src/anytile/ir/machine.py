@@ -24,6 +24,14 @@ def write(address: Value, offset: Operand, value: Value) -> None:
     emit("write", [address, as_i64(offset), value])
 
 
+def update(
+    kind: str, address: Value, *data: Value, order: str = "acq_rel", scope: str = "device"
+) -> Value:
+    return emit(
+        "update", [address, *data], [data[0].type], kind=kind, order=order, scope=scope
+    ).result
+
+
 def shuffle(a: Value, b: Value, lanes: Sequence[int]) -> Value:
     if tuple(lanes) == tuple(range(a.count)):
         return a

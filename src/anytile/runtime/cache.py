@@ -37,6 +37,8 @@ def _compiler_identity() -> str:
 
 
 def compiled(target: Any, function: ir.Function, hints: passes.Hints) -> Any:
+    if not target.identity:  # what it compiles to cannot be stored
+        return target.compile(function, hints)
     locations = [op.location for op in function.body.walk() if op.name in ir.ACCESSES]
     key = target.identity, hints, function.parameters, ir.print_function(function), locations
     return remembered(repr(key), lambda: target.compile(function, hints))

@@ -9,6 +9,7 @@ from typing import Any
 
 from anytile.errors import LaunchError
 from anytile.runtime.arrays import HOST, is_tensor_type
+from anytile.runtime.cache import remembered
 
 # What runs kernels on host arrays in place of the CPU target: "1" is the interpreter, and "cuda"
 # the interpreter of the CUDA target's threads.
@@ -42,7 +43,7 @@ def _target(device: int, simulator: str) -> Any:
         return InterpretedTarget()
     from anytile import cpu
 
-    return cpu.Target()
+    return cpu.Target(remembered)
 
 
 def _torch_on_gpu() -> Any:

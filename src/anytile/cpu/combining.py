@@ -1,0 +1,165 @@
+"""Lowers reductions and scans."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from anytile import ir
+from anytile.cpu.tiles import (
+    ZERO,
+    Buffer,
+    Index,
+    Memo,
+    Point,
+    Tile,
+    Values,
+    each_index,
+    inner_axis,
+    sweep,
+)
+
+_IDENTITIES: dict[str, Callable[[ir.DType], ir.Number]] = {
+    "add": lambda dtype: -0.0,
+    "mul": lambda dtype: 1,
+    "and": lambda dtype: -1,
+    "or": lambda dtype: 0,
+    "xor": lambda dtype: 0,
+    "min": lambda dtype: math.inf if dtype.is_float else dtype.highest,
+    "max": lambda dtype: -math.inf if dtype.is_float else dtype.lowest,
+}
+
+
+def _identity(region: ir.Block) -> ir.Value | None:
+    op = region.results[0].defined_by(*_IDENTITIES)
+    if not op or len(region.results) > 1 or set(op.operands) != set(region.params):
+        return None
+    dtype = op.result.dtype
+    if dtype.saturates:
+        return None
+    ignores_nan = dtype.is_float and op.attrs.get("propagate_nan") is False
+    return ir.constant(math.nan if ignores_nan else _IDENTITIES[op.name](dtype), dtype)
+
+
+def _pick(values: Values, lanes: Sequence[int]) -> Values:
+    if len(lanes) == 1:
+        return [ir.extract(x, lanes[0]) if x.shape else x for x in values]
+    return [ir.shuffle(x, x, lanes) for x in values]
+
+
+class Combination:
+    """One `reduce` or `scan`. `combine` builds its region, for scalars or for vectors."""
+
+    def __init__(self, op: ir.Op, tiles: Sequence[Tile], combine: ir.Combiner, width: int) -> None:
+        self.tiles = tiles
+        self.shape = tiles[0].shape
+        self.axis: int = op.attrs["axis"]
+        self.length = self.shape[self.axis]
+        self.reverse: bool = op.attrs.get("reverse", False)
+        self.width = width
+        self.is_horizontal = self.axis == inner_axis(self.shape)
+        self._identity = _identity(op.regions[0])
+        self._combine = combine
+
+    def combine(self, left: Values, right: Values) -> Values:
+        return [ir.broadcast(x, right[0].shape) for x in self._combine(left, right)]
+
+    def _read(self, point: Point) -> Values:
+        memo: Memo = {}
+        return [tile.lanes(point, memo) for tile in self.tiles]
+
+    def _nothing(self, shape: ir.Shape) -> Values:
+        return [ir.broadcast(self._identity or ir.constant(0, x.dtype), shape) for x in self.tiles]
+
+    def _extend(self, total: Values, values: Values, is_first: ir.Value) -> Values:
+        """Combines with a running total, which is `_nothing` if this is the first step."""
+        combined = self.combine(total, values)
+        if self._identity:
+            return combined
+        return [ir.select(is_first, *pair) for pair in zip(values, combined, strict=True)]
+
+    def _fold(self, point: Point, stop: int, step: int) -> Values:
+        def body(i: ir.Value, total: Values) -> Values:
+            return self._extend(total, self._read(point.moved(self.axis, i)), ir.equal(i, 0))
+
+        if stop == step:
+            return self._read(point)
+        return ir.for_(0, stop, step, self._nothing(point.shape), body)
+
+    def _across_lanes(self, values: Values) -> Values:
+        if (count := values[0].count) == 1:
+            return values
+        half = count // 2
+        halves = _pick(values, range(half)), _pick(values, range(half, 2 * half))
+        total = self._across_lanes(self.combine(*halves))
+        return self.combine(total, _pick(values, [count - 1])) if count % 2 else total
+
+    def reduce_row(self, index: Index) -> Values:
+        width = min(self.width, self.length)
+        whole, point = self.length - self.length % width, Point(index, self.axis, width)
+        total = self._across_lanes(self._fold(point, whole, width))
+        if whole < self.length:
+            point = Point(index, self.axis, self.length - whole).moved(self.axis, ir.as_i64(whole))
+            total = self.combine(total, self._across_lanes(self._read(point)))
+        return total
+
+    def _each_column(self, body: Callable[[Point], None]) -> None:
+        sweep((*self.shape[: self.axis], 1, *self.shape[self.axis + 1 :]), self.width, body)
+
+    def reduce(self, results: Sequence[Buffer]) -> None:
+        def put(point: Point, values: Values) -> None:
+            index = point.at[: self.axis] + point.at[self.axis + 1 :]
+            for buffer, value in zip(results, values, strict=True):
+                buffer.put(Point(index, inner_axis(buffer.shape), point.width), value)
+
+        if self.is_horizontal:
+            each_index(self.shape, [self.axis], lambda at: put(Point(at), self.reduce_row(at)))
+        else:
+            self._each_column(lambda point: put(point, self._fold(point, self.length, 1)))
+
+    def _scan_lanes(self, values: Values) -> Values:
+        count, distance = values[0].count, 1
+        while distance < count:
+            sources = [i + (distance if self.reverse else -distance) for i in range(count)]
+            lanes = [j if 0 <= j < count else count + i for i, j in enumerate(sources)]
+            earlier = [
+                ir.shuffle(*x, lanes) for x in zip(values, self._nothing((count,)), strict=True)
+            ]
+            lane = ir.iota(count)
+            is_first = lane >= count - distance if self.reverse else lane < distance
+            values = self._extend(earlier, values, is_first)
+            distance *= 2
+        return values
+
+    def scan(self, results: Sequence[Buffer]) -> None:
+        def step(point: Point, done: ir.Value, total: Values) -> Values:
+            """Scans the lanes that follow the `done` first ones, and gives the new total."""
+            span = point.width if self.is_horizontal else 1
+            point = point.moved(self.axis, (self.length - span) - done if self.reverse else done)
+            values = self._read(point)
+            if self.is_horizontal:
+                values = self._scan_lanes(values)
+                total = [ir.broadcast(x, point.shape) for x in total]
+            values = self._extend(total, values, ir.equal(done, 0))
+            for buffer, value in zip(results, values, strict=True):
+                buffer.put(point, value)
+            return (
+                _pick(values, [0 if self.reverse else span - 1]) if self.is_horizontal else values
+            )
+
+        def row(index: Index) -> None:
+            whole, point = (
+                self.length - self.length % self.width,
+                Point(index, self.axis, self.width),
+            )
+            total = ir.for_(
+                ZERO, whole, self.width, self._nothing(()), lambda i, xs: step(point, i, xs)
+            )
+            if whole < self.length:
+                step(point._replace(width=self.length - whole), ir.as_i64(whole), total)
+
+        def column(point: Point) -> None:
+            ir.for_(0, self.length, 1, self._nothing(point.shape), lambda i, xs: step(point, i, xs))
+
+        if self.is_horizontal:
+            each_index(self.shape, [self.axis], row)
+        else:
+            self._each_column(column)

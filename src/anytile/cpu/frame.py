@@ -1,0 +1,54 @@
+"""What all parts of lowering share: the machine, the job, and the space in a thread's arena."""
+
+import math
+
+from anytile import ir, llvm
+from anytile.cpu.routines import FILL_BYTES
+from anytile.cpu.tiles import Buffer, Tile, fill, machine_type
+from anytile.errors import Location
+
+CACHE_LINE = 64
+
+
+class Frame:
+    """`position` is the plan's number for the operation that is being lowered."""
+
+    def __init__(self, machine: llvm.Machine, job: ir.Value, arena: ir.Value) -> None:
+        self.machine = machine
+        self.job = job
+        self.arena = arena
+        self.position = 0
+        self.arena_bytes = 0
+        self.sites: list[Location | None] = []
+        self.lanes = machine.vector_bytes // 4  # of one register, for 32-bit elements
+        self.width = 2 * self.lanes  # two registers at a time stand in for unrolling
+        self._taken: list[tuple[int, int, float]] = []  # (start, end, last position), in order
+
+    def site(self) -> ir.Value:
+        """A number for the current source line, by which a stray access names it."""
+        self.sites.append(ir.current_location())
+        return ir.as_i64(len(self.sites))
+
+    def reserve(self, size: int, until: float) -> int:
+        size = -(-(size + FILL_BYTES) // CACHE_LINE) * CACHE_LINE
+        self._taken = [span for span in self._taken if span[2] >= self.position]
+        start = 0
+        for low, high, _ in self._taken:
+            if start + size <= low:
+                break
+            start = high
+        self._taken = sorted([*self._taken, (start, start + size, until)])
+        self.arena_bytes = max(self.arena_bytes, start + size)
+        return start
+
+    def buffer(self, dtype: ir.DType, shape: ir.Shape, until: int = 0) -> Buffer:
+        """It lasts through the current operation, and to the position `until`."""
+        dtype = machine_type(dtype)
+        offset = self.reserve(math.prod(shape) * dtype.size, max(until, self.position))
+        return Buffer.dense(dtype, shape, self.arena, offset)
+
+    def copy(self, tile: Tile, until: int = 0) -> Buffer:
+        return fill(self.buffer(tile.dtype, tile.shape, until), tile, self.width)
+
+    def as_buffer(self, tile: Tile) -> Buffer:
+        return tile if isinstance(tile, Buffer) else self.copy(tile)

@@ -1,0 +1,69 @@
+"""The block of memory through which a launch talks to its threads. Every field is 8 bytes.
+
+An array is a *record* in it: its address, its storage's two ends, and whether it is writable. A
+value of type MEMORY is lowered to its record's offset, so `ir.ABSOLUTE` names the first record.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anytile import ir
+
+GRID = 32
+CHUNK = 56  # how many programs a thread claims at once
+ARENAS = 64
+ARENA_PITCH = 72
+# What threads write is kept off the cache lines that they only read.
+NEXT_PROGRAM = 128
+NEXT_ARENA = 136
+STRAY_WRITE = 144  # the first one's site, from 1, its MEMORY and its offset
+STRAY_READ = 168
+ARGUMENTS = 256
+
+ABSOLUTE_RECORD = 0, 4096, ir.I64.highest, 1  # a null pointer, at least, is caught
+
+_CODES = {ir.MEMORY: "4q", ir.F32: "f4x", ir.F64: "d", ir.U64: "Q"}
+
+
+def layout(dtypes: Sequence[ir.DType]) -> struct.Struct:
+    """Packs the fields up to `ARENA_PITCH` and the arguments, and zeroes those between."""
+    arguments = "".join(_CODES.get(dtype, "q") for dtype in dtypes)
+    return struct.Struct(f"<10q{ARGUMENTS - ARENA_PITCH - 8}x{arguments}")
+
+
+def argument_offsets(dtypes: Sequence[ir.DType]) -> list[int]:
+    return [layout(dtypes[:count]).size for count in range(len(dtypes))]
+
+
+class Record(NamedTuple):
+    address: ir.Value
+    low: ir.Value
+    high: ir.Value
+    writable: ir.Value
+
+    @staticmethod
+    def read(job: ir.Value, memory: ir.Value) -> "Record":
+        return Record(*(ir.read(job, memory + 8 * field, ir.I64) for field in range(4)))
+
+    def holds(self, offset: ir.Value, extent: ir.Operand, writes: bool) -> ir.Value:
+        """Whether `extent` bytes from `offset` may be touched. `offset` may be any number."""
+        room = self.high - self.low - extent
+        within = ir.cast(self.address + offset - self.low, ir.U64) <= ir.cast(room, ir.U64)
+        return within & (room >= 0) & (ir.not_equal(self.writable, 0) if writes else ir.TRUE)
+
+    def holds_view(
+        self,
+        start: ir.Value,
+        strides: Sequence[ir.Value],
+        sizes: Sequence[ir.Operand],
+        size: int,
+        writes: bool,
+    ) -> ir.Value:
+        """The same for a box of elements of `size` bytes, which has a lane on every axis."""
+        extent, is_sane = ir.as_i64(size), ir.TRUE
+        for stride, length in zip(strides, sizes, strict=True):
+            reach = stride * (ir.as_i64(length) - 1)
+            start, extent = start + ir.minimum(reach, 0), extent + ir.absolute(reach)
+            is_sane &= ir.cast(ir.absolute(stride), ir.U64) < 1 << 38  # so that no sum overflows
+        return is_sane & self.holds(start, extent, writes)

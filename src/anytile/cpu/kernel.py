@@ -1,0 +1,77 @@
+"""Builds what each thread of a launch runs: it claims chunks of programs, in increasing order."""
+
+from dataclasses import dataclass
+
+from anytile import ir, llvm, passes
+from anytile.cpu import job as jobs
+from anytile.cpu.frame import Frame
+from anytile.cpu.orient import orient_accesses
+from anytile.cpu.program import ProgramLowering
+from anytile.cpu.tiles import Values
+from anytile.errors import Location
+
+_TYPICAL_TRIPS = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a launch needs to know of a lowered kernel."""
+
+    parameters: tuple[ir.Parameter, ...]
+    sites: tuple[Location | None, ...]
+    arena_bytes: int
+    work: int  # roughly how many elements one program moves or computes
+
+
+def _work(block: ir.Block) -> int:
+    total = 1
+    for op in block.ops:
+        total += sum(map(_work, op.regions)) * (
+            _TYPICAL_TRIPS if op.name in ("for", "while") else 1
+        )
+        if op.name in (*ir.ACCESSES, *ir.LIBRARY_FUNCTIONS, "dot"):
+            total += max(x.count for x in op.operands) * (_TYPICAL_TRIPS if op.name == "dot" else 1)
+    return total
+
+
+def _argument(job: ir.Value, offset: int, dtype: ir.DType) -> ir.Value:
+    return ir.as_i64(offset) if dtype is ir.MEMORY else ir.read(job, offset, dtype)
+
+
+def _claim(job: ir.Value, field: int, count: ir.Value) -> ir.Value:
+    return ir.update("add", job + field, count, order="relaxed")
+
+
+def lower(function: ir.Function, machine: llvm.Machine) -> tuple[ir.Function, Layout]:
+    """The result takes the address of a job."""
+    function = passes.remove_dead_code(orient_accesses(function))
+    dtypes = [parameter.dtype for parameter in function.parameters]
+    lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
+    with ir.building(lowered) as (job,):
+        turn = _claim(job, jobs.NEXT_ARENA, ir.as_i64(1))
+        arena = ir.read(job, jobs.ARENAS, ir.I64) + turn * ir.read(job, jobs.ARENA_PITCH, ir.I64)
+        frame = Frame(machine, job, arena)
+        width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
+        chunk, total = ir.read(job, jobs.CHUNK, ir.I64), width * height * depth
+        offsets = jobs.argument_offsets(dtypes)
+        arguments = [_argument(job, *pair) for pair in zip(offsets, dtypes, strict=True)]
+
+        def run_program(_: ir.Value, program: Values) -> Values:
+            ProgramLowering(function, frame, program, grid).inline(function.body, arguments)
+            x, y, z = program
+            ends_row = ir.equal(x + 1, width)
+            ends_plane = ends_row & ir.equal(y + 1, height)
+            y = ir.select(ends_plane, 0, y + ir.as_i64(ends_row))
+            return [ir.select(ends_row, 0, x + 1), y, z + ir.as_i64(ends_plane)]
+
+        def run_chunk(claimed: Values) -> Values:
+            first, row = claimed[0], ir.quotient(claimed[0], width)
+            program = [first - row * width, ir.remainder(row, height), ir.quotient(row, height)]
+            ir.for_(first, ir.minimum(first + chunk, total), 1, program, run_program)
+            return [_claim(job, jobs.NEXT_PROGRAM, chunk)]
+
+        ir.while_([_claim(job, jobs.NEXT_PROGRAM, chunk)], lambda xs: xs[0] < total, run_chunk)
+    layout = Layout(
+        function.parameters, tuple(frame.sites), frame.arena_bytes, _work(function.body)
+    )
+    return passes.remove_dead_code(lowered), layout

@@ -1,0 +1,118 @@
+"""Starts a compiled kernel, and turns the stray accesses that it noted into errors."""
+
+import ctypes
+import threading
+import warnings
+from dataclasses import dataclass
+
+from anytile import ir, llvm
+from anytile.cpu import job as jobs
+from anytile.cpu import threads
+from anytile.cpu.kernel import Layout
+from anytile.errors import LaunchError, OutOfBoundsError, OutOfBoundsWarning
+
+MAX_COOPERATIVE_PROGRAMS = 1024
+_WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
+_CHUNKS_PER_THREAD = 32
+_STRAY_WRITE, _STRAY_READ = jobs.STRAY_WRITE // 8, jobs.STRAY_READ // 8
+
+
+@dataclass(frozen=True)
+class Binary:
+    symbol: str
+    code: bytes
+    layout: Layout
+    cooperative: bool
+
+
+class _Workspace(threading.local):
+    """A calling thread's job and, after it, the arenas of all the threads that it launches on."""
+
+    def __init__(self) -> None:
+        self.block = self.grow(0)
+
+    def grow(self, size: int) -> tuple[int, memoryview, memoryview, int]:
+        memory, address = threads.aligned_bytes(size)
+        self.block = size, memory.data, memory.data.cast("q"), address
+        return self.block
+
+
+_workspace = _Workspace()
+
+
+def _in_pages(size: int) -> int:
+    return -(-size // 4096) * 4096
+
+
+class Executable:
+    def __init__(self, binary: Binary, routines: llvm.Library, imports: dict[str, int]) -> None:
+        self._binary = binary
+        self._routines = routines
+        self._address = llvm.load_object(binary.code, [binary.symbol], imports)[binary.symbol]
+        self._call = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._address)
+        self._dtypes = [parameter.dtype for parameter in binary.layout.parameters]
+        job = jobs.layout(self._dtypes)
+        self._pack = job.pack_into
+        self._job_bytes = _in_pages(job.size)
+        self._arena_bytes = _in_pages(binary.layout.arena_bytes)
+        self._least_shared = 0 if binary.cooperative else 2 * _WORK_PER_THREAD // binary.layout.work
+        self._warned: set[int] = set()
+
+    def launch(self, stream: int, x: int, y: int, z: int, *words: ir.Number) -> None:
+        count, chunk = 1, x * y * z
+        if chunk > self._least_shared:
+            count, chunk = self._division(chunk)
+        size, memory, fields, job = _workspace.block
+        if size < (needed := self._job_bytes + count * self._arena_bytes):
+            size, memory, fields, job = _workspace.grow(needed)
+        arenas = job + self._job_bytes
+        self._pack(
+            memory, 0, *jobs.ABSOLUTE_RECORD, x, y, z, chunk, arenas, self._arena_bytes, *words
+        )
+        if count == 1:
+            self._call(job)
+        elif self._binary.cooperative:
+            threads.run_together(self._call, job, count)
+        else:
+            threads.run_shared(self._routines, self._address, job, count)
+        if fields[_STRAY_WRITE] or fields[_STRAY_READ]:
+            self._report(fields)
+
+    def _division(self, programs: int) -> tuple[int, int]:
+        """How many threads to use, and how many programs each claims at a time."""
+        if not self._binary.cooperative:
+            worthwhile = programs * self._binary.layout.work // _WORK_PER_THREAD
+            count = max(1, min(threads.thread_count(), programs, worthwhile))
+            return count, -(-programs // (count * _CHUNKS_PER_THREAD))
+        if programs > MAX_COOPERATIVE_PROGRAMS:
+            limit = f"{MAX_COOPERATIVE_PROGRAMS:,} programs on the CPU"
+            raise LaunchError(f"a cooperative launch can have {limit}, not {programs:,}")
+        return programs, 1
+
+    def _describe(self, verb: str, fields: memoryview, memory: int, offset: int) -> str:
+        names = (f"`{parameter.name}`" for parameter in self._binary.layout.parameters)
+        name = dict(zip(jobs.argument_offsets(self._dtypes), names, strict=True)).get(memory)
+        if not memory:
+            return f"this {verb} at the address {offset:#x}"
+        if not name:
+            return f"this {verb} outside a local buffer, at byte {offset:,}"
+        address, low, high, writable = fields[memory // 8 : memory // 8 + 4]
+        if verb == "writes" and not writable:
+            return f"this writes to {name}, which is read-only"
+        span = f"bytes {low - address:,} up to {high - address:,}" if high > low else "no bytes"
+        return f"this {verb} outside {name}: at byte {offset:,}, where it has {span}"
+
+    def _report(self, fields: memoryview) -> None:
+        sites = self._binary.layout.sites
+        site, *access = fields[_STRAY_WRITE : _STRAY_WRITE + 3]
+        if site:
+            message = self._describe("writes", fields, *access)
+            raise OutOfBoundsError(
+                message, sites[site - 1], "the write was dropped; check its mask"
+            )
+        site, *access = fields[_STRAY_READ : _STRAY_READ + 3]
+        if site not in self._warned:
+            self._warned.add(site)
+            message = f"{self._describe('reads', fields, *access)}; it gives zero"
+            file, line = (sites[site - 1] or ("<kernel>", 0))[:2]
+            warnings.warn_explicit(message, OutOfBoundsWarning, file, line)

@@ -1,0 +1,152 @@
+"""Decides which tiles are stored, for how long, and which loads may be read where they lie.
+
+Operations are numbered in order. A tile that is not stored is computed by each *reader*: an
+operation that loops over it or over a recipe that holds it, or the end of a block that yields it.
+"""
+
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anytile import ir
+from anytile.cpu.tiles import inner_axis
+
+RECIPES = (*ir.ELEMENTWISE, "iota", "arrange", "take")
+
+# Rough instruction counts. A recipe this cheap is computed again rather than stored.
+CHEAP = 3
+_COSTS = {
+    "arrange": 0,
+    "bitcast": 0,
+    "div": 4,
+    "sqrt": 4,
+    "rsqrt": 8,
+    "idiv": 8,
+    "rem": 8,
+    "take": 8,
+}
+_COSTS |= dict.fromkeys(ir.LIBRARY_FUNCTIONS, 16)
+_MAX_DEPTH = 40  # of a recipe, which is built by recursion
+
+
+class _Readers(NamedTuple):
+    first: int
+    last: int
+    repeats: bool = False  # whether one of them reads a lane more than once
+
+
+def transposes(op: ir.Op) -> bool:
+    """Whether `op` makes vectors of lanes that are not adjacent in its operand."""
+    axis = inner_axis(op.result.shape) if op.name == "arrange" else None
+    if axis is None or axis not in op.attrs["axes"]:
+        return False
+    return op.attrs["axes"].index(axis) != inner_axis(op.operands[0].shape)
+
+
+class Plan:
+    def __init__(self, function: ir.Function) -> None:
+        self.positions: dict[ir.Op | ir.Block, int] = {}  # a block's is that of its end
+        self.stored: set[ir.Value] = set()
+        self.last_read: dict[ir.Value, int] = {}
+        self.costs: dict[ir.Value, int] = {}
+        self._function = function
+        self._loops: list[tuple[ir.Op, ...]] = []  # those around each position
+        self._depths: dict[ir.Value, int] = {}
+        self._indexlike: set[ir.Value] = set()  # recipes that read no buffer
+        self._writers: list[ir.Op] = []
+        self._readers: dict[ir.Value, _Readers] = {}
+        self._number(function.body, ())
+        self._decide(function.body)
+
+    def _number(self, block: ir.Block, loops: tuple[ir.Op, ...]) -> None:
+        for op in block.ops:
+            self.positions[op] = len(self._loops)
+            self._loops.append(loops)
+            if op.name in ("for", "while", "if"):
+                for region in op.regions:
+                    self._number(region, loops if op.name == "if" else (*loops, op))
+            elif op.name in RECIPES:
+                self._estimate(op)
+            elif op.name in ("store", "atomic", "barrier") or op.attrs.get("volatile"):
+                self._writers.append(op)
+        self.positions[block] = len(self._loops)
+        self._loops.append(loops)
+
+    def _estimate(self, op: ir.Op) -> None:
+        result, tiles = op.result, [x for x in op.operands if not ir.is_uniform(x)]
+        if op.name != "take" and self._indexlike.issuperset(tiles):
+            self._indexlike.add(result)
+        if not result.shape:
+            return
+        own = _COSTS.get(op.name, 3 if result.dtype.is_narrow_float else 1)
+        cost = own + sum(self.costs.get(x, 0) for x in set(tiles))
+        depth = 1 + max((self._depths.get(x, 0) for x in op.operands), default=0)
+        if op.name == "take":
+            self._store(op.operands[0])
+        if transposes(op) and result not in self._indexlike:
+            self._store(op.operands[0])
+            self.stored.add(result)
+        elif depth > _MAX_DEPTH:
+            self.stored.add(result)
+        else:
+            self.costs[result], self._depths[result] = min(cost, 1000), depth
+        if result in self.stored:
+            self._indexlike.discard(result)
+
+    def _store(self, value: ir.Value) -> None:
+        if value.defined_by(*RECIPES):
+            self.stored.add(value)
+
+    def _read(self, values: Sequence[ir.Value], by: _Readers) -> None:
+        for x in values:
+            if x.shape:
+                old = self._readers.get(x, by)
+                first, last = min(old.first, by.first), max(old.last, by.last)
+                self._readers[x] = _Readers(first, last, old.repeats or by.repeats)
+
+    def _close(self, value: ir.Value, defined: int) -> _Readers:
+        """All readers of `value`. One in a loop that starts later reads until that loop's end."""
+        readers = self._readers.get(value, _Readers(defined, defined))
+        for loop in self._loops[readers.last]:
+            if self.positions[loop] > defined:
+                readers = _Readers(readers.first, self.positions[loop.regions[-1]], True)
+                break
+        self.last_read[value] = readers.last
+        return readers
+
+    def _decide(self, block: ir.Block, start: int = -1) -> None:
+        self._read(block.results, _Readers(self.positions[block], self.positions[block]))
+        for op in reversed(block.ops):
+            here = self.positions[op]
+            readers = _Readers(here, here)
+            ends = [here]
+            if op.name in ("for", "while", "if"):
+                ends.append(self.positions[op.regions[-1]])
+                for region in reversed(op.regions):
+                    self._decide(region, here)
+            closed = [self._close(x, max(ends)) for x in op.results if x.shape]
+            if op.name in RECIPES and closed:
+                is_shared = closed[0].repeats or closed[0].first != closed[0].last
+                if is_shared and self.costs.get(op.result, 0) > CHEAP:
+                    self.stored.add(op.result)
+                if op.result not in self.stored:
+                    spreads = op.name == "arrange" and op.result.count > op.operands[0].count
+                    readers = closed[0]._replace(repeats=closed[0].repeats or spreads)
+            self._read(op.operands, readers)
+        for param in block.params:
+            if param.shape:
+                self._close(param, start)
+
+    def may_borrow(self, load: ir.Op) -> bool:
+        """Whether nothing changes the memory that `load` names before its last reader is done."""
+        first = bisect.bisect_left(
+            self._writers, self.positions[load], key=self.positions.__getitem__
+        )
+        for op in self._writers[first:]:
+            if self.positions[op] > self.last_read[load.result]:
+                break
+            if op.name in ("load", "barrier") or ir.is_fence(op):
+                return False
+            if ir.may_overlap(self._function, load.operands[0], op.operands[0]):
+                return False
+        return True

@@ -1,0 +1,89 @@
+"""Routines for our own worker threads, which enter native code once and park there.
+
+A launch offers tickets, does its share, takes back the tickets that are left, and waits for the
+workers that took one. So it never waits for a worker to wake.
+"""
+
+from collections.abc import Iterator
+
+from anytile import ir
+from anytile.cpu.routines import routine
+from anytile.cpu.tiles import Values
+
+V = ir.Value
+
+# A pool is zeroed memory, with room for a pthread mutex and condition variable of any system.
+MUTEX, CONDITION, _BUSY, _KERNEL, _JOB, _TICKETS, _FINISHED = 0, 128, 256, 264, 272, 320, 384
+POOL_BYTES = 448
+
+_SPINS = 400  # yields before a worker sleeps, about as long as waking it takes
+
+INVOKE = """
+define void @anytile_invoke(i64 %kernel, i64 %job) {
+  %function = inttoptr i64 %kernel to ptr
+  call void %function(i64 %job)
+  ret void
+}
+"""
+
+
+def _peek(pool: V, field: int) -> V:
+    return ir.read(pool, field, ir.I64, volatile=True)
+
+
+def _update(kind: str, pool: V, field: int, *data: ir.Operand) -> V:
+    return ir.update(kind, pool + field, *map(ir.as_i64, data))
+
+
+def _work(pool: V) -> None:
+    def run() -> None:
+        ir.call("anytile_invoke", _peek(pool, _KERNEL), _peek(pool, _JOB))
+        _update("add", pool, _FINISHED, 1)
+
+    def take(tickets: V) -> Values:
+        ir.if_(ir.equal(_update("cas", pool, _TICKETS, tickets - 1, tickets), tickets), run)
+        return [ir.as_i64(0)]
+
+    def sleep() -> None:
+        ir.call("pthread_mutex_lock", pool + MUTEX)
+        ir.while_(
+            (),
+            lambda _: ir.equal(_peek(pool, _TICKETS), 0),
+            lambda _: ir.call("pthread_cond_wait", pool + CONDITION, pool + MUTEX) or (),
+        )
+        ir.call("pthread_mutex_unlock", pool + MUTEX)
+
+    def idle(spins: V) -> Values:
+        ir.if_(spins < _SPINS, lambda: ir.call("sched_yield"), sleep)
+        return [ir.select(spins < _SPINS, spins + 1, 0)]
+
+    def poll(spins: Values) -> Values:
+        tickets = _peek(pool, _TICKETS)
+        return ir.if_(tickets > 0, lambda: take(tickets), lambda: idle(spins[0]))
+
+    ir.while_([ir.as_i64(0)], lambda _: ir.TRUE, poll)
+
+
+def _share(pool: V, kernel: V, job: V, helpers: V) -> None:
+    def with_helpers() -> None:
+        ir.write(pool, _KERNEL, kernel)
+        ir.write(pool, _JOB, job)
+        ir.call("pthread_mutex_lock", pool + MUTEX)
+        _update("exchange", pool, _TICKETS, helpers)
+        ir.call("pthread_mutex_unlock", pool + MUTEX)
+        ir.call("pthread_cond_broadcast", pool + CONDITION)
+        ir.call("anytile_invoke", kernel, job)
+        started = helpers - _update("exchange", pool, _TICKETS, 0)
+        ir.while_(
+            (), lambda _: _peek(pool, _FINISHED) < started, lambda _: ir.call("sched_yield") or ()
+        )
+        _update("exchange", pool, _FINISHED, 0)
+        _update("exchange", pool, _BUSY, 0)
+
+    is_free = ir.equal(_update("exchange", pool, _BUSY, 1), 0)
+    ir.if_(is_free, with_helpers, lambda: ir.call("anytile_invoke", kernel, job))
+
+
+def pool_routines() -> Iterator[ir.Function]:
+    yield routine("work", _work)
+    yield routine("share", _share)

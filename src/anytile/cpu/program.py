@@ -1,0 +1,239 @@
+"""In: one program's tile IR, oriented. Out: its loops, over scalars and machine vectors."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from anytile import ir
+from anytile.cpu import job as jobs
+from anytile.cpu.accesses import Lowered, LoweredAccess
+from anytile.cpu.combining import Combination
+from anytile.cpu.dot import multiply
+from anytile.cpu.frame import CACHE_LINE, Frame
+from anytile.cpu.plan import CHEAP, Plan, transposes
+from anytile.cpu.tiles import (
+    ZERO,
+    Arranged,
+    Buffer,
+    Elementwise,
+    Iota,
+    Point,
+    Taken,
+    Tile,
+    Uniform,
+    Values,
+    fill,
+    machine_type,
+)
+from anytile.cpu.transpose import transpose
+from anytile.errors import CompileError
+
+Homes = Sequence[Buffer | None]  # where each carried tile is kept; a scalar has none
+
+
+class _Addresses(Tile):
+    def __init__(self, job: ir.Value, memories: Tile) -> None:
+        super().__init__(ir.I64, memories.shape, memories.sources)
+        self.job = job
+        self.memories = memories
+
+    def _compute(self, point: Point, memo: Any) -> ir.Value:
+        return ir.read(self.job, self.memories.lanes(point, memo), ir.I64, point.shape)
+
+
+class ProgramLowering(ir.Rewriter):
+    """An operation that is not elementwise is lowered by the method `_` and its name."""
+
+    def __init__(self, function: ir.Function, frame: Frame, program: Values, grid: Values) -> None:
+        super().__init__(function)
+        self.frame = frame
+        self.plan = Plan(function)
+        self.program = program
+        self.grid = grid
+        self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
+        self._communicates = any(
+            op.name == "atomic" or op.attrs.get("volatile") for op in function.body.walk()
+        )
+
+    def __getitem__(self, value: ir.Value) -> Lowered:
+        if not isinstance(value, ir.Constant):
+            return self.values[value]
+        scalar = ir.constant(value.value, machine_type(value.dtype))
+        return Uniform(scalar, value.shape) if value.shape else scalar
+
+    def rewrite(self, op: ir.Op, operands: Sequence[Lowered]) -> Sequence[Lowered]:
+        self.frame.position = self.plan.positions.get(op, self.frame.position)
+        if op.name not in ir.ELEMENTWISE:
+            return getattr(self, f"_{op.name}")(op, *operands) or ()
+        if not op.result.shape:
+            return super().rewrite(op, operands)
+        return self._recipe(op, Elementwise(op.name, op.result.dtype, operands, **op.attrs))
+
+    def _buffer_for(self, value: ir.Value) -> Buffer:
+        return self.frame.buffer(*value.type, self.plan.last_read[value])
+
+    def _destination(self, value: ir.Value, aligned: Tile, *moved: Tile) -> Buffer:
+        """The next iteration's home for `value`, if it is free to take it now, or a new buffer."""
+        if value in self._next_homes:
+            home, param = self._next_homes[value]
+            is_safe = aligned.sources.get(home, True) and not any(home in x.sources for x in moved)
+            if is_safe and self.plan.last_read[param] <= self.frame.position:
+                return home
+        return self._buffer_for(value)
+
+    def _recipe(self, op: ir.Op, tile: Tile) -> list[Lowered]:
+        if not tile.shape:
+            return [tile.lanes(Point(()))]
+        if op.result not in self.plan.stored:
+            return [tile]
+        buffer = self._destination(op.result, tile)
+        if isinstance(tile, Arranged) and transposes(op):
+            return [transpose(buffer, tile, self.frame.lanes)]
+        return [fill(buffer, tile, self.frame.width)]
+
+    def _program_id(self, op: ir.Op) -> Values:
+        return [ir.cast(self.program[op.attrs["axis"]], ir.I32)]
+
+    def _num_programs(self, op: ir.Op) -> Values:
+        return [ir.cast(self.grid[op.attrs["axis"]], ir.I32)]
+
+    def _iota(self, op: ir.Op) -> list[Lowered]:
+        return self._recipe(op, Iota(*op.result.type, {}))
+
+    def _arrange(self, op: ir.Op, x: Lowered) -> list[Lowered]:
+        if not isinstance(x, Tile):
+            return self._recipe(op, Uniform(x, op.result.shape))
+        return self._recipe(op, Arranged(x, op.result.shape, op.attrs["axes"]))
+
+    def _reshape(self, op: ir.Op, x: Tile) -> list[Lowered]:
+        offset = self.frame.copy(x, self.plan.last_read[op.result]).offset
+        return [Buffer.dense(x.dtype, op.result.shape, self.frame.arena, offset)]
+
+    def _take(self, op: ir.Op, x: Tile, *indices: Lowered) -> list[Lowered]:
+        if not isinstance(x, Buffer):
+            x = self.frame.copy(x, self.plan.last_read.get(op.result, 0))
+        tiles = [i if isinstance(i, Tile) else Uniform(i, ()) for i in indices]
+        return self._recipe(op, Taken(x, tiles))
+
+    def _combination(self, op: ir.Op, tiles: Sequence[Tile], width: int) -> Combination:
+        return Combination(op, tiles, lambda a, b: self.inline(op.regions[0], [*a, *b]), width)
+
+    def _reduce(self, op: ir.Op, *tiles: Tile) -> Sequence[Lowered]:
+        # Where there is little else to do, more accumulators hide the combination's latency.
+        is_light = len(tiles) == 1 and self.plan.costs.get(op.operands[0], 0) <= 2 * CHEAP
+        combination = self._combination(op, tiles, self.frame.width * (2 if is_light else 1))
+        if not op.results[0].shape:
+            return combination.reduce_row((ZERO,))
+        combination.reduce(results := [self._buffer_for(x) for x in op.results])
+        return results
+
+    def _scan(self, op: ir.Op, *tiles: Tile) -> Sequence[Lowered]:
+        results = [self._buffer_for(x) for x in op.results]
+        self._combination(op, tiles, self.frame.lanes).scan(results)
+        return results
+
+    def _dot(self, op: ir.Op, a: Tile, b: Tile, accumulator: Tile) -> list[Lowered]:
+        result = self._destination(op.result, accumulator, a, b)
+        multiply(self.frame, result, a, b, accumulator)
+        return [result]
+
+    def _load(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
+        may_borrow = bool(op.result.shape) and self.plan.may_borrow(op)
+        until = self.plan.last_read.get(op.result, 0)
+        return [LoweredAccess(self.frame, op, operands).load(until, may_borrow)]
+
+    def _store(self, op: ir.Op, *operands: Lowered) -> None:
+        LoweredAccess(self.frame, op, operands).store()
+
+    def _atomic(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
+        return [
+            LoweredAccess(self.frame, op, operands).atomic(self.plan.last_read.get(op.result, 0))
+        ]
+
+    def _scratch(self, op: ir.Op) -> Values:
+        frame, size = self.frame, op.attrs["bytes"]
+        record = frame.reserve(CACHE_LINE + size, math.inf)
+        start = frame.arena + (record + CACHE_LINE)
+        for field, value in enumerate(jobs.Record(start, start, start + size, ir.as_i64(1))):
+            ir.write(frame.arena, record + 8 * field, value)
+        return [frame.arena + record - frame.job]
+
+    def _address(self, op: ir.Op, memory: Lowered) -> list[Lowered]:
+        if not isinstance(memory, Tile):
+            return [ir.read(self.frame.job, memory, ir.I64)]
+        return [self.frame.copy(_Addresses(self.frame.job, memory), self.plan.last_read[op.result])]
+
+    def _barrier(self, op: ir.Op) -> None:
+        if self._communicates:  # any ordered update is a fence
+            word = self.frame.buffer(ir.I64, ())
+            ir.update("exchange", word.address + word.offset, ZERO)
+
+    def _asm(self, op: ir.Op, *operands: Lowered) -> None:
+        raise CompileError("this inline PTX can only run on an NVIDIA GPU", op.location)
+
+    def _halt(self, op: ir.Op) -> None:
+        ir.emit("halt")
+
+    def _homes(self, op: ir.Op) -> Homes:
+        return [self._buffer_for(x) if x.shape else None for x in op.results]
+
+    def _send_home(self, homes: Homes, values: Sequence[Lowered]) -> Values:
+        """Writes each tile to its home, which the others may still read, and gives the scalars."""
+        pairs = list(zip(homes, values, strict=True))
+        pending = {home: tile for home, tile in pairs if home and tile is not home}
+        while pending:
+            for home, tile in pending.items():
+                is_read = any(
+                    home in x.sources for other, x in pending.items() if other is not home
+                )
+                if not is_read and tile.sources.get(home, True):
+                    fill(home, pending.pop(home), self.frame.width)
+                    break
+            else:
+                home = next(h for h, x in pending.items() if x.sources.keys() & pending.keys())
+                pending[home] = self.frame.copy(pending[home])
+        return [value for home, value in pairs if not home]
+
+    def _run(self, block: ir.Block, homes: Homes, arguments: Sequence[Lowered] = ()) -> Values:
+        results = self.inline(block, arguments)
+        self.frame.position = self.plan.positions[block]
+        return self._send_home(homes, results)
+
+    def _if(self, op: ir.Op, condition: ir.Value) -> list[Lowered]:
+        homes, (then, otherwise) = self._homes(op), op.regions
+        scalars = ir.if_(
+            condition, lambda: self._run(then, homes), lambda: self._run(otherwise, homes)
+        )
+        return _merged(homes, scalars)
+
+    def _enter_loop(self, op: ir.Op, initial: Sequence[Lowered]) -> tuple[Homes, Values]:
+        homes, body = self._homes(op), op.regions[-1]
+        params = body.params[len(body.params) - len(homes) :]
+        for home, param, result in zip(homes, params, body.results, strict=True):
+            if home and result.op in body.ops:
+                self._next_homes[result] = home, param
+        return homes, self._send_home(homes, initial)
+
+    def _for(
+        self, op: ir.Op, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: Lowered
+    ) -> list[Lowered]:
+        homes, scalars = self._enter_loop(op, initial)
+
+        def body(index: ir.Value, scalars: Values) -> Values:
+            return self._run(op.regions[0], homes, [index, *_merged(homes, scalars)])
+
+        return _merged(homes, ir.for_(start, stop, step, scalars, body))
+
+    def _while(self, op: ir.Op, *initial: Lowered) -> list[Lowered]:
+        (homes, scalars), (test, body) = self._enter_loop(op, initial), op.regions
+        scalars = ir.while_(
+            scalars,
+            lambda scalars: self.inline(test, _merged(homes, scalars))[0],
+            lambda scalars: self._run(body, homes, _merged(homes, scalars)),
+        )
+        return _merged(homes, scalars)
+
+
+def _merged(homes: Homes, scalars: Values) -> list[Lowered]:
+    pending = iter(scalars)
+    return [home or next(pending) for home in homes]

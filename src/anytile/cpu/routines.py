@@ -1,0 +1,178 @@
+"""Routines that every kernel shares, for the accesses that cannot use an array where it lies.
+
+They copy between an array and a thread's arena, and test each live lane. Keeping them out of the
+kernels keeps those free of masks, and quick to compile.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from anytile import ir
+from anytile.cpu import job as jobs
+from anytile.cpu.job import Record
+
+V = ir.Value
+_GROUP = 16  # lanes of a gather that are tried as one run
+FILL_BYTES = 64  # a fill may pass the end of its row by less than this
+
+
+def routine(name: str, body: Callable[..., None]) -> ir.Function:
+    """A function with an i64 parameter for each of `body`'s."""
+    names = inspect.signature(body).parameters
+    function = ir.Function(f"anytile_{name}", [ir.Parameter(x, ir.I64) for x in names])
+    with ir.building(function) as params:
+        body(*params)
+    return function
+
+
+def _stray(job: V, field: V, site: V, memory: V, offset: V) -> None:
+    def describe() -> None:
+        ir.write(job, field + 8, memory)
+        ir.write(job, field + 16, offset)
+
+    def claim() -> None:
+        earlier = ir.update("cas", job + field, site, ir.as_i64(0), order="relaxed")
+        ir.if_(ir.equal(earlier, 0), describe)
+
+    ir.if_(ir.equal(ir.read(job, field, ir.I64, volatile=True), 0), claim)
+
+
+def checked(
+    job: V,
+    site: V,
+    memory: V,
+    offset: V,
+    dtype: ir.DType,
+    writes: bool,
+    touch: Callable[[V], V | None],
+) -> V:
+    """Gives `touch(address)` for one element if it is inside its array, and otherwise zero."""
+    record, zero = Record.read(job, memory), ir.constant(0, dtype)
+
+    def report() -> list[V]:
+        field = jobs.STRAY_WRITE if writes else jobs.STRAY_READ
+        ir.call("anytile_stray", job, field, site, memory, offset)
+        return [zero]
+
+    inside = record.holds(offset, dtype.size, writes)
+    return ir.if_(inside, lambda: [touch(record.address + offset) or zero], report)[0]
+
+
+def _move(dtype: ir.DType, writes: bool, job: V, site: V, memory: V, offset: V, lane: V) -> None:
+    """Copies one element between the array and the address `lane`."""
+    if writes:
+        value = ir.read(lane, 0, dtype)
+        checked(job, site, memory, offset, dtype, True, lambda at: ir.write(at, 0, value))
+    else:
+        value = checked(job, site, memory, offset, dtype, False, lambda at: ir.read(at, 0, dtype))
+        ir.write(lane, 0, value)
+
+
+def _copy(dtype: ir.DType, writes: bool, array: V, arena: V, shape: ir.Shape = ()) -> None:
+    source, destination = (arena, array) if writes else (array, arena)
+    ir.write(destination, 0, ir.read(source, 0, dtype, shape))
+
+
+def _row(
+    dtype: ir.DType,
+    writes: bool,
+    job: V,
+    site: V,
+    memory: V,
+    start: V,
+    stride: V,
+    row: V,
+    low: V,
+    high: V,
+) -> None:
+    """Copies lanes `low` up to `high` of a row, whose lane 0 is at `start` in the array."""
+    record, size, first = Record.read(job, memory), dtype.size, start + low * stride
+
+    def each(copy: Callable[[V, V], None]) -> None:
+        ir.for_(low, high, 1, (), lambda i, _: copy(start + i * stride, row + i * size))
+
+    def at_once() -> None:
+        ends = record.address + first, row + low * size
+        ir.call("memmove", *(ends if writes else ends[::-1]), (high - low) * size)
+
+    def unchecked() -> None:
+        strided = partial(each, lambda at, lane: _copy(dtype, writes, record.address + at, lane))
+        ir.if_(ir.equal(stride, size), at_once, strided)
+
+    inside = (low < high) & record.holds_view(first, [stride], [high - low], size, writes)
+    ir.if_(inside, unchecked, lambda: each(partial(_move, dtype, writes, job, site, memory)))
+
+
+def _pad(dtype: ir.DType, row: V, low: V, high: V, bits: V) -> None:
+    lanes = FILL_BYTES // dtype.size
+    padding = ir.broadcast(ir.cast(bits, dtype), (lanes,))
+    ir.for_(low, high, lanes, (), lambda i, _: ir.write(row, i * dtype.size, padding))
+
+
+def _load_row(
+    dtype: ir.DType,
+    job: V,
+    site: V,
+    memory: V,
+    start: V,
+    stride: V,
+    row: V,
+    low: V,
+    high: V,
+    count: V,
+    bits: V,
+) -> None:
+    """The other lanes up to `count` get the padding's `bits`."""
+    _pad(dtype, row, ir.as_i64(0), low, bits)
+    _pad(dtype, row, high, count, bits)
+    _row(dtype, False, job, site, memory, start, stride, row, low, high)
+
+
+def _lanes(
+    dtype: ir.DType,
+    writes: bool,
+    job: V,
+    site: V,
+    memory: V,
+    memories: V,
+    offsets: V,
+    mask: V,
+    tile: V,
+    count: V,
+) -> None:
+    """Gathers or scatters live lanes. Unless `memories` is null, it has each lane's MEMORY."""
+    size, record = dtype.size, Record.read(job, memory)
+
+    def one_by_one(low: V, high: V) -> None:
+        def move(i: V) -> None:
+            (own,) = ir.if_(
+                ir.equal(memories, 0), lambda: [memory], lambda: [ir.read(memories, i * 8, ir.I64)]
+            )
+            _move(dtype, writes, job, site, own, ir.read(offsets, i * 8, ir.I64), tile + i * size)
+
+        ir.for_(low, high, 1, (), lambda i, _: ir.if_(ir.read(mask, i, ir.BOOL), lambda: move(i)))
+
+    def group(i: V, _: object) -> None:
+        at, live = ir.read(offsets, i * 8, ir.I64, (_GROUP,)), ir.read(mask, i, ir.BOOL, (_GROUP,))
+        first = ir.extract(at, 0)
+        is_run = ir.all_lanes(live & ir.equal(at, ir.iota(_GROUP, ir.I64) * size + first))
+        ir.if_(
+            is_run & ir.equal(memories, 0) & record.holds(first, _GROUP * size, writes),
+            lambda: _copy(dtype, writes, record.address + first, tile + i * size, (_GROUP,)),
+            lambda: ir.if_(~ir.all_lanes(~live), lambda: one_by_one(i, i + _GROUP)),
+        )
+
+    whole = count & -_GROUP
+    ir.for_(0, whole, _GROUP, (), group)
+    one_by_one(whole, count)
+
+
+def access_routines() -> Iterator[ir.Function]:
+    """Those that move elements end in the element's size."""
+    yield routine("stray", _stray)
+    for dtype in (ir.U8, ir.U16, ir.U32, ir.U64):
+        yield routine(f"load_row{dtype.size}", partial(_load_row, dtype))
+        yield routine(f"store_row{dtype.size}", partial(_row, dtype, True))
+        yield routine(f"gather{dtype.size}", partial(_lanes, dtype, False))
+        yield routine(f"scatter{dtype.size}", partial(_lanes, dtype, True))

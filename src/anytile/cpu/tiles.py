@@ -1,0 +1,211 @@
+"""How lowering holds a tile, and the loops that visit one.
+
+A tile is a `Buffer`, or a recipe for its lanes. A recipe costs nothing until a loop asks for lanes,
+which is how elementwise chains fuse.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from anytile import ir
+
+Values = Sequence[ir.Value]
+Index = tuple[ir.Value, ...]
+
+ZERO = ir.constant(0, ir.I64)
+
+
+class Point(NamedTuple):
+    """`width` adjacent lanes along `axis`, from `index`. One lane is a scalar."""
+
+    at: Index
+    axis: int | None = None
+    width: int = 1
+
+    @property
+    def shape(self) -> ir.Shape:
+        return (self.width,) if self.width > 1 else ()
+
+    def moved(self, axis: int, to: ir.Value) -> Point:
+        return self._replace(at=(*self.at[:axis], to, *self.at[axis + 1 :]))
+
+
+Memo = dict[tuple["Tile", Point], ir.Value]
+
+
+def inner_axis(shape: ir.Shape) -> int | None:
+    """The axis that vectors run along."""
+    return max((axis for axis, size in enumerate(shape) if size > 1), default=None)
+
+
+def machine_type(dtype: ir.DType) -> ir.DType:
+    return ir.I64 if dtype is ir.MEMORY else dtype
+
+
+class Tile(ABC):
+    """`sources` has each buffer that it reads, and whether only at the lanes asked for."""
+
+    def __init__(self, dtype: ir.DType, shape: ir.Shape, sources: dict[Buffer, bool]) -> None:
+        self.dtype = machine_type(dtype)
+        self.shape = shape
+        self.sources = sources
+
+    def lanes(self, point: Point, memo: Memo | None = None) -> ir.Value:
+        """Builds the value at `point`. Tiles that are read together share a `memo`."""
+        memo = {} if memo is None else memo
+        if (self, point) not in memo:
+            memo[self, point] = ir.broadcast(self._compute(point, memo), point.shape)
+        return memo[self, point]
+
+    @abstractmethod
+    def _compute(self, point: Point, memo: Memo) -> ir.Value: ...
+
+
+def _sources(aligned: Sequence[Tile], moved: Sequence[Tile] = ()) -> dict[Buffer, bool]:
+    sources = {buffer: False for tile in moved for buffer in tile.sources}
+    for tile in aligned:
+        for buffer, is_aligned in tile.sources.items():
+            sources[buffer] = is_aligned and sources.get(buffer, True)
+    return sources
+
+
+class Buffer(Tile):
+    """Lane `i` is at `address + offset + sum(i[k] * strides[k])`."""
+
+    def __init__(
+        self, dtype: ir.DType, shape: ir.Shape, address: ir.Value, offset: int, strides: Values
+    ) -> None:
+        super().__init__(dtype, shape, {self: True})
+        self.address = address
+        self.offset = offset
+        self.strides = strides
+
+    @staticmethod
+    def dense(dtype: ir.DType, shape: ir.Shape, address: ir.Value, offset: int) -> Buffer:
+        pitches = (dtype.size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Buffer(dtype, shape, address, offset, [ir.as_i64(pitch) for pitch in pitches])
+
+    def offset_of(self, index: Index) -> ir.Value:
+        products = (i * stride for i, stride in zip(index, self.strides, strict=True))
+        return sum(products, ZERO) + self.offset
+
+    def _offsets(self, point: Point) -> ir.Value:
+        offset = self.offset_of(point.at)
+        if point.axis is None or not point.shape:
+            return offset
+        if ir.equals(stride := self.strides[point.axis], self.dtype.size):
+            return offset
+        return ir.iota(point.width, ir.I64) * stride + offset
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        return ir.read(self.address, self._offsets(point), self.dtype, point.shape)
+
+    def put(self, point: Point, value: ir.Value) -> None:
+        ir.write(self.address, self._offsets(point), ir.broadcast(value, point.shape))
+
+
+class Uniform(Tile):
+    def __init__(self, scalar: ir.Value, shape: ir.Shape) -> None:
+        super().__init__(scalar.dtype, shape, {})
+        self.scalar = scalar
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        return self.scalar
+
+
+class Iota(Tile):
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        first = ir.cast(point.at[0], self.dtype)
+        return ir.iota(point.width, self.dtype) + first if point.shape else first
+
+
+class Elementwise(Tile):
+    def __init__(self, name: str, dtype: ir.DType, operands: Sequence[Tile], **attrs: Any) -> None:
+        super().__init__(dtype, operands[0].shape, _sources(operands))
+        self.name = name
+        self.operands = operands
+        self.attrs = attrs
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        return ir.elementwise(
+            self.name, *[x.lanes(point, memo) for x in self.operands], **self.attrs
+        )
+
+
+def converted(tile: Tile, dtype: ir.DType) -> Tile:
+    return tile if tile.dtype is dtype else Elementwise("cast", dtype, [tile], to=dtype)
+
+
+class Arranged(Tile):
+    def __init__(self, source: Tile, shape: ir.Shape, axes: Sequence[int | None]) -> None:
+        super().__init__(source.dtype, shape, _sources((), [source]))
+        self.source = source
+        self.axes = axes
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        index = tuple([ZERO if axis is None else point.at[axis] for axis in self.axes])
+        if point.shape and point.axis in self.axes:
+            return self.source.lanes(Point(index, self.axes.index(point.axis), point.width), memo)
+        return self.source.lanes(Point(index), memo)
+
+
+class Taken(Tile):
+    def __init__(self, source: Buffer, indices: Sequence[Tile]) -> None:
+        super().__init__(source.dtype, indices[0].shape, _sources(indices, [source]))
+        self.source = source
+        self.indices = indices
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        source, inside, offsets = self.source, ir.TRUE, ir.as_i64(self.source.offset)
+        for tile, size, stride in zip(self.indices, source.shape, source.strides, strict=True):
+            index = tile.lanes(point, memo)
+            is_inside = ir.cast(index, ir.U32) < size
+            inside &= is_inside
+            offsets = offsets + ir.as_i64(ir.select(is_inside, index, 0)) * stride
+        if ir.is_uniform(offsets):
+            offsets = ir.compact(offsets, ())
+        return ir.select(inside, ir.read(source.address, offsets, self.dtype, offsets.shape), 0)
+
+
+def each_index(
+    shape: ir.Shape, skipped: Sequence[int | None], body: Callable[[Index], Any]
+) -> None:
+    """Loops over every axis but those `skipped`, where the index is zero."""
+
+    def enter(index: Index) -> None:
+        if len(index) == len(shape):
+            body(index)
+        else:
+            size = 1 if len(index) in skipped else shape[len(index)]
+            ir.for_(0, size, 1, (), lambda i, _: enter((*index, i)))
+
+    enter(())
+
+
+def each_strip(size: int, width: int, body: Callable[[ir.Value, int], None]) -> None:
+    """Calls `body(start, width)` in a loop, and once more for a narrower remainder."""
+    whole = size - size % width
+    ir.for_(0, whole, width, (), lambda start, _: body(start, width))
+    if whole < size:
+        body(ir.as_i64(whole), size - whole)
+
+
+def sweep(shape: ir.Shape, width: int, body: Callable[[Point], None]) -> None:
+    """Visits every lane, `width` at a time."""
+    axis = inner_axis(shape)
+
+    def row(index: Index) -> None:
+        if axis is None:
+            return body(Point(index))
+        each_strip(shape[axis], width, lambda i, n: body(Point(index, axis, n).moved(axis, i)))
+
+    each_index(shape, [axis], row)
+
+
+def fill(buffer: Buffer, tile: Tile, width: int) -> Buffer:
+    sweep(tile.shape, width, lambda point: buffer.put(point, tile.lanes(point)))
+    return buffer
