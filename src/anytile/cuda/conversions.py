@@ -64,7 +64,8 @@ def _through_memory(
     team: Team, tiles: Sequence[Registers], source: Layout, target: Layout
 ) -> Sequence[Registers]:
     common = [bit for bit in source.registers if bit in target.registers]
-    size, rounds = sum(tile[0].dtype.size for tile in tiles) << len(source.bits), []
+    size = sum(tile[0].dtype.size for tile in tiles) << len(source.bits)
+    rounds: list[int] = []
     while common and size >> len(rounds) > _BUFFER_BYTES:
         rounds.append(common.pop())
     written, read = source.without(rounds), target.without(rounds)

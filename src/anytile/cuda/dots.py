@@ -92,7 +92,7 @@ class Product:
             (*word_a, self.names[0][rows[3]], self.depths[0][packed + 2]),
             (*word_b, self.depths[1][packed + 2]),
         )
-        layouts = []
+        layouts: list[Layout] = []
         for depth, names, fragment in zip(self.depths, self.names, fragments, strict=True):
             outer = self.layout.renamed(names)
             groups = [names[bit] for bit in (rows if not layouts else columns)[:3]]

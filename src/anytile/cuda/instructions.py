@@ -1,6 +1,7 @@
 """Turns the operations of `ir.threads` into inline PTX, the last step before LLVM."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from anytile import ir, llvm
 from anytile.cuda.words import WORD_BYTES
@@ -30,7 +31,11 @@ def _asm(
     """In `text`, the outputs are numbered first. `initial` is what they hold beforehand."""
     constraints = [f"={_constraint(dtype)}" for dtype in outputs]
     constraints += [*(_constraint(x.dtype) for x in inputs), *map(str, range(len(initial)))]
-    attrs = {"text": text, "constraints": ",".join(constraints), "volatile": not pure}
+    attrs: dict[str, Any] = {
+        "text": text,
+        "constraints": ",".join(constraints),
+        "volatile": not pure,
+    }
     return ir.emit("asm", [*inputs, *initial], [(dtype, ()) for dtype in outputs], **attrs).results
 
 

@@ -1,0 +1,44 @@
+import random
+import warnings
+
+import pytest
+
+from anytile import ir
+from anytile.cuda import planning
+from anytile.ir.layout import Layout
+from tests.cuda import harness
+
+
+def _simulate_and_assemble(function, grid, arguments, team):
+    for sm in (80, 90):
+        harness.assemble(function, sm, team)
+    harness.simulate(function, grid, arguments, team, sm=80)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(harness.simulate, id="simulated"),
+        pytest.param(_simulate_and_assemble, id="assembled", marks=pytest.mark.long),
+        pytest.param(harness.run_on_gpu, id="card", marks=pytest.mark.gpu),
+    ]
+)
+def check(request):
+    with warnings.catch_warnings(action="error"):
+        yield harness.Checker(request.param)
+
+
+@pytest.fixture(params=["planned", "scrambled"])
+def layouts(request, monkeypatch):
+    """Scrambled, every operation but a product gets a random layout of its own."""
+    rng = random.Random(request.node.name)
+
+    def scramble(plan, node, layout):
+        if not (isinstance(node, ir.Op) and node.name == "dot"):
+            count = plan.team.thread_bits
+            order = [*layout.bits, *[0] * max(count - len(layout.bits), rng.randrange(2))]
+            rng.shuffle(order)
+            layout = Layout.of(order[count:], order[:count])
+        plan._layouts[node] = layout
+
+    if request.param == "scrambled":
+        monkeypatch.setattr(planning.Plan, "_choose", scramble)

@@ -1,0 +1,123 @@
+"""Runs hand-built IR on the CUDA target, and compares the result with the interpreter's."""
+
+import subprocess
+from functools import cache
+
+import numpy as np
+
+from anytile import cuda, ir, llvm, passes
+from anytile.interpreter import Interpreter, Region
+
+DTYPE_OF = {dtype.numpy: dtype for dtype in ir.DTYPES}
+
+
+def random_array(shape, dtype, seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    low, high = (0, 2) if dtype is ir.BOOL else (0, 7) if dtype.kind == "unsigned" else (-3, 4)
+    return np.random.default_rng(seed).integers(low, high, shape).astype(dtype.numpy)
+
+
+def whole(base, shape, dtype):
+    """The view of this program's tile, in an array of such tiles."""
+    strides = [dtype.size * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    start = ir.cast(ir.program_id(0), ir.I64) * (dtype.size * int(np.prod(shape)))
+    return ir.Access.view(base, shape, start, strides, [0] * len(shape), shape)
+
+
+def build(body, arguments, groups=None):
+    """An argument is an array or an integer. `body` gets the parameters."""
+    parameters = [
+        ir.Parameter(f"a{i}", ir.MEMORY, 16, groups[i] if groups else i)
+        if isinstance(x, np.ndarray)
+        else ir.Parameter(f"n{i}", ir.I32, 1 if x % 16 else 16)
+        for i, x in enumerate(arguments)
+    ]
+    function = ir.Function("kernel", parameters)
+    with ir.building(function) as params:
+        body(*params)
+    return ir.verify(passes.remove_dead_code(function))
+
+
+def _copies(arguments):
+    """Aligned copies, with an array that is given twice copied once."""
+    made = {}
+    for x in arguments:
+        if isinstance(x, np.ndarray) and id(x) not in made:
+            room = np.empty(x.nbytes + 64, np.uint8)
+            made[id(x)] = room[-room.ctypes.data % 64 :][: x.nbytes].view(x.dtype).reshape(x.shape)
+            made[id(x)][...] = x
+    return [made.get(id(x), x) for x in arguments]
+
+
+def _region(x):
+    if not isinstance(x, np.ndarray):
+        return x
+    return Region(x.ctypes.data, x.ctypes.data, x.ctypes.data + x.nbytes)
+
+
+def simulate(function, grid, arguments, team, sm=90):
+    regions = map(_region, arguments)
+    words = [word for x in regions for word in (x if isinstance(x, Region) else [x])]
+    simulation = cuda.SimulatedTarget(sm, team).compile(function, passes.Hints())
+    ir.verify(simulation.program.function)
+    simulation.launch(0, *grid, *words)
+
+
+@cache
+def gpu():
+    return cuda.Target(0)
+
+
+def run_on_gpu(function, grid, arguments, team):
+    import torch
+
+    arrays = {id(x): x for x in arguments if isinstance(x, np.ndarray)}
+    views = {key: torch.from_numpy(x.reshape(-1).view(np.uint8)) for key, x in arrays.items()}
+    tensors = {key: x.cuda() for key, x in views.items()}
+    words = [tensors[id(x)].data_ptr() if id(x) in arrays else x for x in arguments]
+    binary = cuda.compile_for(gpu().device.sm, function, passes.Hints(), team)
+    gpu().load(binary).launch(0, *grid, *words)
+    for key, view in views.items():
+        view.copy_(tensors[key])
+
+
+def assemble(function, sm=90, team=None, hints=passes.Hints()):  # noqa: B008
+    """Gives the binary, and what ptxas says of its resources."""
+    binary = cuda.compile_for(sm, function, hints, team)
+    target = f"sm_{sm}{'a' * (sm == 90)}"
+    command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", "/dev/null", "-"]
+    done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return binary, done.stderr
+
+
+class Checker:
+    def __init__(self, run):
+        self.run = run
+
+    def __call__(self, body, *arguments, programs=1, team=None, groups=None):
+        function, grid = build(body, arguments, groups), (programs, 1, 1)
+        expected, found = _copies(arguments), _copies(arguments)
+        interpreter = Interpreter()
+        interpreter.launch(function, grid, [*map(_region, expected)])
+        assert not interpreter.strays
+        self.run(function, grid, found, team)
+        for got, want in zip(found, expected, strict=True):
+            if isinstance(got, np.ndarray):
+                wide = np.float64 if DTYPE_OF[got.dtype].is_float else got.dtype
+                np.testing.assert_array_equal(got.astype(wide), want.astype(wide))
+
+    def tiles(self, compute, *inputs, programs=3, team=None):
+        """`inputs` are (dtype, shape). Each program stores what `compute` makes of its tiles."""
+        arrays = [random_array((programs, *x[1]), x[0], seed) for seed, x in enumerate(inputs)]
+        with ir.building(ir.Function("types", [])):
+            types = [x.type for x in compute(*(ir.Value(*x) for x in inputs))]
+        arrays += [np.zeros((programs, *shape), dtype.numpy) for dtype, shape in types]
+
+        def body(*bases):
+            sources = zip(bases, inputs, strict=False)
+            loaded = [ir.load(whole(base, shape, dtype), dtype) for base, (dtype, shape) in sources]
+            for base, x in zip(bases[len(inputs) :], compute(*loaded), strict=True):
+                ir.store(whole(base, x.shape, x.dtype), x)
+
+        self(body, *arrays, programs=programs, team=team)

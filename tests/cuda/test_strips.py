@@ -1,0 +1,61 @@
+"""Tiles too large for registers. The limits are lowered, to keep the tiles of these tests small."""
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes
+from anytile.cuda import compile_for, strips
+from anytile.errors import CompileError, Location
+from tests.cuda.harness import build, whole
+
+
+def _normalise(x, axis):
+    kept = [i for i in range(len(x.shape)) if i != axis]
+    centred = x - ir.arrange(ir.reduce_with("max", x, axis), x.shape, kept)
+    return [centred * ir.arrange(ir.reduce_with("add", centred, axis), x.shape, kept)]
+
+
+COMPUTATIONS = {
+    "normalise": _normalise,
+    "argmax": lambda x, axis: ir.arg_extreme("max", x * ir.coordinates(x.shape, axis), axis),
+    "cumsum": lambda x, axis: [ir.scan_with("add", x, axis)],
+    "reversed": lambda x, axis: [ir.scan_with("add", x, axis, reverse=True) + x],
+    "transposed": lambda x, axis: [ir.permute(x, range(len(x.shape))[::-1])],
+}
+
+
+@pytest.mark.parametrize("name", COMPUTATIONS)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2048,), 0), ((3, 500), 1), ((3, 500), 0), ((32, 32), 0)], ids=str
+)
+def test_strips_give_the_same_result(check, monkeypatch, name, shape, axis):
+    monkeypatch.setattr(strips, "LARGEST_WHOLE_TILE", 512)
+    monkeypatch.setattr(strips, "STRIP_ELEMENTS", 256)
+    check.tiles(lambda x: COMPUTATIONS[name](x, axis), (ir.I32, shape), programs=2)
+
+
+def _kernel(size, compute, groups=None):
+    def body(source, target):
+        ir.set_location(Location("kernel.py", 7))
+        (result,) = compute(ir.load(whole(source, (size,), ir.I32), ir.I32))
+        ir.store(whole(target, result.shape, ir.I32), result)
+
+    return build(body, [np.zeros(1)] * 2, groups)
+
+
+@pytest.mark.parametrize("name", ["normalise", "cumsum", "reversed"])
+def test_code_does_not_grow_with_the_tile(name):
+    kernels = (_kernel(size, lambda x: COMPUTATIONS[name](x, 0)) for size in (2**21, 2**24))
+    small, large = (len(compile_for(90, x, passes.Hints()).text) for x in kernels)
+    assert large < 1.1 * small < 200_000
+
+
+def test_a_huge_tile_that_cannot_be_read_again_is_refused():
+    with pytest.raises(CompileError, match=r"kernel.py:7: .*\[4194304\] is too large"):
+        compile_for(90, _kernel(2**22, lambda x: [x + 1], groups=[0, 0]), passes.Hints())
+
+
+def test_too_much_shared_memory_is_refused():
+    kernel = _kernel(2**16, lambda x: [ir.take(x, [x])])
+    with pytest.raises(CompileError, match=r"kernel.py:7: .*262,144 bytes.* has 232,448"):
+        compile_for(90, kernel, passes.Hints())

@@ -1,0 +1,142 @@
+"""Shapes, reductions, scans and products, under every kind of team and layout."""
+
+import pytest
+
+from anytile import ir
+from anytile.cuda import Team
+
+TEAMS = [None, Team(1, 32), Team(8, 4), Team(32, 2), Team(128), Team(16, 8, interleaved=True)]
+every_team = pytest.mark.parametrize("team", TEAMS, ids=lambda x: x and f"{x.threads}x{x.programs}")
+pytestmark = pytest.mark.usefixtures("layouts")
+
+
+@pytest.mark.parametrize("dtype", ir.DTYPES, ids=str)
+def test_every_type_is_transposed(check, dtype):
+    check.tiles(lambda x: [ir.permute(x, (1, 0))], (dtype, (16, 32)))
+    check.tiles(lambda x: [ir.permute(x, (2, 0, 1))], (dtype, (3, 5, 6)), team=Team(64))
+
+
+@every_team
+@pytest.mark.parametrize(
+    ("source", "target"), [((8, 16), (4, 32)), ((6, 10), (4, 15)), ((4, 2, 7), (8, 7)), ((1,), ())]
+)
+def test_reshape(check, team, source, target):
+    check.tiles(lambda x: [ir.reshape(x, target)], (ir.I16, source), team=team)
+
+
+@every_team
+def test_broadcast(check, team):
+    def outer(rows, columns, scalar):
+        wide = ir.arrange(rows, (12, 16), (0,)) * columns + scalar
+        return [wide + ir.coordinates((12, 16), 0), ir.permute(wide, (1, 0))]
+
+    check.tiles(outer, (ir.I32, (12,)), (ir.I32, (16,)), (ir.I32, ()), team=team)
+
+
+@every_team
+def test_take(check, team):
+    def gather(x, rows, columns):
+        picked = ir.take(x, [rows * 2, columns * 3])
+        return [picked, ir.concatenate(x, x + 1, 1), ir.slice_along(x, 1, 1, 4, step=2)]
+
+    check.tiles(gather, (ir.F16, (5, 8)), (ir.I32, (3, 20)), (ir.I32, (20,)), team=team)
+
+
+@every_team
+@pytest.mark.parametrize("shape", [(128,), (100,), (8, 32), (3, 7, 5)], ids=str)
+def test_reductions(check, team, shape):
+    def reductions(x):
+        axes = range(len(shape))
+        sums = [ir.reduce_with("add", x, axis) for axis in axes]
+        return [*sums, *ir.arg_extreme("max", x, axes[-1]), ir.reduce_all("min", x + 9)]
+
+    check.tiles(reductions, (ir.F32, shape), team=team)
+
+
+def _compose(first, second):
+    """Of maps `x -> a * x + b`: associative, and far from commutative."""
+    return first[0] * second[0], first[1] * second[0] + second[1]
+
+
+@every_team
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((256,), 0), ((8, 20), 1), ((24, 4), 0)], ids=str)
+def test_scans(check, team, shape, axis, reverse):
+    def scans(a, b):
+        composed = ir.scan([a | 1, b], axis, _compose, reverse)
+        return [*composed, ir.scan_with("add", b, axis, reverse)]
+
+    check.tiles(scans, (ir.I32, shape), (ir.I32, shape), team=team, programs=2)
+
+
+@pytest.mark.parametrize("dtype", ir.DTYPES, ids=str)
+def test_every_type_is_combined(check, dtype):
+    def combine(x):
+        greatest = ir.reduce([x], 0, lambda a, b: [ir.select(a[0] < b[0], b[0], a[0])])
+        return [*greatest, ir.scan_with("or" if dtype is ir.BOOL else "max", x, 1, reverse=True)]
+
+    check.tiles(combine, (dtype, (6, 40)), team=Team(64), programs=1)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "total", "precision"),
+    [
+        (ir.F16, ir.F16, ir.F32, "ieee"),
+        (ir.F16, ir.F16, ir.F16, "ieee"),
+        (ir.BF16, ir.BF16, ir.F32, "ieee"),
+        (ir.F16, ir.BF16, ir.F32, "ieee"),
+        (ir.F8E4M3, ir.F8E5M2, ir.F32, "ieee"),
+        (ir.F32, ir.F32, ir.F32, "tf32"),
+        (ir.F32, ir.F32, ir.F32, "ieee"),
+        (ir.F64, ir.F64, ir.F64, "ieee"),
+        (ir.I8, ir.I8, ir.I32, "ieee"),
+        (ir.U8, ir.I8, ir.I32, "ieee"),
+        (ir.I32, ir.I32, ir.I64, "ieee"),
+    ],
+    ids=str,
+)
+def test_products_of_every_type(check, a, b, total, precision):
+    def product(x, y, z):
+        return [ir.dot(x, y, z, precision)]
+
+    check.tiles(product, (a, (32, 64)), (b, (64, 16)), (total, (32, 16)), programs=1)
+
+
+@pytest.mark.parametrize("threads", [32, 256])
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"), [((), 16, 8, 16), ((), 1, 3, 5), ((), 20, 36, 24), ((3,), 16, 16, 32)]
+)
+def test_products_of_any_shape(check, threads, batch, m, n, k):
+    def product(a, b, total):
+        swap = (*range(len(batch)), len(batch) + 1, len(batch))
+        return [ir.dot(ir.permute(a, swap), ir.permute(b, swap), total)]
+
+    types = (ir.F16, (*batch, k, m)), (ir.F16, (*batch, n, k)), (ir.F32, (*batch, m, n))
+    check.tiles(product, *types, programs=1, team=Team(threads))
+
+
+def test_chained_products(check):
+    def attend(q, k, v):
+        scores = ir.dot(q, ir.permute(k, (1, 0)), ir.constant(0, ir.F32, (64, 32)))
+        scores -= ir.arrange(ir.reduce_with("max", scores, 1), scores.shape, (0,))
+        return [ir.dot(ir.cast(scores, ir.F16), v, ir.constant(0, ir.F32, (64, 16)))]
+
+    check.tiles(attend, (ir.F16, (64, 16)), (ir.F16, (32, 16)), (ir.F16, (32, 16)), programs=1)
+
+
+@every_team
+def test_carried_tiles(check, team):
+    def iterate(x):
+        def step(i, carried):
+            a, b = carried
+            flipped = ir.if_(i < 2, lambda: [ir.permute(a, (1, 0))], lambda: [a + b])[0]
+            return flipped, b + ir.reduce_with("max", flipped, 0)
+
+        a, b = ir.for_(ir.constant(0, ir.I32), 4, 1, [x, ir.iota(8)], step)
+        return ir.while_(
+            [a, b, ir.constant(0, ir.I32)],
+            lambda c: c[2] < 2,
+            lambda c: (*step(c[2], c[:2]), c[2] + 1),
+        )
+
+    check.tiles(iterate, (ir.I32, (8, 8)), team=team)
