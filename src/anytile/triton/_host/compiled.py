@@ -7,7 +7,7 @@ from typing import Any
 from anytile import runtime
 from anytile.triton._host import driver
 
-_USUAL_WARPS, _USUAL_STAGES = 4, 3
+USUAL_WARPS, _USUAL_STAGES = 4, 3
 
 
 class CompiledKernel:
@@ -36,7 +36,7 @@ class CompiledKernel:
         return SimpleNamespace(
             name=self.name,
             target=driver.active.get_current_target(),
-            num_warps=hints.num_warps or _USUAL_WARPS,
+            num_warps=hints.num_warps or USUAL_WARPS,
             num_stages=_USUAL_STAGES if hints.num_stages is None else hints.num_stages,
             num_ctas=1,
             shared=1,

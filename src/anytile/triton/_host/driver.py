@@ -88,9 +88,13 @@ class Driver:
         return _torch().cuda
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        from anytile.triton.testing import do_bench
+        from anytile.triton._host.benchmarking import do_bench
 
         return do_bench
 
 
 active = default = Driver()
+
+
+def set_allocator(allocator: Any) -> None:
+    """No kernel needs the global scratch memory that this would allocate."""

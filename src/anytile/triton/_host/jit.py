@@ -13,7 +13,7 @@ from typing import Any
 from anytile import frontend, ir, runtime
 from anytile.errors import CompileError, LaunchError
 from anytile.triton._host import launching
-from anytile.triton._host.compiled import CompiledKernel
+from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel
 from anytile.triton._host.parameters import KernelParam, unwrap_argument
 from anytile.triton._host.wrappers import MockTensor
 from anytile.triton._language.constants import unwrap
@@ -156,11 +156,11 @@ class JITFunction(KernelInterface):
     def _trace(
         self, function: ir.Function, values: Sequence[Any], options: runtime.Options
     ) -> runtime.Reads:
-        policy = TritonPolicy(debug=bool(options.language))
+        policy = TritonPolicy(bool(options.language), options.hints.num_warps or USUAL_WARPS)
         try:
             with frontend.tracing(policy, function) as trace:
                 received = {x.name: x._receive(v) for x, v in zip(self.params, values, strict=True)}
-                bound = inspect.BoundArguments(self.signature, received)  # type: ignore[arg-type]
+                bound = inspect.BoundArguments(self.signature, received)
                 frontend.call(self._source, bound.args, bound.kwargs)
         except CompileError as error:
             raise policy.error(error) from error.__cause__

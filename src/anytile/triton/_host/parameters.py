@@ -13,14 +13,24 @@ from anytile.triton._language.casts import convert
 from anytile.triton._language.constants import constexpr, map_tuple
 from anytile.triton._language.tensors import tensor
 
-_TYPES = [*map(dtypes.dtype, dtypes.dtype.SINT_TYPES + dtypes.dtype.UINT_TYPES)]
-_TYPES += map(dtypes.dtype, dtypes.dtype.FP_TYPES)
+_TYPES = [
+    *map(dtypes.dtype, dtypes.dtype.SINT_TYPES + dtypes.dtype.UINT_TYPES + dtypes.dtype.FP_TYPES)
+]
+
+
+def _short_name(dtype: dtypes.dtype) -> str:
+    return "u1" if dtype.is_bool() else dtype.name.replace("uint", "u").replace("int", "i")
+
+
 _SPELLINGS = {
-    **{name: x for x in _TYPES for name in (x.name, x.codegen_name())},
-    **{x.name.replace("uint", "u").replace("int", "i"): x for x in _TYPES},
-    "bool": dtypes.int1, "u1": dtypes.int1, "half": dtypes.float16,
-    "float": dtypes.float32, "double": dtypes.float64,
+    **{name: x for x in _TYPES for name in (x.name, x.codegen_name(), _short_name(x))},
+    **{x.numpy.name: dtype for x, dtype in dtypes.FROM_IR.items()},
+    "i1": dtypes.int1,
+    "half": dtypes.float16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
 }
+type_canonicalisation_dict = {name: _short_name(x) for name, x in _SPELLINGS.items()}
 
 
 def parse_type(text: str) -> dtypes.dtype | None:

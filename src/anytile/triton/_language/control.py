@@ -11,7 +11,7 @@ from anytile import frontend, ir
 from anytile.errors import CompileError
 from anytile.triton._errors import CompileTimeAssertionFailure
 from anytile.triton._language import dtypes
-from anytile.triton._language.casts import address_of, number, promote, scalar_integer, truth
+from anytile.triton._language.casts import convert, number, promote, scalar_integer, truth
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.operators import is_pointer
 from anytile.triton._language.tensors import builtin, known, static, static_int, tensor
@@ -135,7 +135,7 @@ def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
     """Prints a line for each element of each of `args`, or just `prefix` if there are none."""
     words = [x for x in (prefix, *args) if not isinstance(x, tensor | int | float)]
     data = [x for x in (prefix, *args) if isinstance(x, tensor | int | float)]
-    values = [ir.cast(address_of(x), ir.U64) if is_pointer(x) else number(x) for x in data]
+    values = [number(convert(x, dtypes.uint64) if is_pointer(x) else x) for x in data]
     text = " ".join(map(str, words)).strip().removesuffix(":")
     ir.emit("print", values, render=functools.partial(_render, text, bool(known(hex))))
 

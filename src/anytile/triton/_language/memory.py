@@ -145,3 +145,24 @@ def atomic_store(
     pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
 ) -> None:
     _atomic("exchange", pointer, [val], mask, sem, scope)
+
+
+@method
+def atomic_poll(
+    pointer: Any,
+    expected_value: Any,
+    sem: str | None = None,
+    scope: str | None = None,
+    timeout_ns: Any = None,
+) -> tensor:
+    """Waits until memory holds `expected_value`."""
+    if timeout_ns is not None:
+        raise CompileError("atomic_poll cannot time out", hint="count tries in a `while` loop")
+    expected = stored(expected_value, element_type(pointer))
+
+    def differs(_: Any) -> ir.Value:
+        seen = atomic_load(pointer, None, sem, scope).handle
+        return ir.reduce_all("or", ir.not_equal(seen, expected))
+
+    ir.while_([], differs, lambda _: [])
+    return tensor(ir.broadcast(ir.TRUE, pointer.shape))

@@ -7,7 +7,7 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
-from anytile.triton._language.casts import address_of, convert, integer, number, truth, unify
+from anytile.triton._language.casts import convert, integer, number, truth, unify
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.tensors import (
     broadcast_to_shape,
@@ -107,7 +107,8 @@ def _comparison(name: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
     def compare(x: Any, y: Any) -> Any:
         if not isinstance(y := unwrap(y), tensor | int | float):
             return NotImplemented
-        a, b = unify(*(tensor(address_of(v)) if is_pointer(v) else v for v in (x, y)))
+        x, y = (convert(v, dtypes.int64) if is_pointer(v) else v for v in (x, y))
+        a, b = unify(x, y)
         return arithmetic(name, b, a) if swapped else arithmetic(name, a, b)
 
     return compare

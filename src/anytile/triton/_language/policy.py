@@ -52,8 +52,9 @@ class TritonPolicy(frontend.Policy):
         "isinstance": _isinstance,
     }
 
-    def __init__(self, debug: bool) -> None:
+    def __init__(self, debug: bool, num_warps: int) -> None:
         self.debug = debug
+        self.num_warps = num_warps
 
     def adopt(self, value: Any) -> Any:
         return unwrap(value)

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import math
 import os
 from typing import Any
 
@@ -7,6 +8,7 @@ from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number
+from anytile.triton._language.shapes import trans
 from anytile.triton._language.tensors import builtin, choice, tensor, to_tensor
 
 # The split forms promise nearly all of f32's precision, so they get all of it.
@@ -76,4 +78,70 @@ def dot(
     return convert(product, asked) if asked == dtypes.bfloat16 else product
 
 
-tensor.__matmul__ = dot  # type: ignore[attr-defined]
+tensor.__matmul__ = dot  # type: ignore[operator]
+
+_FORMATS = {"e2m1": ir.U8, "e4m3": ir.F8E4M3, "e5m2": ir.F8E5M2, "bf16": ir.BF16, "fp16": ir.F16}
+
+
+def _from_e2m1(packed: ir.Value, axis: int) -> ir.Value:
+    """Each byte holds two values along `axis`, the first in its low half."""
+    shape = (*packed.shape[:axis], 2 * packed.shape[axis], *packed.shape[axis + 1 :])
+    at = ir.coordinates(shape, axis)
+    code = ir.cast(ir.take_along(packed, axis, at >> 1), ir.I32) >> (at & 1) * 4
+    exponent, fraction = (code >> 1) & 3, code & 1
+    halves = ir.select(ir.equal(exponent, 0), fraction, (fraction + 2) << (exponent - 1))
+    return ir.cast(halves, ir.F32) * ir.select(
+        ir.equal(code & 8, 0), ir.constant(0.5, ir.F32), -0.5
+    )
+
+
+def _from_e8m0(scale: ir.Value) -> ir.Value:
+    exponent = ir.cast(ir.bitcast(scale, ir.U8), ir.U32)
+    power = ir.bitcast(ir.maximum(exponent << 23, 1 << 22), ir.F32)
+    return ir.select(ir.equal(exponent, 0xFF), math.nan, power)
+
+
+def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.Value:
+    """Decodes [..., rows, K], in which each scale covers a stretch of one row."""
+    held_as, depth = choice("the format", format, _FORMATS), len(x.shape) - 1
+    if x.dtype.bits != held_as.bits:
+        raise CompileError(
+            f"{format} cannot be held in {dtypes.FROM_IR[x.dtype]}",
+            hint=f"pass a tensor of {held_as.bits} bits",
+        )
+    x = ir.bitcast(x, held_as)
+    x = _from_e2m1(x, depth - (not packs_rows)) if format == "e2m1" else ir.cast(x, ir.F32)
+    if scale is None:
+        return x
+    factors = number(scale)
+    if factors.shape[:-1] != x.shape[:-1] or x.shape[-1] % factors.shape[-1]:
+        raise CompileError(
+            f"the scale {scale} does not fit {list(x.shape)} values",
+            hint=f"its shape must be {[*x.shape[:-1], x.shape[-1] // 32]}",
+        )
+    stretch = ir.quotient(ir.coordinates(x.shape, depth), x.shape[-1] // factors.shape[-1])
+    is_power = factors.dtype.is_integer and factors.dtype.bits == 8
+    factors = _from_e8m0(factors) if is_power else ir.cast(factors, ir.F32)
+    return x * ir.take_along(factors, depth, stretch)
+
+
+@builtin
+def dot_scaled(
+    lhs: Any,
+    lhs_scale: Any,
+    lhs_format: str,
+    rhs: Any,
+    rhs_scale: Any,
+    rhs_format: str,
+    acc: Any = None,
+    fast_math: bool = False,
+    lhs_k_pack: bool = True,
+    rhs_k_pack: bool = True,
+    out_dtype: dtypes.dtype = dtypes.float32,
+) -> tensor:
+    """A product of microscaled matrices. The scales are [M, K / 32] and [N, K / 32]."""
+    narrow = dtypes.float16 if "fp16" in (lhs_format, rhs_format) else dtypes.bfloat16
+    a = tensor(_scaled_rows(number(lhs), lhs_scale, lhs_format, bool(lhs_k_pack)))
+    b = trans(tensor(_scaled_rows(number(trans(rhs)), rhs_scale, rhs_format, bool(rhs_k_pack))))
+    product = multiply(convert(a, narrow).handle, convert(b, narrow).handle, acc, dtypes.float32)
+    return convert(product, dtypes.as_dtype(out_dtype))

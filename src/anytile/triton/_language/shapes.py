@@ -171,7 +171,7 @@ def position(index: Any, size: int) -> ir.Value | int:
     return index % size
 
 
-tensor.__getitem__ = _subscript  # type: ignore[attr-defined]
+tensor.__getitem__ = _subscript  # type: ignore[misc]
 
 
 def _of_one_type(a: Any, b: Any) -> tuple[tensor, tensor]:

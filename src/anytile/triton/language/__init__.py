@@ -1,62 +1,6 @@
 """The names that Triton kernels use."""
 
-from builtins import slice, tuple
-
-from anytile.triton._language.blocks import (
-    advance,
-    load_tensor_descriptor,
-    make_block_ptr,
-    make_tensor_descriptor,
-    store_tensor_descriptor,
-    tensor_descriptor,
-)
-from anytile.triton._language.casts import cast
-from anytile.triton._language.constants import const, constexpr
-from anytile.triton._language.control import (
-    assume,
-    condition,
-    debug_barrier,
-    device_assert,
-    device_print,
-    expect_zero,
-    max_constancy,
-    max_contiguous,
-    multiple_of,
-    num_programs,
-    program_id,
-    range,
-    static_assert,
-    static_print,
-    static_range,
-)
-from anytile.triton._language.dtypes import (
-    bfloat16,
-    block_type,
-    constexpr_type,
-    dtype,
-    float8e4b8,
-    float8e4b15,
-    float8e4nv,
-    float8e5,
-    float8e5b16,
-    float16,
-    float32,
-    float64,
-    get_int_dtype,
-    int1,
-    int8,
-    int16,
-    int32,
-    int64,
-    pi32_t,
-    pointer_type,
-    tuple_type,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-    void,
-)
+from anytile.triton._host.parameters import parse_type as _parse_type
 from anytile.triton._language.functions import (
     abs,
     ceil,
@@ -71,76 +15,17 @@ from anytile.triton._language.functions import (
     log,
     log2,
     rsqrt,
-    sigmoid,
     sin,
     sqrt,
     sqrt_rn,
     umulhi,
 )
-from anytile.triton._language.memory import (
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_load,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_store,
-    atomic_xchg,
-    atomic_xor,
-    load,
-    store,
-)
-from anytile.triton._language.operators import (
-    PropagateNan,
-    add,
-    cdiv,
-    clamp,
-    maximum,
-    minimum,
-    mul,
-    sub,
-    swizzle2d,
-    where,
-)
-from anytile.triton._language.products import dot
-from anytile.triton._language.reductions import (
-    argmax,
-    argmin,
-    associative_scan,
-    cumprod,
-    cumsum,
-    max,
-    min,
-    reduce,
-    reduce_or,
-    softmax,
-    sum,
-    xor_sum,
-)
-from anytile.triton._language.shapes import (
-    arange,
-    broadcast,
-    broadcast_to,
-    cat,
-    expand_dims,
-    flip,
-    full,
-    gather,
-    interleave,
-    item,
-    join,
-    permute,
-    ravel,
-    reshape,
-    split,
-    squeeze,
-    trans,
-    unsqueeze,
-    view,
-    zeros,
-    zeros_like,
-)
-from anytile.triton._language.tensors import tensor, to_tensor
+from anytile.triton.language import core, extra, math, random, standard, target_info
+from anytile.triton.language.core import *
+from anytile.triton.language.random import *
+from anytile.triton.language.standard import *
 
-TRITON_MAX_TENSOR_NUMEL = 1 << 20
+
+def str_to_ty(name: str, c: object = None) -> object:
+    """The type that a signature's entry names, such as "*fp32"."""
+    return _parse_type(name) or core.constexpr_type(c)

@@ -1,0 +1,51 @@
+"""Times calls that launch kernels, in milliseconds."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+_CACHE_BYTES = 256 << 20  # more than any GPU's L2
+_MOST_CALLS = 10_000
+
+Call = Callable[[], Any]
+
+
+def _on_host(call: Call, count: int, before: Call) -> list[float]:
+    times = []
+    for _ in range(count):
+        before()
+        start = time.perf_counter()
+        call()
+        times.append(1e3 * (time.perf_counter() - start))
+    return times
+
+
+def _on_gpu(call: Call, count: int, before: Call) -> list[float]:
+    """Between events on PyTorch's current stream, each call starting with a cold cache."""
+    torch = sys.modules["torch"]
+    filler = torch.empty(_CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    for start, end in events:
+        before()
+        filler.zero_()
+        start.record()
+        call()
+        end.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in events]
+
+
+def time_calls(
+    call: Call, on_gpu: bool, warm_for: float, time_for: float, before: Call = lambda: None
+) -> list[float]:
+    """The first call, which may compile, is not counted. `before` runs untimed ahead of each."""
+    measure = _on_gpu if on_gpu else _on_host
+    measure(call, 1, before)
+    start = time.perf_counter()
+    probes = measure(call, 5 if on_gpu else 1, before)
+    each = 1e3 * (time.perf_counter() - start) / len(probes)
+    if each > time_for:
+        return probes
+    skipped, kept = (min(int(span / each), _MOST_CALLS) for span in (warm_for, time_for))
+    return measure(call, skipped + kept, before)[skipped:]

@@ -1,0 +1,229 @@
+"""`autotune` and `heuristics`, which choose some of a kernel's arguments at its launch."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anytile import runtime
+from anytile.errors import LaunchError
+from anytile.runtime import autotune as policy
+from anytile.triton import knobs
+from anytile.triton._errors import AutotunerError
+from anytile.triton._host.jit import KernelInterface
+from anytile.triton._host.wrappers import TensorDescriptor, TensorWrapper
+
+Arguments = dict[str, Any]
+Hook = Callable[..., Any]
+
+_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg")
+
+
+class Config:
+    """Values for a kernel's parameters, in `kwargs`, with hints on how to run it."""
+
+    def __init__(
+        self,
+        kwargs: Arguments,
+        num_warps: int = 4,
+        num_stages: int = 3,
+        num_ctas: int = 1,
+        maxnreg: int | None = None,
+        pre_hook: Hook | None = None,
+        **unused_hints: Any,
+    ) -> None:
+        self.kwargs, self.pre_hook = kwargs, pre_hook
+        self.num_warps, self.num_stages = num_warps, num_stages
+        self.num_ctas, self.maxnreg = num_ctas, maxnreg
+
+    def all_kwargs(self) -> Arguments:
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        return self.kwargs | {name: x for name, x in options.items() if x is not None}
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.all_kwargs().items()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Config) and vars(self) == vars(other)
+
+
+def _array_in(argument: Any) -> Any:
+    while isinstance(argument, TensorWrapper | TensorDescriptor):
+        argument = argument.base
+    return argument
+
+
+def _is_on_gpu(arguments: Arguments) -> bool:
+    arrays = filter(runtime.is_array, map(_array_in, arguments.values()))
+    return any(runtime.as_array(array).device != runtime.HOST for array in arrays)
+
+
+def _contents(argument: Any) -> Any:
+    """An array that can be assigned to, whatever autograd thinks of it."""
+    array = _array_in(argument)
+    return array if isinstance(array, np.ndarray) else array.data
+
+
+class Autotuner(KernelInterface):
+    """Times its configurations once for each value of the `key` arguments and set of types."""
+
+    def __init__(
+        self,
+        fn: Any,
+        arg_names: list[str],
+        configs: Sequence[Config],
+        key: Sequence[str],
+        reset_to_zero: Sequence[str] | None = None,
+        restore_value: Sequence[str] | None = None,
+        pre_hook: Hook | None = None,
+        post_hook: Hook | None = None,
+        prune_configs_by: Mapping[str, Any] | None = None,
+        warmup: Any = None,
+        rep: Any = None,
+        use_cuda_graph: bool = False,
+        do_bench: Hook | None = None,
+        cache_results: bool = False,
+    ) -> None:
+        self.fn, self.arg_names, self.keys = fn, arg_names, key
+        self.configs, self._pruning = configs or [Config({})], prune_configs_by or {}
+        self.reset_to_zero, self.restore_value = reset_to_zero or [], restore_value or []
+        self.pre_hook, self.post_hook = pre_hook or self._save, post_hook or self._restore
+        self._do_bench = do_bench
+        self.cache: dict[tuple[Any, ...], Config] = {}
+        self.restore_copies: Arguments = {}
+        self.base_fn = self.fn
+        while not inspect.isfunction(self.base_fn):
+            self.base_fn = self.base_fn.fn
+        self.__name__ = self.base_fn.__name__
+
+    def _save(self, arguments: Arguments, reset_only: bool = False) -> None:
+        for name in self.reset_to_zero:
+            if arguments.get(name) is not None:
+                _contents(arguments[name])[...] = 0
+        for name in () if reset_only else self.restore_value:
+            if arguments.get(name) is not None:
+                array = _contents(arguments[name])
+                is_numpy = isinstance(array, np.ndarray)
+                self.restore_copies[name] = array.copy() if is_numpy else array.clone()
+
+    def _restore(self, arguments: Arguments, exception: BaseException | None) -> None:
+        while self.restore_copies:
+            name, saved = self.restore_copies.popitem()
+            _contents(arguments[name])[...] = saved
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        config = self.configs[0]
+        if len(self.configs) > 1:
+            types = [x.dtype for x in named.values() if hasattr(x, "dtype")]
+            key = *[named[name] for name in self.keys if name in named], *types
+            config = self.cache.get(key) or self.cache.setdefault(key, self._tune(args, kwargs))
+        self.best_config = config
+        return self._run_with(config, named, args, kwargs)
+
+    def _run_with(
+        self, config: Config, named: Arguments, args: Any, kwargs: Arguments, is_trial: bool = False
+    ) -> Any:
+        if conflicts := named.keys() & config.kwargs.keys():
+            message = f"{self.__name__}: `{min(conflicts)}` is autotuned, so it cannot be passed"
+            raise LaunchError(message)
+        chosen = config.all_kwargs()
+        if config.pre_hook:
+            config.pre_hook(named | chosen)
+        if not is_trial:
+            return self.fn.run(*args, **kwargs | chosen)
+        self.pre_hook(named | chosen)
+        failure = None
+        try:
+            return self.fn.run(*args, **kwargs | chosen)
+        except Exception as error:
+            raise (failure := error) from None
+        finally:
+            self.post_hook(named | chosen, exception=failure)
+
+    def _tune(self, args: Any, kwargs: Arguments) -> Config:
+        self.nargs = dict(zip(self.arg_names, args, strict=False))
+        named, start = self.nargs | kwargs, time.monotonic()
+        on_gpu = _is_on_gpu(named)
+
+        def meaning(config: Config) -> Any:
+            chosen = config.all_kwargs().items()
+            return frozenset(item for item in chosen if item[0] in self.arg_names), config.pre_hook
+
+        def time_of(config: Config) -> float:
+            trial = functools.partial(self._run_with, config, named, args, kwargs, is_trial=True)
+            if self._do_bench:
+                return float(np.ravel(self._do_bench(trial, quantiles=(0.5, 0.2, 0.8)))[0])
+            return policy.median_time(trial, on_gpu)
+
+        configs = policy.worth_timing(self.prune_configs(kwargs), on_gpu, meaning)
+        if len(configs) == 1:
+            return configs[0]
+        self.configs_timings = policy.time_configs(configs, on_gpu, time_of)
+        self.bench_time = time.monotonic() - start
+        best = min(self.configs_timings, key=self.configs_timings.__getitem__)
+        self.pre_hook(named | best.all_kwargs(), reset_only=True)
+        if knobs.autotuning.print:
+            print(f"Autotuned {self.__name__} in {self.bench_time:.2f} s, and chose {best}")
+        return best
+
+    def prune_configs(self, kwargs: Arguments) -> list[Config]:
+        configs, by = list(self.configs), self._pruning
+        if prune := by.get("early_config_prune"):
+            configs = list(prune(configs, self.nargs, **kwargs))
+        if not configs:
+            raise AutotunerError(f"{self.__name__}: early_config_prune left no configuration")
+        if model := by.get("perf_model"):
+            count = by.get("top_k") or 1.0
+            count = max(int(len(configs) * count), 1) if isinstance(count, float) else count
+            if count < len(configs):
+                configs.sort(key=lambda x: model(**self.nargs | kwargs | x.all_kwargs()))
+            return configs[:count]
+        return configs
+
+    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
+        self.nargs = dict(zip(self.arg_names, args, strict=False))
+        return [
+            self.fn.warmup(*args, **kwargs | x.all_kwargs()) for x in self.prune_configs(kwargs)
+        ]
+
+
+def autotune(
+    configs: Sequence[Config],
+    key: Sequence[str],
+    prune_configs_by: Mapping[str, Any] | None = None,
+    *rest: Any,
+    **options: Any,
+) -> Callable[[Any], Autotuner]:
+    """Timing runs the kernel many times. Name the arrays that it updates in `restore_value`, or
+    in `reset_to_zero` if it adds to zeros. `Autotuner` lists the other options.
+    """
+    options["prune_configs_by"] = prune_configs_by
+    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, *rest, **options)
+
+
+@dataclass(eq=False)
+class Heuristics(KernelInterface):
+    fn: Any
+    arg_names: list[str]
+    values: Mapping[str, Callable[[Arguments], Any]]
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        for name, choose in self.values.items():
+            kwargs[name] = named[name] = choose(named)
+        return self.fn.run(*args, **kwargs)
+
+
+def heuristics(values: Mapping[str, Callable[[Arguments], Any]]) -> Callable[[Any], Heuristics]:
+    """Computes each of `values` from the launch's other arguments, given by name."""
+    return lambda fn: Heuristics(fn, fn.arg_names, values)

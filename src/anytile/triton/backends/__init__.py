@@ -1,0 +1,3 @@
+"""The description of a device."""
+
+from anytile.triton.backends import compiler

@@ -1,0 +1,7 @@
+"""The errors of compiling."""
+
+from anytile.triton._errors import (
+    CompilationError,
+    CompileTimeAssertionFailure,
+    UnsupportedLanguageConstruct,
+)

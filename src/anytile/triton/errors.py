@@ -1,0 +1,3 @@
+"""The base of Triton's errors."""
+
+from anytile.triton._errors import TritonError

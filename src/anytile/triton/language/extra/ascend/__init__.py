@@ -1,0 +1,3 @@
+"""The older name of `cann`."""
+
+from anytile.triton.language.extra.ascend import libdevice

@@ -1,0 +1,3 @@
+"""What the Ascend dialect adds."""
+
+from anytile.triton.language.extra.cann import extension, libdevice

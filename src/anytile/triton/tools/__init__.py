@@ -1,0 +1,3 @@
+"""Helpers for host code."""
+
+from anytile.triton.tools import tensor_descriptor

@@ -1,0 +1,3 @@
+"""Tensor descriptors that are made on the host."""
+
+from anytile.triton._host.wrappers import TensorDescriptor
