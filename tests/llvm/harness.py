@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, llvm
+from anytile.interpreter import Interpreter, Region
 
 DTYPE_OF = {dtype.numpy: dtype for dtype in ir.DTYPES}
 THREADS = 128
@@ -40,6 +41,17 @@ def load(machine, functions, imports=None, extra=""):
         return lambda *xs: native(*(x.ctypes.data if hasattr(x, "ctypes") else x for x in xs))
 
     return [wrap(function) for function in functions]
+
+
+def interpret(function, *arguments):
+    """Arrays are passed by their addresses."""
+    interpreter, numbers = Interpreter(), []
+    for x in arguments:
+        if isinstance(x, np.ndarray):
+            x, size = x.ctypes.data, x.nbytes
+            interpreter.memory.add(Region(x, x, x + size))
+        numbers.append(x)
+    interpreter.launch(function, (1,), numbers)
 
 
 class Target:

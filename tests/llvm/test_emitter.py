@@ -9,23 +9,11 @@ import pytest
 
 from anytile import ir, llvm
 from anytile.errors import CompileError
-from anytile.interpreter import Interpreter, Region
 from tests.llvm import cases
-from tests.llvm.harness import CPUS, Map, define, load
+from tests.llvm.harness import CPUS, Map, define, interpret, load
 from tests.support import casts
 
 HOST = llvm.host()
-
-
-def interpret(function, *arguments):
-    """Arrays are passed by their addresses."""
-    interpreter, numbers = Interpreter(), []
-    for x in arguments:
-        if isinstance(x, np.ndarray):
-            x, size = x.ctypes.data, x.nbytes
-            interpreter.memory.add(Region(x, x, x + size))
-        numbers.append(x)
-    interpreter.launch(function, (1,), numbers)
 
 
 def digest(indices):
@@ -128,8 +116,7 @@ def test_vectors_and_memory(dtype, target):
 @pytest.mark.parametrize("lanes", [1, 3, 16, 100])
 def test_all_lanes(lanes, target):
     def body(mask):
-        every = ir.emit("all", [ir.read(mask, 0, ir.BOOL, (lanes,))], [(ir.BOOL, ())]).result
-        return ir.cast(every, ir.I64)
+        return ir.cast(ir.all_lanes(ir.read(mask, 0, ir.BOOL, (lanes,))), ir.I64)
 
     (call,) = load(target.machine, [define("every", 1, body)])
     assert [call(np.arange(lanes) != i) for i in range(lanes + 1)] == [0] * lanes + [1]

@@ -12,6 +12,7 @@ from tests.llvm.harness import CPUS, GPUS, Map
 from tests.support import casts
 
 BOUNDS = {"exp": 1.5, "exp2": 1.5, "log": 1.5, "log2": 2, "tanh": 3, "erf": 2, "sin": 2, "cos": 2}
+BOUNDS |= {"expm1": 2, "log1p": 1.5}
 
 
 @cache
@@ -57,6 +58,14 @@ def test_values_that_must_be_exact(target):
     results = target.run([Map(partial(ir.elementwise, n), [x]) for n, x, _ in table], (16,))
     for (name, x, wanted), actual in zip(table, results, strict=True):
         casts.assert_same(actual, wanted, x, label=name)
+
+
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, 2.5])
+def test_constant_powers(exponent):
+    (host,), x = CPUS[0].values, arguments()[::7]
+    (actual,) = host.run([Map(lambda x: ir.elementwise("pow", x, exponent), [x])], (8,))
+    with np.errstate(all="ignore"):
+        assert cases.units_of_error(actual, x.astype(np.float64) ** exponent, ir.F32).max() <= 1.5
 
 
 @pytest.mark.parametrize("number", [0.75, 1e9])

@@ -59,14 +59,20 @@ def _link_libdevice(module: Any, context: Any) -> None:
             function.linkage = "internal"
 
 
-def _optimise(module: Any, target: Any) -> None:
+def _optimise(module: Any, machine: Machine) -> None:
+    """A CPU skips the standard pipeline, which doubles a build's time. A GPU needs its inliner."""
     with binding.create_pipeline_tuning_options(speed_level=1) as options:
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
-        with binding.create_pass_builder(target, options) as builder:
-            passes = builder.getModulePassManager()
-            passes.run(module, builder)
-            passes.close()
+        with binding.create_pass_builder(_target(machine), options) as builder:
+            if machine.is_gpu:
+                passes = builder.getModulePassManager()
+            else:
+                passes = binding.create_new_module_pass_manager()
+                passes.add_aggressive_dce_pass()
+                passes.add_simplify_cfg_pass()
+            with passes:
+                passes.run(module, builder)
 
 
 @contextmanager
@@ -81,7 +87,7 @@ def _optimised(machine: Machine, text: str, extra: str = "") -> Iterator[Any]:
             module.verify()
             if re.search(r"^declare \w+ @__nv_", text, re.MULTILINE):
                 _link_libdevice(module, context)
-            _optimise(module, target)
+            _optimise(module, machine)
             yield module
 
 

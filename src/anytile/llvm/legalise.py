@@ -5,13 +5,16 @@ and no operation depends on a case that LLVM leaves undefined. The meaning is th
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from anytile import ir
 from anytile.ir import Value
 from anytile.llvm import integers, maths, native
 from anytile.llvm.casts import cast
+from anytile.llvm.hoisting import hoist_invariants
 from anytile.llvm.integers import unsigned
 from anytile.llvm.machines import Machine
 
@@ -21,7 +24,9 @@ _BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
 
 
 def legalise(machine: Machine, function: ir.Function) -> ir.Function:
-    return _Legaliser(machine, function).run()
+    legal = _Legaliser(machine, function).run()
+    hoist_invariants(legal.body)
+    return legal
 
 
 class _Legaliser(ir.Rewriter):
@@ -97,9 +102,16 @@ def _function(
     return maths.expand(machine, name, *operands)
 
 
+def _power(machine: Machine, name: str, base: Value, exponent: Value) -> Value | None:
+    if isinstance(exponent, ir.Constant) and exponent.value in (1, 2, 3):
+        return reduce(operator.mul, [base] * int(exponent.value))
+    return None
+
+
 _ON_FLOATS: dict[str, Callable[..., Value | None]] = {
     **dict.fromkeys((*ir.LIBRARY_FUNCTIONS, "div", "sqrt", "rsqrt"), _function),
     **dict.fromkeys(("min", "max"), _extreme),
+    "pow": _power,
     "rem": _float_remainder,
 }
 _ON_INTEGERS: dict[str, Callable[..., Value | None]] = {

@@ -68,9 +68,9 @@ def _with_sign_of(x: Value, magnitude: Value) -> Value:
     return _float(_bits(magnitude) ^ _bits(x) & _SIGN)
 
 
-def _power_of_two(rounded: Value) -> Value:
-    """2^n for `n + _ROUNDER`, where that is a normal number."""
-    return _float(_bits(rounded) - 127 << 23)
+def _power_of_two(rounded: Value, offset: int = 0) -> Value:
+    """2^(n + offset) for `n + _ROUNDER`, where that is a normal number."""
+    return _float(_bits(rounded) + (offset - 127) << 23)
 
 
 class _Polynomials:
@@ -113,11 +113,19 @@ class _Polynomials:
         rounded = x + _ROUNDER
         return self._scale(self._horner(x - (rounded - _ROUNDER), _EXP2), rounded)
 
-    def tanh(self, x: Value) -> Value:
-        rest, rounded = self._reduce_by_ln_2(_at_most(ir.absolute(x), 10.0) * 2.0)
-        power = _power_of_two(rounded)
+    def _scaled_expm1(self, x: Value, exponent: int) -> Value:
+        """(exp(x) - 1) * 2^exponent, where exp(x) * 2^exponent is a normal number."""
+        rest, rounded = self._reduce_by_ln_2(x)
+        power = _power_of_two(rounded, exponent)
         small = self._mul_add(rest * rest, self._horner(rest, _EXP), rest)
-        expm1 = self._mul_add(small, power, power - 1.0)
+        return self._mul_add(small, power, power - 2.0**exponent)
+
+    def expm1(self, x: Value) -> Value:
+        half = self._scaled_expm1(_at_most(_at_least(x, -20.0), 89.0), -1)
+        return ir.select(ir.absolute(x) < 2.0**-25, x, half + half)
+
+    def tanh(self, x: Value) -> Value:
+        expm1 = self._scaled_expm1(_at_most(ir.absolute(x), 10.0) * 2.0, 0)
         return _with_sign_of(x, expm1 / (expm1 + 2.0))
 
     def erf(self, x: Value) -> Value:
@@ -141,10 +149,15 @@ class _Polynomials:
         special = ir.select(ir.equal(x, 0), -math.inf, ir.select(x < 0, math.nan, x))
         return ir.select((x > 0) & (x < math.inf), logarithm, special)
 
-    def log(self, x: Value) -> Value:
+    def log(self, x: Value, plus: Value | None = None) -> Value:
         exponent, rest, correction = self._split_logarithm(x)
-        low = self._mul_add(exponent, _LN_2[1], correction) + rest
+        low = self._mul_add(exponent, _LN_2[1], correction + plus if plus else correction) + rest
         return self._unless_special(x, self._mul_add(exponent, _LN_2[0], low))
+
+    def log1p(self, x: Value) -> Value:
+        total = x + 1.0
+        lost = x - (total - 1.0)
+        return ir.select(ir.equal(x, 0), x, self.log(total, plus=lost / total))
 
     def log2(self, x: Value) -> Value:
         exponent, rest, correction = self._split_logarithm(x)
@@ -182,5 +195,5 @@ class _Polynomials:
                 return [ir.select(huge, exact, result)]
             return [ir.broadcast(ir.extract(exact, 0), x.shape)]
 
-        reducible = ir.emit("all", [~huge], [(ir.BOOL, ())]).result
+        reducible = ir.all_lanes(~huge)
         return ir.if_(reducible, lambda: [result], from_library)[0]

@@ -6,7 +6,7 @@ from anytile import ir
 
 SHARED_ARRAY = "anytile_shared"
 
-# LLVM calls the last six itself, on a processor without the instruction.
+# LLVM itself calls those from `fma` on, on a processor without the instruction.
 _MATHS = (*ir.LIBRARY_FUNCTIONS, "fmod", "fma", "rint", "floor", "ceil", "trunc", "sqrt")
 C_LIBRARY = frozenset((*_MATHS, *(f"{name}f" for name in _MATHS), "memcpy", "memmove", "memset"))
 
