@@ -1,0 +1,32 @@
+"""Lets a string hold tiles, whose elements are known only when the kernel runs.
+
+Formatting a tile gives a mark that stands for it, so Python's own f-strings, `str`, `repr`, `+`
+and `join` need no help. The marks are lone surrogates, which no printable text contains.
+"""
+
+import re
+from typing import Any
+
+from anytile.cutile._context import current
+
+_MARK = re.compile("\ud800([0-9]+)\udbff")
+
+
+def mark(tile: Any, specification: str) -> str:
+    """In a static expression this is only what is known: a scalar's value, or else a type."""
+    context = current.get()
+    if context is None or context.static:
+        return tile._describe() if tile._number() is None else format(tile._number(), specification)
+    context.fields.append((tile, specification))
+    return f"\ud800{len(context.fields) - 1}\udbff"
+
+
+def split(text: str) -> list[str | tuple[Any, str]]:
+    """The plain pieces of `text`, and between them each tile with its format."""
+    fields = context.fields if (context := current.get()) else []
+    return [fields[int(part)] if i % 2 else part for i, part in enumerate(_MARK.split(text))]
+
+
+def described(text: str) -> str:
+    """`text` for a message, with the type of each tile in place of its elements."""
+    return "".join(part if isinstance(part, str) else part[0]._describe() for part in split(text))

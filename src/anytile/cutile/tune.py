@@ -1,0 +1,98 @@
+"""Finds the fastest of a kernel's configurations by timing each."""
+
+import functools
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from anytile import runtime
+from anytile.cutile._execution import kernel as _Kernel
+from anytile.errors import AnytileError
+
+__all__ = ["Measurement", "TuningResult", "exhaustive_search"]
+
+_Config = TypeVar("_Config")
+
+_WARM_UP_MS = 5
+_TIMED_MS = 25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Generic[_Config]):
+    config: _Config
+    mean_us: float
+    num_samples: int
+    error_margin_us: float  # half of a 95% confidence interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuningResult(Generic[_Config]):
+    best: Measurement[_Config]
+    successes: Sequence[Measurement[_Config]]
+    failures: Sequence[tuple[_Config, type[BaseException], str]]
+
+    def summary(self, *, top_k: int = 10, bottom_k: int = 2) -> str:
+        """The counts, the `top_k` fastest and `bottom_k` slowest, and the first failures."""
+        ranked = sorted(self.successes, key=lambda each: each.mean_us)
+        shown = ranked[:top_k] + ranked[max(top_k, len(ranked) - bottom_k) :]
+        lines = [f"{len(ranked)} succeeded, {len(self.failures)} failed"]
+        lines += [f"  {x.config}: {x.mean_us:.1f} ± {x.error_margin_us:.1f} us" for x in shown]
+        for config, kind, message in self.failures[:top_k]:
+            lines.append(f"  {config}: {kind.__name__}: {message.partition(chr(10))[0]}")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+
+def _measure(
+    config: Any, kernel: _Kernel, stream: Any, grid: Any, arguments: Any
+) -> Measurement[Any]:
+    target = kernel._start(stream, grid, arguments).target
+    on_gpu = target is not runtime.target_of(runtime.HOST)
+    if on_gpu:  # The clock is read on PyTorch's current stream, so the timed launches go there.
+        target.synchronize(runtime.stream_handle(stream, 0))
+    launch = functools.partial(kernel._start, None, grid, arguments)
+    samples = [1e3 * ms for ms in runtime.time_calls(launch, on_gpu, _WARM_UP_MS, _TIMED_MS)]
+    margin = 1.96 * statistics.pstdev(samples) / len(samples) ** 0.5
+    mean = statistics.fmean(samples)
+    return Measurement(
+        config=config, mean_us=mean, num_samples=len(samples), error_margin_us=margin
+    )
+
+
+def exhaustive_search(
+    search_space: Sequence[_Config],
+    stream: Any,
+    grid_fn: Callable[[_Config], tuple[int, ...]],
+    kernel: _Kernel | Callable[[_Config], _Kernel],
+    args_fn: Callable[[_Config], tuple[Any, ...]],
+    hints_fn: Callable[[_Config], dict[str, Any]] | None = None,
+    *,
+    quiet: bool = False,
+    single_run_timeout_sec: float | None = None,
+    flush_l2: bool = True,
+) -> TuningResult[_Config]:
+    """Times each configuration with warm caches and no time limit.
+
+    One that does not compile or launch is listed in `failures`.
+    """
+    successes, failures = [], []
+    for config in search_space:
+        chosen = kernel if isinstance(kernel, _Kernel) else kernel(config)
+        try:
+            chosen = chosen.replace_hints(**hints_fn(config)) if hints_fn else chosen
+            successes.append(_measure(config, chosen, stream, grid_fn(config), args_fn(config)))
+        except (AnytileError, ValueError) as error:
+            failures.append((config, type(error), str(error)))
+    if not successes:
+        reason = (
+            f"the first failed with: {failures[0][2]}" if failures else "the search space is empty"
+        )
+        raise ValueError(f"No valid config was found; {reason}")
+    best = min(successes, key=lambda each: each.mean_us)
+    result = TuningResult(best=best, successes=tuple(successes), failures=tuple(failures))
+    if not quiet:
+        print(result)
+    return result
