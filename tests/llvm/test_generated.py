@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
+
+from anytile import ir, llvm
 from tests.llvm import cases
 from tests.llvm.harness import CPUS, define, interpret, load
 from tests.support import casts
-
-from anytile import ir, llvm
 
 SLOT = 1024  # bytes, for one vector
 # Left out: what is approximate, and what may show the sign of a zero or the bits of a NaN.
@@ -44,15 +44,15 @@ class Generator:
                 return [self.pick(self.grow([*pool, *more], 4, depth + 1)[-3:], dtype)]
 
             if roll < 0.15 and depth < 2:
-                pool += ir.for_(0, 3, 1, [self.pick(pool, dtype)], lambda i, c: nested(*c, *c))
+                pool.extend(ir.for_(0, 3, 1, [self.pick(pool, dtype)], lambda i, c: nested(*c, *c)))
             elif roll < 0.25 and depth < 2:
-                pool += ir.if_(ir.all_lanes(self.pick(pool, ir.BOOL)), nested, nested)
+                pool.extend(ir.if_(ir.all_lanes(self.pick(pool, ir.BOOL)), nested, nested))
             elif roll < 0.35:
-                pool += [ir.select(*(self.pick(pool, d) for d in (ir.BOOL, dtype, dtype)))]
+                pool.extend([ir.select(*(self.pick(pool, d) for d in (ir.BOOL, dtype, dtype)))])
             else:
                 name, attrs = self.random.choice(EXACT[dtype])
                 operands = [self.pick(pool, dtype) for _ in range(ir.ELEMENTWISE[name].arity)]
-                pool += [ir.elementwise(name, *operands, **attrs)]
+                pool.extend([ir.elementwise(name, *operands, **attrs)])
         return pool
 
     def body(self, out, source):

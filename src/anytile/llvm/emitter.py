@@ -158,32 +158,41 @@ class _Emitter(Writer):
         dtype, count = op.result.dtype, op.result.count
         return [f"<{', '.join(f'{type_name(dtype)} {dtype.wrap(i)}' for i in range(count))}>"]
 
+    def _vector(self, x: ir.Value) -> str:
+        """`x` with its type, as a vector even if it has one lane."""
+        if x.count > 1:
+            return self.typed(x)
+        kind = f"<1 x {type_of(x)}>"
+        return f"{kind} {self.let(f'insertelement {kind} poison, {self.typed(x)}, i32 0')}"
+
+    def _lane(self, x: ir.Value, lane: int) -> str:
+        return self.let(f"extractelement {self.typed(x)}, i32 {lane}") if x.count > 1 else self[x]
+
+    def _shuffle(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> str:
+        if len(lanes) == 1:
+            return self._lane(a if lanes[0] < a.count else b, lanes[0] % a.count)
+        mask = f"<{len(lanes)} x i32> <{', '.join([f'i32 {lane}' for lane in lanes])}>"
+        return self.let(f"shufflevector {self._vector(a)}, {self._vector(b)}, {mask}")
+
     def emit_arrange(self, op: ir.Op, x: ir.Value) -> Names:
         assert x.count == 1, f"{op} is not a splat"
-        if not op.result.shape:
-            return [self.let(f"extractelement {self.typed(x)}, i32 0")]
-        one = type_name(x.dtype, (1,))
-        vector = (
-            self[x] if x.shape else self.let(f"insertelement {one} poison, {self.typed(x)}, i32 0")
-        )
-        lanes = f"{shaped('i32', op.result.shape)} zeroinitializer"
-        return [self.let(f"shufflevector {one} {vector}, {one} poison, {lanes}")]
+        return [self._shuffle(x, x, [0] * op.result.count)]
 
     def emit_shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Names:
-        lanes = ", ".join([f"i32 {lane}" for lane in op.attrs["lanes"]])
-        mask = f"{shaped('i32', op.result.shape)} <{lanes}>"
-        return [self.let(f"shufflevector {self.typed(a)}, {self.typed(b)}, {mask}")]
+        return [self._shuffle(a, b, op.attrs["lanes"])]
 
     def emit_extract(self, op: ir.Op, vector: ir.Value) -> Names:
-        return [self.let(f"extractelement {self.typed(vector)}, i32 {op.attrs['lane']}")]
+        return [self._lane(vector, op.attrs["lane"])]
 
     def emit_all(self, op: ir.Op, mask: ir.Value) -> Names:
-        if self.machine.is_x86:
+        if self.machine.is_x86 or mask.count == 1:
             bits = self.let(f"bitcast {self.typed(mask)} to i{mask.count}")
             return [self.let(f"icmp eq i{mask.count} {bits}, -1")]
         return [self.call("i1", f"llvm.vector.reduce.and.v{mask.count}i1", [self.typed(mask)])]
 
     def emit_pack(self, op: ir.Op, *scalars: ir.Value) -> Names:
+        if len(scalars) == 1:
+            return [self[scalars[0]]]
         kind, vector = type_of(op.result), "poison"
         for lane, x in enumerate(scalars):
             vector = self.let(f"insertelement {kind} {vector}, {self.typed(x)}, i32 {lane}")
@@ -209,7 +218,7 @@ class _Emitter(Writer):
 
     def emit_read(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> Names:
         pointer, kind = self._pointer(address, offset), type_of(op.result)
-        if offset.shape:
+        if offset.count > 1:
             symbol, rest = self._each_lane("gather", op.result)
             return [self.call(kind, symbol, [pointer, *rest, f"{kind} poison"])]
         load = "load volatile" if op.attrs["volatile"] else "load"
@@ -217,7 +226,7 @@ class _Emitter(Writer):
 
     def emit_write(self, op: ir.Op, address: ir.Value, offset: ir.Value, value: ir.Value) -> None:
         pointer = self._pointer(address, offset)
-        if offset.shape:
+        if offset.count > 1:
             symbol, rest = self._each_lane("scatter", value)
             self.call("void", symbol, [self.typed(value), pointer, *rest])
         elif op.attrs.get("streaming"):

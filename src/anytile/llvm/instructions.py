@@ -6,7 +6,7 @@ What is left has operands for which the instruction is defined, or its result is
 from collections.abc import Callable
 
 from anytile import ir
-from anytile.llvm.text import PURE, Writer, overload, shaped, splat, type_name, type_of
+from anytile.llvm.text import PURE, Writer, is_vector, overload, shaped, splat, type_name, type_of
 
 # By kind: signed, unsigned or boolean, float. A name that starts with "llvm." is an intrinsic.
 _INSTRUCTIONS = {
@@ -110,7 +110,7 @@ def _library_call(out: Writer, op: ir.Op) -> str:
     if out.machine.is_gpu:
         symbol = f"__nv_{symbol}"
     arguments = [out.typed(x) for x in op.operands]
-    if not shape:
+    if not is_vector(shape):
         return out.call(type_name(dtype), symbol, arguments, PURE)
     each = f"each.{symbol}.{shape[0]}"
     if each not in out.globals:

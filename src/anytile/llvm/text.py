@@ -12,8 +12,13 @@ PURE = "nounwind willreturn memory(none)"
 _FLOAT_NAMES = {ir.F32: "float", ir.F64: "double"}
 
 
+def is_vector(shape: ir.Shape) -> bool:
+    """One lane is written as a scalar: some of LLVM's back ends abort on such vectors."""
+    return shape not in ((), (1,))
+
+
 def shaped(element: str, shape: ir.Shape) -> str:
-    return f"<{shape[0]} x {element}>" if shape else element
+    return f"<{shape[0]} x {element}>" if is_vector(shape) else element
 
 
 @cache
@@ -30,11 +35,11 @@ def type_of(value: ir.Value) -> str:
 def overload(dtype: ir.DType, shape: ir.Shape = ()) -> str:
     """The suffix that picks an intrinsic's version for a type."""
     element = f"{'f' if dtype in _FLOAT_NAMES else 'i'}{dtype.bits}"
-    return f"v{shape[0]}{element}" if shape else element
+    return f"v{shape[0]}{element}" if is_vector(shape) else element
 
 
 def splat(element: str, literal: object, shape: ir.Shape) -> str:
-    return f"splat ({element} {literal})" if shape else str(literal)
+    return f"splat ({element} {literal})" if is_vector(shape) else str(literal)
 
 
 @cache

@@ -12,7 +12,7 @@ _PLACES = {"libdevice": "nvvm/libdevice/libdevice.10.bc", "ptxas": "bin/ptxas"}
 def toolkit_file(name: str) -> Path:
     """`name` is "libdevice" or "ptxas"."""
     wheels = [Path(entry, "nvidia", "cuda_nvcc") for entry in sys.path]
-    named = [Path(root) for key in ("CUDA_HOME", "CUDA_PATH") if (root := os.environ.get(key))]
+    named = [Path(home) for key in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(key))]
     for root in (*wheels, *named, Path("/usr/local/cuda")):
         if (path := root / _PLACES[name]).is_file():
             return path
