@@ -30,7 +30,7 @@ class Reports(list[ir.Op]):
     LOG_BYTES = 1 << 24
 
     def clear(self, log: Log) -> None:
-        log[: max(_LOG_HEADER, int(log[:_WORD].view(np.int64)[0]))] = 0
+        log[: _LOG_HEADER + int(log[:_WORD].view(np.int64)[0])] = 0
 
     def _header(self, log: Log, at: int) -> tuple[ir.Op, tuple[int, ...]] | None:
         if at + _RECORD_HEADER > len(log):
