@@ -10,7 +10,7 @@ from tests.cuda import harness
 
 
 def _simulate_and_assemble(function, grid, arguments, team):
-    for sm in (80, 90):
+    for sm in (90,) if team and team.blocks > 1 else (80, 90):
         harness.assemble(function, sm, team)
     harness.simulate(function, grid, arguments, team, sm=80)
 

@@ -6,7 +6,10 @@ from anytile import ir
 from anytile.cuda import Team
 
 TEAMS = [None, Team(1, 32), Team(8, 4), Team(32, 2), Team(128), Team(16, 8, interleaved=True)]
-every_team = pytest.mark.parametrize("team", TEAMS, ids=lambda x: x and f"{x.threads}x{x.programs}")
+TEAMS += [Team(128, blocks=4)]
+every_team = pytest.mark.parametrize(
+    "team", TEAMS, ids=lambda x: x and f"{x.threads}x{x.programs}x{x.blocks}"
+)
 pytestmark = pytest.mark.usefixtures("layouts")
 
 

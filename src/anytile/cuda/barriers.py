@@ -37,7 +37,9 @@ def _touch_of(phase: ir.Op) -> _Touch:
 
 
 def insert_barriers(function: ir.Function, team: Team) -> None:
-    _Barriers(team).block(function.body, frozenset())
+    # A block's shared memory may not be written before that block is known to have started.
+    starting = [_Touch(range(1 << 32), writes=False)] * (team.blocks > 1)
+    _Barriers(team).block(function.body, frozenset(starting))
 
 
 class _Barriers:
@@ -47,7 +49,7 @@ class _Barriers:
 
     def block(self, block: ir.Block, pending: Pending) -> Pending:
         """Gives what may be unfinished at the end. A second visit only adds barriers."""
-        ops, among = [], "block" if self.team.spans_warps else "warp"
+        ops, among = [], self.team.reach
         for op in block.ops:
             touches = self._touches(op)
             if op.name == "barrier" or any(a.clashes(b) for a in touches for b in pending):

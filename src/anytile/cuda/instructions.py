@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from anytile import ir, llvm
+from anytile.cuda.team import Team
 from anytile.cuda.words import WORD_BYTES
 
 Values = Sequence[ir.Value]
 
 _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
-_SPACES = {"global": ".global", "shared": ".shared", "generic": ""}
-_BARRIERS = {"warp": "bar.warp.sync -1;", "block": "bar.sync 0;"}
+_SPACES = {"global": ".global", "shared": ".shared", "cluster": ".shared::cluster", "generic": ""}
+_BARRIERS = {
+    "warp": "bar.warp.sync -1;",
+    "block": "bar.sync 0;",
+    "cluster": "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;",
+}
 _MMA_TYPES = {ir.F16: "f16", ir.BF16: "bf16", ir.F32: "tf32", ir.I8: "s8", ir.U8: "u8"}
 _BOOLEAN_KINDS = {"add": "or", "max": "or", "min": "and"}
 
 
-def select_instructions(function: ir.Function, sm: int) -> ir.Function:
-    return _Selection(function, sm).run()
+def select_instructions(function: ir.Function, team: Team, sm: int) -> ir.Function:
+    return _Selection(function, team, sm).run()
 
 
 def _constraint(dtype: ir.DType) -> str:
@@ -37,6 +42,10 @@ def _asm(
         "volatile": not pure,
     }
     return ir.emit("asm", [*inputs, *initial], [(dtype, ()) for dtype in outputs], **attrs).results
+
+
+def _special(name: str, dtype: ir.DType = ir.U32) -> ir.Value:
+    return _asm(f"mov.u32 $0, {name};", (), [dtype], pure=True)[0]
 
 
 def _listed(first: int, count: int) -> str:
@@ -74,9 +83,9 @@ def _load(address: ir.Value, live: ir.Value, fills: Values, modifiers: str) -> V
 class _Selection(ir.Rewriter):
     """A thread operation is turned into PTX by the method `select_` and its name."""
 
-    def __init__(self, function: ir.Function, sm: int) -> None:
+    def __init__(self, function: ir.Function, team: Team, sm: int) -> None:
         super().__init__(function)
-        self.sm = sm
+        self.team, self.sm = team, sm
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name in ir.ELEMENTWISE:
@@ -86,13 +95,17 @@ class _Selection(ir.Rewriter):
         return super().rewrite(op, operands)
 
     def select_program_id(self, op: ir.Op) -> Values:
-        return _asm(f"mov.u32 $0, %ctaid.{'xyz'[op.attrs['axis']]};", (), [ir.I32], pure=True)
+        name = "clusterid" if self.team.blocks > 1 else "ctaid"
+        return [_special(f"%{name}.{'xyz'[op.attrs['axis']]}", ir.I32)]
 
     def select_num_programs(self, op: ir.Op) -> Values:
-        return _asm(f"mov.u32 $0, %nctaid.{'xyz'[op.attrs['axis']]};", (), [ir.I32], pure=True)
+        name = "nclusterid" if self.team.blocks > 1 else "nctaid"
+        return [_special(f"%{name}.{'xyz'[op.attrs['axis']]}", ir.I32)]
 
     def select_thread_index(self, op: ir.Op) -> Values:
-        return _asm("mov.u32 $0, %tid.x;", (), [ir.U32], pure=True)
+        if self.team.blocks == 1:
+            return [_special("%tid.x")]
+        return [_special("%cluster_ctarank") * self.team.block_threads + _special("%tid.x")]
 
     def select_shuffle_lanes(self, op: ir.Op, *operands: ir.Value) -> Values:
         mode = "bfly" if op.attrs["relative"] else "idx"
@@ -108,8 +121,7 @@ class _Selection(ir.Rewriter):
         """It has served to place the barriers."""
 
     def select_shared_buffer(self, op: ir.Op, slot: ir.Value) -> Values:
-        (start,) = _asm(f"mov.u32 $0, {llvm.SHARED_ARRAY};", (), [ir.U32], pure=True)
-        return [start + slot * op.attrs["stride"] + op.attrs["offset"]]
+        return [_special(llvm.SHARED_ARRAY) + slot * op.attrs["stride"] + op.attrs["offset"]]
 
     def select_generic_address(self, op: ir.Op, address: ir.Value) -> Values:
         return _asm("cvta.shared.u64 $0, $1;", [ir.cast(address, ir.I64)], [ir.I64], pure=True)
@@ -127,13 +139,13 @@ class _Selection(ir.Rewriter):
         self, op: ir.Op, address: ir.Value, live: ir.Value, *values: ir.Value
     ) -> None:
         kind = f"{_SPACES[op.attrs['space']]}{_vector(len(values))}.u{values[0].dtype.bits}"
-        _access(
-            f"st{kind} [], {_listed(0, len(values))};",
-            address,
-            live,
-            [*map(_in_register, values)],
-            (),
-        )
+        text, held = f"st{kind} [], {_listed(0, len(values))};", [*map(_in_register, values)]
+        addresses = [address]
+        if op.attrs["space"] == "cluster":
+            texts = (f"mapa.shared::cluster.u32 $0, $1, {i};" for i in range(self.team.blocks))
+            addresses = [_asm(x, [address], [ir.U32], pure=True)[0] for x in texts]
+        for address in addresses:
+            _access(text, address, live, held, ())
 
     def select_load_matrices(self, op: ir.Op, address: ir.Value) -> Values:
         count = len(op.results)

@@ -10,6 +10,7 @@ from anytile import ir, passes
 from anytile.cuda.coalescing import SECTOR_BYTES, Footprint
 from anytile.cuda.planning import cheap_tiles
 from anytile.cuda.runs import Runs
+from anytile.cuda.strips import LARGEST_WHOLE_TILE
 from anytile.cuda.team import MAX_THREADS, Team
 from anytile.ir.layout import next_power_of_two
 from anytile.ir.threads import WARP
@@ -22,13 +23,34 @@ MOST_ELEMENTS = 32
 INTERLEAVED_ELEMENTS = 16
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
 ACCUMULATORS = 128
+CLUSTER_BLOCK_THREADS = 512
+MOST_BLOCKS = 8
+
+_NEED_ONE_BLOCK = {"dot", "scratch", "take"}
+
+
+def _largest_tile(ops: list[ir.Op]) -> int:
+    return max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
+
+
+def choose_cluster(function: ir.Function, hints: passes.Hints, sm: int) -> Team | None:
+    """Several blocks, if they can hold a tile that one cannot, and that would be read again."""
+    ops = list(function.body.walk())
+    names, largest = {op.name for op in ops}, _largest_tile(ops)
+    if sm < 90 or hints.cooperative or largest <= LARGEST_WHOLE_TILE or names & _NEED_ONE_BLOCK:
+        return None
+    threads = largest // MOST_ELEMENTS
+    is_kept = any(op.name in ("store", "atomic") and op.operands[-1].count == largest for op in ops)
+    if not is_kept or not names & {"reduce", "scan"} or threads > MOST_BLOCKS * MAX_THREADS:
+        return None
+    return Team(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MOST_BLOCKS))
 
 
 def choose_team(
     function: ir.Function, runs: Runs, footprints: Mapping[ir.Op, Footprint], hints: passes.Hints
 ) -> Team:
     ops = list(function.body.walk())
-    largest = max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
+    largest = _largest_tile(ops)
     if any(op.name == "dot" for op in ops):
         wanted = WARP * next_power_of_two(max(hints.num_warps or 4, 1))
         threads = max(min(wanted, largest // 4), largest // ACCUMULATORS, WARP)

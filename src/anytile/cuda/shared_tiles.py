@@ -63,12 +63,13 @@ class SharedTile:
         """Of the threads that hold copies, only the first writes."""
         ir.emit("phase", [self.buffer], writes=True)
         live = self.team.is_first_among(layout.copy_mask)
+        space = "cluster" if self.team.blocks > 1 else "shared"
         held = dict(zip(layout.indices, registers, strict=True))
         vector, others = self._split(layout)
         origin = self.team.spread(self._images(layout.threads))
         for index in span(others):
             address = self._address(origin, layout.threads, index)
-            words.store(address, live, [held[index ^ k] for k in span(vector)], "shared")
+            words.store(address, live, [held[index ^ k] for k in span(vector)], space)
 
     def start_reading(self) -> None:
         ir.emit("phase", [self.buffer])

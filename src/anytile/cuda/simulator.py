@@ -121,7 +121,8 @@ class ThreadInterpreter(Interpreter):
 
     def run_synchronize(self, op: ir.Op) -> None:
         self.meetings.append(op)
-        if op.attrs["among"] == "block" or np.ptp(self.threads // WARP) == 0:
+        sizes = {"warp": WARP, "block": self.team.block_threads, "cluster": len(self.threads)}
+        if np.ptp(self.threads // sizes[op.attrs["among"]]) == 0:
             self._settle()
 
     def run_fence(self, op: ir.Op) -> None:
@@ -161,7 +162,7 @@ class ThreadInterpreter(Interpreter):
         addresses, live = self._each(address).astype(np.int64), self._each(live).copy()
         if (addresses[live] % size).any():
             raise Hazard(f"{op} is misaligned")
-        if op.attrs.get("space", "shared") == "shared":
+        if op.attrs.get("space", "shared") in ("shared", "cluster"):
             within = addresses[live] - self.slot * self.shared_bytes
             if ((within < 0) | (within + size > self.shared_bytes)).any():
                 raise Hazard(f"{op} leaves its program's shared memory")

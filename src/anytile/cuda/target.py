@@ -113,8 +113,8 @@ class Executable:
             if programs <= x and x * y * z >= programs * wanted:
                 break
             programs //= 2
-        shared_bytes = programs * self.binary.shared_bytes
-        return x, y, z, programs, -(-x // programs), programs * team.threads, shared_bytes
+        blocks, threads = -(-x // programs) * team.blocks, programs * team.threads // team.blocks
+        return x, y, z, programs, blocks, threads, programs * self.binary.shared_bytes
 
     def launch(self, stream: int, x: int, y: int, z: int, *words: Any) -> None:
         api, plan = self._api, self._latest

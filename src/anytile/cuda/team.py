@@ -15,12 +15,18 @@ class Team:
     """A block runs up to `programs` neighbours along axis 0 of the grid; the launch says how many.
 
     Usually a team is consecutive threads. In an `interleaved` block, which is always full,
-    consecutive threads belong to consecutive programs.
+    consecutive threads belong to consecutive programs. A team of several `blocks` is a cluster,
+    in which each block has a whole copy of shared memory.
     """
 
     threads: int
     programs: int = 1
     interleaved: bool = False
+    blocks: int = 1
+
+    @property
+    def block_threads(self) -> int:
+        return self.threads * self.programs // self.blocks
 
     @property
     def spacing(self) -> int:
@@ -37,8 +43,11 @@ class Team:
         return min(self.thread_bits, log2(WARP // self.spacing))
 
     @property
-    def spans_warps(self) -> bool:
-        return self.lane_bits < self.thread_bits
+    def reach(self) -> str:
+        """The least group of threads that the hardware can synchronise and that holds a team."""
+        if self.blocks > 1:
+            return "cluster"
+        return "block" if self.lane_bits < self.thread_bits else "warp"
 
     def member(self) -> ir.Value:
         """Builds the thread's number within its team."""

@@ -1,7 +1,9 @@
 """The operations of a per-thread program, which is what a GPU kernel is lowered to.
 
 Every value is a scalar that each thread has its own of, and the threads of one program take the
-same branches. Addresses in "shared" space are u32, and in "global" or "generic" space i64.
+same branches. Addresses in "shared" space are u32, and in "global" or "generic" space i64. A store
+to "cluster" space goes to the shared memory of every block of a cluster. A cluster counts as one
+block for `thread_index`, `program_id` and `num_programs`.
 """
 
 from anytile.ir.operations import Operation
@@ -12,7 +14,7 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     "thread_index": Operation(),  # the thread's u32 number in its block
     # (u32 word, u32 lane): the word of that lane of the warp, or if `relative` of `own ^ lane`.
     "shuffle_lanes": Operation("reads", {"relative": False}),
-    # Waits for the other threads of the "warp" or "block", and orders their accesses.
+    # Waits for the other threads of the "warp", "block" or "cluster", and orders their accesses.
     "synchronize": Operation("acts", {"among": None}),
     "fence": Operation("acts", {"scope": None}),  # orders this thread's accesses for others to see
     # (the program's u32 number in its block): the address, which is `number * stride + offset`.

@@ -1,0 +1,116 @@
+"""Launching: the driver, its contexts and streams, and their absence."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import anytile.triton as triton
+import anytile.triton.language as tl
+from anytile import cuda, ir, passes
+from anytile.errors import KernelAssertionError, LaunchError
+from tests.cuda.harness import build, gpu, whole
+
+
+@triton.jit
+def increment(x_ptr, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x_ptr + i, tl.load(x_ptr + i, mask=i < n) + 1, mask=i < n)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def _failure_of(setup):
+    code = f"{setup}\nfrom anytile import cuda\ncuda.Target(0)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    return done.stderr
+
+
+def test_a_missing_package_is_named():
+    failure = _failure_of("import sys; sys.modules['cuda.bindings.driver'] = None")
+    assert "DeviceError: running on a GPU needs the cuda-bindings package" in failure
+
+
+def test_a_missing_driver_or_card_is_named():
+    pytest.importorskip("cuda.bindings")
+    failure = _failure_of("import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''")
+    assert "DeviceError: " in failure
+    assert "NVIDIA's driver" in failure.splitlines()[-1]
+
+
+def test_a_binary_needs_no_card_and_pickles():
+    function = build(lambda x: ir.store(whole(x, (8,), ir.I32), ir.iota(8)), [np.zeros(1)])
+    binary = cuda.compile_for(80, function, passes.Hints())
+    assert ".target sm_80" in binary.text
+    assert pickle.loads(pickle.dumps(binary)) == binary
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [1, 33, 4000, 3_000_001])
+def test_blocks_of_any_number_of_programs(torch, n):
+    x = torch.zeros(n + 64, device="cuda")
+    increment[(triton.cdiv(n, 32),)](x, n, 32)
+    assert x[:n].eq(1).all()
+    assert x[n:].eq(0).all()
+
+
+@pytest.mark.gpu
+def test_threads_launch_at_once(torch):
+    xs = torch.zeros(8, 256, device="cuda")
+
+    def work(x):
+        for _ in range(500):
+            increment[(4,)](x, 256, 64)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, xs))
+    assert xs.eq(500).all()
+
+
+@pytest.mark.gpu
+def test_a_graph_captures_launches(torch):
+    x, graph = torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        increment[(1,)](x, 100, 128)
+    assert x.eq(0).all()
+    graph.replay()
+    graph.replay()
+    assert x.eq(2).all()
+
+
+@pytest.mark.gpu
+def test_a_grid_past_the_limit_is_refused(torch):
+    with pytest.raises(LaunchError, match="at most 65,535 programs"):
+        increment[(1, 70_000)](torch.zeros(8, device="cuda"), 8, 8)
+
+
+@pytest.mark.gpu
+def test_prints_and_assertions_reach_the_host(torch, capsys):
+    @triton.jit(debug=True)
+    def report(x_ptr):
+        x = tl.load(x_ptr + tl.program_id(0))
+        tl.device_print("x", x)
+        tl.device_assert(x != 7, "seven")
+
+    report[(2,)](torch.tensor([41, 42], device="cuda"))
+    assert "42" in capsys.readouterr().out
+    with pytest.raises(KernelAssertionError, match="seven"):
+        report[(2,)](torch.tensor([1, 7], device="cuda"))
+
+
+@pytest.mark.gpu
+def test_a_cooperative_launch(torch):
+    def body(x):
+        ir.store(whole(x, (8,), ir.I32), ir.iota(8))
+
+    x = torch.zeros(5, 8, dtype=torch.int32, device="cuda")
+    binary = gpu().compile(build(body, [np.zeros(1)]), passes.Hints(cooperative=True))
+    gpu().load(binary).launch(0, 5, 1, 1, x.data_ptr())
+    assert x.tolist() == [list(range(8))] * 5
+    assert cuda.device_of(x.data_ptr()) == 0
