@@ -82,5 +82,11 @@ class _Docstrings(pytest.File):
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_collect_directory(path: Path, parent: Any) -> pytest.Dir:
+    """Not as a package, which pytest would import."""
+    return pytest.Dir.from_parent(parent, path=path)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: Any) -> pytest.File:
     return _Docstrings.from_parent(parent, path=module_path)

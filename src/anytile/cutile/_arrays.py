@@ -198,7 +198,7 @@ def _atomic_store(kind: str) -> Callable[..., None]:
     @operation
     @named(f"atomic_store_{kind}", f"Applies `{kind}` to each element of a tile, atomically.")
     def apply(view: TiledView, index: Any, update: Any, /) -> None:
-        memory.atomic(kind, view._access(index), view.dtype, [update], target=view._TARGET)
+        memory.atomic(kind, view._access(index), view.dtype, [update], owner="tiled view")
 
     return apply
 
@@ -208,8 +208,6 @@ class TiledView(Handle):
 
     The part of a tile outside the array, which may be all of it, is padded or left unwritten.
     """
-
-    _TARGET = "the tiled view's tile shape"
 
     def __init__(self, layout: Layout, shape: ir.Shape, steps: ir.Shape, mode: PaddingMode) -> None:
         super().__init__(layout)
@@ -266,7 +264,8 @@ class TiledView(Handle):
         """Writes `tile` at `index`, broadcast to the tile shape and widened to the dtype."""
         memory.check_hints(latency, allow_tma)
         access = self._access(index, check_bounds)
-        ir.store(access, memory.lane_values(tile, self.dtype, access, "tile", self._TARGET))
+        target = "the tiled view's tile shape"
+        ir.store(access, memory.lane_values(tile, self.dtype, access, "tile", target))
 
     atomic_store_add = _atomic_store("add")
     atomic_store_max = _atomic_store("max")

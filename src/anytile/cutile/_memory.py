@@ -157,19 +157,23 @@ def atomic(
     data: Sequence[Any],
     memory_order: Any = MemoryOrder.RELAXED,
     memory_scope: Any = MemoryScope.DEVICE,
-    target: str = "the index shape",
+    owner: str = "array",
 ) -> Tile:
     """`data` is the update, then for "cas" the expected value, which is what dead lanes give."""
     is_bitwise = kind in ("and", "or", "xor")
-    if dtype._kind is not Kind.INTEGER and (is_bitwise or dtype._kind is not Kind.FLOAT):
-        raise TileTypeError(f"Unsupported array dtype for an atomic {kind}: {dtype}")
+    is_word = dtype._kind is Kind.INTEGER and dtype.bitwidth >= 32
+    if not is_word and (is_bitwise or dtype._kind is not Kind.FLOAT):
+        raise TileTypeError(
+            f"Unsupported {owner} dtype for an atomic {kind}: {dtype}",
+            hint=f"use integers of 32 or 64 bits{'' if is_bitwise else ', or floats of 16 or more'}",
+        )
     if is_bitwise and isinstance(data[0], Tile) and data[0].dtype is not dtype:
         raise TileTypeError(
             "Bitwise atomic read-modify-write operations require the update dtype "
             f"({data[0].dtype}) to exactly match the target dtype ({dtype})",
             hint=f"write .astype(ct.{dtype})",
         )
-    values = [lane_values(each, dtype, access, "update", target) for each in data]
+    values = [lane_values(each, dtype, access, "update", "the tile shape") for each in data]
     name = "tile_atomic_cas" if kind == "cas" else "tile_atomic_rmw"
     order, scope = ordering(name, memory_order, memory_scope)
     old = ir.atomic(kind, access, *values, order=order.value, scope=_SCOPES[scope])

@@ -41,7 +41,7 @@ class _Record(NamedTuple):
 
 
 def unwrap(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | runtime.Static):
         fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
         return _Record(runtime.Static(type(value)), fields)
     return value

@@ -30,12 +30,12 @@ from anytile.errors import CompileError
 
 # Functions from these packages are called as they are. All others are evaluated as tile code.
 _HOST_PACKAGES = {*sys.stdlib_module_names, "numpy", "torch"}
-_OWN_MODULES = __package__ + "."
+_OWN_MODULES = ("anytile.cutile.", "anytile.frontend.")
 
 _ERRORS: dict[Any, type[TileError]] = {
-    frontend.UnboundVariable: TileTypeError,
     NameError: TileSyntaxError,
-    RecursionError: TileRecursionError,
+    frontend.UnsupportedSyntax: TileSyntaxError,
+    frontend.NestedTooDeeply: TileRecursionError,
     ValueError: TileValueError,
     ArithmeticError: TileValueError,
 }
@@ -45,11 +45,10 @@ def _is_tile_code(function: Any) -> bool:
     if not isinstance(function, FunctionType):
         return False
     # Not `__module__`, which a wrapper copies from what it wraps.
-    module, file = function.__globals__.get("__name__"), function.__code__.co_filename
-    if module is None:
-        return not isinstance(function.__globals__.get("__builtins__"), type(sys))
-    is_library = module.partition(".")[0] in _HOST_PACKAGES or module.startswith(_OWN_MODULES)
-    return not is_library and file != "<string>"  # where dataclasses' methods come from
+    module = function.__globals__.get("__name__", "")
+    if module.partition(".")[0] in _HOST_PACKAGES or module.startswith(_OWN_MODULES):
+        return False
+    return function.__code__.co_filename != "<string>"  # where dataclasses' methods come from
 
 
 class Policy(frontend.Policy):
@@ -97,9 +96,9 @@ class Policy(frontend.Policy):
 
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, int | float) and not hasattr(value, name):
-            value = value if name == "astype" else operands.tile(value)
-            if not isinstance(value, Tile):
-                return functools.partial(Tile.astype, value)  # type: ignore[attr-defined]
+            # A number is a scalar tile too. A method takes it as it is, with no rounding first.
+            found = getattr(operands.tile(value), name)
+            return MethodType(found.__func__, value) if isinstance(found, MethodType) else found
         if isinstance(found := getattr(type(value), name, None), property):
             return self.call(found.fget, [value], {})
         return getattr(value, name)

@@ -43,7 +43,7 @@ def _format(tile: Tile, match: re.Match[str], flags: str) -> Format:
             return as_text % (digits.upper() if code == "A" else digits)
         if code in "uoxX":
             number %= modulus
-            return (pattern if number else pattern.replace("#", "")).replace("0o", "0") % number
+            return ((pattern if number else pattern.replace("#", "")) % number).replace("0o", "0")
         return pattern % number if math.isfinite(number) else as_text % (f"%{code}" % number)
 
     return text

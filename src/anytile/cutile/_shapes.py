@@ -47,7 +47,7 @@ def _with_new_axes(x: Tile, index: Any) -> Tile:
     items = list(index) if isinstance(index, tuple) else [index]
     kept = sum(isinstance(item, slice) and item == slice(None) for item in items)
     added, dots = (sum(item is kind for item in items) for kind in (None, ...))
-    if kept + added + dots < len(items) or not added:
+    if kept + added + dots < len(items) or isinstance(index, slice):
         raise TileTypeError(
             "Directly indexing a tile is not supported, but for adding axes with None",
             hint="ct.extract takes a part of a tile, and .item() its only element",

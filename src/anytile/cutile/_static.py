@@ -1,7 +1,6 @@
 """The keywords whose argument Python itself evaluates, while the kernel is compiled."""
 
 import ast
-import builtins
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,7 +62,7 @@ class _Namespace(dict[str, Any]):
     """The kernel's variables, looked up only if they are read."""
 
     def __init__(self, lookup: Lookup) -> None:
-        super().__init__(__builtins__=builtins)
+        super().__init__(__name__=__name__)  # so that a lambda made here is host code
         self._lookup = lookup
 
     def __missing__(self, name: str) -> Any:
@@ -76,7 +75,7 @@ def _inside(keyword: str) -> Iterator[None]:
     outer, context.static = context.static, keyword
     try:
         yield
-    except (TileError, frontend.UnboundVariable):
+    except (TileError, NameError, frontend.UnboundVariable):
         raise
     except Exception as error:
         raise StaticException(f"Exception was raised inside {keyword} ({_told(error)})") from error

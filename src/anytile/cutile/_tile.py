@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 from anytile import frontend, ir
 from anytile.cutile import _fields
-from anytile.cutile._context import Function
+from anytile.cutile._context import Function, current
 from anytile.cutile._datatype import OF_IR, DType, Kind
-from anytile.cutile._exception import TileTypeError
+from anytile.cutile._exception import TileStaticEvalError, TileTypeError
 
 
 class Tile(frontend.Traced):
@@ -44,7 +44,8 @@ class Tile(frontend.Traced):
 
     def _known(self, wanted: str) -> ir.Number:
         if (number := self._number()) is None:
-            raise TileTypeError(
+            context = current.get()
+            raise (TileStaticEvalError if context and context.static else TileTypeError)(
                 f"{self._describe()} is not known at compile time, so Python cannot use it as "
                 f"{wanted}",
                 hint="use .astype(...) or ct.where, or make the parameter a ct.Constant",

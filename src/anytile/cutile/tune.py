@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from anytile import runtime
 from anytile.cutile._execution import kernel as _Kernel
 from anytile.errors import AnytileError
+from anytile.runtime.timing import time_calls
 
 __all__ = ["Measurement", "TuningResult", "exhaustive_search"]
 
@@ -54,7 +55,7 @@ def _measure(
     if on_gpu:  # The clock is read on PyTorch's current stream, so the timed launches go there.
         target.synchronize(runtime.stream_handle(stream, 0))
     launch = functools.partial(kernel._start, None, grid, arguments)
-    samples = [1e3 * ms for ms in runtime.time_calls(launch, on_gpu, _WARM_UP_MS, _TIMED_MS)]
+    samples = [1e3 * ms for ms in time_calls(launch, on_gpu, _WARM_UP_MS, _TIMED_MS)]
     margin = 1.96 * statistics.pstdev(samples) / len(samples) ** 0.5
     mean = statistics.fmean(samples)
     return Measurement(

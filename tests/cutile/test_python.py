@@ -1,0 +1,156 @@
+"""The Python that a kernel may use."""
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import math
+
+import numpy as np
+import pytest
+
+import anytile.cutile as ct
+
+
+def log(x, value):
+    ct.scatter(x, ct.atomic_add(x, 0, 1) + 1, value)
+    return value
+
+
+@pytest.fixture
+def logged(run):
+    def logged(kernel, *arguments):
+        x = np.zeros(32, np.int32)
+        run(kernel, x, *arguments)
+        return x[1 : 1 + x[0]].tolist()
+
+    return logged
+
+
+def test_and_and_or_skip_what_they_need_not_run(logged):
+    def kernel(x, n):
+        if n > 5 and log(x, 1):
+            log(x, 2)
+        if n > 5 or log(x, 0) or log(x, 3) or log(x, 4):
+            log(x, not n)
+
+    assert logged(kernel, 2) == [0, 3, 0]
+    assert logged(kernel, 9) == [1, 2, 0]
+
+
+def test_loops_with_break_continue_and_return(logged):
+    def first_square_above(n):
+        i = 0
+        while True:
+            if i * i > n:
+                return i * i
+            i += 1
+
+    def kernel(x, n):
+        for i in range(n, 0, -3):
+            if i in (14, 8):
+                continue
+            if (i, n) == (5, 20):
+                break
+            log(x, first_square_above(i))
+
+    assert logged(kernel, 20) == [25, 25, 16]
+
+
+def test_a_number_that_a_loop_changes_is_an_int32(logged):
+    def kernel(x, n):
+        total, best = 0, -math.inf
+        for i in range(n):
+            total += ct.int8(100)
+            best = ct.maximum(best, ct.arange(2, dtype=ct.float32) + i)
+        log(x, total)
+        log(x, ct.sum(best).astype(ct.int32))
+
+    assert logged(kernel, 3) == [300, 5]
+
+
+@contextlib.contextmanager
+def bracket(x, n):
+    log(x, n)
+    yield n + 1
+    if n > 10:
+        log(x, -n)
+
+
+def test_a_context_manager_cleans_up_after_a_break(logged):
+    def kernel(x, n):
+        for i in range(n):
+            with bracket(x, 10 + i) as outer, bracket(x, outer):
+                if i == 1:
+                    break
+
+    assert logged(kernel, 5) == [10, 11, -11, 11, 12, -12, -11]
+
+
+@dataclasses.dataclass(frozen=True)
+class Interval:
+    low: int
+    high: int
+
+    @property
+    def size(self):
+        return self.high - self.low if self.high > self.low else 0
+
+    def __or__(self, other):
+        return Interval(min(self.low, other.low), max(self.high, other.high))
+
+    def __call__(self, x):
+        return self.low <= x < self.high
+
+
+def test_dataclasses(logged):
+    def kernel(x, interval):
+        for i in range(3):
+            interval |= dataclasses.replace(interval, high=i * 4)
+            log(x, interval.size)
+            log(x, interval(6))
+
+    assert logged(kernel, Interval(5, 2)) == [0, 0, 0, 0, 3, 1]
+
+
+class Mode(enum.Enum):
+    DOUBLE = 2
+
+
+def test_closures_partials_and_enums(logged):
+    @ct.function
+    def scale(factor, value):
+        return value * factor.value if value else -1
+
+    def kernel(x, n, mode: ct.Constant):
+        def shifted(value):
+            return functools.partial(scale, mode)(value + n)
+
+        log(x, shifted(1))
+        n = -1
+        log(x, shifted(1))
+
+    assert logged(kernel, 3, Mode.DOUBLE) == [8, -1]
+
+
+def test_static_evaluation(logged):
+    table, traced = np.array([3, 1, 4]), []
+
+    def kernel(x, n, k: ct.Constant[int]):
+        ct.static_assert(k > 0, 1 // 0)
+        ct.static_eval(traced.append(f"{k} {n} {x}"))
+        log(x, ct.static_eval(sum(int(item) * n for item in table[:k])))
+        for i, item in ct.static_iter(enumerate(table.tolist())):
+            log(x, ct.ensure_constant((10, 20, 30)[i] + item))
+
+    assert logged(kernel, 5, 2) == [20, 13, 21, 34]
+    assert traced == ["2 <tile[int32, ()]> <array[int32, (?,)]>"]
+
+
+@pytest.mark.parametrize("n", [1, 16, 7])
+def test_a_value_that_is_specialised_on_acts_like_any_other(logged, n):
+    def kernel(x, n):
+        ct.static_assert(n.dtype == ct.int32)
+        log(x, (ct.int8(127) + n) * n)
+
+    assert logged(kernel, n) == [(127 + n) * n]
