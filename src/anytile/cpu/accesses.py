@@ -5,11 +5,14 @@ access goes through a buffer in the arena, and the routines that test each lane.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from anytile import ir
-from anytile.cpu.frame import Frame
+from anytile.cpu.frame import CACHE_LINE, Frame
 from anytile.cpu.job import Record
+from anytile.cpu.prefetch import prefetching
 from anytile.cpu.routines import checked
 from anytile.cpu.tiles import Buffer, Index, Point, Tile, Uniform, each_index, fill, sweep
 
@@ -29,6 +32,7 @@ class LoweredAccess:
         self.frame = frame
         self.op = op
         self.source = ir.Access.split(op.operands)[0]
+        self.data: Sequence[Lowered]
         self.access, self.data = ir.Access.split(operands)
         self.shape = self.source.shape
         self.dtype = op.operands[-1].dtype
@@ -43,7 +47,7 @@ class LoweredAccess:
             bool(self.source.base.shape) or len(self.shape) - 1 in self.source.gathered_axes
         )
 
-    def load(self, until: int, may_borrow: bool) -> Lowered:
+    def load(self, until: int, may_borrow: bool, is_busy: bool) -> Lowered:
         (padding,) = self.data
         if not self.shape:
             volatile = self.op.attrs["volatile"]
@@ -67,12 +71,12 @@ class LoweredAccess:
 
         if not (may_borrow and self.is_view):
             stage()
-            return staging
+            return self._prefetching(staging, until, is_busy)
         is_direct, buffer = self._in_place_or(staging)
         ir.if_(~is_direct, stage)
-        return buffer
+        return self._prefetching(buffer, until, is_busy)
 
-    def store(self) -> None:
+    def store(self, may_stream: bool, is_busy: bool) -> None:
         (value,) = self.data
         if not self.shape:
             self._lane(Point(()), value, lambda at: ir.write(at, 0, value))
@@ -81,10 +85,24 @@ class LoweredAccess:
         elif not self.is_view:
             self._move_rows("store_row", self.frame.copy(value))
         else:
-            staging = self.frame.buffer(self.dtype, self.shape)
-            is_direct, buffer = self._in_place_or(staging)
-            fill(buffer, value, self.frame.width)
+            self._store_view(value, may_stream, is_busy)
+
+    def _store_view(self, value: Tile, may_stream: bool, is_busy: bool) -> None:
+        frame, staging = self.frame, self.frame.buffer(self.dtype, self.shape)
+        is_direct, buffer = self._in_place_or(staging)
+
+        def cached() -> None:
+            fill(self._prefetching(buffer, frame.position, is_busy), value, frame.width)
             ir.if_(~is_direct, lambda: self._move_rows("store_row", staging))
+
+        def stream(point: Point) -> None:
+            ir.write(buffer.address, buffer.offset_of(point.at), value.lanes(point), streaming=True)
+
+        width = max(frame.width, CACHE_LINE // self.dtype.size)
+        if not may_stream or self.shape[-1] % width:
+            return cached()
+        is_aligned = ir.equal(reduce(or_, buffer.strides[:-1], buffer.address) & CACHE_LINE - 1, 0)
+        ir.if_(is_direct & is_aligned, lambda: sweep(self.shape, width, stream), cached)
 
     def atomic(self, until: int) -> Lowered:
         zero, data = ir.constant(0, self.dtype), [_as_tile(x, self.shape) for x in self.data]
@@ -127,6 +145,14 @@ class LoweredAccess:
             ir.select(is_direct, *pair) for pair in zip(strides, staging.strides, strict=True)
         ]
         return is_direct, Buffer(self.dtype, self.shape, address, 0, strides)
+
+    def _prefetching(self, buffer: Buffer, position: int, is_busy: bool) -> Buffer:
+        access = self.access
+        if not self.is_view or self.source.base.defined_by("scratch"):
+            return buffer
+        address = Record.read(self.frame.job, access.base).address + access.start
+        array = Buffer(self.dtype, self.shape, address, 0, access.strides)
+        return prefetching(self.frame, buffer, array, position, is_busy)
 
     def _call(self, name: str, *arguments: ir.Operand) -> None:
         ir.call(f"anytile_{name}{self.dtype.size}", self.frame.job, self.site, *arguments)

@@ -37,7 +37,8 @@ def multiply(frame: Frame, result: Buffer, a: Tile, b: Tile, accumulator: Tile) 
 
         def step(k: ir.Value, totals: Values) -> Values:
             y = right.lanes(corner.moved(row_axis, k))
-            xs = [left.lanes(Point(row.moved(column_axis, k).at)) for row in rows]
+            # Each is read just before its use, so that few registers hold them.
+            xs = (left.lanes(Point(row.moved(column_axis, k).at)) for row in rows)
             return [add_product(x, y, total) for x, total in zip(xs, totals, strict=True)]
 
         totals = ir.for_(0, a.shape[-1], 1, [initial.lanes(row) for row in rows], step)

@@ -8,26 +8,35 @@ from anytile.cpu.tiles import Buffer, Tile, fill, machine_type
 from anytile.errors import Location
 
 CACHE_LINE = 64
+_LASTING_BYTES = 512
 
 
 class Frame:
     """`position` is the plan's number for the operation that is being lowered."""
 
-    def __init__(self, machine: llvm.Machine, job: ir.Value, arena: ir.Value) -> None:
+    def __init__(
+        self, machine: llvm.Machine, job: ir.Value, arena: ir.Value, streams: bool
+    ) -> None:
+        self.streams = streams
         self.machine = machine
         self.job = job
         self.arena = arena
         self.position = 0
-        self.arena_bytes = 0
+        self.arena_bytes = _LASTING_BYTES
         self.sites: list[Location | None] = []
         self.lanes = machine.vector_bytes // 4  # of one register, for 32-bit elements
         self.width = 2 * self.lanes  # two registers at a time stand in for unrolling
-        self._taken: list[tuple[int, int, float]] = []  # (start, end, last position), in order
+        # The start, the end and the last position of each span in use, in order.
+        self._taken: list[tuple[int, int, float]] = [(0, _LASTING_BYTES, math.inf)]
 
     def site(self) -> ir.Value:
         """A number for the current source line, by which a stray access names it."""
         self.sites.append(ir.current_location())
         return ir.as_i64(len(self.sites))
+
+    def lasting_word(self) -> int:
+        """Where the latest site may keep a hint from one program to the next. Sites may share."""
+        return len(self.sites) * 8 % _LASTING_BYTES
 
     def reserve(self, size: int, until: float) -> int:
         size = -(-(size + FILL_BYTES) // CACHE_LINE) * CACHE_LINE

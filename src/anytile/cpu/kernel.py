@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from anytile import ir, llvm, passes
 from anytile.cpu import job as jobs
 from anytile.cpu.frame import Frame
+from anytile.cpu.mapping import Mapping
 from anytile.cpu.orient import orient_accesses
 from anytile.cpu.program import ProgramLowering
 from anytile.cpu.tiles import Values
@@ -20,6 +21,7 @@ class Layout:
     parameters: tuple[ir.Parameter, ...]
     sites: tuple[Location | None, ...]
     arena_bytes: int
+    batch: int
     work: int  # roughly how many elements one program moves or computes
 
 
@@ -42,16 +44,26 @@ def _claim(job: ir.Value, field: int, count: ir.Value) -> ir.Value:
     return ir.update("add", job + field, count, order="relaxed")
 
 
-def lower(function: ir.Function, machine: llvm.Machine) -> tuple[ir.Function, Layout]:
+def _batched(function: ir.Function, count: int) -> ir.Function:
+    function = passes.raise_views(passes.batch_programs(passes.Neighbours(function), count))
+    return passes.finish(function, passes.Prover(function).always, tests_guards=True)
+
+
+def lower(
+    function: ir.Function, machine: llvm.Machine, mapping: Mapping
+) -> tuple[ir.Function, Layout]:
     """The result takes the address of a job."""
-    function = passes.remove_dead_code(orient_accesses(function))
+    if mapping.batch > 1:
+        function = _batched(function, mapping.batch)
+    function = passes.hoist_invariants(passes.remove_dead_code(orient_accesses(function)))
     dtypes = [parameter.dtype for parameter in function.parameters]
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):
         turn = _claim(job, jobs.NEXT_ARENA, ir.as_i64(1))
         arena = ir.read(job, jobs.ARENAS, ir.I64) + turn * ir.read(job, jobs.ARENA_PITCH, ir.I64)
-        frame = Frame(machine, job, arena)
+        frame = Frame(machine, job, arena, mapping.streams)
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
+        width = ir.quotient(width + (mapping.batch - 1), mapping.batch)
         chunk, total = ir.read(job, jobs.CHUNK, ir.I64), width * height * depth
         offsets = jobs.argument_offsets(dtypes)
         arguments = [_argument(job, *pair) for pair in zip(offsets, dtypes, strict=True)]
@@ -71,7 +83,13 @@ def lower(function: ir.Function, machine: llvm.Machine) -> tuple[ir.Function, La
             return [_claim(job, jobs.NEXT_PROGRAM, chunk)]
 
         ir.while_([_claim(job, jobs.NEXT_PROGRAM, chunk)], lambda xs: xs[0] < total, run_chunk)
+        if mapping.streams and machine.is_x86:  # its streaming stores are not otherwise ordered
+            ir.emit("asm", text="sfence", constraints="")
     layout = Layout(
-        function.parameters, tuple(frame.sites), frame.arena_bytes, _work(function.body)
+        function.parameters,
+        tuple(frame.sites),
+        frame.arena_bytes,
+        mapping.batch,
+        _work(function.body),
     )
     return passes.remove_dead_code(lowered), layout

@@ -5,10 +5,11 @@ import threading
 import warnings
 from dataclasses import dataclass
 
-from anytile import ir, llvm
+from anytile import ir
 from anytile.cpu import job as jobs
 from anytile.cpu import threads
 from anytile.cpu.kernel import Layout
+from anytile.cpu.linker import Code, Linker
 from anytile.errors import LaunchError, OutOfBoundsError, OutOfBoundsWarning
 
 MAX_COOPERATIVE_PROGRAMS = 1024
@@ -19,8 +20,7 @@ _STRAY_WRITE, _STRAY_READ = jobs.STRAY_WRITE // 8, jobs.STRAY_READ // 8
 
 @dataclass(frozen=True)
 class Binary:
-    symbol: str
-    code: bytes
+    code: Code
     layout: Layout
     cooperative: bool
 
@@ -45,10 +45,10 @@ def _in_pages(size: int) -> int:
 
 
 class Executable:
-    def __init__(self, binary: Binary, routines: llvm.Library, imports: dict[str, int]) -> None:
+    def __init__(self, binary: Binary, linker: Linker) -> None:
         self._binary = binary
-        self._routines = routines
-        self._address = llvm.load_object(binary.code, [binary.symbol], imports)[binary.symbol]
+        self._linker = linker
+        self._address = linker.load(binary.code)
         self._call = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._address)
         self._dtypes = [parameter.dtype for parameter in binary.layout.parameters]
         job = jobs.layout(self._dtypes)
@@ -56,10 +56,11 @@ class Executable:
         self._job_bytes = _in_pages(job.size)
         self._arena_bytes = _in_pages(binary.layout.arena_bytes)
         self._least_shared = 0 if binary.cooperative else 2 * _WORK_PER_THREAD // binary.layout.work
+        self._batch = binary.layout.batch
         self._warned: set[int] = set()
 
     def launch(self, stream: int, x: int, y: int, z: int, *words: ir.Number) -> None:
-        count, chunk = 1, x * y * z
+        count, chunk = 1, -(-x // self._batch) * y * z
         if chunk > self._least_shared:
             count, chunk = self._division(chunk)
         size, memory, fields, job = _workspace.block
@@ -74,7 +75,7 @@ class Executable:
         elif self._binary.cooperative:
             threads.run_together(self._call, job, count)
         else:
-            threads.run_shared(self._routines, self._address, job, count)
+            threads.run_shared(self._linker, self._address, job, count)
         if fields[_STRAY_WRITE] or fields[_STRAY_READ]:
             self._report(fields)
 

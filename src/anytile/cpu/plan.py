@@ -26,6 +26,7 @@ _COSTS = {
     "take": 8,
 }
 _COSTS |= dict.fromkeys(ir.LIBRARY_FUNCTIONS, 16)
+_SLOW = (*ir.LIBRARY_FUNCTIONS, "dot", "scan")
 _MAX_DEPTH = 40  # of a recipe, which is built by recursion
 
 
@@ -57,6 +58,8 @@ class Plan:
         self._readers: dict[ir.Value, _Readers] = {}
         self._number(function.body, ())
         self._decide(function.body)
+        # Whether a program leaves memory idle while it makes further passes over its tiles.
+        self.is_busy = any(op.name in _SLOW for op in function.body.walk()) or self._rereads()
 
     def _number(self, block: ir.Block, loops: tuple[ir.Op, ...]) -> None:
         for op in block.ops:
@@ -136,6 +139,17 @@ class Plan:
         for param in block.params:
             if param.shape:
                 self._close(param, start)
+
+    def _loads(self) -> list[ir.Op]:
+        return [op for op in self._function.body.walk() if op.name == "load"]
+
+    def _rereads(self) -> bool:
+        readers = (self._readers.get(op.result) for op in self._loads())
+        return any(x and x.first != x.last for x in readers)
+
+    def is_write_only(self, store: ir.Op) -> bool:
+        bases = (op.operands[0] for op in self._loads())
+        return not any(ir.may_overlap(self._function, store.operands[0], x) for x in bases)
 
     def may_borrow(self, load: ir.Op) -> bool:
         """Whether nothing changes the memory that `load` names before its last reader is done."""

@@ -4,10 +4,9 @@ A launch offers tickets, does its share, takes back the tickets that are left, a
 workers that took one. So it never waits for a worker to wake.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from anytile import ir
-from anytile.cpu.routines import routine
 from anytile.cpu.tiles import Values
 
 V = ir.Value
@@ -49,7 +48,7 @@ def _work(pool: V) -> None:
         ir.while_(
             (),
             lambda _: ir.equal(_peek(pool, _TICKETS), 0),
-            lambda _: ir.call("pthread_cond_wait", pool + CONDITION, pool + MUTEX) or (),
+            lambda _: ir.call("pthread_cond_wait", pool + CONDITION, pool + MUTEX),
         )
         ir.call("pthread_mutex_unlock", pool + MUTEX)
 
@@ -74,9 +73,7 @@ def _share(pool: V, kernel: V, job: V, helpers: V) -> None:
         ir.call("pthread_cond_broadcast", pool + CONDITION)
         ir.call("anytile_invoke", kernel, job)
         started = helpers - _update("exchange", pool, _TICKETS, 0)
-        ir.while_(
-            (), lambda _: _peek(pool, _FINISHED) < started, lambda _: ir.call("sched_yield") or ()
-        )
+        ir.while_((), lambda _: _peek(pool, _FINISHED) < started, lambda _: ir.call("sched_yield"))
         _update("exchange", pool, _FINISHED, 0)
         _update("exchange", pool, _BUSY, 0)
 
@@ -84,6 +81,4 @@ def _share(pool: V, kernel: V, job: V, helpers: V) -> None:
     ir.if_(is_free, with_helpers, lambda: ir.call("anytile_invoke", kernel, job))
 
 
-def pool_routines() -> Iterator[ir.Function]:
-    yield routine("work", _work)
-    yield routine("share", _share)
+ROUTINES: dict[str, Callable[..., None]] = {"anytile_work": _work, "anytile_share": _share}

@@ -22,13 +22,16 @@ from anytile.cpu.tiles import (
     Tile,
     Uniform,
     Values,
+    Vector,
     fill,
     machine_type,
+    whole,
 )
 from anytile.cpu.transpose import transpose
 from anytile.errors import CompileError
 
-Homes = Sequence[Buffer | None]  # where each carried tile is kept; a scalar has none
+Homes = Sequence[Buffer | None]  # where each carried value is kept, unless in registers
+_CARRIED_REGISTERS = 8
 
 
 class _Addresses(Tile):
@@ -63,11 +66,20 @@ class ProgramLowering(ir.Rewriter):
 
     def rewrite(self, op: ir.Op, operands: Sequence[Lowered]) -> Sequence[Lowered]:
         self.frame.position = self.plan.positions.get(op, self.frame.position)
+        if op.name not in (*ir.ELEMENTWISE, "reduce", "for", "while"):
+            operands = [self._out_of_registers(op, x) for x in operands]
         if op.name not in ir.ELEMENTWISE:
             return getattr(self, f"_{op.name}")(op, *operands) or ()
         if not op.result.shape:
             return super().rewrite(op, operands)
         return self._recipe(op, Elementwise(op.name, op.result.dtype, operands, **op.attrs))
+
+    def _out_of_registers(self, op: ir.Op, x: Lowered) -> Lowered:
+        if not isinstance(x, Tile) or x.least_width == 1:
+            return x
+        return self.frame.copy(
+            x, max((self.plan.last_read.get(y, 0) for y in op.results), default=0)
+        )
 
     def _buffer_for(self, value: ir.Value) -> Buffer:
         return self.frame.buffer(*value.type, self.plan.last_read[value])
@@ -121,7 +133,8 @@ class ProgramLowering(ir.Rewriter):
     def _reduce(self, op: ir.Op, *tiles: Tile) -> Sequence[Lowered]:
         # Where there is little else to do, more accumulators hide the combination's latency.
         is_light = len(tiles) == 1 and self.plan.costs.get(op.operands[0], 0) <= 2 * CHEAP
-        combination = self._combination(op, tiles, self.frame.width * (2 if is_light else 1))
+        width = max(self.frame.width * (2 if is_light else 1), *(x.least_width for x in tiles))
+        combination = self._combination(op, tiles, width)
         if not op.results[0].shape:
             return combination.reduce_row((ZERO,))
         combination.reduce(results := [self._buffer_for(x) for x in op.results])
@@ -140,10 +153,11 @@ class ProgramLowering(ir.Rewriter):
     def _load(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
         may_borrow = bool(op.result.shape) and self.plan.may_borrow(op)
         until = self.plan.last_read.get(op.result, 0)
-        return [LoweredAccess(self.frame, op, operands).load(until, may_borrow)]
+        return [LoweredAccess(self.frame, op, operands).load(until, may_borrow, self.plan.is_busy)]
 
     def _store(self, op: ir.Op, *operands: Lowered) -> None:
-        LoweredAccess(self.frame, op, operands).store()
+        may_stream = self.frame.streams and not self._communicates and self.plan.is_write_only(op)
+        LoweredAccess(self.frame, op, operands).store(may_stream, self.plan.is_busy)
 
     def _atomic(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
         return [
@@ -175,11 +189,23 @@ class ProgramLowering(ir.Rewriter):
         ir.emit("halt")
 
     def _homes(self, op: ir.Op) -> Homes:
-        return [self._buffer_for(x) if x.shape else None for x in op.results]
+        kept = [not x.shape or self._suits_registers(op, i) for i, x in enumerate(op.results)]
+        return [None if k else self._buffer_for(x) for k, x in zip(kept, op.results, strict=True)]
+
+    def _suits_registers(self, op: ir.Op, i: int) -> bool:
+        x, body = op.results[i], op.regions[-1]
+        size = x.count * max(x.dtype.size, 4)
+        is_short = (
+            1 < x.count == max(x.shape)
+            and size <= _CARRIED_REGISTERS * self.frame.machine.vector_bytes
+        )
+        is_light = self.plan.costs.get(body.results[i], 0) <= 2 * CHEAP and not self.plan.is_busy
+        return op.name == "for" and is_short and is_light
 
     def _send_home(self, homes: Homes, values: Sequence[Lowered]) -> Values:
-        """Writes each tile to its home, which the others may still read, and gives the scalars."""
+        """Writes each tile to its home, which the others may still read, and gives the rest."""
         pairs = list(zip(homes, values, strict=True))
+        registers = [whole(x) if isinstance(x, Tile) else x for home, x in pairs if not home]
         pending = {home: tile for home, tile in pairs if home and tile is not home}
         while pending:
             for home, tile in pending.items():
@@ -192,7 +218,7 @@ class ProgramLowering(ir.Rewriter):
             else:
                 home = next(h for h, x in pending.items() if x.sources.keys() & pending.keys())
                 pending[home] = self.frame.copy(pending[home])
-        return [value for home, value in pairs if not home]
+        return registers
 
     def _run(self, block: ir.Block, homes: Homes, arguments: Sequence[Lowered] = ()) -> Values:
         results = self.inline(block, arguments)
@@ -201,10 +227,10 @@ class ProgramLowering(ir.Rewriter):
 
     def _if(self, op: ir.Op, condition: ir.Value) -> list[Lowered]:
         homes, (then, otherwise) = self._homes(op), op.regions
-        scalars = ir.if_(
+        registers = ir.if_(
             condition, lambda: self._run(then, homes), lambda: self._run(otherwise, homes)
         )
-        return _merged(homes, scalars)
+        return _merged(op, homes, registers)
 
     def _enter_loop(self, op: ir.Op, initial: Sequence[Lowered]) -> tuple[Homes, Values]:
         homes, body = self._homes(op), op.regions[-1]
@@ -217,23 +243,26 @@ class ProgramLowering(ir.Rewriter):
     def _for(
         self, op: ir.Op, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: Lowered
     ) -> list[Lowered]:
-        homes, scalars = self._enter_loop(op, initial)
+        homes, registers = self._enter_loop(op, initial)
 
-        def body(index: ir.Value, scalars: Values) -> Values:
-            return self._run(op.regions[0], homes, [index, *_merged(homes, scalars)])
+        def body(index: ir.Value, registers: Values) -> Values:
+            return self._run(op.regions[0], homes, [index, *_merged(op, homes, registers)])
 
-        return _merged(homes, ir.for_(start, stop, step, scalars, body))
+        return _merged(op, homes, ir.for_(start, stop, step, registers, body))
 
     def _while(self, op: ir.Op, *initial: Lowered) -> list[Lowered]:
-        (homes, scalars), (test, body) = self._enter_loop(op, initial), op.regions
-        scalars = ir.while_(
-            scalars,
-            lambda scalars: self.inline(test, _merged(homes, scalars))[0],
-            lambda scalars: self._run(body, homes, _merged(homes, scalars)),
+        (homes, registers), (test, body) = self._enter_loop(op, initial), op.regions
+        registers = ir.while_(
+            registers,
+            lambda registers: self.inline(test, _merged(op, homes, registers))[0],
+            lambda registers: self._run(body, homes, _merged(op, homes, registers)),
         )
-        return _merged(homes, scalars)
+        return _merged(op, homes, registers)
 
 
-def _merged(homes: Homes, scalars: Values) -> list[Lowered]:
-    pending = iter(scalars)
-    return [home or next(pending) for home in homes]
+def _merged(op: ir.Op, homes: Homes, registers: Values) -> list[Lowered]:
+    pending = iter(registers)
+    return [
+        home or (Vector(next(pending), x.shape) if x.shape else next(pending))
+        for home, x in zip(homes, op.results, strict=True)
+    ]

@@ -4,8 +4,7 @@ They copy between an array and a thread's arena, and test each live lane. Keepin
 kernels keeps those free of masks, and quick to compile.
 """
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from anytile import ir
@@ -15,15 +14,6 @@ from anytile.cpu.job import Record
 V = ir.Value
 _GROUP = 16  # lanes of a gather that are tried as one run
 FILL_BYTES = 64  # a fill may pass the end of its row by less than this
-
-
-def routine(name: str, body: Callable[..., None]) -> ir.Function:
-    """A function with an i64 parameter for each of `body`'s."""
-    names = inspect.signature(body).parameters
-    function = ir.Function(f"anytile_{name}", [ir.Parameter(x, ir.I64) for x in names])
-    with ir.building(function) as params:
-        body(*params)
-    return function
 
 
 def _stray(job: V, field: V, site: V, memory: V, offset: V) -> None:
@@ -168,11 +158,10 @@ def _lanes(
     one_by_one(whole, count)
 
 
-def access_routines() -> Iterator[ir.Function]:
-    """Those that move elements end in the element's size."""
-    yield routine("stray", _stray)
-    for dtype in (ir.U8, ir.U16, ir.U32, ir.U64):
-        yield routine(f"load_row{dtype.size}", partial(_load_row, dtype))
-        yield routine(f"store_row{dtype.size}", partial(_row, dtype, True))
-        yield routine(f"gather{dtype.size}", partial(_lanes, dtype, False))
-        yield routine(f"scatter{dtype.size}", partial(_lanes, dtype, True))
+# Those that move elements end in the element's size.
+ROUTINES: dict[str, Callable[..., None]] = {"anytile_stray": _stray}
+for _dtype in (ir.U8, ir.U16, ir.U32, ir.U64):
+    ROUTINES[f"anytile_load_row{_dtype.size}"] = partial(_load_row, _dtype)
+    ROUTINES[f"anytile_store_row{_dtype.size}"] = partial(_row, _dtype, True)
+    ROUTINES[f"anytile_gather{_dtype.size}"] = partial(_lanes, _dtype, False)
+    ROUTINES[f"anytile_scatter{_dtype.size}"] = partial(_lanes, _dtype, True)

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from anytile import llvm
 from anytile.cpu import pool
+from anytile.cpu.linker import Linker
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _C = ctypes.CDLL(None)
@@ -48,9 +48,9 @@ def _openmp(torch_is_loaded: bool) -> Callable[..., None] | None:
 
 
 class _Pool:
-    def __init__(self, routines: llvm.Library) -> None:
-        self._routines = routines
-        self._share = ctypes.CFUNCTYPE(None, *[_WORD] * 4)(routines["anytile_share"])
+    def __init__(self, linker: Linker) -> None:
+        self._work = linker.address_of("anytile_work")
+        self._share = ctypes.CFUNCTYPE(None, *[_WORD] * 4)(linker.address_of("anytile_share"))
         self._workers = 0
         self._lock = threading.Lock()
         # Never freed, as workers stay parked on it while the interpreter exits.
@@ -67,7 +67,7 @@ class _Pool:
         with self._lock:
             while self._workers < workers:
                 # One that cannot start only leaves its ticket untaken.
-                start = _WORD(self._routines["anytile_work"]), _WORD(self._address)
+                start = _WORD(self._work), _WORD(self._address)
                 _C.pthread_create(ctypes.byref(_WORD()), None, *start)
                 self._workers += 1
 
@@ -75,12 +75,12 @@ class _Pool:
 _pool = cache(_Pool)
 
 
-def run_shared(routines: llvm.Library, kernel: int, job: int, count: int) -> None:
+def run_shared(linker: Linker, kernel: int, job: int, count: int) -> None:
     """Calls `kernel(job)` on this thread, and on up to `count - 1` others."""
     if parallel := _openmp("torch" in sys.modules):
         parallel(kernel, job, count, 0)
     else:
-        _pool(routines).run(kernel, job, count)
+        _pool(linker).run(kernel, job, count)
 
 
 def run_together(call: Callable[[int], None], job: int, count: int) -> None:

@@ -49,6 +49,8 @@ def machine_type(dtype: ir.DType) -> ir.DType:
 class Tile(ABC):
     """`sources` has each buffer that it reads, and whether only at the lanes asked for."""
 
+    least_width = 1  # of a point: a tile in registers can only be read whole
+
     def __init__(self, dtype: ir.DType, shape: ir.Shape, sources: dict[Buffer, bool]) -> None:
         self.dtype = machine_type(dtype)
         self.shape = shape
@@ -117,6 +119,24 @@ class Uniform(Tile):
         return self.scalar
 
 
+class Vector(Tile):
+    """A short tile that is held in registers."""
+
+    def __init__(self, vector: ir.Value, shape: ir.Shape) -> None:
+        super().__init__(vector.dtype, shape, {})
+        self.vector = vector
+        self.least_width = vector.count
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        assert point.width == self.least_width
+        return self.vector
+
+
+def whole(tile: Tile) -> ir.Value:
+    """The lanes of a tile that has one long axis."""
+    return tile.lanes(Point((ZERO,) * len(tile.shape), inner_axis(tile.shape), max(tile.shape)))
+
+
 class Iota(Tile):
     def _compute(self, point: Point, memo: Memo) -> ir.Value:
         first = ir.cast(point.at[0], self.dtype)
@@ -129,6 +149,7 @@ class Elementwise(Tile):
         self.name = name
         self.operands = operands
         self.attrs = attrs
+        self.least_width = max(x.least_width for x in operands)
 
     def _compute(self, point: Point, memo: Memo) -> ir.Value:
         return ir.elementwise(
@@ -188,10 +209,10 @@ def each_index(
 
 def each_strip(size: int, width: int, body: Callable[[ir.Value, int], None]) -> None:
     """Calls `body(start, width)` in a loop, and once more for a narrower remainder."""
-    whole = size - size % width
-    ir.for_(0, whole, width, (), lambda start, _: body(start, width))
-    if whole < size:
-        body(ir.as_i64(whole), size - whole)
+    even = size - size % width
+    ir.for_(0, even, width, (), lambda start, _: body(start, width))
+    if even < size:
+        body(ir.as_i64(even), size - even)
 
 
 def sweep(shape: ir.Shape, width: int, body: Callable[[Point], None]) -> None:
@@ -207,5 +228,7 @@ def sweep(shape: ir.Shape, width: int, body: Callable[[Point], None]) -> None:
 
 
 def fill(buffer: Buffer, tile: Tile, width: int) -> Buffer:
-    sweep(tile.shape, width, lambda point: buffer.put(point, tile.lanes(point)))
+    sweep(
+        tile.shape, max(width, tile.least_width), lambda point: buffer.put(point, tile.lanes(point))
+    )
     return buffer

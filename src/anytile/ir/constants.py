@@ -47,8 +47,8 @@ def equals(value: Value, number: Number) -> bool:
     return isinstance(value, Constant) and value.value == number
 
 
-TRUE = constant(1, BOOL)
-FALSE = constant(0, BOOL)
+TRUE: Value = constant(1, BOOL)
+FALSE: Value = constant(0, BOOL)
 
 # The memory of a pointer made from an integer: its offsets are addresses, and go unchecked.
 ABSOLUTE = constant(0, MEMORY)

@@ -54,14 +54,14 @@ def range_continues(index: Value, stop: Value, step: Value) -> Value:
 
 
 def while_(
-    initial: Values, test: Callable[[Values], Value], body: Callable[[Values], Values]
+    initial: Values, test: Callable[[Values], Value], body: Callable[[Values], Values | None]
 ) -> Values:
     types = [x.type for x in initial]
     test_block, body_block = Block(types), Block(types)
     with inside(test_block) as carried:
         test_block.results = [test(carried)]
     with inside(body_block) as carried:
-        body_block.results = list(body(carried))
+        body_block.results = list(body(carried) or ())
     return emit("while", initial, types, [test_block, body_block]).results
 
 

@@ -20,8 +20,8 @@ def read(
     return emit("read", [address, as_i64(offset)], [(dtype, shape)], volatile=volatile).result
 
 
-def write(address: Value, offset: Operand, value: Value) -> None:
-    emit("write", [address, as_i64(offset), value])
+def write(address: Value, offset: Operand, value: Value, streaming: bool = False) -> None:
+    emit("write", [address, as_i64(offset), value], streaming=streaming)
 
 
 def update(

@@ -131,7 +131,8 @@ CONTROL_OPERATIONS: dict[str, Operation] = {
 MACHINE_OPERATIONS: dict[str, Operation] = {
     # (address, offset), both i64. Lanes are adjacent, unless `offset` gives one for each.
     "read": Operation("reads", {"volatile": False}),
-    "write": Operation("acts"),  # (address, offset, value)
+    # (address, offset, value). A `streaming` one passes the cache by, and is aligned as a whole.
+    "write": Operation("acts", {"streaming": False}),
     "update": Operation("acts", _ATOMIC),  # (address, value[, expected]): `atomic` on one scalar
     "shuffle": Operation(attrs={"lanes": None}),  # (a, b): picks from a's lanes followed by b's
     "extract": Operation(attrs={"lane": None}),  # (vector)

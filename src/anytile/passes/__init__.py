@@ -1,12 +1,14 @@
 """Private. The target-neutral rewrites, in their order."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anytile import ir
+from anytile.passes.batching import Neighbours, batch_programs
 from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.divisors import Divisors, divisors
 from anytile.passes.guards import Proven, Prover, resolve_guards
+from anytile.passes.invariants import hoist_invariants
 from anytile.passes.reports import Reports, lower_reports
 from anytile.passes.views import raise_views
 
@@ -17,6 +19,7 @@ class Hints(NamedTuple):
     num_warps: int | None = None
     num_stages: int | None = None
     cooperative: bool = False  # all programs must run at once
+    mapping: Any = None  # what the target chose for the size of the grid
 
 
 def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:

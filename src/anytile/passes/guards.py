@@ -24,9 +24,9 @@ class Prover:
         self._function = function
         self._divisors = divisors(function)
         guards = [op for op in function.body.walk() if op.name == "guard"]
-        self._always = self._prove(guards, None)
+        self.always = self._prove(guards, None)
         # Each outcome is compiled apart, so only guards that nearly always hold are left open.
-        self._open = [op for op in guards if op not in self._always and not op.attrs["speculative"]]
+        self._open = [op for op in guards if op not in self.always and not op.attrs["speculative"]]
         self._by_magnitude: dict[tuple[Range, ...], Proven] = {}
 
     def _prove(self, guards: Sequence[ir.Op], sizes: Sequence[Range] | None) -> Proven:
@@ -40,7 +40,7 @@ class Prover:
         magnitudes = tuple(map(_magnitude, sizes))
         if magnitudes in self._by_magnitude:
             return self._by_magnitude[magnitudes]
-        proven = self._always | self._prove(self._open, magnitudes)
+        proven = self.always | self._prove(self._open, magnitudes)
         doubtful = [op for op in self._open if op not in proven]
         if only_here := self._prove(doubtful, [(size, size) for size in sizes]):
             return proven | only_here

@@ -29,7 +29,7 @@ class Reports(list[ir.Op]):
 
     LOG_BYTES = 1 << 24
 
-    def clear(self, log: Log) -> None:
+    def reset(self, log: Log) -> None:
         log[: _LOG_HEADER + int(log[:_WORD].view(np.int64)[0])] = 0
 
     def _header(self, log: Log, at: int) -> tuple[ir.Op, tuple[int, ...]] | None:

@@ -23,7 +23,7 @@ def launch_and_report(
     if target not in _logs.by_target:
         _logs.by_target[target] = target.shared_buffer(passes.Reports.LOG_BYTES)
     log, address = _logs.by_target[target]
-    reports.clear(log)
+    reports.reset(log)
     on_host = address, address, address + len(log), True
     try:
         start(stream, *words, *on_host[: target.array_words])

@@ -25,7 +25,8 @@ class Variant:
         self.hints = hints
         self.starts: dict[tuple[int, ...], Start] = {}  # by the grid and the integer arguments
         self.binary: Any = None  # the latest to be compiled
-        self._compiled: dict[passes.Proven, Start] = {}
+        self._finished: dict[passes.Proven, ir.Function] = {}
+        self._compiled: dict[tuple[passes.Proven, passes.Hints], Start] = {}
 
     def is_stale(self) -> bool:
         for namespace, name, value in self.reads:  # noqa: SIM110
@@ -43,14 +44,19 @@ class Variant:
             return partial(self.target.launch, self.function)
         function, reports, prover = self._prepared
         proven = prover.proven(sizes)
-        if proven not in self._compiled:
-            function = passes.finish(function, proven, self.target.guards_views)
-            self.binary = cache.compiled(self.target, function, self.hints)
+        if proven not in self._finished:
+            self._finished[proven] = passes.finish(function, proven, self.target.guards_views)
+        function = self._finished[proven]
+        hints = self.hints._replace(
+            mapping=getattr(self.target, "mapping", lambda *_: None)(function, sizes[:3])
+        )
+        if (proven, hints) not in self._compiled:
+            self.binary = cache.compiled(self.target, function, hints)
             start = self.target.load(self.binary).launch
             if reports:
                 start = partial(launch_and_report, self.target, reports, start)
-            self._compiled[proven] = start
+            self._compiled[proven, hints] = start
         if len(self.starts) > _REMEMBERED_SIZES:
             self.starts.clear()
-        start = self.starts[sizes] = self._compiled[proven]
+        start = self.starts[sizes] = self._compiled[proven, hints]
         return start

@@ -1,0 +1,53 @@
+"""Builds and loads native code, and the shared routines that it calls, each when first needed."""
+
+import ctypes
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from anytile import ir, llvm
+from anytile.cpu import pool, routines
+
+Remember = Callable[[str, Callable[[], Any]], Any]
+
+_ROUTINES = routines.ROUTINES | pool.ROUTINES
+_MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+
+
+class Code(NamedTuple):
+    name: str
+    data: bytes
+    routines: tuple[str, ...]  # those that it calls
+
+
+def build(machine: llvm.Machine, function: ir.Function) -> Code:
+    called = dict.fromkeys(op.attrs["symbol"] for op in function.body.walk() if op.name == "call")
+    data = llvm.build_object(machine, [function], pool.INVOKE * ("anytile_invoke" in called))
+    return Code(function.name, data, tuple(name for name in called if name in _ROUTINES))
+
+
+def routine(name: str) -> ir.Function:
+    """It has an i64 parameter for each of its Python function's."""
+    names = inspect.signature(_ROUTINES[name]).parameters
+    function = ir.Function(name, [ir.Parameter(x, ir.I64) for x in names])
+    with ir.building(function) as params:
+        _ROUTINES[name](*params)
+    return function
+
+
+class Linker:
+    """`remember(key, make)` may give what `make()` gave in an earlier process."""
+
+    def __init__(self, machine: llvm.Machine, remember: Remember) -> None:
+        self._machine = machine
+        self._remember = remember
+        self.address_of = cache(self._load_routine)
+
+    def _load_routine(self, name: str) -> int:
+        machine = self._machine
+        return self.load(self._remember(f"{machine} {name}", lambda: build(machine, routine(name))))
+
+    def load(self, code: Code) -> int:
+        imports = {"memmove": _MEMMOVE} | {name: self.address_of(name) for name in code.routines}
+        return llvm.load_object(code.data, [code.name], imports)[code.name]

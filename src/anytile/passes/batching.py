@@ -1,0 +1,144 @@
+"""In: one program. Out: one that does the work of several neighbours along the grid's first axis.
+
+Every value that differs between them gets one more axis, at the end. The last batch is masked.
+`program_id(0)` then numbers batches, while `num_programs(0)` still counts programs.
+"""
+
+from collections.abc import Sequence
+
+from anytile import ir
+
+Values = Sequence[ir.Value]
+
+_BATCHABLE = {*ir.ELEMENTWISE, *ir.ACCESSES, "for", "if", "reduce", "scan", "arrange", "reshape"}
+_BATCHABLE |= {"take", "iota", "program_id", "num_programs", "address", "barrier"}
+
+
+class Neighbours:
+    """An analysis: how the values of neighbouring programs differ."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        # For each value that varies, its constant step from one program to the next, if it has one.
+        self.slopes: dict[ir.Value, int | None] = {}
+        count = -1
+        while count != len(self.slopes):
+            count = len(self.slopes)
+            for op in function.body.walk():
+                self._visit(op)
+
+    def varies(self, *values: ir.Value) -> bool:
+        return any(x in self.slopes for x in values)
+
+    def slope(self, value: ir.Value) -> int | None:
+        return self.slopes.get(value, 0)
+
+    def _visit(self, op: ir.Op) -> None:
+        if op.name == "program_id" and op.attrs["axis"] == 0:
+            self.slopes[op.result] = 1
+        elif op.name in ("for", "if"):
+            for i in range(-len(op.results), 0):
+                carried = [op.regions[0].params[i], op.operands[i]] if op.name == "for" else []
+                if self.varies(*carried, *(region.results[i] for region in op.regions)):
+                    self.slopes |= dict.fromkeys([op.results[i], *carried[:1]])
+        elif op.name == "atomic" or self.varies(*op.operands):
+            self.slopes |= dict.fromkeys(op.results, self._slope_of(op))
+
+    def _slope_of(self, op: ir.Op) -> int | None:
+        slopes = [slope for x in op.operands if (slope := self.slope(x)) is not None]
+        if len(slopes) < len(op.operands) or not all(x.dtype.is_integer for x in op.results):
+            return None
+        if op.name == "mul" and isinstance(factor := op.operands[1], ir.Constant):
+            return slopes[0] * factor.value
+        if op.name in ("add", "sub", "cast"):
+            return slopes[0] - slopes[1] if op.name == "sub" else sum(slopes)
+        return None
+
+    def can_batch(self) -> bool:
+        ops = list(self.function.body.walk())
+        used = {x for op in ops for x in op.operands}
+        used |= {x for op in ops for region in op.regions for x in region.results}
+        for op in ops:
+            alike: Values = ()  # what all programs of a batch must agree on
+            if op.name in ("for", "if"):
+                alike = op.operands[:3]
+            elif op.name in ir.ACCESSES:
+                access = ir.Access.split(op.operands)[0]
+                alike = access.base, *access.strides, *access.lows, *access.highs
+                alike += op.operands[-1:] * (op.name == "load")
+            elif op.regions:
+                alike = [
+                    *op.regions[0].results,
+                    *(x for i in op.regions[0].ops for x in i.operands),
+                ]
+            is_awaited = op.attrs.get("volatile") or (op.name == "atomic" and op.result in used)
+            if op.name not in _BATCHABLE or is_awaited or self.varies(*alike):
+                return False
+        return True
+
+
+def batch_programs(neighbours: Neighbours, count: int) -> ir.Function:
+    return _Batcher(neighbours, count).run()
+
+
+class _Batcher(ir.Rewriter):
+    def __init__(self, neighbours: Neighbours, count: int) -> None:
+        super().__init__(neighbours.function)
+        self.varies = neighbours.varies
+        self.count = count
+
+    def batched(self, old: ir.Value) -> ir.Value:
+        if self.varies(old):
+            return self[old]
+        return ir.arrange(self[old], (*old.shape, self.count), range(len(old.shape)))
+
+    def _as(self, forms: Values, olds: Values) -> Values:
+        return [
+            self.batched(x) if self.varies(f) else self[x] for f, x in zip(forms, olds, strict=True)
+        ]
+
+    def _yielded(self, op: ir.Op, block: ir.Block, arguments: Values = ()) -> Values:
+        self.inline(block, arguments)
+        return self._as(op.results, block.results)
+
+    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op.name == "for":
+            (start, stop, step), initial = operands[:3], self._as(op.results, op.operands[3:])
+            return ir.for_(
+                start, stop, step, initial, lambda i, xs: self._yielded(op, op.regions[0], [i, *xs])
+            )
+        if op.name == "if":
+            then, otherwise = op.regions
+            return ir.if_(
+                operands[0], lambda: self._yielded(op, then), lambda: self._yielded(op, otherwise)
+            )
+        if not self.varies(*op.operands, *op.results):
+            return super().rewrite(op, operands)
+        if op.name in ir.ACCESSES:
+            return self._access(op, operands)
+        if op.name == "program_id":
+            return [ir.iota(self.count) + ir.program_id(0) * self.count]
+        operands, shape = [self.batched(x) for x in op.operands], (*op.results[0].shape, self.count)
+        if op.name == "arrange":
+            return [ir.arrange(operands[0], shape, (*op.attrs["axes"], len(shape) - 1))]
+        if op.name == "reshape":
+            return [ir.reshape(operands[0], shape)]
+        if op.name == "take":
+            return [ir.take(operands[0], [*operands[1:], ir.coordinates(shape, len(shape) - 1)])]
+        return super().rewrite(op, operands)
+
+    def _access(self, op: ir.Op, operands: Values) -> Values:
+        (old, old_data), (access, data) = ir.Access.split(op.operands), ir.Access.split(operands)
+        remaining = ir.num_programs(0) - ir.program_id(0) * self.count
+        batch = ir.Access(
+            self.batched(old.base) if old.base.shape else access.base,
+            ir.as_i64(0),
+            self.batched(old.offsets) + access.start,
+            self.batched(old.mask),
+            (*access.strides, ir.as_i64(0)),
+            (*access.lows, ir.constant(0, ir.I32)),
+            (*access.highs, ir.minimum(remaining, self.count)),
+        )
+        data = data if op.name == "load" else [self.batched(x) for x in old_data]
+        types = [(x.dtype, batch.shape) for x in op.results]
+        return ir.emit(op.name, [*batch.operands, *data], types, **op.attrs).results
