@@ -1,0 +1,328 @@
+"""TileLang's rules for the shared evaluator: bindings are immutable, and control flow is a tree.
+
+The evaluator's flags for `break`, `continue` and `return` become expressions where they differ
+between the sides of a branch.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any, ClassVar
+
+from anytile import frontend, ir
+from anytile.errors import CompileError
+from anytile.frontend.flow import BROKE, RESULT, RETURNED, SKIPPING
+from anytile.frontend.joins import UNREACHED, Unbound
+from anytile.frontend.statements import Evaluator
+from anytile.tilelang import _loops as loops
+from anytile.tilelang import _tree as tree
+from anytile.tilelang._buffers import Buffer, Region, element_of
+from anytile.tilelang._builder import Builder, Pointer, building, current, new_variable
+from anytile.tilelang._dtypes import BOOL, promote
+from anytile.tilelang._expr import RUNNING, Axis, Expr, apply, cast, expr, select, truth
+
+_FLAGS = (SKIPPING, BROKE, RETURNED)
+_NUMBERS = (Expr, int, float)
+# Scripts catch these from TileLang, so an error that began as one is one still.
+_KEPT_KINDS = (ValueError, TypeError, AssertionError, IndexError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A macro's parameter of this type is its argument's element: assigning to it stores."""
+
+    element: Expr
+
+    def __class_getitem__(cls, kind: Any) -> type[Ref]:
+        return cls
+
+
+def frozen(value: Any, name: str = "value") -> Any:
+    """`value` as it is now, whatever is stored later."""
+    bind = current().bind
+    if isinstance(value, Region):
+        starts, shape = [expr(bind(x)) for x in value.starts], [bind(x) for x in value.shape]
+        return Region(value.buffer, starts, shape)
+    return bind(value, name)
+
+
+@cache
+def _error_kind(kind: type) -> type[CompileError]:
+    return type("CompileError", (CompileError, kind), {"__module__": CompileError.__module__})
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    def pick(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and any(isinstance(x, Expr) for x in args):
+            return reduce(lambda a, b: apply(name, a, b), args)
+        return getattr(builtins, name)(*args, **kwargs)
+
+    return pick
+
+
+class _Policy(frontend.Policy):
+    builtins: ClassVar[Mapping[str, Any]] = {
+        "range": loops.Range,
+        "min": _extreme("min"),
+        "max": _extreme("max"),
+    }
+
+    def condition(self, value: Any) -> Any:
+        return _as_flag(truth(value))
+
+    def logical(self, name: str, *operands: Any) -> Any:
+        first, last = truth(operands[0]), truth(operands[-1])
+        if name == "not":
+            return ~first
+        if RUNNING in last.leaves:
+            return select(first, last, False) if name == "and" else select(first, True, last)
+        return apply(name, first, last)
+
+    def widen(self, value: Any, other: Any) -> Any:
+        raise frontend.Mismatch
+
+    def device_range(self, iterable: Any) -> Any:
+        if isinstance(iterable, Expr):  # `T.thread_binding`
+            return _Once(iterable)
+        return iterable._open if isinstance(iterable, loops.DeviceLoop) else None
+
+    def check(self, condition: Any, message: Any) -> None:
+        text = "assertion failed" if message is None else str(message)
+        if isinstance(condition, Expr) and not condition.is_constant:
+            current().emit(tree.Assert(truth(condition), text))
+        elif not condition:
+            raise AssertionError(text)
+
+    def enter(self, manager: Any, body: Callable[[Any], None]) -> None:
+        if not (isinstance(manager, loops.Kernel) and current().constants is None):
+            super().enter(manager, body)
+
+    def error(self, cause: Exception) -> CompileError:
+        error = super().error(cause)
+        kind = next((kind for kind in _KEPT_KINDS if isinstance(cause, kind)), None)
+        return error if error is cause or not kind else _error_kind(kind)(error.message)
+
+
+@dataclass
+class _Once:
+    index: Expr
+
+    @contextmanager
+    def __call__(self) -> Iterator[loops.Opened]:
+        yield None, self.index
+
+
+def _as_flag(x: Expr) -> Any:
+    return x if not x.is_constant else ir.TRUE if x else ir.FALSE
+
+
+class _Evaluator(Evaluator):
+    def _mutable(self, name: str) -> Expr | None:
+        """The element that assigning to `name` stores to, if there is one."""
+        held = self.variables.get(name)
+        element = held.element if isinstance(held, Ref) else None
+        if isinstance(held, Buffer):
+            element = element_of(held)
+        return element if element is not None and current().is_visible(element) else None
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        value = self.lookup(node.id)
+        if isinstance(value, Buffer) and value.scope() == "local.var":
+            return value._as_expr()
+        return value.element if isinstance(value, Ref) else value
+
+    def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            items = [value] if isinstance(value, Expr) else self.unrolled(value)
+            value = [item if raw else frozen(item) for item in items]
+        elif isinstance(target, ast.Name) and not raw:
+            if isinstance(value, _NUMBERS) and (element := self._mutable(target.id)) is not None:
+                return current().store(element, value)
+            if isinstance(value, Buffer) and value.name == "buffer":
+                value.data.name = target.id
+            value = frozen(value, target.id)
+        return super().bind(target, value, annotation, raw)
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        value = self.visit(node.value)
+        self.locate(node)
+        value = frozen(value) if len(node.targets) > 1 else value
+        for target in node.targets:
+            self.bind(target, value)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            return self.bind(node.target, self.visit(node.value))
+        name = getattr(node.target, "id", "")
+        if isinstance(pointer := self.variables.get(name), Pointer):
+            declared = self.visit(node.annotation)
+            if isinstance(declared, Buffer):
+                self.variables[name] = pointer.declare(declared)
+        return None
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        value = self.visit(node.value)
+        if value is loops.BREAK:
+            self.variables[SKIPPING] = self.variables[BROKE] = ir.TRUE
+        elif value is loops.RETURN:
+            self.leave(None)
+        else:
+            frozen(value)
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        code = compile(ast.Module([node], []), self.source.file, "exec")
+        exec(code, self.source.function.__globals__, self.variables)
+
+    visit_ImportFrom = visit_Import
+
+    def visit_With(self, node: ast.With) -> None:
+        builder = current()
+        was_on_host = builder.launch is None
+        super().visit_With(node)
+        if was_on_host and isinstance(self.variables[RETURNED], Expr):
+            # Threads that return have left the kernel, and the host goes on.
+            self.variables.update(dict.fromkeys(_FLAGS, ir.FALSE) | {RESULT: UNREACHED})
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        """What follows an early exit nests, so that it sees the bindings before it."""
+        for position, statement in enumerate(statements):
+            if (skipping := self.variables[SKIPPING]) is not ir.FALSE:
+                return self.unless(skipping, lambda at=position: self.run(statements[at:]))  # type: ignore[misc]
+            self.visit(statement)
+        return None
+
+    def choose(self, node: ast.IfExp, condition: Any) -> Any:
+        builder, statement = current(), tree.If(condition)
+        values = []
+        for body, side in zip(statement.bodies(), (node.body, node.orelse), strict=True):
+            with builder.inside(body):
+                values.append(self.visit(side))
+        self.locate(node)
+        if not any(statement.bodies()) and all(isinstance(x, _NUMBERS) for x in values):
+            return select(condition, *values)
+        statement.condition = builder.bind(condition)
+        if isinstance(value := _join(builder.emit(statement), *values), Unbound):
+            raise CompileError(f"this expression {value.reason}")
+        return value
+
+    def branch(
+        self, condition: Any, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        if isinstance(condition, ir.Constant):
+            return then() if condition.value else otherwise()
+        builder, outer, sides = current(), self.variables, []
+        statement = builder.emit(tree.If(builder.bind(condition, "condition")))
+        for body, action in zip(statement.bodies(), (then, otherwise), strict=True):
+            self.variables = dict(outer)
+            with builder.inside(body):
+                action()
+            sides.append(self.variables)
+        self.variables = outer
+        for name in sides[0] | sides[1]:
+            a, b = (side.get(name, UNREACHED) for side in sides)
+            if name in _FLAGS and a is not b:
+                outer[name] = _as_flag(_join(statement, _unflagged(a), _unflagged(b)))
+            else:
+                outer[name] = _join(statement, a, b, name)
+        return None
+
+    def visit_While(self, node: ast.While) -> None:
+        condition, builder = self.condition(node.test), current()
+        self.loop_depth += 1
+        if condition is not ir.FALSE:
+            self.locate(node)
+            loop = builder.emit(tree.Loop(Axis(1), None, _unflagged(condition)))
+
+            @contextmanager
+            def opened() -> Iterator[loops.Opened]:
+                with builder.inside(loop.body):
+                    yield loop, None
+
+            self._device_loop(node, opened)
+            if loop.condition is expr(True):
+                raise CompileError(
+                    "this loop never ends, as its condition is a constant",
+                    hint="bindings are immutable; T.alloc_var makes a variable that can change",
+                )
+        self._end_loop(node)
+
+    def _device_loop(self, node: Any, indices: Any) -> None:
+        builder, exits = current(), {}
+        with indices() as (loop, index):
+            if isinstance(node, ast.For):
+                self.bind(node.target, index, raw=True)
+            self.run(node.body)
+            self.locate(node)
+            has_result = all(self.variables[RESULT] is not x for x in (None, UNREACHED))
+            for name in (BROKE, RETURNED):
+                if (flag := self.variables[name]) is not ir.FALSE:
+                    if not isinstance(loop, tree.Loop) or has_result:
+                        raise CompileError(
+                            "cannot leave this loop early",
+                            hint="only a serial loop in a kernel can be left, and with no value",
+                        )
+                    exits[name] = new_variable(BOOL)
+                    builder.store(exits[name], _unflagged(flag))
+        for name, variable in exits.items():
+            builder.declare(variable.attrs["buffer"], before=loop)
+            self.variables[name] = builder.bind(variable)
+        if exits:
+            test = True if loop.condition is None else loop.condition
+            loop.condition = self.policy.logical("and", ~exits[BROKE], test)
+
+
+def _unflagged(flag: Any) -> Expr:
+    return flag if isinstance(flag, Expr) else expr(bool(flag.value))
+
+
+def _join(branch: tree.If, a: Any, b: Any, name: str = "value") -> Any:
+    """What stands, after `branch`, for `a` from its first side or `b` from its second."""
+    if (
+        a is b
+        or b is UNREACHED
+        or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+    ):
+        return a
+    if a is UNREACHED:
+        return b
+    if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
+        joined = [_join(branch, x, y, name) for x, y in zip(a, b, strict=True)]
+        unbound = next((x for x in joined if isinstance(x, Unbound)), None)
+        return unbound or getattr(a, "_make", type(a))(joined)
+    if not (isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS)):
+        return Unbound("differs between the sides of a branch that the device takes")
+    builder, values = current(), [expr(a), expr(b)]
+    if all(x.is_pure and builder.is_visible(x) for x in values):
+        return select(branch.condition, *values)
+    if builder.launch is None or not all(
+        _ends(body, x) for body, x in zip(branch.bodies(), values, strict=True)
+    ):
+        return Unbound("is used outside the loop or branch that defines it")
+    variable = new_variable(promote(values[0].dtype, values[1].dtype))
+    builder.declare(variable.attrs["buffer"], before=branch)
+    for body, value in zip(branch.bodies(), values, strict=True):
+        body.append(tree.Store(variable, cast(value, variable.dtype)))
+    return builder.bind(variable, name)
+
+
+def _ends(body: tree.Body, value: Expr) -> bool:
+    """Whether `value` can be evaluated at the end of `body`."""
+    defined = {s.storage for s in body if isinstance(s, tree.Allocate)}
+    names = {s.name for s in body if isinstance(s, tree.Let)}
+    return current().closed & value.leaves <= defined | names
+
+
+@contextmanager
+def tracing(builder: Builder) -> Iterator[None]:
+    """Within this, `frontend.call` appends to `builder`."""
+    with building(builder), frontend.tracing(_Policy(), ir.Function("", ())) as trace:
+        trace.evaluator = _Evaluator
+        from unittest import mock  # TEMPORARY
+
+        with mock.patch("anytile.frontend.statements.Evaluator", _Evaluator):
+            yield

@@ -1,0 +1,157 @@
+"""Reads and writes arrays and scratch. Each axis of a buffer is checked apart.
+
+An index that is a lane plus a scalar makes a view, and any other a gather along its lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from anytile import ir
+from anytile.tilelang._dtypes import INT64, dtype
+from anytile.tilelang._expr import Axis, Expr, cast, expr
+from anytile.tilelang._linear import Linear, linear
+from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
+from anytile.tilelang._lower.variance import is_vector
+
+_ZERO = ir.constant(0, ir.I64)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a storage is. Lane `i` of `owners` has its own copy, `i * owner_bits` further on."""
+
+    base: ir.Value
+    start: Tile = Tile(_ZERO)  # noqa: RUF009
+    owners: Axes = ()
+    owner_bits: int = 0
+    spacing: int = 1  # between elements, where the owners' copies are interleaved
+
+
+class Address:
+    """The elements that the lanes name. It counts in bytes, or for four-bit types in elements."""
+
+    def __init__(
+        self, element: Expr, place: Place, lanes: Container[Axis], evaluate: Callable[[Expr], Tile]
+    ) -> None:
+        buffer = element.attrs["buffer"]
+        self.kind: dtype = buffer.dtype
+        self.base = place.base
+        self._lanes, self._evaluate = lanes, evaluate
+        self._start, self._offsets, self._mask = _ZERO, Tile(_ZERO), EVERYWHERE
+        self._strides: dict[Axis, ir.Value] = {}
+        self._lows: dict[Axis, ir.Value] = {}
+        self._highs: dict[Axis, ir.Value] = {}
+        unit = min(self.kind.bits, 8)
+        self._add(lift(lambda start: start * (8 // unit), place.start))
+        step = place.owner_bits // unit
+        for owner in reversed(place.owners):
+            self._strides[owner] = ir.constant(step, ir.I64)
+            step *= owner.size
+        scale = self.kind.bits // unit * place.spacing
+        for index, size, stride in zip(element.args, buffer.shape, buffer.strides, strict=True):
+            self._add_dimension(index, size, self._wide(stride) * scale)
+
+    def _wide(self, x: Any) -> ir.Value:
+        tile = self._evaluate(cast(x, INT64))
+        if tile.axes:
+            raise ValueError("a tensor's shape and strides must be the same in every thread")
+        return tile.value
+
+    def _add(self, offset: Tile) -> None:
+        if offset.axes:
+            self._offsets = lift(lambda a, b: a + b, self._offsets, offset)
+        else:
+            self._start += offset.value
+
+    def _split(self, form: Linear) -> tuple[dict[Axis, int], ir.Value] | None:
+        """The lanes' factors, and the rest, if that is a scalar."""
+        factors, rest = {}, _ZERO
+        for atom, factor in form.terms.items():
+            if isinstance(atom, Axis) and (atom in self._lanes or is_vector(atom)):
+                factors[atom] = factor
+            elif (tile := self._evaluate(atom.index() if isinstance(atom, Axis) else atom)).axes:
+                return None
+            else:
+                rest += ir.cast(tile.value, ir.I64) * factor
+        return factors, rest + form.offset
+
+    def _add_dimension(self, index: Expr, size: Any, stride: ir.Value) -> None:
+        form, limit = linear(index), self._wide(size)
+        low, high = form.bounds
+        checks_low, checks_high = low < 0, high >= expr(size).bounds[0]
+        split = self._split(form)
+        factors, origin = split or ({}, _ZERO)
+        self._start += origin * stride
+        for axis, factor in factors.items():
+            self._strides[axis] = self._strides.get(axis, _ZERO) + stride * factor
+        if list(factors.values()) == [1]:
+            (axis,) = factors
+            if checks_low:
+                self._lows[axis] = ir.maximum(self._lows.get(axis, -origin), -origin)
+            if checks_high:
+                self._highs[axis] = ir.minimum(
+                    self._highs.get(axis, limit - origin), limit - origin
+                )
+            return
+        if split is None or checks_low or checks_high:
+            is_large = expr(size).bounds[1] > ir.I32.highest
+            position = self._evaluate(form.as_wide() if is_large else index)
+            if split is None:
+                self._add(lift(lambda i: ir.cast(i, ir.I64) * stride, position))
+            if checks_low:
+                self._mask = both(self._mask, lift(lambda i: i >= 0, position))
+            if checks_high:
+                self._mask = both(self._mask, lift(lambda i: i < ir.cast(limit, i.dtype), position))
+
+    @property
+    def axes(self) -> Axes:
+        return ordered([*self._strides, *self._offsets.axes, *self._mask.axes])
+
+    def access(self, axes: Sequence[Axis], mask: Tile) -> ir.Access:
+        view = ir.Access.view(
+            self.base,
+            shape_of(axes),
+            self._start,
+            [self._strides.get(axis, 0) for axis in axes],
+            [self._lows.get(axis, 0) for axis in axes],
+            [self._highs.get(axis, axis.size) for axis in axes],
+        )
+        mask = both(self._mask, mask.any_within(axes))
+        return replace(view, offsets=self._offsets.to(axes), mask=mask.to(axes))
+
+    def load(self, mask: Tile, other: Tile) -> Tile:
+        axes = ordered([*self.axes, *other.axes])
+        access, carrier = self.access(axes, mask), self.kind._carrier
+        if self.kind.bits >= 8:
+            return Tile.of(ir.load(access, carrier, other.to(axes)), axes)
+        byte_access, shift = _nibbles(access, carrier)
+        value = ir.load(byte_access, carrier) << (4 - shift) >> 4
+        return Tile.of(ir.select(access.live_lanes(), value, other.to(axes)), axes)
+
+    def store(self, value: Tile, mask: Tile) -> None:
+        axes = ordered([*self.axes, *value.axes])
+        access = self.access(axes, mask)
+        if self.kind.bits >= 8:
+            return ir.store(access, value.to(axes))
+        # Two lanes may share a byte, so the halves are written in turn.
+        byte_access, shift = _nibbles(access, ir.U8)
+        nibble = ir.cast(value.to(axes), ir.U8) & 15
+        for half in (0, 4):
+            part = replace(byte_access, mask=byte_access.mask & ir.equal(shift, half))
+            ir.store(part, ir.load(part, ir.U8) & (0xF0 >> half) | nibble << half)
+        return None
+
+    def update(self, kind: str, value: Tile, mask: Tile, lanes: Axes, **attrs: str) -> Tile:
+        """An atomic operation in each of `lanes`."""
+        axes = ordered([*self.axes, *value.axes, *lanes])
+        return Tile.of(ir.atomic(kind, self.access(axes, mask), value.to(axes), **attrs), axes)
+
+
+def _nibbles(access: ir.Access, carrier: ir.DType) -> tuple[ir.Access, ir.Value]:
+    """The access to the bytes that hold four-bit elements, and how far up each lies."""
+    offsets = access.lane_offsets()
+    shift = ir.cast(offsets & 1, carrier) * 4
+    return ir.Access.gather(access.base, offsets >> 1, access.live_lanes()), shift

@@ -1,0 +1,127 @@
+"""Decides which buffers can be SSA tiles, and says how an access lies in one.
+
+A buffer can if the compiler knows where each read falls, and each write is a regular slice that no
+two lanes disagree about. Any other lives in scratch memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from anytile.tilelang import _tree as tree
+from anytile.tilelang._buffers import Buffer, Storage, dense_strides
+from anytile.tilelang._dtypes import BOOL
+from anytile.tilelang._expr import Axis, Expr, Var
+from anytile.tilelang._linear import Linear, linear
+from anytile.tilelang._lower.tile import Axes, ordered
+from anytile.tilelang._lower.variance import Variance, is_vector
+
+
+class Run(NamedTuple):
+    """Along a dimension of `size`: `start + step * i`, where `i` counts `axes` row-major."""
+
+    size: int
+    start: int
+    step: int
+    axes: Axes
+
+    @property
+    def length(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def is_whole(self) -> bool:
+        return (self.start, self.step, self.length) == (0, 1, self.size)
+
+
+def _run(form: Linear, size: int, lanes: Container[Axis]) -> Run | None:
+    axes = [a for a in form.terms if isinstance(a, Axis) and (a in lanes or is_vector(a))]
+    if len(axes) < len(form.terms):
+        return None
+    axes.sort(key=lambda axis: -abs(form.terms[axis]))
+    step = expected = form.terms[axes[-1]] if axes else 1
+    for axis in reversed(axes):
+        if form.terms[axis] != expected:
+            return None
+        expected *= axis.size
+    return Run(size, form.offset, step, tuple(axes))
+
+
+def runs_of(element: Expr, owners: Axes, lanes: Container[Axis]) -> list[Run] | None:
+    """How `element` lies in its buffer, of which each lane of `owners` has one; None if irregular.
+
+    The runs' sizes are a shape that the buffer can be given.
+    """
+    shape = element.attrs["buffer"].shape
+    forms = [linear(index) for index in element.args]
+    candidates = [list(zip(forms, shape, strict=True))]
+    if all(x.bounds[0] >= 0 and x.bounds[1] < n for x, n in zip(element.args, shape, strict=True)):
+        parts = (form * stride for form, stride in zip(forms, dense_strides(shape), strict=True))
+        candidates.append([(sum(parts, Linear({})).rejoined(), math.prod(shape))])
+    for dimensions in candidates:
+        found = [_run(form, size, lanes) for form, size in dimensions]
+        runs = [Run(axis.size, 0, 1, (axis,)) for axis in owners] + [run for run in found if run]
+        axes = [axis for run in runs for axis in run.axes]
+        if None not in found and len(set(axes)) == len(axes):
+            return runs
+    return None
+
+
+def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
+    scratch, moving = set(), set[object]()
+    for statement in tree.walk(launch.body):
+        if isinstance(statement, tree.Allocate):
+            if not _is_tile(statement.storage.root):
+                scratch.add(statement.storage)
+        elif isinstance(statement, tree.Let):
+            if not _is_known(statement.value, launch, moving):
+                moving.add(statement.name)
+        elif isinstance(statement, tree.Loop) and statement.axis.size > 1:
+            moving.add(statement.axis)
+        for x in tree.nodes(*statement.expressions()):
+            if x.op == "atomic":
+                scratch.add(x.args[0].attrs["buffer"].data)
+            elif x.op == "load" and not (
+                _is_tile(x.attrs["buffer"]) and all(_is_known(i, launch, moving) for i in x.args)
+            ):
+                scratch.add(x.attrs["buffer"].data)
+        if isinstance(statement, tree.Store):
+            storage = statement.storage
+            if not (storage.is_global or storage in scratch or _is_regular(statement, variance)):
+                scratch.add(storage)
+    return scratch
+
+
+def _is_tile(buffer: Buffer) -> bool:
+    """Whether it is its storage's elements, in another shape or another type of their size."""
+    root = buffer.data.root
+    is_static = all(isinstance(n, int) and n > 0 for n in (*buffer.shape, *root.shape))
+    kinds = {buffer.dtype, root.dtype}
+    is_alike = len(kinds) == 1 or (BOOL not in kinds and 8 <= buffer.dtype.bits == root.dtype.bits)
+    return is_static and is_alike and not buffer._may_stray
+
+
+def _is_known(x: Expr, launch: tree.Launch, moving: Container[object]) -> bool:
+    """Whether it depends on nothing but the lane."""
+    return x.is_pure and not any(
+        leaf in moving or leaf in launch.blocks
+        if isinstance(leaf, Axis)
+        else _is_moving(leaf, moving)
+        for leaf in x.leaves
+    )
+
+
+def _is_moving(variable: Var, moving: Container[object]) -> bool:
+    return variable.is_host or variable in moving
+
+
+def _is_regular(store: tree.Store, variance: Variance) -> bool:
+    scope = variance.scopes[store]
+    owners = ordered(variance.axes[scope.allocations[store.storage]])
+    runs: Sequence[Run] | None = runs_of(store.target, owners, scope.lanes)
+    if runs is None:
+        return False
+    is_combined = isinstance(store, tree.Update) and store.kind != "exchange"
+    return is_combined or variance.of(store.value, store) <= {a for run in runs for a in run.axes}

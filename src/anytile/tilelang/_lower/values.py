@@ -1,0 +1,188 @@
+"""Evaluates scalar expressions for all lanes at once, and keeps the buffers that they read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from anytile import ir
+from anytile.tilelang import _tree as tree
+from anytile.tilelang._buffers import Storage
+from anytile.tilelang._expr import RUNNING, Axis, Expr, cast
+from anytile.tilelang._lower import registers
+from anytile.tilelang._lower.memory import Address, Place
+from anytile.tilelang._lower.placement import runs_of
+from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
+
+
+class Values:
+    """An expression that is not elementwise is evaluated by the method `_of_` and its name."""
+
+    def __init__(
+        self, launch: tree.Launch, known: Mapping[Any, Tile], places: Mapping[Storage, Place]
+    ) -> None:
+        self.known = dict(known)  # by variable, and by the axis of a serial loop or of the grid
+        self.places = dict(places)
+        self.tiles: dict[Storage, ir.Value] = {}
+        self.owners: dict[Storage, Axes] = {}
+        self.threads = ordered(launch.threads)
+        self.lanes = self.threads
+        self.mask = EVERYWHERE
+        self.memo: dict[Any, Tile] = {}  # valid within one statement
+
+    def __contains__(self, axis: object) -> bool:
+        """Whether it is a lane. So is one that a reduction or a product runs along."""
+        return axis not in self.known
+
+    @contextmanager
+    def where(self, mask: Tile, lanes: Axes | None = None) -> Iterator[None]:
+        outer = self.mask, self.lanes
+        self.mask, self.lanes = mask, self.lanes if lanes is None else lanes
+        yield
+        self.mask, self.lanes = outer
+
+    def __call__(self, x: Expr) -> Tile:
+        key = (x, self.mask if RUNNING in x.leaves else None)
+        if key not in self.memo:
+            rule = getattr(self, f"_of_{x.op}", self._elementwise)
+            self.memo[key] = rule(x)
+        return self.memo[key]
+
+    def _elementwise(self, x: Expr) -> Tile:
+        return lift(lambda *xs: ir.elementwise(x.op, *xs, **x.attrs), *map(self, x.args))
+
+    def _of_constant(self, x: Expr) -> Tile:
+        return Tile(ir.constant(x.value, x.dtype._carrier))
+
+    def _of_var(self, x: Expr) -> Tile:
+        return self.known[x]
+
+    def _of_index(self, x: Expr) -> Tile:
+        axis: Axis = x.attrs["axis"]
+        if axis in self:
+            return Tile(ir.iota(axis.size, x.dtype._carrier), (axis,))
+        return lift(lambda index: ir.cast(index, x.dtype._carrier), self.known[axis])
+
+    def _of_cast(self, x: Expr) -> Tile:
+        return lift(lambda a: ir.cast(a, x.dtype._carrier, **x.attrs), self(x.args[0]))
+
+    def _of_bitcast(self, x: Expr) -> Tile:
+        return lift(lambda a: ir.bitcast(a, x.dtype._carrier), self(x.args[0]))
+
+    def _of_select(self, x: Expr) -> Tile:
+        condition, sides = self(x.args[0]), []
+        for side, is_chosen in zip(x.args[1:], (True, False), strict=True):
+            mask = self.mask
+            if RUNNING in side.leaves:
+                mask = both(mask, condition if is_chosen else lift(lambda c: ~c, condition))
+            with self.where(mask):
+                sides.append(self(side))
+        return lift(ir.select, condition, *sides)
+
+    def address(self, element: Expr) -> Address:
+        storage = element.attrs["buffer"].data
+        place = self.places.get(storage) or Place(ir.ABSOLUTE, self(storage.address))
+        return Address(element, place, self, self)
+
+    def _of_load(self, x: Expr) -> Tile:
+        buffer = x.attrs["buffer"]
+        if (whole := self.tiles.get(buffer.data)) is None:
+            other = self(cast(buffer.data.safe_value, x.dtype))
+            # Within its shape a buffer can be read by any lane, and views need no mask.
+            return self.address(x).load(self.mask if buffer._may_stray else EVERYWHERE, other)
+        whole, owners = ir.bitcast(whole, x.dtype._carrier), self.owners[buffer.data]
+        if (runs := runs_of(x, owners, self)) is not None:
+            return registers.read_regular(whole, runs)
+        return registers.read_anywhere(whole, owners, buffer.shape, list(map(self, x.args)))
+
+    def store(self, element: Expr, value: Tile, mask: Tile) -> None:
+        storage = element.attrs["buffer"].data
+        if (whole := self.tiles.get(storage)) is None:
+            return self.address(element).store(value, mask)
+        runs = runs_of(element, self.owners[storage], self)
+        assert runs is not None
+        value = lift(lambda x: ir.bitcast(x, whole.dtype), value)
+        self.tiles[storage] = registers.write(whole, runs, value, mask)
+        return None
+
+    def update(self, element: Expr, kind: str, value: Tile, lanes: Axes, order: str) -> Tile:
+        scope = "device" if element.attrs["buffer"].data.is_global else "block"
+        return self.address(element).update(kind, value, self.mask, lanes, order=order, scope=scope)
+
+    def _of_atomic(self, x: Expr) -> Tile:
+        element, value = x.args
+        return self.update(element, x.attrs["name"], self(value), self.lanes, x.attrs["order"])
+
+    def _of_watch(self, x: Expr) -> Tile:
+        (element,), carrier = x.args, x.dtype._carrier
+        if not element.attrs["buffer"].data.is_global:
+            return self(element)
+        nothing = Tile(ir.constant(0, ir.integer_type(carrier.bits)))
+        bits = self.update(element, "or", nothing, (), x.attrs["order"])
+        return lift(lambda value: ir.bitcast(value, carrier), bits)
+
+    def _of_reduce(self, x: Expr) -> Tile:
+        attrs = dict(x.attrs)
+        return self(x.args[0]).reduced(attrs.pop("name"), [attrs.pop("axis")], **attrs)
+
+    def _of_scan(self, x: Expr) -> Tile:
+        tile, axis = self(x.args[0]), x.attrs["axis"]
+        axes = tile.axes if axis in tile.axes else (*tile.axes, axis)
+        value = ir.scan_with(x.attrs["name"], tile.to(axes), axes.index(axis), x.attrs["reverse"])
+        return Tile.of(value, axes)
+
+    def _of_dot(self, x: Expr) -> Tile:
+        (a, b, start), (m, k, n) = map(self, x.args), x.attrs["axes"]
+        batch = ordered({*a.axes, *b.axes, *start.axes} - {m, k, n})
+        operands = a.to((*batch, m, k)), b.to((*batch, k, n)), start.to((*batch, m, n))
+        precision = "tf32" if a.value.dtype is ir.F32 else "ieee"
+        return Tile.of(ir.dot(*operands, precision), (*batch, m, n))
+
+    def _of_running(self, x: Expr) -> Tile:
+        return self.mask.any_within(self.threads)
+
+    def _by_thread(self, others: Axes, *tiles: Tile) -> list[ir.Value]:
+        """The tiles with the axes `others`, then one axis for all the threads."""
+        shape = (*shape_of(others), math.prod(shape_of(self.threads)))
+        return [ir.reshape(tile.to((*others, *self.threads)), shape) for tile in tiles]
+
+    def _from_threads(self, others: Axes, value: ir.Value) -> Tile:
+        axes = (*others, *self.threads)
+        return Tile.of(ir.reshape(value, shape_of(axes)), axes)
+
+    def _besides_threads(self, *tiles: Tile) -> Axes:
+        return ordered({axis for tile in tiles for axis in tile.axes}.difference(self.threads))
+
+    def _of_shuffle(self, x: Expr) -> Tile:
+        """The first argument, as the thread that the second names has it."""
+        others = self._besides_threads(*(tiles := list(map(self, x.args))))
+        value, source = self._by_thread(others, *tiles)
+        return self._from_threads(others, ir.take_along(value, len(others), source))
+
+    def _of_across(self, x: Expr) -> Tile:
+        """Reduces, or scans, each group of adjacent threads."""
+        others = self._besides_threads(tile := self(x.args[0]))
+        (value,), name, width = self._by_thread(others, tile), x.attrs["name"], x.attrs["width"]
+        last = len(others) + 1
+        groups = ir.reshape(value, (*value.shape[:-1], value.shape[-1] // width, width))
+        if x.attrs["scans"]:
+            return self._from_threads(others, ir.scan_with(name, groups, last))
+        totals = ir.arrange(ir.reduce_with(name, groups, last), groups.shape, range(last))
+        return self._from_threads(others, totals)
+
+    def _of_allreduce(self, x: Expr) -> Tile:
+        """Reduces along axes of threads, by an expression of two variables."""
+        tile, ((left, right), combined) = self(x.args[0]), x.attrs["function"]
+
+        def combine(lefts: Any, rights: Any) -> list[ir.Value]:
+            outer, self.memo = self.memo, {}
+            self.known |= {left: Tile(lefts[0]), right: Tile(rights[0])}
+            result, self.memo = self(combined).value, outer
+            return [result]
+
+        for axis in x.attrs["axes"]:
+            rest = tuple([other for other in tile.axes if other is not axis])
+            tile = Tile(ir.reduce([tile.to((*rest, axis))], len(rest), combine)[0], rest)
+        return tile

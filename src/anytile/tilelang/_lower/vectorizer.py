@@ -1,0 +1,289 @@
+"""Builds the IR of one launch. Every lane runs each statement before any runs the next.
+
+A branch or a loop that all lanes take alike stays one; any other becomes a mask.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anytile import ir
+from anytile.errors import CompileError, printable
+from anytile.tilelang import _tree as tree
+from anytile.tilelang._buffers import Storage
+from anytile.tilelang._expr import Expr, expr
+from anytile.tilelang._lower import registers
+from anytile.tilelang._lower.memory import Place
+from anytile.tilelang._lower.placement import runs_of, scratch_storages
+from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
+from anytile.tilelang._lower.values import Values
+from anytile.tilelang._lower.variance import Variance
+from anytile.tilelang._reductions import identity
+
+_MAX_SCRATCH_BYTES = 1 << 26
+
+IRValues = Sequence[ir.Value]
+
+
+def vectorize(
+    launch: tree.Launch,
+    variance: Variance,
+    known: Mapping[Any, Tile],
+    places: Mapping[Storage, Place],
+    forces_scratch: bool,
+) -> None:
+    """Appends to the function being built. `known` has the symbols, and `places` the arrays."""
+    blocks = {axis: Tile(ir.program_id(i)) for i, axis in enumerate(launch.blocks)}
+    _Vectorizer(launch, variance, Values(launch, {**known, **blocks}, places), forces_scratch).run(
+        launch.body
+    )
+
+
+class _Vectorizer:
+    """A statement is run by the method `_run_` and its class's name."""
+
+    def __init__(
+        self, launch: tree.Launch, variance: Variance, values: Values, forces_scratch: bool
+    ) -> None:
+        self.variance, self.values = variance, values
+        statements = list(tree.walk(launch.body))
+        self.is_talkative = any(map(_is_global_atomic, statements))
+        in_scratch = scratch_storages(launch, variance)
+        views = {
+            x.attrs["buffer"]
+            for s in statements
+            for x in tree.nodes(*s.expressions())
+            if x.op == "load"
+        }
+        self.resized = {b.data for b in views if not 8 <= b.dtype.bits == b.data.root.dtype.bits}
+        self.scratch: dict[tree.Allocate, tuple[Place, int]] = {}
+        for s in statements:
+            if isinstance(s, tree.Allocate) and (forces_scratch or s.storage in in_scratch):
+                ir.set_location(s.location)
+                self.scratch[s] = self._reserve(s.storage, ordered(variance.axes[s]))
+
+    def _reserve(self, storage: Storage, owners: Axes) -> tuple[Place, int]:
+        """Lanes' copies are interleaved where they can be, so that they read adjacent elements."""
+        bits = self.values(expr(storage.root._bits)).value
+        assert isinstance(bits, ir.Constant)
+        copies, each = (
+            math.prod(shape_of(owners)),
+            max(-(-bits.value // 8), storage.root.dtype.bytes),
+        )
+        if copies * each > _MAX_SCRATCH_BYTES:
+            message = f"`{storage.name}` is past the limit of {_MAX_SCRATCH_BYTES:,} bytes a block"
+            raise CompileError(message, ir.current_location())
+        base = ir.emit("scratch", (), [(ir.MEMORY, ())], bytes=copies * each).result
+        if storage in self.resized:
+            return Place(base, owners=owners, owner_bits=8 * each), copies * each
+        place = Place(base, owners=owners, owner_bits=storage.root.dtype.bits, spacing=copies)
+        return place, copies * each
+
+    def run(self, body: Sequence[tree.Statement]) -> None:
+        for statement in body:
+            ir.set_location(statement.location)
+            self.values.memo = {}
+            try:
+                getattr(self, f"_run_{type(statement).__name__}")(statement)
+            except ValueError as error:
+                if isinstance(error, CompileError):
+                    raise
+                raise CompileError(str(error), statement.location) from error
+
+    def _run_Allocate(self, allocation: tree.Allocate) -> None:
+        values, storage = self.values, allocation.storage
+        values.owners[storage] = owners = ordered(self.variance.axes[allocation])
+        if allocation in self.scratch:
+            values.places[storage], size = self.scratch[allocation]
+            word = ir.integer_type(8 * math.gcd(size, 4))
+            count = size // word.size
+            access = ir.Access.view(
+                values.places[storage].base, (count,), 0, [word.size], [0], [count]
+            )
+            ir.store(access, ir.constant(0, word))
+        else:
+            values.tiles[storage] = registers.zeros(storage.root, owners)
+
+    def _run_Let(self, let: tree.Let) -> None:
+        self.values.known[let.name] = self.values(let.value)
+
+    def _run_Store(self, store: tree.Store) -> None:
+        self.values.store(store.target, self.values(store.value), self.values.mask)
+
+    def _run_Update(self, update: tree.Update) -> None:
+        values, target, kind, storage = self.values, update.target, update.kind, update.storage
+        value, mask = values(update.value), values.mask
+        if kind == "exchange":
+            if storage.is_global:
+                values.update(target, kind, value, (), update.order)
+            else:
+                values.store(target, value, mask)
+            return
+        if storage in values.tiles:
+            runs = runs_of(target, values.owners[storage], values) or ()
+            own = {axis for run in runs for axis in run.axes}
+        else:
+            own = set(values.address(target).axes)
+        lanes = {*value.axes, *mask.axes, *(() if update.is_shared_out else values.lanes)}
+        if storage.is_private:
+            lanes -= set(
+                self.variance.scopes[self.variance.scopes[update].allocations[storage]].lanes
+            )
+        if sharing := lanes - own:  # these lanes meet at one element, so they combine first
+            neutral = values(identity(kind, target.dtype))
+            value = lift(ir.select, mask, value, neutral).reduced(kind, sharing)
+        if storage in values.tiles:
+            total = lift(partial(ir.elementwise, kind), values(target), value)
+            values.store(target, total, mask)
+        else:
+            values.update(target, kind, value, (), update.order)
+
+    def _carried(self, *statements: tree.Statement) -> list[Storage]:
+        inner = [s for statement in statements for s in tree.walk([statement])]
+        fresh = {s.storage for s in inner if isinstance(s, tree.Allocate)}
+        return [x for x in tree.written(statements) if x in self.values.tiles and x not in fresh]
+
+    def _from(
+        self, storages: Sequence[Storage], tiles: IRValues, action: Callable[[], None]
+    ) -> list[ir.Value]:
+        """Runs `action` with the storages holding `tiles`, and gives what they then hold."""
+        values = self.values
+        outer = values.tiles, values.owners, values.places
+        values.tiles = values.tiles | dict(zip(storages, tiles, strict=True))
+        values.owners, values.places = dict(values.owners), dict(values.places)
+        action()
+        after = [values.tiles[storage] for storage in storages]
+        values.tiles, values.owners, values.places = outer
+        return after
+
+    def _branch(
+        self,
+        statement: tree.Statement,
+        condition: ir.Value,
+        then: Callable[[], None],
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        storages, tiles = self._carried(statement), self.values.tiles
+        before = [tiles[storage] for storage in storages]
+        sides = (partial(self._from, storages, before, side) for side in (then, otherwise))
+        tiles.update(zip(storages, ir.if_(condition, *sides), strict=True))
+
+    def _run_If(self, branch: tree.If) -> None:
+        values = self.values
+        condition = values(branch.condition)
+        if not condition.axes:
+            sides = (partial(self.run, body) for body in branch.bodies())
+            return self._branch(branch, condition.value, *sides)
+        with values.where(both(values.mask, condition)):
+            self.run(branch.then)
+        if branch.otherwise:
+            with values.where(both(values.mask, lift(lambda c: ~c, condition))):
+                self.run(branch.otherwise)
+        return None
+
+    def _run_Lanes(self, lanes: tree.Lanes) -> None:
+        values = self.values
+        if lanes.kind == "each":
+            with values.where(values.mask, ordered([*values.lanes, *lanes.axes])):
+                return self.run(lanes.body)
+        is_reached = values.mask.any_within(()).value
+        with values.where(EVERYWHERE, ordered(lanes.axes)):
+            return self._branch(lanes, is_reached, partial(self.run, lanes.body))
+
+    def _run_Loop(self, loop: tree.Loop) -> None:
+        values, storages = self.values, self._carried(loop)
+        before = [values.tiles[storage] for storage in storages]
+        count = None if loop.count is None else values(loop.count)
+        if loop.condition is not None:
+            after = self._while(loop, count, storages, before)
+        else:
+            assert count is not None
+            most = count
+            if count.axes:
+                zero = Tile(ir.constant(0, count.value.dtype))
+                most = lift(ir.select, values.mask, count, zero)
+                most = most.reduced("max", most.axes)
+
+            def iterate(index: ir.Value, carried: IRValues) -> IRValues:
+                values.known[loop.axis], mask = Tile(index), values.mask
+                if count.axes:
+                    mask = both(mask, lift(lambda n: index < n, count))
+                with values.where(mask):
+                    return self._from(storages, carried, partial(self.run, loop.body))
+
+            after = ir.for_(0, most.value, 1, before, iterate)
+        values.tiles.update(zip(storages, after, strict=True))
+
+    def _while(
+        self, loop: tree.Loop, count: Tile | None, storages: Sequence[Storage], before: IRValues
+    ) -> IRValues:
+        """It carries the index and the lanes that are still in the loop."""
+        values, axes = self.values, ordered(self.variance.axes[loop])
+
+        def staying(index: ir.Value) -> ir.Value:
+            mask, values.memo = values.mask, {}
+            if count is not None:
+                mask = both(mask, lift(lambda n: index < n, count))
+            with values.where(mask):
+                assert loop.condition is not None
+                return both(mask, values(loop.condition)).to(axes)
+
+        def iterate(carried: IRValues) -> IRValues:
+            index, live, *tiles = carried
+            following: list[ir.Value] = []
+
+            def body() -> None:
+                self.run(loop.body)
+                ir.set_location(loop.location)
+                following.extend([index + 1, staying(index + 1)])
+
+            values.known[loop.axis] = Tile(index)
+            with values.where(Tile(live, axes) if axes else EVERYWHERE):
+                tiles = self._from(storages, tiles, body)
+            return [*following, *tiles]
+
+        first = ir.constant(0, ir.I32 if count is None else count.value.dtype)
+        initial = [first, staying(first), *before]
+        return ir.while_(initial, lambda carried: ir.reduce_all("or", carried[1]), iterate)[2:]
+
+    def _run_Barrier(self, barrier: tree.Barrier) -> None:
+        # A block's own accesses are in order already. Only other blocks can tell the difference.
+        if self.is_talkative:
+            ir.emit("barrier")
+
+    def _run_Assert(self, check: tree.Assert) -> None:
+        holds = lift(lambda live, x: ~live | x, self.values.mask, self.values(check.condition))
+        ir.emit("assert", [holds.value], message=check.message)
+
+    def _run_Print(self, line: tree.Print) -> None:
+        values = self.values
+        tiles = [values.mask] if line.value is None else [values.mask, values(line.value)]
+        axes = ordered([*values.lanes, *(axis for tile in tiles for axis in tile.axes)])
+        kind = "" if line.value is None else line.value.dtype
+        render = partial(_render, line.message, line.label, kind)
+        ir.emit("print", [tile.to(axes) for tile in tiles], render=render)
+
+
+def _is_global_atomic(statement: tree.Statement) -> bool:
+    found: list[Expr] = [
+        x for x in tree.nodes(*statement.expressions()) if x.op in ("atomic", "watch")
+    ]
+    targets = [x.args[0] for x in found]
+    if isinstance(statement, tree.Update):
+        targets.append(statement.target)
+    return any(x.attrs["buffer"].data.is_global for x in targets)
+
+
+def _render(message: str, label: str, kind: str, program: Sequence[int], arrays: Any) -> str:
+    live, *values = (np.ravel(array) for array in arrays)
+    start = f"msg='{printable(message)}' BlockIdx={tuple(program)}, "
+    start += f"buffer={label}, index=" if label else "lane="
+    return "".join(
+        f"{start}{lane}{''.join(f': dtype={kind} value={x[lane]}' for x in values)}\n"
+        for lane in np.flatnonzero(live)
+    )

@@ -1,0 +1,3 @@
+"""Facts about the device."""
+
+from anytile.tilelang.carver.arch import driver

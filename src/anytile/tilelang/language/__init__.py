@@ -1,0 +1,154 @@
+"""The names that kernels use, usually imported as `T`."""
+
+from anytile.tilelang import _dtypes, _hints, _maths
+from anytile.tilelang._builder import ceildiv
+from anytile.tilelang._debug import device_assert, print
+from anytile.tilelang._declarations import (
+    StridedTensor,
+    Tensor,
+    alloc_buffer,
+    alloc_fragment,
+    alloc_global,
+    alloc_local,
+    alloc_reducer,
+    alloc_shared,
+    alloc_var,
+    annotate_safe_value,
+    const,
+    dynamic,
+    empty,
+    make_tensor,
+    make_tensor_from_addr,
+    ptr,
+    reshape,
+    view,
+)
+from anytile.tilelang._dtypes import dtype
+from anytile.tilelang._evaluator import Ref
+from anytile.tilelang._expr import Expr as PrimExpr
+from anytile.tilelang._expr import Var
+from anytile.tilelang._functions import PrimFunc, macro, meta_class, prim_func
+from anytile.tilelang._hints import annotate_compile_flags, annotate_pass_configs, func_attr
+from anytile.tilelang._hints import hardware as __getattr__
+from anytile.tilelang._ieee import (
+    ieee_add,
+    ieee_fdiv,
+    ieee_fmaf,
+    ieee_frcp,
+    ieee_frsqrt,
+    ieee_fsqrt,
+    ieee_mul,
+    ieee_sub,
+)
+from anytile.tilelang._loops import (
+    Else,
+    If,
+    Kernel,
+    Parallel,
+    Persistent,
+    Pipelined,
+    Then,
+    While,
+    get_block_binding,
+    get_block_bindings,
+    get_block_extent,
+    get_block_extents,
+    get_thread_binding,
+    get_thread_bindings,
+    get_thread_extent,
+    get_thread_extents,
+    grid,
+    index_to_coordinates,
+    loop_break,
+    serial,
+    thread_binding,
+    thread_return,
+)
+from anytile.tilelang._maths import (
+    Broadcast,
+    Cast,
+    IntImm,
+    Ramp,
+    cast,
+    clamp,
+    clamp_symmetric,
+    evaluate,
+    if_then_else,
+    infinity,
+    max_value,
+    min_value,
+    reinterpret,
+    round,
+)
+from anytile.tilelang._moves import (
+    atomic_add,
+    atomic_addx2,
+    atomic_addx4,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    clear,
+    copy,
+    dp4a,
+    fill,
+    im2col,
+    transpose,
+)
+from anytile.tilelang._moves import contribute as reducer_update
+from anytile.tilelang._random import rng_init, rng_rand, rng_rand_float
+from anytile.tilelang._reductions import GemmWarpPolicy, all_of, any_of, cummax, cumsum, gemm
+from anytile.tilelang._scheduler import PersistentTileScheduler
+from anytile.tilelang._threads import (
+    activemask,
+    all_sync,
+    any_sync,
+    attr,
+    ballot,
+    ballot_sync,
+    comm_reducer,
+    get_lane_idx,
+    get_warp_group_idx,
+    get_warp_idx,
+    match_all_sync,
+    match_any_sync,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
+    shuffle_elect,
+    sync_grid,
+    sync_threads,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
+    tvm_thread_allreduce,
+    tvm_warp_shuffle,
+    tvm_warp_shuffle_down,
+    tvm_warp_shuffle_up,
+    warp_reduce_bitand,
+    warp_reduce_bitor,
+    warp_reduce_max,
+    warp_reduce_min,
+    warp_reduce_sum,
+)
+from anytile.tilelang.language import fp8
+from anytile.tilelang.language.reduce_op import *  # noqa: F403
+from anytile.tilelang.layout import Fragment, Layout
+
+# Other spellings. Whether a serial loop is unrolled or vectorised is the compiler's choice.
+Serial = Unroll = Vectorized = unroll = vectorized = serial
+Buffer = FragmentBuffer = LocalBuffer = SharedBuffer = Tensor
+FloatImm, Select, cdiv, parallel, symbolic, inline = (
+    IntImm,
+    if_then_else,
+    ceildiv,
+    Parallel,
+    dynamic,
+    macro,
+)
+async_copy, c2d_im2col, wgmma_gemm = copy, im2col, gemm
+get_warp_idx_sync, tvm_storage_sync = get_warp_idx, sync_threads
+
+globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_hints.HINTS)

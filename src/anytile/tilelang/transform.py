@@ -1,0 +1,15 @@
+"""The keys of `pass_configs`. They tune the original's passes, and have no effect."""
+
+__all__ = ["PassConfigKey"]
+
+
+class _Keys(type):
+    def __getattr__(cls, name: str) -> str:
+        group, _, option = name.partition("_")
+        if group not in ("TL", "TIR", "CUDA") or not option.isupper():
+            raise AttributeError(f"there is no pass option {name!r}")
+        return f"{group.lower()}.{option.lower()}"
+
+
+class PassConfigKey(metaclass=_Keys):
+    """`PassConfigKey.TL_ENABLE_FAST_MATH` is "tl.enable_fast_math", and so for any other."""
