@@ -1,6 +1,8 @@
-"""Triton's own tests of its language."""
+"""Triton's own tests of its language. They need SciPy."""
 
 from pathlib import Path
+
+import pytest
 
 from conformance.suite import Suite
 
@@ -14,8 +16,43 @@ _TOPICS = (
     "conversions",
 )
 
+_READS_IR = (
+    *("assume", "constexpr", "disable_licm", "enable_fp_fusion", "enable_reflect_ftz", "maxnreg"),
+    *("no_rematerialization_op", "override_arch", "poison_return", "unroll_attr"),
+    *("tl_range_fuse", "tl_range_fuse_dependent", "tl_range_num_stages", "tl_range_option_none"),
+)
+_NEEDS_NVIDIA = ("globaltimer", "smid")
+
+# These use `is_cpu()` to pass over a check of Triton's IR, or to shorten a sweep of 2**32 values.
+_KEEP_CPU_BRANCH = (
+    "test_optimize_thread_locality",
+    "test_trans_reshape",
+    "test_typeconvert_downcast",
+)
+# These use `is_cuda()` only to decide whether to skip.
+_SKIP_OFF_CUDA = ("test_inline_asm", "test_tensor_descriptor_load", "test_tensor_descriptor_store")
+_SKIP_OFF_CUDA += ("test_tensor_descriptor_reduce", "test_host_tensor_descriptor_load")
+
+
+@pytest.fixture(autouse=True)
+def _run_what_other_cpu_targets_skip(request, monkeypatch):
+    """The suite skips or shrinks what its own CPU target cannot do. An H100 would run those."""
+    name = request.node.originalname
+    if name not in _KEEP_CPU_BRANCH:
+        monkeypatch.setattr(request.module, "is_cpu", lambda: False, raising=False)
+    if name.startswith(_SKIP_OFF_CUDA):
+        monkeypatch.setattr(request.module, "is_cuda", lambda: True)
+
+
 SUITE = Suite(
     "triton-lang/triton-cpu at 910ba2e9",
     tests=[f"python/test/unit/language/test_{topic}.py" for topic in _TOPICS],
-    stand_ins={"triton._internal_testing": Path("python/triton/_internal_testing.py")},
+    stand_ins={
+        "triton._internal_testing": Path("python/triton/_internal_testing.py"),
+        "triton.tools.mxfp": Path("python/triton/tools/mxfp.py"),
+    },
+    exclusions={
+        **{f"*::test_{name}": "reads Triton's own IR or assembly" for name in _READS_IR},
+        **{f"*::test_{name}": "reads a register of an NVIDIA GPU" for name in _NEEDS_NVIDIA},
+    },
 )

@@ -94,6 +94,14 @@ class _Finder:
             spec.loader = _ReportingLoader(spec.loader, then)  # type: ignore[assignment]
         return spec
 
+    def find_distributions(self, context: Any) -> list[Any]:
+        """Libraries choose their code by the version that Triton's package reports."""
+        if context.name != "triton":
+            return []
+        from anytile.compat.distributions import TritonDistribution
+
+        return [TritonDistribution()]
+
     def _ask_others(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
         return next(filter(None, specs), None)

@@ -6,7 +6,16 @@ classes, whose operators build IR, and a `Policy`.
 
 from anytile.frontend.expressions import is_in, is_not_in
 from anytile.frontend.joins import leaves
-from anytile.frontend.policy import DeviceRange, Keyword, Mismatch, Policy, Traced, UnboundVariable
+from anytile.frontend.policy import (
+    DeviceRange,
+    Keyword,
+    Mismatch,
+    NestedTooDeeply,
+    Policy,
+    Traced,
+    UnboundVariable,
+    UnsupportedSyntax,
+)
 from anytile.frontend.source import Source
 from anytile.frontend.statements import Closure, call, tracing
 from anytile.frontend.trace import MAX_UNROLL, Trace, current_trace

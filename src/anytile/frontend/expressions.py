@@ -13,7 +13,7 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError, Location
 from anytile.frontend.joins import Unbound
-from anytile.frontend.policy import Traced, UnboundVariable
+from anytile.frontend.policy import Traced, UnboundVariable, UnsupportedSyntax
 from anytile.frontend.source import Source
 from anytile.frontend.trace import MAX_UNROLL, Trace
 
@@ -116,7 +116,7 @@ class Expressions(ABC):
         try:
             if not (visitor := getattr(self, f"visit_{type(node).__name__}", None)):
                 word = ast.unparse(node).split()[0].strip("(:")
-                raise CompileError(f"`{word}` is not supported in a kernel")
+                raise UnsupportedSyntax(f"`{word}` is not supported in a kernel")
             return visitor(node)
         except RecursionError:
             raise
@@ -146,6 +146,8 @@ class Expressions(ABC):
             return value
         if self.enclosing:
             return self.enclosing.lookup(name)
+        if not self.policy.locals_fall_back and name in self.source.local_names:
+            raise NameError(f"`{name}` is read before it is assigned", name=name)
         for namespace in self._namespaces:
             if name in namespace:
                 value = namespace[name]

@@ -13,7 +13,7 @@ from anytile import ir
 from anytile.errors import CompileError
 from anytile.frontend.expressions import Expressions
 from anytile.frontend.joins import UNREACHED, Unbound, leaves, placeholder, rebuild, widen
-from anytile.frontend.policy import DeviceRange, Mismatch
+from anytile.frontend.policy import DeviceRange, Mismatch, UnsupportedSyntax
 from anytile.frontend.source import assigned_names
 
 SKIPPING = "<skipping>"  # the rest of this iteration or function
@@ -170,7 +170,7 @@ class Flow(Expressions):
 
     def visit_While(self, node: ast.While) -> None:
         if assigned_names(node.test):
-            raise CompileError(
+            raise UnsupportedSyntax(
                 "`:=` is not supported in the test of a loop", self.locate(node.test)
             )
         self.loop_depth += 1

@@ -38,6 +38,14 @@ class UnboundVariable(CompileError):
     """A variable is read where it has no one value."""
 
 
+class UnsupportedSyntax(CompileError):
+    """A construct of Python has no meaning in a kernel, or none where it stands."""
+
+
+class NestedTooDeeply(CompileError):
+    """Calls or expressions are nested past a limit."""
+
+
 # Takes the syntax of a call, and the means to look a variable up.
 Keyword = Callable[[ast.Call, Callable[[str], Any]], Any]
 
@@ -49,6 +57,8 @@ class Policy(ABC):
     builtins: ClassVar[Mapping[str, Any]] = {}
     # Whether a traced scalar that decides an `and` or `or` keeps the later operands from running.
     short_circuits: ClassVar[bool] = False
+    # Whether a variable of the function that has no value yet reads the global of its name.
+    locals_fall_back: ClassVar[bool] = False
 
     @abstractmethod
     def condition(self, value: Traced) -> ir.Value:

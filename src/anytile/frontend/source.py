@@ -3,6 +3,7 @@
 import ast
 import inspect
 import linecache
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from types import FunctionType
 
@@ -38,6 +39,12 @@ class Source:
             Location(self.file, code.co_firstlineno),
             "define kernels in a file or a notebook cell",
         )
+
+    @cached_property
+    def local_names(self) -> set[str]:
+        body = self.node.body if isinstance(self.node, ast.FunctionDef) else [self.node.body]
+        names = (x for statement in body for x in _in_scope(statement) if isinstance(x, ast.Name))
+        return {x.id for x in names if isinstance(x.ctx, ast.Store)}
 
     @property
     def text(self) -> str:
@@ -78,10 +85,18 @@ def _definitions(text: str) -> dict[tuple[int, str], list[Definition]]:
     return found
 
 
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.walk`, less what binds the variables of an inner function or comprehension."""
+    yield node
+    if not isinstance(node, ast.FunctionDef | ast.Lambda | ast.comprehension):
+        for child in ast.iter_child_nodes(node):
+            yield from _in_scope(child)
+
+
 def assigned_names(*nodes: ast.AST) -> list[str]:
     """The variables that running `nodes` may bind, or update by `name[i] = ...`."""
     names: dict[str, None] = {}
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in (inner for outer in nodes for inner in _in_scope(outer)):
         if isinstance(node, ast.FunctionDef):
             names[node.name] = None
         elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):

@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from anytile import ir
-from anytile.errors import CompileError
 from anytile.frontend.expressions import OPERATORS
 from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
-from anytile.frontend.policy import Policy, Traced
+from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
 from anytile.frontend.source import Definition, Source
 from anytile.frontend.trace import MAX_CALL_DEPTH, PYTHON_FRAMES, Trace, current_trace
 
@@ -63,7 +62,7 @@ def _call(
         raise TypeError(f"{getattr(node, 'name', 'lambda')}(): {error}") from None
     bound.apply_defaults()
     if trace.depth == MAX_CALL_DEPTH:
-        raise CompileError(
+        raise NestedTooDeeply(
             f"calls are nested past the limit of {MAX_CALL_DEPTH}",
             hint="recursion must end on a condition that is known when the kernel is compiled",
         )
@@ -81,7 +80,7 @@ def _call(
     except RecursionError:
         if trace.depth > 1:
             raise
-        raise CompileError(
+        raise NestedTooDeeply(
             "the kernel is nested too deeply",
             evaluator.locate(node),
             "split long expressions and deep calls into several statements",
@@ -191,7 +190,7 @@ class Evaluator(Flow):
     def visit_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             if not isinstance(target, ast.Name):
-                raise CompileError("only a variable can be deleted in a kernel")
+                raise UnsupportedSyntax("only a variable can be deleted in a kernel")
             self.variables[target.id] = Unbound("was deleted")
 
     def visit_Expr(self, node: ast.Expr) -> None:
@@ -207,7 +206,7 @@ class Evaluator(Flow):
 
     def visit_Raise(self, node: ast.Raise) -> None:
         if self.device_depth or not node.exc:
-            raise CompileError("`raise` cannot run on the device", hint="use an assertion")
+            raise UnsupportedSyntax("`raise` cannot run on the device", hint="use an assertion")
         raise self.visit(node.exc)
 
     def visit_With(self, node: ast.With) -> None:
@@ -224,7 +223,7 @@ class Evaluator(Flow):
 
     def visit_Yield(self, node: ast.Yield) -> None:
         if not self.on_yield or self.device_depth:
-            raise CompileError(
+            raise UnsupportedSyntax(
                 "`yield` can only stand in a context manager, outside of loops and conditionals "
                 "that run on the device"
             )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -70,3 +70,5 @@ def install() -> None:
     torch.Tensor.is_npu = property(lambda tensor: tensor.is_cuda)
     torch.npu = sys.modules["torch.npu"] = ModuleType("torch.npu", "`torch.cuda`, by another name.")
     torch.npu.__getattr__ = _from_cuda
+    torch.npu.utils = torch.npu
+    torch.npu.matmul, torch.npu.conv = (SimpleNamespace(allow_hf32=False) for _ in range(2))

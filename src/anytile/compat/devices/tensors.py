@@ -117,7 +117,16 @@ def _reports(on_gpu: Callable[[torch.device], Any]) -> Handler:
     return report
 
 
+def _multiply(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """PyTorch has `out_dtype` only on a GPU."""
+    kwargs = dict(kwargs)
+    if dtype := kwargs.pop("out_dtype", None):
+        args = tuple(_to(Tensor.to, (x, dtype), {}) for x in args)
+    return _call(func, args, kwargs)
+
+
 _HANDLERS: dict[Any, Handler] = {
+    **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
     Tensor.to: _to,
     Tensor.type_as: _to,
     Tensor.cuda: lambda func, args, kwargs: _cuda(*args, **kwargs),

@@ -27,7 +27,14 @@ _UNUSED_OPTIONS = frozenset(
     tile_mix_vector_loop tile_mix_cube_loop enable_auto_bind_sub_block sync_solver compile_mode
     inject_barrier_all inject_block_all disable_auto_inject_block_sync enable_mixed_cv
     enable_nd2nz_on_vector enable_linearize enable_ubuf_saving force_simt_only force_simt_template
-    enable_select_analysis optimize_dynamic_offset enable_mask_fallback_conversion
+    enable_select_analysis optimize_dynamic_offset enable_mask_fallback_conversion use_bytecode
+    compile_on_910_95 enable_persistent optimize_epilogue auto_tile_and_bind_subblock disable_fma
+    vf_merge_level bisheng_options disable_tightly_coupled_buffer_reuse enable_cce_vf_auto_sync
+    enable_cce_vf_remove_membar enable_drop_unit_dims enable_flatten enable_auto_vectorize_v2
+    auto_vectorize_v2_max_fused_ops_num prevec_max_fused_ops_num disable_size_align_for_cast
+    enable_vf_fusion add_auto_scheduling hfusion_enable_multiple_consumer_fusion parallel_mode
+    enable_sync_block_lock shared_mem_dynamic_size enable_bishengir_simt_optimization mix_mode
+    simt_stack_limit enable_simt_reorder_instruction
     """.split()  # noqa: SIM905
 )
 

@@ -125,7 +125,8 @@ def unwrap_argument(value: Any) -> Any:
         return _Descriptor(
             value.base, (*value.shape,), (*value.strides,), block_shape, value.padding
         )
-    return value
+    is_plain_sequence = isinstance(value, tuple | list) and not hasattr(value, "_make")
+    return tuple(value) if is_plain_sequence else value
 
 
 def _received(value: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes, ptx
+from anytile.triton._language.elementwise import repacked, unpacked
 from anytile.triton._language.pointers import stored
-from anytile.triton._language.scattering import repacked, unpacked
 from anytile.triton._language.tensors import as_tuple, builtin, static_int, tensor, to_tensor
 
 _REGISTER_BITS = 32

@@ -25,6 +25,8 @@ def floats(name: str, *operands: Any) -> list[ir.Value]:
 
 def _unary(name: str, operation: str | None = None, **attrs: Any) -> Callable[[Any], tensor]:
     def function(x: Any) -> tensor:
+        if operation == "round" and isinstance(x, tensor) and x.dtype.is_int():
+            return x
         return arithmetic(operation or name, *floats(name, x), **attrs)
 
     function.__name__ = function.__qualname__ = name

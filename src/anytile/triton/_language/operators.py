@@ -7,7 +7,7 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
-from anytile.triton._language.casts import convert, integer, number, truth, unify
+from anytile.triton._language.casts import convert, integer, number, promote, truth, unify
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.tensors import (
     broadcast_to_shape,
@@ -35,7 +35,7 @@ def arithmetic(name: str, *operands: ir.Value, **attrs: Any) -> tensor:
         return tensor(ir.elementwise(name, *operands, **attrs))
     if dtype is not ir.BOOL:
         raise CompileError(
-            f"this operation is for integers, not {dtypes.FROM_IR[dtype]}",
+            f"invalid operands of type {dtypes.FROM_IR[dtype]}: this operation is for integers",
             hint="convert with .to(tl.int32), or take the bits with bitcast=True",
         )
     wide = ir.elementwise(name, *(ir.cast(x, ir.U8) for x in operands), **attrs)
@@ -114,10 +114,6 @@ def _comparison(name: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
     return compare
 
 
-def _negate(x: tensor) -> tensor:
-    return arithmetic("sub", *unify(convert(0, x.dtype), x))
-
-
 _BINARY: dict[str, Callable[[Any, Any], tensor]] = {
     "add": add,
     "sub": sub,
@@ -136,7 +132,7 @@ _UNREFLECTED: dict[str, Callable[..., Any]] = {
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "gt": _comparison("lt", swapped=True),
     "ge": _comparison("le", swapped=True),
-    "neg": _negate,
+    "neg": lambda x: arithmetic("neg", number(x)),
     "pos": lambda x: x,
     "invert": lambda x: arithmetic("not", number(x)),
 }
@@ -172,8 +168,12 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
 
 
 def _extreme(name: str, x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
+    """Unlike the operators, this keeps a literal's own type, so that 1e-12 is not lost in f16."""
     propagates = choice("propagate_nan", propagate_nan, _PROPAGATES)
-    return arithmetic(name, *unify(x, y), propagate_nan=propagates)
+    types = [to_tensor(v).dtype for v in (x, y)]
+    first, second = (dtypes.float32 if t == dtypes.bfloat16 else t for t in types)
+    a, b = (convert(v, promote(first, second)).handle for v in (x, y))
+    return arithmetic(name, a, b, propagate_nan=propagates)
 
 
 @builtin
@@ -194,6 +194,10 @@ def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan
 @method
 def cdiv(x: Any, div: Any) -> Any:
     """The quotient rounded up, for positive operands."""
+    if any(to_tensor(operand).dtype.is_floating() for operand in (x, div)):
+        return convert(
+            arithmetic("round", divide(x, div).handle, rounding="up"), to_tensor(x).dtype
+        )
     return (x + (div - 1)) // div
 
 

@@ -19,7 +19,7 @@ def element_type(pointer: Any, writes: bool = False) -> dtypes.dtype:
         )
     if writes and pointer.dtype.is_const():
         raise CompileError(
-            "cannot store to a constant pointer", hint="remove tl.const from its parameter"
+            "cannot write through a tl.const pointer", hint="remove tl.const from its parameter"
         )
     return pointer.dtype.element_ty
 

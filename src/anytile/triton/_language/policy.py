@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
-from anytile.triton._errors import CompilationError
+from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruct
 from anytile.triton._language import control, dtypes, operators
 from anytile.triton._language.casts import common_type, convert, truth
 from anytile.triton._language.constants import constexpr, map_tuple, unwrap
@@ -34,7 +34,7 @@ def _isinstance(value: Any, classes: Any) -> bool:
 
 
 def _type_of(value: Any) -> Any:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and frontend.leaves(value):
         return dtypes.tuple_type(tuple(map(_type_of, value)), getattr(value, "_fields", None))
     return value.type if isinstance(value, tensor) else dtypes.constexpr_type(value)
 
@@ -51,6 +51,8 @@ class TritonPolicy(frontend.Policy):
         "max": _extreme(max, operators.maximum),
         "isinstance": _isinstance,
     }
+
+    locals_fall_back = True
 
     def __init__(self, debug: bool, num_warps: int) -> None:
         self.debug = debug
@@ -92,6 +94,8 @@ class TritonPolicy(frontend.Policy):
         return ir.reshape(holds, ())
 
     def logical(self, name: str, *operands: Any) -> Any:
+        if name == "not" and operands[0].shape and operands[0].dtype.is_int():
+            return ~operands[0]  # only the Ascend dialect accepts this, and it inverts every bit
         return tensor(ir.elementwise(name, *map(truth, operands)))
 
     def widen(self, value: Any, other: Any) -> Any:
@@ -122,5 +126,6 @@ class TritonPolicy(frontend.Policy):
     def error(self, cause: Exception) -> CompileError:
         if isinstance(cause, CompilationError):
             return cause
-        error = super().error(cause)
-        return CompilationError(error.message, error.location, error.hint)
+        error, is_syntax = super().error(cause), isinstance(cause, frontend.UnsupportedSyntax)
+        kind = UnsupportedLanguageConstruct if is_syntax else CompilationError
+        return kind(error.message, error.location, error.hint)

@@ -120,6 +120,8 @@ def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.V
             hint=f"its shape must be {[*x.shape[:-1], x.shape[-1] // 32]}",
         )
     stretch = ir.quotient(ir.coordinates(x.shape, depth), x.shape[-1] // factors.shape[-1])
+    if factors.dtype is ir.I8 and held_as.bits == 16:  # Ascend's form, an exponent without a bias
+        factors += 127
     is_power = factors.dtype.is_integer and factors.dtype.bits == 8
     factors = _from_e8m0(factors) if is_power else ir.cast(factors, ir.F32)
     return x * ir.take_along(factors, depth, stretch)

@@ -5,11 +5,11 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.triton._language import dtypes
-from anytile.triton._language.casts import convert, integer, number
+from anytile.triton._language import dtypes, elementwise
+from anytile.triton._language.casts import convert, integer, number, truth
 from anytile.triton._language.functions import floats, widened
 from anytile.triton._language.operators import PropagateNan, divide
-from anytile.triton._language.tensors import as_axis, as_tuple, method, tensor, to_tensor
+from anytile.triton._language.tensors import as_axis, as_shape, as_tuple, method, tensor
 
 Values = Sequence[ir.Value]
 
@@ -47,9 +47,12 @@ def _operands(input: Any) -> list[ir.Value]:
 
 
 def _combiner(function: Callable[..., Any]) -> ir.Combiner:
+    on_values = elementwise.on_values(function)
+
     def combine(left: Values, right: Values) -> Values:
-        results = as_tuple(function(*map(tensor, (*left, *right))))
-        return [to_tensor(x).handle for x in results]
+        """What is more than arithmetic is built as it stands, for the IR to refuse."""
+        operands = [*left, *right]
+        return elementwise.arithmetic_of(on_values, operands) or on_values(operands)
 
     return combine
 
@@ -189,3 +192,15 @@ def softmax(
     value, axis = widened(*floats("softmax", x)), dim or 0
     powers = ir.elementwise("exp", value - _reduce_by("max", value, axis, True).handle)
     return divide(tensor(powers), _reduce_by("add", powers, axis, True), exact=bool(ieee_rounding))
+
+
+@method
+def histogram(input: Any, num_bins: int, mask: Any = None) -> tensor:
+    """Counts each integer from 0 up to `num_bins`. Other values are left out."""
+    values, (size,) = ir.cast(integer(input, "the input"), ir.I64), as_shape(num_bins)
+    counted = (values >= 0) & (values < size) & (ir.TRUE if mask is None else truth(mask))
+    bins = elementwise.scratch(size, ir.I32)
+    ir.store(bins, ir.constant(0, ir.I32))
+    hits = ir.Access.gather(bins.base, values * ir.I32.size, counted)
+    ir.atomic("add", hits, ir.constant(1, ir.I32), order="relaxed", scope="block")
+    return tensor(ir.load(bins, ir.I32))

@@ -69,6 +69,7 @@ from anytile.triton._language.dtypes import (
     uint64,
     void,
 )
+from anytile.triton._language.elementwise import map_elementwise
 from anytile.triton._language.libdevice import extern_elementwise
 from anytile.triton._language.memory import (
     atomic_add,
@@ -96,8 +97,7 @@ from anytile.triton._language.operators import (
     where,
 )
 from anytile.triton._language.products import dot, dot_scaled
-from anytile.triton._language.reductions import associative_scan, reduce
-from anytile.triton._language.scattering import histogram, map_elementwise
+from anytile.triton._language.reductions import associative_scan, histogram, reduce
 from anytile.triton._language.shapes import (
     arange,
     broadcast,

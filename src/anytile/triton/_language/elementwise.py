@@ -1,4 +1,4 @@
-"""The functions that place elements by a computed index, which they do in scratch memory."""
+"""Applies a function of scalars, which the user wrote, to every element of some tiles."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,12 +6,10 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.triton._language.casts import integer, number, truth
+from anytile.triton._language.casts import number
 from anytile.triton._language.tensors import (
-    as_shape,
     as_tuple,
     builtin,
-    method,
     static_int,
     tensor,
     to_tensor,
@@ -20,21 +18,9 @@ from anytile.triton._language.tensors import (
 Values = Sequence[ir.Value]
 
 
-def _scratch(count: int, dtype: ir.DType) -> ir.Access:
+def scratch(count: int, dtype: ir.DType) -> ir.Access:
     base = ir.emit("scratch", (), [(ir.MEMORY, ())], bytes=count * dtype.size).result
     return ir.Access.view(base, (count,), 0, [dtype.size], [0], [count])
-
-
-@method
-def histogram(input: Any, num_bins: int, mask: Any = None) -> tensor:
-    """Counts each integer from 0 up to `num_bins`. Other values are left out."""
-    values, (size,) = ir.cast(integer(input, "the input"), ir.I64), as_shape(num_bins)
-    counted = (values >= 0) & (values < size) & (ir.TRUE if mask is None else truth(mask))
-    bins = _scratch(size, ir.I32)
-    ir.store(bins, ir.constant(0, ir.I32))
-    hits = ir.Access.gather(bins.base, values * ir.I32.size, counted)
-    ir.atomic("add", hits, ir.constant(1, ir.I32), order="relaxed", scope="block")
-    return tensor(ir.load(bins, ir.I32))
 
 
 def unpacked(x: ir.Value, pack: int) -> list[ir.Value]:
@@ -56,18 +42,40 @@ def repacked(parts: Values, shape: ir.Shape) -> ir.Value:
     return ir.reshape(result, shape)
 
 
-def _map_scalars(function: Callable[[Values], Values], tiles: Values) -> Values:
-    probe = ir.Block([(x.dtype, ()) for x in tiles])
-    with ir.inside(probe) as scalars:
-        results = function(scalars)
-    shape, count = tiles[0].shape, tiles[0].count
-    if all(op.name in ir.ELEMENTWISE for op in probe.ops):
-        whole = dict(zip(scalars, tiles, strict=True))
-        for op in probe.ops:
-            operands = (whole.get(x, x) for x in op.operands)
-            whole[op.result] = ir.elementwise(op.name, *operands, **op.attrs)
-        return [ir.broadcast(whole.get(x, x), shape) for x in results]
-    buffers = [_scratch(count, x.dtype) for x in results]
+def on_values(function: Callable[..., Any]) -> Callable[[Values], Values]:
+    return lambda values: [*map(number, as_tuple(function(*map(tensor, values))))]
+
+
+def _probe(function: Callable[[Values], Values], tiles: Values) -> ir.Block:
+    block = ir.Block([(x.dtype, ()) for x in tiles])
+    with ir.inside(block) as scalars:
+        block.results = list(function(scalars))
+    return block
+
+
+def arithmetic_of(function: Callable[[Values], Values], tiles: Values) -> Values | None:
+    """Builds `function` on whole tiles, if it is only arithmetic on single elements."""
+    block = _probe(function, tiles)
+    moves = ("arrange", "reshape")
+    if not all(op.name in (*ir.ELEMENTWISE, *moves) and op.result.count == 1 for op in block.ops):
+        return None
+    whole = dict(zip(block.params, tiles, strict=True))
+
+    def find(x: ir.Value) -> ir.Value:
+        return whole.get(x) or ir.reshape(x, ())
+
+    for op in block.ops:
+        operands = [*map(find, op.operands)]
+        is_move = op.name in moves
+        whole[op.result] = (
+            operands[0] if is_move else ir.elementwise(op.name, *operands, **op.attrs)
+        )
+    return [ir.broadcast(find(x), tiles[0].shape) for x in block.results]
+
+
+def _one_by_one(function: Callable[[Values], Values], tiles: Values) -> Values:
+    results, shape, count = _probe(function, tiles).results, tiles[0].shape, tiles[0].count
+    buffers = [scratch(count, x.dtype) for x in results]
     flat = [ir.reshape(x, (count,)) for x in tiles]
 
     def one(index: ir.Value, _: Values) -> None:
@@ -88,6 +96,7 @@ def map_elementwise(scalar_fn: Callable[..., Any], *args: Any, pack: int = 1) ->
         raise CompileError("there is nothing to map", hint="give a tensor, and a pack of 1 or more")
     shape = ir.broadcast_shapes(*(to_tensor(x).shape for x in args))
     parts = [part for x in args for part in unpacked(ir.broadcast(number(x), shape), pack)]
-    results = _map_scalars(lambda xs: [*map(number, as_tuple(scalar_fn(*map(tensor, xs))))], parts)
+    function = on_values(scalar_fn)
+    results = arithmetic_of(function, parts) or _one_by_one(function, parts)
     tiles = [tensor(repacked(results[i : i + pack], shape)) for i in range(0, len(results), pack)]
     return tiles[0] if len(tiles) == 1 else tuple(tiles)

@@ -1,0 +1,32 @@
+"""The tests of Liger-Kernel, a library of Triton kernels. They need Hugging Face's transformers."""
+
+import math
+import re
+
+from conformance.suite import Suite
+
+_FOLDER = "test/transformers"
+_OTHER_LANGUAGES = ("*cute*", "*cutile*")
+_MODEL_PATCHING = ("auto_model", "monkey_patch", "trainer_integration", "transformers")
+
+# PyTorch's own side of a case takes minutes on a few cores, past this.
+_MOST_ELEMENTS = 1 << 24
+_SIZE = re.compile(r"[A-Z]{1,3}|bs|bsz|batch.*|.*(seq_len|size|dim|heads|len|embeddings|channels)")
+
+
+def _is_too_large(item):
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    sizes = [x for name, x in parameters.items() if type(x) is int and _SIZE.fullmatch(name)]
+    if math.prod(sizes) > _MOST_ELEMENTS:
+        return f"its sizes multiply to more than {_MOST_ELEMENTS:,}"
+    return None
+
+
+SUITE = Suite(
+    "linkedin/Liger-Kernel at ead96b61",
+    tests=[f"{_FOLDER}/test_*.py"],
+    left_out=[f"{_FOLDER}/test_{name}.py" for name in (*_OTHER_LANGUAGES, *_MODEL_PATCHING)],
+    python_path=["src", "."],
+    environment={"HF_HUB_OFFLINE": "1"},
+    exclude_if=_is_too_large,
+)
