@@ -113,16 +113,22 @@ class Expressions(ABC):
         return location
 
     def visit(self, node: ast.expr | ast.stmt) -> Any:
+        if is_statement := isinstance(node, ast.stmt):
+            self.locate(node)  # until it moves on to one of its parts
         try:
             if not (visitor := getattr(self, f"visit_{type(node).__name__}", None)):
                 word = ast.unparse(node).split()[0].strip("(:")
-                raise UnsupportedSyntax(f"`{word}` is not supported in a kernel")
+                raise UnsupportedSyntax(
+                    f"`{word}` is not supported in a kernel", hint="do this in host code"
+                )
             return visitor(node)
         except RecursionError:
             raise
         except Exception as cause:
             error = self.policy.error(cause)
-            error.location = error.location or getattr(cause, "location", None) or self.locate(node)
+            error.location = error.location or getattr(cause, "location", None)
+            if not error.location:
+                error.location = ir.current_location() if is_statement else self.locate(node)
             if error is cause:
                 raise
             raise error from cause
@@ -268,19 +274,24 @@ class Expressions(ABC):
     def _short_circuit(self, node: ast.BoolOp) -> Any:
         """Once an operand is traced, this is `bool(rest) if operand else False`, or its dual."""
         deciding = isinstance(node.op, ast.Or)
-        for position, operand in enumerate(node.values[:-1]):
+        for position, operand in enumerate(node.values, 1):
             value = self.visit(operand)
             self.locate(operand)
-            condition = self.policy.condition(value) if isinstance(value, Traced) else None
-            if condition is not None and not isinstance(condition, ir.Constant):
-                rest = ast.BoolOp(node.op, node.values[position + 1 :])
-                truth = ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), rest))
-                choice = ast.IfExp(operand, truth, ast.Constant(deciding))
-                ast.fix_missing_locations(ast.copy_location(choice, node))
-                return self.choose(choice, ~condition if deciding else condition)
-            if bool(value if condition is None else condition.value) == deciding:
+            if isinstance(value, Traced):
+                break
+            if bool(value) == deciding or position == len(node.values):
                 return value
-        return self.visit(node.values[-1])
+        condition = self.policy.condition(value)
+        if position == len(node.values):
+            return self.policy.logical("not", self.policy.logical("not", value))
+        goes_on = ~condition if deciding else condition
+        rest = ast.BoolOp(node.op, node.values[position:])
+        truth = ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), rest))
+        choice = ast.IfExp(operand, truth, ast.Constant(deciding))
+        ast.fix_missing_locations(ast.copy_location(choice, node))
+        if isinstance(goes_on, ir.Constant):
+            return self.visit(truth) if goes_on.value else deciding
+        return self.choose(choice, goes_on)
 
     def _connect(self, node: ast.expr, name: str, operands: Iterator[Any]) -> Any:
         """A host operand that decides the result leaves the later ones unevaluated."""

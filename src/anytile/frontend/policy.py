@@ -1,6 +1,7 @@
 """What a language tells the evaluator."""
 
 import ast
+import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -121,4 +122,13 @@ class Policy(ABC):
         """The language's error for an exception that arose while tracing."""
         if isinstance(cause, CompileError):
             return cause
-        return CompileError(str(cause) or type(cause).__name__)
+        return CompileError(str(cause) or type(cause).__name__, hint=_hint_for(cause))
+
+
+def _hint_for(error: Exception) -> str | None:
+    if isinstance(error, NameError):
+        return "assign it first, or pass it as an argument"
+    if isinstance(error, AttributeError) and error.name:
+        similar = difflib.get_close_matches(error.name, dir(error.obj), 1)
+        return f"did you mean `{similar[0]}`?" if similar else None
+    return None

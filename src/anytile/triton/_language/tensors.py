@@ -6,6 +6,7 @@ The other modules give `tensor` its operators and methods.
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -70,6 +71,10 @@ class tensor(frontend.Traced):
     def __iter__(self) -> Any:
         raise CompileError(f"cannot iterate over {self}", hint="only tuples and ranges iterate")
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        hint = "tl.where gives a changed copy, and tl.store writes to memory"
+        raise CompileError(f"cannot assign to part of {self}", hint=hint)
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
@@ -84,7 +89,11 @@ def builtin(function: Function) -> Function:
     ) -> Any:
         if not ir.is_building():
             raise ValueError(f"{function.__name__}() can be called only in a @triton.jit function")
-        return function(*map(unwrap, args), **{key: unwrap(x) for key, x in kw.items()})
+        try:
+            return function(*map(unwrap, args), **{key: unwrap(x) for key, x in kw.items()})
+        except TypeError as error:
+            names = ", ".join(inspect.signature(function).parameters)
+            raise CompileError(str(error), hint=f"{function.__name__} takes {names}") from error
 
     return checked  # type: ignore[return-value]
 

@@ -1,0 +1,144 @@
+"""Binding arguments, and what a launch gives back."""
+
+import copy
+import pickle
+import subprocess
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import anytile.triton as triton
+import anytile.triton.language as tl
+from anytile.errors import KernelAssertionError, LaunchError
+
+OFFSET = tl.constexpr(1)
+
+
+@triton.jit
+def fill(out, value, N: tl.constexpr = 2):
+    tl.store(out + tl.program_id(0) * N + tl.arange(0, N), value + OFFSET)
+
+
+def filled(kernel, *args, grid=(1,), **kwargs):
+    out = np.zeros(4, np.int64)
+    kernel[grid](out, *args, **kwargs)
+    return out.tolist()
+
+
+def test_arguments_bind_as_in_python():
+    assert filled(fill, 4) == [5, 5, 0, 0]
+    assert filled(fill, N=3, value=2**40, num_warps=8, maxnreg=64) == [2**40 + 1] * 3 + [0]
+    assert filled(fill, tl.constexpr(4), np.int64(1), grid=lambda x: [x["N"] + 2]) == [5, 5, 5, 0]
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((), {}, "fill: no argument was given for `value`"),
+        ((1, 2, 3), {}, "fill: it takes 3 arguments, not 4"),
+        ((1,), {"M": 2}, "fill: it has no parameter or option `M`"),
+        ((1,), {"num_warps": 3}, "num_warps must be a power of 2"),
+        ((1,), {"grid": 4}, "fill: a grid is a tuple"),
+        ((1,), {"grid": None}, "fill: a grid is a tuple"),
+    ],
+)
+def test_a_bad_launch_gets_one_sentence(args, kwargs, message):
+    with pytest.raises(LaunchError, match=message) as caught:
+        filled(fill, *args, **kwargs)
+    assert "\n" not in str(caught.value)
+
+
+def test_the_language_cannot_be_called_from_the_host():
+    with pytest.raises(RuntimeError, match=r"fill\[grid\]"):
+        fill(np.zeros(2), 1)
+    with pytest.raises(ValueError, match=r"only in a @triton\.jit function"):
+        tl.arange(0, 2)
+
+
+def test_changing_a_global_recompiles(monkeypatch):
+    assert filled(fill, 4)[0] == 5
+    monkeypatch.setitem(globals(), "OFFSET", 3)
+    assert filled(fill, 4)[0] == 7
+
+
+def test_warmup_compiles_without_running():
+    out = np.zeros(4, np.int64)
+    compiled = fill.warmup(out, 4, N=3, grid=(1,), num_warps=2)
+    assert not out.any() and compiled.metadata.num_warps == 2
+    assert filled(compiled, 4) == filled(compiled, 4, 3) == [5, 5, 5, 0]
+
+
+def test_compile_takes_a_signature():
+    source = triton.compiler.ASTSource(fill, {"out": "*i64", "value": "i32"}, {"N": 1})
+    assert filled(triton.compile(source), 6) == [7, 0, 0, 0]
+
+
+def test_a_kernel_pickles(tmp_path):
+    script = tmp_path / "pickles.py"
+    script.write_text(
+        "import pickle, anytile.triton as triton\n"
+        "@triton.autotune([], [])\n@triton.jit\ndef kernel(x): pass\n"
+        "assert pickle.loads(pickle.dumps([kernel, kernel.fn])) == [kernel, kernel.fn]\n"
+        "import sys; assert 'torch' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, script], check=True)
+    assert filled(copy.deepcopy(triton.jit(fill.fn)), 1) == [2, 2, 0, 0]
+    assert pickle.loads(pickle.dumps(tl.float16)) == tl.float16
+
+
+class Span(NamedTuple):
+    start: int
+    scale: tl.constexpr
+
+
+@triton.aggregate
+class Counter:
+    count: tl.tensor
+    step: tl.constexpr
+
+    @triton.jit
+    def advanced(self):
+        return tl.aggregate_replace(self, count=self.count + self.step)
+
+
+@triton.constexpr_function
+def digits(n):
+    return len(str(n))
+
+
+def test_tuples_aggregates_and_functions_are_arguments():
+    @triton.jit
+    def kernel(out, span, change, *extra):
+        counter = Counter(span.start, digits(span.scale))
+        for _ in range(extra[0]):
+            counter = counter.advanced()
+        tl.store(out, change(counter.count))
+
+    assert filled(kernel, Span(5, tl.constexpr(100)), tl.abs, 4)[0] == 17
+
+
+def test_an_edited_source_is_what_runs():
+    kernel = triton.JITFunction(fill.fn)
+    kernel._unsafe_update_src(kernel.src.replace("+ OFFSET", "* 3"))
+    assert filled(kernel, 4) == [12, 12, 0, 0]
+
+
+def test_assertions_are_checked_only_when_debugging(kernel_of):
+    kernel = kernel_of("out, n", "assert n < 3, 'too many'")
+    filled(kernel, 5)
+    filled(kernel, 2, debug=True)
+    with pytest.raises(KernelAssertionError, match=r"kernel0\.py:8: too many"):
+        filled(kernel, 5, debug=True)
+
+
+def test_prints_show_each_element(kernel_of, capfd):
+    filled(
+        kernel_of("out", "print('i', tl.arange(0, 2) * 0.5)\ntl.device_print('n', 26, hex=True)")
+    )
+    assert capfd.readouterr().out.splitlines() == [
+        "pid (0, 0, 0) idx (0) i: 0.000000",
+        "pid (0, 0, 0) idx (1) i: 0.500000",
+        "pid (0, 0, 0) idx () n: 0x0000001a",
+    ]

@@ -1,0 +1,110 @@
+"""The functions that we build from others, and the PTX that we translate."""
+
+import math
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import pytest
+
+from anytile.errors import CompileError
+
+WIDE = np.concatenate([np.geomspace(1e-9, 300, 60), [12.9, 13.1]])
+SIGNED = np.concatenate([WIDE, -WIDE])
+UNIT = np.concatenate([np.linspace(-0.999999, 0.999999, 41), [1e-12, 0.5]])
+
+SPECIAL = {
+    "j0": (SIGNED, lambda x: mpmath.besselj(0, x)),
+    "j1": (SIGNED, lambda x: mpmath.besselj(1, x)),
+    "y0": (WIDE, lambda x: mpmath.bessely(0, x)),
+    "y1": (WIDE, lambda x: mpmath.bessely(1, x)),
+    "cyl_bessel_i0": (SIGNED, lambda x: mpmath.besseli(0, x)),
+    "cyl_bessel_i1": (SIGNED, lambda x: mpmath.besseli(1, x)),
+    "erfcx": (WIDE, lambda x: mpmath.erfc(x) * mpmath.exp(mpmath.mpf(x) ** 2)),
+    "erfinv": (UNIT, mpmath.erfinv),
+    "erfcinv": (UNIT + 1, lambda x: mpmath.erfinv(1 - mpmath.mpf(x))),
+    "normcdf": (UNIT * 9, mpmath.ncdf),
+    "sinpi": (SIGNED, mpmath.sinpi),
+    "cospi": (SIGNED, mpmath.cospi),
+}
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_function(evaluate, name):
+    x, reference = SPECIAL[name]
+    with mpmath.workdps(30):
+        expected = [float(mpmath.re(reference(value))) for value in x]
+    np.testing.assert_allclose(evaluate(f"libdevice.{name}(x)", x), expected, 1e-10, 1e-10)
+
+
+EDGES = np.array([0, -0.0, 0.49999997, -0.5, 2.5, -3.5, 1e-42, 7, 3e38, np.inf, np.nan], np.float32)
+A, B = (x.ravel() for x in np.meshgrid(EDGES, EDGES))
+EXACT = {
+    "nextafter(x, y)": np.nextafter,
+    "copysign(x, y)": np.copysign,
+    "fmod(x, y)": np.fmod,
+    "remainder(x, y)": np.vectorize(
+        lambda a, b: math.remainder(a, b) if b and math.isfinite(a) else math.nan
+    ),
+    "round(x)": lambda a, b: np.copysign(np.floor(abs(a.astype(float)) + 0.5), a),
+    "ldexp(x, -140)": lambda a, b: np.ldexp(a, -140),
+    "logb(x)": lambda a, b: np.floor(np.log2(abs(a.astype(float)))),
+    "signbit(x)": lambda a, b: np.signbit(a),
+    "isinf(x)": lambda a, b: np.isinf(a),
+}
+
+
+@pytest.mark.parametrize("call", EXACT)
+def test_exact_function(evaluate, call):
+    with np.errstate(all="ignore"):
+        expected = EXACT[call](A, B)
+    np.testing.assert_array_equal(evaluate(f"libdevice.{call}", A, B), expected)
+
+
+@pytest.mark.parametrize("name", ["add", "mul", "div"])
+def test_directed_roundings_enclose_the_exact_result(evaluate, name):
+    rng = np.random.default_rng(0)
+    x, y = (rng.normal(size=(2, 64)) * 10.0 ** rng.integers(-15, 15, (2, 64))).astype(np.float32)
+    low, high = (evaluate(f"libdevice.{name}_{mode}(x, y)", x, y) for mode in ("rd", "ru"))
+    exactly = getattr(Fraction, {"add": "__add__", "mul": "__mul__", "div": "__truediv__"}[name])
+    for a, b, below, above in zip(*(v.tolist() for v in (x, y, low, high)), strict=True):
+        assert below <= exactly(Fraction(a), Fraction(b)) <= above
+    assert np.all(high <= np.nextafter(low, np.inf))
+
+
+WORDS = np.array([0, 1, 0x80, 0x12345678, 0xF0E1D2C3], np.uint32)
+
+
+def ptx(text, constraints, arguments, dtype="x.dtype", pack=1):
+    return f"tl.inline_asm_elementwise({text!r}, {constraints!r}, [{arguments}], {dtype}, True, {pack})"
+
+
+BITS = {
+    "libdevice.brev(x)": [int(f"{x:032b}"[::-1], 2) for x in WORDS],
+    "libdevice.ffs(x)": [0, 1, 8, 4, 1],
+    "libdevice.byte_perm(x, x, 0x0123)": WORDS.byteswap(),
+    ptx("shf.l.wrap.b32 $0, $1, $1, 8;", "=r,r", "x"): WORDS << 8 | WORDS >> 24,
+    ptx("lop3.b32 $0, $1, 0xff0, 1, 0xea;", "=r,r", "x"): WORDS & 0xFF0 | 1,
+    ptx("bfe.u32 $0, $1, 4, 8;", "=r,r", "x"): WORDS >> 4 & 0xFF,
+    ptx("prmt.b32 $0, $1, 0, 0x4448;", "=r,r", "x"): (WORDS >> 7 & 1) * 0xFF,
+    ptx("{ .reg .b16 a, b; mov.b32 {a, b}, $1; mov.b32 $0, {b, a}; }", "=r,r", "x"): (
+        WORDS << 16 | WORDS >> 16
+    ),
+    ptx(".reg .pred p; setp.gt.s32 p, $1, 1; mov.b32 $0, 5; @!p mov.b32 $0, 6;", "=r,r", "x"): (
+        np.where(WORDS.view(np.int32) > 1, 5, 6)
+    ),
+    ptx("add.f16x2 $0, $1, $1;", "=r,r", "(x & 7).to(tl.float16)", "tl.float16", 2): 2
+    * (WORDS & 7),
+    ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f", "(x & 7) * 1.0", "tl.float32"): 2.0 ** (WORDS & 7),
+    ptx("cvt.rpi.s32.f32 $0, $1;", "=r,f", "(x & 7) * 0.5"): np.ceil((WORDS & 7) / 2),
+}
+
+
+@pytest.mark.parametrize("expression", BITS)
+def test_bits(evaluate, expression):
+    np.testing.assert_array_equal(evaluate(expression, WORDS), BITS[expression])
+
+
+def test_other_ptx_is_refused_at_its_line_on_a_cpu(evaluate):
+    with pytest.raises(CompileError, match=r"kernel0.py:9: .*NVIDIA"):
+        evaluate(ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", "=r,r", "x"), WORDS)

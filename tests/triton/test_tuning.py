@@ -1,0 +1,80 @@
+"""`autotune`, `heuristics` and `triton.testing`."""
+
+import time
+
+import numpy as np
+import pytest
+
+import anytile.triton as triton
+import anytile.triton.language as tl
+from anytile.errors import LaunchError
+from anytile.runtime import autotune
+
+
+@triton.jit
+def bump(data, total, n, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK < 64)
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(data + i, tl.load(data + i, i < n) + 1, i < n)
+    tl.atomic_add(total, tl.sum(i < n))
+
+
+def launch(kernel, n=10, **kwargs):
+    data, total = np.zeros(n, np.int32), np.zeros(1, np.int32)
+    kernel[lambda x: (triton.cdiv(n, x["BLOCK"]),)](data, total, n, **kwargs)
+    assert data.tolist() == [1] * n and total == n
+
+
+def tuned(blocks, **options):
+    configs = [triton.Config({"BLOCK": n}, num_warps=w) for n in blocks for w in (2, 4)]
+    restoring = {"reset_to_zero": ["total"], "restore_value": ["data"]}
+    return triton.autotune(configs, ["n"], **restoring, **options)(bump)
+
+
+def test_the_fastest_wins_once_for_each_key(monkeypatch):
+    monkeypatch.setattr(autotune, "HOST_BUDGET_SECONDS", 1e9)
+    times = iter([3, 1, 2, 1, 2, 3])
+    kernel = tuned([4, 8, 16], do_bench=lambda call, quantiles: (call(), next(times))[1:])
+    for n, block in [(10, 8), (20, 4), (10, 8)]:
+        launch(kernel, n)
+        assert kernel.best_config.kwargs == {"BLOCK": block}
+
+
+def test_timing_skips_what_does_not_compile_and_stops_at_its_budget(monkeypatch):
+    monkeypatch.setattr(autotune, "HOST_BUDGET_SECONDS", 0)
+    launch(kernel := tuned([64, 8, 16]))
+    assert [config.kwargs for config in kernel.configs_timings] == [{"BLOCK": 8}]
+    with pytest.raises(triton.CompilationError, match="static assertion"):
+        launch(tuned([64, 128]))
+
+
+def test_pruning_to_one_needs_no_timing():
+    pruning = {
+        "early_config_prune": lambda configs, named, **_: configs[2:],
+        "perf_model": lambda BLOCK, **_: BLOCK,
+        "top_k": 1,
+    }
+    launch(kernel := tuned([4, 16, 8], prune_configs_by=pruning, do_bench=pytest.fail))
+    assert kernel.best_config.kwargs == {"BLOCK": 8}
+
+
+def test_a_tuned_parameter_cannot_be_passed():
+    with pytest.raises(LaunchError, match="`BLOCK` is autotuned"):
+        launch(tuned([4, 8]), BLOCK=4)
+
+
+def test_heuristics_see_the_arguments():
+    launch(triton.heuristics({"BLOCK": lambda x: triton.next_power_of_2(x["n"])})(bump))
+
+
+def test_do_bench_gives_milliseconds():
+    low, high = triton.testing.do_bench(lambda: time.sleep(0.002), 1, 10, quantiles=[0, 1])
+    assert 2 <= low <= high
+
+
+def test_a_report_is_printed_and_saved(tmp_path, capsys):
+    bench = triton.testing.Benchmark(["n"], [1, 2], "by", [10, 0.5], ["ten", "half"], "", {})
+    report = triton.testing.perf_report(bench)(lambda n, by: (n * by, 0, 0))
+    report.run(print_data=True, save_path=tmp_path, save_precision=1)
+    assert capsys.readouterr().out.split()[1:5] == ["n", "ten", "half", "1"]
+    assert (tmp_path / ".csv").read_text().split() == ["n,ten,half", "1,10,0.5", "2,20,1.0"]

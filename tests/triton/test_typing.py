@@ -1,0 +1,113 @@
+"""The type and the value that each of Triton's rules gives."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import anytile.triton as triton
+import anytile.triton.language as tl
+
+bf16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+f16, f32, f64 = np.float16, np.float32, np.float64
+i8, i32, i64, u8, u32 = np.int8, np.int32, np.int64, np.uint8, np.uint32
+
+RULES = [
+    ("x + 1", [i8(127)], i8(-128)),
+    ("x + 0.5", [f16(1)], f16(1.5)),
+    ("x + 0.5", [i64(1)], f32(1.5)),
+    ("x + 0.1", [f64(0)], f64(0.1)),
+    ("x + 1", [np.True_], i32(2)),
+    ("x + y", [np.True_, np.True_], np.False_),
+    ("x + y", [f16(1), bf16(2)], f16(3)),
+    ("x + y", [bf16(1), i8(2)], f32(3)),
+    ("x + y", [e4m3(1), e5m2(2)], f16(3)),
+    ("x + y", [i32(-1), u32(0)], u32(2**32 - 1)),
+    ("x + y", [i64(-1), u32(0)], i64(-1)),
+    ("x / y", [f16(1), f16(4)], f32(0.25)),
+    ("x / 2", [i64(1)], f32(0.5)),
+    ("x // 2", [i32(-7)], i32(-3)),
+    ("x % 2", [i32(-7)], i32(-1)),
+    ("x % 2", [f32(-7)], f32(-1)),
+    ("-7 // 2", [], i32(-4)),
+    ("2**31", [], u32(2**31)),
+    ("2**32", [], i64(2**32)),
+    ("1e300", [], f64(1e300)),
+    ("x >> 1", [i8(-8)], i8(-4)),
+    ("x >> y", [i32(-8), u32(1)], u32(2**32 - 4)),
+    ("x >> y", [u8(200), i32(1)], i32(100)),
+    ("x ** 3", [i32(-2)], i32(-8)),
+    ("-x", [f32(0)], f32(-0.0)),
+    ("tl.maximum(x, 1e-12)", [f16(0)], f32(1e-12)),
+    ("tl.minimum(x, y)", [bf16(1), bf16(np.nan)], f32(1)),
+    ("tl.clamp(x, 0, 1, tl.PropagateNan.ALL) != 0", [f32(np.nan)], np.True_),
+    ("tl.where(x > 0, x, 0)", [f16(2)], f16(2)),
+    ("tl.cdiv(x, 4)", [i32(9)], i32(3)),
+    ("tl.umulhi(x, y)", [i32(-1), i32(4)], i32(3)),
+    ("x.to(tl.int8, overflow_mode='saturate')", [i32(300)], i8(127)),
+    ("x.to(tl.float16, 'rtz')", [f32(2051)], f16(2050)),
+    ("tl.sum(x)", [np.full(3, 100, i8)], i32(300)),
+    ("tl.sum(x)", [np.ones(3, bool)], u32(3)),
+    ("tl.sum(x, dtype=tl.int8)", [np.full(3, 100, i32)], i8(44)),
+    ("tl.max(x)", [np.array([1, np.nan, 2], f16)], f32(2)),
+    ("tl.argmax(x, 0)", [np.array([1, 5, 5], u8)], i32(1)),
+    ("tl.cumsum(x)", [np.array([256, 1], bf16)], np.array([256, 257], f32)),
+    ("tl.dot(x, x)", [np.full((1, 1), 100, i8)], np.full((1, 1), 10_000, i32)),
+    ("tl.dot(x, x, out_dtype=tl.float16)", [np.full((1, 1), 3, f16)], np.full((1, 1), 9, f16)),
+    ("not x", [i32(5)], np.False_),
+]
+
+
+@pytest.mark.parametrize(("expression", "operands", "expected"), RULES)
+def test_rule(evaluate, expression, operands, expected):
+    got = evaluate(expression, *map(np.asarray, operands))
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    assert got.tobytes() == expected.tobytes()
+
+
+def test_assignment_makes_a_tensor_that_still_serves_as_a_constant(kernel_of):
+    body = """
+    a, size = -7, 2 * n
+    b: tl.constexpr = -7
+    tl.store(out + tl.arange(0, size), tl.join(a // 2, b // 2))
+    """
+    out = np.zeros(2, i32)
+    kernel_of("out, n", body)[(1,)](out, 1)
+    assert out.tolist() == [-3, -4]
+
+
+def test_a_literal_widens_to_what_its_loop_makes_of_it(kernel_of):
+    body = """
+    total = 0
+    for i in range(n):
+        total += tl.arange(0, 2) + 0.5
+    tl.store(out + tl.arange(0, 2), total)
+    """
+    out = np.zeros(2, f32)
+    kernel_of("out, n", body)[(1,)](out, 3)
+    assert out.tolist() == [1.5, 4.5]
+
+
+def test_a_loop_counts_down_from_an_unsigned_bound(kernel_of):
+    out = np.zeros(4, i32)
+    body = "for i in range(n - 1, -1, -1):\n    tl.store(out + i, i + 1)"
+    kernel_of("out, n: tl.uint32", body)[(1,)](out, 3)
+    assert out.tolist() == [1, 2, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reference"),
+    [(tl.float8e4b8, ml_dtypes.float8_e4m3fnuz), (tl.float8e5b16, ml_dtypes.float8_e5m2fnuz)],
+)
+def test_rare_floats_convert_as_ml_dtypes_does(kernel_of, dtype, reference):
+    copy = kernel_of(
+        "a, b, N: tl.constexpr", "i = tl.arange(0, N)\ntl.store(b + i, tl.load(a + i))"
+    )
+    codes, values = np.arange(256, dtype=u8), np.zeros(256, f32)
+    copy[(1,)](triton.reinterpret(codes, dtype), values, 256)
+    np.testing.assert_array_equal(values, codes.view(reference).astype(f32))
+    ordered = np.sort(values[~np.isnan(values)])
+    ties = (ordered[1:] + ordered[:-1]) / 2
+    given = np.concatenate([values, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
+    got = np.zeros(len(given), u8)
+    copy[(1,)](given, triton.reinterpret(got, dtype), len(given))
+    np.testing.assert_array_equal(got, given.astype(reference).view(u8))
