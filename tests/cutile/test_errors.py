@@ -96,7 +96,6 @@ def test_refusal(kind, message, function):
         ct.launch(None, (1,), attempt, (function, np.zeros(8, np.int32)))
     assert isinstance(raised.value, CompileError)
     assert raised.value.location[:2] == (__file__, function.__code__.co_firstlineno)
-    assert str(raised.value).encode()  # No mark for a tile is left in it.
 
 
 def forever(n):

@@ -18,15 +18,17 @@ def test_print(run, capsys):
         tile, block = ct.load(x, (ct.bid(0), 0), (1, 2)), ct.bid(0)
         print(tile, (block, tile > 0), 1.5, None, sep="|")
         ct.print(
-            f"{tile:+.1e} {block - 1:#x} [{block:<3}] {0.5} 100%d", Point(block, "p"), end=".\n"
+            f"{tile:+.1e} {block - 1:#x} [{block:<3}] {0.5} 100%d",
+            Point(block, f"p{block}"),
+            end=".\n",
         )
 
     run(kernel, np.array([[0.25, -np.inf], [3, np.nan]], np.float16), grid=(2,))
     assert capsys.readouterr().out.splitlines() == [
         "[[0.250000, -inf]]|(0, [[1, 0]])|1.5|None",
-        "[[+2.5e-01, -inf]] 0xffffffff [0  ] 0.500000 100%d Point(x=0, name='p').",
+        "[[+2.5e-01, -inf]] 0xffffffff [0  ] 0.500000 100%d Point(x=0, name='p0').",
         "[[3.000000, nan]]|(1, [[1, 0]])|1.5|None",
-        "[[+3.0e+00, nan]] 0 [1  ] 0.500000 100%d Point(x=1, name='p').",
+        "[[+3.0e+00, nan]] 0 [1  ] 0.500000 100%d Point(x=1, name='p1').",
     ]
 
 

@@ -74,7 +74,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 def opposite(x: Any) -> Any:
-    return ~x if isinstance(x, Tile) else not x
+    return operator.invert(x) if isinstance(x, Tile) else not x
 
 
 def _equal(a: Any, b: Any) -> Any:

@@ -1,15 +1,17 @@
 """Lets a string hold tiles, whose elements are known only when the kernel runs.
 
 Formatting a tile gives a mark that stands for it, so Python's own f-strings, `str`, `repr`, `+`
-and `join` need no help. The marks are lone surrogates, which no printable text contains.
+and `join` need no help. A mark holds a random tag, so that no other text is taken for one.
 """
 
 import re
+import secrets
 from typing import Any
 
 from anytile.cutile._context import current
 
-_MARK = re.compile("\ud800([0-9]+)\udbff")
+_TAG = secrets.token_hex(8)
+_MARK = re.compile(f"<{_TAG} ([0-9]+)>")
 
 
 def mark(tile: Any, specification: str) -> str:
@@ -18,7 +20,7 @@ def mark(tile: Any, specification: str) -> str:
     if context is None or context.static:
         return tile._describe() if tile._number() is None else format(tile._number(), specification)
     context.fields.append((tile, specification))
-    return f"\ud800{len(context.fields) - 1}\udbff"
+    return f"<{_TAG} {len(context.fields) - 1}>"
 
 
 def split(text: str) -> list[str | tuple[Any, str]]:

@@ -165,7 +165,7 @@ def atomic(
     if not is_word and (is_bitwise or dtype._kind is not Kind.FLOAT):
         raise TileTypeError(
             f"Unsupported {owner} dtype for an atomic {kind}: {dtype}",
-            hint=f"use integers of 32 or 64 bits{'' if is_bitwise else ', or floats of 16 or more'}",
+            hint=f"use integers of 32 or 64 bits{'' if is_bitwise else ', or floats'}",
         )
     if is_bitwise and isinstance(data[0], Tile) and data[0].dtype is not dtype:
         raise TileTypeError(

@@ -139,7 +139,7 @@ class Policy(frontend.Policy):
         generator: Any = manager
         if not _is_tile_code(generator.func):
             return super().enter(manager, body)
-        yielded = []
+        yielded: list[Any] = []
 
         def on_yield(value: Any) -> None:
             if yielded:
