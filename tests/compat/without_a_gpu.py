@@ -1,6 +1,7 @@
 """The device mapping, as a script sees it. `test_devices.py` runs this under `anytile run`."""
 
 import copy
+import importlib.metadata
 import importlib.util
 import io
 import time
@@ -297,3 +298,26 @@ def test_torch_npu_imports_but_is_not_advertised():
     import torch_npu
 
     assert torch_npu.npu is torch.npu and torch.ones(1).npu().is_npu
+
+
+def test_the_driver_names_the_mapped_device():
+    driver = triton.runtime.driver.active
+    assert (driver.get_active_torch_device(), driver.get_current_target().backend) == (GPU, "cpu")
+
+
+def test_the_package_reports_a_version():
+    assert importlib.metadata.version("triton") == triton.__version__
+
+
+def test_products_take_an_output_type():
+    x = torch.full((1, 1), 257, device="cuda", dtype=torch.float16)
+    product = torch.mm(x, x, out_dtype=torch.float32)
+    assert on_gpu(product) and product.item() == 257**2
+
+
+def test_a_norm_sums_its_gradients_in_full_precision():
+    x = torch.randn(6000, 2, device="cuda").bfloat16()
+    norm = torch.nn.LayerNorm(2, device="cuda", dtype=torch.bfloat16)
+    (y := norm(x)).backward(torch.ones_like(x))
+    assert on_gpu(y) and y.dtype == x.dtype
+    assert norm.bias.grad.tolist() == [6016, 6016]

@@ -7,6 +7,7 @@ import torch
 import torch.utils._device as default_device
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from anytile.compat.devices import places
@@ -125,7 +126,22 @@ def _multiply(func: Any, args: Args, kwargs: Keywords) -> Any:
     return _call(func, args, kwargs)
 
 
+def _normalize(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """On a GPU the gradients of 16-bit weights are summed in f32; on the CPU they are not."""
+    x = args[0]
+    if x.element_size() != 2 or places.assumed(x) is HOST:
+        return _call(func, args, kwargs)
+
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) else value
+
+    result = func(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()}).to(x.dtype)
+    places.inherit(result, args)
+    return result
+
+
 _HANDLERS: dict[Any, Handler] = {
+    **dict.fromkeys((functional.layer_norm, functional.group_norm), _normalize),
     **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
     Tensor.to: _to,
     Tensor.type_as: _to,

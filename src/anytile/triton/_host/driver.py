@@ -82,7 +82,12 @@ class Driver:
         return GPUTarget("cuda", 10 * major + minor, _WARP_SIZE)
 
     def get_active_torch_device(self) -> Any:
-        return _torch().device(f"cuda:{current_device()}" if _has_gpu() else "cpu")
+        """A GPU wherever tensors can be made on one, as they can under the device mapping."""
+        try:
+            _torch().empty(0, device="cuda")
+        except (AssertionError, RuntimeError):
+            return _torch().device("cpu")
+        return _torch().device(f"cuda:{self.get_current_device()}")
 
     def get_device_interface(self) -> Any:
         return _torch().cuda

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,8 +45,11 @@ class Config:
         self.num_ctas, self.maxnreg = num_ctas, maxnreg
 
     def all_kwargs(self) -> Arguments:
-        options = {name: getattr(self, name) for name in _OPTIONS}
-        return self.kwargs | {name: x for name, x in options.items() if x is not None}
+        chosen = dict(self.kwargs)
+        for name in _OPTIONS:
+            if (value := getattr(self, name)) is not None:
+                chosen[name] = value
+        return chosen
 
     def __repr__(self) -> str:
         return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
@@ -65,6 +70,13 @@ def _array_in(argument: Any) -> Any:
 def _is_on_gpu(arguments: Arguments) -> bool:
     arrays = filter(runtime.is_array, map(_array_in, arguments.values()))
     return any(runtime.as_array(array).device != runtime.HOST for array in arrays)
+
+
+def _types_of(arguments: Arguments) -> list[Any]:
+    torch = sys.modules.get("torch")
+    # The device mapping would otherwise be asked about each tensor.
+    with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
+        return [getattr(x, "dtype", None) for x in arguments.values()]
 
 
 def _contents(argument: Any) -> Any:
@@ -124,8 +136,7 @@ class Autotuner(KernelInterface):
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         config = self.configs[0]
         if len(self.configs) > 1:
-            types = [x.dtype for x in named.values() if hasattr(x, "dtype")]
-            key = *[named[name] for name in self.keys if name in named], *types
+            key = *map(named.get, self.keys), *_types_of(named)
             config = self.cache.get(key) or self.cache.setdefault(key, self._tune(args, kwargs))
         self.best_config = config
         return self._run_with(config, named, args, kwargs)
