@@ -13,7 +13,7 @@ from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import element_of
 from anytile.tilelang._builder import current
 from anytile.tilelang._dtypes import BOOL, INT32, INT64, UINT32, UINT64
-from anytile.tilelang._expr import RUNNING, Axis, Expr, Var, apply, cast, expr, node, select, truth
+from anytile.tilelang._expr import RUNNING, Axis, Expr, Var, apply, cast, common, expr, node, select, truth
 from anytile.tilelang._linear import linear
 from anytile.tilelang._reductions import identity
 
@@ -249,6 +249,7 @@ def tvm_thread_allreduce(
     if not set(axes) <= set(builder.kernel.threads):
         raise ValueError("this can only reduce along indices from T.get_thread_binding")
     value = expr(value)
+    value = common(value, 0.0)[0] if value.dtype._is_float else value  # so as to round once
     variables = Var("left", value.dtype), Var("right", value.dtype)
     combined = cast(reducer._combine(*variables), value.dtype)
     if not combined.leaves <= set(variables):

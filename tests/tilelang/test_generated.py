@@ -1,0 +1,195 @@
+"""Seeded random kernels with no races, against the same text run as ordinary Python."""
+
+import contextlib
+import itertools
+import random
+import runpy
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import anytile.tilelang.language as T
+
+SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(12, 200))]
+ROWS, COLUMNS, THREADS = 6, 8, 24
+SHAPES = {
+    "x": (ROWS, COLUMNS),
+    "out": (THREADS, COLUMNS),
+    "a": (ROWS, COLUMNS),
+    "b": (COLUMNS, ROWS),
+}
+SHAPES |= {"c": (ROWS * COLUMNS,), "own": (4,)}
+
+
+class Guarded:
+    """Outside its shape, a read gives zero and a write is dropped."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def _inside(self, key):
+        return all(0 <= i < n for i, n in zip(np.atleast_1d(key), self.array.shape, strict=True))
+
+    def __getitem__(self, key):
+        return int(self.array[key]) if self._inside(key) else 0
+
+    def __setitem__(self, key, value):
+        if self._inside(key):
+            self.array[key] = value
+
+
+def as_python(thread):
+    def allocate(shape, dtype):
+        return Guarded(np.zeros(shape, dtype))
+
+    return SimpleNamespace(
+        prim_func=lambda function: function,
+        Tensor=lambda *declaration: None,
+        Kernel=lambda *blocks, threads: contextlib.nullcontext(),
+        Parallel=lambda *extents: itertools.product(*map(range, extents)),
+        get_thread_binding=lambda: thread,
+        alloc_var=lambda dtype, init: init,
+        **dict.fromkeys(["alloc_shared", "alloc_fragment", "alloc_local"], allocate),
+        if_then_else=lambda condition, a, b: a if condition else b,
+        max=max,
+    )
+
+
+class Writer:
+    def __init__(self, seed):
+        self.random, self.lines, self.names = random.Random(seed), [], itertools.count()
+        self.pick = self.random.choice
+
+    def add(self, depth, line):
+        self.lines.append("    " * depth + line)
+
+    def value(self, names, buffers, depth=2):
+        """An integer from 0 to 96."""
+        if depth == 0:
+            return self.pick([*names, *names, str(self.random.randrange(9))])
+        a, b = (self.value(names, buffers, depth - 1) for _ in range(2))
+        buffer = self.pick(buffers)
+        indices = ", ".join(self.index(names, n) for n in SHAPES[buffer])
+        forms = [f"({a} + {b}) % 97", f"({a} - {b} * 3) % 89", f"T.max({a}, {b})", f"{a} // 2"]
+        forms += [f"{buffer}[{indices}]"] * 3 + [f"({a} if {self.test(names)} else {b})"]
+        return self.pick(forms)
+
+    def index(self, names, size):
+        a, b = self.pick(names), self.pick(names)
+        return self.pick([a, a, f"{a} + 1", f"{a} // 2", f"({a} + {b}) % {size}", f"{a} * 2", "1"])
+
+    def test(self, names):
+        a, b = self.pick(names), self.pick(names)
+        return self.pick(
+            [f"{a} < {b}", f"{a} % 3 == 1", f"{a} > 2 and {b} < 9", f"not {a} & 1 or n > {b}"]
+        )
+
+    def thread_block(self, depth, names, in_loop):
+        names = list(names)
+        for _ in range(self.random.randint(2, 4)):
+            value, fresh = self.value(names, ["x", "own"]), f"t{next(self.names)}"
+            kind = self.pick(
+                ["bind", "set", "set", "own", "out"] + ["if", "for", "while"] * (depth < 5)
+            )
+            if kind == "bind":
+                self.add(depth, f"{fresh} = {value}")
+                names.append(fresh)
+            elif kind == "set":
+                self.add(depth, f"{self.pick('uv')} = {value}")
+            elif kind in ("own", "out"):
+                row = "tx, " * (kind == "out")
+                self.add(depth, f"{kind}[{row}{self.index(names, 4)}] += {value}")
+                self.add(
+                    depth,
+                    "own[0], own[1], own[2], own[3] = own[1] % 97, own[0] % 97, own[2] % 97, own[3] % 97"
+                    if kind == "own"
+                    else "pass",
+                )
+            elif kind == "if":
+                self.add(depth, f"if {self.test(names)}:")
+                self.thread_block(depth + 1, names, in_loop)
+                if self.random.random() < 0.5:
+                    self.add(depth, "else:")
+                    self.thread_block(depth + 1, names, in_loop)
+            elif kind == "for":
+                bounds = self.pick(
+                    ["3", "n", f"{self.pick(names)} % 4", "tx % 3, 6, 2", "4, tx % 5, -1"]
+                )
+                self.add(depth, f"for {fresh} in range({bounds}):")
+                self.thread_block(depth + 1, [*names, fresh], True)
+            else:
+                self.add(depth, f"{fresh} = T.alloc_var('int32', {self.pick(names)} % 4)")
+                self.add(depth, f"while {fresh} > 0:")
+                self.add(depth + 1, f"{fresh} -= 1")
+                self.thread_block(depth + 1, [*names, fresh], True)
+            if self.random.random() < 0.2:
+                self.add(depth, f"if {self.test(names)} and u % 2 == 0:")
+                self.add(depth + 1, self.pick(["break", "continue"] * 2 * in_loop + ["return"]))
+
+    def threads(self):
+        self.add(2, "tx, own = T.get_thread_binding(), T.alloc_local((4,), 'int32')")
+        self.add(2, "u, v = T.alloc_var('int32', n), T.alloc_var('int32', tx)")
+        for _ in range(2):
+            self.thread_block(2, ["tx", "u", "v", "n"], False)
+        self.add(2, "out[tx, 6], out[tx, 7] = u + own[0] + own[1], v + own[2] + own[3]")
+
+    def parallel_loop(self, depth, names):
+        target = self.pick(["a", "b", "c", "out"])
+        one, other = self.pick([("i", "j"), ("j", "i")])
+        forms = [one, one, f"{one} + 1", f"{one} * 2", f"8 - {one}", f"({one} + n) % 16"]
+        indices = f"{self.pick(forms)}, {self.pick([other, f'{other} + 2'])}"
+        if target == "c":
+            indices = self.pick(["i * 8 + j", "j * 8 + i", "i * 9 + j + 1"])
+        extents = self.pick(["6, 8", "6, 8", "8, 6", "3, 8", "6, 1", "n, 4", "2, n"])
+        self.add(depth, f"for i, j in T.Parallel({extents}):")
+        names, sources = [*names, "i", "j", "i", "j"], [x for x in "xabc" if x != target]
+        if self.random.random() < 0.4:
+            self.add(depth + 1, f"if {self.test(names)}:")
+            depth += 1
+        if self.random.random() < 0.3:
+            self.add(depth + 1, "for k in range(j % 3 + 1):")
+            depth, names = depth + 1, [*names, "k"]
+        element = f"{target}[{indices}]"
+        self.add(depth + 1, f"{element} = ({element} + {self.value(names, sources)}) % 97")
+
+    def tiles(self):
+        for name, scope in zip("abc", ["fragment", "shared", "fragment"], strict=True):
+            self.add(2, f"{name} = T.alloc_{scope}({SHAPES[name]}, 'int32')")
+        for _ in range(6):
+            head = self.pick(["", "", "for s in range(n):", "if n > 3:", "if n > 5:"])
+            self.add(2, head)
+            self.parallel_loop(2 + bool(head), ["n", "s"] if "for" in head else ["n"])
+        self.add(2, "for i, j in T.Parallel(6, 8):")
+        self.add(3, "out[i + 18, j] = a[i, j] + 100 * b[j, i] + 10000 * c[i * 8 + j]")
+
+
+def check(style, seed, run, tmp_path):
+    writer = Writer(seed)
+    writer.add(0, "@T.prim_func")
+    writer.add(
+        0,
+        f"def kernel(x: T.Tensor({SHAPES['x']}, 'int32'), n: int32, out: T.Tensor({SHAPES['out']}, 'int32')):",
+    )
+    writer.add(1, f"with T.Kernel(1, threads={THREADS}):")
+    style(writer)
+    (path := tmp_path / "generated.py").write_text("\n".join(writer.lines) + "\n")
+
+    def load(language):
+        return runpy.run_path(str(path), {"T": language, "int32": T.int32})["kernel"]
+
+    x = np.random.default_rng(seed).integers(0, 12, SHAPES["x"], np.int32)
+    expected = np.zeros(SHAPES["out"], np.int32)
+    for thread in range(THREADS if style is Writer.threads else 1):
+        load(as_python(thread))(Guarded(x), 5, Guarded(expected))
+    np.testing.assert_array_equal(run(load(T), x, 5, np.zeros_like(expected)), expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_threads_that_branch_and_loop_apart(seed, run, tmp_path):
+    check(Writer.threads, seed, run, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_parallel_loops_over_buffers(seed, run, tmp_path):
+    check(Writer.tiles, seed, run, tmp_path)
