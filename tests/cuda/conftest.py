@@ -9,10 +9,10 @@ from anytile.ir.layout import Layout
 from tests.cuda import harness
 
 
-def _simulate_and_assemble(function, grid, arguments, team):
+def _simulate_and_assemble(function, grid, arguments, team, hints):
     for sm in (90,) if team and team.blocks > 1 else (80, 90):
-        harness.assemble(function, sm, team)
-    harness.simulate(function, grid, arguments, team, sm=80)
+        harness.assemble(function, sm, team, hints)
+    harness.simulate(function, grid, arguments, team, hints, sm=80)
 
 
 @pytest.fixture(
@@ -33,6 +33,8 @@ def layouts(request, monkeypatch):
     rng = random.Random(request.node.name)
 
     def scramble(plan, node, layout):
+        if node in plan._layouts:
+            return
         if not (isinstance(node, ir.Op) and node.name == "dot"):
             count = plan.team.thread_bits
             order = [*layout.bits, *[0] * max(count - len(layout.bits), rng.randrange(2))]

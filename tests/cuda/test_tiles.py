@@ -46,6 +46,19 @@ def test_take(check, team):
 
 
 @every_team
+@pytest.mark.parametrize("dtype", [ir.BOOL, ir.BF16, ir.I64], ids=str)
+def test_take_of_whole_bits(check, team, dtype):
+    def pick(x):
+        slices = [
+            ir.slice_along(x, 1, *how) for how in [(1, 8, 2), (8, 8), (4, 4), (-16, 32), (99, 2)]
+        ]
+        i, j = (ir.coordinates((16, 4), axis) for axis in range(2))
+        return [*slices, ir.concatenate(x, x, 0), ir.take(x, [j, i]), ir.take(x, [j, i >> 1])]
+
+    check.tiles(pick, (dtype, (4, 16)), team=team, programs=2)
+
+
+@every_team
 @pytest.mark.parametrize("shape", [(128,), (100,), (8, 32), (3, 7, 5)], ids=str)
 def test_reductions(check, team, shape):
     def reductions(x):

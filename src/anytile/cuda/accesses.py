@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from anytile import ir
 from anytile.cuda import words
 from anytile.cuda.conversions import share
+from anytile.cuda.shared_tiles import SharedTile
 from anytile.cuda.team import Team
 from anytile.cuda.words import Registers
 from anytile.ir.layout import Bits, Layout, axis_bits, span
@@ -42,8 +43,8 @@ class Accesses:
         self.has_scratch = any(op.name == "scratch" for op in function.body.walk())
 
     def load(self, op: ir.Op, layout: Layout, vector: Bits) -> Registers:
-        access, (fill,) = ir.Access.split(op.operands)
-        volatile, frozen = op.attrs["volatile"], access.base in self.frozen
+        access, (fill, *_) = ir.Access.split(op.operands)
+        volatile, frozen = op.attrs.get("volatile", False), access.base in self.frozen
         # Threads could see different values in volatile memory, so one reads for all.
         pieces = list(self._pieces(access, layout, vector, once=volatile))
         if not frozen:
@@ -55,6 +56,18 @@ class Accesses:
             held.update(zip(indices, loaded, strict=True))
         registers = [held[index] for index in layout.indices]
         return share(self.team, registers, layout) if volatile else registers
+
+    def copy(self, op: ir.Op, layout: Layout, vector: Bits, tile: SharedTile) -> None:
+        """The hardware copies whole words from global memory, and can only fill with zeros."""
+        access, (fill, *_) = ir.Access.split(op.operands)
+        size = fill.dtype.size << len(vector)
+        is_zero = isinstance(fill, ir.Constant) and not ir.bits_of(fill)
+        if size < words.WORD_BYTES or not is_zero or self._space(access) != "global":
+            return tile.write(self.load(op, layout, vector), layout)
+        if access.base not in self.frozen:
+            self._open(op)
+        for address, live, (index, *_) in self._pieces(access, layout, vector, once=False):
+            ir.emit("copy_async", [address, live, tile.address_of(layout, index)], bytes=size)
 
     def store(self, op: ir.Op, layout: Layout, vector: Bits) -> None:
         access, (value,) = ir.Access.split(op.operands)
@@ -95,7 +108,7 @@ class Accesses:
         return "global" if is_array else "generic"
 
     def _open(self, op: ir.Op) -> None:
-        base, writes = op.operands[0], op.name != "load"
+        base, writes = op.operands[0], op.name in ("store", "atomic")
         if base in self.buffers:
             ir.emit("phase", [self.buffers[base]], writes=writes)
         if base not in self.buffers or ir.is_fence(op):

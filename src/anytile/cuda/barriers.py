@@ -50,16 +50,18 @@ class _Barriers:
     def block(self, block: ir.Block, pending: Pending) -> Pending:
         """Gives what may be unfinished at the end. A second visit only adds barriers."""
         ops, among = [], self.team.reach
+        opened: Pending = frozenset()  # by the phases just before, whose accesses are yet to come
         for op in block.ops:
             touches = self._touches(op)
+            opened = opened if op.name == "phase" else frozenset()
             if op.name == "barrier" or any(a.clashes(b) for a in touches for b in pending):
                 if self.team.threads > 1:
                     ops.append(ir.Op("synchronize", (), (), {"among": among}, (), op.location))
-                pending = frozenset()
+                pending = opened
             if op.name != "barrier":
                 ops.append(op)
             if op.name == "phase":
-                pending |= touches
+                pending, opened = pending | touches, opened | touches
             elif op.name in ("synchronize", "halt"):
                 pending = frozenset()
             elif op.name == "if":

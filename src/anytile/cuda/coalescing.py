@@ -11,6 +11,7 @@ from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES
 from anytile.ir.layout import Bits, Layout, axis_bits, log2
 
+ACCESSES = (*ir.ACCESSES, "copy_to_ring")
 SECTOR_BYTES = 32  # what global memory moves at the least
 
 
@@ -47,7 +48,11 @@ class Footprint:
         return used(self.best_layout(team)) - used(layout)
 
 
-def footprint(op: ir.Op, runs: Runs, sm: int) -> Footprint:
+def footprints_of(function: ir.Function, runs: Runs, sm: int) -> dict[ir.Op, Footprint]:
+    return {op: _footprint(op, runs, sm) for op in function.body.walk() if op.name in ACCESSES}
+
+
+def _footprint(op: ir.Op, runs: Runs, sm: int) -> Footprint:
     access, data = ir.Access.split(op.operands)
     shape, size = access.shape, data[0].dtype.size
     steps = {axis: _step(access, axis, runs) for axis in range(len(shape)) if shape[axis] > 1}

@@ -66,7 +66,8 @@ def _through_memory(
     common = [bit for bit in source.registers if bit in target.registers]
     size = sum(tile[0].dtype.size for tile in tiles) << len(source.bits)
     rounds: list[int] = []
-    while common and size >> len(rounds) > _BUFFER_BYTES:
+    # The last bit is kept if possible, as it makes the accesses twice as wide.
+    while common and size >> len(rounds) > _BUFFER_BYTES << (len(common) == 1):
         rounds.append(common.pop())
     written, read = source.without(rounds), target.without(rounds)
     buffers = [

@@ -1,179 +1,177 @@
-"""Matrix products: on tensor cores where types and sizes allow it, and otherwise by `fma`."""
+"""Lowers a matrix product to `wgmma`, `mma` or `fma`. Its result's layout fixes its factors'."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from anytile import ir
 from anytile.cuda import words
+from anytile.cuda.products import Unit, bits_of, wgmma_columns
 from anytile.cuda.shared_tiles import SharedTile, swizzled_order
 from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES, WORD_BYTES, Registers
-from anytile.ir.layout import Bits, Layout, axis_bits, log2, span
-from anytile.ir.threads import WARP
+from anytile.ir.layout import Layout, log2, span
+from anytile.ir.threads import WARP, WARPGROUP
 
-Fetch = Callable[[Layout, Any], Registers]  # as `SharedTile.read`
-
-_MMA_ROWS, _MMA_COLUMNS, _MMA_DEPTH_BYTES = 16, 8, 32
 _FMAS_IN_A_STEP = 256
 
 
-@dataclass(frozen=True)
-class Factor:
+class Held(NamedTuple):
+    """A factor in registers."""
+
     layout: Layout
     registers: Registers
 
-
-def _tensor_core_types(op: ir.Op) -> Sequence[ir.DType] | None:
-    """What the factors are to become for `mma`, if it can do the product."""
-    (a, b, _), (rows, columns) = op.operands, op.result.shape[-2:]
-    types = [ir.F16 if x.dtype.is_float and x.dtype.size == 1 else x.dtype for x in (a, b)]
-    exact = (ir.F16, ir.BF16, ir.F32) if op.attrs["precision"] == "tf32" else (ir.F16, ir.BF16)
-    is_supported = {*types} <= {ir.I8, ir.U8} or (types[0] is types[1] and types[0] in exact)
-    is_large = rows >= _MMA_ROWS and columns >= _MMA_COLUMNS
-    is_deep = a.shape[-1] * types[0].size >= _MMA_DEPTH_BYTES
-    return types if is_supported and is_large and is_deep and op.result.dtype.size <= 4 else None
+    def read(self, layout: Layout, corner: int) -> Registers:
+        held = dict(zip(self.layout.indices, self.registers, strict=True))
+        return [held[index ^ corner] for index in layout.indices]
 
 
-def _bits_of(shape: ir.Shape) -> tuple[Bits, Bits, Bits]:
-    """The bits of the batch, of the rows and of the columns."""
-    batch = tuple(bit for axis in range(len(shape) - 2) for bit in axis_bits(shape, axis))
-    return batch, axis_bits(shape, len(shape) - 2), axis_bits(shape, len(shape) - 1)
+Factor = Held | SharedTile
 
 
-def result_layout(op: ir.Op, team: Team, keeps_rows: bool) -> Layout:
-    """With `keeps_rows`, a warp holds whole rows if it can, to reduce them or multiply again."""
-    batch, rows, columns = map(list, _bits_of(op.result.shape))
-    if _tensor_core_types(op):
-        registers, threads = [columns[0], rows[3]], [*columns[1:3], *rows[:3]]
-        rows, columns = rows[4:], columns[3:]
-    else:
-        vector = min(max(log2(op.result.count) - team.thread_bits, 0) // 2, 2)
-        registers, threads, columns = columns[:vector], [], columns[vector:]
-        keeps_rows = False
-    # Each thread's part stays near a square, which reads the least of both factors.
-    while len(threads) < team.thread_bits:
-        by_rows = rows and (keeps_rows or len(rows) >= len(columns) + (len(registers) > 0))
-        threads.append((batch or (rows if by_rows else columns) or rows or [0]).pop(0))
-    return Layout.of([*registers, *batch, *rows, *columns], threads)
+def mark_read(factors: Sequence[Factor]) -> None:
+    for factor in factors:
+        if isinstance(factor, SharedTile):
+            factor.start_reading()
 
 
 class Product:
-    """One `dot` being lowered. Its factors' layouts follow from that of its result."""
+    """One `dot` whose operands have `products.operand_types`. Side 0 is a, and side 1 is b."""
 
-    def __init__(self, team: Team, op: ir.Op, layout: Layout) -> None:
-        self.team, self.op, self.layout = team, op, layout
-        a, b, result = (_bits_of(x.shape) for x in op.operands)
+    def __init__(self, team: Team, op: ir.Op, unit: Unit, layout: Layout) -> None:
+        self.team, self.op, self.unit, self.layout = team, op, unit, layout
+        a, b, result = (bits_of(x.shape) for x in op.operands)
+        _, self.rows, self.columns = result
         self.depths = a[2], b[1]
         # The factor's bit for each bit of the result that it shares.
         self.names = (
-            dict(zip((*result[0], *result[1]), (*a[0], *a[1]), strict=True)),
-            dict(zip((*result[0], *result[2]), (*b[0], *b[2]), strict=True)),
+            dict(zip((*result[0], *self.rows), (*a[0], *a[1]), strict=True)),
+            dict(zip((*result[0], *self.columns), (*b[0], *b[2]), strict=True)),
         )
+        self.types = {"a": op.operands[0].dtype, "b": op.operands[1].dtype}
+        self.packed = log2(WORD_BYTES // self.types["a"].size)  # depth bits within a word
 
-    def build(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
-        dtypes = [x.dtype for x in self.op.operands]
-        types = _tensor_core_types(self.op)
-        size = max(WORD_BYTES, *(dtype.size for dtype in dtypes))
-        wide = (
-            (ir.F32 if size == 4 else ir.F64) if dtypes[2].is_float else ir.integer_type(8 * size)
-        )
-        sums: Registers = [ir.cast(x, wide) for x in accumulator]
-        sums = self._by_mma(factors, sums, types) if types else self._by_fma(factors, sums)
-        return [ir.cast(x, dtypes[2]) for x in sums]
+    def place(self, side: int, factor: Factor) -> Factor:
+        """Moves a factor to where the instructions can take it from, if it is not there."""
+        batch, rows, columns = bits_of(self.op.operands[side].shape)
+        dtype, depth = self.op.operands[side].dtype, self.depths[side]
+        must_follow_depth = self.unit is Unit.WGMMA and dtype.size != 2
+        if isinstance(factor, SharedTile):
+            if not must_follow_depth or factor.runs_along(depth):
+                return factor
+            order = [*depth, *(bit for bit in (*rows, *columns) if bit not in depth)]
+            order[self.packed :] = [*order[len(depth) :], *depth[self.packed :]]
+            layout = Layout.dealt(order, self.packed, self.team.thread_bits)
+            factor = Held(layout, factor.read(layout))
+        takes_registers = self.unit is Unit.MMA or (self.unit is Unit.WGMMA and side == 0)
+        if takes_registers and factor.layout.threads == self._step_layout(side).threads:
+            return factor
+        nearest = next((bit for bit in factor.layout.threads if bit), 0)
+        along = depth if must_follow_depth else rows if nearest in rows else columns
+        across = [bit for bit in (*rows, *columns, *batch) if bit not in along]
+        tile = SharedTile.allocate(self.team, dtype, swizzled_order(along, across, dtype.size))
+        tile.write(factor.registers, factor.layout)
+        if self.unit is Unit.WGMMA:
+            ir.emit("proxy_fence")
+        return tile
 
-    def _by_mma(
-        self, factors: Sequence[Factor], accumulator: Registers, types: Sequence[ir.DType]
-    ) -> Registers:
-        packed = log2(WORD_BYTES // types[0].size)
-        _, rows, columns = _bits_of(self.op.result.shape)
-        word_a, word_b = (depth[:packed] for depth in self.depths)
-        fragments = (
-            (*word_a, self.names[0][rows[3]], self.depths[0][packed + 2]),
-            (*word_b, self.depths[1][packed + 2]),
-        )
-        layouts: list[Layout] = []
-        for depth, names, fragment in zip(self.depths, self.names, fragments, strict=True):
-            outer = self.layout.renamed(names)
-            groups = [names[bit] for bit in (rows if not layouts else columns)[:3]]
-            threads = (*depth[packed : packed + 2], *groups, *outer.threads[log2(WARP) :])
-            layouts.append(Layout.of({*outer.registers, *fragment} - {*threads}, threads))
-        fetches = self._stage(factors, layouts, types)
+    def start(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
+        """The factors have been placed. The result of `wgmma` is still to be waited for."""
+        mark_read(factors)
+        method = {Unit.FMA: self._by_fma, Unit.MMA: self._by_mma, Unit.WGMMA: self._by_wgmma}
+        return method[self.unit](factors, accumulator)
+
+    def _fragment(self, side: int) -> Sequence[int]:
+        """The bits of a factor that number a thread's elements in one instruction."""
+        depth, upper_rows = self.depths[side], [self.names[0][self.rows[3]]] * (side == 0)
+        return *depth[: self.packed], *upper_rows, depth[self.packed + 2]
+
+    def _step_layout(self, side: int) -> Layout:
+        """What the threads hold of a factor for one step along the depth."""
+        outer = self.layout.renamed(self.names[side])
+        groups = [self.names[side][bit] for bit in (self.rows, self.columns)[side][:3]]
+        lanes = (*self.depths[side][self.packed : self.packed + 2], *groups)
+        registers = {*outer.registers, *self._fragment(side)} - {*lanes}
+        return Layout.of(registers, (*lanes, *outer.threads[log2(WARP) :]))
+
+    def _steps(self, side: int) -> list[int]:
+        return span(self.depths[side][self.packed + 3 :])
+
+    def _words(self, side: int, factor: Factor, step: int) -> dict[int, Registers]:
+        """A factor's operands for one step, by the first element of each."""
+        layout, fragment = self._step_layout(side), self._fragment(side)
+        held = dict(zip(layout.indices, factor.read(layout, step), strict=True))
+        firsts = layout.without(fragment).indices
+        return {first: words.pack([held[first ^ k] for k in span(fragment)]) for first in firsts}
+
+    def _blocks(self, inner: Sequence[int]) -> Iterator[tuple[list[int], int, int]]:
+        """For each instruction, its elements of the result, and where its factors start."""
+        outer = self.layout.without(inner).registers
+        origins = [span(names.get(bit, 0) for bit in outer) for names in self.names]
+        for first, in_a, in_b in zip(span(outer), *origins, strict=True):
+            yield [first ^ k for k in span(inner)], in_a, in_b
+
+    def _by_mma(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
         sums = dict(zip(self.layout.indices, accumulator, strict=True))
-        inner = span([columns[0], rows[3]])
-        outer_bits = self.layout.without([columns[0], rows[3]]).registers
-        origins = [span(names.get(bit, 0) for bit in outer_bits) for names in self.names]
-        for corners in zip(*(span(depth[packed + 3 :]) for depth in self.depths), strict=True):
-            held = [
-                dict(zip(layout.indices, fetch(layout, corner), strict=True))
-                for fetch, layout, corner in zip(fetches, layouts, corners, strict=True)
+        for steps in zip(self._steps(0), self._steps(1), strict=True):
+            a, b = (self._words(side, factors[side], steps[side]) for side in range(2))
+            for indices, in_a, in_b in self._blocks([self.columns[0], self.rows[3]]):
+                old = [sums[index] for index in indices]
+                operands = [*a[in_a], *b[in_b], *old]
+                op = ir.emit("mma", operands, [x.type for x in old], (), **self.types)
+                sums.update(zip(indices, op.results, strict=True))
+        return [sums[index] for index in self.layout.indices]
+
+    def _by_wgmma(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
+        def operands(side: int, first: int, step: int) -> Registers:
+            factor, depth = factors[side], self.depths[side]
+            if isinstance(factor, Held):
+                return self._words(side, factor, step)[first]
+            groups = self.layout.renamed(self.names[side]).threads[log2(WARPGROUP) :]
+            across = [*self.names[side].values()]
+            along = depth if factor.runs_along(depth) else across
+            return [factor.descriptor(along, [0] * log2(WARPGROUP) + [*groups], first ^ step)]
+
+        sums = dict(zip(self.layout.indices, accumulator, strict=True))
+        columns = wgmma_columns(self.op.result.shape, self.layout)
+        transposed = tuple(
+            isinstance(x, SharedTile) and not x.runs_along(depth)
+            for x, depth in zip(factors, self.depths, strict=True)
+        )
+        for indices, *firsts in self._blocks([columns[0], self.rows[3], *columns[3:]]):
+            old = [sums[index] for index in indices]
+            inputs = [
+                x
+                for steps in zip(self._steps(0), self._steps(1), strict=True)
+                for side in range(2)
+                for x in operands(side, firsts[side], steps[side])
             ]
-            for index, *starts in zip(span(outer_bits), *origins, strict=True):
-                operands = [
-                    word
-                    for registers, start, fragment in zip(held, starts, fragments, strict=True)
-                    for word in words.pack([registers[start ^ k] for k in span(fragment)])
-                ]
-                old = [sums[index ^ k] for k in inner]
-                op = ir.emit("mma", operands + old, [x.type for x in old], a=types[0], b=types[1])
-                sums.update(zip((index ^ k for k in inner), op.results, strict=True))
+            types = [x.type for x in old]
+            op = ir.emit("wgmma", old + inputs, types, (), transposed=transposed, **self.types)
+            sums.update(zip(indices, op.results, strict=True))
+        ir.emit("wgmma_commit")
         return [sums[index] for index in self.layout.indices]
 
     def _by_fma(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
         wide, depth = accumulator[0].dtype, self.op.operands[0].shape[-1]
         step = min(depth, max(_FMAS_IN_A_STEP // len(accumulator), 1), VECTOR_BYTES)
-        outers = [self.layout.renamed(names) for names in self.names]
         unrolled = [bits[: log2(step)] for bits in self.depths]
-        layouts = [
-            Layout.of([*outer.registers, *bits], outer.threads)
-            for outer, bits in zip(outers, unrolled, strict=True)
-        ]
-        fetches = self._stage(factors, None, [x.dtype for x in self.op.operands[:2]])
-        origins = [span(names.get(bit, 0) for bit in self.layout.registers) for names in self.names]
+
+        def read(side: int, corner: ir.Value) -> dict[int, ir.Value]:
+            tile, outer = factors[side], self.layout.renamed(self.names[side])
+            assert isinstance(tile, SharedTile)
+            layout = Layout.of([*outer.registers, *unrolled[side]], outer.threads)
+            registers = [ir.cast(x, wide) for x in tile.read(layout, corner)]
+            return dict(zip(layout.indices, registers, strict=True))
 
         def add_products(k: ir.Value, sums: Registers) -> Registers:
-            corners = k, k * self.op.result.shape[-1]
-            a, b = (
-                {
-                    i: ir.cast(x, wide)
-                    for i, x in zip(layout.indices, fetch(layout, at), strict=True)
-                }
-                for fetch, layout, at in zip(fetches, layouts, corners, strict=True)
-            )
+            a, b = read(0, k), read(1, k * self.op.result.shape[-1])
             for in_a, in_b in zip(*map(span, unrolled), strict=True):
-                terms = zip(*origins, sums, strict=True)
-                sums = [_multiply_add(a[i ^ in_a], b[j ^ in_b], total) for i, j, total in terms]
+                terms = zip(self._blocks(()), sums, strict=True)
+                sums = [_multiply_add(a[i ^ in_a], b[j ^ in_b], x) for (_, i, j), x in terms]
             return sums
 
         return ir.for_(ir.constant(0, ir.I32), depth, step, accumulator, add_products)
-
-    def _stage(
-        self, factors: Sequence[Factor], steps: Sequence[Layout] | None, types: Sequence[ir.DType]
-    ) -> Sequence[Fetch]:
-        """Puts each factor in shared memory, unless its threads hold what `steps` will ask for."""
-        fetches: list[Fetch] = []
-        tiles = []
-        for side, (factor, dtype) in enumerate(zip(factors, types, strict=True)):
-            home = factor.layout
-            registers = [ir.cast(x, dtype) for x in factor.registers]
-            if steps and steps[side].threads == home.threads:
-                fetches.append(_from_registers(registers, home))
-                continue
-            batch, rows, columns = _bits_of(self.op.operands[side].shape)
-            nearest = next((bit for bit in home.threads if bit), 0)
-            along, across = (rows, columns) if nearest in rows else (columns, rows)
-            order = swizzled_order(along, (*across, *batch), dtype.size)
-            tiles.append(SharedTile.allocate(self.team, dtype, order))
-            tiles[-1].write(registers, home)
-            fetches.append(tiles[-1].read)
-        for tile in tiles:
-            tile.start_reading()
-        return fetches
-
-
-def _from_registers(registers: Registers, home: Layout) -> Fetch:
-    held = dict(zip(home.indices, registers, strict=True))
-    return lambda layout, corner: [held[index ^ corner] for index in layout.indices]
 
 
 def _multiply_add(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:

@@ -49,7 +49,7 @@ class Device:
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
 
     def attribute(self, name: str) -> int:
-        key = api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(checked(api().cuDeviceGetAttribute(key, self.handle), "asking about a GPU"))
 
     @contextmanager

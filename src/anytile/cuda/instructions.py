@@ -16,6 +16,12 @@ _BARRIERS = {
     "block": "bar.sync 0;",
     "cluster": "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;",
 }
+_PLAIN = {
+    "wgmma_commit": "wgmma.commit_group.sync.aligned;",
+    "proxy_fence": "fence.proxy.async.shared::cta;",
+    "commit_copies": "cp.async.commit_group;",
+    "wait_copies": "cp.async.wait_group {pending};",
+}
 _MMA_TYPES = {ir.F16: "f16", ir.BF16: "bf16", ir.F32: "tf32", ir.I8: "s8", ir.U8: "u8"}
 _BOOLEAN_KINDS = {"add": "or", "max": "or", "min": "and"}
 
@@ -90,6 +96,8 @@ class _Selection(ir.Rewriter):
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name in ir.ELEMENTWISE:
             return ir.emit(op.name, operands, [op.result.type], **op.attrs).results
+        if op.name in _PLAIN:
+            return _asm(_PLAIN[op.name].format(**op.attrs))
         if method := getattr(self, f"select_{op.name}", None):
             return method(op, *operands) or ()
         return super().rewrite(op, operands)
@@ -159,6 +167,33 @@ class _Selection(ir.Rewriter):
         kind = f"{shape}.row.col.{total}.{_MMA_TYPES[a]}.{_MMA_TYPES[b]}.{total}"
         registers = ", ".join(_listed(*part) for part in ((0, 4), (4, 4), (8, 2), (10, 4)))
         return _asm(f"mma.sync.aligned.{kind} {registers};", operands, [dtype] * 4)
+
+    def select_wgmma(self, op: ir.Op, *operands: ir.Value) -> Values:
+        a, b, count = op.attrs["a"], op.attrs["b"], len(op.results)
+        sums, inputs, dtype = operands[:count], operands[count:], op.results[0].dtype
+        total, shape = "f32" if dtype.is_float else "s32", f"m64n{2 * count}k{32 // a.size}"
+        name = f"wgmma.mma_async.sync.aligned.{shape}.{total}.{_MMA_TYPES[a]}.{_MMA_TYPES[b]}"
+        in_registers = inputs[0].dtype is ir.U32
+        transposed = op.attrs["transposed"][in_registers:] * (a.size == 2)
+        options = ", 1, 1" * dtype.is_float + "".join(f", {x:d}" for x in transposed)
+        is_fresh = all(ir.equals(x, 0) for x in sums)
+        lines, width = ["wgmma.fence.sync.aligned;"], 4 if in_registers else 1
+        for at in range(count, len(operands), width + 1):
+            factors = f"{_registers(at, width)}, ${at + width}"
+            adds = int(at > count or not is_fresh)
+            lines.append(f"{name} {_listed(0, count)}, {factors}, {adds}{options};")
+        return _asm("\n".join(lines), inputs, [dtype] * count, initial=() if is_fresh else sums)
+
+    def select_wgmma_wait(self, op: ir.Op, *sums: ir.Value) -> Values:
+        text = f"wgmma.wait_group.sync.aligned {op.attrs['pending']};"
+        return _asm(text, (), [x.dtype for x in sums], initial=sums)
+
+    def select_copy_async(
+        self, op: ir.Op, source: ir.Value, live: ir.Value, target: ir.Value
+    ) -> None:
+        size = op.attrs["bytes"]
+        text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
+        _asm(text, [target, source, ir.select(live, ir.constant(size, ir.U32), 0)])
 
     def select_thread_atomic(
         self, op: ir.Op, address: ir.Value, live: ir.Value, *values: ir.Value

@@ -4,6 +4,7 @@ A tile becomes a list of registers in some layout. Repetitions, reshapes and che
 not held at all: they are built when an operation asks for them, in the layout that it wants.
 """
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +15,8 @@ from anytile.cuda.accesses import Accesses
 from anytile.cuda.combining import Combination
 from anytile.cuda.conversions import convert, rename
 from anytile.cuda.planning import Plan, result_bits, source_bits
-from anytile.cuda.shared_tiles import SharedTile
+from anytile.cuda.products import Unit
+from anytile.cuda.shared_tiles import SharedTile, swizzled_order
 from anytile.cuda.words import Registers
 from anytile.errors import CompileError
 from anytile.ir.layout import Layout, axis_bits, bits_below
@@ -64,6 +66,8 @@ class _Lowering:
         self.homes: dict[ir.Value, Layout] = {}
         self.tiles: ChainMap[tuple[ir.Value, Layout], Registers] = ChainMap()
         self.buffers: dict[ir.Value, ir.Value] = {}
+        self.rings: dict[ir.Value, SharedTile] = {}  # and the tiles in them
+        self.factors: dict[tuple[ir.Op, int], dots.Factor] = {}
         self.accesses = Accesses(function, self.team, self.get, self.buffers)
         ops = list(function.body.walk())
         self.has_volatile = any(op.attrs.get("volatile") for op in ops)
@@ -93,6 +97,8 @@ class _Lowering:
     def _build(self, value: ir.Value, layout: Layout) -> Registers:
         if home := self.homes.get(value):
             return convert(self.team, [self.tiles[value, home]], home, layout)[0]
+        if tile := self._in_ring(value):
+            return tile.read(layout)
         op = value.op
         assert op
         if op.name == "iota":
@@ -144,7 +150,9 @@ class _Lowering:
         self.scalars[op.result] = ir.num_programs(axis) if axis else self.programs
 
     def lower_halt(self, op: ir.Op) -> None:
-        ir.emit("halt")
+        ir.emit(op.name, **op.attrs)
+
+    lower_synchronize = lower_commit_copies = lower_wait_copies = lower_proxy_fence = lower_halt
 
     def lower_barrier(self, op: ir.Op) -> None:
         if self.has_volatile:  # other programs may take such an access as a signal
@@ -212,12 +220,55 @@ class _Lowering:
             taken.append(tile.read_at(index, inside))
         self.put(op.result, layout, taken)
 
+    def _in_ring(self, value: ir.Value) -> SharedTile | None:
+        op = value.defined_by("arrange")
+        if op and op.operands[0].count == value.count and (tile := self.rings.get(op.operands[0])):
+            return tile.renamed({old: new for new, old in source_bits(op).items()})
+        return self.rings.get(value)
+
+    def _product(self, op: ir.Op) -> dots.Product:
+        return dots.Product(self.team, op, self.plan.units[op], self.plan[op])
+
+    def _factor(self, op: ir.Op, side: int) -> dots.Factor:
+        if (op, side) not in self.factors:
+            x, home = op.operands[side], self._home(op.operands[side])
+            factor = self._in_ring(x) or dots.Held(home, self.get(x, home))
+            self.factors[op, side] = self._product(op).place(side, factor)
+        return self.factors[op, side]
+
     def lower_dot(self, op: ir.Op) -> None:
-        *operands, accumulator = op.operands
-        layout = self.plan[op]
-        factors = [dots.Factor(self._home(x), self.get(x, self._home(x))) for x in operands]
-        product = dots.Product(self.team, op, layout)
-        self.put(op.result, layout, product.build(factors, self.get(accumulator, layout)))
+        accumulator = self.get(op.operands[2], self.plan[op])
+        factors = [self._factor(op, side) for side in range(2)]
+        self.put(op.result, self.plan[op], self._product(op).start(factors, accumulator))
+
+    def lower_finish_dot(self, op: ir.Op) -> None:
+        (x,), layout = op.operands, self._home(op.operands[0])
+        dot, sums = x.defined_by("dot"), self.get(x, layout)
+        if not dot or self.plan.units[dot] is Unit.WGMMA:
+            if dot:  # the factors' buffers are in use until now
+                dots.mark_read([self._factor(dot, side) for side in range(2)])
+            sums = ir.emit("wgmma_wait", sums, [x.type for x in sums], **op.attrs).results
+        self.put(op.result, layout, sums)
+
+    def lower_ring(self, op: ir.Op) -> None:
+        (dtype, shape), slots = op.attrs["tile"], op.attrs["slots"]
+        along = axis_bits(shape, op.attrs["axis"])
+        across = [bit for bit in bits_below(math.prod(shape)) if bit not in along]
+        order = swizzled_order(along, across, dtype.size)
+        ring = self.rings[op.result] = SharedTile.allocate(self.team, dtype, order, slots)
+        ir.emit("phase", [ring.buffer], writes=True)
+
+    def _slot_of(self, op: ir.Op) -> SharedTile:
+        return replace(self.rings[op.operands[-2]], slot=self.scalar(op.operands[-1]))
+
+    def lower_copy_to_ring(self, op: ir.Op) -> None:
+        self.accesses.copy(*self._access(op), self._slot_of(op))
+
+    def lower_ring_tile(self, op: ir.Op) -> None:
+        self.rings[op.result] = self._slot_of(op)
+
+    def lower_release_rings(self, op: ir.Op) -> None:
+        dots.mark_read([self.rings[x] for x in op.operands])
 
     def _flatten(self, op: ir.Op, values: Values) -> list[ir.Value]:
         """The registers of values that become the results of a loop or branch."""
@@ -242,6 +293,10 @@ class _Lowering:
         return results
 
     def lower_for(self, op: ir.Op) -> None:
+        for dot in (inner for inner in op.regions[0].ops if inner.name == "dot"):
+            for side, x in enumerate(dot.operands[:2]):
+                if (x.op.operands[0] if x.op and x.op.name == "arrange" else x) in self.homes:
+                    self._factor(dot, side)  # it does not change, so it is placed once
         start, stop, step = map(self.scalar, op.operands[:3])
         initial = self._flatten(op, op.operands[3:])
         final = ir.for_(

@@ -4,10 +4,8 @@ Memory runs at full speed when every thread has some tens of bytes in flight, a 
 whole cache lines, and a block has enough work to be worth starting.
 """
 
-from collections.abc import Mapping
-
 from anytile import ir, passes
-from anytile.cuda.coalescing import SECTOR_BYTES, Footprint
+from anytile.cuda.coalescing import SECTOR_BYTES, footprints_of
 from anytile.cuda.planning import cheap_tiles
 from anytile.cuda.runs import Runs
 from anytile.cuda.strips import LARGEST_WHOLE_TILE
@@ -15,12 +13,16 @@ from anytile.cuda.team import MAX_THREADS, Team
 from anytile.ir.layout import next_power_of_two
 from anytile.ir.threads import WARP
 
+SPARSE = "sparse"
+SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
+SPARSE_THREADS = 256
 LINE_BYTES = 128
-BLOCK_THREADS = 256  # of a block that holds several programs
+BLOCK_THREADS = 128  # of a block that holds several programs
 THREAD_BYTES = 32  # of the largest access, for each thread
 COMBINING_THREAD_BYTES = 64  # where fewer threads also mean fewer shuffles and barriers
 MOST_ELEMENTS = 32
-INTERLEAVED_ELEMENTS = 16
+INTERLEAVED_ELEMENTS = 32
+INTERLEAVED_THREADS = 512
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
 ACCUMULATORS = 128
 CLUSTER_BLOCK_THREADS = 512
@@ -46,9 +48,13 @@ def choose_cluster(function: ir.Function, hints: passes.Hints, sm: int) -> Team 
     return Team(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MOST_BLOCKS))
 
 
-def choose_team(
-    function: ir.Function, runs: Runs, footprints: Mapping[ir.Op, Footprint], hints: passes.Hints
-) -> Team:
+def mapping_for(function: ir.Function, programs: int, multiprocessors: int) -> str | None:
+    """Only a loop is worth compiling again for a grid that leaves the GPU half empty."""
+    ops = list(function.body.walk()) if programs <= SPARSE_PROGRAMS * multiprocessors else []
+    return SPARSE if _loads_in_loop(ops) and not any(op.name == "dot" for op in ops) else None
+
+
+def choose_team(function: ir.Function, hints: passes.Hints, sm: int) -> Team:
     ops = list(function.body.walk())
     largest = _largest_tile(ops)
     if any(op.name == "dot" for op in ops):
@@ -56,13 +62,16 @@ def choose_team(
         threads = max(min(wanted, largest // 4), largest // ACCUMULATORS, WARP)
         return Team(min(threads, MAX_THREADS))
 
-    main = max(footprints.values(), key=lambda x: (x.count, x.size), default=None)
+    runs = Runs(function)
+    main = max(
+        footprints_of(function, runs, sm).values(), key=lambda x: (x.count, x.size), default=None
+    )
     least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
     in_step = not hints.cooperative and all(_is_in_step(op, runs) for op in ops)
     if in_step and main and main.count > 1 and main.follows_programs and not main.adjacent_bits:
         threads = max(largest // INTERLEAVED_ELEMENTS, least)
-        programs = min(MAX_THREADS // threads, WARP)
-        if threads > 1 and programs * main.size >= SECTOR_BYTES:
+        programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
+        if 1 < threads <= MAX_THREADS // programs:
             return Team(threads, programs, interleaved=True)
 
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
@@ -71,6 +80,8 @@ def choose_team(
         share = COMBINING_THREAD_BYTES if combines else THREAD_BYTES
         to_fill_a_line = min(LINE_BYTES // main.size, main.count) >> main.vector_bits
         threads = max(threads, main.count * main.size // share, min(to_fill_a_line, WARP))
+        if hints.mapping == SPARSE:
+            threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
     threads = min(threads, MAX_THREADS)
     return Team(
         threads, BLOCK_THREADS // threads if threads <= WARP and not hints.cooperative else 1

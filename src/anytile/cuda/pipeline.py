@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 from anytile import ir, llvm, passes
 from anytile.cuda.barriers import insert_barriers
-from anytile.cuda.coalescing import Footprint, footprint
+from anytile.cuda.coalescing import footprints_of
 from anytile.cuda.instructions import select_instructions
 from anytile.cuda.lowering import lower
-from anytile.cuda.mapping import choose_cluster, choose_team
+from anytile.cuda.mapping import SPARSE, choose_cluster, choose_team
 from anytile.cuda.padding import pad_tiles
+from anytile.cuda.pipelining import pipeline_products, ring_bytes
 from anytile.cuda.planning import Plan
 from anytile.cuda.runs import Runs
 from anytile.cuda.shared_memory import place_buffers
 from anytile.cuda.strips import cut_into_strips
+from anytile.cuda.takes import resolve_takes
 from anytile.cuda.team import MAX_THREADS, Team
 from anytile.cuda.unrolling import unroll_loops
 from anytile.errors import CompileError
@@ -20,6 +22,7 @@ from anytile.ir.threads import WARP
 
 # What a block may have, by compute capability. Others have the least of these.
 _SHARED_KILOBYTES = {80: 163, 86: 99, 87: 163, 90: 227, 100: 227, 103: 227}
+_USUAL_STAGES = 3
 _MOST_BYTES_IN_A_CLUSTER = 16 << 10  # each is written to every block
 
 
@@ -28,6 +31,7 @@ class ThreadProgram:
     function: ir.Function
     team: Team
     shared_bytes: int  # for each program
+    ring_bytes: int  # the most that a pipelined loop takes of those
     # How many blocks must fit on a multiprocessor, which sets how many registers each may use.
     # Left to itself, the assembler saves registers by putting loads off.
     resident_blocks: int | None
@@ -36,41 +40,52 @@ class ThreadProgram:
 def lower_to_threads(
     function: ir.Function, hints: passes.Hints, sm: int, team: Team | None = None
 ) -> ThreadProgram:
-    """`team` overrides the compiler's choice."""
-    available = _SHARED_KILOBYTES.get(sm, min(_SHARED_KILOBYTES.values())) << 10
-    function = pad_tiles(function)
+    """`team` overrides the compiler's choice. What does not fit is tried again, more modestly."""
+    available = _shared_bytes_of(sm)
+    function = resolve_takes(pad_tiles(function))
     team = team or choose_cluster(function, hints, sm)
     if team and team.blocks > 1:
-        program = _lower_for(function, team, sm)
+        program = _lower_for(function, team, hints, sm, available)
         if program.shared_bytes <= _MOST_BYTES_IN_A_CLUSTER:
             return program
         team = None
     function = cut_into_strips(function)
-    if team is None:
-        runs = Runs(function)
-        team = choose_team(function, runs, _footprints(function, runs, sm), hints)
-    program = _lower_for(function, team, sm)
-    if program.shared_bytes * team.programs > available and team.programs > 1:
-        program = _lower_for(function, Team(max(team.threads, WARP)), sm)
-    if program.shared_bytes > available:
-        raise _too_much_shared_memory(program.function, program.shared_bytes, available)
-    return program
+    team, for_rings = team or choose_team(function, hints, sm), available
+    while True:
+        program = _lower_for(function, team, hints, sm, for_rings)
+        excess = program.shared_bytes * team.programs - available
+        if excess <= 0:
+            return program
+        if team.programs > 1:
+            team = Team(max(team.threads, WARP))
+        elif program.ring_bytes:
+            for_rings = program.ring_bytes - min(excess, program.ring_bytes // 3)
+        else:
+            raise _too_much_shared_memory(program.function, program.shared_bytes, available)
 
 
-def _footprints(function: ir.Function, runs: Runs, sm: int) -> dict[ir.Op, Footprint]:
-    return {op: footprint(op, runs, sm) for op in function.body.walk() if op.name in ir.ACCESSES}
+def _shared_bytes_of(sm: int) -> int:
+    return _SHARED_KILOBYTES.get(sm, min(_SHARED_KILOBYTES.values())) << 10
 
 
-def _lower_for(function: ir.Function, team: Team, sm: int) -> ThreadProgram:
-    unrolled = unroll_loops(function, team)
-    plan = Plan(unrolled, team, _footprints(unrolled, Runs(unrolled), sm))
-    result = passes.remove_dead_code(lower(unrolled, plan))
+def _lower_for(
+    function: ir.Function, team: Team, hints: passes.Hints, sm: int, for_rings: int
+) -> ThreadProgram:
+    footprints = footprints_of(function, Runs(function), sm)
+    stages = hints.num_stages or _USUAL_STAGES
+    tiles = pipeline_products(function, team, sm, footprints, stages, for_rings)
+    if tiles is not function:
+        footprints = footprints_of(passes.remove_dead_code(tiles), Runs(tiles), sm)
+    unrolled = unroll_loops(tiles, team, footprints, hints.mapping == SPARSE)
+    if unrolled is not tiles:
+        footprints = footprints_of(unrolled, Runs(unrolled), sm)
+    result = passes.remove_dead_code(lower(unrolled, Plan(unrolled, team, footprints, sm)))
     shared_bytes = place_buffers(result, team)
     insert_barriers(result, team)
     resident = None if unrolled is function else 1
     if team.blocks > 1:
         resident = MAX_THREADS // team.block_threads
-    return ThreadProgram(result, team, shared_bytes, resident)
+    return ThreadProgram(result, team, shared_bytes, ring_bytes(tiles), resident)
 
 
 def _too_much_shared_memory(function: ir.Function, needed: int, available: int) -> CompileError:

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from anytile import ir
-from anytile.cuda import dots
-from anytile.cuda.coalescing import Footprint
+from anytile.cuda.coalescing import ACCESSES, Footprint
+from anytile.cuda.products import result_layout, unit_of
 from anytile.cuda.team import Team
-from anytile.ir.layout import Layout, bits_below, moved_bits
+from anytile.cuda.words import VECTOR_BYTES
+from anytile.ir.layout import Layout, axis_bits, bits_below, log2, moved_bits
 
 Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None
@@ -48,7 +49,7 @@ class Plan:
     """`plan[node]` is the layout of a tile, or of an access, reduction, scan or product."""
 
     def __init__(
-        self, function: ir.Function, team: Team, footprints: Mapping[ir.Op, Footprint]
+        self, function: ir.Function, team: Team, footprints: Mapping[ir.Op, Footprint], sm: int
     ) -> None:
         self.team = team
         self.footprints = footprints
@@ -59,9 +60,13 @@ class Plan:
         for op in ops:
             self._link_around(op)
         keeps_rows = sum(op.name in ("dot", "reduce") for op in ops) > 1
+        self.units = {op: unit_of(op, team, sm) for op in ops if op.name == "dot"}
+        chosen = {op: result_layout(op, unit, team, keeps_rows) for op, unit in self.units.items()}
         for op in ops:
-            if op.name == "dot":
-                self._choose(op, dots.result_layout(op, team, keeps_rows))
+            if dot := _running_dot(op):  # which may not be converted while it runs
+                self._layouts[op.operands[0]] = chosen[dot]
+        for op, layout in chosen.items():
+            self._choose(op, layout)
         for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
             if node not in self._layouts:
                 self._choose(node, self._best_for(node))
@@ -75,9 +80,13 @@ class Plan:
         return _count(node), 0
 
     def _best_for(self, node: Node) -> Layout:
+        if isinstance(node, ir.Value) and (op := node.defined_by("ring_tile")):
+            return _along_ring(op, self.team)
         if not isinstance(node, ir.Op) or node not in self.footprints:
             return Layout.dealt(bits_below(_count(node)), 0, self.team.thread_bits)
         footprint = self.footprints[node]
+        if node.name == "copy_to_ring":
+            return footprint.best_layout(self.team)
         # The cache hides some of a load's waste, and a small tile is not worth converting.
         allowed = 2 if node.name == "load" else 0
         for neighbour, _ in self._links.get(node, ())[:1]:
@@ -98,10 +107,10 @@ class Plan:
                     reached.append(neighbour)
 
     def _link_around(self, op: ir.Op) -> None:
-        if op.name in ir.ACCESSES:
+        if op.name in ACCESSES:
             access, data = ir.Access.split(op.operands)
             self._lead(op, [*data, *op.results, access.base, access.offsets, access.mask])
-        elif op.name in ir.ELEMENTWISE or op.name in ("reshape", "address"):
+        elif op.name in ir.ELEMENTWISE or op.name in ("reshape", "address", "finish_dot"):
             self._tie(op.result, op.operands)
         elif op.name == "take":
             self._tie(op.result, op.operands[1:])
@@ -141,6 +150,23 @@ def carried_as(op: ir.Op, position: int) -> list[ir.Value]:
     back = position - len(op.results)
     found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]
     return found + [x.results[back] for x in op.regions[op.name == "while" :]]
+
+
+def _along_ring(op: ir.Op, team: Team) -> Layout:
+    assert op.operands[0].op
+    along = axis_bits(op.result.shape, op.operands[0].op.attrs["axis"])
+    order = [*along, *(bit for bit in bits_below(op.result.count) if bit not in along)]
+    vector = min(log2(VECTOR_BYTES // op.result.dtype.size), max(len(order) - team.thread_bits, 0))
+    return Layout.dealt(order, vector, team.thread_bits)
+
+
+def _running_dot(op: ir.Op) -> ir.Op | None:
+    """For the `finish_dot` after a loop, the product that the loop left running."""
+    loop = op.operands[0].defined_by("for") if op.name == "finish_dot" else None
+    if loop is None:
+        return None
+    finish = loop.regions[0].results[loop.results.index(op.operands[0])].op
+    return finish and finish.operands[0].op
 
 
 def _count(node: Node) -> int:

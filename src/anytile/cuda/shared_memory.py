@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from anytile import ir
-from anytile.cuda.shared_tiles import BANK_ROW_BYTES
 from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES
 
 # Reuse costs a barrier, so this much is handed out afresh first.
 _UNSHARED_BYTES = 1 << 10
+_SWIZZLE_BYTES = 1 << 10  # the period of the widest swizzle, which goes by the address
 
 
 @dataclass
@@ -30,7 +30,7 @@ def place_buffers(function: ir.Function, team: Team) -> int:
     top = 0
     for life in lives.values():
         size = life.op.attrs["bytes"]
-        alignment = BANK_ROW_BYTES if size >= BANK_ROW_BYTES else VECTOR_BYTES
+        alignment = max(min(size & -size, _SWIZZLE_BYTES), VECTOR_BYTES)
         rivals = [other for other in placed if other.last >= life.first]
         offset = _round_up(top, alignment) if top + size <= _UNSHARED_BYTES else 0
         for other in sorted(rivals, key=lambda other: other.end):

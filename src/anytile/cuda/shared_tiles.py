@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anytile import ir
 from anytile.cuda import words
@@ -17,11 +17,21 @@ BANK_ROW_BYTES = 128
 
 def order_between(source: Layout, target: Layout, size: int, lane_bits: int) -> list[int]:
     """An order for a `SharedTile` that both layouts access widely and with few bank conflicts."""
-    common = [bit for bit in source.registers if bit in target.registers]
-    vector = common[: log2(VECTOR_BYTES // size)]
-    # The lanes that are served together, each of which should get its own banks.
-    served = min(lane_bits, log2(BANK_ROW_BYTES // max(size << len(vector), WORD_BYTES)))
-    writers, readers = ([bit for bit in x.threads[:served] if bit] for x in (source, target))
+
+    def served(layout: Layout, vector: Sequence[int]) -> list[int]:
+        """The bits of the lanes that are served together, which should get banks of their own."""
+        count = log2(BANK_ROW_BYTES // max(size << len(vector), WORD_BYTES))
+        return [bit for bit in layout.threads[: min(count, lane_bits)] if bit]
+
+    vector = [bit for bit in source.registers if bit in target.registers][
+        : log2(VECTOR_BYTES // size)
+    ]
+    writers = served(source, vector)
+    # What neighbouring lanes write, one lane may read as a whole.
+    vector = [*vector, *(bit for bit in writers if bit in target.registers)][
+        : log2(VECTOR_BYTES // size)
+    ]
+    readers = served(target, vector)
     # Elements that share a word share a bank too, which costs the lanes that part them nothing.
     vector = independent([*vector, *writers, *readers])[
         : max(len(vector), log2(WORD_BYTES // size))
@@ -52,27 +62,54 @@ class SharedTile:
     buffer: ir.Value
     dtype: ir.DType
     places: Mapping[int, int]  # each bit of the index flips these bits of the byte offset
+    slot: ir.Value | None = None  # in a ring, whose loop keeps its accesses in order
 
     @staticmethod
-    def allocate(team: Team, dtype: ir.DType, order: Sequence[int]) -> SharedTile:
+    def allocate(team: Team, dtype: ir.DType, order: Sequence[int], slots: int = 1) -> SharedTile:
         """Bit i of an element's position in memory flips the bits `order[i]` of its index."""
         places = {bit: position * dtype.size for bit, position in inverse(order).items()}
-        return SharedTile(team, team.allocate(dtype.size << len(order)), dtype, places)
+        return SharedTile(team, team.allocate(slots * dtype.size << len(order)), dtype, places)
 
     def write(self, registers: Registers, layout: Layout) -> None:
         """Of the threads that hold copies, only the first writes."""
-        ir.emit("phase", [self.buffer], writes=True)
+        if self.slot is None:
+            ir.emit("phase", [self.buffer], writes=True)
         live = self.team.is_first_among(layout.copy_mask)
         space = "cluster" if self.team.blocks > 1 else "shared"
         held = dict(zip(layout.indices, registers, strict=True))
         vector, others = self._split(layout)
-        origin = self.team.spread(self._images(layout.threads))
         for index in span(others):
-            address = self._address(origin, layout.threads, index)
-            words.store(address, live, [held[index ^ k] for k in span(vector)], space)
+            values = [held[index ^ k] for k in span(vector)]
+            words.store(self.address_of(layout, index), live, values, space)
 
     def start_reading(self) -> None:
-        ir.emit("phase", [self.buffer])
+        if self.slot is None:
+            ir.emit("phase", [self.buffer])
+
+    def renamed(self, names: Mapping[int, int]) -> SharedTile:
+        return replace(self, places={names[bit]: place for bit, place in self.places.items()})
+
+    def runs_along(self, axis: Sequence[int]) -> bool:
+        return self.places[axis[0]] == self.dtype.size
+
+    def address_of(self, layout: Layout, index: int) -> ir.Value:
+        """Where this thread's element is, if thread 0 has `index` in the same register."""
+        return self._address(self.team.spread(self._images(layout.threads)), layout.threads, index)
+
+    def descriptor(self, along: Sequence[int], threads: Sequence[int], corner: int) -> ir.Value:
+        """How `wgmma` finds the part at `corner` of a tile in `swizzled_order(along, ...)`."""
+        row_bytes = min(self.dtype.size << len(along), BANK_ROW_BYTES)
+        later_rows = self._images(along[log2(row_bytes // self.dtype.size) :])
+        swizzle = 1 + log2(BANK_ROW_BYTES // row_bytes)
+        fields = [apply(self._places_in_turn(), corner), (*later_rows, 0)[0], 8 * row_bytes]
+        start = self._start + self.team.spread(self._images(threads))
+        constant = sum(field >> 4 << 16 * i for i, field in enumerate(fields)) | swizzle << 62
+        return ir.cast(start >> 4 & 0x3FFF, ir.U64) + constant
+
+    @property
+    def _start(self) -> ir.Value:
+        size = self.dtype.size << len(self.places)
+        return self.buffer if self.slot is None else self.buffer + self.slot * size
 
     def read(self, layout: Layout, corner: int | ir.Value = 0) -> list[ir.Value]:
         """Reads the part of the tile where the bits that `layout` lacks are those of `corner`."""
@@ -83,7 +120,7 @@ class SharedTile:
 
     def read_at(self, index: ir.Value, live: ir.Value) -> ir.Value:
         """One element, or zero."""
-        return self._load(self.buffer + self._offset_of(index), live, 1)[0]
+        return self._load(self._start + self._offset_of(index), live, 1)[0]
 
     def _read_vectors(self, layout: Layout, corner: int | ir.Value) -> dict[int, ir.Value]:
         vector, others = self._split(layout)
@@ -159,4 +196,4 @@ class SharedTile:
         offset, mixed = apply(self._places_in_turn(), index), 0
         for image in self._images(varying):
             mixed |= image
-        return self.buffer + (origin ^ (offset & mixed)) + (offset & ~mixed)
+        return self._start + (origin ^ (offset & mixed)) + (offset & ~mixed)

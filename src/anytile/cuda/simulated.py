@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, passes
+from anytile.cuda.matrix_simulator import MatrixInterpreter
 from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
-from anytile.cuda.simulator import ThreadInterpreter
 from anytile.cuda.team import Team
 from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
 from anytile.interpreter import Region
@@ -33,7 +33,7 @@ class Simulation:
         # A pointer made from an integer may reach any array of the process.
         bases = {x for op in self.source.body.walk() for x in op.operands if x.dtype is ir.MEMORY}
         is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
-        interpreter = ThreadInterpreter(self.program.team, self.program.shared_bytes, is_bounded)
+        interpreter = MatrixInterpreter(self.program.team, self.program.shared_bytes, is_bounded)
         interpreter.launch(self.program.function, (x, y, z), arguments)
         for op in {(op.name, op.location): op for op in interpreter.strays}.values():
             if op.name != "thread_load":

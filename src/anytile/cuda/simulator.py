@@ -14,7 +14,7 @@ import numpy as np
 from anytile import ir
 from anytile.cuda.team import Team
 from anytile.interpreter import Interpreter, Region, memory
-from anytile.interpreter.casts import Array, cast
+from anytile.interpreter.casts import Array
 from anytile.interpreter.program import Arrays
 from anytile.ir.threads import WARP
 
@@ -27,7 +27,7 @@ class _Exit(Exception):
     pass
 
 
-class _Touch(NamedTuple):
+class Touch(NamedTuple):
     addresses: Array  # of each byte
     threads: Array
     phase: int
@@ -43,7 +43,7 @@ class ThreadInterpreter(Interpreter):
         self.shared = self.memory.regions[self.memory.allocate(shared_bytes * team.programs)]
         self.threads = np.zeros(0, np.uint32)
         self.slot = self.phase = 0
-        self.touches: list[_Touch] = []
+        self.touches: list[Touch] = []
         self.meetings: list[ir.Op] = []  # the steps that take a whole warp or block
 
     def launch(
@@ -140,7 +140,9 @@ class ThreadInterpreter(Interpreter):
     def _settle(self) -> None:
         """Checks the accesses since the last barrier. One phase may write a byte many times."""
         touches, self.touches = self.touches, []
-        writes = np.array([x.op.name in ("thread_store", "thread_atomic") for x in touches])
+        writes = np.array(
+            [x.op.name in ("thread_store", "thread_atomic", "copy_async") for x in touches]
+        )
         if not writes.any():
             return
         addresses = np.concatenate([x.addresses for x in touches])
@@ -174,7 +176,7 @@ class ThreadInterpreter(Interpreter):
             self.strays += [op] * bool((live & ~allowed).any())
             live &= allowed
         touched = (addresses[live, None] + np.arange(size)).ravel()
-        self.touches.append(_Touch(touched, np.repeat(self.threads[live], size), self.phase, op))
+        self.touches.append(Touch(touched, np.repeat(self.threads[live], size), self.phase, op))
         return addresses[live], live
 
     def run_thread_load(self, op: ir.Op, address: Array, live: Array, *fills: Array) -> Arrays:
@@ -202,32 +204,3 @@ class ThreadInterpreter(Interpreter):
                 own = (self._each(x)[member, ...] for x in data)
                 old[i, member] = self.update(single, np.array(at + i * dtype.size), *own)
         return list(old[: len(op.results)])
-
-    def run_load_matrices(self, op: ir.Op, address: Array) -> Arrays:
-        addresses, _ = self._reach(op, address, np.array(True), 16)
-        matrices = memory.read(addresses[:, None] + np.arange(0, 16, 2), ir.U16).reshape(
-            -1, 4, 8, 8
-        )
-        matrices = matrices.swapaxes(2, 3) if op.attrs["transposed"] else matrices
-        words = np.ascontiguousarray(matrices).view(np.uint32)
-        return [words[:, i].ravel() for i in range(len(op.results))]
-
-    def run_mma(self, op: ir.Op, *operands: Array) -> Arrays:
-        total = op.results[0].dtype
-        wide = ir.F64 if total.is_float else ir.I64
-
-        def pieces(words: Arrays, dtype: ir.DType) -> Array:
-            """By word, warp and group of four lanes, what those lanes hold side by side."""
-            held = np.stack([self._each(x) for x in words])
-            held = held & 0xFFFFE000 if dtype is ir.F32 else held
-            return (
-                held.view(dtype.numpy)
-                .reshape(len(words), -1, 8, 16 // dtype.size)
-                .astype(wide.numpy)
-            )
-
-        a, b = pieces(operands[:4], op.attrs["a"]), pieces(operands[4:6], op.attrs["b"])
-        product = np.block([[a[0], a[2]], [a[1], a[3]]]) @ np.block([b[0], b[1]]).swapaxes(1, 2)
-        parts = [product[:, row : row + 8, column::2] for row in (0, 8) for column in (0, 1)]
-        sums = [part.ravel() + old for part, old in zip(parts, operands[6:], strict=True)]
-        return [cast(x, wide, total) for x in sums]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from anytile import ir, passes
 from anytile.cuda.accesses import frozen_arrays
 from anytile.cuda.combining import identity_of
+from anytile.cuda.takes import element_along
 
 Values = Sequence[ir.Value]
 Body = Callable[[Values, ir.Value, Values], Values]  # (strips, where they start, totals)
@@ -183,7 +184,8 @@ class _Strips:
             is_first = ir.equal(start, self._first)
             results = [ir.select(is_first, *pair) for pair in zip(results, continued, strict=True)]
             for whole, strip in zip(op.results, results, strict=True):
-                self.ends[whole] = _element_along(strip, axis, 0 if self.reverse else self.size - 1)
+                last = element_along(strip, axis, 0 if self.reverse else self.size - 1)
+                self.ends[whole] = ir.reshape(last, self.ends[whole].shape)
         self.built.update(((y, axis), strip) for y, strip in zip(op.results, results, strict=True))
         return self.built[x, axis]
 
@@ -191,11 +193,3 @@ class _Strips:
 def _scan_along(x: ir.Value, axis: int) -> ir.Op | None:
     op = x.defined_by("scan")
     return op if op and op.attrs["axis"] == axis else None
-
-
-def _element_along(x: ir.Value, axis: int, index: int) -> ir.Value:
-    """Picks by a reduction, which needs far less shared memory than `take`."""
-    bits = x if x.dtype is ir.BOOL else ir.bitcast(x, ir.integer_type(x.dtype.bits))
-    picked = ir.select(ir.equal(ir.coordinates(x.shape, axis), index), bits, 0)
-    found = ir.bitcast(ir.reduce_with("or", picked, axis), x.dtype)
-    return ir.reshape(found, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))

@@ -1,6 +1,7 @@
 """The target that compiles for one GPU, and launches on it."""
 
 import ctypes
+import math
 import struct
 import threading
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from anytile import ir, llvm, passes
 from anytile.cuda import driver
 from anytile.cuda.driver import checked
+from anytile.cuda.mapping import mapping_for
 from anytile.cuda.pipeline import build_ptx, lower_to_threads
 from anytile.cuda.team import Team
 from anytile.errors import DeviceError, LaunchError
@@ -54,6 +56,9 @@ class Target:
             )
             raise DeviceError(message)
         self.identity = f"cuda sm_{self.device.sm}"
+
+    def mapping(self, function: ir.Function, grid: tuple[int, ...]) -> str | None:
+        return mapping_for(function, math.prod(grid), self.device.multiprocessors)
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Binary:
         return compile_for(self.device.sm, function, hints)

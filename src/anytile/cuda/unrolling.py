@@ -1,9 +1,12 @@
 """Unrolls small loops and starts all their loads first, so that several are in flight at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from anytile import ir
+from anytile.cuda.coalescing import Footprint
+from anytile.cuda.loops import may_load_early, needed_by, trip_count
 from anytile.cuda.team import Team
+from anytile.cuda.words import WORD_BYTES
 from anytile.ir.builder import hoist
 from anytile.ir.layout import log2
 
@@ -11,52 +14,49 @@ Values = Sequence[ir.Value]
 
 REGISTERS_IN_FLIGHT = 32
 MOST_COPIES = 8
-_MOST_INSTRUCTIONS = 2048
-_OBSTACLES = ("for", "while", "if", "dot", "halt", "scratch")
+_MOST_INSTRUCTIONS = 1024
+_OBSTACLES = ("for", "while", "if", "dot")
 
 
-def unroll_loops(function: ir.Function, team: Team) -> ir.Function:
+def unroll_loops(
+    function: ir.Function, team: Team, footprints: Mapping[ir.Op, Footprint], is_sparse: bool
+) -> ir.Function:
+    """A sparse grid has registers to spare, and few threads to keep memory busy."""
+    depth = 2 if is_sparse and team.threads <= 512 else 1
     loops = (op for op in function.body.walk() if op.name == "for")
-    copies = {op: count for op in loops if (count := _copies(function, op, team)) > 1}
+    copies = {op: _copies(function, op, team, footprints, depth) for op in loops}
+    copies = {op: count for op, count in copies.items() if count > 1}
     return _Unrolling(function, copies).run() if copies else function
 
 
-def _copies(function: ir.Function, loop: ir.Op, team: Team) -> int:
+def _copies(
+    function: ir.Function,
+    loop: ir.Op,
+    team: Team,
+    footprints: Mapping[ir.Op, Footprint],
+    depth: int,
+) -> int:
     ops = loop.regions[0].ops
     loads = [op for op in ops if op.name == "load"]
-    written = [op.operands[0] for op in ops if op.name in ("store", "atomic")]
     if (
         not loads
-        or any(op.name in _OBSTACLES or ir.is_fence(op) or op.attrs.get("volatile") for op in ops)
-        or any(ir.may_overlap(function, op.operands[0], x) for op in loads for x in written)
-        or any(op.name == "atomic" for op in _needed_by(loads, ops))
+        or any(op.name in _OBSTACLES for op in ops)
+        or not may_load_early(function, loop, loads)
+        or any(op.name == "atomic" for op in needed_by(loads, ops))
     ):
         return 1
 
-    def share(x: ir.Value) -> int:
-        return max(x.count // team.threads, 1)
+    def share(count: int) -> int:
+        return max(count // team.threads, 1)
 
-    registers = sum(share(op.result) * max(op.result.dtype.size // 4, 1) for op in loads)
-    instructions = sum(share(x) for op in ops for x in op.results)
-    most = min(REGISTERS_IN_FLIGHT // registers, _MOST_INSTRUCTIONS // instructions, MOST_COPIES)
-    return 1 << log2(most or 1)
+    def registers(load: Footprint) -> int:
+        width = min(1 << load.vector_bits, share(load.count))
+        return share(load.count) // width * max(width * load.size // WORD_BYTES, 1)
 
-
-def _needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
-    needed = set(roots)
-    for op in reversed(ops):
-        if op in needed:
-            users = [op, *(inner for region in op.regions for inner in region.ops)]
-            needed.update(x.op for user in users for x in user.operands if x.op)
-            needed.update(x.op for region in op.regions for x in region.results if x.op)
-    return needed.intersection(ops)
-
-
-def _trip_count(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
-    unsigned = ir.integer_type(start.dtype.bits, signed=False)
-    distance = ir.cast(ir.select(step > 0, stop - start, start - stop), unsigned)
-    count = ir.quotient(distance - 1, ir.cast(ir.absolute(step), unsigned)) + 1
-    return ir.select(ir.range_is_entered(start, stop, step), count, 0)
+    instructions = sum(share(x.count) for op in ops for x in op.results)
+    in_flight = sum(registers(footprints[op]) for op in loads)
+    most = min(depth * REGISTERS_IN_FLIGHT // in_flight, depth * MOST_COPIES)
+    return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
 
 
 class _Unrolling(ir.Rewriter):
@@ -74,12 +74,12 @@ class _Unrolling(ir.Rewriter):
             with ir.inside(block):
                 for copy in range(count):
                     carried = self.inline(op.regions[0], [index + step * copy, *carried])
-            early = _needed_by([x for x in block.ops if x.name == "load"], block.ops)
+            early = needed_by([x for x in block.ops if x.name == "load"], block.ops)
             block.ops.sort(key=lambda x: x not in early)
             hoist(block)
             return carried
 
-        trips = _trip_count(start, stop, step)
+        trips = trip_count(start, stop, step)
         whole = trips & -copies
         carried = ir.for_(0, whole, copies, initial, lambda i, x: iterations(i, copies, x))
         return ir.for_(whole, trips, 1, carried, lambda i, x: iterations(i, 1, x))

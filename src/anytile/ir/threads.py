@@ -9,6 +9,8 @@ block for `thread_index`, `program_id` and `num_programs`.
 from anytile.ir.operations import Operation
 
 WARP = 32
+WARPGROUP = 128
+MMA_DEPTH_BYTES = 32
 
 THREAD_OPERATIONS: dict[str, Operation] = {
     "thread_index": Operation(),  # the thread's u32 number in its block
@@ -35,4 +37,21 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     "load_matrices": Operation("reads", {"transposed": False}),
     # (4 words of a, 2 words of b, 4 accumulators): a warp's product of 16 x 32 by 32 x 8 bytes.
     "mma": Operation("reads", {"a": None, "b": None}),
+    # (*accumulators, then for each step 4 words or a u64 descriptor of a, and a descriptor of b):
+    # starts a warpgroup's product of 64 rows. Until `wgmma_wait`, only `wgmma` may use its results.
+    "wgmma": Operation("acts", {"a": None, "b": None, "transposed": None}),
+    "wgmma_commit": Operation("acts"),  # closes a group of them
+    "wgmma_wait": Operation("acts", {"pending": None}),  # (*values), given back; leaves some groups
+    "proxy_fence": Operation("acts"),  # shows `wgmma` what this thread has put in shared memory
+    # (global address, predicate, shared address): starts a copy, or a fill with zeros.
+    "copy_async": Operation("acts", {"bytes": None}),
+    "commit_copies": Operation("acts"),  # closes a group of them
+    "wait_copies": Operation("acts", {"pending": None}),  # until only so many groups are unfinished
+    # The rest are on tiles. They pipeline a loop just before it is lowered to threads.
+    # Room in shared memory for `slots` tiles, each of the type `tile` and contiguous along `axis`.
+    "ring": Operation("acts", {"tile": None, "axis": None, "slots": None}),
+    "copy_to_ring": Operation("acts"),  # (*the operands of a load, ring, u32 slot)
+    "ring_tile": Operation("reads"),  # (ring, slot), good until the slot is filled again
+    "release_rings": Operation("acts"),  # (*rings)
+    "finish_dot": Operation("acts", {"pending": None}),  # (tile), given back as by `wgmma_wait`
 }

@@ -1,0 +1,36 @@
+"""What the passes that move a loop's loads earlier need to know about it."""
+
+from collections.abc import Sequence
+
+from anytile import ir
+
+
+def trip_count(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
+    """Builds the number of iterations of a `for`, which is unsigned."""
+    unsigned = ir.integer_type(start.dtype.bits, signed=False)
+    distance = ir.cast(ir.select(step > 0, stop - start, start - stop), unsigned)
+    count = ir.quotient(distance - 1, ir.cast(ir.absolute(step), unsigned)) + 1
+    return ir.select(ir.range_is_entered(start, stop, step), count, 0)
+
+
+def needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
+    """Those of a block's `ops` that are among `roots`, or whose results lead to them."""
+    needed = set(roots)
+    for op in reversed(ops):
+        if op in needed:
+            users = [op, *(inner for region in op.regions for inner in region.walk())]
+            results = (x for user in users for region in user.regions for x in region.results)
+            needed.update(x.op for x in results if x.op)
+            needed.update(x.op for user in users for x in user.operands if x.op)
+    return needed.intersection(ops)
+
+
+def may_load_early(function: ir.Function, loop: ir.Op, loads: Sequence[ir.Op]) -> bool:
+    """Whether nothing in the loop can change what `loads` read, or keep them from happening."""
+    ops = list(loop.regions[0].walk())
+    if any(
+        op.name in ("halt", "scratch") or ir.is_fence(op) or op.attrs.get("volatile") for op in ops
+    ):
+        return False
+    written = [op.operands[0] for op in ops if op.name in ("store", "atomic")]
+    return not any(ir.may_overlap(function, op.operands[0], x) for op in loads for x in written)

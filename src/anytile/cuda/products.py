@@ -1,0 +1,77 @@
+"""Which instructions do a matrix product, and the layout in which they leave its result."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+from anytile import ir
+from anytile.cuda.team import Team
+from anytile.cuda.words import WORD_BYTES
+from anytile.ir.layout import Bits, Layout, axis_bits, log2
+from anytile.ir.threads import MMA_DEPTH_BYTES, WARPGROUP
+
+_WIDEST_WGMMA = 256
+
+
+class Unit(Enum):
+    """By the least rows and columns that it takes."""
+
+    FMA = 1, 1
+    MMA = 16, 8
+    WGMMA = 64, 16
+
+
+def bits_of(shape: ir.Shape) -> tuple[Bits, Bits, Bits]:
+    """The bits of the batch, of the rows and of the columns."""
+    batch = tuple(bit for axis in range(len(shape) - 2) for bit in axis_bits(shape, axis))
+    return batch, axis_bits(shape, len(shape) - 2), axis_bits(shape, len(shape) - 1)
+
+
+def _widened(op: ir.Op) -> list[ir.DType]:
+    """The fp8 instructions sum in fewer than 32 bits, so those factors go through f16."""
+    return [ir.F16 if x.dtype.saturates else x.dtype for x in op.operands[:2]]
+
+
+def unit_of(op: ir.Op, team: Team, sm: int) -> Unit:
+    (a, b), (*batch, rows, columns) = _widened(op), op.result.shape
+    floats = (ir.F16, ir.BF16, ir.F32) if op.attrs["precision"] == "tf32" else (ir.F16, ir.BF16)
+    is_supported = {a, b} <= {ir.I8, ir.U8} or (a is b and a in floats)
+    is_deep = op.operands[0].shape[-1] * a.size >= MMA_DEPTH_BYTES
+    if not is_supported or not is_deep or op.result.dtype.size > WORD_BYTES:
+        return Unit.FMA
+    has_warpgroups = sm == 90 and team.threads >= WARPGROUP and max(batch, default=1) == 1
+    units = [Unit.WGMMA] * has_warpgroups + [Unit.MMA, Unit.FMA]
+    return next(x for x in units if rows >= x.value[0] and columns >= x.value[1])
+
+
+def operand_types(op: ir.Op, unit: Unit) -> Sequence[ir.DType]:
+    """What the two factors and the accumulator are to be cast to."""
+    size = max(WORD_BYTES, *(x.dtype.size for x in op.operands))
+    wide = {4: ir.F32, 8: ir.F64}[size] if op.result.dtype.is_float else ir.integer_type(8 * size)
+    return [*([x.dtype for x in op.operands[:2]] if unit is Unit.FMA else _widened(op)), wide]
+
+
+def result_layout(op: ir.Op, unit: Unit, team: Team, keeps_rows: bool) -> Layout:
+    """With `keeps_rows`, a warp holds whole rows if it can, to reduce them or multiply again."""
+    batch, rows, columns = map(list, bits_of(op.result.shape))
+    if unit is Unit.FMA:
+        vector = min(max(log2(op.result.count) - team.thread_bits, 0) // 2, 2)
+        registers, threads, columns = columns[:vector], [], columns[vector:]
+    else:
+        registers, threads = [columns[0], rows[3]], [*columns[1:3], *rows[:3]]
+        rows, columns = rows[4:], columns[3:]
+    if unit is Unit.WGMMA:
+        # A warpgroup multiplies 64 rows by a run of columns, so it is told apart by the highest.
+        threads, rows = [*threads, *rows[:2]], rows[2:]
+        registers, columns = [*registers, columns[0]], columns[:0:-1]
+    while len(threads) < team.thread_bits:
+        # Otherwise each thread's part stays near a square, which reads the least of both factors.
+        is_taller = len(rows) > len(columns) or (len(rows) == len(columns) and not registers)
+        by_rows = unit is Unit.WGMMA or (keeps_rows and unit is Unit.MMA) or is_taller
+        threads.append((batch or (rows if by_rows else columns) or rows or columns or [0]).pop(0))
+    return Layout.of([*registers, *batch, *rows, *columns], threads)
+
+
+def wgmma_columns(shape: ir.Shape, layout: Layout) -> Bits:
+    """The column bits that one instruction covers."""
+    warps = layout.threads[log2(WARPGROUP) :]
+    return tuple(bit for bit in bits_of(shape)[2][: log2(_WIDEST_WGMMA)] if bit not in warps)

@@ -1,0 +1,113 @@
+"""Products in loops: rings of copies, `wgmma`, and the waits between them."""
+
+import numpy as np
+import pytest
+
+from anytile import ir
+from anytile.cuda import Team
+from tests.cuda.harness import random_array, whole
+
+
+def _factor(base, dtype, shape, step, depth, pitch, *, depth_axis, fastest, fill=0):
+    """The tile at `step` along the depth of a matrix whose axis `fastest` is contiguous."""
+    strides = [dtype.size if axis == fastest else pitch * dtype.size for axis in range(2)]
+    highs = [depth - step if axis == depth_axis else size for axis, size in enumerate(shape)]
+    access = ir.Access.view(base, shape, step * strides[depth_axis], strides, (0, 0), highs)
+    return ir.load(access, dtype, ir.constant(fill, dtype))
+
+
+def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
+    """Gives a kernel's body and its arguments."""
+    total = ir.F32 if dtype.is_float else ir.I32
+
+    def body(a, b, c, depth, pitch):
+        def add(step, sums):
+            shared = step, depth, pitch
+            x = _factor(a, dtype, (m, k), *shared, depth_axis=1, fastest=fastest[0], fill=fill)
+            y = _factor(b, dtype, (k, n), *shared, depth_axis=0, fastest=fastest[1], fill=fill)
+            return [ir.dot(x, y, sums[0], "tf32")]
+
+        (sums,) = ir.for_(0, depth, k, [ir.constant(0, total, (m, n))], add)
+        ir.store(whole(c, (m, n), total), sums)
+
+    factors = (random_array((pitch, pitch), dtype, seed) for seed in range(2))
+    depth = min(5 * k - 16, 256) if depth is None else depth
+    return body, *factors, np.zeros((m, n), total.numpy), depth, pitch
+
+
+@pytest.mark.parametrize("fastest", [(1, 1), (1, 0), (0, 1)], ids=str)
+@pytest.mark.parametrize("dtype", [ir.F16, ir.BF16, ir.F32, ir.I8, ir.F8E4M3, ir.F64], ids=str)
+def test_every_type_and_order(check, dtype, fastest):
+    check(*matmul(dtype, 64, 32, 32, fastest))
+
+
+@pytest.mark.parametrize("fastest", [(1, 1), (0, 0)], ids=str)
+@pytest.mark.parametrize(
+    ("m", "n", "k", "threads"),
+    [
+        (64, 16, 16, 128),
+        (64, 16, 16, 256),
+        (64, 32, 128, 256),
+        (64, 64, 64, 512),
+        (128, 128, 64, 128),
+        (128, 256, 32, 256),
+        (16, 64, 64, 128),
+        (64, 64, 32, 32),
+        (80, 24, 48, 128),
+    ],
+)
+def test_shapes_and_teams(check, m, n, k, threads, fastest):
+    check(*matmul(ir.F16, m, n, k, fastest), team=Team(threads))
+
+
+@pytest.mark.parametrize("stages", [1, 2, 3, 5, 100])
+@pytest.mark.parametrize("depth", [0, 16, 64, 256])
+def test_any_number_of_stages_and_iterations(check, stages, depth):
+    check(*matmul(ir.F16, 64, 16, 32, depth=depth), stages=stages)
+
+
+@pytest.mark.parametrize("options", [{"pitch": 101}, {"depth": 75}, {"fill": 1}], ids=str)
+def test_what_the_hardware_cannot_copy(check, options):
+    check(*matmul(ir.F16, 64, 16, 16, **options))
+
+
+@pytest.mark.parametrize("steps", [1, 4])
+@pytest.mark.parametrize("rows", [32, 128])
+@pytest.mark.usefixtures("layouts")
+def test_attention_with_a_page_table(check, rows, steps):
+    def attend(q, k, v, pages, out):
+        query = ir.load(whole(q, (rows, 32), ir.F16), ir.F16)
+
+        def add(step, carried):
+            sums, table = carried
+            page = ir.load(ir.Access.gather(pages, table), ir.I64)
+            offsets = (ir.arrange(page, (16, 32), (0,)) * 32 + ir.iota(32, ir.I64)) * 2
+            key, value = (ir.load(ir.Access.gather(x, offsets), ir.F16) for x in (k, v))
+            scores = ir.dot(query, ir.permute(key, (1, 0)), ir.constant(0, ir.F32, (rows, 16)))
+            scores -= ir.arrange(ir.reduce_with("max", scores, 1), scores.shape, (0,))
+            return ir.dot(ir.cast(scores, ir.F16), value + 1, sums * 2), table + 128
+
+        def block(_, sums):
+            return ir.for_(0, steps, 1, [*sums, ir.iota(16, ir.I64) * 8], add)[:1]
+
+        sums = ir.for_(0, 2, 1, [ir.constant(0, ir.F32, (rows, 32))], block)
+        ir.store(whole(out, (rows, 32), ir.F32), *sums)
+
+    arrays = [random_array((n, 32), ir.F16, seed) for seed, n in enumerate((rows, 64, 64))]
+    pages = np.random.default_rng(0).permutation(64)
+    check(attend, *arrays, pages, np.zeros((rows, 32), np.float32))
+
+
+def test_a_loop_that_writes_its_factor_is_not_run_ahead(check):
+    def power(x, y, n):
+        tile = whole(x, (64, 64), ir.F16)
+
+        def square(step, _):
+            factor = ir.load(tile, ir.F16)
+            product = ir.dot(factor, factor, ir.constant(0, ir.F32, (64, 64)))
+            ir.store(whole(y, (64, 64), ir.F16), ir.cast(ir.remainder(product, 3), ir.F16))
+
+        ir.for_(0, n, 1, [], square)
+
+    x = random_array((64, 64), ir.F16)
+    check(power, x, x, 3, groups=[0, 0, 0])
