@@ -19,7 +19,7 @@ NUMBERS = ["tail", "one", "two", "huge"]
 
 
 class Generator:
-    def __init__(self, seed, values):
+    def __init__(self, seed, values, straight):
         self.random = random.Random(seed)
         *self.arrays, self.counts = values[: len(ARRAYS)]
         self.tail, self.one, self.two, self.huge = values[len(ARRAYS) :]
@@ -28,7 +28,7 @@ class Generator:
         self.tiles = []
         self.scalars = [self.program, self.tail]
         self.depth = 0
-        self.is_straight = self.chance(0.3)  # only what can be batched
+        self.is_straight = self.chance(0.3) or straight  # all programs take the same path
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -44,7 +44,9 @@ class Generator:
         return ir.cast(ir.remainder(ir.cast(x, ir.I32), 7), self.dtype)
 
     def scalar(self, limit):
-        return ir.remainder(self.random.choice(self.scalars), limit, "down")
+        chosen = self.random.choice(self.scalars)
+        is_shared = self.is_straight and self.depth == 0 and limit > 3
+        return ir.remainder(self.tail if is_shared else chosen, limit, "down")
 
     def index(self, shape, axis):
         """A one-to-one index below the axis's size, as i32 or i64, and which lanes may use it."""
@@ -261,14 +263,22 @@ class Generator:
             self.store(x)
 
 
-def _kernel(seed):
+def _kernel(seed, straight=False):
     def trace(function, values, options):
         with ir.building(function):
-            Generator(seed, values).kernel()
+            Generator(seed, values, straight).kernel()
         ir.verify(function)
         return ()
 
     return runtime.Kernel(f"generated{seed}", [runtime.Slot(x) for x in ARRAYS + NUMBERS], trace)
+
+
+def trace(seed):
+    arrays = [
+        np.zeros(1, dtype) for dtype in (np.float32, np.float16, np.int8, np.float64, np.int32)
+    ]
+    with runtime.interpreting():
+        return _kernel(seed).launch((0,), [*arrays, 7, 1, 2, 3]).function
 
 
 def _contents(generator, dtype, count):
@@ -278,7 +288,7 @@ def _contents(generator, dtype, count):
     return values.astype(dtype.numpy)
 
 
-def launch(seed, place=lambda memory: memory, fetch=lambda memory: memory):
+def launch(seed, straight=False, place=lambda memory: memory, fetch=lambda memory: memory):
     """Gives every array afterwards. `place` moves a NumPy array of bytes, and `fetch` back."""
     choices, generator = random.Random(-seed), np.random.default_rng(seed)
     grid = choices.choice([(1, 1), (3, 1), (2, 2), (5, 1), (19, 1)])
@@ -297,15 +307,15 @@ def launch(seed, place=lambda memory: memory, fetch=lambda memory: memory):
         2,
         ir.I32.highest - choices.choice([2, 500]),
     ]
-    _kernel(seed).launch(grid, [*arrays, *numbers])
+    _kernel(seed, straight).launch(grid, [*arrays, *numbers])
     return [fetch(x).view(d.numpy).astype(float) for x, d in zip(stores, dtypes, strict=True)]
 
 
-def check(seed, simulator="", **moves):
+def check(seed, simulator="", straight=False, **moves):
     """Compares a target with the interpreter. `simulator` is as for `runtime.interpreting`."""
     with runtime.interpreting():
-        expected = launch(seed)
+        expected = launch(seed, straight)
     with runtime.interpreting(simulator):
-        found = launch(seed, **moves)
+        found = launch(seed, straight, **moves)
     for name, got, wanted in zip(ARRAYS, found, expected, strict=True):
         np.testing.assert_array_equal(got, wanted, f"`{name}` with seed {seed}")

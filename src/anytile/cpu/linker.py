@@ -11,7 +11,7 @@ from anytile.cpu import pool, routines
 
 Remember = Callable[[str, Callable[[], Any]], Any]
 
-_ROUTINES = routines.ROUTINES | pool.ROUTINES
+ROUTINES = routines.ROUTINES | pool.ROUTINES
 _MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
 
 
@@ -24,15 +24,15 @@ class Code(NamedTuple):
 def build(machine: llvm.Machine, function: ir.Function) -> Code:
     called = dict.fromkeys(op.attrs["symbol"] for op in function.body.walk() if op.name == "call")
     data = llvm.build_object(machine, [function], pool.INVOKE * ("anytile_invoke" in called))
-    return Code(function.name, data, tuple(name for name in called if name in _ROUTINES))
+    return Code(function.name, data, tuple(name for name in called if name in ROUTINES))
 
 
 def routine(name: str) -> ir.Function:
     """It has an i64 parameter for each of its Python function's."""
-    names = inspect.signature(_ROUTINES[name]).parameters
+    names = inspect.signature(ROUTINES[name]).parameters
     function = ir.Function(name, [ir.Parameter(x, ir.I64) for x in names])
     with ir.building(function) as params:
-        _ROUTINES[name](*params)
+        ROUTINES[name](*params)
     return function
 
 

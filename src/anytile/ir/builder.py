@@ -74,7 +74,8 @@ def hoist(block: Block) -> None:
 
 def check_shape(shape: Shape) -> Shape:
     if any(size < 1 for size in shape):
-        raise CompileError(f"a tile's sizes must be positive, not {list(shape)}", _cursor.location)
+        message = f"a tile's sizes must be positive, not {list(shape)}"
+        raise CompileError(message, _cursor.location, "mask the lanes that are not wanted")
     if len(shape) > MAX_RANK or math.prod(shape) > MAX_TILE_ELEMENTS:
         raise CompileError(
             f"a tile of shape {list(shape)} is past the limit of {MAX_TILE_ELEMENTS:,} elements "

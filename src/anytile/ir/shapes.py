@@ -77,7 +77,8 @@ def broadcast(x: Value, shape: Shape) -> Value:
         return x
     if x.shape and broadcast_shapes(x.shape, shape) != shape:
         message = f"shape {list(x.shape)} does not broadcast to {list(shape)}"
-        raise CompileError(message, current_location())
+        hint = "only an axis of size 1 can grow; x[:, None] adds one"
+        raise CompileError(message, current_location(), hint)
     return arrange(x, shape, range(len(shape) - len(x.shape), len(shape)))
 
 

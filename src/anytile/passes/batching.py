@@ -115,7 +115,7 @@ class _Batcher(ir.Rewriter):
         if not self.varies(*op.operands, *op.results):
             return super().rewrite(op, operands)
         if op.name in ir.ACCESSES:
-            return self._access(op, operands)
+            return self._access(op)
         if op.name == "program_id":
             return [ir.iota(self.count) + ir.program_id(0) * self.count]
         operands, shape = [self.batched(x) for x in op.operands], (*op.results[0].shape, self.count)
@@ -127,18 +127,18 @@ class _Batcher(ir.Rewriter):
             return [ir.take(operands[0], [*operands[1:], ir.coordinates(shape, len(shape) - 1)])]
         return super().rewrite(op, operands)
 
-    def _access(self, op: ir.Op, operands: Values) -> Values:
-        (old, old_data), (access, data) = ir.Access.split(op.operands), ir.Access.split(operands)
+    def _access(self, op: ir.Op) -> Values:
+        old, data = ir.Access.split(op.operands)
         remaining = ir.num_programs(0) - ir.program_id(0) * self.count
         batch = ir.Access(
-            self.batched(old.base) if old.base.shape else access.base,
+            self.batched(old.base) if old.base.shape else self[old.base],
             ir.as_i64(0),
-            self.batched(old.offsets) + access.start,
+            self.batched(old.offsets) + self[old.start],
             self.batched(old.mask),
-            (*access.strides, ir.as_i64(0)),
-            (*access.lows, ir.constant(0, ir.I32)),
-            (*access.highs, ir.minimum(remaining, self.count)),
+            (*(self[x] for x in old.strides), ir.as_i64(0)),
+            (*(self[x] for x in old.lows), ir.constant(0, ir.I32)),
+            (*(self[x] for x in old.highs), ir.minimum(remaining, self.count)),
         )
-        data = data if op.name == "load" else [self.batched(x) for x in old_data]
+        data = [self[x] if op.name == "load" else self.batched(x) for x in data]
         types = [(x.dtype, batch.shape) for x in op.results]
         return ir.emit(op.name, [*batch.operands, *data], types, **op.attrs).results

@@ -145,15 +145,20 @@ class _Raiser(ir.Rewriter):
 
     _max = _min
 
-    def in_interior(self, box: Box | None, value: ir.Value) -> Affine | None:
-        if not (self.speculates and box and ir.equals(box.rest, 1)):
+    def hoping(self, condition: ir.Value, form: Affine) -> Affine | None:
+        if not self.speculates and condition is not ir.TRUE:
             return None
-        return self.affine(value).guarded(box.guards, guard(box.is_full(), speculative=True))
+        return form.guarded(guard(condition, speculative=True))
+
+    def in_interior(self, box: Box | None, value: ir.Value) -> Affine | None:
+        if not (box and ir.equals(box.rest, 1)):
+            return None
+        return self.hoping(box.is_full(), self.affine(value).guarded(box.guards))
 
     def _rem(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | None:
         """Speculates that every lane has the quotient of the least."""
         form = self.affine(a)
-        if not (self.speculates and form.is_pure and ir.is_uniform(b)):
+        if not (form.is_pure and ir.is_uniform(b)):
             return None
         exact, divisor = form.exact(), ir.as_i64(ir.compact(self[b], ()))
         low, high = exact.extremes()
@@ -161,12 +166,12 @@ class _Raiser(ir.Rewriter):
         if (reach[1] - reach[0] < divisor) is ir.FALSE:
             return None
         quotient = ir.quotient(low, divisor)
-        alike = guard((low >= 0) & (high - quotient * divisor < divisor) & (divisor > 0), True)
+        alike = (low >= 0) & (high - quotient * divisor < divisor) & (divisor > 0)
         if op.name == "idiv":
             form = Affine.of(ir.broadcast(ir.cast(quotient, a.dtype), a.shape))
         else:
             form = replace(form, origin=form.origin - ir.cast(quotient * divisor, a.dtype))
-        return form.guarded(exact.guards, alike)
+        return self.hoping(alike, form.guarded(exact.guards))
 
     _idiv = _rem
 

@@ -1,8 +1,9 @@
 """How arguments are passed, and the facts about them that a kernel is compiled for."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,7 +155,8 @@ def overlaps(*arrays: tuple[int, int, int, bool]) -> Overlaps:
     return None
 
 
-def _classify(arrays: Sequence[tuple[int, int, int, bool]]) -> Overlaps:
+@lru_cache(maxsize=256)
+def _classify(arrays: tuple[tuple[int, int, int, bool], ...]) -> Overlaps:
     members: list[list[int]] = []
     end = 0
     for index in sorted(range(len(arrays)), key=arrays.__getitem__):

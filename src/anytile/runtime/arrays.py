@@ -28,14 +28,12 @@ class Array(NamedTuple):
 
 
 _DTYPES = {dtype.numpy.name: dtype for dtype in ir.DTYPES}
-_NUMPY_DTYPES = {dtype.numpy: dtype for dtype in ir.DTYPES}
+_KNOWN = {key: dtype for dtype in ir.DTYPES for key in (dtype, dtype.numpy)}
 
 
 def dtype_named(dtype: Any) -> ir.DType:
     """The IR's type for one of its own, or of NumPy or PyTorch."""
-    if isinstance(dtype, ir.DType):
-        return dtype
-    if found := _NUMPY_DTYPES.get(dtype) or _DTYPES.get(str(dtype).removeprefix("torch.")):
+    if found := _KNOWN.get(dtype) or _DTYPES.get(str(dtype).removeprefix("torch.")):
         return found
     raise LaunchError(f"arrays of {dtype} are not supported")
 
@@ -71,8 +69,9 @@ def _span(address: int, shape: Sequence[int], strides: Sequence[int], size: int)
 
 
 def _in_elements(shape: Sequence[int], strides: Sequence[int], size: int) -> tuple[int, ...]:
-    if any(stride % size and length > 1 for length, stride in zip(shape, strides, strict=True)):
-        raise LaunchError(f"its strides {tuple(strides)} are not multiples of its element size")
+    for axis, stride in enumerate(strides):
+        if stride % size and shape[axis] > 1:
+            raise LaunchError(f"its strides {tuple(strides)} are not multiples of its element size")
     return tuple([stride // size for stride in strides])
 
 
@@ -80,13 +79,19 @@ def _dense_strides(shape: Sequence[int], size: int) -> list[int]:
     return [size * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
 
 
+def _numpy_address(array: np.ndarray[Any, Any]) -> int:
+    """The first field of NumPy's C struct. `array.ctypes.data` takes ten times as long."""
+    return ctypes.c_uint64.from_address(id(array) + object.__basicsize__).value
+
+
 def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
     dtype, storage = dtype_named(array.dtype), array
     while isinstance(storage.base, np.ndarray):
         storage = storage.base
-    address = array.ctypes.data
-    start = address if storage is array else storage.ctypes.data
-    low, high = _span(start, storage.shape, storage.strides, storage.itemsize)
+    address, low = _numpy_address(array), _numpy_address(storage)
+    high = low + storage.nbytes
+    if not storage.flags.forc:
+        low, high = _span(low, storage.shape, storage.strides, storage.itemsize)
     strides = _in_elements(array.shape, array.strides, dtype.size)
     writable = array.flags.writeable
     return Array(address, low, high, writable, HOST, dtype, array.shape, strides, array)

@@ -20,7 +20,7 @@ from anytile.runtime.arguments import (
     unflatten,
 )
 from anytile.runtime.arrays import dtype_named
-from anytile.runtime.variant import Reads, Variant
+from anytile.runtime.variant import Reads, Variant, uncollected
 
 _SCALARS = {dtype.name: dtype for dtype in ir.DTYPES}
 
@@ -88,6 +88,7 @@ class Kernel:
             self._launchers[key] = launcher.generate(leaves, specialize)
         return self._launchers[key], [value for _, value in leaves]
 
+    @uncollected()
     def _specialize(
         self,
         forms: Sequence[Form],

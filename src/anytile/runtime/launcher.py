@@ -82,8 +82,8 @@ def _code_of(slot: Slot, value: Any) -> _Code:
 
 def grid_sizes(grid: Any) -> tuple[int, int, int]:
     try:
-        x, y, z = (*map(operator.index, grid), *[1] * (3 - len(grid)))
-        if len(grid) and 0 <= x | y | z <= 0x7FFFFFFF and x * y * z < 1 << 62:
+        x, y, z = map(operator.index, (*grid, 1, 1)[:3])
+        if len(grid) <= 3 and 0 <= x | y | z <= 0x7FFFFFFF and x * y * z < 1 << 62:
             return x, y, z
     except (TypeError, ValueError):
         pass
@@ -93,7 +93,10 @@ def grid_sizes(grid: Any) -> tuple[int, int, int]:
 
 _TEMPLATE = """
 def launch(grid, options, stream, {leaves}):
-    x, y, z = grid_sizes(grid)
+    if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 <= x < 1 << 31:
+        y = z = 1
+    else:
+        x, y, z = grid_sizes(grid)
     try:
         {enter}:
             at = 0; {reads}

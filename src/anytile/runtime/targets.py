@@ -55,11 +55,10 @@ def common_device(arrays: Sequence[tuple[str, int, Any, int]]) -> int:
     """The device for arrays, as (name, device, array, bytes), that do not plainly share one."""
     if not arrays:
         return torch._C._cuda_getDevice() if (torch := _torch_on_gpu()) else HOST
-    names = {
-        device: name
-        for name, device, array, size in reversed(arrays)
-        if device != HOST or (size and not (is_tensor_type(type(array)) and array.is_pinned()))
-    }
+    names: dict[int, str] = {}
+    for name, device, array, size in arrays:
+        if device != HOST or (size and not (is_tensor_type(type(array)) and array.is_pinned())):
+            names.setdefault(device, name)
     if len(names) > 1:
         places = (f"`{n}` on {'cpu' if d == HOST else f'cuda:{d}'}" for d, n in names.items())
         raise LaunchError(f"its arrays must be on one device, but it has {' and '.join(places)}")

@@ -1,6 +1,8 @@
 """One specialisation of a kernel, from its traced IR to the code that runs on one device."""
 
-from collections.abc import Callable, Iterable, Mapping
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +15,18 @@ Reads = Iterable[tuple[Mapping[str, Any], str, Any]]  # (namespace, name, the va
 Start = Callable[..., None]  # (stream, x, y, z, *words)
 
 _REMEMBERED_SIZES = 1024
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pauses the cycle collector, which would age short-lived IR and then scan every object."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Variant:
@@ -39,6 +53,7 @@ class Variant:
         function, reports = passes.prepare(self.function)
         return function, reports, passes.Prover(function)
 
+    @uncollected()
     def start_for(self, sizes: tuple[int, ...]) -> Start:
         if isinstance(self.target, InterpretedTarget):
             return partial(self.target.launch, self.function)
@@ -47,9 +62,7 @@ class Variant:
         if proven not in self._finished:
             self._finished[proven] = passes.finish(function, proven, self.target.guards_views)
         function = self._finished[proven]
-        hints = self.hints._replace(
-            mapping=getattr(self.target, "mapping", lambda *_: None)(function, sizes[:3])
-        )
+        hints = self.hints._replace(mapping=self.target.mapping(function, sizes[:3]))
         if (proven, hints) not in self._compiled:
             self.binary = cache.compiled(self.target, function, hints)
             start = self.target.load(self.binary).launch

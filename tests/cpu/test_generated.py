@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import pytest
+
+from anytile import ir, llvm, passes
+from anytile.cpu import kernel, linker, mapping
+from tests.support import kernels
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(120), *(pytest.param(x, marks=pytest.mark.long) for x in range(120, 3000))]
+)
+def test_generated_kernels_match_the_interpreter(seed):
+    kernels.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(5000, 5060))
+def test_batching_and_streaming_change_no_result(seed, monkeypatch):
+    def forced(function, grid):
+        return mapping.Mapping(
+            (4, 3)[seed % 2] if passes.Neighbours(function).can_batch() else 1, True
+        )
+
+    monkeypatch.setattr("anytile.cpu.choose_mapping", forced)
+    kernels.check(seed, straight=True)
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in ("x86-64", "haswell") if llvm.runs_here(llvm.MACHINES[x])]
+)
+def test_narrower_processors_match_too(name, monkeypatch):
+    monkeypatch.setenv("ANYTILE_CPU", name)
+    script = "from tests.support import kernels\nfor seed in range(200, 215): kernels.check(seed)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", llvm.MACHINES)
+def test_every_processor_builds_with_no_unexpected_symbol(name):
+    machine, functions = llvm.MACHINES[name], []
+    for seed in range(300, 304):
+        prepared, _ = passes.prepare(kernels.trace(seed))
+        finished = passes.finish(prepared, frozenset(), tests_guards=True)
+        functions.append(kernel.lower(finished, machine, mapping.Mapping(streams=True))[0])
+    threading = {"sched_yield", "pthread_mutex_lock", "pthread_mutex_unlock", "pthread_cond_wait"}
+    allowed = {*llvm.C_LIBRARY, *threading, "pthread_cond_broadcast", llvm.symbol_name("memmove")}
+    for function in [*functions, *map(linker.routine, linker.ROUTINES)]:
+        code = linker.build(machine, ir.verify(function))
+        assert llvm.undefined_symbols(code.data) <= {*allowed, *code.routines}

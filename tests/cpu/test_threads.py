@@ -1,0 +1,84 @@
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes, runtime
+from anytile.errors import LaunchError
+from tests.support.building import at, kernel, load, store
+
+
+@kernel
+def number(out):
+    x, y, z = map(ir.program_id, range(3))
+    program = x + ir.num_programs(0) * (y + ir.num_programs(1) * z)
+    i = program * 1024 + ir.iota(1024)
+    store(out, i, load(out, i) + i)
+
+
+def check_numbering(grid):
+    out = np.zeros(int(np.prod(grid)) * 1024, np.int32)
+    number.launch(grid, [out])
+    np.testing.assert_array_equal(out, np.arange(len(out)))
+
+
+@pytest.mark.parametrize("grid", [(1,), (777,), (5, 61), (1, 1, 300), (7, 9, 11), (0, 5)])
+def test_each_program_runs_once(grid):
+    check_numbering(grid)
+
+
+def test_launches_come_from_many_threads():
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(check_numbering, [(100 + i,) for i in range(64)]))
+
+
+@pytest.mark.parametrize("start", ["", "import torch; torch.ones(1 << 22).sum()"])
+def test_launches_work_before_and_after_a_fork(start):
+    script = f"""
+        import os
+        {start}
+        from tests.cpu.test_threads import check_numbering
+        for _ in range(2):
+            if (child := os.fork()) == 0:
+                check_numbering((999,))
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+            check_numbering((999,))
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=120)
+
+
+def wait_for(flags, index, value):
+    def is_early(_):
+        return ir.load(at(flags, index), ir.I32, volatile=True) < value
+
+    ir.while_((), is_early, lambda _: ())
+
+
+def test_a_program_may_wait_for_an_earlier_one():
+    @kernel
+    def chain(flags, ballast):
+        me = ir.program_id(0)
+        wait_for(flags, me, 1)
+        ir.atomic("exchange", at(flags, me + 1), load(flags, me) + 1)
+        store(ballast, ir.iota(4096), me, me < 0)
+
+    flags = np.array([1] + [0] * 500, np.int32)
+    chain.launch((500,), (flags, np.zeros(4096, np.float32)))
+    np.testing.assert_array_equal(flags, np.arange(1, 502))
+
+
+def test_a_cooperative_launch_runs_all_its_programs_at_once():
+    @kernel
+    def meet(arrived):
+        ir.atomic("add", at(arrived, ir.as_i64(0)), ir.constant(1, ir.I32))
+        wait_for(arrived, ir.as_i64(0), ir.num_programs(0))
+
+    arrived, together = np.zeros(1, np.int32), runtime.Options(passes.Hints(cooperative=True))
+    meet.launch((5,), [arrived], together)
+    assert arrived[0] == 5
+    with pytest.raises(LaunchError, match="cooperative launch can have 1,024"):
+        meet.launch((1025,), [arrived], together)

@@ -1,0 +1,85 @@
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+from anytile import ir, runtime
+from anytile.errors import LaunchError, OutOfBoundsError
+from tests.support.building import kernel, store
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
+class OldDLPack(OnlyDLPack):
+    def __dlpack__(self):
+        return self.array.__dlpack__()
+
+
+@kernel
+def poke(x, index):
+    store(x, index, index)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, torch.from_numpy, OnlyDLPack, OldDLPack])
+def test_arrays_are_read_without_a_copy(wrap):
+    x = np.zeros((6, 10), np.float16)[1:, ::2]
+    array = runtime.as_array(wrap(x))
+    assert (array.address, array.dtype) == (x.ctypes.data, ir.F16)
+    assert (array.shape, array.strides, array.device) == ((5, 5), (10, 2), runtime.HOST)
+    poke.launch((1,), (wrap(x), 12))
+    assert x[1, 1] == 12
+
+
+@pytest.mark.parametrize("make", [np.zeros, torch.zeros])
+def test_a_view_may_reach_all_of_its_storage(make):
+    x = make(10)
+    poke.launch((1,), (x[4:6], -4))
+    poke.launch((1,), (x[4:6], 5))
+    assert (x[0], x[9]) == (-4, 5)
+    with pytest.raises(OutOfBoundsError):
+        poke.launch((1,), (x[4:6], 6))
+
+
+def test_reversed_empty_and_read_only_arrays():
+    x = np.zeros(10)
+    poke.launch((1,), (OnlyDLPack(x[::-1]), -9))
+    assert x[0] == -9
+    for refusing in (np.zeros(0), torch.zeros(0), OnlyDLPack(np.broadcast_to(x, (10,)))):
+        with pytest.raises(OutOfBoundsError):
+            poke.launch((1,), (refusing, 0))
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.zeros(1, ml_dtypes.bfloat16), ir.BF16),
+        (torch.zeros(1, dtype=torch.float8_e4m3fn), ir.F8E4M3),
+        (OnlyDLPack(torch.zeros(1, dtype=torch.bfloat16)), ir.BF16),
+        (OnlyDLPack(np.zeros(1, bool)), ir.BOOL),
+        (np.zeros(1, np.longlong), ir.I64),
+    ],
+)
+def test_element_types(array, dtype):
+    assert runtime.as_array(array).dtype is dtype
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.zeros(2, complex), "complex128 are not supported"),
+        (torch.zeros(2, dtype=torch.complex64), "complex64 are not supported"),
+        (np.zeros(2, ">f4"), ">f4 are not supported"),
+        (torch.zeros(2, device="meta"), "device 'meta'"),
+        (torch.zeros(2).to_sparse(), "storage"),
+        (np.zeros(2, "f4,u1")["f0"], "not multiples of its element size"),
+    ],
+)
+def test_an_unusable_array_is_named(array, cause):
+    with pytest.raises(LaunchError, match=f"poke: argument `x`: .*{cause}"):
+        poke.launch((1,), (array, 0))
