@@ -33,9 +33,7 @@ def layouts(request, monkeypatch):
     rng = random.Random(request.node.name)
 
     def scramble(plan, node, layout):
-        if node in plan._layouts:
-            return
-        if not (isinstance(node, ir.Op) and node.name == "dot"):
+        if node not in plan.units:
             count = plan.team.thread_bits
             order = [*layout.bits, *[0] * max(count - len(layout.bits), rng.randrange(2))]
             rng.shuffle(order)

@@ -111,7 +111,8 @@ class _Pipelining(ir.Rewriter):
 
     def _start(self, op: ir.Op, operands: Values) -> ir.Value:
         types = operand_types(op, unit_of(op, self.team, self.sm))
-        return ir.dot(*map(ir.cast, operands, types), **op.attrs)
+        a, b, sums = map(ir.cast, operands, types)
+        return ir.dot(a, b, sums, **op.attrs)
 
     def _schedule(self, loop: ir.Op) -> _Schedule | None:
         ops = loop.regions[0].ops

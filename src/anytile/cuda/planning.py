@@ -62,11 +62,11 @@ class Plan:
         keeps_rows = sum(op.name in ("dot", "reduce") for op in ops) > 1
         self.units = {op: unit_of(op, team, sm) for op in ops if op.name == "dot"}
         chosen = {op: result_layout(op, unit, team, keeps_rows) for op, unit in self.units.items()}
-        for op in ops:
-            if dot := _running_dot(op):  # which may not be converted while it runs
-                self._layouts[op.operands[0]] = chosen[dot]
         for op, layout in chosen.items():
             self._choose(op, layout)
+        for op in ops:
+            if dot := _running_dot(op):  # which may not be converted while it runs
+                self._choose(op.operands[0], chosen[dot])
         for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
             if node not in self._layouts:
                 self._choose(node, self._best_for(node))

@@ -1,5 +1,6 @@
 """A target that lowers kernels as for a GPU, and interprets their threads on host arrays."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, passes
+from anytile.cuda.mapping import mapping_for
 from anytile.cuda.matrix_simulator import MatrixInterpreter
 from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
 from anytile.cuda.team import Team
@@ -48,6 +50,10 @@ class SimulatedTarget:
     def __init__(self, sm: int = 90, team: Team | None = None) -> None:
         self.sm, self.team = sm, team
         self.identity = ""  # its results are not worth keeping on disk
+
+    def mapping(self, function: ir.Function, grid: tuple[int, ...]) -> str | None:
+        """As for a GPU so small that a test's grids fall on both sides."""
+        return mapping_for(function, math.prod(grid), multiprocessors=1)
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Simulation:
         return Simulation(function, lower_to_threads(function, hints, self.sm, self.team))
