@@ -25,7 +25,7 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
             shared = step, depth, pitch
             x = _factor(a, dtype, (m, k), *shared, depth_axis=1, fastest=fastest[0], fill=fill)
             y = _factor(b, dtype, (k, n), *shared, depth_axis=0, fastest=fastest[1], fill=fill)
-            return [ir.dot(x, y, sums[0], "tf32")]
+            return [sums[0] + ir.dot(x, y, ir.constant(0, total, (m, n)), "tf32")]
 
         (sums,) = ir.for_(0, depth, k, [ir.constant(0, total, (m, n))], add)
         ir.store(whole(c, (m, n), total), sums)

@@ -23,6 +23,7 @@ _PLAIN = {
     "wait_copies": "cp.async.wait_group {pending};",
 }
 _MMA_TYPES = {ir.F16: "f16", ir.BF16: "bf16", ir.F32: "tf32", ir.I8: "s8", ir.U8: "u8"}
+_MMA_TYPES |= {ir.F8E4M3: "e4m3", ir.F8E5M2: "e5m2"}
 _BOOLEAN_KINDS = {"add": "or", "max": "or", "min": "and"}
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from anytile import ir
 from anytile.cuda import dots
 from anytile.cuda.accesses import Accesses
+from anytile.cuda.accumulators import use_counts
 from anytile.cuda.combining import Combination
 from anytile.cuda.conversions import convert, rename
 from anytile.cuda.planning import Plan, result_bits, source_bits
@@ -69,10 +70,8 @@ class _Lowering:
         self.rings: dict[ir.Value, SharedTile] = {}  # and the tiles in them
         self.factors: dict[tuple[ir.Op, int], dots.Factor] = {}
         self.accesses = Accesses(function, self.team, self.get, self.buffers)
-        ops = list(function.body.walk())
-        self.has_volatile = any(op.attrs.get("volatile") for op in ops)
-        self.used = {x for op in ops for x in op.operands}
-        self.used.update(x for op in ops for region in op.regions for x in region.results)
+        self.has_volatile = any(op.attrs.get("volatile") for op in function.body.walk())
+        self.uses = use_counts(function.body)
 
     def scalar(self, value: ir.Value) -> ir.Value:
         if isinstance(value, ir.Constant):
@@ -174,7 +173,7 @@ class _Lowering:
         self.accesses.store(*self._access(op))
 
     def lower_atomic(self, op: ir.Op) -> None:
-        if old := self.accesses.atomic(*self._access(op), is_used=op.result in self.used):
+        if old := self.accesses.atomic(*self._access(op), is_used=op.result in self.uses):
             self.put(op.result, self.plan[op], old)
 
     def _combine(

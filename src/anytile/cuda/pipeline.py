@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from anytile import ir, llvm, passes
+from anytile.cuda.accumulators import fuse_accumulators
 from anytile.cuda.barriers import insert_barriers
 from anytile.cuda.coalescing import footprints_of
 from anytile.cuda.instructions import select_instructions
@@ -42,7 +43,7 @@ def lower_to_threads(
 ) -> ThreadProgram:
     """`team` overrides the compiler's choice. What does not fit is tried again, more modestly."""
     available = _shared_bytes_of(sm)
-    function = resolve_takes(pad_tiles(function))
+    function = resolve_takes(pad_tiles(fuse_accumulators(function)))
     team = team or choose_cluster(function, hints, sm)
     if team and team.blocks > 1:
         program = _lower_for(function, team, hints, sm, available)

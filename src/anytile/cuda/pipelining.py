@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from anytile import ir
+from anytile.cuda.accumulators import use_counts
 from anytile.cuda.coalescing import Footprint
 from anytile.cuda.loops import may_load_early, needed_by, trip_count
 from anytile.cuda.products import Unit, operand_types, unit_of
@@ -155,16 +156,14 @@ class _Pipelining(ir.Rewriter):
         self, loop: ir.Op, dots: Sequence[ir.Op], axes: Mapping[ir.Op, int]
     ) -> int | None:
         (body,), dot = loop.regions, dots[0]
-        inner = list(body.walk())
-        uses = [x for op in inner for x in op.operands] + body.results
-        uses += [x for op in inner for region in op.regions for x in region.results]
+        uses = use_counts(body)
         if (
-            sum(op.name == "dot" for op in inner) > 1
+            sum(op.name == "dot" for op in body.walk()) > 1
             or unit_of(dot, self.team, self.sm) is not Unit.WGMMA
             or [x.dtype for x in dot.operands] != operand_types(dot, Unit.WGMMA)
             or dot.result not in body.results
             or body.params[1 + body.results.index(dot.result)] is not dot.operands[2]
-            or (uses.count(dot.result), uses.count(dot.operands[2])) != (1, 1)
+            or (uses[dot.result], uses[dot.operands[2]]) != (1, 1)
         ):
             return None
         for side, factor in enumerate(dot.operands[:2]):

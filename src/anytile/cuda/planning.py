@@ -77,7 +77,7 @@ class Plan:
     def _importance(self, node: Node) -> tuple[int, ...]:
         if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
             return footprint.count, 1, footprint.adjacent_bits > 0, footprint.size
-        return _count(node), 0
+        return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("ring_tile"))
 
     def _best_for(self, node: Node) -> Layout:
         if isinstance(node, ir.Value) and (op := node.defined_by("ring_tile")):

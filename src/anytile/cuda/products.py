@@ -10,6 +10,7 @@ from anytile.ir.layout import Bits, Layout, axis_bits, log2
 from anytile.ir.threads import MMA_DEPTH_BYTES, WARPGROUP
 
 _WIDEST_WGMMA = 256
+_FP8 = {ir.F8E4M3, ir.F8E5M2}
 
 
 class Unit(Enum):
@@ -26,28 +27,38 @@ def bits_of(shape: ir.Shape) -> tuple[Bits, Bits, Bits]:
     return batch, axis_bits(shape, len(shape) - 2), axis_bits(shape, len(shape) - 1)
 
 
-def _widened(op: ir.Op) -> list[ir.DType]:
-    """The fp8 instructions sum in fewer than 32 bits, so those factors go through f16."""
-    return [ir.F16 if x.dtype.saturates else x.dtype for x in op.operands[:2]]
+def _factor_types(op: ir.Op, unit: Unit) -> list[ir.DType]:
+    """The fp8 instructions sum in fewer than 32 bits. Unless that is allowed, f16 serves."""
+    types = [x.dtype for x in op.operands[:2]]
+    is_native = unit is Unit.WGMMA and op.attrs["precision"] == "tf32" and {*types} <= _FP8
+    if unit is Unit.FMA or (is_native and op.operands[0].shape[-1] >= MMA_DEPTH_BYTES):
+        return types
+    return [ir.F16 if dtype in _FP8 else dtype for dtype in types]
+
+
+def _can_do(unit: Unit, op: ir.Op) -> bool:
+    (a, b), (rows, columns) = _factor_types(op, unit), op.result.shape[-2:]
+    floats = (ir.F16, ir.BF16, ir.F32) if op.attrs["precision"] == "tf32" else (ir.F16, ir.BF16)
+    return (
+        ({a, b} <= {ir.I8, ir.U8} or {a, b} <= _FP8 or (a is b and a in floats))
+        and op.result.dtype.size <= WORD_BYTES
+        and op.operands[0].shape[-1] * a.size >= MMA_DEPTH_BYTES
+        and rows >= unit.value[0]
+        and columns >= unit.value[1]
+    )
 
 
 def unit_of(op: ir.Op, team: Team, sm: int) -> Unit:
-    (a, b), (*batch, rows, columns) = _widened(op), op.result.shape
-    floats = (ir.F16, ir.BF16, ir.F32) if op.attrs["precision"] == "tf32" else (ir.F16, ir.BF16)
-    is_supported = {a, b} <= {ir.I8, ir.U8} or (a is b and a in floats)
-    is_deep = op.operands[0].shape[-1] * a.size >= MMA_DEPTH_BYTES
-    if not is_supported or not is_deep or op.result.dtype.size > WORD_BYTES:
-        return Unit.FMA
-    has_warpgroups = sm == 90 and team.threads >= WARPGROUP and max(batch, default=1) == 1
-    units = [Unit.WGMMA] * has_warpgroups + [Unit.MMA, Unit.FMA]
-    return next(x for x in units if rows >= x.value[0] and columns >= x.value[1])
+    has_warpgroups = sm == 90 and team.threads >= WARPGROUP and not bits_of(op.result.shape)[0]
+    units = [Unit.WGMMA] * has_warpgroups + [Unit.MMA]
+    return next((unit for unit in units if _can_do(unit, op)), Unit.FMA)
 
 
 def operand_types(op: ir.Op, unit: Unit) -> Sequence[ir.DType]:
     """What the two factors and the accumulator are to be cast to."""
     size = max(WORD_BYTES, *(x.dtype.size for x in op.operands))
     wide = {4: ir.F32, 8: ir.F64}[size] if op.result.dtype.is_float else ir.integer_type(8 * size)
-    return [*([x.dtype for x in op.operands[:2]] if unit is Unit.FMA else _widened(op)), wide]
+    return [*_factor_types(op, unit), wide]
 
 
 def result_layout(op: ir.Op, unit: Unit, team: Team, keeps_rows: bool) -> Layout:

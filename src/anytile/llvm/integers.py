@@ -13,7 +13,8 @@ def shift(name: str, x: Value, amount: Value) -> Value:
     bits = x.dtype.bits
     if name == "shr" and x.dtype.is_signed:
         return x >> ir.cast(ir.minimum(unsigned(amount), bits - 1), x.dtype)
-    return ir.select(unsigned(amount) < bits, ir.elementwise(name, x, amount), 0)
+    # Without the mask, NVPTX drops the test and looks only at the low half of a 64-bit amount.
+    return ir.select(unsigned(amount) < bits, ir.elementwise(name, x, amount & bits - 1), 0)
 
 
 def divide(name: str, a: Value, b: Value, rounding: str) -> Value:

@@ -117,7 +117,12 @@ def truncate(machine: Machine, x: Value, to: ir.DType) -> Value | None:
 
 
 def approximate(machine: Machine, name: str, *operands: Value) -> Value | None:
-    """An f32 function that need not be correctly rounded."""
+    """A function that need not be correctly rounded."""
+    if machine.is_gpu and name == "hypot" and operands[0].dtype is ir.F64:
+        # libdevice rounds the largest finite side up to infinity, however short the other is.
+        a, b = map(ir.absolute, operands)
+        length = ir.elementwise(name, a, b)
+        return ir.select(b * 2.0**54 < a, a, ir.select(a * 2.0**54 < b, b, length))
     if not machine.is_gpu or operands[0].dtype is not ir.F32:
         return None
     if name == "exp":
