@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,6 +16,7 @@ from anytile.tilelang._arguments import device_of, geometries
 from anytile.tilelang._functions import PrimFunc
 from anytile.tilelang._jit import JITImpl, key_of
 from anytile.tilelang._kernel import JITKernel
+from anytile.tilelang._profiler import is_on_gpu
 
 Config = dict[str, Any]
 
@@ -109,8 +110,9 @@ class AutoTuner:
         def time_of(number: int) -> float:
             kernel = kernels[number] = self._compile(configs[number])
             inputs[:] = self._arguments(kernel)
-            self._check(kernel, inputs)
-            return median_time(lambda: kernel(*inputs), _on_gpu(inputs))
+            with _restoring(kernel._written(inputs)):
+                self._check(kernel, inputs)
+                return median_time(lambda: kernel(*inputs), _on_gpu(inputs))
 
         times = time_configs(range(len(configs)), _on_gpu(_inputs.get() or ()), time_of)
         best = min(times, key=times.__getitem__)
@@ -126,15 +128,13 @@ class AutoTuner:
 
 
 def _on_gpu(inputs: Sequence[Any]) -> bool:
-    from anytile.tilelang._profiler import is_on_gpu
-
     arrays = [x for x in inputs if runtime.is_array(x)]
     return device_of(arrays[0]) != runtime.HOST if arrays else is_on_gpu()
 
 
 @contextmanager
 def _restoring(arrays: Sequence[Any]) -> Iterator[None]:
-    """Tuning on a call's own arguments must leave them as they were."""
+    """Tuning must leave the user's arrays as they were."""
     saved = [(x.data, x.detach().clone()) if hasattr(x, "clone") else (x, x.copy()) for x in arrays]
     try:
         yield
@@ -177,13 +177,9 @@ class AutoTuneImpl:
         tuner = AutoTuner(make, configs).set_profile_args(**self._options)
         own = list(passed.values())
         is_complete = own and len(own) == len(self.jit_impl._types)
-        if _inputs.get() is not None or self._options.get("supply_prog") or not is_complete:
+        takes_own = is_complete and _inputs.get() is None and not self._options.get("supply_prog")
+        with set_autotune_inputs(own) if takes_own else nullcontext():
             config = tuner.run().config
-        else:
-            written = tuner._compile(configs[0])._written()
-            arrays = [x for name, x in passed.items() if name in written and runtime.is_array(x)]
-            with _restoring(arrays), set_autotune_inputs(own):
-                config = tuner.run().config
         return {name: x for name, x in config.items() if name != "pass_configs"}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from anytile import runtime
 from anytile.errors import AnytileError, KernelAssertionError, LaunchError
 from anytile.runtime import targets
 from anytile.tilelang import _arguments as arguments
@@ -132,7 +134,7 @@ class JITKernel:
             if not isinstance(p, Pointer):
                 _number(p, value)
             elif isinstance(geometry, tuple):
-                arrays.append((p.name, arguments.device_of(value), value, 0 not in geometry[0]))
+                arrays.append((p.name, _device(p, value), value, 0 not in geometry[0]))
                 equations += arguments.equations(p.buffer, Geometry(*geometry)) if p.buffer else ()
             elif value is None and not any(p in set(k.symbols) for k in self._kernels.values()):
                 sizes = (*p.buffer.shape, *p.buffer.strides) if p.buffer else ()
@@ -187,18 +189,20 @@ class JITKernel:
                 picks.append(positions.get(symbol, len(args) + len(numbers)))
                 numbers += [] if symbol in positions else [values[symbol]]
             grid = tuple(host_value(size, values) for size in launch.grid)
+            if launch.is_cooperative and targets.simulator and math.prod(grid) > 1:
+                raise LaunchError("an interpreter runs one block at a time, so not `T.sync_grid`")
             steps.append(_Step(kernel.kernel.launch, grid, picks, kernel.options))
         return _Plan(numbers, allocators, steps)
 
-    def _written(self) -> set[str]:
-        """The names of the arrays that a call may change."""
-        storages = tree.written(self.prim_func._body)
-        is_any = any(storage.address is not None for storage in storages)
-        return {
-            p.name
-            for p in self._inputs
-            if isinstance(p, Pointer) and (p.buffer.data in storages if p.buffer else is_any)
-        }
+    def _written(self, args: Sequence[Any]) -> list[Any]:
+        """The arrays among `args` that a call may change."""
+        storages, declared = tree.written(self.prim_func._body), self.prim_func.buffer_map
+        pairs = zip(self._inputs, args, strict=False)
+        return [
+            x
+            for p, x in pairs
+            if runtime.is_array(x) and (p not in declared or declared[p].data in storages)
+        ]
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The tile IR of each kernel, as text."""
@@ -237,6 +241,13 @@ class JITKernel:
 class _Sizes(Known):
     def __missing__(self, symbol: Symbol) -> Any:
         raise LaunchError(f"no argument gives the value of `{symbol}`")
+
+
+def _device(parameter: Symbol, array: Any) -> int:
+    try:
+        return arguments.device_of(array)
+    except LaunchError as error:
+        raise LaunchError(f"argument `{parameter.name}`: {error.message}") from None
 
 
 def _number(parameter: Symbol, value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
+from anytile.tilelang._buffers import dense_strides
 from anytile.tilelang._builder import ceildiv, current, index_like
 from anytile.tilelang._expr import Axis, Expr, apply, expr, plain, truth
 from anytile.tilelang._linear import difference, same
@@ -62,7 +63,28 @@ class Kernel:
 
     def __exit__(self, *error: object) -> None:
         self._stack.close()
+        _stretch_fragments(self._builder.kernel)
         self._builder.launch = self._builder.generator = self._builder.grid_barrier = None
+
+
+def _stretch_fragments(launch: tree.Launch) -> None:
+    """A fragment is as long as a parallel loop that fills it, whatever it was declared as.
+
+    The original gives it the loop's layout, and kernels rely on that. Operations on the whole
+    fragment have been traced by now, so they keep its declared shape.
+    """
+    statements = list(tree.walk(launch.body))
+    loops = [s for s in statements if isinstance(s, tree.Lanes) and s.kind == "parallel"]
+    viewed = {x.data for x in tree.buffers(launch.body) if x is not x.data.root}
+    for loop in loops:
+        sizes: dict[Any, int] = {axis: axis.size for axis in loop.axes}
+        for store in loop.body:
+            if isinstance(store, tree.Store) and store.storage.scope == "local.fragment":
+                buffer = store.storage.root
+                if buffer.data not in viewed and all(isinstance(n, int) for n in buffer.shape):
+                    reaches = [sizes.get(index.attrs.get("axis"), 0) for index in store.target.args]
+                    buffer.shape = tuple(map(max, buffer.shape, reaches))
+                    buffer.strides = dense_strides(buffer.shape)
 
 
 def get_block_bindings() -> list[Expr]:

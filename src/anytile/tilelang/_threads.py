@@ -13,7 +13,19 @@ from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import element_of
 from anytile.tilelang._builder import current
 from anytile.tilelang._dtypes import BOOL, INT32, INT64, UINT32, UINT64
-from anytile.tilelang._expr import RUNNING, Axis, Expr, Var, apply, cast, common, expr, node, select, truth
+from anytile.tilelang._expr import (
+    RUNNING,
+    Axis,
+    Expr,
+    Var,
+    apply,
+    cast,
+    common,
+    expr,
+    node,
+    select,
+    truth,
+)
 from anytile.tilelang._linear import linear
 from anytile.tilelang._reductions import identity
 

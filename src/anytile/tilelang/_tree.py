@@ -8,7 +8,7 @@ from typing import Literal
 
 from anytile import ir
 from anytile.errors import Location
-from anytile.tilelang._buffers import Storage
+from anytile.tilelang._buffers import Buffer, Storage
 from anytile.tilelang._expr import EVERY_LANE, Axis, Expr, Symbol, Var
 
 
@@ -150,6 +150,11 @@ def nodes(*roots: Expr) -> Iterator[Expr]:
 
 def leaves(body: Sequence[Statement]) -> set[object]:
     return {leaf for s in walk(body) for x in s.expressions() for leaf in x.leaves}
+
+
+def buffers(body: Sequence[Statement]) -> set[Buffer]:
+    roots = [x for statement in walk(body) for x in statement.expressions()]
+    return {x.attrs["buffer"] for x in nodes(*roots) if x.op == "load"}
 
 
 def written_by(statement: Statement) -> Iterator[Storage]:

@@ -25,7 +25,9 @@ def _check(
         elif isinstance(statement, tree.If) and axes:
             for x in _unfolded(statement.condition):
                 if x.op in ("eq", "ne") or _picks_one(x):
-                    inner_chosen |= variance.of(x, statement)
+                    for side in x.args:
+                        if all(part.is_pure for part in _unfolded(side)):
+                            inner_chosen |= variance.of(side, statement)
         elif type(statement) is tree.Store and not statement.storage.is_private:
             sharing = axes - chosen - variance.of(statement.target, statement)
             if sharing and _accumulates(statement, sharing, variance):

@@ -54,12 +54,7 @@ class _Vectorizer:
         statements = list(tree.walk(launch.body))
         self.is_talkative = any(map(_is_global_atomic, statements))
         in_scratch = scratch_storages(launch, variance)
-        views = {
-            x.attrs["buffer"]
-            for s in statements
-            for x in tree.nodes(*s.expressions())
-            if x.op == "load"
-        }
+        views = tree.buffers(launch.body)
         self.resized = {b.data for b in views if not 8 <= b.dtype.bits == b.data.root.dtype.bits}
         self.scratch: dict[tree.Allocate, tuple[Place, int]] = {}
         for s in statements:

@@ -1,0 +1,200 @@
+"""Each bad kernel is refused at the line that is marked, in words that name the cause."""
+
+import linecache
+import re
+
+import pytest
+
+import anytile.tilelang.language as T
+from anytile import tilelang
+from anytile.errors import CompileError
+
+CASES = {}
+
+
+def refused(words):
+    def register(body):
+        CASES[body.__name__] = T.macro(body), words
+
+    return register
+
+
+@refused("`T.alloc_barrier` is an mbarrier")
+def mbarrier(x, tile):
+    T.alloc_barrier(128)  # here
+
+
+@refused("`T.call_extern` is inline C")
+def inline_c(x, tile):
+    x[0, 0] = T.call_extern("float32", "mine", 1)  # here
+
+
+@refused("`T.tma_copy` is explicit TMA")
+def tma(x, tile):
+    T.tma_copy(x, tile)  # here
+
+
+@refused("`T.ws` is warp specialisation")
+def warp_groups(x, tile):
+    with T.ws(0):  # here
+        pass
+
+
+@refused("warp specialisation")
+def barrier_between_the_sides_of_a_branch(x, tile):
+    if T.get_thread_binding() < 64:
+        T.sync_threads(1, 128)
+    else:
+        T.sync_threads(1, 128)  # here
+
+
+@refused("race.*`total`")
+def accumulation_race(x, tile):
+    total = T.alloc_fragment(8, "float32")
+    for i, j in T.Parallel(8, 16):
+        total[i] += x[i, j]  # here
+
+
+@refused("race")
+def race_through_a_binding_and_a_guard(x, tile):
+    for i, j in T.Parallel(8, 16):
+        old = tile[i, 0]
+        if x[i, j] > 0:
+            tile[i, 0] = T.max(old, x[i, j])  # here
+
+
+@refused("race")
+def race_under_a_test_of_data(x, tile):
+    for i, j in T.Parallel(8, 16):
+        if x[i, j] != 0:
+            tile[i, 0] += 1  # here
+
+
+@refused("`T.nonsense` does not exist")
+def unknown_name(x, tile):
+    T.nonsense(x)  # here
+
+
+@refused("two integers is ambiguous")
+def integer_division(x, tile):
+    x[0, 0] = T.get_thread_binding() / 2  # here
+
+
+@refused("`total` is used outside the loop")
+def rebinding_in_a_loop(x, tile):
+    total = 0.0
+    for i in range(8):
+        total = total + x[i, 0]
+    x[0, 0] = total  # here
+
+
+@refused("needs 2 indices, not 1")
+def too_few_indices(x, tile):
+    x[0] = 1  # here
+
+
+@refused("an index must be an integer")
+def float_index(x, tile):
+    x[0, tile[0, 0]] = 1  # here
+
+
+@refused(r"cannot pair shape \[8, 16\] of `x` with shape \[16, 8\]")
+def copy_of_another_shape(x, tile):
+    T.copy(x, T.alloc_shared((16, 8), "float32"))  # here
+
+
+@refused(r"cannot multiply shapes \[8, 16\] and \[8, 16\]")
+def gemm_of_other_shapes(x, tile):
+    T.gemm(tile, tile, tile)  # here
+
+
+@refused("dim 2 is out of range")
+def reduction_along_no_axis(x, tile):
+    T.reduce_max(tile, tile, dim=2)  # here
+
+
+@refused("`batch` must be at least 1")
+def batch_of_nothing(x, tile):
+    T.reduce_max(tile, x[:, 0], batch=0)  # here
+
+
+@refused("cannot leave this loop early")
+def break_from_a_parallel_loop(x, tile):
+    for i in T.Parallel(8):  # here
+        if x[i, 0] > 0:
+            break
+
+
+@refused("never ends")
+def endless_loop(x, tile):
+    n = 4
+    while n > 0:  # here
+        n -= 1
+
+
+def plain_python(value):
+    return 1 if value == 0 else 2
+
+
+@refused("Python cannot branch on `x")
+def branch_in_a_plain_function(x, tile):
+    x[0, 0] = bool(x[0, 0])  # here
+
+
+@refused("Python cannot branch")
+def comparison_in_a_plain_function(x, tile):
+    x[0, 0] = plain_python(x[0, 0])  # here
+
+
+@refused("past the limit")
+def huge_buffer(x, tile):
+    huge = T.alloc_shared((1 << 20, 1 << 20), "float32")  # here
+    x[0, 0] = huge[0, 0]
+
+
+@refused("not a supported element type")
+def vector_type(x, tile):
+    T.alloc_local(1, "float16x2")  # here
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_refused(name):
+    body, words = CASES[name]
+    with pytest.raises(CompileError) as caught:
+
+        @T.prim_func
+        def kernel(x: T.Tensor((8, 16), "float32")):
+            with T.Kernel(1):
+                body(x, T.alloc_shared((8, 16), "float32"))
+
+        tilelang.compile(kernel).get_kernel_source()
+    error = caught.value
+    assert re.search(words, error.message)
+    assert "# here" in linecache.getline(error.location.file, error.location.line)
+
+
+def test_a_guard_that_picks_one_iteration_is_no_race():
+    @T.prim_func
+    def kernel(x: T.Tensor((8, 16), "float32"), out: T.Tensor(8, "float32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(8, 16):
+                if j == 3:
+                    out[i] += x[i, j]
+
+    assert "store" in tilelang.compile(kernel).get_kernel_source()
+
+
+def test_a_store_outside_any_kernel():
+    with pytest.raises(CompileError, match="inside `with T.Kernel"):
+
+        @T.prim_func
+        def kernel(x: T.Tensor(8, "float32")):
+            x[0] = 1
+
+
+def test_a_parameter_without_a_type():
+    with pytest.raises(CompileError, match="`x` needs a type"):
+
+        @T.prim_func
+        def kernel(x):
+            pass
