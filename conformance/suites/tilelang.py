@@ -16,8 +16,8 @@ _TESTS = {
     "jit/test_tilelang_jit_": "argument_binding cython gemm gemm_cython nullptr nvrtc "
     "parcompile tvm_ffi",
     "kernel/test_tilelang_kernel_gemm_": "batched with_stride",
-    "language/test_tilelang_language_": "alias all_of alloc_var_cmp annot annotate_safe_value any_of "
-    "chain_equal clamp composable_index func_attrs if_range "
+    "language/test_tilelang_language_": "alias all_of alloc_var_cmp annot annotate_safe_value "
+    "any_of chain_equal clamp composable_index func_attrs if_range "
     "infinity int64 let_layout mask_op ptr rand scan subtype "
     "ternary transpose",
     "language/test_": "tilelang_memory_leak",

@@ -185,7 +185,7 @@ def test_a_guard_that_picks_one_iteration_is_no_race():
 
 
 def test_a_store_outside_any_kernel():
-    with pytest.raises(CompileError, match="inside `with T.Kernel"):
+    with pytest.raises(CompileError, match=r"inside `with T\.Kernel"):
 
         @T.prim_func
         def kernel(x: T.Tensor(8, "float32")):

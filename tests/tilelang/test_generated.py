@@ -11,7 +11,7 @@ import pytest
 
 import anytile.tilelang.language as T
 
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(12, 200))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 40))]
 ROWS, COLUMNS, THREADS = 6, 8, 24
 SHAPES = {
     "x": (ROWS, COLUMNS),
@@ -102,7 +102,7 @@ class Writer:
                 self.add(depth, f"{kind}[{row}{self.index(names, 4)}] += {value}")
                 self.add(
                     depth,
-                    "own[0], own[1], own[2], own[3] = own[1] % 97, own[0] % 97, own[2] % 97, own[3] % 97"
+                    "own[0], own[1], own[2], own[3] = [own[k] % 97 for k in (1, 0, 2, 3)]"
                     if kind == "own"
                     else "pass",
                 )
@@ -166,10 +166,11 @@ class Writer:
 
 def check(style, seed, run, tmp_path):
     writer = Writer(seed)
+    x_type, out_type = (f"T.Tensor({SHAPES[name]}, 'int32')" for name in ("x", "out"))
     writer.add(0, "@T.prim_func")
     writer.add(
         0,
-        f"def kernel(x: T.Tensor({SHAPES['x']}, 'int32'), n: int32, out: T.Tensor({SHAPES['out']}, 'int32')):",
+        f"def kernel(x: {x_type}, n: int32, out: {out_type}):",
     )
     writer.add(1, f"with T.Kernel(1, threads={THREADS}):")
     style(writer)

@@ -59,9 +59,9 @@ class _TensorType:
 class _StridedTensorType(_TensorType):
     """`StridedTensor(shape, strides, dtype)`. Strides count elements."""
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self, shape: Any, strides: Any, dtype: Any = "float32", scope: Any = None
-    ) -> Buffer:  # type: ignore[override]
+    ) -> Buffer:
         return super().__call__(shape, dtype, strides=strides)
 
 
@@ -117,10 +117,11 @@ def const(name: str, dtype: Any = "int32") -> Any:
 
 def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     """An output, which each call allocates. The function must return it."""
-    if len(shape) == 2 and not is_value(shape[1]):
-        shape, dtype = shape[:1], shape[1]
+    sizes = list(shape)
+    if len(sizes) == 2 and not is_value(sizes[1]):
+        dtype = sizes.pop()
     current().outputs.append(pointer := Pointer("buffer"))
-    return pointer.declare(Tensor(shape[0] if len(shape) == 1 else shape, dtype))
+    return pointer.declare(Tensor(sizes[0] if len(sizes) == 1 else sizes, dtype))
 
 
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:

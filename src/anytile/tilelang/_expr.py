@@ -165,8 +165,8 @@ class Expr(Traced):
     __rshift__, __rrshift__ = _binary("shr")
     __lt__, __gt__ = _binary("lt")
     __le__, __ge__ = _binary("le")
-    __eq__ = _binary("eq")[0]  # type: ignore[assignment]
-    __ne__ = _binary("ne")[0]  # type: ignore[assignment]
+    __eq__ = _binary("eq")[0]
+    __ne__ = _binary("ne")[0]
     __hash__ = object.__hash__
 
 
@@ -208,7 +208,8 @@ def node(
     **attrs: Any,
 ) -> Expr:
     """It depends on `reads` and on what `args` do, except the axis that it `binds`."""
-    key = (op, kind, *map(id, args), *[repr(x) if op == "constant" else x for x in attrs.values()])
+    details = [repr(x) if op == "constant" else x for x in attrs.values()]
+    key = op, kind, *map(id, args), *map(id, reads), *details
     if (known := _NODES.get(key)) is None:
         leaves = frozenset(reads).union(*(x.leaves for x in args)) - {binds}
         known = _NODES[key] = Expr(op, kind, args, leaves, bounds, attrs)

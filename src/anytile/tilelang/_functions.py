@@ -19,7 +19,7 @@ from anytile.tilelang._buffers import Buffer, element_of
 from anytile.tilelang._builder import Builder, Pointer, current
 from anytile.tilelang._dtypes import DTYPES, HANDLE, dtype
 from anytile.tilelang._evaluator import Ref, frozen, tracing
-from anytile.tilelang._expr import Symbol, Var
+from anytile.tilelang._expr import Symbol
 
 _ARRAY_TYPES = ("Tensor", "StridedTensor", "Buffer")
 
@@ -170,7 +170,7 @@ class Macro:
             source = frontend.Source(function)
             self._call = lambda *args, **kwargs: frontend.call(source, args, kwargs)
             kinds = annotations_of(function).items()
-            self._references = {name for name, kind in kinds if kind is Ref or kind is Var}
+            self._references = {name for name, kind in kinds if kind is Ref or kind is Symbol}
         self._signature = inspect.signature(function)
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:

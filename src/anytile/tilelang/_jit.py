@@ -79,7 +79,7 @@ class JITImpl:
             try:
                 self.signature.bind_partial(*args, **{k: kwargs[k] for k in kwargs if k in given})
             except TypeError as error:
-                raise LaunchError(f"{self.__name__}: {error}") from None
+                raise LaunchError(f"{self._function.__name__}: {error}") from None
             given["*"] = tuple(args[len(given) :])
         values = {**self._defaults, **given, **kwargs}
         return values, {name: values.pop(name) for name in self._types if name in values}
@@ -116,15 +116,15 @@ class JITImpl:
         declared = self._signatures[key]
         wanted = declared._wanted_constants
         for name in values.keys() - self._own(values).keys() - wanted.keys():
-            raise LaunchError(f"{self.__name__}: there is no parameter `{name}`")
+            raise LaunchError(f"{self._function.__name__}: there is no parameter `{name}`")
         known = {x: values[name] for name, x in wanted.items() if isinstance(values.get(name), int)}
-        equations = []
+        equations: list[arguments.Equation] = []
         for pointer, buffer in declared.buffer_map.items() if wanted else ():
             if isinstance(geometry := _geometry(passed.get(pointer.name)), tuple):
                 try:
                     equations += arguments.equations(buffer, arguments.Geometry(*geometry))
                 except LaunchError as error:
-                    raise LaunchError(f"{self.__name__}: {error.message}") from None
+                    raise LaunchError(f"{self._function.__name__}: {error.message}") from None
         arguments.solve(equations, known)
         # The stride of an axis of one element means nothing, so any value will do.
         strides = {x for p, b in declared.buffer_map.items() if p.name in passed for x in b.strides}
@@ -135,7 +135,7 @@ class JITImpl:
         constants |= {name: values[name] for name in wanted if name in values}
         for name in wanted.keys() - constants.keys():
             raise LaunchError(
-                f"{self.__name__}: no argument's shape gives the value of `{name}`",
+                f"{self._function.__name__}: no argument's shape gives the value of `{name}`",
                 hint=f"pass the tensor, or `{name}=...`",
             )
         return constants
@@ -149,7 +149,9 @@ class JITImpl:
         if key not in self._kernels:
             func = self._trace(values, passed)
             if not isinstance(func, PrimFunc):
-                raise CompileError(f"{self.__name__} must return a @T.prim_func, not {func!r:.80}")
+                raise CompileError(
+                    f"{self._function.__name__} must return a @T.prim_func, not {func!r:.80}"
+                )
             self._kernels[key] = JITKernel(func, **self._options)
         if len(self._by_call) > REMEMBERED_CALLS:
             self._by_call.clear()
@@ -162,7 +164,7 @@ class JITImpl:
             return kernel
         for name in self._types if len(passed) < len(self._types) else ():
             if name not in passed:
-                raise LaunchError(f"{self.__name__}: argument `{name}` is missing")
+                raise LaunchError(f"{self._function.__name__}: argument `{name}` is missing")
         return kernel(*passed.values())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

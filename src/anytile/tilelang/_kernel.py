@@ -129,7 +129,8 @@ class JITKernel:
             names = ", ".join(p.name for p in self._inputs)
             raise LaunchError(f"it takes {len(self._inputs)} arguments ({names}), not {len(args)}")
         known = {self._inputs[i]: _number(self._inputs[i], args[i]) for i in self._planned}
-        equations, arrays, absent = [], [], set()
+        equations: list[arguments.Equation] = []
+        arrays, absent = [], set[Symbol]()
         for p, geometry, value in zip(self._inputs, key, args, strict=False):
             if not isinstance(p, Pointer):
                 _number(p, value)
@@ -182,7 +183,7 @@ class JITKernel:
         allocators = [arguments.allocator(p, known, like, zeroed.get(p, False)) for p in self._made]
         positions = {p: i for i, p in enumerate(self._inputs)}
         positions |= {p: i - len(self._made) for i, p in enumerate(self._made)}
-        numbers, steps = [], []
+        numbers, steps = list[int](), []
         for launch, values in launches:
             kernel, picks = self._kernels[launch], []
             for symbol in kernel.symbols:

@@ -155,7 +155,8 @@ class serial(DeviceLoop):
     """A loop over a range, in order."""
 
     def __init__(self, start: Any, stop: Any = None, step: Any = None, **hints: Any) -> None:
-        self.start, self.stop = (0, start) if stop is None else (start, stop)
+        self.start: Any = 0 if stop is None else start
+        self.stop = start if stop is None else stop
         self.step = 1 if step is None else plain(step)
         if same(self.step, 0):
             raise ValueError("a loop's step cannot be zero")

@@ -43,12 +43,11 @@ def _thread_count(launch: tree.Launch) -> int:
 
 
 def _running(launch: tree.Launch) -> Expr:
-    return node("running", BOOL, (), [RUNNING, *launch.threads], launch=launch.threads)
+    return node("running", BOOL, (), [RUNNING, *launch.threads])
 
 
 def _across(launch: tree.Launch, name: str, x: Expr, width: int, scans: bool = False) -> Expr:
-    attrs = {"name": name, "width": width, "scans": scans, "launch": launch.threads}
-    return node("across", x.dtype, [x], launch.threads, **attrs)
+    return node("across", x.dtype, [x], launch.threads, name=name, width=width, scans=scans)
 
 
 def running_threads(launch: tree.Launch) -> tuple[Expr, Expr]:

@@ -8,10 +8,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from anytile.cli.demo import cutile_examples, triton_examples
+from anytile.cli.demo import cutile_examples, tilelang_examples, triton_examples
 from anytile.cli.demo.example import Example
 
-EXAMPLES = (*triton_examples.EXAMPLES, *cutile_examples.EXAMPLES)
+EXAMPLES = (*triton_examples.EXAMPLES, *cutile_examples.EXAMPLES, *tilelang_examples.EXAMPLES)
 _SHAPE = (4096, 4000)  # No tile size divides a row, so the masks matter.
 _ROUNDS = 7
 

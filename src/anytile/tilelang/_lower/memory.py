@@ -16,7 +16,7 @@ from anytile.tilelang._linear import Linear, linear
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.variance import is_vector
 
-_ZERO = ir.constant(0, ir.I64)
+_ZERO: ir.Value = ir.constant(0, ir.I64)
 
 
 @dataclass(frozen=True)

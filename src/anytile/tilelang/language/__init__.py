@@ -26,7 +26,7 @@ from anytile.tilelang._declarations import (
 from anytile.tilelang._dtypes import dtype
 from anytile.tilelang._evaluator import Ref
 from anytile.tilelang._expr import Expr as PrimExpr
-from anytile.tilelang._expr import Var
+from anytile.tilelang._expr import Symbol as Var
 from anytile.tilelang._functions import PrimFunc, macro, meta_class, prim_func
 from anytile.tilelang._hints import annotate_compile_flags, annotate_pass_configs, func_attr
 from anytile.tilelang._hints import hardware as __getattr__

@@ -2,7 +2,7 @@
 
 from anytile.tilelang._builder import ceildiv
 from anytile.tilelang._expr import Expr as PrimExpr
-from anytile.tilelang._expr import Var
+from anytile.tilelang._expr import Symbol as Var
 from anytile.tilelang._maths import FUNCTIONS as _FUNCTIONS
 from anytile.tilelang._maths import Cast, IntImm, const, if_then_else, reinterpret
 
