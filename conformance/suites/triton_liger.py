@@ -1,4 +1,4 @@
-"""The tests of Liger-Kernel, a library of Triton kernels. They need Hugging Face's transformers."""
+"""The tests of Liger-Kernel, a library of Triton kernels. They need transformers 4.57."""
 
 import math
 import re
@@ -10,7 +10,7 @@ _OTHER_LANGUAGES = ("*cute*", "*cutile*")
 _MODEL_PATCHING = ("auto_model", "monkey_patch", "trainer_integration", "transformers")
 
 # PyTorch's own side of a case takes minutes on a few cores, past this.
-_MOST_ELEMENTS = 1 << 24
+_MOST_ELEMENTS = 1 << 26
 _SIZE = re.compile(r"[A-Z]{1,3}|bs|bsz|batch.*|.*(seq_len|size|dim|heads|len|embeddings|channels)")
 
 
@@ -28,5 +28,14 @@ SUITE = Suite(
     left_out=[f"{_FOLDER}/test_{name}.py" for name in (*_OTHER_LANGUAGES, *_MODEL_PATCHING)],
     python_path=["src", "."],
     environment={"HF_HUB_OFFLINE": "1"},
+    exclusions={
+        "*::test_dtensor_*": "needs several GPUs",
+        "*/test_flex_attention.py": "tests PyTorch's own GPU kernels, and none of Triton's",
+    },
+    upstream_skips=[
+        "* is under experimentation",
+        "requires LIGER_KERNEL_IMPL=*",
+        "needs >=2 CUDA*",
+    ],
     exclude_if=_is_too_large,
 )

@@ -72,11 +72,14 @@ def _is_on_gpu(arguments: Arguments) -> bool:
     return any(runtime.as_array(array).device != runtime.HOST for array in arrays)
 
 
-def _types_of(arguments: Arguments) -> list[Any]:
+_type_name = functools.cache(str)
+
+
+def _types_of(arguments: Arguments) -> list[str]:
     torch = sys.modules.get("torch")
     # The device mapping would otherwise be asked about each tensor.
     with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
-        return [getattr(x, "dtype", None) for x in arguments.values()]
+        return [_type_name(x.dtype) for x in arguments.values() if hasattr(x, "dtype")]
 
 
 def _contents(argument: Any) -> Any:
@@ -86,7 +89,10 @@ def _contents(argument: Any) -> Any:
 
 
 class Autotuner(KernelInterface):
-    """Times its configurations once for each value of the `key` arguments and set of types."""
+    """Times its configurations once for each value of the `key` arguments and set of types.
+
+    Libraries subclass this, so its attributes, `_bench` and the keys of `cache` are Triton's.
+    """
 
     def __init__(
         self,
@@ -106,10 +112,14 @@ class Autotuner(KernelInterface):
         cache_results: bool = False,
     ) -> None:
         self.fn, self.arg_names, self.keys = fn, arg_names, key
-        self.configs, self._pruning = configs or [Config({})], prune_configs_by or {}
+        self.configs, pruning = configs or [Config({})], prune_configs_by or {}
+        self.early_config_prune = pruning.get("early_config_prune")
+        self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k") or 1.0
         self.reset_to_zero, self.restore_value = reset_to_zero or [], restore_value or []
         self.pre_hook, self.post_hook = pre_hook or self._save, post_hook or self._restore
-        self._do_bench = do_bench
+        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
+        self.num_warmups, self.num_reps, self.do_bench = warmup, rep, do_bench
+        self.use_cuda_graph, self.cache_results = use_cuda_graph, cache_results
         self.cache: dict[tuple[Any, ...], Config] = {}
         self.restore_copies: Arguments = {}
         self.base_fn = self.fn
@@ -136,7 +146,7 @@ class Autotuner(KernelInterface):
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         config = self.configs[0]
         if len(self.configs) > 1:
-            key = *map(named.get, self.keys), *_types_of(named)
+            key = *[named[name] for name in self.keys if name in named], *_types_of(named)
             config = self.cache.get(key) or self.cache.setdefault(key, self._tune(args, kwargs))
         self.best_config = config
         return self._run_with(config, named, args, kwargs)
@@ -161,6 +171,14 @@ class Autotuner(KernelInterface):
         finally:
             self.post_hook(named | chosen, exception=failure)
 
+    def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+        """The median time, then its 20th and 80th percentiles, or the median again."""
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        trial = functools.partial(self._run_with, config, named, args, kwargs, is_trial=True)
+        if self.do_bench:
+            return np.resize(self.do_bench(trial, quantiles=(0.5, 0.2, 0.8)), 3).tolist()
+        return [policy.median_time(trial, _is_on_gpu(named))] * 3
+
     def _tune(self, args: Any, kwargs: Arguments) -> Config:
         self.nargs = dict(zip(self.arg_names, args, strict=False))
         named, start = self.nargs | kwargs, time.monotonic()
@@ -171,10 +189,7 @@ class Autotuner(KernelInterface):
             return frozenset(item for item in chosen if item[0] in self.arg_names), config.pre_hook
 
         def time_of(config: Config) -> float:
-            trial = functools.partial(self._run_with, config, named, args, kwargs, is_trial=True)
-            if self._do_bench:
-                return float(np.ravel(self._do_bench(trial, quantiles=(0.5, 0.2, 0.8)))[0])
-            return policy.median_time(trial, on_gpu)
+            return self._bench(*args, config=config, **kwargs)[0]
 
         configs = policy.worth_timing(self.prune_configs(kwargs), on_gpu, meaning)
         if len(configs) == 1:
@@ -188,16 +203,15 @@ class Autotuner(KernelInterface):
         return best
 
     def prune_configs(self, kwargs: Arguments) -> list[Config]:
-        configs, by = list(self.configs), self._pruning
-        if prune := by.get("early_config_prune"):
-            configs = list(prune(configs, self.nargs, **kwargs))
+        configs = list(self.configs)
+        if self.early_config_prune:
+            configs = list(self.early_config_prune(configs, self.nargs, **kwargs))
         if not configs:
             raise AutotunerError(f"{self.__name__}: early_config_prune left no configuration")
-        if model := by.get("perf_model"):
-            count = by.get("top_k") or 1.0
-            count = max(int(len(configs) * count), 1) if isinstance(count, float) else count
-            if count < len(configs):
-                configs.sort(key=lambda x: model(**self.nargs | kwargs | x.all_kwargs()))
+        count, model = self.configs_top_k, self.perf_model
+        count = max(int(len(configs) * count), 1) if isinstance(count, float) else count
+        if model and count < len(configs):
+            configs.sort(key=lambda x: model(**self.nargs | kwargs | x.all_kwargs()))
             return configs[:count]
         return configs
 

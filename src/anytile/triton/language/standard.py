@@ -24,3 +24,7 @@ from anytile.triton._language.shapes import (
     zeros_like,
 )
 from anytile.triton._language.sorting import bitonic_merge, sort, topk
+
+
+def _log2(i: int) -> int:
+    return max(int(i), 1).bit_length() - 1
