@@ -186,7 +186,10 @@ class Generator:
         dtype = self.random.choice([ir.F32, ir.F16, ir.BF16, ir.I8])
         a, b = (ir.cast(self.tile((*batch, *shape)), dtype) for shape in ((m, k), (k, n)))
         total = ir.cast(self.tile((*batch, m, n)), ir.F32 if dtype.is_float else ir.I32)
-        return self.small(ir.dot(a, b, total, self.random.choice(["ieee", "tf32"])))
+        precision = self.random.choice(["ieee", "tf32"])
+        if (m + k + n) % 3:
+            return self.small(ir.dot(a, b, total, precision))
+        return self.small(total + ir.dot(a, b, ir.constant(0, *total.type), precision))
 
     def count(self):
         x = ir.cast(self.tile(), ir.I32)

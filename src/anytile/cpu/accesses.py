@@ -5,7 +5,7 @@ access goes through a buffer in the arena, and the routines that test each lane.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any
 
@@ -51,9 +51,7 @@ class LoweredAccess:
         (padding,) = self.data
         if not self.shape:
             volatile = self.op.attrs["volatile"]
-            return self._lane(
-                Point(()), padding, lambda at: ir.read(at, 0, self.dtype, (), volatile)
-            )
+            return self._lane((), padding, lambda at: ir.read(at, 0, self.dtype, (), volatile))
         staging = self.frame.buffer(self.dtype, self.shape, until)
         if self.is_gather:
             if not ir.equals(self.source.mask, 1):
@@ -79,7 +77,7 @@ class LoweredAccess:
     def store(self, may_stream: bool, is_busy: bool) -> None:
         (value,) = self.data
         if not self.shape:
-            self._lane(Point(()), value, lambda at: ir.write(at, 0, value))
+            self._lane((), value, lambda at: ir.write(at, 0, value))
         elif self.is_gather:
             self._move_lanes("scatter", self.frame.copy(value))
         elif not self.is_view:
@@ -109,27 +107,44 @@ class LoweredAccess:
         attrs = dict(self.op.attrs)
         kind = attrs.pop("kind")
 
-        def update(point: Point) -> ir.Value:
-            return self._lane(
-                point,
-                zero,
-                lambda at: ir.update(kind, at, *(x.lanes(point) for x in data), **attrs),
-            )
+        def update(point: Point, address: ir.Value) -> ir.Value:
+            return ir.update(kind, address, *(x.lanes(point) for x in data), **attrs)
 
         if not self.shape:
-            return update(Point(()))
+            return self._lane((), zero, partial(update, Point(())))
         old = self.frame.buffer(self.dtype, self.shape, until)
-        sweep(self.shape, 1, lambda point: old.put(point, update(point)))
+        is_direct, view = (
+            self._in_place_or(old) if self.is_view and not self.is_gather else (ir.FALSE, old)
+        )
+
+        def direct(point: Point) -> None:
+            old.put(point, update(point, view.address + view.offset_of(point.at)))
+
+        def tested(point: Point) -> None:
+            old.put(point, self._lane(point.at, zero, partial(update, point)))
+
+        ir.if_(
+            is_direct, lambda: sweep(self.shape, 1, direct), lambda: sweep(self.shape, 1, tested)
+        )
         return old
 
-    def _lane(
-        self, point: Point, if_dead: ir.Value, touch: Callable[[ir.Value], ir.Value | None]
-    ) -> ir.Value:
-        def live() -> list[ir.Value]:
-            at = self.base.lanes(point), self.offsets.lanes(point)
-            return [checked(self.frame.job, self.site, *at, self.dtype, self.writes, touch)]
+    def _locate(self, index: Index, axes: int) -> tuple[ir.Value, ir.Value]:
+        """A lane's offset, and whether the mask and the first `axes` axes' bounds keep it live."""
+        access, point = self.access, Point(index)
+        offset, live = access.start + self.offsets.lanes(point), self.mask.lanes(point)
+        for k, i in enumerate(index[:axes]):
+            offset += i * access.strides[k]
+            live &= (ir.as_i64(access.lows[k]) <= i) & (i < ir.as_i64(access.highs[k]))
+        return offset, live
 
-        return ir.if_(self.mask.lanes(point), live, lambda: [if_dead])[0]
+    def _lane(
+        self, index: Index, if_dead: ir.Value, touch: Callable[[ir.Value], ir.Value | None]
+    ) -> ir.Value:
+        offset, live = self._locate(index, len(index))
+        at = self.frame.job, self.site, self.base.lanes(Point(index)), offset
+        return ir.if_(
+            live, lambda: [checked(*at, self.dtype, self.writes, touch)], lambda: [if_dead]
+        )[0]
 
     def _in_place_or(self, staging: Buffer) -> tuple[ir.Value, Buffer]:
         """Whether the view can be used where it lies, and a buffer that is it or else `staging`."""
@@ -161,13 +176,7 @@ class LoweredAccess:
         access, last = self.access, len(self.shape) - 1
 
         def row(index: Index) -> None:
-            start, live = (
-                access.start + self.offsets.lanes(Point(index)),
-                self.mask.lanes(Point(index)),
-            )
-            for k, i in enumerate(index[:last]):
-                start += i * access.strides[k]
-                live &= (ir.as_i64(access.lows[k]) <= i) & (i < ir.as_i64(access.highs[k]))
+            start, live = self._locate(index, last)
             bounds = access.lows[last], ir.select(live, access.highs[last], 0)
             at = buffer.address + buffer.offset_of(index)
             self._call(name, access.base, start, access.strides[last], at, *bounds, *padding)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from anytile import ir, llvm, passes
 from anytile.cpu import job as jobs
+from anytile.cpu.dot import convert_operands
 from anytile.cpu.frame import Frame
 from anytile.cpu.mapping import Mapping
 from anytile.cpu.orient import orient_accesses
@@ -55,7 +56,8 @@ def lower(
     """The result takes the address of a job."""
     if mapping.batch > 1:
         function = _batched(function, mapping.batch)
-    function = passes.hoist_invariants(passes.remove_dead_code(orient_accesses(function)))
+    function = convert_operands(orient_accesses(function), machine)
+    function = passes.hoist_invariants(passes.remove_dead_code(function))
     dtypes = [parameter.dtype for parameter in function.parameters]
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):

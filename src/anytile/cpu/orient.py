@@ -57,7 +57,7 @@ class _Orienter(ir.Rewriter):
         shape, axes = access.shape, _kept_axes(op, access, data[0].dtype.size)
         access = _along(access, axes)
         is_gather = len(axes) - 1 in access.gathered_axes or access.base.shape
-        if is_gather or op.name == "atomic" or not axes:
+        if is_gather:
             access = access.as_gather()
         if op.name != "load":
             data = [ir.compact(x, axes) for x in data]

@@ -70,6 +70,8 @@ class Plan:
                     self._number(region, loops if op.name == "if" else (*loops, op))
             elif op.name in RECIPES:
                 self._estimate(op)
+            elif op.name == "dot":
+                self._store(op.operands[0])
             elif op.name in ("store", "atomic", "barrier") or op.attrs.get("volatile"):
                 self._writers.append(op)
         self.positions[block] = len(self._loops)

@@ -8,9 +8,10 @@ from anytile import ir
 from anytile.cpu import job as jobs
 from anytile.cpu.accesses import Lowered, LoweredAccess
 from anytile.cpu.combining import Combination
-from anytile.cpu.dot import multiply
+from anytile.cpu.dot import Product, method_for
 from anytile.cpu.frame import CACHE_LINE, Frame
 from anytile.cpu.plan import CHEAP, Plan, transposes
+from anytile.cpu.take import Taken
 from anytile.cpu.tiles import (
     ZERO,
     Arranged,
@@ -18,7 +19,6 @@ from anytile.cpu.tiles import (
     Elementwise,
     Iota,
     Point,
-    Taken,
     Tile,
     Uniform,
     Values,
@@ -147,7 +147,8 @@ class ProgramLowering(ir.Rewriter):
 
     def _dot(self, op: ir.Op, a: Tile, b: Tile, accumulator: Tile) -> list[Lowered]:
         result = self._destination(op.result, accumulator, a, b)
-        multiply(self.frame, result, a, b, accumulator)
+        method = method_for(self.frame.machine, *op.operands)
+        Product(self.frame, method, result, a, b, accumulator).build()
         return [result]
 
     def _load(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:

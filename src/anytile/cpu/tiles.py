@@ -67,7 +67,7 @@ class Tile(ABC):
     def _compute(self, point: Point, memo: Memo) -> ir.Value: ...
 
 
-def _sources(aligned: Sequence[Tile], moved: Sequence[Tile] = ()) -> dict[Buffer, bool]:
+def sources_of(aligned: Sequence[Tile], moved: Sequence[Tile] = ()) -> dict[Buffer, bool]:
     sources = {buffer: False for tile in moved for buffer in tile.sources}
     for tile in aligned:
         for buffer, is_aligned in tile.sources.items():
@@ -145,7 +145,7 @@ class Iota(Tile):
 
 class Elementwise(Tile):
     def __init__(self, name: str, dtype: ir.DType, operands: Sequence[Tile], **attrs: Any) -> None:
-        super().__init__(dtype, operands[0].shape, _sources(operands))
+        super().__init__(dtype, operands[0].shape, sources_of(operands))
         self.name = name
         self.operands = operands
         self.attrs = attrs
@@ -163,7 +163,7 @@ def converted(tile: Tile, dtype: ir.DType) -> Tile:
 
 class Arranged(Tile):
     def __init__(self, source: Tile, shape: ir.Shape, axes: Sequence[int | None]) -> None:
-        super().__init__(source.dtype, shape, _sources((), [source]))
+        super().__init__(source.dtype, shape, sources_of((), [source]))
         self.source = source
         self.axes = axes
 
@@ -172,24 +172,6 @@ class Arranged(Tile):
         if point.shape and point.axis in self.axes:
             return self.source.lanes(Point(index, self.axes.index(point.axis), point.width), memo)
         return self.source.lanes(Point(index), memo)
-
-
-class Taken(Tile):
-    def __init__(self, source: Buffer, indices: Sequence[Tile]) -> None:
-        super().__init__(source.dtype, indices[0].shape, _sources(indices, [source]))
-        self.source = source
-        self.indices = indices
-
-    def _compute(self, point: Point, memo: Memo) -> ir.Value:
-        source, inside, offsets = self.source, ir.TRUE, ir.as_i64(self.source.offset)
-        for tile, size, stride in zip(self.indices, source.shape, source.strides, strict=True):
-            index = tile.lanes(point, memo)
-            is_inside = ir.cast(index, ir.U32) < size
-            inside &= is_inside
-            offsets = offsets + ir.as_i64(ir.select(is_inside, index, 0)) * stride
-        if ir.is_uniform(offsets):
-            offsets = ir.compact(offsets, ())
-        return ir.select(inside, ir.read(source.address, offsets, self.dtype, offsets.shape), 0)
 
 
 def each_index(

@@ -101,7 +101,8 @@ TILE_OPERATIONS: dict[str, Operation] = {
     # `reduce` commutative too. In a reversed scan, `left` is the later element.
     "reduce": Operation(attrs={"axis": None}),
     "scan": Operation(attrs={"axis": None, "reverse": False}),
-    # (a, b, accumulator), over the last two axes. Precision "tf32" allows f32 inputs to lose bits.
+    # (a, b, accumulator), over the last two axes. Precision "tf32" allows f32 inputs to lose bits,
+    # and fp8 products to be summed in fewer.
     "dot": Operation(attrs={"precision": "ieee"}),
     # These three start with the operands of a `memory.Access`.
     "load": Operation("reads", {"volatile": False}),  # (..., the scalar that dead lanes get)

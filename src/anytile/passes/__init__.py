@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from anytile import ir
+from anytile.passes.accumulators import fuse_accumulators, use_counts
 from anytile.passes.batching import Neighbours, batch_programs
 from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
@@ -25,7 +26,7 @@ class Hints(NamedTuple):
 def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:
     """The rewrites that hold for every launch. `function` is left as it is."""
     function = remove_dead_code(simplify_carried(function))
-    function, reports = lower_reports(function)
+    function, reports = lower_reports(fuse_accumulators(function))
     return remove_dead_code(raise_views(function)), reports
 
 

@@ -7,6 +7,7 @@ Every value that differs between them gets one more axis, at the end. The last b
 from collections.abc import Sequence
 
 from anytile import ir
+from anytile.passes.accumulators import use_counts
 
 Values = Sequence[ir.Value]
 
@@ -55,10 +56,8 @@ class Neighbours:
         return None
 
     def can_batch(self) -> bool:
-        ops = list(self.function.body.walk())
-        used = {x for op in ops for x in op.operands}
-        used |= {x for op in ops for region in op.regions for x in region.results}
-        for op in ops:
+        used = use_counts(self.function.body)
+        for op in self.function.body.walk():
             alike: Values = ()  # what all programs of a batch must agree on
             if op.name in ("for", "if"):
                 alike = op.operands[:3]

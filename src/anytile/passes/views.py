@@ -37,6 +37,12 @@ def _indexing_operations(function: ir.Function) -> set[ir.Op]:
     return found
 
 
+def _floored_if_alike(a: ir.Value, b: ir.Value, rounding: str) -> ir.Value:
+    """A floored remainder keeps runs of lanes adjacent, which a target's gathers can use."""
+    are_alike = functools.reduce(operator.and_, guard((a >= 0) & (b > 0)), ir.TRUE)
+    return ir.select(are_alike, ir.remainder(a, b, "down"), ir.remainder(a, b, rounding))
+
+
 class _Raiser(ir.Rewriter):
     """The method named `_` and an operation's name gives the form of its result, if it has one."""
 
@@ -57,6 +63,8 @@ class _Raiser(ir.Rewriter):
             return self.raise_access(op, operands)
         if op in self.indexing:
             self.forms[op.result] = getattr(self, f"_{op.name}")(op, *op.operands)
+            if op.name == "rem" and op.result.dtype.is_signed and not self.speculates:
+                return [_floored_if_alike(*operands, **op.attrs)]
         return super().rewrite(op, operands)
 
     def raise_access(self, op: ir.Op, operands: Values) -> Values:
