@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang._builder import current
+from anytile.tilelang._dtypes import dtype
 
 _HINTS = """
     use_swizzle annotate_layout annotate_l2_hit_ratio annotate_restrict_buffers
@@ -29,7 +31,7 @@ _HARDWARE = {
     "tensor memory": "alloc_tmem deallocate_tmem tcgen05 alloc_tcgen05 initialize_tcgen05",
     "a GPU instruction": "ptx_ mma_ alloc_wgmma alloc_descriptor initialize_wgmma increase_desc "
     "gemm_sp gemm_blockscaled ldg lds stg sts ds_read cooperative_tensor tvm_mfma",
-    "a raw pointer": "address_of access_ptr tvm_access_ptr",
+    "a raw pointer": "tvm_access_ptr",
     "a packed vector operation": "add2 sub2 mul2 fma2 max2 min2 abs2 Shuffle extract_lane",
 }
 
@@ -46,8 +48,18 @@ def _hint(name: str) -> Callable[..., AbstractContextManager[None]]:
 HINTS = {name: _hint(name) for name in _HINTS.split()}
 
 
+class _MissingType(str):
+    def __call__(self, *values: Any) -> None:
+        dtype(self)
+
+
 def hardware(name: str) -> Callable[..., Any]:
-    """A module's `__getattr__`: for a name of hardware, a function that refuses to be called."""
+    """A module's `__getattr__`: for a name of hardware, a function that refuses to be called.
+
+    A type that is not supported is its name, which is refused where it is used.
+    """
+    if re.fullmatch(r"(b?float|u?int)\d+(_e\dm\d\w*|x\d+)", name):
+        return _MissingType(name)
     for what, starts in _HARDWARE.items():
         if name.startswith(tuple(starts.split())):
 

@@ -13,7 +13,7 @@ from anytile import ir
 from anytile.tilelang import _dtypes as dtypes
 from anytile.tilelang import _expr as exprs
 from anytile.tilelang._buffers import vector_axis
-from anytile.tilelang._builder import current
+from anytile.tilelang._builder import ceildiv, current
 from anytile.tilelang._expr import Expr, apply, divide, expr, plain, select, truth
 
 
@@ -120,6 +120,8 @@ _TABLE: dict[str, tuple[str, Callable[..., Any]]] = {
     "And": ("Whether all hold.", lambda *xs: reduce(operator.and_, map(truth, xs))),
     "Or": ("Whether any holds.", lambda *xs: reduce(operator.or_, map(truth, xs))),
     "Not": ("Whether it fails.", lambda x: ~truth(x)),
+    "align_up": ("The least multiple of `y` not below `x`.", lambda x, y: ceildiv(x, y) * y),
+    "__ldg": ("The element itself.", lambda x: x),
     "likely": ("The condition itself.", lambda x: x),
 }
 _OTHER_NAMES = {

@@ -188,6 +188,14 @@ def contribute(target: Expr, value: Any) -> None:
     builder.emit(Update(target, value, kind.reduction, is_shared_out=not builder.is_parallel))
 
 
+class address_of:
+    """An element, for the functions that take its address. It is not a number."""
+
+    def __init__(self, element: Any, *access: Any, **extent: Any) -> None:
+        region = region_of(element)
+        self.definition = region.at([0] * len(region.shape))
+
+
 def _element(x: Any) -> Expr:
     region = region_of(x)
     if region.dtype.bits < 8 or region.dtype._is_coded or region.dtype is BOOL:

@@ -18,6 +18,6 @@ class Fragment(Layout):
 
 def __getattr__(name: str) -> type[Layout]:
     """`make_swizzled_layout` and its kin."""
-    if name.startswith("make_") and "layout" in name:
+    if name.startswith("make_"):
         return Layout
     raise AttributeError(f"module 'tilelang.layout' has no attribute {name!r}")

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from anytile.tilelang._profiler import is_on_gpu, torch_assert_close
+from anytile.tilelang._profiler import torch_assert_close
+from anytile.tilelang.contrib import nvcc
 
 __all__ = [
     "main",
@@ -59,9 +60,7 @@ def requires_cuda_compute_version(
     major_version: int, minor_version: int = 0, mode: str = "ge"
 ) -> _Decorator:
     """Skips the test unless the device's capability compares by `mode` with this one."""
-    import torch
-
-    capability = torch.cuda.get_device_capability() if is_on_gpu() else (9, 0)
+    capability = nvcc.parse_compute_version(nvcc.get_target_compute_version())
     is_met = getattr(operator, mode)(capability, (major_version, minor_version))
     return _only_if(is_met, f"CUDA compute {mode} {major_version}.{minor_version}")
 

@@ -1,6 +1,8 @@
 """The keys of `pass_configs`. They tune the original's passes, and have no effect."""
 
-__all__ = ["PassConfigKey"]
+from typing import Any
+
+__all__ = ["PassConfigKey", "simplify_prim_func"]
 
 
 class _Keys(type):
@@ -13,3 +15,8 @@ class _Keys(type):
 
 class PassConfigKey(metaclass=_Keys):
     """`PassConfigKey.TL_ENABLE_FAST_MATH` is "tl.enable_fast_math", and so for any other."""
+
+
+def simplify_prim_func(func: Any) -> Any:
+    """Gives `func` itself: every kernel is simplified."""
+    return func

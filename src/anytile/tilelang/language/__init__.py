@@ -81,6 +81,7 @@ from anytile.tilelang._maths import (
     round,
 )
 from anytile.tilelang._moves import (
+    address_of,
     atomic_add,
     atomic_addx2,
     atomic_addx4,
@@ -148,7 +149,7 @@ FloatImm, Select, cdiv, parallel, symbolic, inline = (
     dynamic,
     macro,
 )
-async_copy, c2d_im2col, wgmma_gemm = copy, im2col, gemm
+access_ptr, async_copy, c2d_im2col, wgmma_gemm = address_of, copy, im2col, gemm
 get_warp_idx_sync, tvm_storage_sync = get_warp_idx, sync_threads
 
 globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_hints.HINTS)

@@ -1,0 +1,20 @@
+"""The device's compute capability. Without a GPU, the CPU stands in for one of 9.0."""
+
+from typing import Any
+
+from anytile.tilelang._profiler import is_on_gpu
+
+__all__ = ["get_target_compute_version", "parse_compute_version"]
+
+
+def get_target_compute_version(target: Any = None) -> str:
+    """Such as "9.0"."""
+    import torch
+
+    return "{}.{}".format(*torch.cuda.get_device_capability()) if is_on_gpu() else "9.0"
+
+
+def parse_compute_version(compute_version: str) -> tuple[int, int]:
+    """The major and the minor number."""
+    major, minor = compute_version.split(".")[:2]
+    return int(major), int(minor)
