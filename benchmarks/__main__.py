@@ -1,28 +1,17 @@
-"""`python -m benchmarks`: starts the workers, outlives their crashes, and gathers the results."""
+"""`python -m benchmarks`: the command line."""
 
 import dataclasses
 import importlib.util
-import json
-import os
-import subprocess
-import sys
-import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks import report
-from benchmarks.results import Job, Result, Run
+from benchmarks import report, runner
+from benchmarks.results import Job, Run, Suite
 
 _HERE = Path(__file__).resolve().parent
-
-
-class Language(StrEnum):
-    triton = "triton"
-    cutile = "cutile"
-    tilelang = "tilelang"
 
 
 class Device(StrEnum):
@@ -30,51 +19,16 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
-def _gather(job: Job, run: Run) -> list[Result]:
-    """Runs a job to its end, in a new worker after each one that dies."""
-    results: dict[str, Result] = {}
-    while True:
-        job = dataclasses.replace(job, done=tuple(results))
-        with tempfile.TemporaryDirectory() as folder:
-            journal = Path(folder, "journal")
-            journal.touch()
-            cold_caches = {
-                "ANYTILE_CACHE_DIR": f"{folder}/anytile",
-                "TRITON_CACHE_DIR": f"{folder}/triton",
-                "CUDA_CACHE_PATH": f"{folder}/driver",
-            }
-            request = json.dumps(dataclasses.asdict(job))
-            status = subprocess.call(
-                [sys.executable, "-m", "benchmarks.worker", request, journal],
-                env=os.environ | cold_caches,
-            )
-            entries = [json.loads(line) for line in journal.read_text().splitlines()]
-        for entry in entries:
-            if "machine" in entry:
-                run.device, run.machine = entry["device"], entry["machine"]
-            else:
-                results[entry["name"]] = Result(**entry)
-        if status == 0:
-            return list(results.values())
-        if len(results) == len(job.done):
-            error = f"the worker stopped between cases, with status {status}"
-            return [*results.values(), Result(job.language, "the remaining cases", error=error)]
+def _default_device() -> Device:
+    import torch  # takes seconds, which `--device` saves
 
-
-def _add_real_triton(job: Job, run: Run, ours: list[Result]) -> None:
-    by_name = {result.name: result for result in ours}
-    for theirs in _gather(dataclasses.replace(job, compiler="triton"), run):
-        if theirs.error:
-            print(f"real Triton failed on {theirs.name}: {theirs.error}", file=sys.stderr)
-        elif result := by_name.get(theirs.name):
-            result.seconds |= theirs.seconds
-            result.first_call |= theirs.first_call
+    return Device.cuda if torch.cuda.is_available() else Device.cpu
 
 
 def main(
-    language: Annotated[
-        list[Language] | None,
-        typer.Option("--language", "-l", case_sensitive=False, help="By default, all we have."),
+    suite: Annotated[
+        list[Suite] | None,
+        typer.Option("--suite", "-s", case_sensitive=False, help="By default, all."),
     ] = None,
     filter: Annotated[
         str, typer.Option("--filter", "-k", help="Only the cases whose name contains this.")
@@ -85,28 +39,33 @@ def main(
     shrink: Annotated[int, typer.Option(min=1, max=128, help="Divide each size by this.")] = 1,
     timed: Annotated[bool, typer.Option("--time/--no-time", help="Time, or only check.")] = True,
     triton: Annotated[bool, typer.Option(help="On a GPU, time real Triton if installed.")] = True,
+    chart: Annotated[bool, typer.Option(help="Draw the chart, beside the raw results.")] = True,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds allowed for a case.")] = 120,
     workloads: Annotated[
         Path, typer.Option(exists=True, file_okay=False, help="The folder with cases.py.")
     ] = _HERE / "workloads",
     json_file: Annotated[
-        typer.FileTextWrite | None, typer.Option("--json", help="Write the raw results here.")
-    ] = None,
+        Path, typer.Option("--json", dir_okay=False, help="Write the raw results here.")
+    ] = Path("build/benchmarks/results.json"),
 ) -> None:
-    """Check each workload, then time it beside PyTorch, a plain copy and real Triton."""
-    run = Run(shrink, device)
-    for name in language or [it for it in Language if importlib.util.find_spec(f"anytile.{it}")]:
-        job = Job("anytile", name, str(workloads), run.device, filter, shrink, timed, timeout)
-        results = _gather(job, run)
-        comparable = name == Language.triton and run.device == Device.cuda and timed
-        if results and comparable and triton and importlib.util.find_spec("triton"):
-            _add_real_triton(job, run, results)
-        run.results += results
+    """Check each case, then time it beside PyTorch, a plain copy and real Triton."""
+    run = Run(device or _default_device(), shrink)
+    suites = tuple(x for x in Suite if not suite or x in suite)
+    job = Job("speed", "anytile", suites, str(workloads), run.device, filter, shrink, timeout)
+    if timed:
+        has_triton = triton and importlib.util.find_spec("triton") is not None
+        steps = runner.plan(job, ["anytile", "triton"] if has_triton else ["anytile"])
+    else:
+        steps = [[dataclasses.replace(job, measure="correctness")]]
+    runner.carry_out(steps, run, json_file)
     if not run.results:
         raise typer.BadParameter(f"no case's name contains {filter!r}")
     report.show(run)
-    if json_file:
-        json.dump(dataclasses.asdict(run), json_file, indent=1)
+    if timed and chart:
+        from benchmarks.chart import draw  # only this needs matplotlib
+
+        draw([run], picture := json_file.with_suffix(".svg"))
+        print(f"The chart is {picture}.")
     raise typer.Exit(1 if any(result.error for result in run.results) else 0)
 
 

@@ -7,11 +7,14 @@ from collections.abc import Callable
 
 import torch
 
-Call = Callable[[], object]
+from benchmarks.case import Call
 
 _ROUNDS = 7
 _GPU_BATCH = 10
 _HOST_BATCH_SECONDS = 0.02
+_SPIN_SECONDS = 0.15  # OpenBLAS's and OpenMP's idle threads are asleep after this
+
+Batch = Callable[[], float]
 
 
 def host_seconds(call: Call, device: str, count: int = 1) -> float:
@@ -25,12 +28,24 @@ def host_seconds(call: Call, device: str, count: int = 1) -> float:
     return (time.perf_counter() - start) / count
 
 
-def _host_batch(call: Call, device: str) -> Callable[[], float]:
+def by_clock(call: Call, device: str) -> Batch:
     count = math.ceil(_HOST_BATCH_SECONDS / host_seconds(call, device))
     return lambda: host_seconds(call, device, count)
 
 
-def _gpu_batch(call: Call, device: str) -> Callable[[], float]:
+def by_clock_after_a_rest(call: Call, device: str) -> Batch:
+    """For calls on different thread pools: one that still spins would take the other's cores."""
+    timed = by_clock(call, device)
+
+    def batch() -> float:
+        time.sleep(_SPIN_SECONDS)
+        call()
+        return timed()
+
+    return batch
+
+
+def by_events(call: Call, device: str) -> Batch:
     def batch() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         call()  # The GPU is busy with this one while the timed launches are queued.
@@ -44,10 +59,12 @@ def _gpu_batch(call: Call, device: str) -> Callable[[], float]:
     return batch
 
 
-def medians(calls: dict[str, Call], device: str, by_events: bool) -> dict[str, float]:
-    """Each call's median time over several batches, by CUDA events or by the host's clock."""
+def medians(
+    calls: dict[str, Call], device: str, batch_of: Callable[[Call, str], Batch]
+) -> dict[str, float]:
+    """Each call's median time over several batches."""
     for call in calls.values():
         call()
-    batches = [(_gpu_batch if by_events else _host_batch)(call, device) for call in calls.values()]
+    batches = [batch_of(call, device) for call in calls.values()]
     rounds = [[batch() for batch in batches] for _ in range(_ROUNDS)]
     return dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))

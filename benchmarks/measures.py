@@ -1,0 +1,77 @@
+"""What a worker can find out about one case. Each measure writes its figures into the result."""
+
+import os
+import re
+from pathlib import Path
+
+import torch
+
+from benchmarks import timing
+from benchmarks.case import Case
+from benchmarks.results import WORKLOADS, Job, Result, Suite
+
+
+def compilation(case: Case, job: Job, result: Result) -> None:
+    """Only fills the disk cache, for a later job."""
+    case.kernel()
+
+
+def correctness(case: Case, job: Job, result: Result) -> None:
+    if not case.agrees():
+        result.errors[job.compiler] = "wrong result"
+
+
+def speed(case: Case, job: Job, result: Result) -> None:
+    correctness(case, job, result)
+    if result.error:
+        return
+    calls = {job.compiler: case.kernel}
+    if job.compiler == "anytile":
+        calls["torch"] = case.torch
+        if case.bytes:
+            source = torch.ones(max(case.bytes // 8, 1), device=job.device)
+            target = torch.empty_like(source)
+            calls["copy"] = lambda: target.copy_(source)
+    is_queued = job.device == "cuda" and result.suite != Suite.launch
+    batch = timing.by_events if is_queued else timing.by_clock
+    if case.numpy:
+        calls["numpy"], batch = case.numpy, timing.by_clock_after_a_rest
+    result.seconds = timing.medians(calls, job.device, batch)
+
+    threads = torch.get_num_threads()
+    if job.device == "cpu" and result.suite in WORKLOADS and threads > 1:
+        torch.set_num_threads(1)  # anytile follows this setting too
+        try:
+            calls = {"anytile": case.kernel, "torch": case.torch}
+            result.one_thread = timing.medians(calls, job.device, timing.by_clock)
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _first_call(case: Case, job: Job) -> float:
+    first, second = (timing.host_seconds(case.kernel, job.device) for _ in range(2))
+    return max(first - second, 0)
+
+
+def cold_call(case: Case, job: Job, result: Result) -> None:
+    cache = Path(os.environ[f"{job.compiler.upper()}_CACHE_DIR"])
+    entries = set(cache.glob("*"))
+    seconds = _first_call(case, job)
+    if set(cache.glob("*")) != entries:  # Otherwise an earlier case has compiled this kernel.
+        result.first_call[job.compiler] = seconds
+
+
+def cached_call(case: Case, job: Job, result: Result) -> None:
+    result.first_call["disk"] = _first_call(case, job)
+
+
+def _status_bytes(name: str) -> int:
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def memory(case: Case, job: Job, result: Result) -> None:
+    """Needs the outputs to be resident already, which `runner.py` has `malloc` see to."""
+    Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
+    before = _status_bytes("VmRSS")
+    case.kernel()
+    result.memory[str(job.shrink)] = max(_status_bytes("VmHWM") - before, 0)
