@@ -32,18 +32,20 @@ def speed(case: Case, job: Job, result: Result) -> None:
             source = torch.ones(max(case.bytes // 8, 1), device=job.device)
             target = torch.empty_like(source)
             calls["copy"] = lambda: target.copy_(source)
-    is_queued = job.device == "cuda" and result.suite != Suite.launch
-    batch = timing.by_events if is_queued else timing.by_clock
-    if case.numpy:
-        calls["numpy"], batch = case.numpy, timing.by_clock_after_a_rest
-    result.seconds = timing.medians(calls, job.device, batch)
+    if job.device == "cuda" and result.suite != Suite.launch:
+        result.seconds = {who: timing.gpu_median(x, bool(case.flops)) for who, x in calls.items()}
+    elif case.numpy:
+        calls["numpy"] = case.numpy
+        result.seconds = timing.medians(calls, job.device, timing.by_clock_after_a_rest)
+    else:
+        result.seconds = timing.medians(calls, job.device)
 
     threads = torch.get_num_threads()
     if job.device == "cpu" and result.suite in WORKLOADS and threads > 1:
         torch.set_num_threads(1)  # anytile follows this setting too
         try:
             calls = {"anytile": case.kernel, "torch": case.torch}
-            result.one_thread = timing.medians(calls, job.device, timing.by_clock)
+            result.one_thread = timing.medians(calls, job.device)
         finally:
             torch.set_num_threads(threads)
 

@@ -1,4 +1,4 @@
-"""Times calls, taking turns so that a noisy machine slows them all alike."""
+"""Times calls, by the host's clock or by a GPU's."""
 
 import math
 import statistics
@@ -12,7 +12,7 @@ from benchmarks.case import Call
 _ROUNDS = 7
 _GPU_BATCH = 10
 _HOST_BATCH_SECONDS = 0.02
-_SPIN_SECONDS = 0.15  # OpenBLAS's and OpenMP's idle threads are asleep after this
+_REST_SECONDS = 0.2  # enough for idle threads to stop spinning, and a card to regain its clock
 
 Batch = Callable[[], float]
 
@@ -38,14 +38,27 @@ def by_clock_after_a_rest(call: Call, device: str) -> Batch:
     timed = by_clock(call, device)
 
     def batch() -> float:
-        time.sleep(_SPIN_SECONDS)
+        time.sleep(_REST_SECONDS)
         call()
         return timed()
 
     return batch
 
 
-def by_events(call: Call, device: str) -> Batch:
+def medians(
+    calls: dict[str, Call], device: str, batch_of: Callable[[Call, str], Batch] = by_clock
+) -> dict[str, float]:
+    """The calls take turns, so that a noisy machine slows them all alike."""
+    for call in calls.values():
+        call()
+    batches = [batch_of(call, device) for call in calls.values()]
+    rounds = [[batch() for batch in batches] for _ in range(_ROUNDS)]
+    return dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def gpu_median(call: Call, after_a_rest: bool) -> float:
+    """By CUDA events, and alone: a card that one call's dots have heated slows the next call."""
+
     def batch() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         call()  # The GPU is busy with this one while the timed launches are queued.
@@ -56,15 +69,7 @@ def by_events(call: Call, device: str) -> Batch:
         end.synchronize()
         return start.elapsed_time(end) / 1e3 / _GPU_BATCH
 
-    return batch
-
-
-def medians(
-    calls: dict[str, Call], device: str, batch_of: Callable[[Call, str], Batch]
-) -> dict[str, float]:
-    """Each call's median time over several batches."""
-    for call in calls.values():
-        call()
-    batches = [batch_of(call, device) for call in calls.values()]
-    rounds = [[batch() for batch in batches] for _ in range(_ROUNDS)]
-    return dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    host_seconds(call, "cuda")
+    if after_a_rest:
+        time.sleep(_REST_SECONDS)
+    return statistics.median(batch() for _ in range(_ROUNDS))
