@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, runtime
-from anytile.errors import LaunchError
+from anytile.errors import LaunchError, OutOfBoundsError
 from tests.support.building import kernel, load, store
 
 
@@ -81,6 +81,19 @@ def test_a_float_argument_rounds_to_f32(given, stored):
     out = np.zeros(1)
     kernel(lambda out, x: store(out, ir.as_i64(0), x)).launch((1,), (out, given))
     assert out[0] == stored
+
+
+def test_a_repeated_launch_sees_what_changed():
+    put = kernel(lambda out, x: store(out, ir.as_i64(0), 1.0 / x))
+    out = np.zeros(2, np.float32)
+    for x, expected in [(0.0, np.inf), (-0.0, -np.inf), (2.0, 0.5), (0.0, np.inf)]:
+        put.launch((1,), (out, x))
+        assert out[0] == expected
+    put.launch((1,), (out.view(np.int32), 0.0))
+    assert out.view(np.int32)[0] == ir.I32.highest
+    out.flags.writeable = False
+    with pytest.raises(OutOfBoundsError):
+        put.launch((1,), (out, 0.0))
 
 
 @pytest.mark.parametrize("grid", [4, (), (1, 1, 1, 1), (1.5,), (-1,), (1 << 31,), "12", None])

@@ -12,7 +12,7 @@ from anytile import ir
 
 GRID = 32
 CHUNK = 56  # how many programs a thread claims at once
-ARENAS = 64
+ARENAS = 64  # their offset from the job
 ARENA_PITCH = 72
 # What threads write is kept off the cache lines that they only read.
 NEXT_PROGRAM = 128

@@ -62,7 +62,8 @@ def lower(
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):
         turn = _claim(job, jobs.NEXT_ARENA, ir.as_i64(1))
-        arena = ir.read(job, jobs.ARENAS, ir.I64) + turn * ir.read(job, jobs.ARENA_PITCH, ir.I64)
+        arenas, pitch = (ir.read(job, x, ir.I64) for x in (jobs.ARENAS, jobs.ARENA_PITCH))
+        arena = job + arenas + turn * pitch
         frame = Frame(machine, job, arena, mapping.streams)
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
         width = ir.quotient(width + (mapping.batch - 1), mapping.batch)

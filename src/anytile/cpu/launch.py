@@ -3,7 +3,9 @@
 import ctypes
 import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from anytile import ir
 from anytile.cpu import job as jobs
@@ -52,32 +54,39 @@ class Executable:
         self._call = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._address)
         self._dtypes = [parameter.dtype for parameter in binary.layout.parameters]
         job = jobs.layout(self._dtypes)
-        self._pack = job.pack_into
+        self._pack = job.pack
         self._job_bytes = _in_pages(job.size)
         self._arena_bytes = _in_pages(binary.layout.arena_bytes)
         self._least_shared = 0 if binary.cooperative else 2 * _WORK_PER_THREAD // binary.layout.work
         self._batch = binary.layout.batch
         self._warned: set[int] = set()
 
-    def launch(self, stream: int, x: int, y: int, z: int, *words: ir.Number) -> None:
-        count, chunk = 1, -(-x // self._batch) * y * z
-        if chunk > self._least_shared:
-            count, chunk = self._division(chunk)
+    def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
+        programs = -(-x // self._batch) * y * z
+        packed = self._pack(
+            *jobs.ABSOLUTE_RECORD, x, y, z, programs, self._job_bytes, self._arena_bytes, *words
+        )
+        return partial(self._start, packed, programs)
+
+    def _start(self, packed: bytes, programs: int, stream: int) -> None:
+        count, chunk = (1, 0) if programs <= self._least_shared else self._division(programs)
         size, memory, fields, job = _workspace.block
         if size < (needed := self._job_bytes + count * self._arena_bytes):
             size, memory, fields, job = _workspace.grow(needed)
-        arenas = job + self._job_bytes
-        self._pack(
-            memory, 0, *jobs.ABSOLUTE_RECORD, x, y, z, chunk, arenas, self._arena_bytes, *words
-        )
+        memory[: len(packed)] = packed
         if count == 1:
             self._call(job)
-        elif self._binary.cooperative:
+        else:
+            fields[jobs.CHUNK // 8] = chunk
+            self._share(job, count)
+        if fields[_STRAY_WRITE] or fields[_STRAY_READ]:
+            self._report(fields)
+
+    def _share(self, job: int, count: int) -> None:
+        if self._binary.cooperative:
             threads.run_together(self._call, job, count)
         else:
             threads.run_shared(self._linker, self._address, job, count)
-        if fields[_STRAY_WRITE] or fields[_STRAY_READ]:
-            self._report(fields)
 
     def _division(self, programs: int) -> tuple[int, int]:
         """How many threads to use, and how many programs each claims at a time."""

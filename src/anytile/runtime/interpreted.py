@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 
 from anytile import ir
 from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
@@ -9,9 +10,10 @@ from anytile.interpreter import Interpreter, Region
 
 
 class InterpretedTarget:
-    def launch(
-        self, function: ir.Function, stream: int, x: int, y: int, z: int, *words: int
-    ) -> None:
+    def bind(self, function: ir.Function, *words: int) -> Callable[[int], None]:
+        return lambda stream: self._launch(function, *words)
+
+    def _launch(self, function: ir.Function, x: int, y: int, z: int, *words: int) -> None:
         pending = iter(words)
         arguments = [
             Region(*[next(pending) for _ in Region._fields])  # type: ignore[arg-type]

@@ -64,9 +64,9 @@ class Kernel:
         try:
             types = tuple(map(type, arguments))
             if launch := self._launchers.get(types):
-                return launch(grid, options, stream, *arguments)
+                return launch(grid, arguments, options, stream)
             launch, leaves = self._find_launcher(types, arguments)
-            return launch(grid, options, stream, *leaves)
+            return launch(grid, leaves, options, stream)
         except AnytileError as error:
             if isinstance(error, LaunchError) and not error.location:
                 error.message = f"{self.name}: {error.message}"

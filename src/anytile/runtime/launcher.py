@@ -1,7 +1,8 @@
 """Generates the Python function that launches a kernel with arguments of given types.
 
 It is straight-line code, as a launch should cost only microseconds. It reads each argument, makes
-a key of their facts, finds the variant for that key, and starts it.
+a key of their facts, finds the variant for that key, and starts it. A launch that repeats a recent
+one exactly, as in a training loop, goes straight from reading to starting.
 """
 
 import math
@@ -16,6 +17,7 @@ from anytile.errors import LaunchError
 from anytile.runtime import arguments, arrays, targets
 from anytile.runtime.arguments import Leaf, Slot
 
+_REMEMBERED_LAUNCHES = 512
 _F32_OVERFLOW = 2.0**128 - 2.0**103
 
 
@@ -24,36 +26,39 @@ class _Code:
     """Python text, in which `#` stands for the leaf's number and `a#` is the leaf."""
 
     kind: str  # "array", "integer", "scalar" or "constant"
-    fact: str
-    reads: list[str] = field(default_factory=list)
+    fact: str  # what the kernel is compiled for
+    identity: str = "a#"  # all that a launch depends on
+    reads: list[str] = field(default_factory=list)  # statements that `identity` needs
+    rest: list[str] = field(default_factory=list)  # and those that the facts and words need too
     host_words: list[str] = field(default_factory=list)
     gpu_words: list[str] = field(default_factory=list)
     integers: list[str] = field(default_factory=list)
 
 
 def _array_code(slot: Slot, value: Any) -> _Code:
+    identity = "address#, dtype#, low#, device#" + ", shape#, strides#" * slot.shaped
     if arrays.is_tensor_type(type(value)):
-        writable = "True"
+        identity += ", size#"
         reads = [
-            "device# = -1 if a#.is_cpu else gpu_of_tensor(a#)",
-            "address#, dtype#, storage = a#.data_ptr(), a#.dtype, a#.untyped_storage()",
-            "low# = storage.data_ptr()",
-            "high# = low# and low# + storage.nbytes()",
-            *["shape#, strides# = a#.shape, a#.stride()"] * slot.shaped,
+            "address# = a#.data_ptr(); dtype# = a#.dtype; device# = a#.get_device()",
+            "storage = a#.untyped_storage(); low# = storage.data_ptr(); size# = storage.nbytes()",
+            *["shape# = a#.shape; strides# = a#.stride()"] * slot.shaped,
+        ]
+        rest = [
+            "a#.is_cpu or gpu_of_tensor(a#)",
+            "high# = low# and low# + size#",
+            "writable# = True",
         ]
     else:
-        writable = "writable#"
+        identity += ", high#, writable#"
         names = "address#, low#, high#, writable#, device#, dtype#, shape#, strides#, owner#"
-        reads = [f"{names} = reader#(a#)"]
+        reads, rest = [f"{names} = reader#(a#)"], []
     aligned = f"not address# % {arguments.ALIGNMENT}" if slot.specialize else "False"
     sizes = ["*shape#", "*strides#"] * slot.shaped
     size_facts = ", *map(integer_facts, shape#), *map(integer_facts, strides#)" * slot.shaped
-    reads += [
-        f"fact# = dtype#, {aligned}{size_facts}",
-        f"span# = low#, high#, address#, {writable}",
-    ]
-    host_words = ["address#", "low#", "high#", writable, *sizes]
-    return _Code("array", "fact#", reads, host_words, ["address#", *sizes], sizes)
+    rest += [f"fact# = dtype#, {aligned}{size_facts}", "span# = low#, high#, address#, writable#"]
+    host_words = ["address#", "low#", "high#", "writable#", *sizes]
+    return _Code("array", "fact#", identity, reads, rest, host_words, ["address#", *sizes], sizes)
 
 
 def _number_code(slot: Slot, value: int | float) -> _Code:
@@ -63,11 +68,14 @@ def _number_code(slot: Slot, value: int | float) -> _Code:
             raise LaunchError(f"argument `{slot.name}` is declared as {dtype}, but is a float")
         is_plain = slot.specialize and not slot.dtype
         call = "integer_facts(a#)" if is_plain else "declared_integer_facts(a#, slot#)"
-        return _Code("integer", "fact#", [f"fact# = {call}"], ["a#"], ["a#"], ["a#"])
+        return _Code("integer", "fact#", "a#", [], [f"fact# = {call}"], ["a#"], ["a#"], ["a#"])
     word = "a# != 0" if dtype is ir.BOOL else "float(a#)"
     if dtype is ir.F32:
         word = f"{word} if {-_F32_OVERFLOW} < a# < {_F32_OVERFLOW} else a# * inf"
-    return _Code("scalar", repr(dtype.name), [], [word], [word])
+    identity = "a# or str(a#)"  # as 0.0 equals -0.0
+    return _Code(
+        "scalar", repr(dtype.name), identity, [], [f"word# = {word}"], ["word#"], ["word#"]
+    )
 
 
 def _code_of(slot: Slot, value: Any) -> _Code:
@@ -77,7 +85,7 @@ def _code_of(slot: Slot, value: Any) -> _Code:
         return _number_code(slot, value)
     if type(value) in (int, bool, str, type(None)):
         return _Code("constant", "a#")
-    return _Code("constant", "fact#", ["fact# = constant_key(a#)"])
+    return _Code("constant", "fact#", "fact#", ["fact# = constant_key(a#)"])
 
 
 def grid_sizes(grid: Any) -> tuple[int, int, int]:
@@ -92,7 +100,8 @@ def grid_sizes(grid: Any) -> tuple[int, int, int]:
 
 
 _TEMPLATE = """
-def launch(grid, options, stream, {leaves}):
+def launch(grid, leaves, options, stream):
+    ({leaves}) = leaves
     if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 <= x < 1 << 31:
         y = z = 1
     else:
@@ -100,21 +109,28 @@ def launch(grid, options, stream, {leaves}):
     try:
         {enter}:
             at = 0; {reads}
-    except (LaunchError, RuntimeError, BufferError) as error:
+            identity = x, y, z, options, targets.simulator, {identities}
+            variant, device, start = recent.get(identity, (None, None, None))
+            is_new = variant is None or variant.reads and variant.is_stale()
+            if is_new:
+                at = 0; {rest}
+    except (LaunchError, RuntimeError, BufferError, OverflowError) as error:
         raise LaunchError(f"argument `{{names[at]}}`: {{error}}") from None
-    device = {device}
-    key = options, device, targets.simulator, {overlaps}, {facts}
-    variant = variants.get(key)
-    if variant is None or variant.reads and variant.is_stale():
-        variant = variants[key] = specialize(key, kinds, ({leaves}))
-    sizes = x, y, z, {integers}
-    start = variant.starts.get(sizes) or variant.start_for(sizes)
-    if not (x and y and z):
-        pass
-    elif device < 0:
-        start(0, x, y, z, {host_words})
-    else:
-        start(targets.stream_handle(stream, device), x, y, z, {gpu_words})
+    if is_new:
+        device = {device}
+        key = options, device, targets.simulator, {overlaps}, {facts}
+        variant = variants.get(key)
+        if variant is None or variant.reads and variant.is_stale():
+            variant = variants[key] = specialize(key, kinds, leaves)
+        sizes = x, y, z, {integers}
+        bind = variant.binders.get(sizes) or variant.binder_for(sizes)
+        if not (x and y and z):
+            return variant
+        start = bind(x, y, z, {host_words}) if device < 0 else bind(x, y, z, {gpu_words})
+        if len(recent) > {remembered}:
+            recent.clear()
+        recent[identity] = variant, device, start
+    start(0 if device < 0 else stream_handle(stream, device))
     return variant
 """
 
@@ -140,6 +156,9 @@ def generate(leaves: Sequence[Leaf], specialize: Callable[..., Any]) -> Callable
         leaves=listed(lambda code: ["a#"]),
         enter="with past_device_mapping()" if has_tensors else "if True",
         reads=listed(lambda code: ["at = #", *code.reads] if code.reads else [], "; "),
+        identities=listed(lambda code: [code.identity]),
+        rest=listed(lambda code: ["at = #", *code.rest] if code.rest else [], "; "),
+        remembered=_REMEMBERED_LAUNCHES,
         device=device,
         overlaps=f"overlaps({spans})" if len(at_arrays) > 1 else None,
         facts=listed(lambda code: [code.fact]),
@@ -157,7 +176,9 @@ def generate(leaves: Sequence[Leaf], specialize: Callable[..., Any]) -> Callable
         "kinds": [code.kind for code in codes],
         "names": [slot.name for slot, _ in leaves],
         "past_device_mapping": has_tensors and sys.modules["torch"]._C.DisableTorchFunction,
+        "recent": {},
         "specialize": specialize,
+        "stream_handle": targets.stream_handle,
         "targets": targets,
         "variants": {},
     }

@@ -17,16 +17,20 @@ class _Logs(threading.local):
 _logs = _Logs()
 
 
-def launch_and_report(
-    target: Any, reports: passes.Reports, start: Callable[..., None], stream: int, *words: Any
-) -> None:
+def bind_reporting(
+    target: Any, reports: passes.Reports, bind: Any, *words: Any
+) -> Callable[[int], None]:
+    return lambda stream: _launch(target, reports, bind, stream, *words)
+
+
+def _launch(target: Any, reports: passes.Reports, bind: Any, stream: int, *words: Any) -> None:
     if target not in _logs.by_target:
         _logs.by_target[target] = target.shared_buffer(passes.Reports.LOG_BYTES)
     log, address = _logs.by_target[target]
     reports.reset(log)
     on_host = address, address, address + len(log), True
     try:
-        start(stream, *words, *on_host[: target.array_words])
+        bind(*words, *on_host[: target.array_words])(stream)
     finally:
         target.synchronize(stream)
         sys.stdout.write("".join(reports.printed(log)))

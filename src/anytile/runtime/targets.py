@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -14,6 +14,8 @@ from anytile.runtime.cache import remembered
 # What runs kernels on host arrays in place of the CPU target: "1" is the interpreter, and "cuda"
 # the interpreter of the CUDA target's threads.
 simulator = os.environ.get("ANYTILE_INTERPRET", "").strip().lower().removeprefix("0")
+
+_current_stream: Callable[[int], int] | None = None  # PyTorch's, once it has started on a GPU
 
 
 @contextmanager
@@ -67,8 +69,11 @@ def common_device(arrays: Sequence[tuple[str, int, Any, int]]) -> int:
 
 def stream_handle(stream: Any, device: int) -> int:
     """The driver's handle for a stream of any library; for None, of PyTorch's current one."""
+    global _current_stream
     if stream is None:
-        return torch._C._cuda_getCurrentRawStream(device) if (torch := _torch_on_gpu()) else 0
+        if not _current_stream and (torch := _torch_on_gpu()):
+            _current_stream = torch._C._cuda_getCurrentRawStream
+        return _current_stream(device) if _current_stream else 0
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     try:

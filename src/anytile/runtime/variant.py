@@ -9,10 +9,10 @@ from typing import Any
 from anytile import ir, passes
 from anytile.runtime import cache
 from anytile.runtime.interpreted import InterpretedTarget
-from anytile.runtime.reports import launch_and_report
+from anytile.runtime.reports import bind_reporting
 
 Reads = Iterable[tuple[Mapping[str, Any], str, Any]]  # (namespace, name, the value that it held)
-Start = Callable[..., None]  # (stream, x, y, z, *words)
+Binder = Callable[..., Callable[[int], None]]  # from (x, y, z, *words) to what starts on a stream
 
 _REMEMBERED_SIZES = 1024
 
@@ -37,10 +37,10 @@ class Variant:
         self.reads = tuple(reads)
         self.target = target
         self.hints = hints
-        self.starts: dict[tuple[int, ...], Start] = {}  # by the grid and the integer arguments
+        self.binders: dict[tuple[int, ...], Binder] = {}  # by the grid and the integer arguments
         self.binary: Any = None  # the latest to be compiled
         self._finished: dict[passes.Proven, ir.Function] = {}
-        self._compiled: dict[tuple[passes.Proven, passes.Hints], Start] = {}
+        self._compiled: dict[tuple[passes.Proven, passes.Hints], Binder] = {}
 
     def is_stale(self) -> bool:
         for namespace, name, value in self.reads:  # noqa: SIM110
@@ -54,9 +54,9 @@ class Variant:
         return function, reports, passes.Prover(function)
 
     @uncollected()
-    def start_for(self, sizes: tuple[int, ...]) -> Start:
+    def binder_for(self, sizes: tuple[int, ...]) -> Binder:
         if isinstance(self.target, InterpretedTarget):
-            return partial(self.target.launch, self.function)
+            return partial(self.target.bind, self.function)
         function, reports, prover = self._prepared
         proven = prover.proven(sizes)
         if proven not in self._finished:
@@ -65,11 +65,14 @@ class Variant:
         hints = self.hints._replace(mapping=self.target.mapping(function, sizes[:3]))
         if (proven, hints) not in self._compiled:
             self.binary = cache.compiled(self.target, function, hints)
-            start = self.target.load(self.binary).launch
+            executable = self.target.load(self.binary)
+            bind = getattr(executable, "bind", None) or (
+                lambda *words: lambda stream: executable.launch(stream, *words)
+            )
             if reports:
-                start = partial(launch_and_report, self.target, reports, start)
-            self._compiled[proven, hints] = start
-        if len(self.starts) > _REMEMBERED_SIZES:
-            self.starts.clear()
-        start = self.starts[sizes] = self._compiled[proven, hints]
-        return start
+                bind = partial(bind_reporting, self.target, reports, bind)
+            self._compiled[proven, hints] = bind
+        if len(self.binders) > _REMEMBERED_SIZES:
+            self.binders.clear()
+        bind = self.binders[sizes] = self._compiled[proven, hints]
+        return bind
