@@ -16,6 +16,46 @@ _TOPICS = """
 """
 _STAND_INS = Path(__file__).with_name("cutile_stand_ins")
 
+_REASONS = {
+    "tests NVIDIA's compiler, its cache or its versions": [
+        "bytecode_version_compat.py",
+        "cache.py",
+        "cli.py",
+        "gather_scatter.py::test_ir_checked_vs_unchecked",
+        "mma.py::test_ampere_fp8_error",
+        "tiled_view.py::test_tiled_view_traversal_steps_version_error",
+    ],
+    "runs itself in a process that lacks the stand-ins": ["assert.py"],
+    "writes past its array, which the CPU target reports": [
+        "atomic.py::test_mixed_scalar_tile_atomic[True]"
+    ],
+    "expects a refusal of a size that is not a power of two": [
+        "cat.py::test_non_power_of_two",
+        "generate.py::test_arange_invalid_size[*power of 2]",
+        "load_store_advanced_indexing.py::test_error_non_power_of_2_slice_length",
+    ],
+    "expects a refusal of an atomic max or min on floats": [
+        f"tiled_view.py::test_tiled_view_atomic[*-{dtype}-AtomicOp.{kind}]"
+        for dtype in ("f16", "bf16", "f32")
+        for kind in ("MAX", "MIN")
+    ],
+    "expects a refusal of Python that anytile runs": [
+        "cat.py::test_more_than_two_tiles",
+        "contextlib_contextmanager.py::test_yield_in_control_flow_diagnostic",
+        "helper_function.py::test_return_type_mismatch",
+        "range.py::test_range_start_stop_negative_constant_step",
+        "reduction.py::test_custom_reduction_ifelse_not_supported",
+        "static_eval.py::test_closure",
+        "static_eval.py::test_static_eval_error_when_called_indirectly",
+        "static_iter.py::test_static_iter_*_not_allowed",
+        "static_iter.py::test_static_iter_called_indirectly",
+        "static_iter.py::test_static_iter_outside_for_loop",
+        "tuple.py::test_tuple_compare_unsupported_op",
+        "tuple.py::test_tuple_setitem",
+        "tuple_comprehension.py::test_tuple_comprehension_walrus_operator_in_if",
+    ],
+}
+
 SUITE = Suite(
     "NVIDIA/cutile-python at 9c3ee3cc",
     tests=[f"test/test_{topic}.py" for topic in _TOPICS.split()],
@@ -24,6 +64,7 @@ SUITE = Suite(
         "cutile_private_names": _STAND_INS / "private_names.py",
         "conftest": _STAND_INS / "upstream_fixtures.py",
     },
+    exclusions={f"test/test_{name}": why for why, names in _REASONS.items() for name in names},
     upstream_skips=[
         "could not import 'cuda.tile_internal*",
         "feature requires Blackwell or newer",

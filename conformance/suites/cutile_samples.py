@@ -15,5 +15,8 @@ SUITE = Suite(
     "NVIDIA/cutile-python at 9c3ee3cc",
     scripts=["samples/[A-Z]*.py"],
     run_script=_run_with_checks,
-    exclusions={"samples/AllGatherMatmul.py": "needs several GPUs"},
+    exclusions={
+        "samples/AllGatherMatmul.py": "needs several GPUs",
+        "samples/BlockScaledMatMul.py": "asks NVIDIA's compiler for a Blackwell, and else exits",
+    },
 )

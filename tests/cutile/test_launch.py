@@ -95,10 +95,13 @@ def test_where_a_function_may_be_called():
 def test_the_search_times_what_compiles(capsys):
     x = np.zeros(1 << 12, np.float32)
     result = ct.tune.exhaustive_search(
-        [16, 0, 256], None, lambda n: (ct.cdiv(len(x), n or 1),), fill, lambda n: (x, 2.0, n)
+        [16, 0, 256, 8192], None, lambda n: (len(x) // (n or 1),), fill, lambda n: (x, 2.0, n)
     )
     assert [each.config for each in result.successes] == [16, 256]
     assert 0 < result.best.mean_us == min(each.mean_us for each in result.successes)
-    assert [failure[:2] for failure in result.failures] == [(0, ct.TileTypeError)]
-    assert capsys.readouterr().out.startswith("2 succeeded, 1 failed")
+    assert [failure[:2] for failure in result.failures] == [
+        (0, ct.TileTypeError),
+        (8192, ValueError),
+    ]
+    assert capsys.readouterr().out.startswith("2 succeeded, 2 failed")
     assert (x == 2).all()

@@ -38,6 +38,15 @@ def test_and_and_or_skip_what_they_need_not_run(logged):
     assert logged(kernel, 9) == [1, 2, 0]
 
 
+@pytest.mark.parametrize("n", [1, 2])
+def test_and_gives_a_boolean_once_a_tile_is_involved(logged, n):
+    def kernel(x, n, FLAG: ct.Constant[bool]):
+        log(x, n and 5)
+        log(x, FLAG and n + 5)
+
+    assert logged(kernel, n, True) == [1, 1]
+
+
 def test_loops_with_break_continue_and_return(logged):
     def first_square_above(n):
         i = 0

@@ -97,9 +97,9 @@ class Array(Handle):
         shape = operands.shape(tile_shape, rank=self.ndim)
         steps = shape or (1,) * self.ndim
         if traversal_steps is not None:
-            steps = operands.shape(traversal_steps, "traversal_steps", self.ndim)
-            if len(steps) != self.ndim or max(steps, default=0) > ir.I32.highest:
-                raise BadArgument("traversal_steps", f"it needs {self.ndim} sizes below 2**31")
+            steps = operands.shape(traversal_steps, "traversal_steps", self.ndim, or_scalar=False)
+            if max(steps, default=0) > ir.I32.highest:
+                raise BadArgument("traversal_steps", "a step must fit in an int32")
         mode = operands.choice(padding_mode, PaddingMode, "padding_mode")
         return TiledView(self._layout, shape, steps, mode)
 

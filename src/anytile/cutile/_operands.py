@@ -99,10 +99,10 @@ def constant_ints(x: Any, what: str) -> tuple[int, ...]:
     return tuple(constant_int(item, what) for item in items)
 
 
-def shape(x: Any, what: str = "shape", rank: int | None = None) -> ir.Shape:
-    """`()` is taken for any rank."""
+def shape(x: Any, what: str = "shape", rank: int | None = None, or_scalar: bool = True) -> ir.Shape:
+    """With `or_scalar`, `()` is taken for any rank."""
     sizes = constant_ints(x, what)
-    if sizes and rank not in (None, len(sizes)):
+    if rank not in (None, len(sizes)) and (sizes or not or_scalar):
         raise BadArgument(what, f"Expected {what} length to be {rank}, got {len(sizes)}")
     for position, size in enumerate(sizes):
         if size < 1:

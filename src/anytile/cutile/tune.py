@@ -51,6 +51,8 @@ def _measure(
     config: Any, kernel: _Kernel, stream: Any, grid: Any, arguments: Any
 ) -> Measurement[Any]:
     target = kernel._start(stream, grid, arguments).target
+    if 0 in grid:  # It would win, by doing nothing.
+        raise ValueError(f"the grid {grid} is empty")
     on_gpu = target is not runtime.target_of(runtime.HOST)
     if on_gpu:  # The clock is read on PyTorch's current stream, so the timed launches go there.
         target.synchronize(runtime.stream_handle(stream, 0))
@@ -77,7 +79,7 @@ def exhaustive_search(
 ) -> TuningResult[_Config]:
     """Times each configuration with warm caches and no time limit.
 
-    One that does not compile or launch is listed in `failures`.
+    One that does not compile or launch, or whose grid is empty, is listed in `failures`.
     """
     successes, failures = [], []
     for config in search_space:
