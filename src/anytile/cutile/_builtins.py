@@ -13,6 +13,7 @@ from anytile.cutile import _printing
 from anytile.cutile._arithmetic import maximum, minimum
 from anytile.cutile._casts import truth
 from anytile.cutile._exception import TileTypeError, TileValueError
+from anytile.cutile._math import bitwise_not
 from anytile.cutile._tile import Tile
 
 
@@ -63,24 +64,24 @@ def _bool(x: Any = False) -> Any:
     return Tile(truth(x)) if isinstance(x, Tile) else bool(x)
 
 
+def _opposite(x: Any) -> Any:
+    return bitwise_not(_bool(x))
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     builtins.range: _range,
     builtins.min: _extreme(min, minimum),
     builtins.max: _extreme(max, maximum),
     builtins.bool: _bool,
     builtins.print: _printing.print,
-    operator.not_: lambda x: opposite(_bool(x)),
+    operator.not_: _opposite,
 }
-
-
-def opposite(x: Any) -> Any:
-    return operator.invert(x) if isinstance(x, Tile) else not x
 
 
 def _equal(a: Any, b: Any) -> Any:
     """`a == b` as one boolean, which is a scalar tile if only the device knows it."""
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and opposite(_any(map(_unequal, a, b)))
+        return len(a) == len(b) and _opposite(_any(map(_unequal, a, b)))
     result = operands.known(a == b)
     if isinstance(result, Tile) and result.shape:
         raise TileTypeError("comparing tuples, and `in`, are not supported for non-scalar elements")
@@ -88,7 +89,7 @@ def _equal(a: Any, b: Any) -> Any:
 
 
 def _unequal(a: Any, b: Any) -> Any:
-    return opposite(_equal(a, b))
+    return _opposite(_equal(a, b))
 
 
 def _any(conditions: Iterable[Any]) -> Any:
@@ -109,5 +110,5 @@ TUPLE_OPERATORS: dict[Any, Callable[[Any, Any], Any]] = {
     operator.eq: _equal,
     operator.ne: _unequal,
     frontend.is_in: _is_in,
-    frontend.is_not_in: lambda item, container: opposite(_is_in(item, container)),
+    frontend.is_not_in: lambda item, container: _opposite(_is_in(item, container)),
 }
