@@ -56,6 +56,8 @@ class Plan:
         self._indexlike: set[ir.Value] = set()  # recipes that read no buffer
         self._writers: list[ir.Op] = []
         self._readers: dict[ir.Value, _Readers] = {}
+        self._loads = [op for op in function.body.walk() if op.name == "load"]
+        self._read_bases = {op.operands[0] for op in self._loads}
         self._number(function.body, ())
         self._decide(function.body)
         # Whether a program leaves memory idle while it makes further passes over its tiles.
@@ -142,15 +144,12 @@ class Plan:
             if param.shape:
                 self._close(param, start)
 
-    def _loads(self) -> list[ir.Op]:
-        return [op for op in self._function.body.walk() if op.name == "load"]
-
     def _rereads(self) -> bool:
-        readers = (self._readers.get(op.result) for op in self._loads())
+        readers = (self._readers.get(op.result) for op in self._loads)
         return any(x and x.first != x.last for x in readers)
 
     def is_write_only(self, store: ir.Op) -> bool:
-        bases = (op.operands[0] for op in self._loads())
+        bases = self._read_bases
         return not any(ir.may_overlap(self._function, store.operands[0], x) for x in bases)
 
     def may_borrow(self, load: ir.Op) -> bool:
@@ -158,7 +157,7 @@ class Plan:
         first = bisect.bisect_left(
             self._writers, self.positions[load], key=self.positions.__getitem__
         )
-        for op in self._writers[first:]:
+        for op in map(self._writers.__getitem__, range(first, len(self._writers))):
             if self.positions[op] > self.last_read[load.result]:
                 break
             if op.name in ("load", "barrier") or ir.is_fence(op):

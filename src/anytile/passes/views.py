@@ -64,7 +64,7 @@ class _Raiser(ir.Rewriter):
         if op in self.indexing:
             self.forms[op.result] = getattr(self, f"_{op.name}")(op, *op.operands)
             if op.name == "rem" and op.result.dtype.is_signed and not self.speculates:
-                return [_floored_if_alike(*operands, **op.attrs)]
+                return [_floored_if_alike(operands[0], operands[1], op.attrs["rounding"])]
         return super().rewrite(op, operands)
 
     def raise_access(self, op: ir.Op, operands: Values) -> Values:
