@@ -3,7 +3,6 @@ import warnings
 
 import pytest
 
-from anytile import ir
 from anytile.cuda import planning
 from anytile.ir.layout import Layout
 from tests.cuda import harness

@@ -60,7 +60,7 @@ def simulate(function, grid, arguments, team, hints, sm=90):
     words = [word for x in regions for word in (x if isinstance(x, Region) else [x])]
     simulation = cuda.SimulatedTarget(sm, team).compile(function, hints)
     ir.verify(simulation.program.function)
-    simulation.launch(0, *grid, *words)
+    simulation.launch(*grid, *words)
 
 
 @cache
@@ -76,7 +76,7 @@ def run_on_gpu(function, grid, arguments, team, hints):
     tensors = {key: x.cuda() for key, x in views.items()}
     words = [tensors[id(x)].data_ptr() if id(x) in arrays else x for x in arguments]
     binary = cuda.compile_for(gpu().device.sm, function, hints, team)
-    gpu().load(binary).launch(0, *grid, *words)
+    gpu().load(binary).bind(*grid, *words)(0)
     for key, view in views.items():
         view.copy_(tensors[key])
 
@@ -95,13 +95,13 @@ class Checker:
     def __init__(self, run):
         self.run = run
 
-    def __call__(self, body, *arguments, programs=1, team=None, groups=None, stages=None):
+    def __call__(self, body, *arguments, programs=1, team=None, groups=None, **hints):
         function, grid = build(body, arguments, groups), (programs, 1, 1)
         expected, found = _copies(arguments), _copies(arguments)
         interpreter = Interpreter()
         interpreter.launch(function, grid, [*map(_region, expected)])
         assert not interpreter.strays
-        self.run(function, grid, found, team, passes.Hints(num_stages=stages))
+        self.run(function, grid, found, team, passes.Hints(**hints))
         for got, want in zip(found, expected, strict=True):
             if isinstance(got, np.ndarray):
                 wide = np.float64 if DTYPE_OF[got.dtype].is_float else got.dtype

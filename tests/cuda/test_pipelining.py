@@ -1,17 +1,29 @@
 """Products in loops: rings of copies, `wgmma`, and the waits between them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from anytile import ir
 from anytile.cuda import Team
+from anytile.cuda.mapping import WILD_STRIDES
 from tests.cuda.harness import random_array, whole
+
+
+@pytest.fixture(params=["boxes", "copies"])
+def feed(check, request):
+    """With the tensor copy engine, where the kernel allows it, and without."""
+    return partial(check, mapping=WILD_STRIDES if request.param == "copies" else None)
 
 
 def _factor(base, dtype, shape, step, depth, pitch, *, depth_axis, fastest, fill=0):
     """The tile at `step` along the depth of a matrix whose axis `fastest` is contiguous."""
+    pitch, step = ir.as_i64(pitch), ir.as_i64(step)
     strides = [dtype.size if axis == fastest else pitch * dtype.size for axis in range(2)]
-    highs = [depth - step if axis == depth_axis else size for axis, size in enumerate(shape)]
+    highs = [
+        ir.as_i64(depth) - step if axis == depth_axis else size for axis, size in enumerate(shape)
+    ]
     access = ir.Access.view(base, shape, step * strides[depth_axis], strides, (0, 0), highs)
     return ir.load(access, dtype, ir.constant(fill, dtype))
 
@@ -25,7 +37,7 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
             shared = step, depth, pitch
             x = _factor(a, dtype, (m, k), *shared, depth_axis=1, fastest=fastest[0], fill=fill)
             y = _factor(b, dtype, (k, n), *shared, depth_axis=0, fastest=fastest[1], fill=fill)
-            return [sums[0] + ir.dot(x, y, ir.constant(0, total, (m, n)), "tf32")]
+            return [ir.dot(x, y, sums[0], "tf32")]
 
         (sums,) = ir.for_(0, depth, k, [ir.constant(0, total, (m, n))], add)
         ir.store(whole(c, (m, n), total), sums)
@@ -37,8 +49,8 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
 
 @pytest.mark.parametrize("fastest", [(1, 1), (1, 0), (0, 1)], ids=str)
 @pytest.mark.parametrize("dtype", [ir.F16, ir.BF16, ir.F32, ir.I8, ir.F8E4M3, ir.F64], ids=str)
-def test_every_type_and_order(check, dtype, fastest):
-    check(*matmul(dtype, 64, 32, 32, fastest))
+def test_every_type_and_order(feed, dtype, fastest):
+    feed(*matmul(dtype, 64, 32, 32, fastest))
 
 
 @pytest.mark.parametrize("fastest", [(1, 1), (0, 0)], ids=str)
@@ -56,25 +68,25 @@ def test_every_type_and_order(check, dtype, fastest):
         (80, 24, 48, 128),
     ],
 )
-def test_shapes_and_teams(check, m, n, k, threads, fastest):
-    check(*matmul(ir.F16, m, n, k, fastest), team=Team(threads))
+def test_shapes_and_teams(feed, m, n, k, threads, fastest):
+    feed(*matmul(ir.F16, m, n, k, fastest), team=Team(threads))
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 5, 100])
 @pytest.mark.parametrize("depth", [0, 16, 64, 256])
-def test_any_number_of_stages_and_iterations(check, stages, depth):
-    check(*matmul(ir.F16, 64, 16, 32, depth=depth), stages=stages)
+def test_any_number_of_stages_and_iterations(feed, stages, depth):
+    feed(*matmul(ir.F16, 64, 16, 32, depth=depth), num_stages=stages)
 
 
 @pytest.mark.parametrize("options", [{"pitch": 101}, {"depth": 75}, {"fill": 1}], ids=str)
-def test_what_the_hardware_cannot_copy(check, options):
-    check(*matmul(ir.F16, 64, 16, 16, **options))
+def test_what_the_hardware_cannot_copy(feed, options):
+    feed(*matmul(ir.F16, 64, 16, 16, **options))
 
 
 @pytest.mark.parametrize("steps", [1, 4])
 @pytest.mark.parametrize("rows", [32, 128])
 @pytest.mark.usefixtures("layouts")
-def test_attention_with_a_page_table(check, rows, steps):
+def test_attention_with_a_page_table(feed, rows, steps):
     def attend(q, k, v, pages, out):
         query = ir.load(whole(q, (rows, 32), ir.F16), ir.F16)
 
@@ -95,10 +107,10 @@ def test_attention_with_a_page_table(check, rows, steps):
 
     arrays = [random_array((n, 32), ir.F16, seed) for seed, n in enumerate((rows, 64, 64))]
     pages = np.random.default_rng(0).permutation(64)
-    check(attend, *arrays, pages, np.zeros((rows, 32), np.float32))
+    feed(attend, *arrays, pages, np.zeros((rows, 32), np.float32))
 
 
-def test_a_loop_that_writes_its_factor_is_not_run_ahead(check):
+def test_a_loop_that_writes_its_factor_is_not_run_ahead(feed):
     def power(x, y, n):
         tile = whole(x, (64, 64), ir.F16)
 
@@ -110,4 +122,4 @@ def test_a_loop_that_writes_its_factor_is_not_run_ahead(check):
         ir.for_(0, n, 1, [], square)
 
     x = random_array((64, 64), ir.F16)
-    check(power, x, x, 3, groups=[0, 0, 0])
+    feed(power, x, x, 3, groups=[0, 0, 0])

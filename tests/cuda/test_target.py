@@ -111,6 +111,6 @@ def test_a_cooperative_launch(torch):
 
     x = torch.zeros(5, 8, dtype=torch.int32, device="cuda")
     binary = gpu().compile(build(body, [np.zeros(1)]), passes.Hints(cooperative=True))
-    gpu().load(binary).launch(0, 5, 1, 1, x.data_ptr())
+    gpu().load(binary).bind(5, 1, 1, x.data_ptr())(0)
     assert x.tolist() == [list(range(8))] * 5
     assert cuda.device_of(x.data_ptr()) == 0

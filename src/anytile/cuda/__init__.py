@@ -4,6 +4,7 @@
 """
 
 from anytile.cuda.driver import device_of
+from anytile.cuda.executable import Binary
 from anytile.cuda.simulated import SimulatedTarget
-from anytile.cuda.target import Binary, Target, compile_for
+from anytile.cuda.target import Target, compile_for
 from anytile.cuda.team import Team

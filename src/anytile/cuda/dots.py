@@ -147,7 +147,8 @@ class Product:
                 for x in operands(side, firsts[side], steps[side])
             ]
             types = [x.type for x in old]
-            op = ir.emit("wgmma", old + inputs, types, (), transposed=transposed, **self.types)
+            attrs = {**self.types, "transposed": transposed, "fence": not any(firsts)}
+            op = ir.emit("wgmma", old + inputs, types, (), **attrs)
             sums.update(zip(indices, op.results, strict=True))
         ir.emit("wgmma_commit")
         return [sums[index] for index in self.layout.indices]

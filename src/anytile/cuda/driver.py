@@ -1,5 +1,6 @@
 """The CUDA driver: finding it, its errors, and each device's primary context."""
 
+import ctypes
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,13 @@ def checked(outcome: tuple[Any, ...], doing: str) -> Any:
         reason = api().cuGetErrorString(status)[1] or b"unknown error"
         raise DeviceError(f"{doing} failed: {reason.decode()} ({status.name})")
     return results[0] if results else None
+
+
+@cache
+def raw(name: str) -> Any:
+    """A driver function by `ctypes`, as the bindings take microseconds to convert arguments."""
+    address = checked(api().cuGetProcAddress(name.encode(), 12000, 0), f"finding {name}")
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 def device_of(address: int) -> int:

@@ -1,13 +1,17 @@
 """Turns the operations of `ir.threads` into inline PTX, the last step before LLVM."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from anytile import ir, llvm
 from anytile.cuda.team import Team
 from anytile.cuda.words import WORD_BYTES
+from anytile.ir.threads import TensorMap
 
 Values = Sequence[ir.Value]
+
+TENSOR_MAP = "anytile_tensor_map"
 
 _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 _SPACES = {"global": ".global", "shared": ".shared", "cluster": ".shared::cluster", "generic": ""}
@@ -21,6 +25,9 @@ _PLAIN = {
     "proxy_fence": "fence.proxy.async.shared::cta;",
     "commit_copies": "cp.async.commit_group;",
     "wait_copies": "cp.async.wait_group {pending};",
+    "gate_open": "mbarrier.init.shared.b64 [$0], {arrivals};",
+    "gate_expect": "mbarrier.arrive.expect_tx.shared.b64 _, [$0], {bytes};",
+    "gate_close": "mbarrier.inval.shared.b64 [$0];",
 }
 _MMA_TYPES = {ir.F16: "f16", ir.BF16: "bf16", ir.F32: "tf32", ir.I8: "s8", ir.U8: "u8"}
 _MMA_TYPES |= {ir.F8E4M3: "e4m3", ir.F8E5M2: "e5m2"}
@@ -29,6 +36,12 @@ _BOOLEAN_KINDS = {"add": "or", "max": "or", "min": "and"}
 
 def select_instructions(function: ir.Function, team: Team, sm: int) -> ir.Function:
     return _Selection(function, team, sm).run()
+
+
+def tensor_maps(function: ir.Function) -> tuple[TensorMap, ...]:
+    """They are passed after the other parameters, by the name `TENSOR_MAP` and their number."""
+    copies = (op for op in function.body.walk() if op.name == "copy_box")
+    return tuple(dict.fromkeys(op.attrs["tensor_map"] for op in copies))
 
 
 def _constraint(dtype: ir.DType) -> str:
@@ -93,12 +106,13 @@ class _Selection(ir.Rewriter):
     def __init__(self, function: ir.Function, team: Team, sm: int) -> None:
         super().__init__(function)
         self.team, self.sm = team, sm
+        self.tensor_maps = tensor_maps(function)
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name in ir.ELEMENTWISE:
             return ir.emit(op.name, operands, [op.result.type], **op.attrs).results
         if op.name in _PLAIN:
-            return _asm(_PLAIN[op.name].format(**op.attrs))
+            return _asm(_PLAIN[op.name].format(**op.attrs), operands)
         if method := getattr(self, f"select_{op.name}", None):
             return method(op, *operands) or ()
         return super().rewrite(op, operands)
@@ -178,7 +192,7 @@ class _Selection(ir.Rewriter):
         transposed = op.attrs["transposed"][in_registers:] * (a.size == 2)
         options = ", 1, 1" * dtype.is_float + "".join(f", {x:d}" for x in transposed)
         is_fresh = all(ir.equals(x, 0) for x in sums)
-        lines, width = ["wgmma.fence.sync.aligned;"], 4 if in_registers else 1
+        lines, width = ["wgmma.fence.sync.aligned;"] * op.attrs["fence"], 4 if in_registers else 1
         for at in range(count, len(operands), width + 1):
             factors = f"{_registers(at, width)}, ${at + width}"
             adds = int(at > count or not is_fresh)
@@ -194,7 +208,26 @@ class _Selection(ir.Rewriter):
     ) -> None:
         size = op.attrs["bytes"]
         text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
-        _asm(text, [target, source, ir.select(live, ir.constant(size, ir.U32), 0)])
+        _asm(text, [target, source, ~live])
+
+    def select_elect(self, op: ir.Op, is_chosen: ir.Value) -> Values:
+        elect = partial(_asm, "elect.sync _|$0, -1;", (), [ir.BOOL])
+        return ir.if_(is_chosen, elect, lambda: [ir.FALSE])
+
+    def select_gate_arrive(self, op: ir.Op, gate: ir.Value, live: ir.Value) -> None:
+        _asm(_BARRIERS["warp"])
+        _access("mbarrier.arrive.shared.b64 _, [];", gate, live, (), ())
+
+    def select_gate_wait(self, op: ir.Op, gate: ir.Value, is_odd: ir.Value) -> None:
+        text = "again: mbarrier.try_wait.parity.shared.b64 p, [$0], $1; @!p bra again;"
+        _asm(f"{{ .reg .pred p; {text} }}", [gate, ir.cast(is_odd, ir.U32)])
+
+    def select_copy_box(self, op: ir.Op, *operands: ir.Value) -> None:
+        number = self.tensor_maps.index(op.attrs["tensor_map"])
+        text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
+        (address,) = _asm(text, (), [ir.I64], pure=True)
+        name = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        _asm(f"{name} [$0], [$6, {_listed(2, 4)}], [$1];", [*operands, address])
 
     def select_thread_atomic(
         self, op: ir.Op, address: ir.Value, live: ir.Value, *values: ir.Value

@@ -34,3 +34,23 @@ def may_load_early(function: ir.Function, loop: ir.Op, loads: Sequence[ir.Op]) -
         return False
     written = [op.operands[0] for op in ops if op.name in ("store", "atomic")]
     return not any(ir.may_overlap(function, op.operands[0], x) for op in loads for x in written)
+
+
+def speculate(function: ir.Function) -> ir.Function:
+    """Moves arithmetic that needs nothing from inside a branch to just before it, in place."""
+    for block in (x for op in function.body.walk() if op.name == "for" for x in op.regions):
+        ops: list[ir.Op] = []
+        for op in block.ops:
+            for region in op.regions * (op.name == "if"):
+                kept: dict[ir.Op, None] = {}
+                for inner in region.ops:
+                    if ir.OPERATIONS[inner.name].effect == "none" and not any(
+                        x.op in kept for x in inner.operands
+                    ):
+                        ops.append(inner)
+                    else:
+                        kept[inner] = None
+                region.ops = list(kept)
+            ops.append(op)
+        block.ops = ops
+    return function

@@ -9,10 +9,9 @@ from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.cuda import dots
 from anytile.cuda.accesses import Accesses
-from anytile.cuda.accumulators import use_counts
 from anytile.cuda.combining import Combination
 from anytile.cuda.conversions import convert, rename
 from anytile.cuda.planning import Plan, result_bits, source_bits
@@ -71,7 +70,7 @@ class _Lowering:
         self.factors: dict[tuple[ir.Op, int], dots.Factor] = {}
         self.accesses = Accesses(function, self.team, self.get, self.buffers)
         self.has_volatile = any(op.attrs.get("volatile") for op in function.body.walk())
-        self.uses = use_counts(function.body)
+        self.uses = passes.use_counts(function.body)
 
     def scalar(self, value: ir.Value) -> ir.Value:
         if isinstance(value, ir.Constant):
@@ -131,7 +130,7 @@ class _Lowering:
                 if not op.result.shape:
                     (self.scalars[op.result],) = self._build(op.result, self.plan[op.result])
             elif op.name not in ir.ELEMENTWISE:
-                getattr(self, f"lower_{op.name}")(op)
+                getattr(self, f"lower_{op.name}", self._copy)(op)
             elif not op.result.shape:
                 operands = map(self.scalar, op.operands)
                 self.scalars[op.result] = ir.elementwise(op.name, *operands, **op.attrs)
@@ -148,10 +147,12 @@ class _Lowering:
         axis = op.attrs["axis"]
         self.scalars[op.result] = ir.num_programs(axis) if axis else self.programs
 
-    def lower_halt(self, op: ir.Op) -> None:
-        ir.emit(op.name, **op.attrs)
-
-    lower_synchronize = lower_commit_copies = lower_wait_copies = lower_proxy_fence = lower_halt
+    def _copy(self, op: ir.Op) -> None:
+        """For what is already an operation of one thread."""
+        assert op.name == "halt" or op.name in ir.THREAD_OPERATIONS, f"{op} cannot be lowered"
+        types = [x.type for x in op.results]
+        results = ir.emit(op.name, [*map(self.scalar, op.operands)], types, **op.attrs).results
+        self.scalars.update(zip(op.results, results, strict=True))
 
     def lower_barrier(self, op: ir.Op) -> None:
         if self.has_volatile:  # other programs may take such an access as a signal
@@ -255,6 +256,7 @@ class _Lowering:
         across = [bit for bit in bits_below(math.prod(shape)) if bit not in along]
         order = swizzled_order(along, across, dtype.size)
         ring = self.rings[op.result] = SharedTile.allocate(self.team, dtype, order, slots)
+        self.scalars[op.result] = ring.buffer
         ir.emit("phase", [ring.buffer], writes=True)
 
     def _slot_of(self, op: ir.Op) -> SharedTile:

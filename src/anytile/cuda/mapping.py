@@ -4,6 +4,9 @@ Memory runs at full speed when every thread has some tens of bytes in flight, a 
 whole cache lines, and a block has enough work to be worth starting.
 """
 
+import math
+from collections.abc import Sequence
+
 from anytile import ir, passes
 from anytile.cuda.coalescing import SECTOR_BYTES, footprints_of
 from anytile.cuda.planning import cheap_tiles
@@ -13,7 +16,8 @@ from anytile.cuda.team import MAX_THREADS, Team
 from anytile.ir.layout import next_power_of_two
 from anytile.ir.threads import WARP
 
-SPARSE = "sparse"
+SPARSE = "sparse"  # the grid leaves the GPU half empty
+WILD_STRIDES = "wild strides"  # some argument would not do as the stride of a tensor map
 SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
 SPARSE_THREADS = 256
 LINE_BYTES = 128
@@ -48,10 +52,15 @@ def choose_cluster(function: ir.Function, hints: passes.Hints, sm: int) -> Team 
     return Team(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MOST_BLOCKS))
 
 
-def mapping_for(function: ir.Function, programs: int, multiprocessors: int) -> str | None:
-    """Only a loop is worth compiling again for a grid that leaves the GPU half empty."""
-    ops = list(function.body.walk()) if programs <= SPARSE_PROGRAMS * multiprocessors else []
-    return SPARSE if _loads_in_loop(ops) and not any(op.name == "dot" for op in ops) else None
+def mapping_for(function: ir.Function, sizes: Sequence[int], multiprocessors: int) -> str | None:
+    """What sets a launch apart, from its grid and integers, if that is worth compiling for."""
+    is_sparse = math.prod(sizes[:3]) <= SPARSE_PROGRAMS * multiprocessors
+    is_wild = any(not 0 <= x < 1 << 32 for x in sizes[3:])
+    if not (is_sparse or is_wild) or not _loads_in_loop(ops := list(function.body.walk())):
+        return None
+    if any(op.name == "dot" for op in ops):
+        return WILD_STRIDES if is_wild else None
+    return SPARSE if is_sparse else None
 
 
 def choose_team(function: ir.Function, hints: passes.Hints, sm: int) -> Team:

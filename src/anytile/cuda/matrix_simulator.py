@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anytile import ir
-from anytile.cuda.simulator import Hazard, ThreadInterpreter, Touch
+from anytile.cuda.simulator import Hazard, ThreadInterpreter, Touch, acting_as
 from anytile.interpreter import memory
 from anytile.interpreter.casts import Array, cast
 from anytile.interpreter.program import Arrays
@@ -23,6 +23,11 @@ def _widened(data: Array, dtype: ir.DType) -> Array:
     """Bytes as numbers. Tensor cores drop the low bits of an f32."""
     data = data.view(np.uint32) & 0xFFFFE000 if dtype is ir.F32 else data
     return data.view(dtype.numpy).astype(np.float64 if dtype.is_float else np.int64)
+
+
+def swizzled(offsets: Array, width: int) -> Array:
+    """Where the hardware puts the bytes of rows that are `width` bytes long."""
+    return offsets ^ (offsets >> 3 & width - 16)
 
 
 class MatrixInterpreter(ThreadInterpreter):
@@ -55,7 +60,7 @@ class MatrixInterpreter(ThreadInterpreter):
 
     def run_copy_async(self, op: ir.Op, source: Array, live: Array, target: Array) -> None:
         size = op.attrs["bytes"]
-        reading = ir.Op("thread_load", (), (), {"space": "global"}, (), op.location)
+        reading = acting_as(op, "thread_load", "global")
         sources, touching = self._reach(reading, source, live, size)
         data = np.zeros((len(self.threads), size), np.uint8)
         data[touching] = memory.read(sources[:, None] + np.arange(size), ir.U8)
@@ -135,7 +140,7 @@ class MatrixInterpreter(ThreadInterpreter):
             )
         else:
             offsets = start + byte + row % 8 * width + row // 8 * stride
-        addresses = self.shared.address + (offsets ^ (offsets >> 3 & width - 16))
+        addresses = self.shared.address + swizzled(offsets, width)
         if addresses.max() >= self.shared.high:
             raise Hazard(f"{op} leaves shared memory")
         return _widened(memory.read(addresses, ir.U8), dtype), addresses.ravel()

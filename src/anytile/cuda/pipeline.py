@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from anytile import ir, llvm, passes
-from anytile.cuda.accumulators import fuse_accumulators
 from anytile.cuda.barriers import insert_barriers
 from anytile.cuda.coalescing import footprints_of
-from anytile.cuda.instructions import select_instructions
+from anytile.cuda.instructions import TENSOR_MAP, select_instructions, tensor_maps
+from anytile.cuda.loops import speculate
 from anytile.cuda.lowering import lower
-from anytile.cuda.mapping import SPARSE, choose_cluster, choose_team
+from anytile.cuda.mapping import SPARSE, WILD_STRIDES, choose_cluster, choose_team
 from anytile.cuda.padding import pad_tiles
-from anytile.cuda.pipelining import pipeline_products, ring_bytes
+from anytile.cuda.pipelining import Resources, pipeline_products, ring_bytes
 from anytile.cuda.planning import Plan
 from anytile.cuda.runs import Runs
 from anytile.cuda.shared_memory import place_buffers
@@ -43,7 +43,7 @@ def lower_to_threads(
 ) -> ThreadProgram:
     """`team` overrides the compiler's choice. What does not fit is tried again, more modestly."""
     available = _shared_bytes_of(sm)
-    function = resolve_takes(pad_tiles(fuse_accumulators(function)))
+    function = resolve_takes(pad_tiles(function))
     team = team or choose_cluster(function, hints, sm)
     if team and team.blocks > 1:
         program = _lower_for(function, team, hints, sm, available)
@@ -73,14 +73,17 @@ def _lower_for(
     function: ir.Function, team: Team, hints: passes.Hints, sm: int, for_rings: int
 ) -> ThreadProgram:
     footprints = footprints_of(function, Runs(function), sm)
-    stages = hints.num_stages or _USUAL_STAGES
-    tiles = pipeline_products(function, team, sm, footprints, stages, for_rings)
+    has_tensor_maps = sm >= 90 and hints.mapping != WILD_STRIDES
+    resources = Resources(team, sm, hints.num_stages or _USUAL_STAGES, for_rings, has_tensor_maps)
+    tiles = pipeline_products(function, footprints, resources)
     if tiles is not function:
         footprints = footprints_of(passes.remove_dead_code(tiles), Runs(tiles), sm)
     unrolled = unroll_loops(tiles, team, footprints, hints.mapping == SPARSE)
     if unrolled is not tiles:
         footprints = footprints_of(unrolled, Runs(unrolled), sm)
     result = passes.remove_dead_code(lower(unrolled, Plan(unrolled, team, footprints, sm)))
+    if tiles is not function:  # LLVM would leave divisions under a pipeline's branch
+        result = passes.hoist_invariants(speculate(result))
     shared_bytes = place_buffers(result, team)
     insert_barriers(result, team)
     resident = None if unrolled is function else 1
@@ -106,4 +109,10 @@ def build_ptx(program: ThreadProgram, sm: int) -> str:
         directives.append(f".minnctapersm {program.resident_blocks}")
     if team.blocks > 1:
         directives += [".explicitcluster", f".reqnctapercluster {team.blocks}, 1, 1"]
-    return text.replace("\n.maxntid", "\n".join(["", *directives, ".maxntid"]), 1)
+    maps = [
+        f",\n\t.param .align 64 .b8 {TENSOR_MAP}{i}[128]"
+        for i in range(len(tensor_maps(program.function)))
+    ]
+    return text.replace(
+        "\n)\n.maxntid", "\n".join(["".join(maps), ")", *directives, ".maxntid"]), 1
+    )

@@ -3,9 +3,9 @@
 Every `dot` gets the types that its instructions take, and a `finish_dot`. In a loop, the loads that
 lead to a factor become copies into a ring, started some iterations ahead. An iteration then goes:
 
-    wait for this iteration's copies, and pass a barrier
-    start the first product
-    start the copies for a later iteration, into the slot that the barrier showed to be free
+    wait for this iteration's copies
+    start a product
+    start the copies for a later iteration, into a slot that every warp is done with
     finish the product; or, if it is only accumulated, the one of the iteration before
 """
 
@@ -13,9 +13,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anytile import ir
-from anytile.cuda.accumulators import use_counts
+from anytile import ir, passes
+from anytile.cuda.accesses import frozen_arrays
 from anytile.cuda.coalescing import Footprint
+from anytile.cuda.feeds import BoxFeed, CopyFeed, Source, tensor_map_for
 from anytile.cuda.loops import may_load_early, needed_by, trip_count
 from anytile.cuda.products import Unit, operand_types, unit_of
 from anytile.cuda.team import Team
@@ -23,36 +24,40 @@ from anytile.ir.layout import axis_bits
 
 Values = Sequence[ir.Value]
 
+DEEP = 0
 _LEAST_BYTES = 512  # of a tile that is worth a ring
 _TRANSPARENT = (*ir.ELEMENTWISE, "arrange", "reshape")
 _REPEATABLE = (*_TRANSPARENT, "iota", "address", "program_id", "num_programs", "load")
 
 
+@dataclass(frozen=True)
+class Resources:
+    team: Team
+    sm: int
+    stages: int  # about how many slots a ring should have
+    available: int  # bytes, for the rings of one loop
+    has_tensor_maps: bool
+
+
 @dataclass
 class _Schedule:
-    axes: dict[ir.Op, int]  # the loads that become copies, each with its contiguous axis
+    sources: dict[ir.Op, Source]  # the loads that become copies
     feeding: list[ir.Op]  # those, and all that their addresses need, in order
     state: list[int]  # which carried values the addresses need
-    first_dot: ir.Op
-    accumulated: (
-        int | None
-    )  # which carried value it gives, if it may run on into the next iteration
+    body: list[ir.Op]  # the loop's operations, in their new order
+    cover: ir.Op | None  # the product that runs while copies are started
+    accumulated: int | None  # which carried value that gives, if it may run on into the next turn
+    feed: type[CopyFeed]
     ahead: int
     slots: int
 
 
 def pipeline_products(
-    function: ir.Function,
-    team: Team,
-    sm: int,
-    footprints: Mapping[ir.Op, Footprint],
-    stages: int,
-    available: int,
+    function: ir.Function, footprints: Mapping[ir.Op, Footprint], resources: Resources
 ) -> ir.Function:
-    """A ring has about `stages` slots, as far as a loop's rings fit in `available` bytes."""
     if not any(op.name == "dot" for op in function.body.walk()):
         return function
-    return _Pipelining(function, team, sm, footprints, stages, available).run()
+    return _Pipelining(function, footprints, resources).run()
 
 
 def ring_bytes(function: ir.Function) -> int:
@@ -81,7 +86,7 @@ def _address_slice(loop: ir.Op, loads: Sequence[ir.Op]) -> tuple[list[ir.Op], li
         state = wanted
 
 
-def _source(factor: ir.Value) -> tuple[ir.Value, list[int | None]]:
+def _unpermuted(factor: ir.Value) -> tuple[ir.Value, list[int | None]]:
     """What a factor is a permutation of, and the factor's axis for each of that tile's."""
     op = factor.defined_by("arrange")
     if op and op.operands[0].count == factor.count:
@@ -89,19 +94,24 @@ def _source(factor: ir.Value) -> tuple[ir.Value, list[int | None]]:
     return factor, [*range(len(factor.shape))]
 
 
+def _is_carried_as_it_is(x: ir.Value, body: ir.Block) -> bool:
+    """Such a tile would be read from its slot after that has been freed."""
+    for result in body.results:
+        while result is not x and (op := result.defined_by("arrange", "reshape")):
+            result = op.operands[0]
+        if result is x:
+            return True
+    return False
+
+
 class _Pipelining(ir.Rewriter):
     def __init__(
-        self,
-        function: ir.Function,
-        team: Team,
-        sm: int,
-        footprints: Mapping[ir.Op, Footprint],
-        stages: int,
-        available: int,
+        self, function: ir.Function, footprints: Mapping[ir.Op, Footprint], resources: Resources
     ) -> None:
         super().__init__(function)
-        self.team, self.sm, self.footprints = team, sm, footprints
-        self.stages, self.available = stages, available
+        self.footprints, self.resources = footprints, resources
+        self.team, self.sm = resources.team, resources.sm
+        self.mappable = frozen_arrays(function) if resources.has_tensor_maps else set()
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name == "dot":
@@ -122,41 +132,59 @@ class _Pipelining(ir.Rewriter):
         for op in reversed(ops):
             if op.name in _TRANSPARENT and op.result in reached:
                 reached.update(op.operands)
-        candidates = [op for op in ops if op.name == "load" and op.result in reached]
-        loads = [op for op in candidates if self._can_be_copied(loop, op, candidates)]
-        size = sum(op.result.count * op.result.dtype.size for op in loads)
-        slots = min(self.stages, self.available // max(size, 1))
-        if not loads or slots < 2:
+        movable = [op for op in ops if op.name == "load" and self._can_go_early(loop, op)]
+        loads = [op for op in movable if op.result in reached and _bytes(op) >= _LEAST_BYTES]
+        loads = [op for op in loads if not _is_carried_as_it_is(op.result, loop.regions[0])]
+        addressing = {x for op in _address_slice(loop, loads)[0] for x in op.operands}
+        sources = {op: self._source_of(op) for op in loads if op.result not in addressing}
+        size, available = sum(map(_bytes, sources)), self.resources.available
+        if not sources or (slots := min(self.resources.stages, available // size)) < 2:
             return None
-        axes = {op: self._contiguous_axis(op) for op in loads}
-        accumulated, ahead = self._accumulated(loop, dots, axes), slots - 1
-        # A spare slot saves a barrier. It is taken unless it would crowd out another block.
-        if accumulated is not None and self.available // (size * (slots + 1)) == self.available // (
+        accumulated, ahead = self._accumulated(loop, dots, sources), slots - 1
+        # With a spare slot, copies need not wait for the product before. It is taken unless it
+        # would crowd out another block.
+        if accumulated is not None and available // (size * (slots + 1)) == available // (
             size * slots
         ):
             slots += 1
-        return _Schedule(axes, *_address_slice(loop, loads), dots[0], accumulated, ahead, slots)
+            ahead += DEEP
+        has_boxes = all(x.tensor_map for x in sources.values())
+        # Warps that meet only at gates drift apart, so a slot is free only late in the next turn.
+        cover = dots[-1] if has_boxes else dots[0]
+        # Small loads go first, and arrive while the first product runs.
+        early = needed_by([op for op in movable if _bytes(op) < _LEAST_BYTES * 4], ops)
+        return _Schedule(
+            sources,
+            *_address_slice(loop, list(sources)),
+            sorted(ops, key=lambda op: op not in early),
+            cover if unit_of(cover, self.team, self.sm) is Unit.WGMMA else None,
+            accumulated,
+            BoxFeed if has_boxes else CopyFeed,
+            ahead,
+            slots,
+        )
 
-    def _can_be_copied(self, loop: ir.Op, load: ir.Op, rivals: Sequence[ir.Op]) -> bool:
+    def _can_go_early(self, loop: ir.Op, load: ir.Op) -> bool:
         feeding = _address_slice(loop, [load])[0]
         return (
-            load.result.count * load.result.dtype.size >= _LEAST_BYTES
-            and load.result.dtype is not ir.BOOL
-            and all(op.name in _REPEATABLE and (op is load or op not in rivals) for op in feeding)
-            and not any(load.result in op.operands for op in feeding)
-            and load.result not in loop.regions[0].results
+            load.result.dtype is not ir.BOOL
+            and all(op.name in _REPEATABLE for op in feeding)
             and may_load_early(self.function, loop, [op for op in feeding if op.name == "load"])
         )
 
-    def _contiguous_axis(self, load: ir.Op) -> int:
-        shape, nearest = load.result.shape, self.footprints[load].order[0]
-        return next(axis for axis in range(len(shape)) if nearest in axis_bits(shape, axis))
+    def _source_of(self, load: ir.Op) -> Source:
+        shape, footprint = load.result.shape, self.footprints[load]
+        axis = next(i for i in range(len(shape)) if footprint.order[0] in axis_bits(shape, i))
+        is_mappable = load.operands[0] in self.mappable
+        return Source(
+            axis, tensor_map_for(self.function, load, axis, footprint) if is_mappable else None
+        )
 
     def _accumulated(
-        self, loop: ir.Op, dots: Sequence[ir.Op], axes: Mapping[ir.Op, int]
+        self, loop: ir.Op, dots: Sequence[ir.Op], sources: Mapping[ir.Op, Source]
     ) -> int | None:
         (body,), dot = loop.regions, dots[0]
-        uses = use_counts(body)
+        uses = passes.use_counts(body)
         if (
             sum(op.name == "dot" for op in body.walk()) > 1
             or unit_of(dot, self.team, self.sm) is not Unit.WGMMA
@@ -167,94 +195,94 @@ class _Pipelining(ir.Rewriter):
         ):
             return None
         for side, factor in enumerate(dot.operands[:2]):
-            source, moved = _source(factor)
-            if source.op is None or source.op not in axes:
+            source, moved = _unpermuted(factor)
+            if source.op is None or source.op not in sources:
                 return None
-            if factor.dtype.size != 2 and moved[axes[source.op]] != len(factor.shape) - 1 - side:
+            if (
+                factor.dtype.size != 2
+                and moved[sources[source.op].axis] != len(factor.shape) - 1 - side
+            ):
                 return None  # it has to be transposed on its way
         return body.results.index(dot.result)
 
     def _pipeline(self, loop: ir.Op, operands: Values, plan: _Schedule) -> Values:
         (body,), (start, stop, step, *initial) = loop.regions, operands
         trips = trip_count(start, stop, step)
-        rings = {op: _ring(op.result, axis, plan.slots) for op, axis in plan.axes.items()}
-        is_late = unit_of(plan.first_dot, self.team, self.sm) is Unit.WGMMA
+        feed = plan.feed(self.team, plan.sources, plan.ahead, plan.slots, fences=self.sm == 90)
 
         def index_of(number: ir.Value) -> ir.Value:
             return start + ir.cast(number, start.dtype) * step
 
-        def fetch(number: ir.Value, exists: ir.Value, slot: ir.Value, state: Values) -> Values:
+        def fetch(number: ir.Value, exists: ir.Value, turn: ir.Value, state: Values) -> Values:
             def copy() -> Values:
                 outer, self.values = self.values, dict(self.values)
                 self.values[body.params[0]] = index_of(number)
                 self.values.update(
                     zip((body.params[1 + i] for i in plan.state), state, strict=True)
                 )
-                for op in plan.feeding:
+                for op in (op for op in plan.feeding if op not in plan.sources):
                     ir.set_location(op.location)
-                    if op in rings:
-                        ir.emit("copy_to_ring", [*self.operands(op), rings[op], slot])
-                    else:
-                        (self.values[op.result],) = self.rewrite(op, self.operands(op))
+                    (self.values[op.result],) = self.rewrite(op, self.operands(op))
+                feed.copy({op: self.operands(op) for op in plan.sources}, turn)
                 following, self.values = [self[body.results[i]] for i in plan.state], outer
                 return following
 
             state = ir.if_(exists, copy, lambda: state)
-            ir.emit("commit_copies")
+            feed.commit()
             return state
 
         def iteration(number: ir.Value, carried: Values) -> Values:
-            slot, state = carried[0], carried[1 + len(initial) :]
+            turn, state = carried[0], list(carried[1 + len(initial) :])
             self.values.update(zip(body.params, [index_of(number), *carried[1:]], strict=False))
 
-            def fetch_ahead() -> Values:
-                free = _next_slot(slot, plan.ahead, plan.slots)
-                return fetch(number + plan.ahead, trips - number > plan.ahead, free, state)
+            def fetch_ahead() -> None:
+                exists = trips - number > plan.ahead
+                state[:] = fetch(number + plan.ahead, exists, feed.later(turn, plan.ahead), state)
 
-            ir.emit("wait_copies", pending=plan.ahead - 1)
-            if self.sm == 90:
-                ir.emit("proxy_fence")
-            ir.emit("synchronize", among=self.team.reach)
-            state = state if is_late else fetch_ahead()
-            for op in body.ops:
+            def covering(sums: ir.Value) -> ir.Value:
+                is_awaited = plan.accumulated is not None and plan.slots < plan.ahead + 2
+                if not is_awaited:
+                    fetch_ahead()
+                sums = _finish(sums, pending=int(plan.accumulated is not None))
+                if plan.accumulated is not None:
+                    feed.free(feed.later(turn, -1), number > 0, is_awaited)
+                if is_awaited:
+                    fetch_ahead()
+                return sums
+
+            feed.wait(turn)
+            if not plan.cover:
+                fetch_ahead()
+            for op in plan.body:
                 ir.set_location(op.location)
-                results: Values
-                if op in rings:
-                    results = ir.emit("ring_tile", [rings[op], slot], [op.result.type]).results
-                elif op is plan.first_dot and is_late:
-                    sums = self._start(op, self.operands(op))
-                    if plan.accumulated is not None and plan.slots < plan.ahead + 2:
-                        sums = _finish(sums, 1)
-                        ir.emit("synchronize", among=self.team.reach)
-                        state = fetch_ahead()
-                    else:
-                        state = fetch_ahead()
-                        sums = _finish(sums, int(plan.accumulated is not None))
-                    results = [ir.cast(sums, op.result.dtype)]
+                if op in plan.sources:
+                    self.values[op.result] = feed.tile(op, turn)
+                elif op is plan.cover:
+                    sums = covering(self._start(op, self.operands(op)))
+                    self.values[op.result] = ir.cast(sums, op.result.dtype)
                 else:
-                    results = self.rewrite(op, self.operands(op))
-                self.values.update(zip(op.results, results, strict=True))
-            return [_next_slot(slot, 1, plan.slots), *(self[x] for x in body.results), *state]
+                    self.values.update(
+                        zip(op.results, self.rewrite(op, self.operands(op)), strict=True)
+                    )
+            if plan.accumulated is None:
+                feed.free(turn, ir.TRUE, is_awaited=False)
+            return [feed.later(turn, 1), *(self[x] for x in body.results), *state]
 
-        def prime(slot: ir.Value, state: Values) -> Values:
-            number = ir.cast(slot, trips.dtype)
-            return fetch(number, number < trips, slot, state)
+        def prime(turn: ir.Value, state: Values) -> Values:
+            number = ir.cast(turn, trips.dtype)
+            return fetch(number, number < trips, turn, state)
 
         first = ir.constant(0, ir.U32)
         state = ir.for_(first, plan.ahead, 1, [initial[i] for i in plan.state], prime)
         results = list(ir.for_(0, trips, 1, [first, *initial, *state], iteration)[1:])
         if plan.accumulated is not None:
             results[plan.accumulated] = _finish(results[plan.accumulated])
-        ir.emit("release_rings", list(rings.values()))
+        feed.close()
         return results[: len(initial)]
 
 
-def _ring(like: ir.Value, axis: int, slots: int) -> ir.Value:
-    return ir.emit("ring", (), [(ir.U32, ())], tile=like.type, axis=axis, slots=slots).result
-
-
-def _next_slot(slot: ir.Value, distance: int, slots: int) -> ir.Value:
-    return ir.select(slot < slots - distance, slot + distance, slot - (slots - distance))
+def _bytes(load: ir.Op) -> int:
+    return load.result.count * load.result.dtype.size
 
 
 def _finish(sums: ir.Value, pending: int = 0) -> ir.Value:

@@ -1,7 +1,7 @@
 """A target that lowers kernels as for a GPU, and interprets their threads on host arrays."""
 
-import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, passes
+from anytile.cuda.box_simulator import BoxInterpreter
 from anytile.cuda.mapping import mapping_for
-from anytile.cuda.matrix_simulator import MatrixInterpreter
 from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
 from anytile.cuda.team import Team
 from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
@@ -26,7 +26,10 @@ class Simulation:
     def text(self) -> str:
         return str(self.program.function)
 
-    def launch(self, stream: int, x: int, y: int, z: int, *words: Any) -> None:
+    def bind(self, *sizes_and_words: Any) -> Callable[[int], None]:
+        return lambda stream: self.launch(*sizes_and_words)
+
+    def launch(self, x: int, y: int, z: int, *words: Any) -> None:
         rest = iter(words)
         arguments = [
             Region(*(next(rest) for _ in Region._fields)) if it.dtype is ir.MEMORY else next(rest)
@@ -35,7 +38,7 @@ class Simulation:
         # A pointer made from an integer may reach any array of the process.
         bases = {x for op in self.source.body.walk() for x in op.operands if x.dtype is ir.MEMORY}
         is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
-        interpreter = MatrixInterpreter(self.program.team, self.program.shared_bytes, is_bounded)
+        interpreter = BoxInterpreter(self.program.team, self.program.shared_bytes, is_bounded)
         interpreter.launch(self.program.function, (x, y, z), arguments)
         for op in {(op.name, op.location): op for op in interpreter.strays}.values():
             if op.name != "thread_load":
@@ -51,9 +54,9 @@ class SimulatedTarget:
         self.sm, self.team = sm, team
         self.identity = ""  # its results are not worth keeping on disk
 
-    def mapping(self, function: ir.Function, grid: tuple[int, ...]) -> str | None:
+    def mapping(self, function: ir.Function, sizes: tuple[int, ...]) -> str | None:
         """As for a GPU so small that a test's grids fall on both sides."""
-        return mapping_for(function, math.prod(grid), multiprocessors=1)
+        return mapping_for(function, sizes, multiprocessors=1)
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Simulation:
         return Simulation(function, lower_to_threads(function, hints, self.sm, self.team))

@@ -34,6 +34,11 @@ class Touch(NamedTuple):
     op: ir.Op
 
 
+def acting_as(op: ir.Op, name: str, space: str) -> ir.Op:
+    """Stands for one of the accesses that `op` makes."""
+    return ir.Op(name, (), (), {"space": space}, (), op.location)
+
+
 class ThreadInterpreter(Interpreter):
     """`shared_bytes` is for one program. With `checks_bounds`, accesses must stay in the arrays."""
 
@@ -42,6 +47,7 @@ class ThreadInterpreter(Interpreter):
         self.team, self.shared_bytes, self.checks_bounds = team, shared_bytes, checks_bounds
         self.shared = self.memory.regions[self.memory.allocate(shared_bytes * team.programs)]
         self.threads = np.zeros(0, np.uint32)
+        self.arguments: Arrays = ()
         self.slot = self.phase = 0
         self.touches: list[Touch] = []
         self.meetings: list[ir.Op] = []  # the steps that take a whole warp or block
@@ -69,7 +75,7 @@ class ThreadInterpreter(Interpreter):
                     raise Hazard("programs that share a warp went different ways")
 
     def _run_team(self, function: ir.Function, arguments: Arrays, slot: int) -> tuple[ir.Op, ...]:
-        team, self.slot, self.meetings = self.team, slot, []
+        team, self.slot, self.meetings, self.arguments = self.team, slot, [], arguments
         first = slot if team.interleaved else slot * team.threads
         self.threads = (first + np.arange(team.threads) * team.spacing).astype(np.uint32)
         try:
@@ -169,15 +175,19 @@ class ThreadInterpreter(Interpreter):
             if ((within < 0) | (within + size > self.shared_bytes)).any():
                 raise Hazard(f"{op} leaves its program's shared memory")
             addresses += self.shared.address
-        elif self.checks_bounds:
-            _, low, high, writable = np.array(self.memory.regions[1:], np.int64).T[..., None]
-            allowed = (low <= addresses) & (addresses <= high - size)
-            allowed = (allowed & (writable >= (op.name != "thread_load"))).any(axis=0)
-            self.strays += [op] * bool((live & ~allowed).any())
-            live &= allowed
+        else:
+            live &= self._allowed(op, addresses, live, size)
         touched = (addresses[live, None] + np.arange(size)).ravel()
         self.touches.append(Touch(touched, np.repeat(self.threads[live], size), self.phase, op))
         return addresses[live], live
+
+    def _allowed(self, op: ir.Op, addresses: Array, live: Array, size: int) -> Array:
+        allowed = np.full(addresses.shape, not self.checks_bounds)
+        for region in self.memory.regions[1:]:
+            if region.writable or op.name == "thread_load":
+                allowed |= (region.low <= addresses) & (addresses <= region.high - size)
+        self.strays += [op] * bool((live & ~allowed).any())
+        return allowed
 
     def run_thread_load(self, op: ir.Op, address: Array, live: Array, *fills: Array) -> Arrays:
         dtype = op.results[0].dtype

@@ -6,11 +6,32 @@ to "cluster" space goes to the shared memory of every block of a cluster. A clus
 block for `thread_index`, `program_id` and `num_programs`.
 """
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 from anytile.ir.operations import Operation
 
 WARP = 32
 WARPGROUP = 128
 MMA_DEPTH_BYTES = 32
+
+
+class TensorMap(NamedTuple):
+    """What the copy engine is told at launch: a box, and the distance between its rows.
+
+    The four coordinates count columns, rows, 16 bytes and 2^32 bytes from address 0. A column or
+    row past the size of the box is out of bounds. The box lands swizzled by the width of its rows.
+    """
+
+    size: int  # of an element
+    columns: int
+    rows: int
+    parameter: int | None  # the stride is this argument, if any, times `factor`
+    factor: int
+
+    def stride(self, arguments: Sequence[Any]) -> int:
+        return self.factor * (1 if self.parameter is None else int(arguments[self.parameter]))
+
 
 THREAD_OPERATIONS: dict[str, Operation] = {
     "thread_index": Operation(),  # the thread's u32 number in its block
@@ -39,7 +60,7 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     "mma": Operation("reads", {"a": None, "b": None}),
     # (*accumulators, then for each step 4 words or a u64 descriptor of a, and a descriptor of b):
     # starts a warpgroup's product of 64 rows. Until `wgmma_wait`, only `wgmma` may use its results.
-    "wgmma": Operation("acts", {"a": None, "b": None, "transposed": None}),
+    "wgmma": Operation("acts", {"a": None, "b": None, "transposed": None, "fence": True}),
     "wgmma_commit": Operation("acts"),  # closes a group of them
     "wgmma_wait": Operation("acts", {"pending": None}),  # (*values), given back; leaves some groups
     "proxy_fence": Operation("acts"),  # shows `wgmma` what this thread has put in shared memory
@@ -47,8 +68,20 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     "copy_async": Operation("acts", {"bytes": None}),
     "commit_copies": Operation("acts"),  # closes a group of them
     "wait_copies": Operation("acts", {"pending": None}),  # until only so many groups are unfinished
+    # (whether this is the chosen warp): true in one of its threads. It is only ever the condition
+    # of an `if` with no results, in which that thread acts for the whole team.
+    "elect": Operation("reads"),
+    # A gate is an mbarrier. These start with its shared address. It completes a phase when it has
+    # had its `arrivals`, and all the `bytes` that those announced.
+    "gate_open": Operation("acts", {"arrivals": None}),
+    "gate_expect": Operation("acts", {"bytes": None}),  # an arrival that announces bytes
+    "gate_arrive": Operation("acts"),  # (..., predicate): an arrival on behalf of a whole warp
+    "gate_wait": Operation("acts"),  # (..., whether the phase to wait for is odd); phase -1 is over
+    "gate_close": Operation("acts"),
+    # (shared address, gate, 4 i32 coordinates): starts a copy by the tensor engine.
+    "copy_box": Operation("acts", {"tensor_map": None}),
     # The rest are on tiles. They pipeline a loop just before it is lowered to threads.
-    # Room in shared memory for `slots` tiles, each of the type `tile` and contiguous along `axis`.
+    # The address of room for `slots` tiles, each of the type `tile` and contiguous along `axis`.
     "ring": Operation("acts", {"tile": None, "axis": None, "slots": None}),
     "copy_to_ring": Operation("acts"),  # (*the operands of a load, ring, u32 slot)
     "ring_tile": Operation("reads"),  # (ring, slot), good until the slot is filled again

@@ -65,10 +65,7 @@ class Variant:
         hints = self.hints._replace(mapping=self.target.mapping(function, sizes[:3]))
         if (proven, hints) not in self._compiled:
             self.binary = cache.compiled(self.target, function, hints)
-            executable = self.target.load(self.binary)
-            bind = getattr(executable, "bind", None) or (
-                lambda *words: lambda stream: executable.launch(stream, *words)
-            )
+            bind = self.target.load(self.binary).bind
             if reports:
                 bind = partial(bind_reporting, self.target, reports, bind)
             self._compiled[proven, hints] = bind
