@@ -172,3 +172,16 @@ def test_children_inherit_the_aliases_and_keep_their_sitecustomize(python):
         """,
         {"sitecustomize.py": "OWNER = 'user'", **ORIGINALS},
     )
+
+
+def test_tvm_is_tilelangs_once_that_is_imported(python):
+    python(
+        """
+        import importlib.util, anytile
+        anytile.install()
+        assert importlib.util.find_spec("tvm") is None
+        import tilelang
+        import tvm.tirx
+        assert tvm is tilelang.tvm and tvm.tirx.__name__ == "anytile.tilelang.tvm.tirx"
+        """
+    )

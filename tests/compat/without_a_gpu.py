@@ -281,7 +281,7 @@ def test_streams_and_events():
 def test_device_queries():
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
     assert torch.cuda.get_device_capability() == (properties.major, properties.minor)
-    assert properties.multi_processor_count == torch.get_num_threads()
+    assert properties.multi_processor_count == max(torch.get_num_threads(), 4)
     assert isinstance(torch.default_generator, torch.Generator)
 
 
@@ -321,3 +321,17 @@ def test_a_norm_sums_its_gradients_in_full_precision():
     (y := norm(x)).backward(torch.ones_like(x))
     assert on_gpu(y) and y.dtype == x.dtype
     assert norm.bias.grad.tolist() == [6016, 6016]
+
+
+def test_autocast_widens_what_it_does_on_a_gpu():
+    x = torch.ones(2, device="cuda", dtype=torch.float16)
+    with torch.autocast("cuda"):
+        assert x.softmax(0).dtype == torch.float32
+    assert x.softmax(0).dtype == torch.float16
+    assert x.softmax(0, torch.float64).dtype == torch.float64
+
+
+def test_the_generator_forks():
+    with torch.random.fork_rng(devices=[0]):
+        drawn = torch.rand(1, device="cuda")
+    assert torch.rand(1, device="cuda") == drawn

@@ -92,9 +92,13 @@ def variable_of_an_endless_loop(a, b):
     while True:
         doubled = 2 * a
         if doubled > b:
+            pair = (a, doubled)
             break
         a += 1
-    return doubled
+        if a == 3:
+            pair = (b, 7)
+            break
+    return doubled + 10 * pair[0] + 100 * pair[1]
 
 
 def swaps_and_unchanged_values(a, b):

@@ -49,6 +49,7 @@ FAULTS = [
     ("if n > 0:\n    y = 1\nz = y", "y", "not assigned on every path"),
     ("for j in range(n):\n    y = 1\nz = y", "y", "only inside the loop"),
     ("for j in range(n):\n    x = x.to(tl.float16)", "x", "fp32[4] before the loop"),
+    ("while True:\n    if n:\n        break\n    y = 1\nz = y", "y", "only inside the loop"),
     ("y = tl.sum(x, axes=0)", "tl.sum(x, axes=0)", "axes"),
     ("y = tl.lod(p)", "tl.lod", "did you mean `load`"),
     ("y = x.summ()", "x.summ", "did you mean `sum`"),

@@ -76,7 +76,8 @@ WORDS = np.array([0, 1, 0x80, 0x12345678, 0xF0E1D2C3], np.uint32)
 
 
 def ptx(text, constraints, arguments, dtype="x.dtype", pack=1):
-    return f"tl.inline_asm_elementwise({text!r}, {constraints!r}, [{arguments}], {dtype}, True, {pack})"
+    rest = f"[{arguments}], {dtype}, True, {pack}"
+    return f"tl.inline_asm_elementwise({text!r}, {constraints!r}, {rest})"
 
 
 BITS = {

@@ -19,6 +19,8 @@ ALIASES = {
     "tilelang": "anytile.tilelang",
     "torch_npu": "anytile.compat.torch_npu",
 }
+# TileLang brings its own TVM, which takes that name once TileLang is imported.
+_WITH_TILELANG = {"tvm": "anytile.tilelang.tvm"}
 _ORIGINALS = {target: alias for alias, target in ALIASES.items()}
 _NAMESPACES = {alias.rpartition(".")[0] for alias in ALIASES if "." in alias}
 
@@ -34,6 +36,10 @@ def _rename(name: str, table: dict[str, str]) -> str | None:
         if is_within(name, old):
             return new + name.removeprefix(old)
     return None
+
+
+def bundled(name: str) -> str | None:
+    return _rename(name, _WITH_TILELANG) if "tilelang" in sys.modules else None
 
 
 def _alias_loaded_modules() -> None:
@@ -82,7 +88,7 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if ours := _rename(name, ALIASES):
+        if ours := _rename(name, ALIASES) or bundled(name):
             return self._alias_spec(name, ours)
         if name in _NAMESPACES:
             return self._ask_others(name, path) or ModuleSpec(name, None, is_package=True)

@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from anytile.compat.aliases import ALIASES, is_within
+from anytile.compat.aliases import ALIASES, bundled, is_within
 
 __tracebackhide__ = True
 
@@ -22,8 +22,9 @@ _UNADVERTISED = "torch_npu"
 
 
 def _is_hidden(name: str, importer: Mapping[str, Any]) -> bool:
-    """PyTorch reaches into Triton's compiler if it finds one, and does well without."""
-    return is_within(name, "triton") and is_within(importer.get("__name__") or "", "torch")
+    """PyTorch reaches into Triton's compiler and TVM if it finds them, and does well without."""
+    is_partial = is_within(name, "triton") or bundled(name) is not None
+    return is_partial and is_within(importer.get("__name__") or "", "torch")
 
 
 def install() -> None:
@@ -37,7 +38,8 @@ def install() -> None:
         level: int = 0,
     ) -> ModuleType:
         if globals and level == 0 and _is_hidden(name, globals):
-            raise ModuleNotFoundError("No module named 'triton'", name="triton")
+            package = name.partition(".")[0]
+            raise ModuleNotFoundError(f"No module named {package!r}", name=package)
         return plain_import(name, globals, locals, fromlist, level)
 
     def hiding_find_spec(name: str, package: str | None = None) -> ModuleSpec | None:

@@ -6,7 +6,8 @@ them. The statements after one that may have set a flag run under an `if`.
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
-from itertools import compress, takewhile
+from itertools import compress
+from types import MappingProxyType
 from typing import Any, Self
 
 from anytile import ir
@@ -29,6 +30,9 @@ Variables = dict[str, Any]
 
 class Flow(Expressions):
     loop_depth = 0
+    # By the depth of each open endless loop, the variables that it is the first to assign. Only a
+    # `break` leaves such a loop, so they keep what they hold there.
+    _kept_at_break: Mapping[int, Sequence[str]] = MappingProxyType({})
 
     def inner_scope(self) -> Self:
         scope = type(self)(self.trace, self.source, self)
@@ -80,6 +84,8 @@ class Flow(Expressions):
 
     def visit_Break(self, node: ast.Break) -> None:
         self.variables[SKIPPING] = self.variables[BROKE] = ir.TRUE
+        for name in self._kept_at_break.get(self.loop_depth, ()):
+            self.variables[_at_break(name, self.loop_depth)] = self.variables[name]
 
     def visit_Continue(self, node: ast.Continue) -> None:
         self.variables[SKIPPING] = ir.TRUE
@@ -188,14 +194,21 @@ class Flow(Expressions):
             self.branch(~broke, lambda: self.run(node.orelse), lambda: None)
 
     def _device_loop(self, node: ast.For | ast.While, indices: DeviceRange | None) -> None:
+        names = assigned_names(*node.body) if _is_endless(node) else []
+        new = [x for x in names if isinstance(self.variables.get(x, UNREACHED), Unbound)]
+        kept = {_at_break(name, self.loop_depth): name for name in new}
+        outer = self._kept_at_break
+        self._kept_at_break = {**outer, self.loop_depth: new}
+        self.variables.update(dict.fromkeys(kept, UNREACHED))
         body, carried, after = self._trace_body(node, indices)
+        self._kept_at_break = outer
         # No iteration reads the flags, so they can join the carried values once the body is built.
         exits: Variables = {}
         if after[BROKE] is not ir.FALSE:
             exits = {name: after[name] for name in (BROKE, RETURNED, RESULT)}
             if exits[RETURNED] is ir.FALSE:
                 exits = {BROKE: exits[BROKE]}
-            exits |= {name: after[name] for name in _surely_assigned(node) if name not in carried}
+            exits |= {name: after[key] for key, name in kept.items() if after[key] is not UNREACHED}
         cleared = leaves(placeholder(exits, lambda x: False))
         body.params += [ir.Value(*x.type) for x in cleared]
         body.results += leaves(exits)
@@ -308,13 +321,8 @@ def _is_endless(node: ast.For | ast.While) -> bool:
     return isinstance(test, ast.Constant) and bool(test.value)
 
 
-def _surely_assigned(node: ast.For | ast.While) -> list[str]:
-    """What an endless loop assigns before it can first leave an iteration."""
-
-    def stays(statement: ast.stmt) -> bool:
-        return not any(isinstance(x, ast.Break | ast.Continue) for x in ast.walk(statement))
-
-    return assigned_names(*takewhile(stays, node.body)) if _is_endless(node) else []
+def _at_break(name: str, loop_depth: int) -> str:
+    return f"<{name} at the break of loop {loop_depth}>"
 
 
 def _drop_unchanging(body: ir.Block, initial: Sequence[ir.Value]) -> list[bool]:

@@ -66,7 +66,7 @@ def _call(
             f"calls are nested past the limit of {MAX_CALL_DEPTH}",
             hint="recursion must end on a condition that is known when the kernel is compiled",
         )
-    evaluator = Evaluator(trace, source, enclosing)
+    evaluator = (trace.evaluator or Evaluator)(trace, source, enclosing)
     evaluator.on_yield = on_yield
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
     body = (

@@ -15,6 +15,7 @@ PYTHON_FRAMES = 32 * MAX_CALL_DEPTH  # what evaluating that many calls takes
 @dataclass
 class Trace:
     policy: Policy
+    evaluator: type | None = None  # a language's own subclass of `Evaluator`
     depth: int = 0
     unrolled: int = 0
     # Each global or closure variable that was read, as (namespace, name, value). The IR is stale

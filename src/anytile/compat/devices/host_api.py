@@ -13,6 +13,9 @@ from anytile.compat.devices import places, streams, tensors
 from anytile.compat.devices.audience import caller_is_user, show_users
 from anytile.errors import DeviceError
 
+# Persistent kernels divide the count by their cluster size, and must not get an empty grid.
+_LEAST_MULTIPROCESSORS = 4
+
 
 @dataclass(frozen=True)
 class DeviceProperties:
@@ -38,7 +41,7 @@ class DeviceProperties:
 
 def _properties(device: Any = None) -> DeviceProperties:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return DeviceProperties(torch.get_num_threads(), memory)
+    return DeviceProperties(max(torch.get_num_threads(), _LEAST_MULTIPROCESSORS), memory)
 
 
 def _constant(value: Any) -> Callable[..., Any]:
@@ -131,9 +134,7 @@ _CUDA: dict[str, Any] = {
     **dict.fromkeys(["manual_seed", "manual_seed_all"], torch.default_generator.manual_seed),
     **dict.fromkeys(["seed", "seed_all"], torch.default_generator.seed),
     "initial_seed": torch.initial_seed,
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
     "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
     "set_rng_state_all": lambda new_states: torch.set_rng_state(new_states[0]),
 }
 
@@ -195,6 +196,8 @@ def install() -> None:
     )
     torch.cuda.device, torch.cuda.device_of = _DeviceScope, _DeviceOf
     torch.cuda.default_generators = (torch.default_generator,)
+    torch.cuda.get_rng_state = lambda device=None: torch.get_rng_state()
+    torch.cuda.set_rng_state = lambda new_state, device=None: torch.set_rng_state(new_state)
     torch.Generator = Generator
     # A compiled function that synchronises calls this from within PyTorch.
     torch.accelerator.synchronize = lambda device=None: None

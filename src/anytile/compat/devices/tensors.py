@@ -127,21 +127,29 @@ def _multiply(func: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 def _normalize(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """On a GPU the gradients of 16-bit weights are summed in f32; on the CPU they are not."""
-    x = args[0]
-    if x.element_size() != 2 or places.assumed(x) is HOST:
+    """On a GPU, unlike the CPU, these sum their gradients in f32, and autocast makes them f32."""
+    x = args[0] if args else kwargs["input"]
+    if x.dtype not in (torch.float16, torch.bfloat16) or places.assumed(x) is HOST:
         return _call(func, args, kwargs)
 
     def widened(value: Any) -> Any:
         return value.float() if isinstance(value, Tensor) else value
 
-    result = func(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()}).to(x.dtype)
+    result = func(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()})
+    is_typed = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
+    if not (is_typed or torch.is_autocast_enabled("cpu")):
+        result = result.to(x.dtype)
     places.inherit(result, args)
     return result
 
 
 _HANDLERS: dict[Any, Handler] = {
     **dict.fromkeys((functional.layer_norm, functional.group_norm), _normalize),
+    **{
+        getattr(owner, name): _normalize
+        for owner in (torch, Tensor, functional)
+        for name in ("softmax", "log_softmax")
+    },
     **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
     Tensor.to: _to,
     Tensor.type_as: _to,

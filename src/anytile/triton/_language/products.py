@@ -9,7 +9,7 @@ from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number
 from anytile.triton._language.shapes import trans
-from anytile.triton._language.tensors import builtin, choice, tensor, to_tensor
+from anytile.triton._language.tensors import builtin, choice, static, tensor, to_tensor
 
 # The split forms promise nearly all of f32's precision, so they get all of it.
 _PRECISIONS = {"tf32": "tf32"} | dict.fromkeys(("ieee", "tf32x3", "bf16x3", "bf16x6"), "ieee")
@@ -74,7 +74,12 @@ def dot(
         is_half = asked == dtypes.float16 and a.dtype not in (ir.F32, ir.BF16)
         result = dtypes.float16 if is_half else dtypes.float32
     precision = _precision(input_precision, allow_tf32)
-    product = multiply(a, b, acc, result, precision if a.dtype is ir.F32 else "ieee")
+    if a.dtype is not ir.F32:
+        # Products of 8-bit floats may be summed in the tensor cores' own, lower precision.
+        depth = math.prod(a.shape[-1:])
+        is_loose = max_num_imprecise_acc is None or static(max_num_imprecise_acc) >= depth
+        precision = "tf32" if a.dtype.saturates and is_loose else "ieee"
+    product = multiply(a, b, acc, result, precision)
     return convert(product, asked) if asked == dtypes.bfloat16 else product
 
 
