@@ -42,7 +42,7 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
         (sums,) = ir.for_(0, depth, k, [ir.constant(0, total, (m, n))], add)
         ir.store(whole(c, (m, n), total), sums)
 
-    factors = (random_array((pitch, pitch), dtype, seed) for seed in range(2))
+    factors = (random_array((272, 272), dtype, seed) for seed in range(2))
     depth = min(5 * k - 16, 256) if depth is None else depth
     return body, *factors, np.zeros((m, n), total.numpy), depth, pitch
 
@@ -78,8 +78,10 @@ def test_any_number_of_stages_and_iterations(feed, stages, depth):
     feed(*matmul(ir.F16, 64, 16, 32, depth=depth), num_stages=stages)
 
 
-@pytest.mark.parametrize("options", [{"pitch": 101}, {"depth": 75}, {"fill": 1}], ids=str)
-def test_what_the_hardware_cannot_copy(feed, options):
+@pytest.mark.parametrize(
+    "options", [{"pitch": 101}, {"pitch": 0}, {"depth": 75}, {"fill": 1}], ids=str
+)
+def test_unusual_views(feed, options):
     feed(*matmul(ir.F16, 64, 16, 16, **options))
 
 

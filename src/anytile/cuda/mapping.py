@@ -13,6 +13,7 @@ from anytile.cuda.planning import cheap_tiles
 from anytile.cuda.runs import Runs
 from anytile.cuda.strips import LARGEST_WHOLE_TILE
 from anytile.cuda.team import MAX_THREADS, Team
+from anytile.cuda.words import VECTOR_BYTES
 from anytile.ir.layout import next_power_of_two
 from anytile.ir.threads import WARP
 
@@ -21,12 +22,13 @@ WILD_STRIDES = "wild strides"  # some argument would not do as the stride of a t
 SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
 SPARSE_THREADS = 256
 LINE_BYTES = 128
+SHORT_ROW_BYTES = 512
 BLOCK_THREADS = 128  # of a block that holds several programs
 THREAD_BYTES = 32  # of the largest access, for each thread
 COMBINING_THREAD_BYTES = 64  # where fewer threads also mean fewer shuffles and barriers
 MOST_ELEMENTS = 32
-INTERLEAVED_ELEMENTS = 32
-INTERLEAVED_THREADS = 512
+INTERLEAVED_ELEMENTS = 64
+INTERLEAVED_THREADS = 256
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
 ACCUMULATORS = 128
 CLUSTER_BLOCK_THREADS = 512
@@ -78,17 +80,23 @@ def choose_team(function: ir.Function, hints: passes.Hints, sm: int) -> Team:
     least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
     in_step = not hints.cooperative and all(_is_in_step(op, runs) for op in ops)
     if in_step and main and main.count > 1 and main.follows_programs and not main.adjacent_bits:
-        threads = max(largest // INTERLEAVED_ELEMENTS, least)
+        threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
         programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
-        if 1 < threads <= MAX_THREADS // programs:
-            return Team(threads, programs, interleaved=True)
+        if threads * programs <= MAX_THREADS:
+            return (
+                Team(threads, programs, interleaved=True) if threads > 1 else Team(1, BLOCK_THREADS)
+            )
 
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
     if main:
         combines = any(op.name in ("reduce", "scan") for op in ops) and not _loads_in_loop(ops)
         share = COMBINING_THREAD_BYTES if combines else THREAD_BYTES
-        to_fill_a_line = min(LINE_BYTES // main.size, main.count) >> main.vector_bits
-        threads = max(threads, main.count * main.size // share, min(to_fill_a_line, WARP))
+        size = main.count * main.size
+        # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
+        to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
+        if size < SHORT_ROW_BYTES:
+            to_fill_a_line = min(to_fill_a_line, size // VECTOR_BYTES)
+        threads = max(threads, size // share, to_fill_a_line)
         if hints.mapping == SPARSE:
             threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
     threads = min(threads, MAX_THREADS)
