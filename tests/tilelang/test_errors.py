@@ -70,6 +70,12 @@ def race_under_a_test_of_data(x, tile):
             tile[i, 0] += 1  # here
 
 
+@refused("race")
+def race_through_a_division(x, tile):
+    for i in T.Parallel(16):
+        tile[0, i // 2] *= x[0, i]  # here
+
+
 @refused("`T.nonsense` does not exist")
 def unknown_name(x, tile):
     T.nonsense(x)  # here

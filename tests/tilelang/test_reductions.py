@@ -144,3 +144,23 @@ def test_gemm_with_tails(run, dtype, total, transposed):
     a, b = (RANDOM.integers(-4, 5, shape).astype(dtype) for shape in shapes)
     expected = a.T.astype(int) @ b.T.astype(int) if transposed else a.astype(int) @ b.astype(int)
     np.testing.assert_array_equal(run(kernel, a, b, np.zeros((m, n), total)), expected)
+
+
+def test_iterations_that_meet_at_an_element_all_count(run):
+    @T.prim_func
+    def kernel(x: T.Tensor(24, "int32"), out: T.Tensor((4, 6), "int32")):
+        with T.Kernel(1):
+            peak, counts = T.alloc_fragment(6, "int32"), T.alloc_shared(6, "int32")
+            for i in T.Parallel(24):
+                peak[i % 6] = T.max(x[i], peak[i % 6])
+                counts[x[i] % 6] += 1
+                out[2, i // 4] -= x[i]
+            for i, j in T.Parallel(3, 4):
+                out[3, i + j] += 1
+            T.copy(peak, out[0, :])
+            T.copy(counts, out[1, :])
+
+    x = RANDOM.integers(0, 99, 24, np.int32)
+    counts, sums = np.bincount(x % 6, minlength=6), x.reshape(6, 4).sum(1)
+    expected = [x.reshape(4, 6).max(0), counts, -sums, [1, 2, 3, 3, 2, 1]]
+    np.testing.assert_array_equal(run(kernel, x, np.zeros((4, 6), np.int32)), expected)

@@ -38,6 +38,21 @@ def test_shuffles_and_votes(run):
     np.testing.assert_array_equal(run(kernel, X, np.zeros((9, 64), np.int64)), expected)
 
 
+def test_built_in_functions_of_cuda(run):
+    @T.prim_func
+    def kernel(x: T.Tensor(64, "int32"), out: T.Tensor((3, 64), "int64")):
+        with T.Kernel(1, threads=64):
+            t = T.get_thread_binding()
+            out[0, t] = T.call_extern(T.uint32, "__match_any_sync", 0xFFFFFFFF, x[t] % 5)
+            out[1, t] = T.call_extern(T.float16, "__float2half_rz", x[t] + 2048.0)
+            out[2, t] = T.call_extern(T.int32, "__ffs", x[t] & ~3)
+
+    keys = X.reshape(2, 32) % 5
+    peers = ((keys[:, :, None] == keys[:, None, :]) << np.arange(32)).sum(2).ravel()
+    expected = [peers, 2048 + X // 2 * 2, [(v & -v).bit_length() for v in (X & ~3).tolist()]]
+    np.testing.assert_array_equal(run(kernel, X, np.zeros((3, 64), np.int64)), expected)
+
+
 def test_a_tree_reduction_in_shared_memory(run):
     @T.prim_func
     def kernel(x: T.Tensor(64, "int32"), out: T.Tensor(1, "int32")):

@@ -322,7 +322,4 @@ def tracing(builder: Builder) -> Iterator[None]:
     """Within this, `frontend.call` appends to `builder`."""
     with building(builder), frontend.tracing(_Policy(), ir.Function("", ())) as trace:
         trace.evaluator = _Evaluator
-        from unittest import mock  # TEMPORARY
-
-        with mock.patch("anytile.frontend.statements.Evaluator", _Evaluator):
-            yield
+        yield

@@ -306,7 +306,7 @@ def apply(name: str, *operands: Any, **attrs: Any) -> Expr:
     attrs = {**operation.attrs, **attrs}
     result = BOOL if operation.compares else kind
     if all(x.is_constant for x in args):
-        return constant(_compute(name, kind, [x.value for x in args], attrs), result)
+        return constant(host_value(node(name, result, args, **attrs), {}), result)
     if kind._is_float:
         return node(name, result, args, **attrs)
     if operation.commutes and args[0].is_constant:
@@ -329,12 +329,6 @@ def _simplify(name: str, args: Sequence[Expr]) -> Expr | None:
     if name == "mul" and last.value == 0 and RUNNING not in first.leaves:
         return last
     return first if _NEUTRAL.get(name) == last.value else None
-
-
-def _compute(name: str, kind: dtype, numbers: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-    carrier = kind._carrier
-    arrays = [np.array(ir.constant(x, carrier).value, carrier.numpy) for x in numbers]
-    return evaluate(name, carrier, arrays, attrs).item()
 
 
 def divide(name: str, a: Any, b: Any, rounding: str) -> Expr:
@@ -373,12 +367,17 @@ def host_value(x: Any, known: Mapping[Any, Any]) -> Any:
     if not isinstance(x, Expr):
         return x
     if x.is_constant:
-        return x.value
+        return ir.constant(x.value, x.dtype._carrier).value
     if isinstance(x, Var):
         return known[x]
-    numbers = [host_value(arg, known) for arg in x.args]
-    if x.op == "select":
-        return numbers[1] if numbers[0] else numbers[2]
-    attrs = {"to": x.dtype._carrier} if x.op in ("cast", "bitcast") else {}
-    defaults = ir.ELEMENTWISE[x.op].attrs
-    return _compute(x.op, x.args[0].dtype, numbers, {**defaults, **x.attrs, **attrs})
+    return computed(x, [host_value(arg, known) for arg in x.args]).item()
+
+
+def computed(x: Expr, operands: Sequence[Any]) -> Any:
+    """An elementwise operation, on numbers or NumPy arrays in place of its arguments."""
+    carriers = [arg.dtype._carrier for arg in x.args]
+    arrays = [np.asarray(v).astype(t.numpy) for v, t in zip(operands, carriers, strict=True)]
+    attrs = {**ir.ELEMENTWISE[x.op].attrs, **x.attrs}
+    if "to" in attrs:
+        attrs["to"] = x.dtype._carrier
+    return evaluate(x.op, carriers[-1], arrays, attrs)

@@ -24,7 +24,7 @@ _HINTS = """
 # By the starts of their names.
 _HARDWARE = {
     "an mbarrier": "alloc_barrier alloc_cluster_barrier mbarrier barrier_ cp_async_barrier",
-    "inline C": "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel",
+    "inline C": "call_intrin import_source CUDASourceCodeKernel",
     "explicit TMA": "tma_ create_tma_descriptor",
     "a thread block cluster": "Cluster cluster_ copy_cluster block_rank_in get_cluster clc_",
     "warp specialisation": "ws WS WarpSpecialize named_barrier_arrive",

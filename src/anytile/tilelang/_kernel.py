@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,7 +21,6 @@ from anytile.tilelang._launch import DeviceKernel
 if TYPE_CHECKING:
     from anytile.tilelang._profiler import Profiler
 
-FORCE_SCRATCH = "anytile.force_scratch"
 REMEMBERED_CALLS = 1024
 _MAX_LAUNCHES = 1 << 16
 
@@ -69,12 +67,11 @@ class JITKernel:
         self.latency = self.config = self.ref_latency = None  # an autotuner sets these
         self._inputs = [p for i, p in enumerate(func.params) if i not in self.out_idx]
         self._made: list[Any] = [*(func.params[i] for i in self.out_idx), *func._workspaces]
-        forced = self.pass_configs.get(
-            FORCE_SCRATCH, os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
-        )
         try:
             self._kernels = {
-                launch: DeviceKernel(self._name, launch, self._inputs + self._made, bool(forced))
+                launch: DeviceKernel(
+                    self._name, launch, self._inputs + self._made, self.pass_configs
+                )
                 for launch in tree.walk(func._body)
                 if isinstance(launch, tree.Launch)
             }

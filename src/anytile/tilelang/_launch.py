@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anytile import ir, passes, runtime
@@ -21,10 +22,14 @@ class DeviceKernel:
     """`symbols` are the arrays and numbers that it uses, in the order that it takes them."""
 
     def __init__(
-        self, name: str, launch: tree.Launch, parameters: Sequence[Symbol], forces_scratch: bool
+        self,
+        name: str,
+        launch: tree.Launch,
+        parameters: Sequence[Symbol],
+        configs: Mapping[Any, Any],
     ) -> None:
-        lower.check_races(launch)
-        self.launch = launch
+        refuses_races = not configs.get("tl.disable_data_race_check")
+        self.launch = lower.resolve_races(launch, refuses_races)
         used = tree.leaves(launch.body)
         allocated = [s.storage for s in tree.walk(launch.body) if isinstance(s, tree.Allocate)]
         sizes = [n for x in allocated for n in x.root.shape if isinstance(n, Expr)]
@@ -45,7 +50,10 @@ class DeviceKernel:
         self.kernel = runtime.Kernel(name, self._slots, self._trace)
         warps = -(-math.prod(axis.size for axis in launch.threads) // 32)
         hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
-        self.options = runtime.Options(hints, forces_scratch)
+        forced = configs.get(
+            "anytile.force_scratch", os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
+        )
+        self.options = runtime.Options(hints, bool(forced))
 
     def _trace(self, function: ir.Function, values: Sequence[Any], options: Any) -> runtime.Reads:
         known, places = {}, {}

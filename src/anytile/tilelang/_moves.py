@@ -171,11 +171,28 @@ def assign(target: Expr | Region, value: Any) -> None:
         return fill(target, value) if _is_point(value) else copy(value, target)
     target, value = expr(target), expr(value)
     kind = target.attrs["buffer"].data.reduction
-    if kind == value.op:
-        for own, other in (value.args, value.args[::-1]):
-            if own is cast(target, value.dtype):
-                return contribute(target, other)
+    if kind and (step := accumulation(target, value)) and step[0] == kind:
+        return contribute(target, step[1])
     return current().store(target, value)
+
+
+def accumulation(target: Expr, value: Expr) -> tuple[str, Expr] | None:
+    """The operation and its other operand, if storing `value` combines something into `target`."""
+    if value.op == "cast" and value.dtype is target.dtype:
+        value = value.args[0]
+    if value.op in ("add", "sub", "max", "min", "and", "or", "xor") and target.dtype.bits >= 8:
+        for own, other in [value.args, value.args[::-1]][: 1 if value.op == "sub" else 2]:
+            is_alike = (
+                target.dtype._is_float == value.dtype._is_float and not target.dtype._is_coded
+            )
+            if (
+                own is cast(target, value.dtype)
+                and is_alike
+                and target.attrs["buffer"].data not in other.leaves
+            ):
+                other = -other if value.op == "sub" else other
+                return "add" if value.op == "sub" else value.op, cast(other, target.dtype)
+    return None
 
 
 def contribute(target: Expr, value: Any) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from anytile import ir
 from anytile.errors import Location
@@ -129,6 +130,17 @@ class HostLoop(Statement):
     index: Symbol
     count: Expr
     body: Body = field(default_factory=list)
+
+
+_S = TypeVar("_S", bound=Statement)
+
+
+def copied(statement: _S) -> _S:
+    twin = copy.copy(statement)
+    for name, value in vars(statement).items():
+        if isinstance(value, list):
+            setattr(twin, name, [copied(inner) for inner in value])
+    return twin
 
 
 def walk(body: Sequence[Statement]) -> Iterator[Statement]:

@@ -1,49 +1,126 @@
-"""Refuses a parallel loop whose iterations accumulate into one element."""
+"""Finds iterations of a parallel loop that update the same element, of which only one would count.
+
+`s[i] += a[i, j]` is refused. `s[i // 4] += a[i]` is right in the original when a layout gives each
+element to one thread, so it becomes an update that counts every iteration.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+
+from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
-from anytile.tilelang._expr import Axis, Expr, Var
-from anytile.tilelang._lower.variance import Variance
+from anytile.tilelang._expr import Axis, Expr, Var, computed
+from anytile.tilelang._linear import linear
+from anytile.tilelang._lower.tile import ordered
+from anytile.tilelang._lower.variance import AxisSet, Variance
+from anytile.tilelang._moves import accumulation
+
+_ANY_SCALAR = 1_000_003  # stands for a size or an offset when indices are tried out
 
 
-def check_races(launch: tree.Launch) -> None:
-    _check(launch.body, Variance(launch), frozenset(), frozenset())
+def resolve_races(launch: tree.Launch, refuses: bool) -> tree.Launch:
+    """Gives a changed copy. Unless it `refuses`, every accumulation becomes an update."""
+    launch = tree.copied(launch)
+    _Resolver(Variance(launch), refuses).visit(launch.body, frozenset(), frozenset())
+    return launch
 
 
-def _check(
-    body: tree.Body, variance: Variance, axes: frozenset[Axis], chosen: frozenset[Axis]
-) -> None:
-    """`axes` are those of the parallel loops. A guard like `j == 0` picks a lane of `chosen`."""
-    for statement in body:
-        inner_axes, inner_chosen = axes, chosen
-        if isinstance(statement, tree.Lanes):
-            inner_axes |= {axis for axis in statement.axes if axis.size > 1}
-        elif isinstance(statement, tree.If) and axes:
-            for x in _unfolded(statement.condition):
-                if x.op in ("eq", "ne") or _picks_one(x):
-                    for side in x.args:
-                        if all(part.is_pure for part in _unfolded(side)):
-                            inner_chosen |= variance.of(side, statement)
-        elif type(statement) is tree.Store and not statement.storage.is_private:
-            sharing = axes - chosen - variance.of(statement.target, statement)
-            if sharing and _accumulates(statement, sharing, variance):
-                raise CompileError(
-                    f"a race: iterations of a T.Parallel loop accumulate into the same element of "
-                    f"`{statement.storage.name}`",
-                    statement.location,
-                    "use T.reduce_sum or its kin, T.alloc_reducer, T.atomic_add or a T.serial loop",
-                )
-        for inner in statement.bodies():
-            _check(inner, variance, inner_axes, inner_chosen)
+class _Resolver:
+    def __init__(self, variance: Variance, refuses: bool) -> None:
+        self.variance, self.refuses = variance, refuses
+
+    def visit(self, body: tree.Body, axes: AxisSet, chosen: AxisSet) -> None:
+        """`axes` are the parallel loops'. A guard like `j == 0` picks one lane along `chosen`."""
+        for position, statement in enumerate(body):
+            inner_axes, inner_chosen = axes, chosen
+            if isinstance(statement, tree.Lanes):
+                inner_axes |= set(ordered(statement.axes))
+            elif isinstance(statement, tree.If) and axes:
+                inner_chosen |= set(self._picked(statement))
+            elif type(statement) is tree.Store and axes and not statement.storage.is_private:
+                body[position] = self._resolved(statement, axes, chosen)
+            for inner in statement.bodies():
+                self.visit(inner, inner_axes, inner_chosen)
+
+    def _picked(self, branch: tree.If) -> Iterator[Axis]:
+        for x in _unfolded(branch.condition):
+            is_below_one = x.op in ("lt", "le") and x.args[1].bounds[1] + (x.op == "le") == 1
+            for side in x.args if x.op in ("eq", "ne") or is_below_one else ():
+                if all(part.is_pure for part in _unfolded(side)):
+                    yield from self.variance.of(side, branch)
+
+    def _resolved(self, store: tree.Store, axes: AxisSet, chosen: AxisSet) -> tree.Statement:
+        if not any(x is store.target for x in _unfolded(store.value)):
+            return store
+        named = self.variance.of(store.target, store) & axes
+        missing, step = axes - chosen - named, accumulation(store.target, store.value)
+        is_racy = missing & self.variance.of(store.value, store) or (
+            missing and step and step[0] == "add"
+        )
+        if not (is_racy or self._collides(store, named)):
+            return store
+        if step and not (is_racy and self.refuses):
+            kind, value = step
+            return tree.Update(store.target, value, kind, location=store.location)
+        is_guarded = named & self.variance.scopes[store].mask
+        if not is_racy and (is_guarded or not self._collides(store, named, is_sure=True)):
+            return store
+        raise CompileError(
+            "a race: iterations of a T.Parallel loop accumulate into the same element of "
+            f"`{store.storage.name}`",
+            store.location,
+            "use T.reduce_sum or its kin, T.alloc_reducer, T.atomic_add or a T.serial loop",
+        )
+
+    def _collides(self, store: tree.Store, axes: AxisSet, is_sure: bool = False) -> bool:
+        """Whether two lanes along `axes` name one element. Data may, in a buffer on chip."""
+        indices = store.target.args
+        varying = [self._varying(index, store, axes) for index in indices]
+        if axes <= {atoms[0] for atoms in varying if len(atoms) == 1}:
+            return False
+        parts = (x for index in indices for x in _unfolded(index))
+        if any(_is_data(x) and self.variance.of(x, store) & axes for x in parts):
+            return not (is_sure or store.storage.is_global)
+        lanes = ordered(axes)
+        known: dict[Any, Any] = dict(zip(lanes, np.indices([a.size for a in lanes]), strict=True))
+        tried = np.broadcast_arrays(known[lanes[0]], *(_tried(index, known) for index in indices))[
+            1:
+        ]
+        return len(np.unique(np.stack(tried, -1).reshape(-1, len(indices)), axis=0)) < tried[0].size
+
+    def _varying(self, index: Expr, store: tree.Store, axes: AxisSet) -> list[Any]:
+        atoms = linear(index).terms
+        return [
+            a
+            for a in atoms
+            if self.variance.of(a.index() if isinstance(a, Axis) else a, store) & axes
+        ]
 
 
-def _picks_one(x: Expr) -> bool:
-    """Whether it is like `j < 1`."""
-    return x.op in ("lt", "le") and x.args[1].is_constant and x.args[1].value + (x.op == "le") == 1
+def _is_data(x: Expr) -> bool:
+    return x.op not in ir.ELEMENTWISE and x.op not in ("index", "var", "constant")
+
+
+def _tried(x: Expr, known: dict[Any, Any]) -> Any:
+    """Its value in each lane, for some values of what does not vary."""
+    if x not in known:
+        if x.op == "index":
+            value = known.get(x.attrs["axis"], 0)
+        elif isinstance(x, Var) and x.definition is not None:
+            value = _tried(x.definition, known)
+        elif x.is_constant:
+            value = x.value
+        elif x.op == "var" or _is_data(x):
+            value = min(_ANY_SCALAR, x.bounds[1])
+        else:
+            value = computed(x, [_tried(arg, known) for arg in x.args])
+        known[x] = value
+    return known[x]
 
 
 def _unfolded(root: Expr) -> Iterator[Expr]:
@@ -55,10 +132,3 @@ def _unfolded(root: Expr) -> Iterator[Expr]:
             if isinstance(x, Var) and x.definition is not None and x not in seen:
                 seen.add(x)
                 pending.append(x.definition)
-
-
-def _accumulates(store: tree.Store, sharing: frozenset[Axis], variance: Variance) -> bool:
-    if not any(x is store.target for x in _unfolded(store.value)):
-        return False
-    is_step = store.value.op in ("add", "sub") and store.value.args[0] is store.target
-    return is_step or bool(sharing & variance.of(store.value, store))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
@@ -24,11 +23,9 @@ from anytile.tilelang._threads import flat_thread, running_threads
 _LANES_PER_THREAD = 32  # the most that serial loops may widen a tile to
 _LEAST_LANES = 4096
 
-_S = TypeVar("_S", bound=tree.Statement)
-
 
 def schedule(launch: tree.Launch, arrays_overlap: bool) -> tuple[tree.Launch, Variance]:
-    launch = _copied(launch)
+    launch = tree.copied(launch)
     _privatize_temporaries(launch.body)
     while _deal_out(launch.body, launch, variance := Variance(launch)):
         pass
@@ -36,14 +33,6 @@ def schedule(launch: tree.Launch, arrays_overlap: bool) -> tuple[tree.Launch, Va
     room = max(_LANES_PER_THREAD * _count(launch.threads), _LEAST_LANES)
     _widen_loops(launch.body, variance, room, arrays_overlap)
     return launch, Variance(launch)
-
-
-def _copied(statement: _S) -> _S:
-    twin = copy.copy(statement)
-    for name, value in vars(statement).items():
-        if isinstance(value, list):
-            setattr(twin, name, [_copied(inner) for inner in value])
-    return twin
 
 
 def _count(axes: Iterable[Axis]) -> int:

@@ -2,6 +2,7 @@
 
 from anytile.tilelang import _dtypes, _hints, _maths
 from anytile.tilelang._builder import ceildiv
+from anytile.tilelang._builtins import call_extern
 from anytile.tilelang._debug import device_assert, print
 from anytile.tilelang._declarations import (
     StridedTensor,
@@ -150,6 +151,6 @@ FloatImm, Select, cdiv, parallel, symbolic, inline = (
     macro,
 )
 access_ptr, async_copy, c2d_im2col, wgmma_gemm = address_of, copy, im2col, gemm
-get_warp_idx_sync, tvm_storage_sync = get_warp_idx, sync_threads
+call_pure_extern, get_warp_idx_sync, tvm_storage_sync = call_extern, get_warp_idx, sync_threads
 
 globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_hints.HINTS)
