@@ -5,6 +5,6 @@
 
 from anytile.cuda.driver import device_of
 from anytile.cuda.executable import Binary
-from anytile.cuda.simulated import SimulatedTarget
+from anytile.cuda.simulation.target import SimulatedTarget
 from anytile.cuda.target import Target, compile_for
 from anytile.cuda.team import Team

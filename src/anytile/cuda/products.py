@@ -10,6 +10,7 @@ from anytile.ir.layout import Bits, Layout, axis_bits, log2
 from anytile.ir.threads import MMA_DEPTH_BYTES, WARPGROUP
 
 _WIDEST_WGMMA = 256
+_REGISTERS_IN_A_BLOCK = 1 << 16
 _FP8 = {ir.F8E4M3, ir.F8E5M2}
 
 
@@ -85,4 +86,6 @@ def result_layout(op: ir.Op, unit: Unit, team: Team, keeps_rows: bool) -> Layout
 def wgmma_columns(shape: ir.Shape, layout: Layout) -> Bits:
     """The column bits that one instruction covers."""
     warps = layout.threads[log2(WARPGROUP) :]
-    return tuple(bit for bit in bits_of(shape)[2][: log2(_WIDEST_WGMMA)] if bit not in warps)
+    # Its sums cannot be spilled, so they may take only half of a thread's registers.
+    widest = min(_WIDEST_WGMMA, _REGISTERS_IN_A_BLOCK >> len(layout.threads))
+    return tuple(bit for bit in bits_of(shape)[2][: log2(widest)] if bit not in warps)

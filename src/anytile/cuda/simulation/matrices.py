@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anytile import ir
-from anytile.cuda.simulator import Hazard, ThreadInterpreter, Touch, acting_as
+from anytile.cuda.simulation.threads import Hazard, ThreadInterpreter, Touch, acting_as
 from anytile.interpreter import memory
 from anytile.interpreter.casts import Array, cast
 from anytile.interpreter.program import Arrays

@@ -1,4 +1,4 @@
-"""Interprets a per-thread program, so that the lowering can be tested without a GPU.
+"""Interprets a per-thread program.
 
 It runs one team at a time. A value is one number, or an array with an entry for each member. It
 fails on what a GPU would get wrong only now and then: threads that touch the same bytes with no

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, passes
-from anytile.cuda.box_simulator import BoxInterpreter
 from anytile.cuda.mapping import mapping_for
 from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
+from anytile.cuda.simulation.boxes import BoxInterpreter
 from anytile.cuda.team import Team
 from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
 from anytile.interpreter import Region

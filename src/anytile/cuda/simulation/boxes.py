@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from anytile import ir
-from anytile.cuda.matrix_simulator import MatrixInterpreter, swizzled
-from anytile.cuda.simulator import Hazard, Touch, acting_as
+from anytile.cuda.simulation.matrices import MatrixInterpreter, swizzled
+from anytile.cuda.simulation.threads import Hazard, Touch, acting_as
 from anytile.interpreter import memory
 from anytile.interpreter.casts import Array
 from anytile.interpreter.program import Arrays

@@ -1,0 +1,1 @@
+"""Runs per-thread programs on the host, so that the CUDA target can be tested with no GPU."""

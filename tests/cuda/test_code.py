@@ -1,0 +1,121 @@
+"""What kernels compile to: the choices that their speed rests on, and that ptxas takes it."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes
+from anytile.cuda import Team, mapping
+from anytile.errors import CompileError
+from tests.cuda.harness import assemble, build, whole
+from tests.cuda.test_pipelining import matmul
+
+
+def compiled(body, *arguments, sm=90, spills=False, **hints):
+    """The binary, and how often each instruction occurs in it."""
+    function = build(body, arguments or [np.zeros(1)] * 2)
+    binary, report = assemble(function, sm, hints=passes.Hints(**hints))
+    assert spills or (" 0 bytes spill stores" in report and "serialized" not in report), report
+    return binary, Counter(re.findall(r"^\s*(?:@!?%p\d+ )?([a-z][\w.:]+)", binary.text, re.M))
+
+
+def mapped(shape, dtype, compute):
+    def body(source, target):
+        result = compute(ir.load(whole(source, shape, dtype), dtype))
+        ir.store(whole(target, result.shape, result.dtype), result)
+
+    return body
+
+
+def row_sum(tile, by_column=False):
+    def body(source, target, length):
+        row, stride = ir.as_i64(ir.program_id(0)), ir.as_i64(length) * 4
+
+        def add(start, sums):
+            across, along = (4, stride) if by_column else (stride, 4)
+            first = row * across + ir.as_i64(start) * along
+            view = ir.Access.view(source, (tile,), first, [along], [0], [length - start])
+            return [sums[0] + ir.load(view, ir.F32)]
+
+        (sums,) = ir.for_(0, length, tile, [ir.constant(0, ir.F32, (tile,))], add)
+        ir.store(whole(target, (), ir.F32), ir.reduce_with("add", sums, 0))
+
+    return body, np.zeros(1), np.zeros(1), 4096
+
+
+def test_a_gather_of_adjacent_elements_is_wide():
+    def body(source, target, n):
+        i = ir.program_id(0) * 1024 + ir.iota(1024)
+        access = (ir.Access.gather(x, ir.as_i64(i) * 4, i < n) for x in (source, target))
+        ir.store(*reversed([ir.load(next(access), ir.F32), next(access)]))
+
+    _, wide = compiled(body, np.zeros(1), np.zeros(1), 4096)
+    _, narrow = compiled(body, np.zeros(1), np.zeros(1), 4099)
+    assert (wide["ld.global.nc.v4.u32"], wide["st.global.v4.u32"], wide["bar.sync"]) == (2, 2, 0)
+    assert narrow["ld.global.nc.u32"] == 8
+
+
+def test_small_programs_share_a_warp_and_keep_loads_in_flight():
+    binary, counts = compiled(*row_sum(32))
+    assert binary.team == Team(8, 16)
+    assert counts["ld.global.nc.v4.u32"] == 8 + 1
+
+
+def test_a_sparse_grid_gets_more_threads():
+    usual, sparse = (compiled(*row_sum(256), mapping=x)[0] for x in (None, mapping.SPARSE))
+    assert usual.team.threads < sparse.team.threads
+
+
+def test_programs_that_are_adjacent_in_memory_are_interleaved():
+    assert compiled(*row_sum(1024, by_column=True))[0].team == Team(16, 16, interleaved=True)
+
+
+def test_a_long_row_is_read_once_by_a_cluster_or_again_in_strips():
+    body = mapped((2**17,), ir.F32, lambda x: x / ir.reduce_with("add", x, 0))
+    assert compiled(body)[0].team.blocks == 8
+    assert compiled(body, sm=80)[0].team.blocks == 1
+
+
+def test_pairs_are_split_in_registers():
+    def swap(x):
+        first, second = (ir.slice_along(x, 1, start, 1) for start in range(2))
+        return ir.concatenate(second, -first, 1)
+
+    binary, counts = compiled(mapped((512, 2), ir.F32, swap))
+    assert binary.shared_bytes == 0
+    assert not any("shfl" in name for name in counts)
+
+
+@pytest.mark.parametrize(
+    ("sm", "choice", "instructions"),
+    [
+        (80, None, ["mma.sync", "ldmatrix", "cp.async.cg"]),
+        (90, None, ["wgmma.mma_async.sync.aligned.m64n256k16", "cp.async.bulk.tensor"]),
+        (90, mapping.WILD_STRIDES, ["wgmma.mma_async", "cp.async.cg"]),
+    ],
+)
+def test_products_use_the_tensor_cores(sm, choice, instructions):
+    binary, _ = compiled(*matmul(ir.F16, 128, 256, 32, depth=256), sm=sm, mapping=choice)
+    assert all(name in binary.text for name in instructions)
+
+
+def test_a_negative_argument_rules_out_tensor_maps():
+    body, *arguments = matmul(ir.F16, 64, 16, 16)
+    choices = [mapping.mapping_for(build(body, arguments), (9, 1, 1, 64, x), 1) for x in (0, -272)]
+    assert choices == [None, mapping.WILD_STRIDES]
+
+
+def test_stages_give_way_to_shared_memory():
+    binary, _ = compiled(*matmul(ir.F16, 64, 64, 256, depth=256), num_stages=9)
+    assert binary.shared_bytes // (64 << 10) == 3
+    with pytest.raises(CompileError, match="262,144 bytes of shared memory"):
+        compiled(*matmul(ir.F16, 64, 64, 1024, depth=256))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("m", "n"), [(256, 256), (512, 256), (64, 2048)])
+def test_sums_too_large_for_registers_still_assemble(m, n):
+    binary, _ = compiled(*matmul(ir.F16, m, n, 16, depth=256), spills=True)
+    assert "wgmma" in binary.text

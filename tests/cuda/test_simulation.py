@@ -1,0 +1,97 @@
+"""The thread interpreter must notice every wait, fence and barrier that is taken away."""
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes
+from anytile.cuda import Team, pipeline
+from anytile.cuda.mapping import WILD_STRIDES
+from anytile.cuda.simulation.threads import Hazard
+from tests.cuda import harness
+from tests.cuda.test_pipelining import matmul
+
+check = harness.Checker(harness.simulate)
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """`change(op)` gives what is to stand for each operation of the per-thread program."""
+
+    def install(name, change=lambda op: None):
+        def rewrite(block):
+            block.ops = [new for op in block.ops if (new := change(op) if op.name == name else op)]
+            for region in (region for op in block.ops for region in op.regions):
+                rewrite(region)
+
+        def insert_and_spoil(function, team):
+            insert(function, team)
+            rewrite(function.body)
+
+        insert = pipeline.insert_barriers
+        monkeypatch.setattr(pipeline, "insert_barriers", insert_and_spoil)
+
+    return install
+
+
+def _with(**attrs):
+    def change(op):
+        op.attrs.update(attrs)
+        return op
+
+    return change
+
+
+@pytest.mark.parametrize("change", [lambda op: None, _with(among="warp")], ids=["none", "warp"])
+def test_a_conversion_needs_its_barrier(spoil, change):
+    spoil("synchronize", change)
+    with pytest.raises(Hazard, match="race"):
+        check.tiles(lambda x: [ir.permute(x, (1, 0))], (ir.F32, (32, 32)), team=Team(128))
+
+
+def test_arrays_need_barriers_too(spoil):
+    def shift(x):
+        i = ir.iota(64, ir.I64)
+        ir.store(ir.Access.gather(x, i * 4 + 4), ir.load(ir.Access.gather(x, i * 4), ir.I32))
+
+    spoil("synchronize")
+    with pytest.raises(Hazard, match="race"):
+        check(shift, np.arange(80, dtype=np.int32))
+
+
+def test_programs_keep_to_their_own_shared_memory(spoil):
+    spoil("shared_buffer", _with(stride=0))
+    with pytest.raises(Hazard, match="leaves its program's shared memory"):
+        check.tiles(lambda x: [ir.take(x, [x])], (ir.I32, (32,)), team=Team(32, 2))
+
+
+@pytest.mark.parametrize(
+    ("mapping", "name", "change"),
+    [
+        (WILD_STRIDES, "wait_copies", _with(pending=2)),
+        (WILD_STRIDES, "proxy_fence", lambda op: None),
+        (WILD_STRIDES, "synchronize", lambda op: None),
+        (WILD_STRIDES, "wgmma_wait", _with(pending=2)),
+        (None, "wgmma_wait", _with(pending=2)),
+        (None, "wgmma_commit", lambda op: None),
+        (None, "gate_wait", lambda op: None),
+        (None, "gate_arrive", lambda op: None),
+        (None, "gate_expect", _with(bytes=16)),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_a_pipeline_needs_all_its_waits(spoil, mapping, name, change):
+    spoil(name, change)
+    with pytest.raises(Hazard):
+        check(*matmul(ir.F16, 64, 16, 32, depth=256), mapping=mapping)
+
+
+def test_neighbours_that_part_ways_may_not_share_a_warp():
+    def body(x):
+        def store():
+            ir.store(harness.whole(x, (), ir.I32), ir.reduce_all("add", ir.iota(8)))
+
+        ir.for_(0, ir.program_id(0) + 1, 1, [], lambda i, _: store())
+
+    function = harness.build(body, [np.zeros(1)])
+    with pytest.raises(Hazard, match="different ways"):
+        harness.simulate(function, (2, 1, 1), [np.zeros(2, np.int32)], Team(8, 4), passes.Hints())
