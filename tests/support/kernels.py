@@ -135,6 +135,17 @@ class Generator:
         x, array = x or self.tile(), self.random.choice(self.arrays[2:])
         ir.store(self.access(array, x.shape), ir.cast(x, array.dtype))
 
+    def update(self):
+        array, shape = (
+            self.random.choice(self.arrays[2:]),
+            self.shape(self.random.choice([1, 1, 2])),
+        )
+        access = self.access(array, shape)
+        x = self.small(ir.load(access, array.dtype))
+        flipped = ir.take_along(x, 0, (shape[0] - 1) - ir.coordinates(shape, 0))
+        y = self.random.choice([x + 1, x + self.tile(shape), flipped, x + flipped])
+        ir.store(access, ir.cast(y, array.dtype))
+
     def elementwise(self):
         x = self.tile()
         y = self.tile(x.shape) if self.chance(0.8) else ir.cast(self.scalar(5), self.dtype)
@@ -252,7 +263,7 @@ class Generator:
 
     def steps(self, count):
         kinds = [self.elementwise] * 4 + [self.reduction, self.movement, self.store] * 2
-        kinds += [self.scan, self.product, self.count] + [self.through_scratch] * (
+        kinds += [self.scan, self.product, self.count, self.update] + [self.through_scratch] * (
             not self.is_straight
         )
         kinds += [self.loop, self.loop, self.branch] * (self.depth < 2)

@@ -20,8 +20,8 @@ class Target:
         self.identity = repr(self.machine)
         self._linker = Linker(self.machine, remember)
 
-    def mapping(self, function: ir.Function, grid: Sequence[int]) -> Mapping:
-        return choose_mapping(function, grid)
+    def mapping(self, function: ir.Function, sizes: Sequence[int]) -> Mapping:
+        return choose_mapping(function, sizes[:3])
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Binary:
         lowered, layout = lower(function, self.machine, hints.mapping or Mapping())

@@ -1,22 +1,29 @@
-"""Lowers loads, stores and atomics, as `orient` leaves them.
+"""Lowers the accesses that `orient` leaves, through the arena or lane by lane.
 
-A view whose lanes are all live, adjacent and inside its array is used where it lies. Any other
-access goes through a buffer in the arena, and the routines that test each lane.
+This is the way that always works; `views` has the fast one.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any
 
 from anytile import ir
 from anytile.cpu.frame import CACHE_LINE, Frame
 from anytile.cpu.job import Record
-from anytile.cpu.prefetch import prefetching
 from anytile.cpu.routines import checked
-from anytile.cpu.tiles import Buffer, Index, Point, Tile, Uniform, each_index, fill, sweep
+from anytile.cpu.tiles import ZERO, Buffer, Index, Point, Tile, Uniform, each_index, fill, sweep
 
 Lowered = Any  # a scalar's value, or a `Tile`
+
+_ROWS_AHEAD = 8
+_LINES_AHEAD = 4  # of each such row; the hardware follows a longer one
+
+
+def is_view(op: ir.Op) -> bool:
+    """Whether `op` accesses a tile by scalars alone."""
+    access = ir.Access.split(op.operands)[0]
+    is_plain = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
+    return is_plain and bool(access.shape) and not access.base.shape
 
 
 def _as_tile(x: Lowered, shape: ir.Shape) -> Tile:
@@ -38,69 +45,34 @@ class LoweredAccess:
         self.dtype = op.operands[-1].dtype
         self.writes = op.name != "load"
         self.site = frame.site()
-        self.base, self.offsets, self.mask = (
-            _as_tile(x, self.shape)
-            for x in (self.access.base, self.access.offsets, self.access.mask)
-        )
-        self.is_view = ir.equals(self.source.offsets, 0) and ir.equals(self.source.mask, 1)
-        self.is_gather = (
-            bool(self.source.base.shape) or len(self.shape) - 1 in self.source.gathered_axes
-        )
+        self.base = _as_tile(self.access.base, self.shape)
+        self.offsets = _as_tile(self.access.offsets, self.shape)
+        self.mask = _as_tile(self.access.mask, self.shape)
+        gathers_columns = len(self.shape) - 1 in self.source.gathered_axes
+        self.is_gather = gathers_columns or bool(self.source.base.shape)
 
-    def load(self, until: int, may_borrow: bool, is_busy: bool) -> Lowered:
+    def load(self, until: int) -> Lowered:
         (padding,) = self.data
         if not self.shape:
             volatile = self.op.attrs["volatile"]
             return self._lane((), padding, lambda at: ir.read(at, 0, self.dtype, (), volatile))
         staging = self.frame.buffer(self.dtype, self.shape, until)
-        if self.is_gather:
-            if not ir.equals(self.source.mask, 1):
-                fill(staging, Uniform(padding, self.shape), self.frame.width)
-            self._move_lanes("gather", staging)
+        if not self.is_gather:
+            self.load_rows(staging)
             return staging
-        bits = (
-            ir.bitcast(padding, ir.integer_type(self.dtype.bits))
-            if self.dtype.is_float
-            else padding
-        )
+        if not ir.equals(self.source.mask, 1):
+            fill(staging, Uniform(padding, self.shape), self.frame.width)
+        self._move_lanes("gather", staging)
+        return staging
 
-        def stage() -> None:
-            self._move_rows("load_row", staging, self.shape[-1], bits)
-
-        if not (may_borrow and self.is_view):
-            stage()
-            return self._prefetching(staging, until, is_busy)
-        is_direct, buffer = self._in_place_or(staging)
-        ir.if_(~is_direct, stage)
-        return self._prefetching(buffer, until, is_busy)
-
-    def store(self, may_stream: bool, is_busy: bool) -> None:
+    def store(self) -> None:
         (value,) = self.data
         if not self.shape:
             self._lane((), value, lambda at: ir.write(at, 0, value))
         elif self.is_gather:
             self._move_lanes("scatter", self.frame.copy(value))
-        elif not self.is_view:
-            self._move_rows("store_row", self.frame.copy(value))
         else:
-            self._store_view(value, may_stream, is_busy)
-
-    def _store_view(self, value: Tile, may_stream: bool, is_busy: bool) -> None:
-        frame, staging = self.frame, self.frame.buffer(self.dtype, self.shape)
-        is_direct, buffer = self._in_place_or(staging)
-
-        def cached() -> None:
-            fill(self._prefetching(buffer, frame.position, is_busy), value, frame.width)
-            ir.if_(~is_direct, lambda: self._move_rows("store_row", staging))
-
-        def stream(point: Point) -> None:
-            ir.write(buffer.address, buffer.offset_of(point.at), value.lanes(point), streaming=True)
-
-        width = max(frame.width, CACHE_LINE // self.dtype.size)
-        if not may_stream or self.shape[-1] % width:
-            return cached()
-        is_aligned = ir.equal(reduce(or_, buffer.strides[:-1], buffer.address) & CACHE_LINE - 1, 0)
-        ir.if_(is_direct & is_aligned, lambda: sweep(self.shape, width, stream), cached)
+            self.move_rows("store_row", self.frame.copy(value))
 
     def atomic(self, until: int) -> Lowered:
         zero, data = ir.constant(0, self.dtype), [_as_tile(x, self.shape) for x in self.data]
@@ -112,21 +84,37 @@ class LoweredAccess:
 
         if not self.shape:
             return self._lane((), zero, partial(update, Point(())))
-        old = self.frame.buffer(self.dtype, self.shape, until)
-        is_direct, view = (
-            self._in_place_or(old) if self.is_view and not self.is_gather else (ir.FALSE, old)
-        )
+        old, is_whole = self.frame.buffer(self.dtype, self.shape, until), ir.FALSE
+        if is_view(self.op):
+            array, length = self.array(), self.shape[-1]
+            is_whole = self.is_direct(length) & ir.equal(self.access.highs[-1], length)
 
         def direct(point: Point) -> None:
-            old.put(point, update(point, view.address + view.offset_of(point.at)))
+            old.put(point, update(point, array.address + array.offset_of(point.at)))
 
         def tested(point: Point) -> None:
             old.put(point, self._lane(point.at, zero, partial(update, point)))
 
-        ir.if_(
-            is_direct, lambda: sweep(self.shape, 1, direct), lambda: sweep(self.shape, 1, tested)
-        )
+        ir.if_(is_whole, lambda: sweep(self.shape, 1, direct), lambda: sweep(self.shape, 1, tested))
         return old
+
+    def array(self) -> Buffer:
+        """A view where it lies, which may be touched only if `is_direct`."""
+        address = Record.read(self.frame.job, self.access.base).address + self.access.start
+        strides = [*self.access.strides[:-1], ir.as_i64(self.dtype.size)]
+        return Buffer(self.dtype, self.shape, address, 0, strides)
+
+    def is_direct(self, length: ir.Operand) -> ir.Value:
+        """Whether each row of a view starts live, with `length` adjacent lanes in the array."""
+        access, size = self.access, self.dtype.size
+        is_direct = ir.equal(access.strides[-1], size)
+        for low in access.lows:
+            is_direct &= ir.equal(low, 0)
+        for high, count in zip(access.highs[:-1], self.shape, strict=False):
+            is_direct &= ir.equal(high, count)
+        strides, sizes = [*access.strides[:-1], ir.as_i64(size)], [*self.shape[:-1], length]
+        record = Record.read(self.frame.job, access.base)
+        return is_direct & record.holds_view(access.start, strides, sizes, size, self.writes)
 
     def _locate(self, index: Index, axes: int) -> tuple[ir.Value, ir.Value]:
         """A lane's offset, and whether the mask and the first `axes` axes' bounds keep it live."""
@@ -146,42 +134,40 @@ class LoweredAccess:
             live, lambda: [checked(*at, self.dtype, self.writes, touch)], lambda: [if_dead]
         )[0]
 
-    def _in_place_or(self, staging: Buffer) -> tuple[ir.Value, Buffer]:
-        """Whether the view can be used where it lies, and a buffer that is it or else `staging`."""
-        access, size = self.access, self.dtype.size
-        record = Record.read(self.frame.job, access.base)
-        is_direct = ir.equal(access.strides[-1], size)
-        for low, high, length in zip(access.lows, access.highs, self.shape, strict=True):
-            is_direct &= ir.equal(low, 0) & ir.equal(high, length)
-        strides = [*access.strides[:-1], staging.strides[-1]]
-        is_direct &= record.holds_view(access.start, strides, self.shape, size, self.writes)
-        address = ir.select(is_direct, record.address + access.start, _address(staging))
-        strides = [
-            ir.select(is_direct, *pair) for pair in zip(strides, staging.strides, strict=True)
-        ]
-        return is_direct, Buffer(self.dtype, self.shape, address, 0, strides)
-
-    def _prefetching(self, buffer: Buffer, position: int, is_busy: bool) -> Buffer:
-        access = self.access
-        if not self.is_view or self.source.base.defined_by("scratch"):
-            return buffer
-        address = Record.read(self.frame.job, access.base).address + access.start
-        array = Buffer(self.dtype, self.shape, address, 0, access.strides)
-        return prefetching(self.frame, buffer, array, position, is_busy)
-
     def _call(self, name: str, *arguments: ir.Operand) -> None:
         ir.call(f"anytile_{name}{self.dtype.size}", self.frame.job, self.site, *arguments)
 
-    def _move_rows(self, name: str, buffer: Buffer, *padding: ir.Operand) -> None:
+    def load_rows(self, staging: Buffer) -> None:
+        (bits,) = self.data
+        if self.dtype.is_float:
+            bits = ir.bitcast(bits, ir.integer_type(self.dtype.bits))
+        self.move_rows("load_row", staging, ZERO, self.shape[-1], bits)
+
+    def move_rows(
+        self, name: str, buffer: Buffer, first: ir.Value = ZERO, *more: ir.Operand
+    ) -> None:
+        """Calls a routine for the live lanes of each row, from `first` on."""
         access, last = self.access, len(self.shape) - 1
 
         def row(index: Index) -> None:
+            if last - 1 in self.source.gathered_axes:
+                self._prefetch_row(index)
             start, live = self._locate(index, last)
-            bounds = access.lows[last], ir.select(live, access.highs[last], 0)
-            at = buffer.address + buffer.offset_of(index)
-            self._call(name, access.base, start, access.strides[last], at, *bounds, *padding)
+            low = ir.maximum(ir.as_i64(access.lows[last]), first)
+            at, high = (
+                buffer.address + buffer.offset_of(index),
+                ir.select(live, access.highs[last], 0),
+            )
+            self._call(name, access.base, start, access.strides[last], at, low, high, *more)
 
         each_index(self.shape, [last], row)
+
+    def _prefetch_row(self, index: Index) -> None:
+        ahead = ir.minimum(index[-2] + _ROWS_AHEAD, self.shape[-2] - 1)
+        start = self._locate((*index[:-2], ahead, ZERO), len(index) - 1)[0]
+        address = Record.read(self.frame.job, self.access.base).address + start
+        for line in range(0, self.shape[-1] * self.dtype.size, CACHE_LINE)[:_LINES_AHEAD]:
+            ir.emit("prefetch", [address, ir.as_i64(line)])
 
     def _move_lanes(self, name: str, buffer: Buffer) -> None:
         frame, varies = self.frame, bool(self.source.base.shape)

@@ -60,6 +60,7 @@ class Plan:
         self._read_bases = {op.operands[0] for op in self._loads}
         self._number(function.body, ())
         self._decide(function.body)
+        self.has_dots = any(op.name == "dot" for op in function.body.walk())
         # Whether a program leaves memory idle while it makes further passes over its tiles.
         self.is_busy = any(op.name in _SLOW for op in function.body.walk()) or self._rereads()
 
@@ -152,8 +153,8 @@ class Plan:
         bases = self._read_bases
         return not any(ir.may_overlap(self._function, store.operands[0], x) for x in bases)
 
-    def may_borrow(self, load: ir.Op) -> bool:
-        """Whether nothing changes the memory that `load` names before its last reader is done."""
+    def first_conflict(self, load: ir.Op) -> ir.Op | None:
+        """What may change the memory that `load` names before its last reader is done."""
         first = bisect.bisect_left(
             self._writers, self.positions[load], key=self.positions.__getitem__
         )
@@ -161,7 +162,7 @@ class Plan:
             if self.positions[op] > self.last_read[load.result]:
                 break
             if op.name in ("load", "barrier") or ir.is_fence(op):
-                return False
+                return op
             if ir.may_overlap(self._function, load.operands[0], op.operands[0]):
-                return False
-        return True
+                return op
+        return None

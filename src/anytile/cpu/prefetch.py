@@ -6,6 +6,7 @@ covers both loops and neighbouring programs.
 """
 
 import math
+from collections.abc import Callable
 
 from anytile import ir
 from anytile.cpu.frame import CACHE_LINE, Frame
@@ -17,36 +18,20 @@ _LARGEST_TILE = 1 << 17  # the next would push this one out of the cache
 
 
 class Prefetching(Buffer):
-    """A buffer whose every vector, at one position of the plan, fetches its like in `ahead`."""
-
-    def __init__(self, buffer: Buffer, ahead: Buffer, frame: Frame, position: int) -> None:
-        super().__init__(buffer.dtype, buffer.shape, buffer.address, buffer.offset, buffer.strides)
-        self.ahead = ahead
-        self.frame = frame
-        self.position = position
-
-    def _fetch(self, point: Point) -> None:
-        if point.shape and self.frame.position == self.position:
-            offset = self.ahead.offset_of(point.at)
-            for line in range(0, point.width * self.dtype.size, CACHE_LINE):
-                ir.emit("prefetch", [self.ahead.address, offset + line])
+    fetch: Callable[[Point], None]
 
     def _compute(self, point: Point, memo: Memo) -> ir.Value:
-        self._fetch(point)
+        self.fetch(point)
         return super()._compute(point, memo)
 
-    def put(self, point: Point, value: ir.Value) -> None:
-        self._fetch(point)
-        super().put(point, value)
 
+def prefetcher(frame: Frame, view: Buffer, position: int, is_busy: bool) -> Callable[[Point], None]:
+    """What to call for each vector of `view`. It acts at one position of the plan.
 
-def prefetching(frame: Frame, buffer: Buffer, view: Buffer, position: int, is_busy: bool) -> Buffer:
-    """`buffer` stands for `view`. `is_busy` says that memory would be idle at `position`."""
-    row_bytes = view.shape[-1] * view.dtype.size
-    size, has_short_rows = (
-        math.prod(view.shape) * view.dtype.size,
-        len(view.shape) > 1 and row_bytes < _PAGE,
-    )
+    `is_busy` says that memory would be idle there.
+    """
+    size, row_bytes = math.prod(view.shape) * view.dtype.size, view.shape[-1] * view.dtype.size
+    has_short_rows = len(view.shape) > 1 and row_bytes < _PAGE
     if has_short_rows and size > _LARGEST_TILE:
         lead = view.strides[-2] * -(-_LEAD // row_bytes)
     elif has_short_rows or (is_busy and size <= 2 * _LARGEST_TILE):
@@ -54,6 +39,12 @@ def prefetching(frame: Frame, buffer: Buffer, view: Buffer, position: int, is_bu
         lead = (view.address - ir.read(frame.arena, word, ir.I64)) * -(-_LEAD // size)
         ir.write(frame.arena, word, view.address)
     else:
-        return buffer
-    ahead = Buffer(view.dtype, view.shape, view.address + lead, 0, view.strides)
-    return Prefetching(buffer, ahead, frame, position)
+        return lambda point: None
+    ahead = view.address + lead
+
+    def fetch(point: Point) -> None:
+        if point.shape and frame.position == position:
+            for line in range(0, point.width * view.dtype.size, CACHE_LINE):
+                ir.emit("prefetch", [ahead, view.offset_of(point.at) + line])
+
+    return fetch

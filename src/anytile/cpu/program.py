@@ -6,7 +6,7 @@ from typing import Any
 
 from anytile import ir
 from anytile.cpu import job as jobs
-from anytile.cpu.accesses import Lowered, LoweredAccess
+from anytile.cpu.accesses import Lowered, LoweredAccess, is_view
 from anytile.cpu.combining import Combination
 from anytile.cpu.dot import Product, method_for
 from anytile.cpu.frame import CACHE_LINE, Frame
@@ -28,6 +28,7 @@ from anytile.cpu.tiles import (
     whole,
 )
 from anytile.cpu.transpose import transpose
+from anytile.cpu.views import LoweredView
 from anytile.errors import CompileError
 
 Homes = Sequence[Buffer | None]  # where each carried value is kept, unless in registers
@@ -44,6 +45,20 @@ class _Addresses(Tile):
         return ir.read(self.job, self.memories.lanes(point, memo), ir.I64, point.shape)
 
 
+def _same_row(load: ir.Op, writer: ir.Op) -> bool:
+    """Whether `writer` stores each lane of one row just where `load` read it."""
+    if writer.name != "store" or not is_view(writer) or len(load.result.shape) != 1:
+        return False
+    a, b = (ir.Access.split(op.operands)[0] for op in (load, writer))
+    is_alike = load.result.dtype.size == writer.operands[-1].dtype.size
+    return is_alike and (a.base, a.start, a.strides, a.shape) == (
+        b.base,
+        b.start,
+        b.strides,
+        b.shape,
+    )
+
+
 class ProgramLowering(ir.Rewriter):
     """An operation that is not elementwise is lowered by the method `_` and its name."""
 
@@ -54,6 +69,7 @@ class ProgramLowering(ir.Rewriter):
         self.program = program
         self.grid = grid
         self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
+        self._overwritten: dict[ir.Op, list[Buffer]] = {}  # what each store reads and replaces
         self._communicates = any(
             op.name == "atomic" or op.attrs.get("volatile") for op in function.body.walk()
         )
@@ -152,13 +168,26 @@ class ProgramLowering(ir.Rewriter):
         return [result]
 
     def _load(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
-        may_borrow = bool(op.result.shape) and self.plan.may_borrow(op)
-        until = self.plan.last_read.get(op.result, 0)
-        return [LoweredAccess(self.frame, op, operands).load(until, may_borrow, self.plan.is_busy)]
+        plan, until = self.plan, self.plan.last_read.get(op.result, 0)
+        if not is_view(op):
+            return [LoweredAccess(self.frame, op, operands).load(until)]
+        view, writer = LoweredView(self.frame, op, operands), plan.first_conflict(op)
+        is_updated = writer and plan.positions[writer] == until and _same_row(op, writer)
+        tile = view.load_view(
+            until, not writer or bool(is_updated), not plan.has_dots, plan.is_busy
+        )
+        if writer and is_updated:
+            self._overwritten.setdefault(writer, []).extend(tile.sources)
+        return [tile]
 
     def _store(self, op: ir.Op, *operands: Lowered) -> None:
+        if not is_view(op):
+            return LoweredAccess(self.frame, op, operands).store()
+        value = operands[-1]
+        if not all(value.sources.get(x, True) for x in self._overwritten.get(op, ())):
+            value = self.frame.copy(value)
         may_stream = self.frame.streams and not self._communicates and self.plan.is_write_only(op)
-        LoweredAccess(self.frame, op, operands).store(may_stream, self.plan.is_busy)
+        LoweredView(self.frame, op, operands).store_view(value, may_stream, self.plan.is_busy)
 
     def _atomic(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
         return [

@@ -189,22 +189,37 @@ def each_index(
     enter(())
 
 
-def each_strip(size: int, width: int, body: Callable[[ir.Value, int], None]) -> None:
-    """Calls `body(start, width)` in a loop, and once more for a narrower remainder."""
+def each_strip(
+    size: int, width: int, body: Callable[[ir.Value, int], None], enough: ir.Value | None = None
+) -> None:
+    """Calls `body(start, width)` in a loop, and once more for a narrower remainder.
+
+    Strips that start at `enough` or later may be left out.
+    """
     even = size - size % width
-    ir.for_(0, even, width, (), lambda start, _: body(start, width))
+    ir.for_(
+        0,
+        ir.minimum(enough, even) if enough and even > width else even,
+        width,
+        (),
+        lambda start, _: body(start, width),
+    )
     if even < size:
         body(ir.as_i64(even), size - even)
 
 
-def sweep(shape: ir.Shape, width: int, body: Callable[[Point], None]) -> None:
-    """Visits every lane, `width` at a time."""
+def sweep(
+    shape: ir.Shape, width: int, body: Callable[[Point], None], enough: ir.Value | None = None
+) -> None:
+    """Visits every lane, or at least `enough` of each row, `width` at a time."""
     axis = inner_axis(shape)
 
     def row(index: Index) -> None:
         if axis is None:
             return body(Point(index))
-        each_strip(shape[axis], width, lambda i, n: body(Point(index, axis, n).moved(axis, i)))
+        each_strip(
+            shape[axis], width, lambda i, n: body(Point(index, axis, n).moved(axis, i)), enough
+        )
 
     each_index(shape, [axis], row)
 

@@ -62,7 +62,7 @@ class Variant:
         if proven not in self._finished:
             self._finished[proven] = passes.finish(function, proven, self.target.guards_views)
         function = self._finished[proven]
-        hints = self.hints._replace(mapping=self.target.mapping(function, sizes[:3]))
+        hints = self.hints._replace(mapping=self.target.mapping(function, sizes))
         if (proven, hints) not in self._compiled:
             self.binary = cache.compiled(self.target, function, hints)
             bind = self.target.load(self.binary).bind

@@ -1,0 +1,78 @@
+"""Lowers the loads and stores of views, so that they use an array where it lies.
+
+That takes adjacent lanes, inside the array, of which only the end of each row may be dead.
+Otherwise they go through a buffer in the arena, and the routines that test each lane.
+"""
+
+from functools import reduce
+from operator import or_
+
+from anytile import ir
+from anytile.cpu.accesses import LoweredAccess
+from anytile.cpu.frame import CACHE_LINE
+from anytile.cpu.prefetch import Prefetching, prefetcher
+from anytile.cpu.tiles import Buffer, Memo, Point, Tile, sweep
+
+_SHORT_ROW = 4 * CACHE_LINE  # reading its dead lanes costs less than staging it
+
+
+class _Padded(Tile):
+    """`buffer` up to `high` along its last axis, and then `padding`."""
+
+    def __init__(self, buffer: Buffer, high: ir.Value, padding: ir.Value) -> None:
+        super().__init__(buffer.dtype, buffer.shape, buffer.sources)
+        self.buffer = buffer
+        self.high = high
+        self.padding = padding
+
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
+        is_along = point.shape and point.axis == len(self.shape) - 1
+        lanes = ir.iota(point.width) if is_along else ir.constant(0, ir.I32)
+        is_live = lanes < self.high - ir.cast(point.at[-1], ir.I32)
+        return ir.select(is_live, self.buffer.lanes(point, memo), self.padding)
+
+
+class LoweredView(LoweredAccess):
+    def load_view(self, until: int, may_borrow: bool, may_pad: bool, is_busy: bool) -> Tile:
+        """With `may_pad`, a row that is mostly live is read whole, and its tail replaced."""
+        frame, high, length = self.frame, self.access.highs[-1], self.shape[-1]
+        staging, array = frame.buffer(self.dtype, self.shape, until), self.array()
+        pads = may_borrow and may_pad and not ir.equals(high, length)
+        least = length if not pads else length // 2 if length * self.dtype.size > _SHORT_ROW else 0
+        is_direct = self.is_direct(length) & (high >= least) if may_borrow else ir.FALSE
+        ir.if_(~is_direct, lambda: self.load_rows(staging))
+        address = ir.select(is_direct, array.address, staging.address + staging.offset)
+        strides = [
+            ir.select(is_direct, *x) for x in zip(array.strides, staging.strides, strict=True)
+        ]
+        buffer = Prefetching(self.dtype, self.shape, address, 0, strides)
+        buffer.fetch = prefetcher(frame, array, until, is_busy)
+        return _Padded(buffer, high, self.data[0]) if pads else buffer
+
+    def store_view(self, value: Tile, may_stream: bool, is_busy: bool) -> None:
+        frame, array, length = self.frame, self.array(), self.shape[-1]
+        high = ir.as_i64(self.access.highs[-1])
+        is_direct, is_full = self.is_direct(high) & (high > 0), ir.equal(high, length)
+
+        def cached() -> None:
+            staging = frame.buffer(self.dtype, self.shape)
+            fetch = prefetcher(frame, array, frame.position, is_busy)
+            # Whole vectors go straight to the array, up to this lane of each row.
+            edge = ir.select(is_direct, ir.select(is_full, high, high & -frame.width), 0)
+
+            def put(point: Point) -> None:
+                fetch(point)
+                direct, staged = (x.address + x.offset_of(point.at) for x in (array, staging))
+                ir.write(ir.select(point.at[-1] < edge, direct, staged), 0, value.lanes(point))
+
+            sweep(self.shape, frame.width, put, high)
+            ir.if_(edge < high, lambda: self.move_rows("store_row", staging, edge))
+
+        def stream(point: Point) -> None:
+            ir.write(array.address, array.offset_of(point.at), value.lanes(point), streaming=True)
+
+        width = max(frame.width, CACHE_LINE // self.dtype.size)
+        if not may_stream or length % width:
+            return cached()
+        is_aligned = ir.equal(reduce(or_, array.strides[:-1], array.address) & CACHE_LINE - 1, 0)
+        ir.if_(is_direct & is_full & is_aligned, lambda: sweep(self.shape, width, stream), cached)
