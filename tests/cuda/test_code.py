@@ -60,7 +60,7 @@ def test_a_gather_of_adjacent_elements_is_wide():
 def test_small_programs_share_a_warp_and_keep_loads_in_flight():
     binary, counts = compiled(*row_sum(32))
     assert binary.team == Team(8, 16)
-    assert counts["ld.global.nc.v4.u32"] == 8 + 1
+    assert counts["ld.global.nc.v4.u32"] == 4 + 1
 
 
 def test_a_sparse_grid_gets_more_threads():

@@ -36,6 +36,8 @@ INDICES = {
     "halved": lambda i, n: i >> 1,
     "masked": lambda i, n: (i + n) & 31,
     "wrapped round": lambda i, n: ir.remainder(i + 16, n, "down"),
+    "by a negative": lambda i, n: ir.remainder(i, -n, "down") + 64,
+    "unsigned": lambda i, n: ir.remainder(ir.cast(i + 16, ir.U32), ir.cast(n, ir.U32)),
     "signed remainder": lambda i, n: ir.remainder(i - 128, n) + 128,
     "through a byte": lambda i, n: ir.cast(ir.cast(i + n, ir.I8), ir.I32) + 128,
     "chosen": lambda i, n: ir.select(i < n, i, i + 64),

@@ -89,8 +89,9 @@ def _cast(op: ir.Op, a: Run) -> Run | None:
 def _remainder(op: ir.Op, a: Run, b: Run) -> Run | None:
     if a.step != 1 or b.step != 0:
         return None
-    if op.attrs["rounding"] != "down" and op.result.dtype.is_signed:
-        return Run(1, 1)  # a negative multiple of the divisor would break its group
+    is_positive = isinstance(op.operands[1], ir.Constant) and op.operands[1].value > 0
+    if op.result.dtype.is_signed and not (is_positive and op.attrs["rounding"] == "down"):
+        return Run(1, 1)  # negative remainders follow a zero at once, in the same group
     length = min(_unwrapped(a).length, b.length, b.divisor)
     return Run(length, 1, length)
 

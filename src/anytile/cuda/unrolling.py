@@ -12,8 +12,8 @@ from anytile.ir.layout import log2
 
 Values = Sequence[ir.Value]
 
-REGISTERS_IN_FLIGHT = 32
-MOST_COPIES = 8
+REGISTERS_IN_FLIGHT = 16
+MOST_COPIES = 4
 _MOST_INSTRUCTIONS = 1024
 _OBSTACLES = ("for", "while", "if", "dot")
 
@@ -22,7 +22,7 @@ def unroll_loops(
     function: ir.Function, team: Team, footprints: Mapping[ir.Op, Footprint], is_sparse: bool
 ) -> ir.Function:
     """A sparse grid has registers to spare, and few threads to keep memory busy."""
-    depth = 2 if is_sparse and team.threads <= 512 else 1
+    depth = (4 if team.threads <= 512 else 2) if is_sparse else 1
     loops = (op for op in function.body.walk() if op.name == "for")
     copies = {op: _copies(function, op, team, footprints, depth) for op in loops}
     copies = {op: count for op, count in copies.items() if count > 1}
