@@ -92,7 +92,7 @@ class Parameter:
     def pack(self, value: Any) -> Any:
         if not self.needs_packing:
             return value
-        if isinstance(value, tuple | list):
+        if isinstance(value, tuple | list) and not runtime.is_array(value):
             packed = (
                 runtime.Static(x) if p.constant else p.pack(x) for p, x in self._with_items(value)
             )
