@@ -80,10 +80,7 @@ def _cast(op: ir.Op, a: Run) -> Run | None:
     source, to = op.operands[0].dtype, op.result.dtype
     if not (source.is_integer and to.is_integer) or op.attrs["saturate"]:
         return None
-    if to.bits <= source.bits:
-        return a
-    # A longer group than this could wrap in the narrow type however well it is aligned.
-    return _unwrapped(a._replace(divisor=min(a.divisor, 1 << source.bits - 1)))
+    return a if to.bits <= source.bits else _unwrapped(a)
 
 
 def _remainder(op: ir.Op, a: Run, b: Run) -> Run | None:
@@ -154,6 +151,9 @@ class Runs:
         rule = None if op.operands[-1].dtype.is_float else _RULES.get(op.name)
         run = Run(min(x.equal_length for x in operands), 0)
         if op.name == "select" or any(x.step != 0 for x in operands):
+            # A longer group than this could wrap in its type however well it is aligned.
+            longest = 1 << op.operands[-1].dtype.bits - 1
+            operands = [x._replace(divisor=min(x.divisor, longest)) for x in operands]
             run = (rule and rule(op, *operands)) or (run if run.length > 1 else Run())
         return run._replace(divisor=max(run.divisor, self.divisor(op.result)))
 
