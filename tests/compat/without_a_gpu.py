@@ -335,3 +335,24 @@ def test_the_generator_forks():
     with torch.random.fork_rng(devices=[0]):
         drawn = torch.rand(1, device="cuda")
     assert torch.rand(1, device="cuda") == drawn
+
+
+@triton.jit
+def double(x, out):
+    i = triton.language.arange(0, 4)
+    triton.language.store(out + i, 2 * triton.language.load(x + i))
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_kernels_run_under_torch_compile():
+    @torch.library.triton_op("mapped::double", mutates_args=())
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        torch.library.wrap_triton(double)[(1,)](x, out := torch.empty_like(x))
+        return out
+
+    def both(x):
+        double[(1,)](operator(x + 1), x)
+        return x + 1
+
+    for run in (both, torch.compile(both, backend="aot_eager")):
+        assert run(torch.arange(4.0, device="cuda")).tolist() == [5, 9, 13, 17]

@@ -8,10 +8,11 @@ import functools
 from anytile.compat import aliases, children, importlib_bootstrap
 
 
-def _map_devices() -> None:
-    from anytile.compat import devices
+def _adapt_torch() -> None:
+    from anytile.compat import devices, triton_ops
 
     devices.install()
+    triton_ops.install()
 
 
 @functools.cache
@@ -25,5 +26,5 @@ def install_aliases() -> None:
 def install() -> None:
     """Installs the aliases and the device mapping, here and in child processes."""
     install_aliases()
-    aliases.after_import("torch", _map_devices)
+    aliases.after_import("torch", _adapt_torch)
     children.inherit()

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -21,6 +22,17 @@ from anytile.triton._language.policy import TritonPolicy
 from anytile.triton._language.tensors import known
 
 
+def _hidden_from_dynamo(launch: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compile` breaks its graph at a launch, rather than trace into this compiler."""
+    if "torch._dynamo" in sys.modules:
+        torch = sys.modules["torch"]
+        # After a break this runs untraced, but Dynamo is still waiting for the next frame.
+        frames = torch._C._dynamo.eval_frame
+        if torch.compiler.is_dynamo_compiling() or frames.get_eval_frame_callback():
+            return torch.compiler.disable(launch)
+    return launch
+
+
 class KernelInterface:
     """What `kernel[grid](...)` launches. `fn` is the kernel or function that it wraps."""
 
@@ -30,7 +42,7 @@ class KernelInterface:
         return cls
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return functools.partial(self.run, grid=grid, warmup=False)
+        return _hidden_from_dynamo(functools.partial(self.run, grid=grid, warmup=False))
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -136,7 +148,7 @@ class JITFunction(KernelInterface):
             or "run" in vars(self)
         ):
             return super().__getitem__(grid)
-        return MethodType(self._launch, grid)
+        return _hidden_from_dynamo(MethodType(self._launch, grid))
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
         for hook in self.pre_run_hooks:

@@ -38,18 +38,19 @@ _UNUSED_OPTIONS = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# Its own names end in two underscores, to keep clear of the kernel's parameters.
 _TEMPLATE = """
-def launch(_grid, /, {parameters}):
+def launch(grid__, /, {parameters}):
     if {malformed}:
-        _refuse(({arguments}), {extra})
-    _options = _usual_options(num_warps, num_stages, _debug or _knobs.debug)
-    if _rest:
-        _options = _with_rest(_options, _rest)
-    if _callable(_grid):
-        _grid = _grid({{{named}}})
-    _arguments = ({arguments})
-    _variant = _launch(_grid, _arguments, _options)
-    return _described.get(_variant) or _describe(_variant, _arguments, _options)
+        refuse__(({arguments}), {extra})
+    options__ = usual_options__(num_warps, num_stages, debug__ or knobs__.debug)
+    if rest__:
+        options__ = with_rest__(options__, rest__)
+    if callable__(grid__):
+        grid__ = grid__({{{named}}})
+    arguments__ = ({arguments})
+    variant__ = launch__(grid__, arguments__, options__)
+    return described__.get(variant__) or describe__(variant__, arguments__, options__)
 """
 
 
@@ -84,37 +85,39 @@ def generate(
         return runtime.Options(hints, bool(rest.get("debug", debug) or knobs.runtime.debug))
 
     def declared(*kinds: Any) -> list[str]:
-        return [f"{x.name}=_defaults[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
+        return [f"{x.name}=defaults__[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
 
     variadic = [x.name for x in parameters if x.kind is _Parameter.VAR_POSITIONAL]
     required = [x.name for x in parameters if x.default is x.empty and x.name not in variadic]
-    extra = "()" if variadic else "_extra"
+    extra = "()" if variadic else "extra__"
     declarations = [
         *declared(_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD),
         f"*{variadic[0] if variadic else extra}",
         *declared(_Parameter.KEYWORD_ONLY),
         *[f"{hint}=None" for hint in _HINTS if hint not in names],
-        "**_rest",
+        "**rest__",
     ]
     text = _TEMPLATE.format(
         parameters=", ".join(declarations),
-        malformed=" or ".join([extra, *[f"{name} is _MISSING" for name in required]]),
+        malformed=" or ".join([extra, *[f"{name} is MISSING__" for name in required]]),
         arguments="".join(f"{name}, " for name in names),
         extra=extra,
         named=", ".join(f"{name!r}: {name}" for name in names),
     )
     namespace: dict[str, Any] = {
-        "_MISSING": _MISSING,
-        "_callable": callable,
-        "_debug": debug,
-        "_defaults": [_MISSING if x.default is x.empty else x.default for x in parameters],
-        "_describe": lambda variant, *rest: described.setdefault(variant, describe(variant, *rest)),
-        "_described": described,
-        "_knobs": knobs.runtime,
-        "_launch": kernel.launch,
-        "_refuse": refuse,
-        "_usual_options": _usual_options,
-        "_with_rest": with_rest,
+        "MISSING__": _MISSING,
+        "callable__": callable,
+        "debug__": debug,
+        "defaults__": [_MISSING if x.default is x.empty else x.default for x in parameters],
+        "describe__": lambda variant, *rest: described.setdefault(
+            variant, describe(variant, *rest)
+        ),
+        "described__": described,
+        "knobs__": knobs.runtime,
+        "launch__": kernel.launch,
+        "refuse__": refuse,
+        "usual_options__": _usual_options,
+        "with_rest__": with_rest,
     }
     exec(compile(text, f"<launch of {kernel.name}>", "exec"), namespace)
     namespace["launch"].__qualname__ = kernel.name

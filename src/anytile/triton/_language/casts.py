@@ -89,7 +89,7 @@ def promote(a: dtypes.dtype, b: dtypes.dtype, divides: bool = False) -> dtypes.d
     if a.is_int() and b.is_int():
         if divides and a.is_int_signed() != b.is_int_signed():
             raise CompileError(
-                f"cannot divide {a} by {b}, as they have different signedness",
+                f"Cannot use {b} to divide {a} because they have different signedness",
                 hint="cast one of them with .to(...)",
             )
         return max(a, b, key=lambda x: (x.primitive_bitwidth, x.is_int_unsigned()))

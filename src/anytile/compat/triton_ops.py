@@ -1,0 +1,42 @@
+"""`torch.library.triton_op` and `wrap_triton`, for a PyTorch that cannot see Triton.
+
+Such an operator stays whole under `torch.compile`, as any other custom operator does.
+"""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+_wants_only_shapes = ContextVar("wants_only_shapes", default=False)
+
+
+class _NotLaunched:
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return lambda *args, **kwargs: None
+
+
+def wrap_triton(triton_kernel: Any, /) -> Any:
+    return _NotLaunched() if _wants_only_shapes.get() else triton_kernel
+
+
+def triton_op(name: str, fn: Any = None, /, **options: Any) -> Any:
+    if fn is None:
+        return functools.partial(triton_op, name, **options)
+    operator = torch.library.custom_op(name, fn, **options)
+
+    @operator.register_fake
+    def shapes(*args: Any, **kwargs: Any) -> Any:
+        token = _wants_only_shapes.set(True)
+        try:
+            return fn(*args, **kwargs)
+        finally:
+            _wants_only_shapes.reset(token)
+
+    return operator
+
+
+def install() -> None:
+    torch.library.triton_op, torch.library.wrap_triton = triton_op, wrap_triton
