@@ -160,7 +160,7 @@ def huge_buffer(x, tile):
 
 @refused("not a supported element type")
 def vector_type(x, tile):
-    T.alloc_local(1, "float16x2")  # here
+    T.alloc_local(1, "float16x4")  # here
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -133,3 +133,13 @@ def test_directed_roots_bracket_the_root():
 def test_terms_that_cancel_give_minus_zero_when_rounding_down():
     x = np.ones(1, np.float32)
     assert np.signbit(apply(lambda a: T.ieee_sub(a, a, "rd"), x))[0]
+
+
+@pytest.mark.parametrize("pair", [T.float16x2, T.bfloat16x2, T.float32x2])
+def test_pairs(pair):
+    def function(a, b):
+        result = T.max2(T.abs2(pair(a, b)), pair(2.5))
+        return T.extract_lane(result, 0) * 10.0 + T.extract_lane(result, 1)
+
+    a, b = np.array([[-3, 1], [2, -4]], np.float32)
+    assert apply(function, a, b).tolist() == [32.5, 29]

@@ -74,6 +74,7 @@ def test_an_atomic_counts_once_for_each_thread_or_iteration(run):
     def kernel(x: T.Tensor(64, "int32"), out: T.Tensor(8, "int32")):
         with T.Kernel(3, threads=64):
             t, shared = T.get_thread_binding(), T.alloc_shared(2, "int32")
+            T.fill(ones := T.alloc_local(2, "int32"), 1)
             T.atomic_add(out[0], 1)
             T.atomic_add(shared[1], 1)
             for _ in T.Parallel(10):
@@ -81,7 +82,7 @@ def test_an_atomic_counts_once_for_each_thread_or_iteration(run):
             T.atomic_add(out[2:4], shared)
             if t < 5:
                 T.atomic_max(out[4], x[t])
-                T.atomic_add(out[5:7], 1)
+                T.atomic_add(out[5:7], ones)
             T.evaluate(T.if_then_else(t % 2, T.atomic_add(out[7], 1, return_prev=True), 0))
 
     assert run(kernel, X, np.zeros(8, np.int32)).tolist() == [

@@ -24,7 +24,6 @@ class Storage(State):
         self.scope = scope
         self.address = address  # where it is made from an integer
         self.name = "buffer"
-        self.safe_value: Any = 0  # what a read outside gives
         self.reduction: str | None = None  # how a reducer combines
 
     @property

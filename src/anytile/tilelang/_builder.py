@@ -157,9 +157,7 @@ class Builder:
                 yield loop, loop.axis.index(count.dtype)
 
     @contextmanager
-    def over(
-        self, axes: Sequence[Axis], kind: Literal["parallel", "tile", "each"]
-    ) -> Iterator[None]:
+    def over(self, axes: Sequence[Axis], kind: Literal["parallel", "tile"]) -> Iterator[None]:
         was_parallel = self.is_parallel
         lanes = self.emit(Lanes(tuple(axes), "each" if was_parallel else kind))
         self.is_parallel = True
@@ -171,7 +169,7 @@ class Builder:
 
     @contextmanager
     def lanes(
-        self, extents: Sequence[Size], kind: Literal["parallel", "tile", "each"]
+        self, extents: Sequence[Size], kind: Literal["parallel", "tile"]
     ) -> Iterator[list[Expr]]:
         """A parallel loop of any extents, as masked lanes of a fixed shape in serial loops."""
         counts = [expr(self.bind(index_like(extent))) for extent in extents]

@@ -16,11 +16,6 @@ def _mask_first(function: Callable[..., Expr]) -> Callable[..., Expr]:
     return lambda mask, *args: function(*args, mask=mask)
 
 
-def _first_set(x: Any) -> Expr:
-    bits = cast(x, "uint32")
-    return 32 - apply("leading_zeros", bits & -bits)
-
-
 def _narrowed(kind: str, mode: str, x: Any) -> Expr:
     return maths.cast(cast(x, "float32"), kind, mode)
 
@@ -37,7 +32,7 @@ _BUILT_INS: dict[str, Callable[..., Expr]] = {
     "__activemask": threads.activemask,
     "__popc": lambda x: apply("popcount", cast(x, "uint32")),
     "__clz": lambda x: apply("leading_zeros", cast(x, "uint32")),
-    "__ffs": _first_set,
+    "__ffs": lambda x: maths.FUNCTIONS["__ffs"](cast(x, "uint32")),
     **{
         f"__float2{name}_{mode}": partial(_narrowed, kind, mode)
         for name, kind in (("half", "float16"), ("bfloat16", "bfloat16"))

@@ -11,7 +11,7 @@ from anytile.tilelang import _dtypes as dtypes
 from anytile.tilelang import _moves as moves
 from anytile.tilelang._buffers import Buffer, Storage
 from anytile.tilelang._builder import Pointer, current
-from anytile.tilelang._expr import Expr, Symbol, cast, is_value
+from anytile.tilelang._expr import Symbol, cast, expr, is_value
 from anytile.tilelang._linear import same
 from anytile.tilelang._reductions import OPERATIONS, identity
 
@@ -195,9 +195,8 @@ def reshape(src: Buffer, shape: Any) -> Buffer:
 
 def annotate_safe_value(safe_value_map: Mapping[Buffer, Any]) -> None:
     """Sets what a read outside each of these tensors gives, in place of zero."""
-    for buffer, value in safe_value_map.items():
-        if not buffer.data.is_global or (isinstance(value, Expr) and not value.is_host):
-            raise ValueError(
-                "a safe value is for a global tensor, and is known before the kernel starts"
-            )
-        buffer.data.safe_value = value
+    for buffer, given in safe_value_map.items():
+        if not (buffer.data.is_global and (value := expr(given)).is_host):
+            raise ValueError("a safe value is for a global tensor, and is known on the host")
+        if current().kernel.safe_values.setdefault(buffer.data, value) is not value:
+            raise ValueError(f"`{buffer.name}` can have only one safe value in a kernel")

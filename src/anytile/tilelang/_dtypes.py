@@ -27,6 +27,9 @@ _FORMS = {t.numpy.name: _Form(t, 8 * t.size, t.numpy.name) for t in ir.DTYPES} |
     "uint4": _Form(ir.U8, 4, "uint8"),
     "float4_e2m1fn": _Form(ir.U8, 4, "float4_e2m1fn_x2"),
     "float4_e2m1fnx2": _Form(ir.U8, 8, "float4_e2m1fn_x2"),
+    "float16x2": _Form(ir.U32, 32, "uint32"),
+    "bfloat16x2": _Form(ir.U32, 32, "uint32"),
+    "float32x2": _Form(ir.U64, 64, "uint64"),
     "float8_e8m0fnu": _Form(ir.U8, 8, "float8_e8m0fnu"),
 }
 ALIASES = {
@@ -46,7 +49,6 @@ class dtype(str):
     """Made from a name, or from a type of Python, NumPy or PyTorch. Calling one makes a value."""
 
     bits: int
-    lanes = 1
     _carrier: ir.DType
     _stored_as: str
 
@@ -66,6 +68,10 @@ class dtype(str):
         return f"T.{self}"
 
     @property
+    def lanes(self) -> int:
+        return 2 if self.endswith("x2") else 1
+
+    @property
     def bytes(self) -> int:
         return -(-self.bits // 8)
 
@@ -76,9 +82,12 @@ class dtype(str):
 
         return getattr(torch, self._stored_as)
 
-    def __call__(self, value: Any = None) -> Expr:
+    def __call__(self, value: Any = None, second: Any = None) -> Expr:
         from anytile.tilelang._expr import Symbol, cast
+        from anytile.tilelang._pairs import pack
 
+        if second is not None:
+            return pack(self, value, second)
         return Symbol("value", self) if value is None else cast(value, self)
 
     @property

@@ -32,7 +32,7 @@ _HARDWARE = {
     "a GPU instruction": "ptx_ mma_ alloc_wgmma alloc_descriptor initialize_wgmma increase_desc "
     "gemm_sp gemm_blockscaled ldg lds stg sts ds_read cooperative_tensor tvm_mfma",
     "a raw pointer": "tvm_access_ptr",
-    "a packed vector operation": "add2 sub2 mul2 fma2 max2 min2 abs2 Shuffle extract_lane",
+    "a packed vector operation": "Shuffle",
 }
 
 

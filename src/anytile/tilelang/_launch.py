@@ -34,8 +34,7 @@ class DeviceKernel:
         allocated = [s.storage for s in tree.walk(launch.body) if isinstance(s, tree.Allocate)]
         sizes = [n for x in allocated for n in x.root.shape if isinstance(n, Expr)]
         fixed = {symbol for size in sizes for symbol in size.leaves}  # they size a buffer
-        for storage in list(used):
-            used |= getattr(getattr(storage, "safe_value", None), "leaves", set())
+        used.update(*(value.leaves for value in launch.safe_values.values()))
         arrays = [
             p
             for p in parameters

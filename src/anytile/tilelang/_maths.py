@@ -73,6 +73,10 @@ def _ldexp(x: Expr, exponent: Expr) -> Expr:
     return exprs.cast(x * low * high, x.dtype)
 
 
+def _first_set(x: Expr) -> Expr:
+    return x.dtype.bits - exprs.cast(apply("leading_zeros", x & -x), dtypes.INT32)
+
+
 def _is_infinite(x: Expr) -> Expr:
     return builtins.abs(exprs.common(x, 0.0)[0]) == math.inf
 
@@ -122,6 +126,7 @@ _TABLE: dict[str, tuple[str, Callable[..., Any]]] = {
     "Not": ("Whether it fails.", lambda x: ~truth(x)),
     "align_up": ("The least multiple of `y` not below `x`.", lambda x, y: ceildiv(x, y) * y),
     "__ldg": ("The element itself.", lambda x: x),
+    "__ffs": ("The place, from 1, of the lowest bit that is set; or 0.", _first_set),
     "likely": ("The condition itself.", lambda x: x),
 }
 _OTHER_NAMES = {

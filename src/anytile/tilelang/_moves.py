@@ -24,10 +24,6 @@ _ORDERS = {
 }
 
 
-def is_per_thread(*regions: Region) -> bool:
-    return any(region.buffer.data.is_private for region in regions)
-
-
 def clipped(region: Region, axis: int) -> Size:
     """An extent of `region`, with the bound that an on-chip buffer's shape puts on it."""
     extent, size = region.shape[axis], region.buffer.shape[axis]
@@ -36,9 +32,9 @@ def clipped(region: Region, axis: int) -> Size:
     return extent
 
 
-def _over(base: Region, *others: Region) -> AbstractContextManager[list[Expr]]:
+def _over(base: Region) -> AbstractContextManager[list[Expr]]:
     extents = [clipped(base, axis) for axis in base.long_axes]
-    return current().lanes(extents, "each" if is_per_thread(base, *others) else "tile")
+    return current().lanes(extents, "tile")
 
 
 def _is_point(x: Any) -> bool:
@@ -69,7 +65,7 @@ def _paired(src: Any, dst: Any) -> Iterator[tuple[Expr, Expr]]:
             f"cannot pair shape {list(source.shape)} of `{source.buffer.name}` "
             f"with shape {list(target.shape)} of `{target.buffer.name}`"
         )
-    with _over(base, source, target) as indices:
+    with _over(base) as indices:
         yield source.along(indices), target.along(indices)
 
 
@@ -118,8 +114,7 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
         same(a, b) for a, b in zip(source.shape[-2:], target.shape[:-3:-1], strict=True)
     ):
         raise ValueError(f"shape {list(target.shape)} is not {list(source.shape)} transposed")
-    kind: Any = "each" if is_per_thread(source, target) else "tile"
-    with current().lanes(source.shape, kind) as (*batch, row, column):
+    with current().lanes(source.shape, "tile") as (*batch, row, column):
         leading = [0] * len(target.shape) + batch
         swapped = [*leading, column, row][-len(target.shape) :]
         current().store(target.at(swapped), source.at([*batch, row, column]))

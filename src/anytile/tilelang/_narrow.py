@@ -44,6 +44,8 @@ _CODECS = {
 
 
 def cast_narrow(x: Expr, to: dtype) -> Expr:
+    if to.lanes == 2 and x.dtype.lanes == 1:
+        return to(x, x)
     for kind in (x.dtype, to):
         if kind._is_coded and kind not in _CODECS:
             raise TypeError(f"{kind} holds two values, and cannot be cast")

@@ -57,10 +57,10 @@ def _axes(region: Region) -> tuple[list[Axis], list[Expr]]:
 
 
 @contextmanager
-def _over(axes: Sequence[Axis], inside: Sequence[Expr], *regions: Region) -> Iterator[None]:
+def _over(axes: Sequence[Axis], inside: Sequence[Expr]) -> Iterator[None]:
     builder = current()
     with (
-        builder.over(axes, "each" if moves.is_per_thread(*regions) else "tile"),
+        builder.over(axes, "tile"),
         builder.when(_all(inside)),
     ):
         yield
@@ -144,7 +144,7 @@ def reduce(
         result = apply(name, result, neutral)  # for a row of nothing but NaNs
     if not clear:
         result = apply(name, cast(element, kind), result, **attrs)
-    with _over(axes, inside, source, target):
+    with _over(axes, inside):
         current().store(element, result)
 
 
@@ -207,7 +207,7 @@ def _scan(name: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
     value = cast(source.at([axis.index() for axis in axes]), kind)
     value = select(inside[dim], value, identity(name, kind))
     result = combined("scan", name, value, axes[dim], reverse=bool(reverse))
-    with _over(axes, inside, source, target):
+    with _over(axes, inside):
         current().store(_matching(target, axes, source.shape), result)
 
 
@@ -316,6 +316,6 @@ def gemm(
     if a.dtype._is_coded or b.dtype._is_coded or a.dtype._carrier.bits != b.dtype._carrier.bits:
         a, b = common(a, b)
     start = select(clear_accum, constant(0, target.dtype), target)
-    with _over([m, n], [], left, right, total):
+    with _over([m, n], []):
         product = node("dot", target.dtype, [a, b, start], [m, n], binds=k, axes=(m, k, n))
         current().store(target, product)

@@ -123,6 +123,7 @@ class Launch(Statement):
     body: Body = field(default_factory=list)
     stages: int | None = None
     is_cooperative: bool = False
+    safe_values: dict[Storage, Expr] = field(default_factory=dict)  # what a read outside gives
 
 
 @dataclass(eq=False)

@@ -27,6 +27,7 @@ class Values:
         self.places = dict(places)
         self.tiles: dict[Storage, ir.Value] = {}
         self.owners: dict[Storage, Axes] = {}
+        self.safe_values = launch.safe_values
         self.threads = ordered(launch.threads)
         self.lanes = self.threads
         self.mask = EVERYWHERE
@@ -89,7 +90,7 @@ class Values:
     def _of_load(self, x: Expr) -> Tile:
         buffer = x.attrs["buffer"]
         if (whole := self.tiles.get(buffer.data)) is None:
-            other = self(cast(buffer.data.safe_value, x.dtype))
+            other = self(cast(self.safe_values.get(buffer.data, 0), x.dtype))
             # Within its shape a buffer can be read by any lane, and views need no mask.
             return self.address(x).load(self.mask if buffer._may_stray else EVERYWHERE, other)
         whole, owners = ir.bitcast(whole, x.dtype._carrier), self.owners[buffer.data]

@@ -1,6 +1,6 @@
 """The names that kernels use, usually imported as `T`."""
 
-from anytile.tilelang import _dtypes, _hints, _maths
+from anytile.tilelang import _dtypes, _hints, _maths, _pairs
 from anytile.tilelang._builder import ceildiv
 from anytile.tilelang._builtins import call_extern
 from anytile.tilelang._debug import device_assert, print
@@ -99,6 +99,7 @@ from anytile.tilelang._moves import (
     transpose,
 )
 from anytile.tilelang._moves import contribute as reducer_update
+from anytile.tilelang._pairs import extract_lane
 from anytile.tilelang._random import rng_init, rng_rand, rng_rand_float
 from anytile.tilelang._reductions import GemmWarpPolicy, all_of, any_of, cummax, cumsum, gemm
 from anytile.tilelang._scheduler import PersistentTileScheduler
@@ -153,4 +154,4 @@ FloatImm, Select, cdiv, parallel, symbolic, inline = (
 access_ptr, async_copy, c2d_im2col, wgmma_gemm = address_of, copy, im2col, gemm
 call_pure_extern, get_warp_idx_sync, tvm_storage_sync = call_extern, get_warp_idx, sync_threads
 
-globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_hints.HINTS)
+globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_pairs.FUNCTIONS, **_hints.HINTS)
