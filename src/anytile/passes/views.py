@@ -37,10 +37,12 @@ def _indexing_operations(function: ir.Function) -> set[ir.Op]:
     return found
 
 
-def _floored_if_alike(a: ir.Value, b: ir.Value, rounding: str) -> ir.Value:
-    """A floored remainder keeps runs of lanes adjacent, which a target's gathers can use."""
+def _unsigned_if_alike(a: ir.Value, b: ir.Value, rounding: str) -> ir.Value:
+    """An unsigned remainder keeps runs of lanes adjacent, which a target's gathers can use."""
     are_alike = functools.reduce(operator.and_, guard((a >= 0) & (b > 0)), ir.TRUE)
-    return ir.select(are_alike, ir.remainder(a, b, "down"), ir.remainder(a, b, rounding))
+    unsigned = ir.integer_type(a.dtype.bits, signed=False)
+    rest = ir.remainder(ir.cast(a, unsigned), ir.cast(b, unsigned))
+    return ir.select(are_alike, ir.cast(rest, a.dtype), ir.remainder(a, b, rounding))
 
 
 class _Raiser(ir.Rewriter):
@@ -64,7 +66,7 @@ class _Raiser(ir.Rewriter):
         if op in self.indexing:
             self.forms[op.result] = getattr(self, f"_{op.name}")(op, *op.operands)
             if op.name == "rem" and op.result.dtype.is_signed and not self.speculates:
-                return [_floored_if_alike(operands[0], operands[1], op.attrs["rounding"])]
+                return [_unsigned_if_alike(operands[0], operands[1], op.attrs["rounding"])]
         return super().rewrite(op, operands)
 
     def raise_access(self, op: ir.Op, operands: Values) -> Values:
