@@ -75,7 +75,7 @@ class JITImpl:
     def _split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Values, Values]:
         """The compile-time arguments, and those for the device."""
         given = dict(zip(self._names, args, strict=False))
-        if len(args) > len(given) or not given.keys().isdisjoint(kwargs):
+        if len(args) > len(given) or (kwargs and not given.keys().isdisjoint(kwargs)):
             try:
                 self.signature.bind_partial(*args, **{k: kwargs[k] for k in kwargs if k in given})
             except TypeError as error:
@@ -140,9 +140,9 @@ class JITImpl:
             )
         return constants
 
-    def _kernel(self, values: Values, passed: Values) -> JITKernel:
+    def _kernel(self, values: Values, passed: Values, shapes: tuple[Any, ...]) -> JITKernel:
         """Looks first by the arguments as they came, and then by what they mean."""
-        call = _key(values), tuple(passed), arguments.geometries(list(passed.values()))
+        call = _key(values), tuple(passed), shapes
         if kernel := self._by_call.get(call):
             return kernel
         key = frozenset(call[0]), _key(self._constants(values, passed)) if self._types else None
@@ -155,25 +155,25 @@ class JITImpl:
             self._kernels[key] = JITKernel(func, **self._options)
         if len(self._by_call) > REMEMBERED_CALLS:
             self._by_call.clear()
-        if Buffer not in call[2]:
+        if Buffer not in shapes:
             self._by_call[call] = self._kernels[key]
         return self._kernels[key]
 
-    def _run(self, kernel: JITKernel, passed: Values) -> Any:
-        if self._is_factory:
-            return kernel
-        for name in self._types if len(passed) < len(self._types) else ():
-            if name not in passed:
-                raise LaunchError(f"{self._function.__name__}: argument `{name}` is missing")
-        return kernel(*passed.values())
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         values, passed = self._split(args, kwargs)
-        return self._run(self._kernel(values, passed), passed)
+        shapes = arguments.geometries(given := tuple(passed.values()))
+        kernel = self._kernel(values, passed, shapes)
+        if self._is_factory:
+            return kernel
+        if len(passed) < len(self._types):
+            missing = next(name for name in self._types if name not in passed)
+            raise LaunchError(f"{self._function.__name__}: argument `{missing}` is missing")
+        return kernel._run(shapes, given, None)
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel for these arguments. Tensors may be left out, if each `T.const` is named."""
-        return self._kernel(*self._split(args, kwargs))
+        values, passed = self._split(args, kwargs)
+        return self._kernel(values, passed, arguments.geometries(tuple(passed.values())))
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced function for these arguments."""
@@ -192,6 +192,8 @@ class JITImpl:
 
 
 def _key(values: Values) -> tuple[Any, ...]:
+    if _OWN_KEYS.issuperset(map(type, values.values())):
+        return tuple(values.items())
     return tuple([(name, key_of(name, x)) for name, x in values.items()])
 
 

@@ -94,7 +94,10 @@ class JITKernel:
                 pending += [inner for body in statement.bodies() for inner in body]
 
     def __call__(self, *args: Any, stream: Any = None, skip_tensor_validation: bool = False) -> Any:
-        key = geometries(args)
+        return self._run(geometries(args), args, stream)
+
+    def _run(self, key: tuple[Any, ...], args: Sequence[Any], stream: Any) -> Any:
+        """`key` is the arguments' geometries."""
         if self._planned and len(args) == len(self._inputs):
             key += tuple([args[i] for i in self._planned])
         numbers, allocators, steps = self._plans.get(key) or self._plan(key, args)
