@@ -50,21 +50,24 @@ def speed(case: Case, job: Job, result: Result) -> None:
             torch.set_num_threads(threads)
 
 
-def _first_call(case: Case, job: Job) -> float:
+def _first_call(case: Case, job: Job) -> tuple[float, bool]:
+    """Its time beyond a second call's, and whether it had to compile."""
+    cache = Path(os.environ[f"{job.compiler.upper()}_CACHE_DIR"])
+    entries = set(cache.glob("*"))
     first, second = (timing.host_seconds(case.kernel, job.device) for _ in range(2))
-    return max(first - second, 0)
+    return max(first - second, 0), set(cache.glob("*")) != entries
 
 
 def cold_call(case: Case, job: Job, result: Result) -> None:
-    cache = Path(os.environ[f"{job.compiler.upper()}_CACHE_DIR"])
-    entries = set(cache.glob("*"))
-    seconds = _first_call(case, job)
-    if set(cache.glob("*")) != entries:  # Otherwise an earlier case has compiled this kernel.
+    seconds, has_compiled = _first_call(case, job)
+    if has_compiled:  # Otherwise it shares an earlier case's kernel.
         result.first_call[job.compiler] = seconds
 
 
 def cached_call(case: Case, job: Job, result: Result) -> None:
-    result.first_call["disk"] = _first_call(case, job)
+    seconds, has_compiled = _first_call(case, job)
+    if not has_compiled:  # Editing anytile during a run outdates the cache.
+        result.first_call["disk"] = seconds
 
 
 def _status_bytes(name: str) -> int:

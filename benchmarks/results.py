@@ -31,6 +31,7 @@ class Job:
     filter: str
     shrink: int
     timeout: float
+    environment: dict[str, str] = field(default_factory=dict)
     shard: int = 0
     shards: int = 1
     done: tuple[str, ...] = ()

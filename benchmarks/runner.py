@@ -9,6 +9,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from benchmarks.results import WORKLOADS, Job, Result, Run, Suite
 
@@ -17,6 +18,8 @@ _SMALL = 64
 _COMPILING_WORKERS = {"anytile": 4, "triton": 10}
 # glibc then writes to each block that it hands out, and gives large ones back when they are freed.
 _RESIDENT_BLOCKS = {"MALLOC_PERTURB_": "1", "MALLOC_MMAP_THRESHOLD_": "65536"}
+# glibc then keeps what is freed, which spares PyTorch's temporaries their page faults.
+_KEPT_BLOCKS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 Step = list[Job]  # jobs that run at once
 
@@ -24,7 +27,7 @@ Step = list[Job]  # jobs that run at once
 def plan(timing: Job, compilers: list[str]) -> list[Step]:
     """All that is measured around anytile's timing job. First calls lead, to find empty caches."""
 
-    def jobs(measure: str, among: tuple[str, ...], compiler: str = "anytile", **rest: int) -> Step:
+    def jobs(measure: str, among: tuple[str, ...], compiler: str = "anytile", **rest: Any) -> Step:
         foreign = (Suite.cutile, Suite.tilelang) if compiler == "triton" else ()
         suites = tuple(x for x in timing.suites if x in among and x not in foreign)
         job = dataclasses.replace(timing, measure=measure, compiler=compiler, suites=suites, **rest)
@@ -49,8 +52,9 @@ def plan(timing: Job, compilers: list[str]) -> list[Step]:
         steps = [
             jobs("cold_call", WORKLOADS, shrink=small),
             jobs("cached_call", WORKLOADS, shrink=small),
-            [timing],
-            *(jobs("memory", WORKLOADS, shrink=shrink) for shrink in sizes),
+            jobs("speed", (Suite.launch, *WORKLOADS, Suite.dots)),
+            jobs("speed", (Suite.sweep,), environment=_KEPT_BLOCKS),
+            *(jobs("memory", WORKLOADS, shrink=x, environment=_RESIDENT_BLOCKS) for x in sizes),
         ]
     return [step for step in steps if step]
 
@@ -61,7 +65,7 @@ def _gather(job: Job, caches: str, run: Run) -> list[Result]:
         "ANYTILE_CACHE_DIR": f"{caches}/anytile",
         "TRITON_CACHE_DIR": f"{caches}/triton",
         "CUDA_CACHE_PATH": f"{caches}/driver",
-        **(_RESIDENT_BLOCKS if job.measure == "memory" else {}),
+        **job.environment,
     }
     results: dict[str, Result] = {}
     while True:
