@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from anytile import ir
+from anytile import ir, runtime
+from anytile.cpu import rows
 from tests.support.building import kernel, load, store
 
 
@@ -13,11 +14,11 @@ def row_sums(x, out, count, row_stride, column_stride):
 
 
 @pytest.mark.parametrize(("order", "is_batched"), [("F", True), ("C", False)])
-@pytest.mark.parametrize("rows", [200, 1001])
-def test_programs_are_batched_where_neighbours_are_adjacent(rows, order, is_batched):
-    x = np.array(np.arange(rows * 50).reshape(rows, 50) % 11, np.float32, order=order)
-    out = np.full(rows + 1, -1, np.float32)
-    variant = row_sums.launch((rows,), (x, out, 50, *(s // 4 for s in x.strides)))
+@pytest.mark.parametrize("count", [200, 1001])
+def test_programs_are_batched_where_neighbours_are_adjacent(count, order, is_batched):
+    x = np.array(np.arange(count * 50).reshape(count, 50) % 11, np.float32, order=order)
+    out = np.full(count + 1, -1, np.float32)
+    variant = row_sums.launch((count,), (x, out, 50, *(s // 4 for s in x.strides)))
     np.testing.assert_array_equal(out, [*x.sum(1), -1])
     assert (variant.binary.layout.batch > 1) == is_batched
 
@@ -47,3 +48,38 @@ def test_code_size_does_not_grow_with_the_tile():
         return len(softmax.launch((0,), [np.zeros(1, np.float32)]).binary.code.data)
 
     assert size(1 << 20) < 1.2 * size(1 << 10)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_loop_along_several_rows_is_run_row_by_row(seed, monkeypatch, tmp_path):
+    monkeypatch.setenv("ANYTILE_CACHE_DIR", str(tmp_path))
+    generator = np.random.default_rng(seed)
+    height, width = int(generator.choice([2, 3, 8])), int(generator.choice([64, 100, 256]))
+
+    @kernel
+    def statistics(x, out, count, columns):
+        i, j = ir.iota(height) + ir.program_id(0) * height, ir.coordinates((height, width), 1)
+        row = ir.arrange(i, j.shape, [0])
+
+        def step(start, carried):
+            total, peak, trips = carried
+            live = (row < count) & (j + start < columns)
+            y = load(x, row * columns + j + start, live)
+            peak = ir.maximum(peak, ir.reduce_with("max", y, 1), propagate_nan=bool(seed % 2))
+            term = y - ir.arrange(peak, y.shape, [0]) + ir.cast(row + j, ir.F32)
+            return [total + ir.select(live, term, 1.0), peak, trips + 1]
+
+        initial = [ir.cast(row, ir.F32), ir.constant(-9, ir.F32, (height,)), ir.constant(0, ir.I32)]
+        total, peak, trips = ir.for_(0, columns, width, initial, step)
+        store(out, i, ir.reduce_with("add", total, 1) + peak + ir.cast(trips, ir.F32), i < count)
+
+    separated, separator = [], rows._Separator
+    monkeypatch.setattr(rows, "_Separator", lambda *xs: separated.append(1) or separator(*xs))
+    x = generator.integers(-8, 9, (7, generator.choice([0, 5, 512, 777]))).astype(np.float32)
+    x[3, 2:3] = np.nan
+    found, expected = np.zeros((2, 7), np.float32)
+    statistics.launch((-(-7 // height),), (x, found, *x.shape))
+    with runtime.interpreting():
+        statistics.launch((-(-7 // height),), (x, expected, *x.shape))
+    np.testing.assert_array_equal(found, expected)
+    assert separated

@@ -67,8 +67,7 @@ class Product:
         self.pace = 2 if method.instruction else 1
         self.steps = a.shape[-1] // self.pace
         self.word = ir.U32 if method.instruction else method.operands  # one step's operands
-        machine = frame.machine
-        registers = 16 if machine.is_x86 and machine.vector_bytes < 64 else 32
+        machine, registers = frame.machine, frame.registers
         self.lanes = machine.vector_bytes // method.totals.size
         vectors = min(registers // 8, -(-result.shape[-1] // self.lanes))
         spare = registers - vectors - (1 if method.accumulates else 2)

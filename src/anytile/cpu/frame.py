@@ -24,6 +24,7 @@ class Frame:
         self.position = 0
         self.arena_bytes = _LASTING_BYTES
         self.sites: list[Location | None] = []
+        self.registers = 16 if machine.is_x86 and machine.vector_bytes < 64 else 32
         self.lanes = machine.vector_bytes // 4  # of one register, for 32-bit elements
         self.width = 2 * self.lanes  # two registers at a time stand in for unrolling
         # The start, the end and the last position of each span in use, in order.

@@ -9,6 +9,7 @@ from anytile.cpu.frame import Frame
 from anytile.cpu.mapping import Mapping
 from anytile.cpu.orient import orient_accesses
 from anytile.cpu.program import ProgramLowering
+from anytile.cpu.rows import separate_rows
 from anytile.cpu.tiles import Values
 from anytile.errors import Location
 
@@ -56,7 +57,7 @@ def lower(
     """The result takes the address of a job."""
     if mapping.batch > 1:
         function = _batched(function, mapping.batch)
-    function = convert_operands(orient_accesses(function), machine)
+    function = convert_operands(orient_accesses(separate_rows(function)), machine)
     function = passes.hoist_invariants(passes.remove_dead_code(function))
     dtypes = [parameter.dtype for parameter in function.parameters]
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])

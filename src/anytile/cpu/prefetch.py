@@ -18,11 +18,26 @@ _LARGEST_TILE = 1 << 17  # the next would push this one out of the cache
 
 
 class Prefetching(Buffer):
+    """An array where it lies.
+
+    Left alone, LLVM reads a wide vector's lines from last to first, which hides the stream from the
+    hardware. Volatile reads keep their order.
+    """
+
     fetch: Callable[[Point], None]
 
     def _compute(self, point: Point, memo: Memo) -> ir.Value:
         self.fetch(point)
-        return super()._compute(point, memo)
+        if point.axis != len(self.shape) - 1 or not point.shape:
+            return super()._compute(point, memo)
+        return self._forwards(self.offset_of(point.at), point.width)
+
+    def _forwards(self, offset: ir.Value, width: int) -> ir.Value:
+        half_bytes = width // 2 * self.dtype.size
+        if width % 2 or half_bytes < CACHE_LINE:
+            return ir.read(self.address, offset, self.dtype, (width,), volatile=True)
+        first, second = (self._forwards(offset + i, width // 2) for i in (0, half_bytes))
+        return ir.shuffle(first, second, range(width))
 
 
 def prefetcher(frame: Frame, view: Buffer, position: int, is_busy: bool) -> Callable[[Point], None]:

@@ -32,7 +32,6 @@ from anytile.cpu.views import LoweredView
 from anytile.errors import CompileError
 
 Homes = Sequence[Buffer | None]  # where each carried value is kept, unless in registers
-_CARRIED_REGISTERS = 8
 
 
 class _Addresses(Tile):
@@ -227,7 +226,7 @@ class ProgramLowering(ir.Rewriter):
         size = x.count * max(x.dtype.size, 4)
         is_short = (
             1 < x.count == max(x.shape)
-            and size <= _CARRIED_REGISTERS * self.frame.machine.vector_bytes
+            and size <= self.frame.registers // 2 * self.frame.machine.vector_bytes
         )
         is_light = self.plan.costs.get(body.results[i], 0) <= 2 * CHEAP and not self.plan.is_busy
         return op.name == "for" and is_short and is_light

@@ -6,7 +6,6 @@ which is how elementwise chains fuse.
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -88,7 +87,7 @@ class Buffer(Tile):
 
     @staticmethod
     def dense(dtype: ir.DType, shape: ir.Shape, address: ir.Value, offset: int) -> Buffer:
-        pitches = (dtype.size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        pitches = ir.dense_strides(shape, dtype.size)
         return Buffer(dtype, shape, address, offset, [ir.as_i64(pitch) for pitch in pitches])
 
     def offset_of(self, index: Index) -> ir.Value:

@@ -63,6 +63,7 @@ from anytile.ir.shapes import (
     compact,
     concatenate,
     coordinates,
+    dense_strides,
     iota,
     is_uniform,
     permute,

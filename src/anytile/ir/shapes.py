@@ -56,6 +56,11 @@ def compact(x: Value, axes: Sequence[int]) -> Value:
     return arrange(x, tuple([x.shape[axis] for axis in axes]), moved)
 
 
+def dense_strides(shape: Sequence[int], size: int) -> list[int]:
+    """In row-major order, for elements of `size` bytes."""
+    return [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = [1] * max(map(len, shapes))
     for shape in shapes:

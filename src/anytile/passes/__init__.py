@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from anytile import ir
 from anytile.passes.accumulators import fuse_accumulators, use_counts
 from anytile.passes.batching import Neighbours, batch_programs
+from anytile.passes.bounds import drop_settled_bounds
 from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.divisors import Divisors, divisors
@@ -27,7 +28,8 @@ def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:
     """The rewrites that hold for every launch. `function` is left as it is."""
     function = remove_dead_code(simplify_carried(function))
     function, reports = lower_reports(fuse_accumulators(function))
-    return remove_dead_code(raise_views(function)), reports
+    function = drop_settled_bounds(remove_dead_code(raise_views(function)))
+    return function, reports
 
 
 def finish(function: ir.Function, proven: Proven, tests_guards: bool) -> ir.Function:

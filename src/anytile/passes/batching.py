@@ -16,12 +16,13 @@ _BATCHABLE |= {"take", "iota", "program_id", "num_programs", "address", "barrier
 
 
 class Neighbours:
-    """An analysis: how the values of neighbouring programs differ."""
+    """An analysis: how the values of neighbouring programs differ, or of neighbouring `index`es."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, index: ir.Value | None = None) -> None:
         self.function = function
         # For each value that varies, its constant step from one program to the next, if it has one.
-        self.slopes: dict[ir.Value, int | None] = {}
+        self.slopes: dict[ir.Value, int | None] = {index: 1} if index else {}
+        self._is_by_program = index is None
         count = -1
         while count != len(self.slopes):
             count = len(self.slopes)
@@ -35,7 +36,7 @@ class Neighbours:
         return self.slopes.get(value, 0)
 
     def _visit(self, op: ir.Op) -> None:
-        if op.name == "program_id" and op.attrs["axis"] == 0:
+        if op.name == "program_id" and op.attrs["axis"] == 0 and self._is_by_program:
             self.slopes[op.result] = 1
         elif op.name in ("for", "if"):
             for i in range(-len(op.results), 0):

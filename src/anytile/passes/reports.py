@@ -82,8 +82,7 @@ class _Lowering(ir.Rewriter):
         return ()
 
     def _at(self, start: ir.Operand, like: ir.Value) -> ir.Access:
-        shape, size = like.shape, like.dtype.size
-        strides = [size * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        shape, strides = like.shape, ir.dense_strides(like.shape, like.dtype.size)
         log = self.result.body.params[-1]
         return ir.Access.view(log, shape, start, strides, [0] * len(shape), shape)
 

@@ -75,10 +75,6 @@ def _in_elements(shape: Sequence[int], strides: Sequence[int], size: int) -> tup
     return tuple([stride // size for stride in strides])
 
 
-def _dense_strides(shape: Sequence[int], size: int) -> list[int]:
-    return [size * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-
-
 def _numpy_address(array: np.ndarray[Any, Any]) -> int:
     """The first field of NumPy's C struct. `array.ctypes.data` takes ten times as long."""
     return ctypes.c_uint64.from_address(id(array) + object.__basicsize__).value
@@ -103,7 +99,7 @@ def _from_cuda_interface(array: Any) -> Array:
     interface = array.__cuda_array_interface__
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
     dtype = dtype_named(getattr(array, "dtype", None) or np.dtype(interface["typestr"]))
-    strides = interface.get("strides") or _dense_strides(shape, dtype.size)
+    strides = interface.get("strides") or ir.dense_strides(shape, dtype.size)
     low, high = _span(address, shape, strides, dtype.size)
     device = cuda.device_of(address) if address else 0
     elements = _in_elements(shape, strides, dtype.size)
@@ -159,7 +155,7 @@ def _from_dlpack(array: Any) -> Array:
     pattern = _DLPACK_NAMES.get(tensor.code, f"DLPack type {tensor.code}")
     dtype = dtype_named(pattern.format(tensor.bits) + f"x{tensor.lanes}" * (tensor.lanes != 1))
     address, shape = tensor.data + tensor.byte_offset, tuple(tensor.shape[: tensor.ndim])
-    strides = tuple(tensor.strides[: tensor.ndim] if tensor.strides else _dense_strides(shape, 1))
+    strides = tuple(tensor.strides[: tensor.ndim] if tensor.strides else ir.dense_strides(shape, 1))
     low, high = _span(address, shape, [x * dtype.size for x in strides], dtype.size)
     return Array(address, low, high, writable, device, dtype, shape, strides, capsule)
 
