@@ -17,13 +17,14 @@ _FILES_LEFT_OUT = {
     "calls into the dialect's own compiler": (
         *("affine_map_binding", "downgrade", "multibuffer", "runtime_utils", "scope"),
     ),
+    "reads Triton's own IR": ("annotations", "assume1", "device_print_comprehensive", "swiglu"),
     "takes its reference from an operator of the NPU": ("fusedattention",),
 }
 
 
 def _is_too_large(item):
-    """The largest cases move gigabytes, and take minutes on a few cores."""
-    if item.path.name == "test_index_select.py":
+    """This test copies a whole tile for each of millions of rows, which takes minutes."""
+    if item.originalname == "test_index_select_manual":
         parameters = item.callspec.params
         rows = max(parameters["src_shape"][0], *parameters["indice_shape"])
         if rows * math.prod(parameters["src_shape"][1:]) > _MOST_ELEMENTS:
@@ -39,5 +40,9 @@ SUITE = Suite(
     exclusions={
         f"*/test_{name}.py": reason for reason, names in _FILES_LEFT_OUT.items() for name in names
     },
+    upstream_skips=[
+        *("randomly failed*", "waiting for *", "*will be fixed later", "*skipping.", "attn_cp"),
+        *("*has problem, skipped", "*wait for fix", "to be supported by *"),
+    ],
     exclude_if=_is_too_large,
 )

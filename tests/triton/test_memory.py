@@ -85,3 +85,10 @@ def test_a_lock_orders_programs(kernel_of):
     state = np.zeros(3, np.int32)
     kernel_of("state", body)[(200,)](state)
     assert state.tolist() == [0, sum(range(200)), 199]
+
+
+def test_index_select_clips_its_box_but_not_its_indices(kernel_of):
+    rows = "extension.index_select_simd(x, 0, tl.arange(1, 5), (2, 7), (-1, 5), (-1, 4))"
+    out = np.ones((4, 4), np.float32)
+    kernel_of("x, out", STORE_BLOCK.format(rows))[(1,)](SOURCE, out)
+    np.testing.assert_array_equal(out, window(1, 5, 0))

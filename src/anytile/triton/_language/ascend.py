@@ -1,6 +1,6 @@
 """What the Ascend dialect adds. Its hints place work on an NPU's units, so they go unused."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -70,37 +70,24 @@ def scope(core_mode: str | None = None, **hints: Any) -> Iterator[None]:
     yield
 
 
-def _wide(x: Any) -> Any:
-    return tensor(ir.cast(integer(x, "an index"), ir.I64))
-
-
-def _locate(
-    pointer: Any, indices: Sequence[Any], strides: Any, limits: Sequence[Any]
-) -> tuple[Any, Any]:
-    """The pointers at `indices`, and whether each index is from 0 up to its limit."""
-    live: Any = True
-    for index, stride, limit in zip(indices, strides, limits, strict=True):
-        pointer, live = pointer + _wide(index) * stride, (index >= 0) & (index < limit) & live
-    return pointer, live
-
-
-def _box(shape: ir.Shape, starts: Any) -> list[Any]:
-    axes = zip(range(len(shape)), starts, strict=True)
-    return [_wide(tensor(ir.coordinates(shape, axis))) + start for axis, start in axes]
-
-
-def _along(index: Any, axis: int, rank: int) -> tensor:
-    return shapes.reshape(index, tuple(-1 if i == axis else 1 for i in range(rank)))
-
-
 @builtin
 def index_select_simd(
     src: Any, dim: int, index: Any, src_shape: Any, src_offset: Any, read_shape: Any
 ) -> tensor:
-    """Reads a box of a dense array, with `index` in place of its range along `dim`."""
-    axis, strides = as_axis(dim, len(src_shape)), [_wide(1)]
-    for size in src_shape[:0:-1]:
-        strides.insert(0, strides[0] * size)
-    at = _box(as_shape((*read_shape[:axis], index.numel, *read_shape[axis + 1 :])), src_offset)
-    at[axis] = _along(index, axis, len(at))
-    return memory.load(*_locate(src, at, strides, src_shape))
+    """Reads a box of a dense array, with `index` in place of its range along `dim`.
+
+    The box is clipped to `src_shape` along the other axes.
+    """
+    picked, rows = as_axis(dim, len(src_shape)), integer(index, "the index")
+    shape = as_shape((*read_shape[:picked], rows.count, *read_shape[picked + 1 :]))
+    offsets: ir.Value = ir.constant(0, ir.I64)
+    live = ir.TRUE
+    for axis, bounds in enumerate(zip(src_offset, src_shape, strict=True)):
+        start, size = (ir.cast(scalar_integer(x, "an offset or size"), ir.I64) for x in bounds)
+        if axis == picked:
+            at = ir.arrange(ir.cast(ir.reshape(rows, (rows.count,)), ir.I64), shape, (axis,))
+        else:
+            at = ir.coordinates(shape, axis, ir.I64) + start
+            live &= (at >= 0) & (at < size)
+        offsets = offsets * size + at
+    return memory.load(src + tensor(offsets), tensor(live))
