@@ -48,7 +48,7 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
 
 
 @pytest.mark.parametrize("fastest", [(1, 1), (1, 0), (0, 1)], ids=str)
-@pytest.mark.parametrize("dtype", [ir.F16, ir.BF16, ir.F32, ir.I8, ir.F8E4M3, ir.F64], ids=str)
+@pytest.mark.parametrize("dtype", [ir.F16, ir.BF16, ir.F32, ir.I8, ir.F8E4M3, ir.I16], ids=str)
 def test_every_type_and_order(feed, dtype, fastest):
     feed(*matmul(dtype, 64, 32, 32, fastest))
 
@@ -125,3 +125,25 @@ def test_a_loop_that_writes_its_factor_is_not_run_ahead(feed):
 
     x = random_array((64, 64), ir.F16)
     feed(power, x, x, 3, groups=[0, 0, 0])
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_products_overlap_each_other_and_the_arithmetic_between(feed, steps):
+    def gradients(k, q, scales, first, second):
+        key = ir.load(whole(k, (64, 16), ir.F16), ir.F16)
+        zero = ir.constant(0, ir.F32, (64, 16))
+
+        def add(step, sums):
+            rows = ir.Access.view(q, (16, 16), step * 512, (32, 2), (0, 0), (16, 16))
+            query = ir.load(rows, ir.F16)
+            p = ir.dot(key, ir.permute(query, (1, 0)), zero)
+            p *= ir.load(ir.Access.view(scales, (16,), step * 64, [4], [0], [16]), ir.F32)
+            dv = ir.dot(ir.cast(p, ir.F16), query, sums[0])
+            ds = p - ir.dot(key + 1, query, zero)
+            return dv, ir.dot(ir.cast(ds, ir.F16), query, sums[1])
+
+        for base, x in zip((first, second), ir.for_(0, steps, 1, [zero, zero], add), strict=True):
+            ir.store(whole(base, (64, 16), ir.F32), x)
+
+    factors = (random_array((80, 16), ir.F16, seed) for seed in range(2))
+    feed(gradients, *factors, random_array(80, ir.F32), *np.zeros((2, 64, 16), np.float32))

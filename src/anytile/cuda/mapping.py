@@ -58,7 +58,7 @@ def mapping_for(function: ir.Function, sizes: Sequence[int], multiprocessors: in
     """What sets a launch apart, from its grid and integers, if that is worth compiling for."""
     is_sparse = math.prod(sizes[:3]) <= SPARSE_PROGRAMS * multiprocessors
     is_wild = any(not 0 <= x < 1 << 32 for x in sizes[3:])
-    if not (is_sparse or is_wild) or not _loads_in_loop(ops := list(function.body.walk())):
+    if not (is_sparse or is_wild) or not loads_in_loop(ops := list(function.body.walk())):
         return None
     if any(op.name == "dot" for op in ops):
         return WILD_STRIDES if is_wild else None
@@ -89,7 +89,7 @@ def choose_team(function: ir.Function, hints: passes.Hints, sm: int) -> Team:
 
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
     if main:
-        combines = any(op.name in ("reduce", "scan") for op in ops) and not _loads_in_loop(ops)
+        combines = any(op.name in ("reduce", "scan") for op in ops) and not loads_in_loop(ops)
         share = COMBINING_THREAD_BYTES if combines else THREAD_BYTES
         size = main.count * main.size
         # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
@@ -105,7 +105,7 @@ def choose_team(function: ir.Function, hints: passes.Hints, sm: int) -> Team:
     )
 
 
-def _loads_in_loop(ops: list[ir.Op]) -> bool:
+def loads_in_loop(ops: list[ir.Op]) -> bool:
     loops = (op.regions[-1] for op in ops if op.name in ("for", "while"))
     return any(op.name == "load" and op.result.shape for body in loops for op in body.walk())
 

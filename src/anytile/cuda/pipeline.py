@@ -8,7 +8,7 @@ from anytile.cuda.coalescing import footprints_of
 from anytile.cuda.instructions import TENSOR_MAP, select_instructions, tensor_maps
 from anytile.cuda.loops import speculate
 from anytile.cuda.lowering import lower
-from anytile.cuda.mapping import SPARSE, WILD_STRIDES, choose_cluster, choose_team
+from anytile.cuda.mapping import SPARSE, WILD_STRIDES, choose_cluster, choose_team, loads_in_loop
 from anytile.cuda.padding import pad_tiles
 from anytile.cuda.pipelining import Resources, pipeline_products, ring_bytes
 from anytile.cuda.planning import Plan
@@ -24,6 +24,7 @@ from anytile.ir.threads import WARP
 # What a block may have, by compute capability. Others have the least of these.
 _SHARED_KILOBYTES = {80: 163, 86: 99, 87: 163, 90: 227, 100: 227, 103: 227}
 _USUAL_STAGES = 3
+_ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 _MOST_BYTES_IN_A_CLUSTER = 16 << 10  # each is written to every block
 
 
@@ -72,21 +73,18 @@ def _shared_bytes_of(sm: int) -> int:
 def _lower_for(
     function: ir.Function, team: Team, hints: passes.Hints, sm: int, for_rings: int
 ) -> ThreadProgram:
-    footprints = footprints_of(function, Runs(function), sm)
     has_tensor_maps = sm >= 90 and hints.mapping != WILD_STRIDES
     resources = Resources(team, sm, hints.num_stages or _USUAL_STAGES, for_rings, has_tensor_maps)
-    tiles = pipeline_products(function, footprints, resources)
-    if tiles is not function:
-        footprints = footprints_of(passes.remove_dead_code(tiles), Runs(tiles), sm)
-    unrolled = unroll_loops(tiles, team, footprints, hints.mapping == SPARSE)
-    if unrolled is not tiles:
-        footprints = footprints_of(unrolled, Runs(unrolled), sm)
-    result = passes.remove_dead_code(lower(unrolled, Plan(unrolled, team, footprints, sm)))
-    if tiles is not function:  # LLVM would leave divisions under a pipeline's branch
+    unrolled = unroll_loops(function, team, hints.mapping == SPARSE)
+    tiles = pipeline_products(unrolled, resources)
+    plan = Plan(tiles, team, footprints_of(tiles, Runs(tiles), sm), sm)
+    result = passes.remove_dead_code(lower(tiles, plan))
+    if tiles is not unrolled:  # LLVM would leave divisions under a pipeline's branch
         result = passes.hoist_invariants(speculate(result))
     shared_bytes = place_buffers(result, team)
     insert_barriers(result, team)
-    resident = None if unrolled is function else 1
+    is_roomy = team.block_threads <= _ROOMY_BLOCK and loads_in_loop(list(function.body.walk()))
+    resident = 1 if is_roomy or tiles is not function else None
     if team.blocks > 1:
         resident = MAX_THREADS // team.block_threads
     return ThreadProgram(result, team, shared_bytes, ring_bytes(tiles), resident)

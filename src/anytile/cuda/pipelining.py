@@ -6,7 +6,7 @@ lead to a factor become copies into a ring, started some iterations ahead. An it
     wait for this iteration's copies
     start a product
     start the copies for a later iteration, into a slot that every warp is done with
-    finish the product; or, if it is only accumulated, the one of the iteration before
+    finish each product where it is first used; if it is only accumulated, in the next iteration
 """
 
 import math
@@ -15,16 +15,19 @@ from dataclasses import dataclass
 
 from anytile import ir, passes
 from anytile.cuda.accesses import frozen_arrays
-from anytile.cuda.coalescing import Footprint
+from anytile.cuda.coalescing import footprints_of
 from anytile.cuda.feeds import BoxFeed, CopyFeed, Source, tensor_map_for
 from anytile.cuda.loops import may_load_early, needed_by, trip_count
 from anytile.cuda.products import Unit, operand_types, unit_of
+from anytile.cuda.runs import Runs
 from anytile.cuda.team import Team
 from anytile.ir.layout import axis_bits
 
 Values = Sequence[ir.Value]
 
-DEEP = 0
+_MOST_SUMS = 192  # in a thread's registers at once
+_SMALL_BYTES = 2048
+_CONTROL = ("for", "while", "if")
 _LEAST_BYTES = 512  # of a tile that is worth a ring
 _TRANSPARENT = (*ir.ELEMENTWISE, "arrange", "reshape")
 _REPEATABLE = (*_TRANSPARENT, "iota", "address", "program_id", "num_programs", "load")
@@ -52,12 +55,10 @@ class _Schedule:
     slots: int
 
 
-def pipeline_products(
-    function: ir.Function, footprints: Mapping[ir.Op, Footprint], resources: Resources
-) -> ir.Function:
+def pipeline_products(function: ir.Function, resources: Resources) -> ir.Function:
     if not any(op.name == "dot" for op in function.body.walk()):
         return function
-    return _Pipelining(function, footprints, resources).run()
+    return passes.remove_dead_code(_Pipelining(function, resources).run())
 
 
 def ring_bytes(function: ir.Function) -> int:
@@ -105,11 +106,10 @@ def _is_carried_as_it_is(x: ir.Value, body: ir.Block) -> bool:
 
 
 class _Pipelining(ir.Rewriter):
-    def __init__(
-        self, function: ir.Function, footprints: Mapping[ir.Op, Footprint], resources: Resources
-    ) -> None:
+    def __init__(self, function: ir.Function, resources: Resources) -> None:
         super().__init__(function)
-        self.footprints, self.resources = footprints, resources
+        self.resources = resources
+        self.footprints = footprints_of(function, Runs(function), resources.sm)
         self.team, self.sm = resources.team, resources.sm
         self.mappable = frozen_arrays(function) if resources.has_tensor_maps else set()
 
@@ -124,6 +124,30 @@ class _Pipelining(ir.Rewriter):
         types = operand_types(op, unit_of(op, self.team, self.sm))
         a, b, sums = map(ir.cast, operands, types)
         return ir.dot(a, b, sums, **op.attrs)
+
+    def _runs_apart(self, dot: ir.Op) -> bool:
+        return unit_of(dot, self.team, self.sm) is Unit.WGMMA
+
+    def _settle(self, running: dict[ir.Value, ir.Value], wanted: Values) -> None:
+        """Finishes the running products, which end in order, up to the last that is wanted."""
+        count = max((i + 1 for i, x in enumerate(running) if x in wanted), default=0)
+        pending = len(running) - count
+        for result in list(running)[:count]:
+            self.values[result] = ir.cast(_finish(running.pop(result), pending), result.dtype)
+
+    def _reordered(self, ops: Sequence[ir.Op], movable: Sequence[ir.Op]) -> list[ir.Op]:
+        """Small loads go first, then the products that wait for nothing, to run beside the rest."""
+        loads = needed_by([op for op in movable if _bytes(op) < _SMALL_BYTES], ops)
+        dots = [op for op in ops if op.name == "dot"]
+        ready: set[ir.Op] = set()
+        if sum(op.result.count for op in dots) <= _MOST_SUMS * self.team.threads:
+            for dot in filter(self._runs_apart, dots):
+                inputs = needed_by([dot], ops) - {dot}
+                if all(
+                    op in movable if op.name == "load" else op.name in _REPEATABLE for op in inputs
+                ):
+                    ready |= {dot, *inputs}
+        return sorted(ops, key=lambda op: (op not in loads, op not in loads and op not in ready))
 
     def _schedule(self, loop: ir.Op) -> _Schedule | None:
         ops = loop.regions[0].ops
@@ -147,17 +171,15 @@ class _Pipelining(ir.Rewriter):
             size * slots
         ):
             slots += 1
-            ahead += DEEP
         has_boxes = all(x.tensor_map for x in sources.values())
         # Warps that meet only at gates drift apart, so a slot is free only late in the next turn.
-        cover = dots[-1] if has_boxes else dots[0]
-        # Small loads go first, and arrive while the first product runs.
-        early = needed_by([op for op in movable if _bytes(op) < _LEAST_BYTES * 4], ops)
+        ops = self._reordered(ops, movable)
+        cover = [op for op in ops if op.name == "dot"][-1 if has_boxes else 0]
         return _Schedule(
             sources,
             *_address_slice(loop, list(sources)),
-            sorted(ops, key=lambda op: op not in early),
-            cover if unit_of(cover, self.team, self.sm) is Unit.WGMMA else None,
+            ops,
+            cover if self._runs_apart(cover) else None,
             accumulated,
             BoxFeed if has_boxes else CopyFeed,
             ahead,
@@ -187,7 +209,7 @@ class _Pipelining(ir.Rewriter):
         uses = passes.use_counts(body)
         if (
             sum(op.name == "dot" for op in body.walk()) > 1
-            or unit_of(dot, self.team, self.sm) is not Unit.WGMMA
+            or not self._runs_apart(dot)
             or [x.dtype for x in dot.operands] != operand_types(dot, Unit.WGMMA)
             or dot.result not in body.results
             or body.params[1 + body.results.index(dot.result)] is not dot.operands[2]
@@ -239,31 +261,35 @@ class _Pipelining(ir.Rewriter):
                 exists = trips - number > plan.ahead
                 state[:] = fetch(number + plan.ahead, exists, feed.later(turn, plan.ahead), state)
 
-            def covering(sums: ir.Value) -> ir.Value:
-                is_awaited = plan.accumulated is not None and plan.slots < plan.ahead + 2
-                if not is_awaited:
+            def run_on(sums: ir.Value) -> ir.Value:
+                has_spare = plan.slots > plan.ahead + 1
+                if has_spare:
                     fetch_ahead()
-                sums = _finish(sums, pending=int(plan.accumulated is not None))
-                if plan.accumulated is not None:
-                    feed.free(feed.later(turn, -1), number > 0, is_awaited)
-                if is_awaited:
+                sums = _finish(sums, pending=1)
+                feed.free(feed.later(turn, -1), number > 0, is_awaited=not has_spare)
+                if not has_spare:
                     fetch_ahead()
                 return sums
 
             feed.wait(turn)
             if not plan.cover:
                 fetch_ahead()
+            running: dict[ir.Value, ir.Value] = {}
             for op in plan.body:
                 ir.set_location(op.location)
+                self._settle(running, list(running) if op.name in _CONTROL else op.operands)
                 if op in plan.sources:
                     self.values[op.result] = feed.tile(op, turn)
-                elif op is plan.cover:
-                    sums = covering(self._start(op, self.operands(op)))
-                    self.values[op.result] = ir.cast(sums, op.result.dtype)
+                elif op is plan.cover and plan.accumulated is not None:
+                    self.values[op.result] = run_on(self._start(op, self.operands(op)))
+                elif op.name == "dot" and self._runs_apart(op):
+                    running[op.result] = self._start(op, self.operands(op))
+                    if op is plan.cover:
+                        fetch_ahead()
                 else:
-                    self.values.update(
-                        zip(op.results, self.rewrite(op, self.operands(op)), strict=True)
-                    )
+                    results = self.rewrite(op, self.operands(op))
+                    self.values.update(zip(op.results, results, strict=True))
+            self._settle(running, list(running))
             if plan.accumulated is None:
                 feed.free(turn, ir.TRUE, is_awaited=False)
             return [feed.later(turn, 1), *(self[x] for x in body.results), *state]

@@ -1,30 +1,26 @@
 """Unrolls small loops and starts all their loads first, so that several are in flight at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from anytile import ir
-from anytile.cuda.coalescing import Footprint
 from anytile.cuda.loops import may_load_early, needed_by, trip_count
 from anytile.cuda.team import Team
-from anytile.cuda.words import WORD_BYTES
 from anytile.ir.builder import hoist
 from anytile.ir.layout import log2
 
 Values = Sequence[ir.Value]
 
-REGISTERS_IN_FLIGHT = 16
+BYTES_IN_FLIGHT = 64  # for each thread
 MOST_COPIES = 4
 _MOST_INSTRUCTIONS = 1024
 _OBSTACLES = ("for", "while", "if", "dot")
 
 
-def unroll_loops(
-    function: ir.Function, team: Team, footprints: Mapping[ir.Op, Footprint], is_sparse: bool
-) -> ir.Function:
+def unroll_loops(function: ir.Function, team: Team, is_sparse: bool) -> ir.Function:
     """A sparse grid has registers to spare, and few threads to keep memory busy."""
     depth = (4 if team.threads <= 512 else 2) if is_sparse else 1
     loops = (op for op in function.body.walk() if op.name == "for")
-    copies = {op: _copies(function, op, team, footprints, depth) for op in loops}
+    copies = {op: _copies(function, op, team, depth) for op in loops}
     copies = {op: count for op, count in copies.items() if count > 1}
     return _Unrolling(function, copies).run() if copies else function
 
@@ -33,7 +29,6 @@ def _copies(
     function: ir.Function,
     loop: ir.Op,
     team: Team,
-    footprints: Mapping[ir.Op, Footprint],
     depth: int,
 ) -> int:
     ops = loop.regions[0].ops
@@ -49,13 +44,9 @@ def _copies(
     def share(count: int) -> int:
         return max(count // team.threads, 1)
 
-    def registers(load: Footprint) -> int:
-        width = min(1 << load.vector_bits, share(load.count))
-        return share(load.count) // width * max(width * load.size // WORD_BYTES, 1)
-
     instructions = sum(share(x.count) for op in ops for x in op.results)
-    in_flight = sum(registers(footprints[op]) for op in loads)
-    most = min(depth * REGISTERS_IN_FLIGHT // in_flight, depth * MOST_COPIES)
+    in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
+    most = min(depth * BYTES_IN_FLIGHT // in_flight, depth * MOST_COPIES)
     return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
 
 
