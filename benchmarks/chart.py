@@ -24,11 +24,12 @@ def _rows(run: Run) -> list[_Row]:
 
     workloads = run.of(*WORKLOADS)
     sweep = [ratio for _, [ratio] in ratios(run.of(Suite.sweep))]
+    mean = statistics.geometric_mean(sweep or [1])
     groups = {
         "Memory-bound workloads": ratios([r for r in workloads if not r.flops]),
         "Matmul and attention workloads": ratios([r for r in workloads if r.flops]),
         "More matmuls and attention": ratios(run.of(Suite.dots)),
-        "The sweep": [(f"{len(sweep)} points, and their geometric mean", sweep)] if sweep else [],
+        "The sweep": [(f"{len(sweep)} points, geometric mean {mean:.2f}", sweep)] if sweep else [],
     }
     return [row for name, rows in groups.items() if rows for row in [(name, []), *rows]]
 
@@ -44,12 +45,12 @@ def _panel(axes: Axes, run: Run, rows: list[_Row]) -> None:
         mean = statistics.geometric_mean(ratios)
         if len(ratios) == 1:
             axes.barh(y, mean - 1, left=1, height=0.7, color=_colour(mean))
+            tip = max(mean, 1), y
+            axes.annotate(f"{mean:.2f}", tip, (3, 0), textcoords="offset points", va="center")
         else:
             spread = [y + (i % 5 - 2) / 7 for i in range(len(ratios))]
             axes.scatter(ratios, spread, 5, [*map(_colour, ratios)], linewidths=0)
             axes.vlines(mean, y - 0.5, y + 0.5, "black")
-        end = max(1, *ratios)
-        axes.annotate(f"{mean:.2f}", (end, y), (3, 0), textcoords="offset points", va="center")
 
     everything = [ratio for _, ratios in rows for ratio in ratios]
     low, high = min([0.5, *everything]) / 1.15, max([2, *everything]) * 1.9

@@ -15,9 +15,9 @@ _RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", r
 
 def _by_machine(runs: list[Run]) -> list[Run]:
     """A later run on the same machine replaces the cases that it repeats."""
-    machines: dict[str, Run] = {}
+    machines: dict[tuple[str, int], Run] = {}
     for run in runs:
-        first = machines.setdefault(run.title, run)
+        first = machines.setdefault((run.machine, run.shrink), run)
         first.results = list({r.key: r for r in [*first.results, *run.results]}.values())
     return list(machines.values())
 

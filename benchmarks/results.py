@@ -76,6 +76,7 @@ class Run:
     device: str
     shrink: int = 1
     machine: str = ""
+    triton_version: str = ""
     results: list[Result] = field(default_factory=list)
 
     @property
@@ -85,7 +86,8 @@ class Run:
 
     @property
     def title(self) -> str:
-        return self.machine + f", shrunk {self.shrink} times" * (self.shrink > 1)
+        triton = f", Triton {self.triton_version}" * bool(self.triton_version)
+        return self.machine + triton + f", shrunk {self.shrink} times" * (self.shrink > 1)
 
     def of(self, *suites: str) -> list[Result]:
         return [result for suite in suites for result in self.results if result.suite == suite]

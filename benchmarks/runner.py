@@ -76,8 +76,8 @@ def _gather(job: Job, caches: str, run: Run) -> list[Result]:
             status = subprocess.call(command, env=environment)
             entries = [json.loads(line) for line in journal]
         for entry in entries:
-            if "machine" in entry:
-                run.machine = entry["machine"]
+            if "run" in entry:
+                vars(run).update(entry["run"])
             else:
                 result = Result(**entry)
                 results[result.key] = result

@@ -1,6 +1,6 @@
 """Does one job, in a process of its own: `python -m benchmarks.worker JOB JOURNAL`.
 
-The journal gets a line of JSON for the machine, then two for each case: one before it starts,
+The journal gets a line of JSON about the run, then two for each case: one before it starts,
 which stands if the process dies, and one after.
 """
 
@@ -62,8 +62,10 @@ def main(job: Job, journal: Path) -> None:
     if job.compiler == "anytile":
         # Without the device mapping, which would slow PyTorch's side of each comparison.
         compat.install_aliases()
-        note({"machine": _machine(job)})
-    elif importlib.import_module("triton").__name__ != "triton":
+        note({"run": {"machine": _machine(job)}})
+    elif (triton := importlib.import_module("triton")).__name__ == "triton":
+        note({"run": {"triton_version": triton.__version__}})
+    else:
         raise SystemExit("real Triton cannot be timed under `anytile run`")
     torch.manual_seed(0)
     for _, make in _cases(job, Suite.launch):
