@@ -8,7 +8,7 @@ PARAMETERS = {"x": ir.MEMORY, "out": ir.MEMORY, "n": ir.I32}
 
 def finished(build, sizes=(100, 1, 1, 5000), tests_guards=True):
     prepared, _ = passes.prepare(function(build, **PARAMETERS))
-    return passes.finish(prepared, passes.Prover(prepared).proven(sizes), tests_guards)
+    return passes.finish(prepared, passes.Prover(prepared, tests_guards).proven(sizes), tests_guards)
 
 
 def gathered_axes(function):
@@ -73,6 +73,12 @@ def test_wrapped_and_clamped_columns_are_views_in_the_interior(column):
     copy = copying(lambda x, i, j, n: (i * 64 + column(j + ir.program_id(1) * 16, n),))
     assert gathered_axes(finished(copy))[0] == []
     assert 1 in gathered_axes(finished(copy))[-1]
+
+
+def test_a_launch_can_prove_that_no_tile_crosses_its_modulus():
+    copy = copying(lambda x, i, j, n: (i * 64 + ir.remainder(j + ir.program_id(1) * 16, n),))
+    assert gathered_axes(finished(copy, (1, 4, 1, 64), tests_guards=False)) == [[]]
+    assert gathered_axes(finished(copy, (1, 4, 1, 63), tests_guards=False)) != [[]]
 
 
 def test_pointers_that_nested_loops_and_branches_bump_become_views():

@@ -20,13 +20,15 @@ def _magnitude(size: int) -> Range:
 
 
 class Prover:
-    def __init__(self, function: ir.Function) -> None:
+    """Each outcome is compiled apart, so a target that can test speculative guards is left to."""
+
+    def __init__(self, function: ir.Function, tests_guards: bool = True) -> None:
         self._function = function
         self._divisors = divisors(function)
         guards = [op for op in function.body.walk() if op.name == "guard"]
         self.always = self._prove(guards, None)
-        # Each outcome is compiled apart, so only guards that nearly always hold are left open.
-        self._open = [op for op in guards if op not in self.always and not op.attrs["speculative"]]
+        unsettled = (op for op in guards if op not in self.always)
+        self._open = [op for op in unsettled if not (tests_guards and op.attrs["speculative"])]
         self._by_magnitude: dict[tuple[Range, ...], Proven] = {}
 
     def _prove(self, guards: Sequence[ir.Op], sizes: Sequence[Range] | None) -> Proven:

@@ -51,7 +51,7 @@ class Variant:
     @cached_property
     def _prepared(self) -> tuple[ir.Function, passes.Reports, passes.Prover]:
         function, reports = passes.prepare(self.function)
-        return function, reports, passes.Prover(function)
+        return function, reports, passes.Prover(function, self.target.guards_views)
 
     @uncollected()
     def binder_for(self, sizes: tuple[int, ...]) -> Binder:
