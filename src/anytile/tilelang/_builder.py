@@ -11,6 +11,7 @@ from anytile.errors import CompileError
 from anytile.tilelang._buffers import Buffer, Size, Storage
 from anytile.tilelang._dtypes import HANDLE, INT32, INT64
 from anytile.tilelang._expr import Axis, Expr, Symbol, Var, apply, cast, expr, plain
+from anytile.tilelang._linear import linear
 from anytile.tilelang._tree import (
     Allocate,
     Body,
@@ -27,6 +28,7 @@ from anytile.tilelang._tree import (
 _MAX_LANES = 1 << 18  # a larger parallel loop runs in chunks
 _MAX_MASKED_LANES = 1 << 13  # as does one whose extent is dynamic and may be past this
 _CHUNK = 1024
+_MAX_HOST_DEPTH = 32  # an expression of symbols keeps its form up to here, to serve as a size
 
 _S = TypeVar("_S", bound=Statement)
 
@@ -123,13 +125,15 @@ class Builder:
         """Evaluates `value` here, and gives something that stands for the result."""
         if not isinstance(value, Expr) or value.op in ("constant", "var", "index"):
             return value.value if _is_int32(value) else value
-        if self.launch is None or value.is_host:
+        if self.launch is None or (value.is_host and value.depth < _MAX_HOST_DEPTH):
             return value
         if not value.is_pure and value.op in ("add", "sub", "mul") and value.dtype._is_integer:
             # With its loads named apart, an index can still be seen to be linear.
             value = apply(value.op, *(self.bind(x, name) for x in value.args))
         var = Var(name, value.dtype, value.bounds)
         var.definition = value
+        if value.dtype._is_integer:
+            linear(var)  # remembered now, so that no later look recurses down a chain of bindings
         self.emit(Let(var, value))
         self._blocks[-1][1].append(var)
         return var

@@ -77,6 +77,7 @@ class Expr(Traced):
         self.args = tuple(args)
         self.leaves = leaves  # its free variables, axes and `State`s
         self.attrs = attrs
+        self.depth: int = 1 + max((x.depth for x in args), default=0)
         carrier = kind._carrier
         whole = (-math.inf, math.inf) if carrier.is_float else (carrier.lowest, carrier.highest)
         fits = bounds is not None and whole[0] <= bounds[0] and bounds[1] <= whole[1]

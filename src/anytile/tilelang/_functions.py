@@ -84,27 +84,24 @@ class PrimFunc:
         arguments: Mapping[str, Any],
         constants: Mapping[str, Any] | None,
     ) -> None:
-        builder, name = Builder(constants), source.function.__name__
+        builder = Builder(constants)
         made = {name: _parameter(name, kind) for name, kind in types.items()}
+        parameters = [parameter for parameter, _ in made.values()]
+        arguments = {**arguments, **{name: seen for name, (_, seen) in made.items()}}
+        self._location = Location(source.file, source.node.lineno, source.node.col_offset)
         try:
             with tracing(builder):
-                result = frontend.call(
-                    source, (), {**arguments, **{n: x for n, (_, x) in made.items()}}
-                )
-            self.attrs: dict[str, Any] = {"global_symbol": name, **builder.attrs}
-            self._location = Location(source.file, source.node.lineno, source.node.col_offset)
+                result = frontend.call(source, (), arguments)
             if constants is not None:
                 self._find_outputs(result, builder)
                 self._body = _on_host(builder.body)
         except AnytileError as error:
             # The search for the signature runs on symbols, and may stumble once it is complete.
-            if (
-                constants is not None
-                or not builder.wanted_constants
-                or any(isinstance(p, Pointer) and not p.buffer for p, _ in made.values())
-            ):
+            is_declared = all(p.buffer for p in parameters if isinstance(p, Pointer))
+            if not (constants is None and builder.wanted_constants and is_declared):
                 raise error._for_user()  # noqa: B904
-        self.params = [symbol for symbol, _ in made.values()] + builder.outputs
+        self.attrs: dict[str, Any] = {"global_symbol": source.function.__name__, **builder.attrs}
+        self.params = [*parameters, *builder.outputs]
         self._workspaces = builder.workspaces
         self._wanted_constants = builder.wanted_constants
 
@@ -115,7 +112,7 @@ class PrimFunc:
             message = "a function must return all its tensors from T.empty, and nothing else"
             raise CompileError(message, self._location)
         if results:
-            self.attrs["tilelang_out_idx"] = [buffers.index(x) - len(buffers) for x in results]
+            builder.attrs["tilelang_out_idx"] = [buffers.index(x) - len(buffers) for x in results]
 
     @property
     def buffer_map(self) -> dict[Symbol, Buffer]:

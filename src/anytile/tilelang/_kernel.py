@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from anytile import runtime
 from anytile.errors import AnytileError, KernelAssertionError, LaunchError
@@ -254,7 +257,7 @@ def _device(parameter: Symbol, array: Any) -> int:
 def _number(parameter: Symbol, value: Any) -> Any:
     kind = parameter.dtype
     try:
-        if hasattr(value, "__len__") or isinstance(parameter, Pointer):
+        if not isinstance(value, Real | np.generic) or isinstance(parameter, Pointer):
             raise TypeError
         return (
             float(value)

@@ -175,19 +175,19 @@ def accumulation(target: Expr, value: Expr) -> tuple[str, Expr] | None:
     """The operation and its other operand, if storing `value` combines something into `target`."""
     if value.op == "cast" and value.dtype is target.dtype:
         value = value.args[0]
-    if value.op in ("add", "sub", "max", "min", "and", "or", "xor") and target.dtype.bits >= 8:
-        for own, other in [value.args, value.args[::-1]][: 1 if value.op == "sub" else 2]:
-            is_alike = (
-                target.dtype._is_float == value.dtype._is_float and not target.dtype._is_coded
-            )
-            if (
-                own is cast(target, value.dtype)
-                and is_alike
-                and target.attrs["buffer"].data not in other.leaves
-            ):
-                other = -other if value.op == "sub" else other
-                return "add" if value.op == "sub" else value.op, cast(other, target.dtype)
-    return None
+    kind, storage = target.dtype, target.attrs["buffer"].data
+    is_ordinary = kind.bits >= 8 and not kind._is_coded and kind._is_float == value.dtype._is_float
+    if not is_ordinary or value.op not in ("add", "sub", "max", "min", "and", "or", "xor"):
+        return None
+    own, other = value.args
+    if own is not cast(target, value.dtype) and value.op != "sub":
+        own, other = other, own
+    if own is not cast(target, value.dtype) or storage in other.leaves:
+        return None
+    if value.op == "sub":
+        return "add", cast(-other, kind)
+    may_wrap = other.bounds[0] < target.bounds[0] or other.bounds[1] > target.bounds[1]
+    return None if may_wrap and value.op in ("max", "min") else (value.op, cast(other, kind))
 
 
 def contribute(target: Expr, value: Any) -> None:

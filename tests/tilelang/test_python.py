@@ -1,0 +1,157 @@
+"""The Python that a kernel may hold. Annotations are strings here, as in many scripts."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import anytile.tilelang.language as T
+from anytile import tilelang
+
+
+def result_of(body, size=8, threads=1):
+    dtype, body = "int32", T.macro(body)
+
+    @T.prim_func
+    def kernel(out: T.Tensor((size,), dtype), n: T.int32):
+        with T.Kernel(1, threads=threads):
+            body(out, n)
+
+    tilelang.compile(kernel)(out := np.zeros(size, np.int32), 3)
+    return out.tolist()
+
+
+def test_python_iterables_unroll_and_range_does_not():
+    def body(out, n):
+        weights = {name: 2**k for k, name in enumerate("abc")}
+        for place, name in zip(reversed(range(3)), weights, strict=True):
+            out[place] = weights[name]
+            if place == n - 2:
+                break
+        for i in range(7, n, -2):
+            out[i] = max(i, 6) + sum(out[k] for k in range(3))
+
+    assert result_of(body) == [0, 2, 1, 0, 0, 9, 0, 10]
+
+
+def test_a_binding_holds_the_value_that_it_was_given():
+    def body(out, n):
+        out[0], out[1] = 1, 2
+        first = out[0]
+        out[0], out[1] = out[1], out[0]
+        out[2] = out[3] = out[2] + first
+        step = 1
+        if n > 2:
+            step = 5
+        out[4] = step
+
+    assert result_of(body, 5) == [2, 1, 1, 1, 5]
+
+
+def test_closures_and_macros_inside_a_kernel():
+    def body(out, n):
+        @T.macro
+        def put(i, value):
+            if i < n:
+                out[i] = value
+
+        for i, j in T.grid(2, 2):
+            put(i * 2 + j, (lambda k: k + 10 * j)(i))
+
+    assert result_of(body, 4) == [0, 10, 1, 0]
+
+
+def test_empty_loops():
+    def body(out, n):
+        for i in T.Parallel(0):
+            out[i] = 1
+        for i in T.Parallel(n - 5):
+            out[i] = 2
+        for i in T.serial(4, 2):
+            out[i] = 3
+        T.fill(out[2:2], 4)
+
+    assert result_of(body) == [0] * 8
+
+
+def test_frames_in_plain_python():
+    def count_down(out, n):
+        left = T.alloc_var("int32", n)
+        with T.While(left[0] > 0):
+            left[0] -= 1
+            with T.If(left[0] % 2 == 0):
+                with T.Then():
+                    out[left[0]] = 7
+                with T.Else():
+                    out[left[0]] = 8
+
+    assert result_of(lambda out, n: count_down(out, n), 4) == [7, 8, 7, 0]
+
+
+def test_a_class_of_macros():
+    @T.meta_class
+    class Counter:
+        def __init__(self):
+            self.total = T.alloc_var("int32")
+
+        def add(self, n):
+            for i in range(n):
+                self.total[0] += i + 1
+
+    def body(out, n):
+        counter = Counter()
+        counter.add(n)
+        out[0] = counter.total[0]
+
+    assert result_of(body, 1) == [6]
+
+
+def test_threads_leave_by_a_call():
+    def body(out, n):
+        t = T.get_thread_binding()
+        if t >= n:
+            T.thread_return()
+        while True:
+            out[t] += 1
+            if out[t] > t:
+                T.loop_break()
+
+    assert result_of(body, 5, threads=5) == [1, 2, 3, 0, 0]
+
+
+def test_a_long_chain_of_bindings():
+    def body(out, n):
+        value = n
+        for _ in [None] * 1000:
+            value = (value * 3 + 1) % 1009
+        out[value % 2] = value
+
+    value = 3
+    for _ in range(1000):
+        value = (value * 3 + 1) % 1009
+    assert result_of(body, 2)[value % 2] == value
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_buffer_of_dynamic_size(size):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((n,), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((n,), "int32")
+            T.copy(x, tile)
+            for i in T.Parallel(n):
+                x[i] = tile[n - 1 - i]
+
+    tilelang.compile(kernel)(x := np.arange(size, dtype=np.int32))
+    assert x.tolist() == list(reversed(range(size)))
+
+
+def test_the_example_in_the_manual(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tilelang.md").read_text()
+    (path := tmp_path / "example.py").write_text(re.search("```python\n(.*?)```", manual, re.S)[1])
+    exec(compile(path.read_text(), path, "exec"), {})
