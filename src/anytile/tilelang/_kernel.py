@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -256,21 +254,13 @@ def _device(parameter: Symbol, array: Any) -> int:
 
 def _number(parameter: Symbol, value: Any) -> Any:
     kind = parameter.dtype
-    try:
-        if not isinstance(value, Real | np.generic) or isinstance(parameter, Pointer):
-            raise TypeError
-        return (
-            float(value)
-            if kind._is_float
-            else bool(value)
-            if kind == "bool"
-            else operator.index(value)
-        )
-    except TypeError:
-        message = (
-            f"argument `{parameter.name}` must be a number of {kind}, not {type(value).__name__}"
-        )
-        raise LaunchError(message) from None
+    number = value.item() if isinstance(value, np.generic) else value
+    if isinstance(parameter, Pointer):
+        raise LaunchError(f"the address of `{parameter.name}` can only be used inside a kernel")
+    if not isinstance(number, int if kind._is_integer else int | float):
+        name = type(value).__name__
+        raise LaunchError(f"argument `{parameter.name}` must be a number of {kind}, not {name}")
+    return number
 
 
 def _outputs(func: PrimFunc, out_idx: int | Sequence[int] | None) -> list[int]:
