@@ -55,4 +55,10 @@ SUITE = Suite(
         **{f"*::test_{name}": "reads Triton's own IR or assembly" for name in _READS_IR},
         **{f"*::test_{name}": "reads a register of an NVIDIA GPU" for name in _NEEDS_NVIDIA},
     },
+    upstream_skips=[
+        "Padding with NaN is not supported for integer types",
+        "uint cannot be negative",
+        "Skipping linear_recurrence scan on bfloat16 due to accuracy issues",
+        "Invalid last dim size",
+    ],
 )

@@ -17,7 +17,7 @@ _FILES_LEFT_OUT = {
     "calls into the dialect's own compiler": (
         *("affine_map_binding", "downgrade", "multibuffer", "runtime_utils", "scope"),
     ),
-    "reads Triton's own IR": ("annotations", "assume1", "device_print_comprehensive", "swiglu"),
+    "reads Triton's own IR": ("assume1", "device_print_comprehensive", "swiglu"),
     "takes its reference from an operator of the NPU": ("fusedattention",),
 }
 
@@ -39,7 +39,8 @@ SUITE = Suite(
     stand_ins={"triton._internal_testing": Path("python/triton/_internal_testing.py")},
     exclusions={
         f"*/test_{name}.py": reason for reason, names in _FILES_LEFT_OUT.items() for name in names
-    },
+    }
+    | {"*::test_int_annotation": "reads Triton's own IR"},
     upstream_skips=[
         *("randomly failed*", "waiting for *", "*will be fixed later", "*skipping.", "attn_cp"),
         *("*has problem, skipped", "*wait for fix", "to be supported by *"),

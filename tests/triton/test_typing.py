@@ -111,3 +111,8 @@ def test_rare_floats_convert_as_ml_dtypes_does(kernel_of, dtype, reference):
     got = np.zeros(len(given), u8)
     copy[(1,)](given, triton.reinterpret(got, dtype), len(given))
     np.testing.assert_array_equal(got, given.astype(reference).view(u8))
+
+
+def test_abs_of_the_largest_rare_float_is_exact(evaluate):
+    expression = "tl.abs(x.to(tl.float8e4b15, bitcast=True)).to(tl.uint8, bitcast=True)"
+    assert evaluate(expression, np.array(0xFF, u8)) == 0x7F

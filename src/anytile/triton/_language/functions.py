@@ -48,6 +48,8 @@ def sqrt(x: Any) -> tensor:
 
 @method
 def abs(x: Any) -> tensor:
+    if to_tensor(x).dtype == dtypes.float8e4b15:  # it holds a value that casts never give
+        return tensor(x.handle & 0x7F, x.dtype)
     return convert(arithmetic("abs", number(x)), to_tensor(x).dtype)
 
 
