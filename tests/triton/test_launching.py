@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ def test_arguments_bind_as_in_python():
         ((1, 2, 3), {}, "fill: it takes 3 arguments, not 4"),
         ((1,), {"M": 2}, "fill: it has no parameter or option `M`"),
         ((1,), {"num_warps": 3}, "num_warps must be a power of 2"),
+        ((1,), {"num_warps": "a"}, "must be integers"),
         ((1,), {"grid": 4}, "fill: a grid is a tuple"),
         ((1,), {"grid": None}, "fill: a grid is a tuple"),
     ],
@@ -61,6 +63,38 @@ def test_changing_a_global_recompiles(monkeypatch):
     assert filled(fill, 4)[0] == 5
     monkeypatch.setitem(globals(), "OFFSET", 3)
     assert filled(fill, 4)[0] == 7
+
+
+class Settings:
+    scale = 1
+
+
+SETTINGS, CONFIG, SHIFT = Settings(), types.ModuleType("config"), 0
+
+
+def shift():
+    return SHIFT
+
+
+@triton.constexpr_function
+def shifted(n):
+    return n + shift()
+
+
+def test_changing_an_attribute_or_what_a_host_function_reads_recompiles(monkeypatch):
+    @triton.jit
+    def kernel(out):
+        tl.store(out, shifted(CONFIG.base * SETTINGS.scale))
+
+    CONFIG.base = 2
+    assert filled(kernel)[0] == 2
+    CONFIG.base = 3
+    assert filled(kernel)[0] == 3
+    monkeypatch.setattr(Settings, "scale", 2)
+    assert filled(kernel)[0] == 6
+    monkeypatch.setitem(globals(), "SHIFT", 10)
+    assert filled(kernel)[0] == 16
+    assert kernel[(0,)](np.zeros(1)) is kernel[(0,)](np.zeros(1))
 
 
 def test_warmup_compiles_without_running():

@@ -7,7 +7,6 @@ import builtins
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
 from anytile import ir
@@ -156,10 +155,8 @@ class Expressions(ABC):
             raise NameError(f"`{name}` is read before it is assigned", name=name)
         for namespace in self._namespaces:
             if name in namespace:
-                value = namespace[name]
-                if not isinstance(value, ModuleType):
-                    self.trace.reads[id(namespace), name] = namespace, name, value
-                return self.policy.adopt(value)
+                self.trace.note_read(namespace, name)
+                return self.policy.adopt(namespace[name])
         if name in self.policy.builtins:
             return self.policy.builtins[name]
         if hasattr(builtins, name):
@@ -203,6 +200,7 @@ class Expressions(ABC):
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         value = self.visit(node.value)
         self.locate(node)
+        self.trace.note_attribute(value, node.attr)
         return self.policy.adopt(self.policy.attribute(value, node.attr))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:

@@ -199,6 +199,8 @@ class ConstexprFunction:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+        if trace := frontend.current_trace.get():
+            trace.note_host_call(self.fn)
         named = {name: known(unwrap(value)) for name, value in kwargs.items()}
         return self.fn(*known(unwrap(args)), **named)
 

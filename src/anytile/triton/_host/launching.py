@@ -56,7 +56,10 @@ def launch(grid__, /, {parameters}):
 
 @cache
 def _usual_options(num_warps: Any, num_stages: Any, debug: bool) -> runtime.Options:
-    hints = [None if x is None else int(x) for x in (num_warps, num_stages)]
+    try:
+        hints = [None if x is None else int(x) for x in (num_warps, num_stages)]
+    except (TypeError, ValueError):
+        raise LaunchError("num_warps and num_stages must be integers") from None
     if hints[0] is not None and (hints[0] < 1 or hints[0] & (hints[0] - 1)):
         raise LaunchError(f"num_warps must be a power of 2, not {num_warps}")
     return runtime.Options(passes.Hints(hints[0], hints[1]), bool(debug))

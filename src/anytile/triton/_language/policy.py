@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any, ClassVar
 
 from anytile import frontend, ir
@@ -60,6 +61,11 @@ class TritonPolicy(frontend.Policy):
 
     def adopt(self, value: Any) -> Any:
         return unwrap(value)
+
+    def call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(function, FunctionType) and (trace := frontend.current_trace.get()):
+            trace.note_host_call(function)
+        return function(*args, **kwargs)
 
     def list_display(self, items: list[Any]) -> Any:
         return tuple(items)
