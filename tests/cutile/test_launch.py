@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from typing import Annotated
@@ -18,6 +19,20 @@ def fill(x, value, TILE: ct.Constant[int]):
 def test_importing_leaves_pytorch_alone():
     code = "import sys, anytile.cutile; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def undecorated_fill(x, value, TILE: ct.Constant[int]):
+    ct.store(x, 0, ct.full(TILE, value, x.dtype))
+
+
+@pytest.mark.parametrize(
+    "kernel", [fill, fill.replace_hints(occupancy=4), ct.kernel(undecorated_fill)]
+)
+def test_a_kernel_pickles_after_a_launch(kernel):
+    x = np.zeros(4, np.int32)
+    ct.launch(None, (1,), kernel, (x, 2, 4))
+    ct.launch(None, (1,), pickle.loads(pickle.dumps(kernel)), (x, 3, 2))
+    assert x.tolist() == [3, 3, 2, 2]
 
 
 def test_tensors_and_their_dtypes():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import pkgutil
 import re
 import typing
 from collections.abc import Iterator, Sequence
@@ -92,6 +93,13 @@ class kernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("Tile kernels cannot be called directly: use ct.launch")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name where the kernel has taken its function's, and otherwise as that function."""
+        name = f"{self._pyfunc.__module__}:{self._pyfunc.__qualname__}"
+        if "<" not in name and getattr(pkgutil.resolve_name(name), "_pyfunc", None) is self._pyfunc:
+            return pkgutil.resolve_name, (name,)
+        return type(self), (self._pyfunc,)
 
     def _trace(self, function: ir.Function, values: list[Any], _: runtime.Options) -> runtime.Reads:
         policy, token = Policy(), _context.current.set(_context.Context())
