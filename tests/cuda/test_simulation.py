@@ -75,14 +75,16 @@ def test_programs_keep_to_their_own_shared_memory(spoil):
         (None, "wgmma_commit", lambda op: None),
         (None, "gate_wait", lambda op: None),
         (None, "gate_arrive", lambda op: None),
-        (None, "gate_expect", _with(bytes=16)),
+        (None, "gate_expect", lambda op: None),
+        (None, "gate_track", lambda op: None),
+        (None, "proxy_fence", lambda op: None),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )
 def test_a_pipeline_needs_all_its_waits(spoil, mapping, name, change):
     spoil(name, change)
     with pytest.raises(Hazard):
-        check(*matmul(ir.F16, 64, 16, 32, depth=256), mapping=mapping)
+        check(*matmul(ir.F16, 64, 16, 32, depth=240), mapping=mapping)
 
 
 def test_neighbours_that_part_ways_may_not_share_a_warp():

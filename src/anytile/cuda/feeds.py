@@ -5,7 +5,9 @@ successive uses apart.
 """
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from anytile import ir
@@ -53,7 +55,7 @@ class CopyFeed:
     def slot(self, turn: ir.Value) -> ir.Value:
         return _modulo(turn, self.slots)
 
-    def tile(self, load: ir.Op, turn: ir.Value) -> ir.Value:
+    def tile(self, load: ir.Op, operands: Values, turn: ir.Value) -> ir.Value:
         return ir.emit("ring_tile", [self.rings[load], self.slot(turn)], [load.result.type]).result
 
     def copy(self, loads: Mapping[ir.Op, Values], turn: ir.Value) -> None:
@@ -84,9 +86,9 @@ class CopyFeed:
 class BoxFeed(CopyFeed):
     """One thread has whole boxes copied, and warps meet only at each slot's two gates.
 
-    A tensor map here knows nothing of an array but the stride of its rows. Its first two axes are
-    as long as a box, so starting partway along them masks the end of the box. The other two span
-    all of memory, and take the address.
+    A tensor map here spans all of memory, and knows nothing of an array but the stride of its
+    rows. So it cannot mask: for the elements out of a map's bounds, the engine touches other
+    addresses of the map, which would fault. The threads copy a tile that is cut short.
     """
 
     def __init__(
@@ -117,34 +119,45 @@ class BoxFeed(CopyFeed):
     def _freed(self, turn: ir.Value) -> ir.Value:
         return self._filled(turn) + self.slots * _GATE_BYTES
 
+    def tile(self, load: ir.Op, operands: Values, turn: ir.Value) -> ir.Value:
+        ir.if_(~_is_whole(operands), lambda: ir.emit("proxy_fence").results)
+        return super().tile(load, operands, turn)
+
     def copy(self, loads: Mapping[ir.Op, Values], turn: ir.Value) -> None:
-        def start() -> None:
-            size = sum(load.result.count * load.result.dtype.size for load in loads)
+        whole = {load: _is_whole(operands) for load, operands in loads.items()}
+
+        def by_threads() -> None:
             ir.emit("gate_wait", [self._freed(turn), turn < self.slots])
-            ir.emit("gate_expect", [self._filled(turn)], bytes=size)
+            for load, operands in loads.items():
+                ir.if_(~whole[load], partial(CopyFeed.copy, self, {load: operands}, turn))
+            ir.emit("gate_track", [self._filled(turn)])
+            ir.emit("synchronize", among=self.team.reach)  # the gate knows of all their copies
+
+        def by_engine() -> None:
+            sizes = (
+                ir.cast(x, ir.U32) * (op.result.count * op.result.dtype.size)
+                for op, x in whole.items()
+            )
+            ir.emit("gate_wait", [self._freed(turn), turn < self.slots])
+            ir.emit("gate_expect", [self._filled(turn), reduce(operator.add, sizes)])
             for load, operands in loads.items():
                 ir.set_location(load.location)
-                self._copy_boxes(load, operands, turn)
+                ir.if_(whole[load], partial(self._copy_boxes, load, operands, turn))
 
-        self._by_one_thread(start)
+        ir.if_(~reduce(operator.and_, whole.values()), by_threads)
+        self._by_one_thread(by_engine)
 
     def _copy_boxes(self, load: ir.Op, operands: Values, turn: ir.Value) -> None:
         (axis, box), access = self.sources[load], ir.Access.split(operands)[0]
         assert box
-        across = next(i for i, size in enumerate(access.shape) if size > 1 and i != axis)
-        row = box.rows - access.highs[across]
         first = ir.emit("address", [access.base], [(ir.I64, ())]).result + access.start
-        first -= ir.cast(row, ir.I64) * access.strides[across]
         target = self.rings[load] + self.slot(turn) * (math.prod(access.shape) * box.size)
-        for start in range(0, access.shape[axis], box.columns):
-            column = box.columns - ir.clamp(access.highs[axis] - start, 0, box.columns)
-            address = first + ir.cast(start - column, ir.I64) * box.size
-            low, high = (
-                ir.cast(ir.cast(address, ir.U32) >> 4, ir.I32),
-                ir.cast(address >> 32, ir.I32),
+        for start in range(0, access.shape[axis] * box.size, box.columns * box.size):
+            ir.emit(
+                "copy_box",
+                [target + start * box.rows, self._filled(turn), first + start],
+                tensor_map=box,
             )
-            places = target + start * box.rows * box.size, self._filled(turn)
-            ir.emit("copy_box", [*places, column, row, low, high], tensor_map=box)
 
     def commit(self) -> None:
         """The gate counts the bytes."""
@@ -166,6 +179,11 @@ class BoxFeed(CopyFeed):
         super().close()
 
 
+def _is_whole(operands: Values) -> ir.Value:
+    access = ir.Access.split(operands)[0]
+    return reduce(operator.and_, map(ir.equal, access.highs, access.shape))
+
+
 def _modulo(x: ir.Value, modulus: int) -> ir.Value:
     """For an unsigned `x` below twice the modulus."""
     return ir.minimum(x, x - modulus)
@@ -174,19 +192,18 @@ def _modulo(x: ir.Value, modulus: int) -> ir.Value:
 def tensor_map_for(
     function: ir.Function, load: ir.Op, axis: int, footprint: Footprint
 ) -> TensorMap | None:
-    """For an aligned view of two axes, padded with zeros, whose stride the launch can tell."""
-    access, (fill,) = ir.Access.split(load.operands)
+    """For an aligned view of two axes that may be whole, and whose stride the launch can tell."""
+    access = ir.Access.split(load.operands)[0]
     others = [i for i, size in enumerate(access.shape) if size > 1 and i != axis]
     is_view = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
     is_view &= all(ir.equals(low, 0) for low in access.lows)
-    is_view &= all(
-        size > 1 or ir.equals(x, 1) for size, x in zip(access.shape, access.highs, strict=True)
+    is_view &= not any(
+        isinstance(high, ir.Constant) and high.value < size
+        for size, high in zip(access.shape, access.highs, strict=True)
     )
     size, row_bytes = footprint.size, access.shape[axis] * footprint.size
     if (
-        not (
-            is_view and len(others) == 1 and isinstance(fill, ir.Constant) and not ir.bits_of(fill)
-        )
+        not (is_view and len(others) == 1)
         or size << footprint.vector_bits < VECTOR_BYTES
         or row_bytes < _LEAST_BOX_BYTES
         or access.shape[others[0]] not in _BOX_ROWS

@@ -26,7 +26,8 @@ _PLAIN = {
     "commit_copies": "cp.async.commit_group;",
     "wait_copies": "cp.async.wait_group {pending};",
     "gate_open": "mbarrier.init.shared.b64 [$0], {arrivals};",
-    "gate_expect": "mbarrier.arrive.expect_tx.shared.b64 _, [$0], {bytes};",
+    "gate_expect": "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;",
+    "gate_track": "cp.async.mbarrier.arrive.shared.b64 [$0];",
     "gate_close": "mbarrier.inval.shared.b64 [$0];",
 }
 _MMA_TYPES = {ir.F16: "f16", ir.BF16: "bf16", ir.F32: "tf32", ir.I8: "s8", ir.U8: "u8"}
@@ -222,12 +223,16 @@ class _Selection(ir.Rewriter):
         text = "again: mbarrier.try_wait.parity.shared.b64 p, [$0], $1; @!p bra again;"
         _asm(f"{{ .reg .pred p; {text} }}", [gate, ir.cast(is_odd, ir.U32)])
 
-    def select_copy_box(self, op: ir.Op, *operands: ir.Value) -> None:
+    def select_copy_box(
+        self, op: ir.Op, target: ir.Value, gate: ir.Value, source: ir.Value
+    ) -> None:
         number = self.tensor_maps.index(op.attrs["tensor_map"])
         text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
-        (address,) = _asm(text, (), [ir.I64], pure=True)
+        (tensor_map,) = _asm(text, (), [ir.I64], pure=True)
+        # After the box's own two axes, a map has one of 16 bytes and one of 2^32.
+        low, high = ir.cast(source, ir.U32) >> 4, ir.cast(source >> 32, ir.U32)
         name = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        _asm(f"{name} [$0], [$6, {_listed(2, 4)}], [$1];", [*operands, address])
+        _asm(f"{name} [$0], [$2, {{0, 0, $3, $4}}], [$1];", [target, gate, tensor_map, low, high])
 
     def select_thread_atomic(
         self, op: ir.Op, address: ir.Value, live: ir.Value, *values: ir.Value

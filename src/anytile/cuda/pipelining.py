@@ -279,7 +279,7 @@ class _Pipelining(ir.Rewriter):
                 ir.set_location(op.location)
                 self._settle(running, list(running) if op.name in _CONTROL else op.operands)
                 if op in plan.sources:
-                    self.values[op.result] = feed.tile(op, turn)
+                    self.values[op.result] = feed.tile(op, self.operands(op), turn)
                 elif op is plan.cover and plan.accumulated is not None:
                     self.values[op.result] = run_on(self._start(op, self.operands(op)))
                 elif op.name == "dot" and self._runs_apart(op):

@@ -19,8 +19,7 @@ MMA_DEPTH_BYTES = 32
 class TensorMap(NamedTuple):
     """What the copy engine is told at launch: a box, and the distance between its rows.
 
-    The four coordinates count columns, rows, 16 bytes and 2^32 bytes from address 0. A column or
-    row past the size of the box is out of bounds. The box lands swizzled by the width of its rows.
+    The box may start at any multiple of 16 bytes, and lands swizzled by the width of its rows.
     """
 
     size: int  # of an element
@@ -74,11 +73,12 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     # A gate is an mbarrier. These start with its shared address. It completes a phase when it has
     # had its `arrivals`, and all the `bytes` that those announced.
     "gate_open": Operation("acts", {"arrivals": None}),
-    "gate_expect": Operation("acts", {"bytes": None}),  # an arrival that announces bytes
+    "gate_expect": Operation("acts"),  # (..., u32): an arrival that announces so many bytes
+    "gate_track": Operation("acts"),  # holds the phase open until this thread's copies have landed
     "gate_arrive": Operation("acts"),  # (..., predicate): an arrival on behalf of a whole warp
     "gate_wait": Operation("acts"),  # (..., whether the phase to wait for is odd); phase -1 is over
     "gate_close": Operation("acts"),
-    # (shared address, gate, 4 i32 coordinates): starts a copy by the tensor engine.
+    # (shared address, gate, global address): starts a copy by the tensor engine.
     "copy_box": Operation("acts", {"tensor_map": None}),
     # The rest are on tiles. They pipeline a loop just before it is lowered to threads.
     # The address of room for `slots` tiles, each of the type `tile` and contiguous along `axis`.

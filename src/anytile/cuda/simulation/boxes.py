@@ -24,6 +24,7 @@ class _Gate:
     bytes_due: int = 0
     phase: int = 0
     landing: list[range] = field(default_factory=list)  # copies that have not been waited for
+    tracked: list[Touch] = field(default_factory=list)  # and the threads' own
     before: list[Touch] = field(default_factory=list)  # what its arrivals came after
 
     def advance(self) -> None:
@@ -38,6 +39,7 @@ def _meets(touch: Touch, place: range) -> bool:
 class BoxInterpreter(MatrixInterpreter):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self.is_elected = False
         self.gates: dict[int, _Gate] = {}
         self.known_over: set[int] = set()  # the touches that the copying thread has waited for
 
@@ -51,14 +53,25 @@ class BoxInterpreter(MatrixInterpreter):
         results = super().execute(op, operands)
         if self.gates and op.name in ("thread_load", "load_matrices", "wgmma"):
             touch = self.products[-1][-1][0] if op.name == "wgmma" else self.touches[-1]
-            if any(_meets(touch, place) for gate in self.gates.values() for place in gate.landing):
-                raise Hazard(f"{op} reads a box that was not waited for")
+            tracked = (x.addresses for gate in self.gates.values() for x in gate.tracked)
+            boxes = (place for gate in self.gates.values() for place in gate.landing)
+            if any(_meets(touch, x) for x in boxes) or any(
+                np.isin(x, touch.addresses).any() for x in tracked
+            ):
+                raise Hazard(f"{op} reads a copy that was not waited for")
         return results
 
     def _touch_gate(self, op: ir.Op, name: str, address: Array, live: Array | None = None) -> None:
         """By default, for the one thread that was elected."""
         live = self.threads == 0 if live is None else live
         self._reach(acting_as(op, name, "shared"), address, live, 8)
+
+    def run_if(self, op: ir.Op, condition: Array) -> Arrays:
+        outer = self.is_elected
+        self.is_elected |= bool(op.operands[0].defined_by("elect"))
+        results = super().run_if(op, condition)
+        self.is_elected = outer
+        return results
 
     def run_elect(self, op: ir.Op, is_chosen: Array) -> Arrays:
         if self._each(is_chosen).sum() != WARP:
@@ -75,9 +88,19 @@ class BoxInterpreter(MatrixInterpreter):
             raise Hazard(f"{op} comes before its copy has been waited for")
         self.known_over.clear()
 
-    def run_gate_expect(self, op: ir.Op, address: Array) -> None:
+    def run_gate_expect(self, op: ir.Op, address: Array, size: Array) -> None:
         gate = self._gate(op, address)
-        gate.arrived, gate.bytes_due = gate.arrived + 1, gate.bytes_due + op.attrs["bytes"]
+        gate.arrived, gate.bytes_due = (
+            gate.arrived + 1,
+            gate.bytes_due + int(self._uniform(op, size)),
+        )
+        if any(x.op.name == "gate_track" for x in self.touches):
+            raise Hazard(f"{op} may end the phase before every thread's copies are tracked")
+        gate.advance()
+
+    def run_gate_track(self, op: ir.Op, address: Array) -> None:
+        self._reach(op, address, np.array(True), 8)
+        self._gate(op, address).tracked += self.copies[-1]
 
     def run_gate_arrive(self, op: ir.Op, address: Array, live: Array) -> None:
         gate = self._gate(op, address)
@@ -93,19 +116,24 @@ class BoxInterpreter(MatrixInterpreter):
             raise Hazard(f"{op} would wait for ever")
         self.known_over.update(map(id, gate.before))
         gate.landing.clear()
+        if gate.tracked:
+            landed, gate.tracked = gate.tracked, []
+            self.copies[-1] = [x for x in self.copies[-1] if not any(x is y for y in landed)]
+            self.unfenced += [x._replace(op=op) for x in landed]
+        if gate.before and not self.is_elected:  # for what came before, it is a barrier
+            over = {*map(id, gate.before)}
+            earlier = [x for x in self.touches if id(x) in over]
+            self.touches = [x for x in self.touches if id(x) not in over]
+            self._check(earlier)
 
-    def run_copy_box(self, op: ir.Op, target: Array, address: Array, *at: Array) -> None:
+    def run_copy_box(self, op: ir.Op, target: Array, address: Array, source: Array) -> None:
         box, gate = op.attrs["tensor_map"], self._gate(op, address)
-        start, column, row, low, high = (int(self._uniform(op, x)) for x in (target, *at))
+        start, first = (int(self._uniform(op, x)) for x in (target, source))
         stride, width = box.stride(self.arguments), box.columns * box.size
-        if (column * box.size | stride) % 16 or stride < 0 or start % (8 * width):
+        if (first | stride) % 16 or stride < 0 or start % (8 * width):
             raise Hazard(f"the copy engine would refuse {op}")
-        rows, offsets = np.ogrid[
-            row : row + box.rows, column * box.size : column * box.size + width
-        ]
-        sources = (high << 32) + 16 * low + rows * stride + offsets
-        inside = (rows < box.rows) & (offsets < width)
-        inside &= self._allowed(acting_as(op, "thread_load", "global"), sources, inside, 1)
+        sources = first + np.arange(box.rows)[:, None] * stride + np.arange(width)
+        inside = self._allowed(acting_as(op, "thread_load", "global"), sources, np.array(True), 1)
         data = np.zeros(sources.shape, np.uint8)
         data[inside] = memory.read(sources[inside], ir.U8)
         place = range(self.shared.address + start, self.shared.address + start + data.size)

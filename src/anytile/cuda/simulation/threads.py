@@ -144,8 +144,11 @@ class ThreadInterpreter(Interpreter):
         return [address.astype(np.int64) + self.shared.address]
 
     def _settle(self) -> None:
-        """Checks the accesses since the last barrier. One phase may write a byte many times."""
         touches, self.touches = self.touches, []
+        self._check(touches)
+
+    def _check(self, touches: Sequence[Touch]) -> None:
+        """Checks accesses that no barrier parts. One phase may write a byte many times."""
         writes = np.array(
             [x.op.name in ("thread_store", "thread_atomic", "copy_async") for x in touches]
         )
