@@ -1,6 +1,9 @@
+import gc
+import multiprocessing
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -49,6 +52,31 @@ def test_launches_work_before_and_after_a_fork(start):
             check_numbering((999,))
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=120)
+
+
+def test_a_child_can_compile_while_its_parent_was_compiling(monkeypatch):
+    entered, release, prepare = threading.Event(), threading.Event(), passes.prepare
+
+    def stalled(function):
+        if not entered.is_set():
+            entered.set()
+            release.wait()
+        return prepare(function)
+
+    def compile_anew():
+        kernel(lambda x: store(x, ir.iota(4), ir.iota(4))).launch((1,), [np.zeros(4)])
+        assert gc.isenabled()
+
+    monkeypatch.setattr(passes, "prepare", stalled)
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(compile_anew)
+        entered.wait()
+        child = multiprocessing.get_context("fork").Process(target=compile_anew, daemon=True)
+        child.start()
+        child.join(60)
+        release.set()
+        pending.result()
+    assert child.exitcode == 0
 
 
 def wait_for(flags, index, value):

@@ -56,14 +56,18 @@ class Kernel:
         self._trace = trace
         self._unwrap = unwrap
         self._launchers: dict[Hashable, Callable[..., Variant]] = {}
+        self._latest: Callable[..., Variant | None] = lambda *_: None
 
     def launch(
         self, grid: Any, arguments: Sequence[Any], options: Options = _DEFAULTS, stream: Any = None
     ) -> Variant:
         """An empty grid compiles the kernel and runs nothing. `stream` defaults to PyTorch's."""
         try:
+            if variant := self._latest(grid, arguments, options, stream):
+                return variant
             types = tuple(map(type, arguments))
             if launch := self._launchers.get(types):
+                self._latest = launch
                 return launch(grid, arguments, options, stream)
             launch, leaves = self._find_launcher(types, arguments)
             return launch(grid, leaves, options, stream)

@@ -101,7 +101,11 @@ def grid_sizes(grid: Any) -> tuple[int, int, int]:
 
 _TEMPLATE = """
 def launch(grid, leaves, options, stream):
+    if len(leaves) != {count}:
+        return None
     ({leaves}) = leaves
+    if {mistyped}False:
+        return None
     if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 <= x < 1 << 31:
         y = z = 1
     else:
@@ -136,7 +140,10 @@ def launch(grid, leaves, options, stream):
 
 
 def generate(leaves: Sequence[Leaf], specialize: Callable[..., Any]) -> Callable[..., Any]:
-    """`specialize(key, kinds, leaves)` makes the variant for a key that is new."""
+    """`specialize(key, kinds, leaves)` makes the variant for a key that is new.
+
+    The launcher gives the variant that it ran, or None for leaves of other types.
+    """
     codes = [_code_of(slot, value) for slot, value in leaves]
 
     def listed(texts: Callable[[_Code], Sequence[str]], end: str = ", ") -> str:
@@ -154,6 +161,8 @@ def generate(leaves: Sequence[Leaf], specialize: Callable[..., Any]) -> Callable
     has_tensors = any(arrays.is_tensor_type(type(value)) for _, value in leaves)
     text = _TEMPLATE.format(
         leaves=listed(lambda code: ["a#"]),
+        count=len(leaves),
+        mistyped=listed(lambda code: ["type(a#) is not type#"], " or "),
         enter="with past_device_mapping()" if has_tensors else "if True",
         reads=listed(lambda code: ["at = #", *code.reads] if code.reads else [], "; "),
         identities=listed(lambda code: [code.identity]),
@@ -169,6 +178,7 @@ def generate(leaves: Sequence[Leaf], specialize: Callable[..., Any]) -> Callable
     namespace: dict[str, Any] = {
         **vars(arguments),
         **{f"slot{i}": slot for i, (slot, _) in enumerate(leaves)},
+        **{f"type{i}": type(value) for i, (_, value) in enumerate(leaves)},
         **{f"reader{i}": arrays.reader_of(leaves[i][1]) for i in at_arrays},
         "gpu_of_tensor": arrays.gpu_of_tensor,
         "grid_sizes": grid_sizes,

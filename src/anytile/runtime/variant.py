@@ -1,12 +1,14 @@
 """One specialisation of a kernel, from its traced IR to the code that runs on one device."""
 
 import gc
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from anytile import ir, passes
+from anytile.caching import cached_property
 from anytile.runtime import cache
 from anytile.runtime.interpreted import InterpretedTarget
 from anytile.runtime.reports import bind_reporting
@@ -20,13 +22,27 @@ _REMEMBERED_SIZES = 1024
 @contextmanager
 def uncollected() -> Iterator[None]:
     """Pauses the cycle collector, which would age short-lived IR and then scan every object."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _paused.add(pause := object())
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _paused.discard(pause)
+
+
+def _resume_collection() -> None:
+    """For a child, which lacks the thread that would have done it."""
+    if _paused:
+        _paused.clear()
+        gc.enable()
+
+
+_paused: set[object] = set()
+os.register_at_fork(after_in_child=_resume_collection)
 
 
 class Variant:
