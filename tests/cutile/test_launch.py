@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 from typing import Annotated
 
 import numpy as np
@@ -33,6 +34,29 @@ def test_a_kernel_pickles_after_a_launch(kernel):
     ct.launch(None, (1,), kernel, (x, 2, 4))
     ct.launch(None, (1,), pickle.loads(pickle.dumps(kernel)), (x, 3, 2))
     assert x.tolist() == [3, 3, 2, 2]
+
+
+SCALE, SETTINGS = 1, SimpleNamespace(shift=0)
+
+
+def current_scale():
+    return SCALE
+
+
+def test_what_a_static_expression_read_recompiles_when_rebound(monkeypatch):
+    @ct.kernel
+    def kernel(x):
+        ct.scatter(x, 0, ct.static_eval(current_scale() + SETTINGS.shift))
+
+    def result():
+        ct.launch(None, (1,), kernel, (x := np.zeros(1, np.int32),))
+        return x[0]
+
+    assert result() == 1
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    assert result() == 2
+    monkeypatch.setattr(SETTINGS, "shift", 10)
+    assert result() == 12
 
 
 def test_tensors_and_their_dtypes():

@@ -59,14 +59,24 @@ def ensure_constant(value: Any, /) -> Any:
 
 
 class _Namespace(dict[str, Any]):
-    """The kernel's variables, looked up only if they are read."""
+    """The kernel's variables, looked up only if they are read.
 
-    def __init__(self, lookup: Lookup) -> None:
+    Python reads on from them out of the evaluator's sight, so what it may reach is noted here.
+    """
+
+    def __init__(self, lookup: Lookup, attributes: list[str]) -> None:
         super().__init__(__name__=__name__)  # so that a lambda made here is host code
         self._lookup = lookup
+        self._attributes = attributes
 
     def __missing__(self, name: str) -> Any:
-        return self._lookup(name)
+        value, trace = self._lookup(name), frontend.current_trace.get()
+        assert trace is not None
+        if callable(value):
+            trace.note_host_call(value)
+        for attribute in self._attributes:
+            trace.note_attribute(value, attribute)
+        return value
 
 
 @contextmanager
@@ -93,7 +103,8 @@ def _evaluate(node: ast.expr, lookup: Lookup) -> Any:
             raise TileSyntaxError(f"a static expression cannot assign to `{inner.target.id}`")
     location = ir.current_location()
     code = compile(ast.Expression(node), location.file if location else "<kernel>", "eval")
-    return eval(code, _Namespace(lookup))
+    attributes = [x.attr for x in ast.walk(node) if isinstance(x, ast.Attribute)]
+    return eval(code, _Namespace(lookup, attributes))
 
 
 def _arguments(call: ast.Call, name: str, *parameters: str) -> list[ast.expr]:
