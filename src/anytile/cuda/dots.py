@@ -75,11 +75,14 @@ class Product:
             ir.emit("proxy_fence")
         return tile
 
-    def start(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
-        """The factors have been placed. The result of `wgmma` is still to be waited for."""
+    def start(
+        self, factors: Sequence[Factor], accumulator: Registers, half: int | None
+    ) -> Registers:
+        """The factors have been placed. A `wgmma`, or `half` 0 or 1 of it, is left running."""
         mark_read(factors)
-        method = {Unit.FMA: self._by_fma, Unit.MMA: self._by_mma, Unit.WGMMA: self._by_wgmma}
-        return method[self.unit](factors, accumulator)
+        if self.unit is Unit.WGMMA:
+            return self._by_wgmma(factors, accumulator, half)
+        return (self._by_mma if self.unit is Unit.MMA else self._by_fma)(factors, accumulator)
 
     def _fragment(self, side: int) -> Sequence[int]:
         """The bits of a factor that number a thread's elements in one instruction."""
@@ -122,7 +125,9 @@ class Product:
                 sums.update(zip(indices, op.results, strict=True))
         return [sums[index] for index in self.layout.indices]
 
-    def _by_wgmma(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:
+    def _by_wgmma(
+        self, factors: Sequence[Factor], accumulator: Registers, half: int | None
+    ) -> Registers:
         def operands(side: int, first: int, step: int) -> Registers:
             factor, depth = factors[side], self.depths[side]
             if isinstance(factor, Held):
@@ -133,6 +138,11 @@ class Product:
             return [factor.descriptor(along, [0] * log2(WARPGROUP) + [*groups], first ^ step)]
 
         sums = dict(zip(self.layout.indices, accumulator, strict=True))
+        steps = list(zip(self._steps(0), self._steps(1), strict=True))
+        if half is not None:
+            steps = steps[len(steps) // 2 :] if half else steps[: len(steps) // 2]
+        if not steps:
+            return accumulator
         columns = wgmma_columns(self.op.result.shape, self.layout)
         transposed = tuple(
             isinstance(x, SharedTile) and not x.runs_along(depth)
@@ -142,15 +152,16 @@ class Product:
             old = [sums[index] for index in indices]
             inputs = [
                 x
-                for steps in zip(self._steps(0), self._steps(1), strict=True)
+                for step in steps
                 for side in range(2)
-                for x in operands(side, firsts[side], steps[side])
+                for x in operands(side, firsts[side], step[side])
             ]
             types = [x.type for x in old]
             attrs = {**self.types, "transposed": transposed, "fence": not any(firsts)}
             op = ir.emit("wgmma", old + inputs, types, (), **attrs)
             sums.update(zip(indices, op.results, strict=True))
-        ir.emit("wgmma_commit")
+        if half != 0:
+            ir.emit("wgmma_commit")
         return [sums[index] for index in self.layout.indices]
 
     def _by_fma(self, factors: Sequence[Factor], accumulator: Registers) -> Registers:

@@ -36,7 +36,7 @@ def may_load_early(function: ir.Function, loop: ir.Op, loads: Sequence[ir.Op]) -
     return not any(ir.may_overlap(function, op.operands[0], x) for op in loads for x in written)
 
 
-def speculate(function: ir.Function) -> ir.Function:
+def speculate(function: ir.Function) -> None:
     """Moves arithmetic that needs nothing from inside a branch to just before it, in place."""
     for block in (x for op in function.body.walk() if op.name == "for" for x in op.regions):
         ops: list[ir.Op] = []
@@ -53,4 +53,3 @@ def speculate(function: ir.Function) -> ir.Function:
                 region.ops = list(kept)
             ops.append(op)
         block.ops = ops
-    return function

@@ -70,6 +70,7 @@ class _Lowering:
         self.factors: dict[tuple[ir.Op, int], dots.Factor] = {}
         self.accesses = Accesses(function, self.team, self.get, self.buffers)
         self.has_volatile = any(op.attrs.get("volatile") for op in function.body.walk())
+        self.resumed = {op.operands[0] for op in function.body.walk() if op.name == "resume_dot"}
         self.uses = passes.use_counts(function.body)
 
     def scalar(self, value: ir.Value) -> ir.Value:
@@ -239,7 +240,16 @@ class _Lowering:
     def lower_dot(self, op: ir.Op) -> None:
         accumulator = self.get(op.operands[2], self.plan[op])
         factors = [self._factor(op, side) for side in range(2)]
-        self.put(op.result, self.plan[op], self._product(op).start(factors, accumulator))
+        half = 0 if op.result in self.resumed else None
+        self.put(op.result, self.plan[op], self._product(op).start(factors, accumulator, half))
+
+    def lower_resume_dot(self, op: ir.Op) -> None:
+        dot = op.operands[0].op
+        assert dot
+        factors, layout = [self._factor(dot, side) for side in range(2)], self.plan[dot]
+        self.put(
+            op.result, layout, self._product(dot).start(factors, self.get(dot.result, layout), 1)
+        )
 
     def lower_finish_dot(self, op: ir.Op) -> None:
         (x,), layout = op.operands, self._home(op.operands[0])

@@ -25,6 +25,7 @@ from anytile.ir.layout import axis_bits
 
 Values = Sequence[ir.Value]
 
+SPLIT = 1
 _MOST_SUMS = 192  # in a thread's registers at once
 _SMALL_BYTES = 2048
 _CONTROL = ("for", "while", "if")
@@ -264,7 +265,10 @@ class _Pipelining(ir.Rewriter):
             def run_on(sums: ir.Value) -> ir.Value:
                 has_spare = plan.slots > plan.ahead + 1
                 if has_spare:
+                    # A warp is held up until its last step starts, so only copies that come
+                    # before that step have a product to hide behind.
                     fetch_ahead()
+                    sums = ir.emit("resume_dot", [sums], [sums.type]).result if SPLIT else sums
                 sums = _finish(sums, pending=1)
                 feed.free(feed.later(turn, -1), number > 0, is_awaited=not has_spare)
                 if not has_spare:

@@ -110,7 +110,12 @@ class Plan:
         if op.name in ACCESSES:
             access, data = ir.Access.split(op.operands)
             self._lead(op, [*data, *op.results, access.base, access.offsets, access.mask])
-        elif op.name in ir.ELEMENTWISE or op.name in ("reshape", "address", "finish_dot"):
+        elif op.name in ir.ELEMENTWISE or op.name in (
+            "reshape",
+            "address",
+            "resume_dot",
+            "finish_dot",
+        ):
             self._tie(op.result, op.operands)
         elif op.name == "take":
             self._tie(op.result, op.operands[1:])
@@ -165,8 +170,10 @@ def _running_dot(op: ir.Op) -> ir.Op | None:
     loop = op.operands[0].defined_by("for") if op.name == "finish_dot" else None
     if loop is None:
         return None
-    finish = loop.regions[0].results[loop.results.index(op.operands[0])].op
-    return finish and finish.operands[0].op
+    sums = loop.regions[0].results[loop.results.index(op.operands[0])]
+    while step := sums.defined_by("finish_dot", "resume_dot"):
+        sums = step.operands[0]
+    return sums.op
 
 
 def _count(node: Node) -> int:

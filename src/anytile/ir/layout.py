@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from anytile.caching import cached_property
 from anytile.ir.types import Shape
 
 Bits = tuple[int, ...]

@@ -86,5 +86,6 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     "copy_to_ring": Operation("acts"),  # (*the operands of a load, ring, u32 slot)
     "ring_tile": Operation("reads"),  # (ring, slot), good until the slot is filled again
     "release_rings": Operation("acts"),  # (*rings)
+    "resume_dot": Operation("acts"),  # (a `dot`'s result), given back: its second half starts here
     "finish_dot": Operation("acts", {"pending": None}),  # (tile), given back as by `wgmma_wait`
 }
