@@ -80,7 +80,7 @@ def _lower_for(
     plan = Plan(tiles, team, footprints_of(tiles, Runs(tiles), sm), sm)
     result = passes.remove_dead_code(lower(tiles, plan))
     if tiles is not unrolled:  # or invariant divisions would stay under a pipeline's branch
-        result = ir.hoist_invariants(speculate(result))
+        speculate(result)
     shared_bytes = place_buffers(result, team)
     insert_barriers(result, team)
     is_roomy = team.block_threads <= _ROOMY_BLOCK and loads_in_loop(list(function.body.walk()))
