@@ -52,3 +52,14 @@ def test_a_value_cannot_leave_its_loop():
 
     with pytest.raises(CompileError, match="outside the loop"):
         function(leak, x=ir.MEMORY, n=ir.I32)
+
+
+def test_invariant_tiles_leave_their_loop_but_loads_do_not():
+    def build(x, n):
+        lanes = ir.iota(8)
+        ir.for_(0, n, 1, (), lambda i, _: store(x, lanes + i, load(x, lanes * n)))
+
+    built = function(build, x=ir.MEMORY, n=ir.I32)
+    ir.hoist_invariants(built)
+    (body,) = named(ir.verify(built), "for")[0].regions
+    assert [op.name for op in body.ops if op.name in ("load", "mul")] == ["load", "mul"]

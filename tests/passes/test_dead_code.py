@@ -20,14 +20,3 @@ def test_a_loop_that_waits_on_memory_stays():
         ir.while_((), lambda _: ir.equal(ir.load(flag, ir.I32, volatile=True), 0), lambda _: ())
 
     assert named(passes.remove_dead_code(function(build, x=ir.MEMORY)), "while")
-
-
-def test_invariant_tiles_leave_their_loop_but_loads_do_not():
-    def build(x, n):
-        lanes = ir.iota(8)
-        ir.for_(0, n, 1, (), lambda i, _: store(x, lanes + i, load(x, lanes * n)))
-
-    (loop,) = named(
-        ir.verify(passes.hoist_invariants(function(build, x=ir.MEMORY, n=ir.I32))), "for"
-    )
-    assert [op.name for op in loop.regions[0].ops if op.name in ("load", "mul")] == ["load", "mul"]

@@ -29,7 +29,19 @@ def test_integers_are_specialised_on_width_divisibility_and_one():
 
 def test_constants_that_compare_equal_but_act_differently_are_traced_apart():
     launched, traces = spy(runtime.Slot("c", constant=True))
-    constants = [1, 1.0, True, 0.0, -0.0, (1,), (1.0,), [1], {"a": 1}, float("nan")]
+    constants = [
+        1,
+        1.0,
+        True,
+        0.0,
+        -0.0,
+        (1,),
+        (1.0,),
+        [1],
+        {"a": 1},
+        *np.float32([0, -0.0]),
+        float("nan"),
+    ]
     for c in [*constants, *constants[:-1], float("nan")]:
         launched.launch((0,), [c])
     assert repr([c for (c,) in traces]) == repr(constants)

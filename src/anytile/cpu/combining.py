@@ -58,6 +58,7 @@ class Combination:
         self.is_horizontal = self.axis == inner_axis(self.shape)
         self._identity = _identity(op.regions[0])
         self._combine = combine
+        self._longest_chain = 4 if any(x.dtype.is_narrow_float for x in tiles) else 128
 
     def combine(self, left: Values, right: Values) -> Values:
         return [ir.broadcast(x, right[0].shape) for x in self._combine(left, right)]
@@ -71,18 +72,33 @@ class Combination:
 
     def _extend(self, total: Values, values: Values, is_first: ir.Value) -> Values:
         """Combines with a running total, which is `_nothing` if this is the first step."""
-        combined = self.combine(total, values)
+        combined = self.combine([ir.broadcast(x, values[0].shape) for x in total], values)
         if self._identity:
             return combined
         return [ir.select(is_first, *pair) for pair in zip(values, combined, strict=True)]
 
-    def _fold(self, point: Point, stop: int, step: int) -> Values:
-        def body(i: ir.Value, total: Values) -> Values:
-            return self._extend(total, self._read(point.moved(self.axis, i)), ir.equal(i, 0))
+    def _first_pitch(self, stop: int, step: int) -> int:
+        """Floats combine in runs of runs, as one long chain would let rounding errors pile up."""
+        while any(x.dtype.is_float for x in self.tiles) and step * self._longest_chain < stop:
+            step *= self._longest_chain
+        return step
 
-        if stop == step:
-            return self._read(point)
-        return ir.for_(0, stop, step, self._nothing(point.shape), body)
+    def _fold(self, point: Point, stop: int, step: int) -> Values:
+        def fold(start: ir.Value, end: ir.Value, pitch: int) -> Values:
+            def body(i: ir.Value, total: Values) -> Values:
+                if pitch == step:
+                    values = self._read(point.moved(self.axis, i))
+                else:
+                    values = fold(i, ir.minimum(i + pitch, stop), pitch // self._longest_chain)
+                return self._extend(total, values, ir.equal(i, start))
+
+            return ir.for_(start, end, pitch, self._nothing(point.shape), body)
+
+        return (
+            self._read(point)
+            if stop == step
+            else fold(ZERO, ir.as_i64(stop), self._first_pitch(stop, step))
+        )
 
     def _across_lanes(self, values: Values) -> Values:
         if (count := values[0].count) == 1:
@@ -130,34 +146,64 @@ class Combination:
         return values
 
     def scan(self, results: Sequence[Buffer]) -> None:
-        def step(point: Point, done: ir.Value, total: Values) -> Values:
-            """Scans the lanes that follow the `done` first ones, and gives the new total."""
+        def step(
+            point: Point, done: ir.Value, start: ir.Value, total: Values, before: Values
+        ) -> Values:
+            """Scans the lanes that follow the `done` first ones, and gives the new total.
+
+            That counts from lane `start`. `before`, if given, is the total up to there.
+            """
             span = point.width if self.is_horizontal else 1
             point = point.moved(self.axis, (self.length - span) - done if self.reverse else done)
             values = self._read(point)
             if self.is_horizontal:
                 values = self._scan_lanes(values)
-                total = [ir.broadcast(x, point.shape) for x in total]
-            values = self._extend(total, values, ir.equal(done, 0))
-            for buffer, value in zip(results, values, strict=True):
+            values = self._extend(total, values, ir.equal(done, start))
+            prefixes = self._extend(before, values, ir.equal(start, 0)) if before else values
+            for buffer, value in zip(results, prefixes, strict=True):
                 buffer.put(point, value)
             return (
                 _pick(values, [0 if self.reverse else span - 1]) if self.is_horizontal else values
             )
 
+        def scan_runs(point: Point, stop: int, least: int) -> Values:
+            def run(start: ir.Value, end: ir.Value, pitch: int, before: Values) -> Values:
+                def body(i: ir.Value, total: Values) -> Values:
+                    if pitch == least:
+                        return step(point, i, start, total, before)
+                    so_far = total
+                    if before:
+                        joined = self._extend(before, total, ir.equal(start, 0))
+                        so_far = [
+                            ir.select(ir.equal(i, start), *x)
+                            for x in zip(before, joined, strict=True)
+                        ]
+                    inner = run(
+                        i, ir.minimum(i + pitch, stop), pitch // self._longest_chain, so_far
+                    )
+                    return self._extend(total, inner, ir.equal(i, start))
+
+                return ir.for_(
+                    start,
+                    end,
+                    pitch,
+                    self._nothing(() if self.is_horizontal else point.shape),
+                    body,
+                )
+
+            return run(ZERO, ir.as_i64(stop), self._first_pitch(stop, least), ())
+
         def row(index: Index) -> None:
-            whole, point = (
+            even, point = (
                 self.length - self.length % self.width,
                 Point(index, self.axis, self.width),
             )
-            total = ir.for_(
-                ZERO, whole, self.width, self._nothing(()), lambda i, xs: step(point, i, xs)
-            )
-            if whole < self.length:
-                step(point._replace(width=self.length - whole), ir.as_i64(whole), total)
+            total = scan_runs(point, even, self.width)
+            if even < self.length:
+                step(point._replace(width=self.length - even), ir.as_i64(even), ZERO, total, ())
 
         def column(point: Point) -> None:
-            ir.for_(0, self.length, 1, self._nothing(point.shape), lambda i, xs: step(point, i, xs))
+            scan_runs(point, self.length, 1)
 
         if self.is_horizontal:
             each_index(self.shape, [self.axis], row)

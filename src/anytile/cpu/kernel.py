@@ -58,7 +58,7 @@ def lower(
     if mapping.batch > 1:
         function = _batched(function, mapping.batch)
     function = convert_operands(orient_accesses(separate_rows(function)), machine)
-    function = passes.hoist_invariants(passes.remove_dead_code(function))
+    function = ir.hoist_invariants(passes.remove_dead_code(function))
     dtypes = [parameter.dtype for parameter in function.parameters]
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):

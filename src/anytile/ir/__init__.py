@@ -51,6 +51,7 @@ from anytile.ir.control import (
     while_,
 )
 from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
+from anytile.ir.hoisting import hoist_invariants
 from anytile.ir.machine import all_lanes, as_i64, call, extract, pack, read, shuffle, update, write
 from anytile.ir.memory import ACCESSES, Access, atomic, is_fence, load, may_overlap, store
 from anytile.ir.operations import ELEMENTWISE, LIBRARY_FUNCTIONS, OPERATIONS, acts

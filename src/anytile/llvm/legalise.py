@@ -14,9 +14,9 @@ from anytile import ir
 from anytile.ir import Value
 from anytile.llvm import integers, maths, native
 from anytile.llvm.casts import cast
-from anytile.llvm.hoisting import hoist_invariants
 from anytile.llvm.integers import unsigned
 from anytile.llvm.machines import Machine
+from anytile.llvm.widening import widen_vectors
 
 Values = Sequence[Value]
 
@@ -24,9 +24,8 @@ _BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
 
 
 def legalise(machine: Machine, function: ir.Function) -> ir.Function:
-    legal = _Legaliser(machine, function).run()
-    hoist_invariants(legal.body)
-    return legal
+    legal = _Legaliser(machine, function if machine.is_gpu else widen_vectors(function)).run()
+    return ir.hoist_invariants(legal)
 
 
 class _Legaliser(ir.Rewriter):

@@ -10,7 +10,6 @@ from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.divisors import Divisors, divisors
 from anytile.passes.guards import Proven, Prover, resolve_guards
-from anytile.passes.invariants import hoist_invariants
 from anytile.passes.reports import Reports, lower_reports
 from anytile.passes.views import raise_views
 

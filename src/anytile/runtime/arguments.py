@@ -76,8 +76,8 @@ def declared_integer_facts(value: int, slot: Slot) -> IntegerFacts:
 def constant_key(value: Any, depth: int = 0) -> Hashable:
     """Equal only for constants that act alike, which 1, 1.0 and True, or 0.0 and -0.0, do not."""
     _check_depth(depth)
-    if isinstance(value, float):
-        return value.hex()
+    if isinstance(value, float | np.floating):
+        return type(value).__name__, float(value).hex()
     parts: Any = None
     if isinstance(value, tuple | list):
         parts = value
