@@ -91,6 +91,12 @@ def test_endless_recursion_is_refused(kernel_of):
     assert "nested past the limit" in str(failure(kernel_of("p, n", "f = lambda: f()\nf()")))
 
 
+def test_calls_that_multiply_are_refused(kernel_of, monkeypatch):
+    monkeypatch.setattr("anytile.frontend.statements.MAX_CALLS", 100)
+    kernel = kernel_of("p, n", "f = lambda k: f(k - 1) + f(k - 1) if k else 1\nf(40)")
+    assert "100 inlined calls" in str(failure(kernel))
+
+
 def test_a_static_assertion_gives_its_message(kernel_of):
     error = failure(kernel_of("p, n", "tl.static_assert(p.dtype.is_int(), f'{p.dtype}!')"))
     assert isinstance(error, triton.compiler.errors.CompileTimeAssertionFailure)

@@ -97,6 +97,18 @@ def test_changing_an_attribute_or_what_a_host_function_reads_recompiles(monkeypa
     assert kernel[(0,)](np.zeros(1)) is kernel[(0,)](np.zeros(1))
 
 
+def test_changing_an_object_that_is_passed_as_a_constant_recompiles(kernel_of):
+    kernel, settings = kernel_of("out, x: tl.constexpr", "tl.store(out, x.scale)"), Settings()
+    for settings.scale in (2, 5):
+        assert filled(kernel, settings)[0] == settings.scale
+
+
+def test_a_replaced_run_is_called():
+    kernel = triton.jit(fill.fn)
+    kernel.run = lambda *args, grid, warmup: (args, grid)
+    assert kernel[(2,)](1) == ((1,), (2,))
+
+
 def test_warmup_compiles_without_running():
     out = np.zeros(4, np.int64)
     compiled = fill.warmup(out, 4, N=3, grid=(1,), num_warps=2)

@@ -4,9 +4,10 @@ import ast
 import inspect
 import linecache
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import FunctionType
 
+from anytile.caching import cached_property
 from anytile.errors import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda

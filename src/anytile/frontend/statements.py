@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from anytile import ir
+from anytile.errors import CompileError
 from anytile.frontend.expressions import OPERATORS
 from anytile.frontend.flow import Flow
-from anytile.frontend.joins import Unbound, with_children
+from anytile.frontend.joins import Unbound, leaves, with_children
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
 from anytile.frontend.source import Definition, Source
-from anytile.frontend.trace import MAX_CALL_DEPTH, PYTHON_FRAMES, Trace, current_trace
+from anytile.frontend.trace import MAX_CALL_DEPTH, MAX_CALLS, PYTHON_FRAMES, Trace, current_trace
 
 _Parameter = inspect.Parameter
 
@@ -66,9 +67,16 @@ def _call(
             f"calls are nested past the limit of {MAX_CALL_DEPTH}",
             hint="recursion must end on a condition that is known when the kernel is compiled",
         )
+    trace.calls += 1
+    if trace.calls > MAX_CALLS:
+        message = f"the kernel is past the limit of {MAX_CALLS:,} inlined calls"
+        raise CompileError(message, hint="use a loop that is not unrolled")
     evaluator = (trace.evaluator or Evaluator)(trace, source, enclosing)
     evaluator.on_yield = on_yield
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
+    for argument in () if trace.depth else evaluator.variables.values():
+        if not leaves(argument):
+            trace.note_constant(argument)
     body = (
         [ast.copy_location(ast.Return(node.body), node)]
         if isinstance(node, ast.Lambda)

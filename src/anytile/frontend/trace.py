@@ -11,6 +11,7 @@ from typing import Any
 from anytile.frontend.policy import Policy
 
 MAX_UNROLL = 1 << 16
+MAX_CALLS = 1 << 16
 MAX_CALL_DEPTH = 128
 PYTHON_FRAMES = 32 * MAX_CALL_DEPTH  # what evaluating that many calls takes
 
@@ -20,6 +21,7 @@ class Trace:
     policy: Policy
     evaluator: type | None = None  # a language's own subclass of `Evaluator`
     depth: int = 0
+    calls: int = 0
     unrolled: int = 0
     # Each global or closure variable that was read, as (namespace, name, value). The IR is stale
     # once a namespace no longer holds that value.
@@ -30,6 +32,9 @@ class Trace:
         value = self._from_outside[id(namespace[name])] = namespace[name]
         if not isinstance(value, ModuleType):
             self.reads[id(namespace), name] = namespace, name, value
+
+    def note_constant(self, argument: Any) -> None:
+        self._from_outside[id(argument)] = argument
 
     def note_attribute(self, owner: Any, name: str) -> None:
         """An attribute of the user's own module, class or object is a variable like any other."""

@@ -12,6 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from anytile import frontend, ir, runtime
+from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.triton._host import launching
 from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel
@@ -72,6 +73,15 @@ class JITFunction(KernelInterface):
     """A kernel, or a function that kernels call. Calls are always inlined."""
 
     __name__: str
+    _has_own_run = False
+
+    def __init_subclass__(cls) -> None:
+        cls._has_own_run = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "run":
+            self._has_own_run = True
 
     def __init__(
         self,
@@ -141,21 +151,19 @@ class JITFunction(KernelInterface):
         return frontend.call(self._source, args, kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if (
-            self.pre_run_hooks
-            or grid is None
-            or type(self) is not JITFunction
-            or "run" in vars(self)
-        ):
+        """Goes past `run`, unless that has hooks or was replaced."""
+        if self.pre_run_hooks or grid is None or self._has_own_run:
             return super().__getitem__(grid)
-        return _hidden_from_dynamo(MethodType(self._launch, grid))
+        if "torch._dynamo" in sys.modules:
+            return _hidden_from_dynamo(MethodType(self._launch, grid))
+        return MethodType(self._launch, grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
         return self._launch((0,) if warmup else grid, *args, **kwargs)
 
-    @functools.cached_property
+    @cached_property
     def _launch(self) -> Callable[..., CompiledKernel]:
         parameters = list(self.signature.parameters.values())
         if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:

@@ -43,7 +43,10 @@ _TEMPLATE = """
 def launch(grid__, /, {parameters}):
     if {malformed}:
         refuse__(({arguments}), {extra})
-    options__ = usual_options__(num_warps, num_stages, debug__ or knobs__.debug)
+    if num_warps is None and num_stages is None and not knobs__.debug:
+        options__ = plain_options__
+    else:
+        options__ = usual_options__(num_warps, num_stages, debug__ or knobs__.debug)
     if rest__:
         options__ = with_rest__(options__, rest__)
     if callable__(grid__):
@@ -118,6 +121,7 @@ def generate(
         "described__": described,
         "knobs__": knobs.runtime,
         "launch__": kernel.launch,
+        "plain_options__": _usual_options(None, None, debug),
         "refuse__": refuse,
         "usual_options__": _usual_options,
         "with_rest__": with_rest,
