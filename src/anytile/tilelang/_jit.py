@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from anytile import frontend, runtime
+from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.runtime.arguments import constant_key
 from anytile.tilelang import _arguments as arguments
@@ -59,7 +60,7 @@ class JITImpl:
         self._signatures: dict[Hashable, PrimFunc] = {}
         self._is_factory: bool | None = None
 
-    @functools.cached_property
+    @cached_property
     def _types(self) -> dict[str, Any]:
         """The parameters that are passed to the device."""
         for node in ast.walk(self._source.node):
