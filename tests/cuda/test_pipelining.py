@@ -1,5 +1,6 @@
 """Products in loops: rings of copies, `wgmma`, and the waits between them."""
 
+import random
 from functools import partial
 
 import numpy as np
@@ -83,6 +84,22 @@ def test_any_number_of_stages_and_iterations(feed, stages, depth):
 )
 def test_unusual_views(feed, options):
     feed(*matmul(ir.F16, 64, 16, 16, **options))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(8, 150))]
+)
+def test_generated_products(feed, seed):
+    rng = random.Random(seed)
+    dtype = rng.choice([ir.F16, ir.F16, ir.BF16, ir.F32, ir.I8, ir.U8, ir.F8E5M2])
+    m, n, k = (
+        rng.choice([16, 64, 64, 100, 128]),
+        rng.choice([8, 16, 48, 64, 256]),
+        rng.choice([16, 32, 40, 64]),
+    )
+    options = {"depth": rng.choice([0, 16, 48, 64, 77, 112]), "pitch": rng.choice([272, 272, 259])}
+    kernel = matmul(dtype, m, n, k, (rng.randrange(2), rng.randrange(2)), **options)
+    feed(*kernel, num_warps=rng.choice([1, 4, 4, 8, 16]), num_stages=rng.choice([1, 2, 3, 4]))
 
 
 @pytest.mark.parametrize("steps", [1, 4])

@@ -4,7 +4,7 @@ Every `dot` gets the types that its instructions take, and a `finish_dot`. In a 
 lead to a factor become copies into a ring, started some iterations ahead. An iteration then goes:
 
     wait for this iteration's copies
-    start a product
+    start a product, or half of one
     start the copies for a later iteration, into a slot that every warp is done with
     finish each product where it is first used; if it is only accumulated, in the next iteration
 """
@@ -25,7 +25,6 @@ from anytile.ir.layout import axis_bits
 
 Values = Sequence[ir.Value]
 
-SPLIT = 1
 _MOST_SUMS = 192  # in a thread's registers at once
 _SMALL_BYTES = 2048
 _CONTROL = ("for", "while", "if")
@@ -168,13 +167,12 @@ class _Pipelining(ir.Rewriter):
         accumulated, ahead = self._accumulated(loop, dots, sources), slots - 1
         # With a spare slot, copies need not wait for the product before. It is taken unless it
         # would crowd out another block.
-        if accumulated is not None and available // (size * (slots + 1)) == available // (
-            size * slots
-        ):
+        tiles = available // size
+        if accumulated is not None and tiles // (slots + 1) == tiles // slots:
             slots += 1
         has_boxes = all(x.tensor_map for x in sources.values())
-        # Warps that meet only at gates drift apart, so a slot is free only late in the next turn.
         ops = self._reordered(ops, movable)
+        # Warps that meet only at gates drift apart, so a slot is free only late in the next turn.
         cover = [op for op in ops if op.name == "dot"][-1 if has_boxes else 0]
         return _Schedule(
             sources,
@@ -268,7 +266,7 @@ class _Pipelining(ir.Rewriter):
                     # A warp is held up until its last step starts, so only copies that come
                     # before that step have a product to hide behind.
                     fetch_ahead()
-                    sums = ir.emit("resume_dot", [sums], [sums.type]).result if SPLIT else sums
+                    sums = ir.emit("resume_dot", [sums], [sums.type]).result
                 sums = _finish(sums, pending=1)
                 feed.free(feed.later(turn, -1), number > 0, is_awaited=not has_spare)
                 if not has_spare:

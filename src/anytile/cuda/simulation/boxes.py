@@ -53,11 +53,9 @@ class BoxInterpreter(MatrixInterpreter):
         results = super().execute(op, operands)
         if self.gates and op.name in ("thread_load", "load_matrices", "wgmma"):
             touch = self.products[-1][-1][0] if op.name == "wgmma" else self.touches[-1]
-            tracked = (x.addresses for gate in self.gates.values() for x in gate.tracked)
-            boxes = (place for gate in self.gates.values() for place in gate.landing)
-            if any(_meets(touch, x) for x in boxes) or any(
-                np.isin(x, touch.addresses).any() for x in tracked
-            ):
+            clashes = [_meets(touch, x) for gate in self.gates.values() for x in gate.landing]
+            clashes += [np.isin(x.addresses, touch.addresses).any() for x in self.copies[-1]]
+            if any(clashes):
                 raise Hazard(f"{op} reads a copy that was not waited for")
         return results
 
@@ -117,9 +115,9 @@ class BoxInterpreter(MatrixInterpreter):
         self.known_over.update(map(id, gate.before))
         gate.landing.clear()
         if gate.tracked:
-            landed, gate.tracked = gate.tracked, []
-            self.copies[-1] = [x for x in self.copies[-1] if not any(x is y for y in landed)]
-            self.unfenced += [x._replace(op=op) for x in landed]
+            landed, gate.tracked = {*map(id, gate.tracked)}, []
+            self.unfenced += [x._replace(op=op) for x in self.copies[-1] if id(x) in landed]
+            self.copies[-1] = [x for x in self.copies[-1] if id(x) not in landed]
         if gate.before and not self.is_elected:  # for what came before, it is a barrier
             over = {*map(id, gate.before)}
             earlier = [x for x in self.touches if id(x) in over]
