@@ -13,7 +13,7 @@ from anytile.cpu.frame import CACHE_LINE
 from anytile.cpu.prefetch import Prefetching, prefetcher
 from anytile.cpu.tiles import Buffer, Memo, Point, Tile, sweep
 
-_SHORT_ROW = 4 * CACHE_LINE  # reading its dead lanes costs less than staging it
+_SHORT_ROW = 8 * CACHE_LINE  # reading its dead lanes costs less than staging it
 
 
 class _Padded(Tile):
