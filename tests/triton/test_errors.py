@@ -41,6 +41,11 @@ FAULTS = [
     ("y = p * 2", "p * 2", "pointer<fp32>"),
     ("tl.store(p, x)", "tl.store(p, x)", "cannot write a tile of shape [4]"),
     ("tl.atomic_or(p, 1)", "tl.atomic_or(p, 1)", "does not support fp32"),
+    (
+        "d = tl.make_tensor_descriptor(p, [4], [1], [4])\nd.atomic_max([0], x)",
+        "d.atomic_max([0], x)",
+        "does not support fp32",
+    ),
     ("y = tl.program_id(3)", "tl.program_id(3)", "no axis 3"),
     ("if x > 0:\n    pass", "x > 0", "more than one element"),
     ("for j in range(x):\n    pass", "range(x)", "must be of integers"),

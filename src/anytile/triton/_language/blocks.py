@@ -12,10 +12,17 @@ from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import integer, scalar_integer
-from anytile.triton._language.pointers import check_atomic, element_type, stored
+from anytile.triton._language.pointers import element_type, stored
 from anytile.triton._language.tensors import as_axis, as_shape, as_tuple, builtin, choice, tensor
 
 _PADDINGS = {None: 0, "": 0, "zero": 0, "nan": math.nan}
+_WORDS = (ir.I32, ir.U32, ir.I64, ir.U64)
+# What a GPU's tensor memory accelerator can combine, which is all that Triton allows.
+_ATOMIC_TYPES = {
+    "add": (ir.I32, ir.U32, ir.U64, ir.F32, ir.F16, ir.BF16),
+    **dict.fromkeys(("min", "max"), (*_WORDS, ir.F16, ir.BF16)),
+    **dict.fromkeys(("and", "or", "xor"), _WORDS),
+}
 
 
 def _per_axis(values: Any, rank: int, what: str, dtype: ir.DType = ir.I64) -> tuple[tensor, ...]:
@@ -169,11 +176,14 @@ class tensor_descriptor(_Window):
         ir.store(self._rows(x_offsets, y_offset), self._written(value))
 
     def _update(self, kind: str, offsets: Any, value: Any) -> None:
-        check_atomic(kind, self.dtype)
+        if self.dtype._ir not in _ATOMIC_TYPES[kind]:
+            names = ", ".join(str(dtypes.FROM_IR[x]) for x in _ATOMIC_TYPES[kind])
+            message = f"a descriptor's atomic {kind} does not support {self.dtype}"
+            raise CompileError(message, hint=f"it is for {names}")
         ir.atomic(kind, self._at(offsets), self._written(value), order="relaxed")
 
 
-for _kind in ("add", "min", "max", "and", "or", "xor"):
+for _kind in _ATOMIC_TYPES:
     setattr(tensor_descriptor, f"atomic_{_kind}", partialmethod(tensor_descriptor._update, _kind))
 
 

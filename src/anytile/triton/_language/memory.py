@@ -8,7 +8,7 @@ from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.blocks import BlockPointer
 from anytile.triton._language.casts import convert, truth
-from anytile.triton._language.pointers import check_atomic, element_type, stored
+from anytile.triton._language.pointers import element_type, stored
 from anytile.triton._language.tensors import broadcast_to_shape, choice, method, tensor, to_tensor
 
 _ORDERS = {None: "acq_rel"} | {x: x for x in ("acquire", "release", "acq_rel", "relaxed")}
@@ -100,7 +100,12 @@ BlockPointer.load, BlockPointer.store = load, store  # type: ignore[attr-defined
 
 def _atomic(kind: str, pointer: Any, data: list[Any], mask: Any, sem: Any, scope: Any) -> tensor:
     dtype = element_type(pointer, writes=True)
-    check_atomic(kind, dtype)
+    is_bitwise = kind in ("and", "or", "xor")
+    if dtype.primitive_bitwidth == 1 or dtype.is_fp8() or (is_bitwise and not dtype.is_int()):
+        raise CompileError(
+            f"atomic {kind} does not support {dtype}",
+            hint="cast the pointer, as in p.to(tl.pointer_type(tl.int32))",
+        )
     access, values = _writing(pointer, mask, *data), [stored(x, dtype) for x in data]
     order, scope = choice("sem", sem, _ORDERS), choice("scope", scope, _SCOPES)
     return tensor(ir.atomic(kind, access, *values, order=order, scope=scope), dtype)

@@ -28,12 +28,3 @@ def stored(value: Any, dtype: dtypes.dtype) -> ir.Value:
     """`value` as memory of `dtype` holds it."""
     x = convert(value, dtype)
     return address_of(x) if dtype.is_ptr() else x.handle
-
-
-def check_atomic(kind: str, dtype: dtypes.dtype) -> None:
-    is_bitwise = kind in ("and", "or", "xor")
-    if dtype.primitive_bitwidth == 1 or dtype.is_fp8() or (is_bitwise and not dtype.is_int()):
-        raise CompileError(
-            f"atomic {kind} does not support {dtype}",
-            hint="cast the pointer, as in p.to(tl.pointer_type(tl.int32))",
-        )
