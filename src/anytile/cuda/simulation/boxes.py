@@ -54,7 +54,7 @@ class BoxInterpreter(MatrixInterpreter):
         if self.gates and op.name in ("thread_load", "load_matrices", "wgmma"):
             touch = self.products[-1][-1][0] if op.name == "wgmma" else self.touches[-1]
             clashes = [_meets(touch, x) for gate in self.gates.values() for x in gate.landing]
-            clashes += [np.isin(x.addresses, touch.addresses).any() for x in self.copies[-1]]
+            clashes += [bool(np.isin(x.addresses, touch.addresses).any()) for x in self.copies[-1]]
             if any(clashes):
                 raise Hazard(f"{op} reads a copy that was not waited for")
         return results
