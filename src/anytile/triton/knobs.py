@@ -3,6 +3,7 @@
 import os as _os
 from collections.abc import Iterator as _Iterator
 from contextlib import contextmanager as _contextmanager
+from types import SimpleNamespace as _SimpleNamespace
 from typing import Any as _Any
 
 
@@ -35,6 +36,8 @@ class _Group:
 runtime = _Group(debug="TRITON_DEBUG")
 autotuning = _Group(print="TRITON_PRINT_AUTOTUNING")
 amd, build, cache, compilation, language, nvidia, proton = (_Group() for _ in range(7))
+# Libraries test this before they use descriptors. It is the oldest that we accept.
+vars(nvidia)["ptxas"] = _SimpleNamespace(version="12.4")
 
 
 def refresh_knobs() -> None:

@@ -27,8 +27,11 @@ class CompiledKernel:
 
     @property
     def asm(self) -> dict[str, str]:
-        """The kernel in anytile's IR. Triton's own stages do not exist."""
-        return {"anytile": str(self._variant.function)}
+        """anytile's IR, and on a GPU its PTX. Triton's own stages do not exist."""
+        stages = {"anytile": str(self._variant.function)}
+        if ptx := getattr(self._variant.binary, "text", None):
+            stages["ptx"] = ptx
+        return stages
 
     @property
     def metadata(self) -> SimpleNamespace:
