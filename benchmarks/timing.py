@@ -10,6 +10,7 @@ import torch
 from benchmarks.case import Call
 
 _ROUNDS = 7
+_ROUNDS_IN_TURNS = 15  # the host is noisier than a GPU
 _GPU_BATCH = 10
 _HOST_BATCH_SECONDS = 0.02
 _REST_SECONDS = 0.2  # enough for idle threads to stop spinning, and a card to regain its clock
@@ -52,7 +53,7 @@ def medians(
     for call in calls.values():
         call()
     batches = [batch_of(call, device) for call in calls.values()]
-    rounds = [[batch() for batch in batches] for _ in range(_ROUNDS)]
+    rounds = [[batch() for batch in batches] for _ in range(_ROUNDS_IN_TURNS)]
     return dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 

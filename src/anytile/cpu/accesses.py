@@ -9,7 +9,6 @@ from typing import Any
 
 from anytile import ir
 from anytile.cpu.frame import CACHE_LINE, Frame
-from anytile.cpu.job import Record
 from anytile.cpu.routines import checked
 from anytile.cpu.tiles import ZERO, Buffer, Index, Point, Tile, Uniform, each_index, fill, sweep
 
@@ -100,7 +99,7 @@ class LoweredAccess:
 
     def array(self) -> Buffer:
         """A view where it lies, which may be touched only if `is_direct`."""
-        address = Record.read(self.frame.job, self.access.base).address + self.access.start
+        address = self.frame.record(self.access.base).address + self.access.start
         strides = [*self.access.strides[:-1], ir.as_i64(self.dtype.size)]
         return Buffer(self.dtype, self.shape, address, 0, strides)
 
@@ -113,7 +112,7 @@ class LoweredAccess:
         for high, count in zip(access.highs[:-1], self.shape, strict=False):
             is_direct &= ir.equal(high, count)
         strides, sizes = [*access.strides[:-1], ir.as_i64(size)], [*self.shape[:-1], length]
-        record = Record.read(self.frame.job, access.base)
+        record = self.frame.record(access.base)
         return is_direct & record.holds_view(access.start, strides, sizes, size, self.writes)
 
     def _locate(self, index: Index, axes: int) -> tuple[ir.Value, ir.Value]:
@@ -165,7 +164,7 @@ class LoweredAccess:
     def _prefetch_row(self, index: Index) -> None:
         ahead = ir.minimum(index[-2] + _ROWS_AHEAD, self.shape[-2] - 1)
         start = self._locate((*index[:-2], ahead, ZERO), len(index) - 1)[0]
-        address = Record.read(self.frame.job, self.access.base).address + start
+        address = self.frame.record(self.access.base).address + start
         for line in range(0, self.shape[-1] * self.dtype.size, CACHE_LINE)[:_LINES_AHEAD]:
             ir.emit("prefetch", [address, ir.as_i64(line)])
 

@@ -3,6 +3,7 @@
 import math
 
 from anytile import ir, llvm
+from anytile.cpu.job import Record
 from anytile.cpu.routines import FILL_BYTES
 from anytile.cpu.tiles import Buffer, Tile, fill, machine_type
 from anytile.errors import Location
@@ -21,6 +22,7 @@ class Frame:
         self.machine = machine
         self.job = job
         self.arena = arena
+        self.records: dict[ir.Value, Record] = {}  # of the arguments, read before any loop
         self.position = 0
         self.arena_bytes = _LASTING_BYTES
         self.sites: list[Location | None] = []
@@ -29,6 +31,9 @@ class Frame:
         self.width = 2 * self.lanes  # two registers at a time stand in for unrolling
         # The start, the end and the last position of each span in use, in order.
         self._taken: list[tuple[int, int, float]] = [(0, _LASTING_BYTES, math.inf)]
+
+    def record(self, memory: ir.Value) -> Record:
+        return self.records.get(memory) or Record.read(self.job, memory)
 
     def site(self) -> ir.Value:
         """A number for the current source line, by which a stray access names it."""

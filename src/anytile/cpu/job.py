@@ -48,9 +48,11 @@ class Record(NamedTuple):
 
     def holds(self, offset: ir.Value, extent: ir.Operand, writes: bool) -> ir.Value:
         """Whether `extent` bytes from `offset` may be touched. `offset` may be any number."""
-        room = self.high - self.low - extent
-        within = ir.cast(self.address + offset - self.low, ir.U64) <= ir.cast(room, ir.U64)
-        return within & (room >= 0) & (ir.not_equal(self.writable, 0) if writes else ir.TRUE)
+        # All but the last sum and comparison can leave a loop.
+        starts = ir.maximum(self.high - self.low - extent + 1, 0)
+        if writes:
+            starts = ir.select(ir.equal(self.writable, 0), 0, starts)
+        return ir.cast(offset + (self.address - self.low), ir.U64) < ir.cast(starts, ir.U64)
 
     def holds_view(
         self,

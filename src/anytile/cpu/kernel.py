@@ -71,6 +71,8 @@ def lower(
         chunk, total = ir.read(job, jobs.CHUNK, ir.I64), width * height * depth
         offsets = jobs.argument_offsets(dtypes)
         arguments = [_argument(job, *pair) for pair in zip(offsets, dtypes, strict=True)]
+        arrays = [x for x, dtype in zip(arguments, dtypes, strict=True) if dtype is ir.MEMORY]
+        frame.records = {memory: jobs.Record.read(job, memory) for memory in arrays}
 
         def run_program(_: ir.Value, program: Values) -> Values:
             ProgramLowering(function, frame, program, grid).inline(function.body, arguments)

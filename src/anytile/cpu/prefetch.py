@@ -13,6 +13,7 @@ from anytile.cpu.frame import CACHE_LINE, Frame
 from anytile.cpu.tiles import Buffer, Memo, Point
 
 _PAGE = 4096
+_READ_BYTES = 32  # two reads a line keep the hardware further ahead than one
 _LEAD = 4096  # bytes that should be on their way, to cover the latency of memory
 _LARGEST_TILE = 1 << 17  # the next would push this one out of the cache
 
@@ -34,7 +35,7 @@ class Prefetching(Buffer):
 
     def _forwards(self, offset: ir.Value, width: int) -> ir.Value:
         half_bytes = width // 2 * self.dtype.size
-        if width % 2 or half_bytes < CACHE_LINE:
+        if width % 2 or half_bytes < _READ_BYTES:
             return ir.read(self.address, offset, self.dtype, (width,), volatile=True)
         first, second = (self._forwards(offset + i, width // 2) for i in (0, half_bytes))
         return ir.shuffle(first, second, range(width))

@@ -14,6 +14,7 @@ from anytile.cpu.prefetch import Prefetching, prefetcher
 from anytile.cpu.tiles import Buffer, Memo, Point, Tile, sweep
 
 _SHORT_ROW = 8 * CACHE_LINE  # reading its dead lanes costs less than staging it
+_MOST_MASKED_LANES = 64  # a wider vector first asks whether it needs a mask
 
 
 class _Padded(Tile):
@@ -28,8 +29,13 @@ class _Padded(Tile):
     def _compute(self, point: Point, memo: Memo) -> ir.Value:
         is_along = point.shape and point.axis == len(self.shape) - 1
         lanes = ir.iota(point.width) if is_along else ir.constant(0, ir.I32)
-        is_live = lanes < self.high - ir.cast(point.at[-1], ir.I32)
-        return ir.select(is_live, self.buffer.lanes(point, memo), self.padding)
+        live, values = self.high - ir.cast(point.at[-1], ir.I32), self.buffer.lanes(point, memo)
+
+        def padded() -> list[ir.Value]:
+            return [ir.select(lanes < live, values, self.padding)]
+
+        is_whole = live >= point.width if lanes.count > _MOST_MASKED_LANES else ir.FALSE
+        return ir.if_(is_whole, lambda: [values], padded)[0]
 
 
 class LoweredView(LoweredAccess):
@@ -38,8 +44,9 @@ class LoweredView(LoweredAccess):
         frame, high, length = self.frame, self.access.highs[-1], self.shape[-1]
         staging, array = frame.buffer(self.dtype, self.shape, until), self.array()
         pads = may_borrow and may_pad and not ir.equals(high, length)
-        least = length if not pads else length // 2 if length * self.dtype.size > _SHORT_ROW else 0
-        is_direct = self.is_direct(length) & (high >= least) if may_borrow else ir.FALSE
+        is_direct = self.is_direct(length) if may_borrow else ir.FALSE
+        if not pads or length * self.dtype.size > _SHORT_ROW:
+            is_direct &= high >= (length // 2 if pads else length)
         ir.if_(~is_direct, lambda: self.load_rows(staging))
         address = ir.select(is_direct, array.address, staging.address + staging.offset)
         strides = [
