@@ -86,6 +86,7 @@ ON_A_GPU = runtime.as_array(B)._replace(device=0)
         ((B, B, 1), r"`a` must have shape \(rows, 5\), but has \(4\)"),
         ((A, B.astype(np.float16), 1), "`b` must have dtype float32, but has float16"),
         ((np.asfortranarray(A), B, 1), r"`a` must have strides \(5, 1\), but has \(1, 4\)"),
+        ((A[::-1], B, 1), r"(?s)`a` must have strides .*no negative stride"),
         ((A, ON_A_GPU, 1), "`a` on cpu and `b` on cuda:0"),
         ((A, torch.ones(4, device="meta"), 1), "`b`.*meta"),
         ((A, None, 1), "`b` must be an array, not NoneType"),

@@ -124,6 +124,21 @@ def test_a_parallel_loop_that_accumulates_in_each_thread(run, first):
     assert run(kernel, X, np.zeros(1, np.int32))[0] == 3 * X.sum()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("first", [0, 5])
+def test_threads_with_no_iteration_left_read_nothing_outside(run, first):
+    @T.prim_func
+    def kernel(x: T.Tensor(50, "int32"), out: T.Tensor(1, "int32")):
+        with T.Kernel(1, threads=32):
+            own = T.alloc_var("int32")
+            if T.get_thread_binding() >= first:
+                for i in T.Parallel(50):
+                    own += x[i]
+            T.atomic_add(out[0], own)
+
+    assert run(kernel, X[:50].copy(), np.zeros(1, np.int32))[0] == X[:50].sum()
+
+
 def test_allreduce_along_one_axis_of_threads(run):
     @T.prim_func
     def kernel(x: T.Tensor((8, 8), "int32"), out: T.Tensor((8, 8), "int32")):

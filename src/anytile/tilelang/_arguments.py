@@ -94,6 +94,8 @@ def equations(buffer: Buffer, given: Geometry) -> Iterator[Equation]:
         message = f"{name} must have {what} {_shown(getattr(buffer, what), known)}, but has "
         is_gapped = what == "strides" and buffer._is_dense
         hint = "pass a contiguous array, or declare a T.StridedTensor" if is_gapped else None
+        if min(actual, default=0) < 0:
+            hint = "pass a copy with no negative stride"
         return LaunchError(message + _shown(actual, {}), hint=hint)
 
     if len(shape) != len(buffer.shape):

@@ -131,8 +131,9 @@ def _round_robin(lanes: tree.Lanes, launch: tree.Launch, variance: Variance) -> 
         body += [tree.Let(v, x, location=at) for v, x in zip((rank, workers), counts, strict=True)]
     step = Axis(total if not workers.is_constant else -(-total // workers.value))
     flat = step.index() * workers + rank
+    # Reads trust an index's bounds and have no mask, so idle threads' indices must wrap round.
     indices = index_to_coordinates(flat, [axis.size for axis in lanes.axes])
-    if len(indices) == 1:
+    if len(indices) == 1 and flat.bounds[0] >= 0 and flat.bounds[1] < total:
         indices = [flat]
     lets: tree.Body = [
         tree.Let(a, x, location=at) for a, x in zip(lanes.axes, indices, strict=True)
