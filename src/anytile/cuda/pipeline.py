@@ -73,7 +73,7 @@ def _shared_bytes_of(sm: int) -> int:
 def _lower_for(
     function: ir.Function, team: Team, hints: passes.Hints, sm: int, for_rings: int
 ) -> ThreadProgram:
-    has_tensor_maps = sm >= 90 and hints.mapping != WILD_STRIDES
+    has_tensor_maps = sm == 90 and hints.mapping != WILD_STRIDES
     resources = Resources(team, sm, hints.num_stages or _USUAL_STAGES, for_rings, has_tensor_maps)
     unrolled = unroll_loops(function, team, hints.mapping == SPARSE)
     tiles = pipeline_products(unrolled, resources)

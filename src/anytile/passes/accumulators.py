@@ -33,12 +33,13 @@ def fuse_accumulators(function: ir.Function) -> ir.Function:
 
 
 def _sums_of_products(block: ir.Block, uses: Counter[ir.Value]) -> Iterator[tuple[ir.Op, ir.Op]]:
-    """A narrow sum is left alone, as it rounds twice."""
+    """A narrow sum rounds twice, and an fp8 dot may sum in few bits: both are left alone."""
     products = {}
     for op in block.ops:
         for region in op.regions:
             yield from _sums_of_products(region, uses)
         if op.name == "dot" and ir.equals(op.operands[2], 0) and uses[op.result] == 1:
-            products[op.result] = op
+            if not (op.operands[0].dtype.saturates and op.attrs["precision"] == "tf32"):
+                products[op.result] = op
         elif op.name == "add" and op.result.dtype.size >= 4:
             yield from ((op, products[x]) for x in op.operands if x in products)

@@ -77,7 +77,7 @@ def dot(
     if a.dtype is not ir.F32:
         # Products of 8-bit floats may be summed in the tensor cores' own, lower precision.
         depth = math.prod(a.shape[-1:])
-        is_loose = max_num_imprecise_acc is None or static(max_num_imprecise_acc) >= depth
+        is_loose = max_num_imprecise_acc is None or static(max_num_imprecise_acc) > depth
         precision = "tf32" if a.dtype.saturates and is_loose else "ieee"
     product = multiply(a, b, acc, result, precision)
     return convert(product, asked) if asked == dtypes.bfloat16 else product
