@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from anytile import ir, passes
@@ -18,7 +19,7 @@ class Mapping(NamedTuple):
     streams: bool = False  # whether stores pass the cache by
 
 
-def _batch(function: ir.Function, accesses: Sequence[ir.Op], grid: Sequence[int]) -> int:
+def _best_batch(function: ir.Function, accesses: Sequence[ir.Op]) -> int:
     """Batches where neighbouring programs, rather than neighbouring lanes, are adjacent."""
     neighbours = passes.Neighbours(function)
     gained, others = [], 0
@@ -32,15 +33,20 @@ def _batch(function: ir.Function, accesses: Sequence[ir.Op], grid: Sequence[int]
     if sum(count for count, _ in gained) <= others or not neighbours.can_batch():
         return 1
     largest = max(x.count * max(x.dtype.size, 4) for x in neighbours.slopes)
-    limits = _RUN_BYTES // max(gained)[1], _BATCH_BYTES // largest, grid[0]
-    most = min(*limits, max(math.prod(grid) // _LEAST_BATCHES, 1))
-    # Powers of four, so that few sizes of grid need code of their own.
-    choices = [min(limits[:2]), 64, 16, _LEAST_BATCH]
-    return next((x for x in choices if _LEAST_BATCH <= x <= most), 1)
+    return min(_RUN_BYTES // max(gained)[1], _BATCH_BYTES // largest)
+
+
+@lru_cache(maxsize=256)
+def _survey(function: ir.Function) -> tuple[int, int]:
+    """What no grid changes: the best batch, and the bytes of the largest store."""
+    accesses = [op for op in function.body.walk() if op.name in ir.ACCESSES]
+    stored = [op.operands[-1] for op in accesses if op.name == "store"]
+    return _best_batch(function, accesses), max((x.count * x.dtype.size for x in stored), default=0)
 
 
 def choose_mapping(function: ir.Function, grid: Sequence[int]) -> Mapping:
-    accesses = [op for op in function.body.walk() if op.name in ir.ACCESSES]
-    stored = [op.operands[-1] for op in accesses if op.name == "store"]
-    written = math.prod(grid) * max((x.count * x.dtype.size for x in stored), default=0)
-    return Mapping(_batch(function, accesses, grid), written >= _STREAMED_BYTES)
+    (best, stored_bytes), programs = _survey(function), math.prod(grid)
+    most = min(best, grid[0], programs // _LEAST_BATCHES)
+    # Only a few sizes, as each needs code of its own.
+    batch = next((x for x in (best, 64, 16, _LEAST_BATCH) if _LEAST_BATCH <= x <= most), 1)
+    return Mapping(batch, programs * stored_bytes >= _STREAMED_BYTES)
