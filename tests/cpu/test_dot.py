@@ -1,10 +1,12 @@
 import itertools
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from anytile import ir, runtime
+from anytile import ir, llvm, runtime
 from anytile.cpu import dot
 from tests.support.building import kernel, load, store
 
@@ -63,6 +65,20 @@ def test_an_operand_that_a_loop_leaves_alone_is_packed_once(dtype, batch, n, mon
     assert kept
 
 
+@pytest.mark.parametrize("m", [1, 6, 7, 12, 24, 29])
+@pytest.mark.parametrize(("k", "n"), [(8, 70), (7, 130)])
+def test_the_block_that_packs_a_panel_and_those_that_reread_it_cover_every_row(m, k, n):
+    @kernel
+    def product(a, b, out):
+        put(out, ir.dot(tile(a, (m, k)), tile(b, (k, n)), tile(out, (m, n))))
+
+    generator = np.random.default_rng(m)
+    a, b, out = (generator.integers(-9, 9, x).astype(np.float32) for x in ((m, k), (k, n), (m, n)))
+    expected = out + a @ b
+    product.launch((1,), (a, b, out))
+    np.testing.assert_array_equal(out, expected)
+
+
 @pytest.mark.parametrize(("m", "k", "n"), [(64, 32, 64), (96, 16, 40)])
 def test_prefetching_beside_a_product_leaves_its_result_alone(m, k, n, monkeypatch, tmp_path):
     monkeypatch.setenv("ANYTILE_CACHE_DIR", str(tmp_path))
@@ -89,3 +105,12 @@ def test_prefetching_beside_a_product_leaves_its_result_alone(m, k, n, monkeypat
         product.launch((1,), (a, b, out, depth))
         np.testing.assert_array_equal(out, a @ b)
     assert any(len(pacer.first_tracks) == 2 for pacer in pacers)
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in ("x86-64", "haswell") if llvm.runs_here(llvm.MACHINES[x])]
+)
+def test_narrow_panels_give_the_same_products(name, monkeypatch):
+    monkeypatch.setenv("ANYTILE_CPU", name)
+    others = ["-q", "-p", "no:cacheprovider", __file__, "-k", "not narrow_panels"]
+    subprocess.run([sys.executable, "-m", "pytest", *others], check=True)

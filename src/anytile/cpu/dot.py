@@ -7,7 +7,7 @@ from operator import or_
 
 from anytile import ir
 from anytile.cpu.frame import Frame
-from anytile.cpu.prefetch import Pacer
+from anytile.cpu.prefetch import Pacer, Prefetching
 from anytile.cpu.products import Method
 from anytile.cpu.tiles import (
     ZERO,
@@ -24,6 +24,8 @@ from anytile.cpu.tiles import (
 Reader = Callable[[ir.Value], Values]  # from a step to a panel's vectors of words
 
 _MOST_ROWS = 8
+_NARROW_VECTORS = 2  # a step of such a panel is so short that the loop's own work shows
+_UNROLLED_STEPS = 4
 _MOST_KEPT_BYTES = 1 << 18  # a larger operand would not stay in the cache, packed or not
 
 
@@ -47,7 +49,15 @@ class Right:
         shape = (*batch, -(-breadth // self.width), self.steps, self.width)
         if math.prod(shape) * self.method.word.size <= _MOST_KEPT_BYTES:
             self._kept = self.frame.buffer(self.method.word, shape, until)
-            self.each_panel(lambda vectors: self._pack(vectors, self._kept_panel(vectors[0])))
+            self.each_panel(self._keep)
+
+    def _keep(self, vectors: Sequence[Point]) -> None:
+        panel = self._kept_panel(vectors[0])
+
+        def pack(step: ir.Value, _: Values) -> None:
+            self._pack(vectors, panel, step)
+
+        ir.for_(0, self.steps, 1, (), pack)
 
     def each_panel(self, body: Callable[[Sequence[Point]], object]) -> None:
         """Calls `body` with the vectors of each panel's first row."""
@@ -63,17 +73,20 @@ class Right:
             lambda index: each_strip(self.tile.shape[-1], self.width, partial(panel, index)),
         )
 
-    def reader(self, vectors: Sequence[Point], is_reread: bool) -> Reader:
-        """One that is read again gets a dense copy, as its own rows would evict each other."""
+    def readers(self, vectors: Sequence[Point], is_reread: bool) -> tuple[Reader, Reader]:
+        """For a panel's first block, and for the others.
+
+        The first leaves them a dense copy, as the operand's own rows would evict each other.
+        Its products hide the wait for those rows.
+        """
         b, width = self.tile, sum(x.width for x in vectors)
         is_dense = isinstance(b, Buffer) and b.address is self.frame.arena and b.shape[-1] == width
         if self._kept:
-            panel = self._kept_panel(vectors[0])
-        elif is_reread and not (is_dense and self.method.pace == 1):
-            panel = self._pack(vectors, self.frame.buffer(self.method.word, (self.steps, width)))
-        else:
-            return lambda step: [self._words(x, step) for x in vectors]
-        return lambda step: [panel.lanes(x) for x in self._places(vectors, step)]
+            return (partial(self._read, vectors, self._kept_panel(vectors[0])),) * 2
+        if not is_reread or (is_dense and self.method.pace == 1):
+            return (lambda step: [self._words(x, step) for x in vectors],) * 2
+        panel = self.frame.buffer(self.method.word, (self.steps, width))
+        return partial(self._pack, vectors, panel), partial(self._read, vectors, panel)
 
     def _kept_panel(self, corner: Point) -> Buffer:
         assert self._kept
@@ -92,13 +105,14 @@ class Right:
     def _places(self, vectors: Sequence[Point], step: ir.Value) -> list[Point]:
         return [Point((step, ir.as_i64(i * self.lanes)), 1, x.width) for i, x in enumerate(vectors)]
 
-    def _pack(self, vectors: Sequence[Point], panel: Buffer) -> Buffer:
-        def pack(step: ir.Value, _: Values) -> None:
-            for vector, place in zip(vectors, self._places(vectors, step), strict=True):
-                panel.put(place, self._words(vector, step))
+    def _read(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> Values:
+        return [panel.lanes(x) for x in self._places(vectors, step)]
 
-        ir.for_(0, self.steps, 1, (), pack)
-        return panel
+    def _pack(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> Values:
+        words = [self._words(x, step) for x in vectors]
+        for place, word in zip(self._places(vectors, step), words, strict=True):
+            panel.put(place, word)
+        return words
 
 
 class Product:
@@ -110,9 +124,14 @@ class Product:
         spare = self.frame.registers - b.vectors - (1 if self.method.accumulates else 2)
         self.block_height = min(spare // b.vectors, _MOST_ROWS)
         self.blocks_in_panel = -(-result.shape[-2] // self.block_height)
-        blocks = self.blocks_in_panel * -(-result.shape[-1] // b.width)
-        self.pacer = Pacer([b.tile, a], b.steps, blocks)
-        self.a = self.frame.as_buffer(a)
+        panels = -(-result.shape[-1] // b.width)
+        self.pacer = Pacer([b.tile, a], b.steps, self.blocks_in_panel * panels)
+        # An array's rows may all fall in one set of the cache, which narrow panels feel most.
+        is_narrow = b.vectors <= _NARROW_VECTORS
+        is_worth_a_copy = isinstance(a, Prefetching) and is_narrow and panels > 2
+        self.a = self.frame.copy(a) if is_worth_a_copy else self.frame.as_buffer(a)
+        is_unrolled = is_narrow and not self.method.instruction and not b.steps % _UNROLLED_STEPS
+        self.steps_at_once = _UNROLLED_STEPS if is_unrolled else 1
         self.b = b
         self.initial = converted(accumulator, self.method.totals)
 
@@ -120,8 +139,13 @@ class Product:
         height, block_height = self.result.shape[-2], self.block_height
 
         def panel(vectors: Sequence[Point]) -> None:
-            read = self.b.reader(vectors, height > block_height)
-            each_strip(height, block_height, partial(self._block, vectors, read))
+            first, read = self.b.readers(vectors, height > block_height)
+            # The odd rows need code of their own anyway, so they do the packing.
+            odd = height % block_height or (0 if first is read else block_height)
+            if odd:
+                self._block(vectors, first, 1, ir.as_i64(height - odd), odd)
+            whole_block = partial(self._block, vectors, read, self.steps_at_once)
+            each_strip(height - odd, block_height, whole_block)
 
         self.b.each_panel(panel)
 
@@ -136,7 +160,9 @@ class Product:
         )
         return sums.result if self.method.accumulates else sums.result + total
 
-    def _block(self, vectors: Sequence[Point], read: Reader, first: ir.Value, count: int) -> None:
+    def _block(
+        self, vectors: Sequence[Point], read: Reader, at_once: int, first: ir.Value, count: int
+    ) -> None:
         points = [x.moved(self.b.rows, first + i) for i in range(count) for x in vectors]
         word, panel = self.method.word, ir.quotient(vectors[0].at[-1], self.b.width)
         fetch = self.pacer.track(
@@ -144,21 +170,30 @@ class Product:
         )
         # Whole addresses, as LLVM would add the array's to each row's offset again in every step.
         starts = [x.moved(self.b.columns, ZERO).at for x in points[:: len(vectors)]]
-        rows = [self.a.address + self.a.offset_of(at) for at in starts]
+        rows = [
+            Buffer.dense(word, (self.b.steps,), self.a.address + self.a.offset_of(at), 0)
+            for at in starts
+        ]
 
-        def advance(step: ir.Value, totals: Values) -> Values:
+        def advance(totals: Values, step: ir.Value) -> Values:
             fetch(step)
             ys = read(step)
             sums: list[ir.Value] = []
             # Each element of a is read just before its use, so that few registers hold them.
             for row in rows:
-                x = ir.read(row, step * word.size, word)
+                x = row.lanes(Point((step,)))
                 sums += [
                     self._add_product(x, *pair)
                     for pair in zip(ys, totals[len(sums) :], strict=False)
                 ]
             return sums
 
-        totals = ir.for_(0, self.b.steps, 1, [self.initial.lanes(x) for x in points], advance)
+        totals = ir.for_(
+            0,
+            self.b.steps,
+            at_once,
+            [self.initial.lanes(x) for x in points],
+            lambda step, totals: reduce(advance, [step + i for i in range(at_once)], totals),
+        )
         for point, total in zip(points, totals, strict=True):
             self.result.put(point, ir.cast(total, self.result.dtype))

@@ -93,8 +93,13 @@ class Buffer(Tile):
         return Buffer(dtype, shape, address, offset, [ir.as_i64(pitch) for pitch in pitches])
 
     def offset_of(self, index: Index) -> ir.Value:
-        products = (i * stride for i, stride in zip(index, self.strides, strict=True))
-        return sum(products, ZERO) + self.offset
+        """Constant terms are summed apart, so that neighbouring lanes share a base register."""
+        varying, fixed = ir.as_i64(0), ir.as_i64(self.offset)
+        for i, stride in zip(index, self.strides, strict=True):
+            if (op := i.defined_by("add")) and isinstance(op.operands[1], ir.Constant):
+                i, fixed = op.operands[0], fixed + op.operands[1] * stride
+            varying += i * stride
+        return varying + fixed
 
     def _offsets(self, point: Point) -> ir.Value:
         offset = self.offset_of(point.at)
