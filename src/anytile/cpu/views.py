@@ -15,7 +15,6 @@ from anytile.cpu.prefetch import Prefetching, prefetcher
 from anytile.cpu.tiles import Buffer, Memo, Point, Tile, sweep
 
 _SHORT_ROW = 8 * CACHE_LINE  # reading its dead lanes costs less than staging it
-_MOST_MASKED_LANES = 64  # a wider vector first asks whether it needs a mask
 
 
 class _Padded(Tile):
@@ -35,7 +34,9 @@ class _Padded(Tile):
         def padded() -> list[ir.Value]:
             return [ir.select(lanes < live, values, self.padding)]
 
-        is_whole = live >= point.width if lanes.count > _MOST_MASKED_LANES else ir.FALSE
+        # LLVM would make a masked load of the select alone, and Zen 5 reads a stream of those at
+        # half its speed.
+        is_whole = live >= point.width if is_along else ir.FALSE
         return ir.if_(is_whole, lambda: [values], padded)[0]
 
 
