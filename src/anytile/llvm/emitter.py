@@ -20,6 +20,7 @@ _ORDERS = {
     "release": ("release", "monotonic"),
     "acq_rel": ("acq_rel", "acquire"),
 }
+_OUTER_CACHES, _EVERY_CACHE = 1, 3  # the localities of a prefetch
 
 
 def emit_module(machine: Machine, functions: Sequence[ir.Function]) -> str:
@@ -293,7 +294,7 @@ class _Emitter(Writer):
         return [self.let(f"atomicrmw {kind} {pointer}, {new} {order}")]
 
     def emit_prefetch(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> None:
-        # The first level has few slots for misses, and the loads of the moment need them.
-        for_reading_data_into_outer_caches = ["i32 0", "i32 1", "i32 1"]
-        arguments = [self._pointer(address, offset), *for_reading_data_into_outer_caches]
-        self.call("void", "llvm.prefetch.p0", arguments)
+        # Except on Zen, the first level has few slots for misses, and the current loads need them.
+        locality = _EVERY_CACHE if self.machine.cpu.startswith("znver") else _OUTER_CACHES
+        for_reading_data = [self._pointer(address, offset), "i32 0", f"i32 {locality}", "i32 1"]
+        self.call("void", "llvm.prefetch.p0", for_reading_data)
