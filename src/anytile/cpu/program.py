@@ -27,6 +27,7 @@ from anytile.cpu.tiles import (
     Values,
     Vector,
     fill,
+    inner_axis,
     machine_type,
     whole,
 )
@@ -35,6 +36,8 @@ from anytile.cpu.views import LoweredView
 from anytile.errors import CompileError
 
 Homes = Sequence[Buffer | None]  # where each carried value is kept, unless in registers
+
+_COLUMNS_AT_ONCE = 128  # each visit to a row should take several lines, as its page may be cold
 
 
 class _Addresses(Tile):
@@ -160,6 +163,9 @@ class ProgramLowering(ir.Rewriter):
         # Where there is little else to do, more accumulators hide the combination's latency.
         is_light = len(tiles) == 1 and self.plan.costs.get(op.operands[0], 0) <= 2 * CHEAP
         width = max(self.frame.width * (2 if is_light else 1), *(x.least_width for x in tiles))
+        is_down_columns = op.attrs["axis"] != inner_axis(tiles[0].shape)
+        if is_light and is_down_columns and len(op.regions[0].ops) == 1:
+            width = max(width, _COLUMNS_AT_ONCE)
         combination = self._combination(op, tiles, width)
         if not op.results[0].shape:
             return combination.reduce_row((ZERO,))

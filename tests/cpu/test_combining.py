@@ -1,0 +1,35 @@
+"""Reductions down the columns of a tile, in strips of every width."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from anytile import ir, runtime
+from tests.support.building import kernel, load, store
+
+DTYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16, np.int8, np.int64]
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_columns_agree_with_the_interpreter(seed):
+    generator = np.random.default_rng(seed)
+    dtype, kind = DTYPES[seed % 6], ["add", "max", "min"][seed // 6 % 3]
+    height, width = generator.choice([2, 7, 16]), generator.choice([3, 65, 127, 128, 129, 300])
+    shape = int(height), int(width)
+
+    @kernel
+    def columns(x, out, live, row_stride, column_stride):
+        i, j = ir.coordinates(shape, 0), ir.coordinates(shape, 1)
+        tile = load(x, i * row_stride + j * column_stride, j < live)
+        store(out, ir.iota(shape[1]), ir.reduce_with(kind, tile, 0))
+
+    x = generator.integers(-9, 10, shape).astype(dtype, order=generator.choice(["C", "F"]))
+    if np.dtype(dtype).kind != "i":
+        x[1, 1] = np.nan
+    for live in (0, shape[1] - 1, shape[1]):
+        got, expected = np.ones((2, shape[1]))
+        strides = [stride // x.itemsize for stride in x.strides]
+        columns.launch((1,), (x, got, live, *strides))
+        with runtime.interpreting():
+            columns.launch((1,), (x, expected, live, *strides))
+        np.testing.assert_array_equal(got, expected)
