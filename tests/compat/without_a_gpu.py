@@ -82,6 +82,7 @@ def test_a_move_to_the_gpu_copies_only_from_the_host(move):
 def test_a_numpy_array_is_copied_to_the_gpu():
     array = np.ones(2)
     torch.as_tensor(array, device="cuda").zero_()
+    torch.from_numpy(array).view_as(torch.empty(2, device="cuda")).cuda().zero_()
     assert array.tolist() == [1, 1]
     assert torch.tensor(array, device="cuda", requires_grad=True).is_leaf
 
@@ -329,8 +330,20 @@ def test_the_package_reports_a_version():
 
 def test_products_take_an_output_type():
     x = torch.full((1, 1), 257, device="cuda", dtype=torch.float16)
-    product = torch.mm(x, x, out_dtype=torch.float32)
-    assert on_gpu(product) and product.item() == 257**2
+    for is_autocast in (False, True):
+        with torch.autocast("cuda", enabled=is_autocast):
+            products = [
+                torch.mm(x, x, out_dtype=torch.float32),
+                torch.mm(x, x, torch.float32),
+                torch.addmm(x, x, mat2=x, beta=0, out_dtype=torch.float32),
+            ]
+        assert all(on_gpu(product) and product.item() == 257**2 for product in products)
+
+
+def test_a_narrow_softmax_takes_its_tensors_by_keyword():
+    x, out = torch.zeros(2, 4, device="cuda", dtype=torch.float16)
+    assert torch.softmax(x, 0, out=out) is out and out.tolist() == [0.25] * 4
+    assert on_gpu(torch.softmax(input=x, dim=0))
 
 
 def test_a_norm_sums_its_gradients_in_full_precision():

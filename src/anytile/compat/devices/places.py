@@ -102,7 +102,9 @@ def inherit(result: Any, operands: tuple[Any, ...]) -> None:
         if operands and result is operands[0]:
             return
         storage = _storage(result)
-        if storage is not None and not hasattr(storage, MARK) and (place := _common(operands)):
+        # A view of borrowed memory stays on the host, whatever it took its shape from.
+        is_new = storage is not None and not hasattr(storage, MARK) and storage.resizable()
+        if is_new and (place := _common(operands)):
             setattr(storage, MARK, place)
     elif isinstance(result, _SEQUENCES) and result and isinstance(result[0], Tensor):
         for item in result:

@@ -119,11 +119,19 @@ def _reports(on_gpu: Callable[[torch.device], Any]) -> Handler:
 
 
 def _multiply(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """PyTorch has `out_dtype` only on a GPU."""
+    """PyTorch has `out_dtype` only on a GPU. Here the operands take that type."""
     kwargs = dict(kwargs)
-    if dtype := kwargs.pop("out_dtype", None):
-        args = tuple(_to(Tensor.to, (x, dtype), {}) for x in args)
-    return _call(func, args, kwargs)
+    if args and isinstance(args[-1], torch.dtype):
+        args, kwargs["out_dtype"] = args[:-1], args[-1]
+    if not (dtype := kwargs.pop("out_dtype", None)):
+        return _call(func, args, kwargs)
+
+    def converted(value: Any) -> Any:
+        return _to(Tensor.to, (value, dtype), {}) if isinstance(value, Tensor) else value
+
+    kwargs = {name: x if name == "out" else converted(x) for name, x in kwargs.items()}
+    with torch.autocast("cpu", enabled=False):  # it would narrow them again
+        return _call(func, tuple(map(converted, args)), kwargs)
 
 
 def _count(func: Any, args: Args, kwargs: Keywords) -> Any:
@@ -138,7 +146,9 @@ def _count(func: Any, args: Args, kwargs: Keywords) -> Any:
 def _normalize(func: Any, args: Args, kwargs: Keywords) -> Any:
     """On a GPU, unlike the CPU, these sum their gradients in f32, and autocast makes them f32."""
     x = args[0] if args else kwargs["input"]
-    if x.dtype not in (torch.float16, torch.bfloat16) or places.assumed(x) is HOST:
+    is_narrow = x.dtype in (torch.float16, torch.bfloat16)
+    # A call with `out` has neither gradients nor autocast, and must write that very tensor.
+    if not is_narrow or places.assumed(x) is HOST or kwargs.get("out") is not None:
         return _call(func, args, kwargs)
 
     def widened(value: Any) -> Any:
@@ -148,7 +158,7 @@ def _normalize(func: Any, args: Args, kwargs: Keywords) -> Any:
     is_typed = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
     if not (is_typed or torch.is_autocast_enabled("cpu")):
         result = result.to(x.dtype)
-    places.inherit(result, args)
+    places.inherit(result, (x,))
     return result
 
 
