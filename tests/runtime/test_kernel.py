@@ -41,6 +41,10 @@ def test_constants_that_compare_equal_but_act_differently_are_traced_apart():
         (1.0,),
         [1],
         {"a": 1},
+        {1},
+        {1.0},
+        frozenset([0.0]),
+        frozenset([-0.0]),
         *np.float32([0, -0.0]),
         float("nan"),
     ]

@@ -86,21 +86,19 @@ def constant_key(value: Any, depth: int = 0) -> Hashable:
     if parts_of := _parts_by_type(kind):
         check_depth(depth)
         return kind, *[constant_key(part, depth + 1) for part in parts_of(value)]
-    if isinstance(value, set):
-        return frozenset(value)
     return kind, hash(value), value  # the hash keeps an overloaded `==` from being asked
 
 
 @lru_cache(maxsize=256)
 def _parts_by_type(kind: type) -> Callable[[Any], Iterable[Any]] | None:
-    if issubclass(kind, tuple | list):
+    if issubclass(kind, tuple | list | set | frozenset):
         return iter
     if issubclass(kind, dict):
         return kind.items
     if dataclasses.is_dataclass(kind) and not issubclass(kind, ir.DType):
         names = [field.name for field in dataclasses.fields(kind)]
         return lambda value: [getattr(value, name, None) for name in names]
-    if not issubclass(kind, Hashable | set) or any(hasattr(kind, name) for name in PROTOCOLS):
+    if not issubclass(kind, Hashable) or any(hasattr(kind, name) for name in PROTOCOLS):
         raise LaunchError(f"a {kind.__name__} cannot be a compile-time constant")
     return None
 
