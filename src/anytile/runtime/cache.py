@@ -28,6 +28,8 @@ _DISK_BLOCK = 4096
 _ABANDONED_SECONDS = 3600  # a draft this old has lost its writer
 _OWN_NAME = re.compile(r"[0-9a-f]{64}(?P<draft>\.[0-9a-f]{16})?")
 _DIGEST_SIZE = hashlib.sha256().digest_size
+# Those that shape the code made from an IR. The interpreter evaluates the GPU's static indices.
+_COMPILER_PACKAGES = "ir", "interpreter", "passes", "llvm", "cpu", "cuda", "check"
 
 
 def _root() -> Path:
@@ -39,8 +41,7 @@ def _root() -> Path:
 def _compiler_identity() -> str:
     """Holds the source files' times and sizes too, as a checkout changes without a new version."""
     root = Path(anytile.__file__).parent
-    folders = [root / name for name in ("ir", "passes", "llvm", "cpu", "cuda", "check")]
-    files = [path.stat() for folder in folders for path in folder.rglob("*.py")]
+    files = [path.stat() for name in _COMPILER_PACKAGES for path in (root / name).rglob("*.py")]
     stamps = sorted((file.st_mtime_ns, file.st_size) for file in files)
     return f"{anytile.__version__} {llvmlite.__version__} {stamps}"
 
