@@ -15,6 +15,7 @@ from anytile.check.shadows import may_wrap
 from anytile.check.survey import Survey
 from anytile.interpreter import Region
 from anytile.runtime.arrays import as_array, is_tensor_type
+from anytile.runtime.interpreted import arguments_in
 from anytile.runtime.variant import Binder, Sizes, Variant
 
 cpu.ROUTINES.update(routines.ROUTINES)
@@ -86,13 +87,7 @@ class CheckedVariant(Variant):
         return lambda stream: launch.run(work, self.hints.cooperative)
 
     def launch(self, bind: Binder, grid: Grid, arrays: Sequence[Any], *words: Any) -> None:
-        pending = iter(words)
-        arguments = [
-            Region(*[next(pending) for _ in Region._fields])
-            if parameter.dtype is ir.MEMORY
-            else next(pending)
-            for parameter in self.function.parameters
-        ]
+        arguments = arguments_in(self.function, words)
         journal.record_launch(self.function, grid, arguments)
         regions = [x for x in arguments if isinstance(x, Region)]
         bind(grid, list(map(_argument, regions, arrays)), *words)(0)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from anytile import ir
@@ -12,21 +12,25 @@ from anytile.interpreter import Interpreter, Region
 _HOW_TO_STOP = "run the program with ANYTILE_INTERPRET=1 or TRITON_INTERPRET=1"
 
 
+def arguments_in(function: ir.Function, words: Iterable[Any]) -> list[Any]:
+    """A launch's words on the host, with those of each array gathered into a `Region`."""
+    pending = iter(words)
+    return [
+        Region(*[next(pending) for _ in Region._fields])
+        if parameter.dtype is ir.MEMORY
+        else next(pending)
+        for parameter in function.parameters
+    ]
+
+
 class InterpretedTarget:
     def bind(self, function: ir.Function, *words: int) -> Callable[[int], None]:
         return lambda stream: self._launch(function, *words)
 
     def _launch(self, function: ir.Function, x: int, y: int, z: int, *words: int) -> None:
-        pending = iter(words)
-        arguments = [
-            Region(*[next(pending) for _ in Region._fields])  # type: ignore[arg-type]
-            if parameter.dtype is ir.MEMORY
-            else next(pending)
-            for parameter in function.parameters
-        ]
         interpreter = Interpreter()
         try:
-            interpreter.launch(function, (x, y, z), arguments)
+            interpreter.launch(function, (x, y, z), arguments_in(function, words))
         finally:
             interpreter.flush()
         for op in dict.fromkeys(interpreter.strays):

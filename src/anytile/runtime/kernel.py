@@ -110,10 +110,10 @@ class Kernel:
         reads = self._trace(function, [unflatten(form, values) for form in forms], options)
         given = zip(slots, kinds, leaves, strict=True)
         constants = [(slot.name, leaf) for slot, kind, leaf in given if kind == "constant"]
-        kind = Variant
+        make_variant = Variant
         if is_checked:
-            from anytile.runtime.checked import CheckedVariant as kind
-        return kind(function, reads, targets.target_of(device), options.hints, constants)
+            from anytile.runtime.checked import CheckedVariant as make_variant
+        return make_variant(function, reads, targets.target_of(device), options.hints, constants)
 
 
 _Maker = Callable[[Sequence[ir.Value]], Any]

@@ -1,4 +1,18 @@
-"""Chooses the device and the target that a launch runs on."""
+"""Chooses the device, the target and the stream that a launch runs on.
+
+A target compiles IR for one device, and starts it. `Variant` asks these of it:
+
+    guards_views               whether its code tests a view's guard at run time
+    mapping(function, sizes)   what sets a launch apart, if that is worth compiling for
+    compile(function, hints)   a binary, which is kept on disk unless `identity` is empty
+    identity                   what a binary depends on, beside its function and hints
+    load(binary)               an object whose `bind(x, y, z, *words)` gives `start(stream)`
+    array_words                how many words pass an array: its address, then a host's bounds
+    shared_buffer(size)        memory that both Python and a kernel reach, and its address
+    synchronize(stream)        waits for what has been started
+
+A GPU's also orders streams, for `streams`. The interpreter's compiles nothing, and only binds.
+"""
 
 import os
 import sys
