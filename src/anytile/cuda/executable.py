@@ -36,6 +36,8 @@ class Binary:
 
 @lru_cache(maxsize=1024)
 def _encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
+    """A tensor map with a null base. Its last two axes take the address, as `copy_box` gives it."""
+
     def array(element: Any, *numbers: int) -> Any:
         return (element * len(numbers))(*numbers)
 

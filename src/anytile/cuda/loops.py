@@ -1,4 +1,4 @@
-"""What the passes that move a loop's loads earlier need to know about it."""
+"""What the passes that move a loop's loads earlier need to know about it, and to tidy after."""
 
 from collections.abc import Sequence
 

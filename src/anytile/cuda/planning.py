@@ -18,6 +18,7 @@ Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None
 
 _DEEPEST_RECOMPUTATION = 24
+_KEEP_THE_LAYOUT = (*ir.ELEMENTWISE, "reshape", "address", "resume_dot", "finish_dot")
 
 
 def cheap_tiles(function: ir.Function) -> set[ir.Value]:
@@ -110,12 +111,7 @@ class Plan:
         if op.name in ACCESSES:
             access, data = ir.Access.split(op.operands)
             self._lead(op, [*data, *op.results, access.base, access.offsets, access.mask])
-        elif op.name in ir.ELEMENTWISE or op.name in (
-            "reshape",
-            "address",
-            "resume_dot",
-            "finish_dot",
-        ):
+        elif op.name in _KEEP_THE_LAYOUT:
             self._tie(op.result, op.operands)
         elif op.name == "asm":
             self._tie(op.results[0], [*op.results[1:], *op.operands])
@@ -135,7 +131,7 @@ class Plan:
                 self._lead(op.operands[0], op.results, {new: old for old, new in names.items()})
         elif op.regions:
             for position, result in enumerate(op.results):
-                self._tie(result, carried_as(op, position))
+                self._tie(result, _carried_as(op, position))
 
     def _lead(self, leader: Node, followers: Iterable[Node], names: Names = None) -> None:
         if self._is_held(leader):
@@ -152,7 +148,7 @@ class Plan:
         return bool(node.shape) and not isinstance(node, ir.Constant) and node not in self.cheap
 
 
-def carried_as(op: ir.Op, position: int) -> list[ir.Value]:
+def _carried_as(op: ir.Op, position: int) -> list[ir.Value]:
     """The values that become a result of a loop or branch, or stand for it inside."""
     back = position - len(op.results)
     found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]

@@ -39,8 +39,8 @@ def place_buffers(function: ir.Function, team: Team) -> int:
         life.op.attrs["offset"] = offset
         placed, top = [*rivals, life], max(top, life.end)
     stride = _round_up(top, VECTOR_BYTES)
-    if stride and team.lane_bits < 5:
-        stride |= VECTOR_BYTES  # programs that share a warp start in different banks
+    if stride and team.shares_warp:
+        stride |= VECTOR_BYTES  # the warp's programs start in different banks
     for life in lives.values():
         life.op.attrs["stride"] = stride
     return stride

@@ -45,6 +45,11 @@ class Team:
         return min(self.thread_bits, log2(WARP // self.spacing))
 
     @property
+    def shares_warp(self) -> bool:
+        """Whether a warp holds threads of other programs too."""
+        return self.lane_bits < log2(WARP)
+
+    @property
     def reach(self) -> str:
         """The least group of threads that the hardware can synchronise and that holds a team."""
         if self.blocks > 1:

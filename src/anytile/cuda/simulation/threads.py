@@ -71,7 +71,7 @@ class ThreadInterpreter(Interpreter):
             for block in itertools.product(*map(range, reversed(self.grid))):
                 self.program = block[::-1]
                 paths = {self._run_team(function, arrays, slot) for slot in range(team.programs)}
-                if team.lane_bits < 5 and len(paths - {()}) > 1:
+                if team.shares_warp and len(paths - {()}) > 1:
                     raise Hazard("programs that share a warp went different ways")
 
     def _run_team(self, function: ir.Function, arguments: Arrays, slot: int) -> tuple[ir.Op, ...]:
