@@ -1,4 +1,5 @@
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -38,6 +39,10 @@ def test_side_streams_and_graphs(python):
 
 def test_cupy_and_its_current_stream(python):
     assert python("cupy_arrays.py").count("replayed") == 3
+
+
+def test_tuning_needs_no_pytorch(python):
+    assert "tuned" in python(str(Path(__file__).with_name("tuned_on_cupy.py")))
 
 
 def test_jax_arrays_are_read_and_never_written(python):

@@ -87,3 +87,7 @@ class Target:
     def synchronize(self, stream: int) -> None:
         with self.device.current() as api:
             checked(api.cuStreamSynchronize(stream), "running a kernel")
+
+    def synchronize_all(self) -> None:
+        with self.device.current() as api:
+            checked(api.cuCtxSynchronize(), "running a kernel")

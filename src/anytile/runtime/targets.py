@@ -55,13 +55,25 @@ def target_of(device: int) -> Any:
     return _target(device, simulator if device == HOST and simulator != CHECKER else "")
 
 
+_gpus: list[Any] = []
+
+
+def wait_for_gpus() -> None:
+    """Waits for every stream of each GPU that a kernel has been launched on."""
+    for target in _gpus:
+        target.synchronize_all()
+
+
 @cache
 def _target(device: int, simulator: str) -> Any:
     # Imported here, as LLVM and the driver take long to load.
     if device != HOST or simulator == "cuda":
         from anytile import cuda
 
-        return cuda.SimulatedTarget() if simulator else cuda.Target(device)
+        if simulator:
+            return cuda.SimulatedTarget()
+        _gpus.append(target := cuda.Target(device))
+        return target
     if simulator:
         from anytile.runtime.interpreted import InterpretedTarget
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from anytile.runtime.targets import wait_for_gpus
+
 _CACHE_BYTES = 256 << 20  # more than any GPU's L2
 _MOST_CALLS = 10_000
 
@@ -22,7 +24,12 @@ def _on_host(call: Call, count: int, before: Call) -> list[float]:
     return times
 
 
-def _on_gpu(call: Call, count: int, before: Call) -> list[float]:
+def _waiting(call: Call, count: int, before: Call) -> list[float]:
+    """For a GPU without PyTorch. A call may use any stream, so each waits for them all."""
+    return _on_host(lambda: (call(), wait_for_gpus()), count, lambda: (before(), wait_for_gpus()))
+
+
+def _by_events(call: Call, count: int, before: Call) -> list[float]:
     """Between events on PyTorch's current stream, each call starting with a cold cache."""
     torch = sys.modules["torch"]
     filler = torch.empty(_CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
@@ -49,7 +56,10 @@ def time_calls(
 
     The first call may compile, and is not counted. If it outlasts `patience`, it is the only one.
     """
-    measure = _on_gpu if on_gpu else _on_host
+    measure = _on_host
+    if on_gpu:
+        torch = sys.modules.get("torch")
+        measure = _by_events if torch and torch.version.cuda else _waiting
     if (first := measure(call, 1, before))[0] > patience:
         return first
     start = time.perf_counter()
