@@ -77,10 +77,10 @@ def convert(x: Values, dtype: str, saturates: bool) -> Values:
 
 def _bitcast(node: Node, x: Values) -> Values:
     result = x.view(node.dtype)
-    floats = wide(result if is_float(node.dtype) else x)
-    if floats.dtype.kind == "f":
-        require(floats == floats)
-        require(is_float(node.dtype) or floats != 0)
+    for side in map(wide, (x, result)):
+        require(side == side)
+    if is_float(x.dtype.name) and not is_float(node.dtype):
+        require(wide(x) != 0)
     return result
 
 

@@ -56,6 +56,9 @@ def test_programs_share_what_they_only_add_to():
         pytest.param([let(apply("idiv", LANES, PROGRAM))], id="division by zero"),
         pytest.param([let(apply("shl", LANES, 32))], id="a long shift"),
         pytest.param([let(cast(constant(300, "float32"), "int8"))], id="a float out of range"),
+        pytest.param(
+            [let(cast(constant(np.nan, "float16"), "bfloat16", "bitcast"))], id="the bits of a NaN"
+        ),
     ],
 )
 def test_what_is_undefined_is_refused(statements):
