@@ -50,6 +50,23 @@ def test_two_lanes_of_one_store(verify):
     """)
 
 
+@pytest.mark.parametrize("chosen", ["a, b", "b, a"])
+def test_two_lanes_of_a_store_that_chooses_between_arrays(verify, chosen):
+    (finding,) = verify(f"""
+        @triton.jit
+        def k(a, b):
+            i = tl.arange(0, 8)
+            p = tl.where(i < 4, {chosen})
+            tl.store(p + tl.where(i < 2, 0, i), i)  # race
+            tl.store(p + i, i + 1, mask=i != 6)
+        a, b = np.zeros(8, i32), np.zeros(8, i32)
+        k[(1,)](a, b)
+        first, second = {chosen}
+        assert [*first, *second] == [1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 5, 6, 6, 8]
+    """)
+    assert (finding.rule, finding.argument, finding.count) == ("lanes", chosen[0], 1)
+
+
 def test_interleaved_slices_and_other_element_sizes(verify):
     verify("""
         @triton.jit

@@ -1,7 +1,7 @@
 """In: a function as it was traced, with its annotations. Out: one that checks itself as it runs.
 
-Every operation stays as it is. Each access gets a `watch` before it, which views are raised for as
-for the access itself, and a shadow that may be faulty gets a `flag` wherever it would do harm.
+It computes what it did. Each access gets a `watch` before it, which views are raised for as for the
+access itself, and a shadow that may be faulty gets a `flag` wherever it would do harm.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -132,8 +132,9 @@ class _Instrumenter(ir.Rewriter):
 
     # Accesses
 
-    def _load(self, op: ir.Op, operands: Values) -> Values:
+    def _access(self, op: ir.Op, operands: Values) -> Values:
         survey, (access, data) = self.survey, ir.Access.split(operands)
+        mask = access.mask
         threads: ir.Value = ir.constant(ir.WHOLE_PROGRAM, ir.I16, access.shape)
         if annotation := annotation_of(op):
             live, threads = self.operands(annotation)[1:3]
@@ -155,12 +156,13 @@ class _Instrumenter(ir.Rewriter):
                     array=number,
                     only_bounds=role == Role.READS and not array.region.is_tracked,
                 )
-        results = super().rewrite(op, operands)
-        if op.name == "store" and any(survey.arrays[n].region.is_tracked for n in numbers):
-            self.call("stored")
-        return results
+            if op.name == "store":  # an array at a time, as `stored` sees only the latest `watch`
+                super().rewrite(op, [*replace(own, mask=mask & is_its).operands, *data])
+                if array.region.is_tracked:
+                    self.call("stored")
+        return () if op.name == "store" else super().rewrite(op, operands)
 
-    _store = _atomic = _load
+    _load = _store = _atomic = _access
 
     def _flag_shadows(self, op: ir.Op, site: Site, access: ir.Access, is_its: ir.Value) -> None:
         """A load whose mask is undefined only gives an undefined value: that is a bounds check."""
