@@ -95,6 +95,13 @@ def test_a_reversed_cumsum_needs_aligned_rows(findings, address, options, reason
     assert not reason or reason in found[0].related_message
 
 
+@pytest.mark.parametrize("turns", ["0, 3", "2, -1, -1", "2, 0, -1"])
+def test_rows_are_sampled_whichever_way_their_loop_counts(findings, turns):
+    lines = f"for t in range({turns}):", "    y = tl.load(p + t * n + i).cumsum(0, reverse=True)"
+    (finding,) = findings(*lines, n=17)
+    assert "starts 68 bytes" in finding.related_message
+
+
 def test_a_grid_has_at_most_65535_programs_in_all(findings):
     assert not findings("pass", grid=(65_535,))
     for grid in ((65_536,), (256, 16, 16)):

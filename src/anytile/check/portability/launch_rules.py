@@ -117,7 +117,9 @@ class _Sampler:
             return x.value if x.dtype.is_integer else None
         if loop := self._loops.get(x):
             start, stop, step = (self(bound, (), depth) for bound in loop.operands[:3])
-            turns = range(start, stop, step)[:2] if start is not None and stop and step else ()
+            if start is None or stop is None or not step:
+                return None
+            turns = range(start, stop, step)[:2]
             return turns[-1] if turns else None
         if not (op := x.op):
             return self._arguments.get(x)
