@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from anytile.judge import catalog, custom
+from anytile.judge import cases, catalog, custom
 from anytile.judge.messages import Reason
 from anytile.judge.process import Limits
 from tests.judge.support import edited, reasons_of, text_of
@@ -113,6 +113,40 @@ def test_a_tile_size_that_is_passed_but_not_used(submit):
     verdict = submit(edited(SOLUTION, edits))
     assert reasons_of(verdict) == [Reason.TILE_SIZE] and "tiles of 64" in text_of(verdict)
     assert "\ntile_size is ignored:" in text_of(verdict)
+
+
+PHASES = """
+import triton
+import triton.language as tl
+
+{decorator}
+@triton.jit
+def moment(x, mean, out, n_cols, IS_VARIANCE: tl.constexpr, BLOCK: tl.constexpr):
+    row, total = tl.program_id(0), 0.0
+    for start in range(0, n_cols, BLOCK):
+        cols = start + tl.arange(0, BLOCK)
+        tile = tl.load(x + row * n_cols + cols, cols < n_cols, 0.0)
+        if IS_VARIANCE:
+            tile = tl.where(cols < n_cols, tile - tl.load(mean + row), 0.0)
+            tile *= tile
+        total += tl.sum(tile)
+    tl.store(out + row, total / n_cols)
+
+def solve(x, mean, var, tile_size):
+    for out in mean, var:
+        moment[(len(x),)](x, mean, out, x.shape[1], out is var{block})
+"""
+TUNED = "@triton.autotune([triton.Config({'BLOCK': n}) for n in (256, 512)], key=['IS_VARIANCE'])"
+
+
+@pytest.mark.parametrize(
+    ("decorator", "block"), [("", ", tile_size"), (TUNED, "")], ids=["plain", "autotuned"]
+)
+def test_every_launch_of_a_kernel_is_a_pass_but_an_autotuners(judge, tmp_path, decorator, block):
+    (path := tmp_path / "solution.py").write_text(PHASES.format(decorator=decorator, block=block))
+    result = judge.run(catalog.find("single-pass-variance"), path, cases.counted_case(passes=1))
+    assert [fault.reason for fault in result.faults] == [Reason.PASSES]
+    assert result.outcome.reads == 2 * result.trial.inputs["x"].view().size
 
 
 def test_a_fault_that_only_the_timed_case_shows(submit):

@@ -1,6 +1,8 @@
 """Reads each launch's IR for what it loads, what it writes and how it is tiled."""
 
 import ctypes
+import sys
+import traceback
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,10 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anytile import ir, passes
+from anytile.cutile.tune import exhaustive_search
 from anytile.errors import Location
 from anytile.interpreter import Interpreter, Region
 from anytile.judge.cases import Array
 from anytile.judge.messages import Tiling
+from anytile.runtime.autotune import time_configs
+from anytile.runtime.timing import time_calls
+
+_TUNERS = {function.__code__ for function in (exhaustive_search, time_configs, time_calls)}
 
 
 class Summary(NamedTuple):
@@ -61,16 +68,21 @@ class Launch(NamedTuple):
     grid: Sequence[int]
     arguments: Sequence[Any]  # a region or a number for each parameter
     inputs: set[int]  # the parameters through which it read an input, or a copy of one
+    is_tuning: bool  # it was made only to be timed
 
     @property
     def gathers(self) -> list[Location | None]:
         return [where for reached, where in self.summary.gathers if reached & self.inputs]
 
 
+def is_tuning() -> bool:
+    """Whether an autotuner, or a `do_bench`, is making the current launch."""
+    return any(frame.f_code in _TUNERS for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
 def count_reads(launches: Sequence[Launch]) -> int:
     """How many input elements were loaded, found by interpreting the launches on copies."""
-    # Only a kernel's last launch counts, as the earlier ones may be an autotuner's.
-    return sum(map(_reads_of, {x.summary.function.name: x for x in launches}.values()))
+    return sum(_reads_of(launch) for launch in launches if not launch.is_tuning)
 
 
 def _reads_of(launch: Launch) -> int:
@@ -83,7 +95,7 @@ def _reads_of(launch: Launch) -> int:
         low = copies[region.low].ctypes.data
         return Region(low + region.address - region.low, low, low + size)
 
-    summary, grid, arguments, inputs = launch
+    summary, grid, arguments, inputs, _ = launch
     moved = [copied(x) if isinstance(x, Region) else x for x in arguments]
     counter = _ReadCounter([copies[low] for low in {arguments[i].low for i in inputs}])
     counter.launch(summary.function, grid, moved)

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anytile import ir
-from anytile.judge.child.launches import Launch, summarise
+from anytile.judge.child.launches import Launch, is_tuning, summarise
 from anytile.judge.child.loading import users_line
 from anytile.judge.messages import Origin
 
@@ -88,7 +88,7 @@ class Provenance(TorchDispatchMode):
         summary = summarise(function)
         sources = {i: self[arguments[i].low] for i in summary.read}
         inputs = {i for i, x in sources.items() if x.from_input and not x.by_kernel}
-        self.launches.append(Launch(summary, grid, arguments, inputs))
+        self.launches.append(Launch(summary, grid, arguments, inputs, is_tuning()))
         source = join(sources.values())
         made = source._replace(by_kernel=source.from_input)
         for address in (arguments[i].low for i in summary.written):
