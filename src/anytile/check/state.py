@@ -78,8 +78,8 @@ class Header(ctypes.Structure):
         "lane offset position slot other is_ordered",
         axes=4 * (MAX_RANK + 1),
         answers=3 * CACHED_ANSWERS,  # each a segment, a `knowledge`, and whether it is ordered
-        windows=3
-        * CACHED_WINDOWS,  # each the address of its last byte, its writers and its readers
+        # Each has the address of its last byte, its writers and its readers.
+        windows=3 * CACHED_WINDOWS,
     )
 
 

@@ -72,7 +72,7 @@ class Judge:
         cases = cases_of(problem)
         total = len(cases) + 1
         for count, result in enumerate(self._until_a_fault(problem, path, cases)):
-            if result.faults:
+            if result.faults:  # With a GPU, the cases come round twice.
                 return Verdict(result, count % len(cases), total)
         child = self._child()
         trial = Trial.of(problem, problem.code.benchmark(bool(child.ready().gpu)), self.random)

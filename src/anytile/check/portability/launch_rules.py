@@ -62,9 +62,10 @@ def _sources(function: ir.Function) -> dict[ir.Value, Sequence[ir.Value]]:
         if op.name in _LANEWISE:
             found[op.result] = op.operands
         elif op.name in ("for", "while", "if"):
-            for i in range(-len(op.results), 0):
-                found[op.results[i]] = [x.results[i] for x in op.regions[op.name == "while" :]]
-                for region in op.regions * (op.name != "if"):
+            bodies = op.regions[1:] if op.name == "while" else op.regions
+            for i in range(-len(op.results), 0):  # from the end, as what is carried comes last
+                found[op.results[i]] = [body.results[i] for body in bodies]
+                for region in () if op.name == "if" else op.regions:
                     found[region.params[i]] = [op.operands[i], op.regions[-1].results[i]]
     return found
 
