@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anytile import ir
-from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
+from anytile.errors import CompileError, OutOfBoundsError, OutOfBoundsWarning
 from tests.support.building import at, kernel, load, store
 
 INDICES = {
@@ -107,3 +107,14 @@ def test_scratch_and_null_pointers_are_tested():
         write.launch((1,), (13, True))
     with pytest.raises(OutOfBoundsError, match="address 0x0"):
         write.launch((1,), (0, False))
+
+
+def test_inline_ptx_without_operands_is_refused_between_a_load_and_its_use():
+    @kernel
+    def add_processor(x):
+        row = load(x, ir.iota(8))
+        asm = ir.emit("asm", (), [(ir.I32, ())], text="mov.u32 $0, %smid;", constraints="=r")
+        store(x, ir.iota(8), row + asm.result)
+
+    with pytest.raises(CompileError, match="only run on an NVIDIA GPU"):
+        add_processor.launch((1,), [np.zeros(8, np.int32)])

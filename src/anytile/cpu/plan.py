@@ -163,7 +163,7 @@ class Plan:
         for op in map(self._writers.__getitem__, range(first, len(self._writers))):
             if self.positions[op] > self.last_read[load.result]:
                 break
-            if op.name in ("load", "barrier") or ir.is_fence(op):
+            if op.name not in ("store", "atomic") or ir.is_fence(op):  # it may order any memory
                 return op
             if ir.may_overlap(self._function, load.operands[0], op.operands[0]):
                 return op
