@@ -30,7 +30,7 @@ def _best_batch(function: ir.Function, accesses: Sequence[ir.Op]) -> int:
             gained.append((access.offsets.count, size))
         elif neighbours.varies(*op.operands):
             others += access.offsets.count
-    if sum(count for count, _ in gained) <= others or not neighbours.can_batch():
+    if sum(count for count, _ in gained) <= others or not passes.can_batch(neighbours):
         return 1
     largest = max(x.count * max(x.dtype.size, 4) for x in neighbours.slopes)
     return min(_RUN_BYTES // max(gained)[1], _BATCH_BYTES // largest)

@@ -5,15 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from anytile import ir
 from anytile.passes.dead_code import remove_dead_code
-
-
-def use_counts(block: ir.Block) -> Counter[ir.Value]:
-    ops = list(block.walk())
-    counts = Counter(x for op in ops for x in op.operands)
-    counts.update(
-        x for region in (block, *(r for op in ops for r in op.regions)) for x in region.results
-    )
-    return counts
+from anytile.passes.uses import use_counts
 
 
 def fuse_accumulators(function: ir.Function) -> ir.Function:

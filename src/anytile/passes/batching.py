@@ -7,7 +7,8 @@ Every value that differs between them gets one more axis, at the end. The last b
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.passes.accumulators import use_counts
+from anytile.passes.neighbours import Neighbours
+from anytile.passes.uses import use_counts
 
 Values = Sequence[ir.Value]
 
@@ -15,66 +16,25 @@ _BATCHABLE = {*ir.ELEMENTWISE, *ir.ACCESSES, "for", "if", "reduce", "scan", "arr
 _BATCHABLE |= {"take", "iota", "program_id", "num_programs", "address", "barrier"}
 
 
-class Neighbours:
-    """An analysis: how the values of neighbouring programs differ, or of neighbouring `index`es."""
-
-    def __init__(self, function: ir.Function, index: ir.Value | None = None) -> None:
-        self.function = function
-        # For each value that varies, its constant step from one program to the next, if it has one.
-        self.slopes: dict[ir.Value, int | None] = {index: 1} if index else {}
-        self._is_by_program = index is None
-        count = -1
-        while count != len(self.slopes):
-            count = len(self.slopes)
-            for op in function.body.walk():
-                self._visit(op)
-
-    def varies(self, *values: ir.Value) -> bool:
-        return any(x in self.slopes for x in values)
-
-    def slope(self, value: ir.Value) -> int | None:
-        return self.slopes.get(value, 0)
-
-    def _visit(self, op: ir.Op) -> None:
-        if op.name == "program_id" and op.attrs["axis"] == 0 and self._is_by_program:
-            self.slopes[op.result] = 1
-        elif op.name in ("for", "if"):
-            for i in range(-len(op.results), 0):
-                carried = [op.regions[0].params[i], op.operands[i]] if op.name == "for" else []
-                if self.varies(*carried, *(region.results[i] for region in op.regions)):
-                    self.slopes |= dict.fromkeys([op.results[i], *carried[:1]])
-        elif op.name == "atomic" or self.varies(*op.operands):
-            self.slopes |= dict.fromkeys(op.results, self._slope_of(op))
-
-    def _slope_of(self, op: ir.Op) -> int | None:
-        slopes = [slope for x in op.operands if (slope := self.slope(x)) is not None]
-        if len(slopes) < len(op.operands) or not all(x.dtype.is_integer for x in op.results):
-            return None
-        if op.name == "mul" and isinstance(factor := op.operands[1], ir.Constant):
-            return slopes[0] * factor.value
-        if op.name in ("add", "sub", "cast"):
-            return slopes[0] - slopes[1] if op.name == "sub" else sum(slopes)
-        return None
-
-    def can_batch(self) -> bool:
-        used = use_counts(self.function.body)
-        for op in self.function.body.walk():
-            alike: Values = ()  # what all programs of a batch must agree on
-            if op.name in ("for", "if"):
-                alike = op.operands[:3]
-            elif op.name in ir.ACCESSES:
-                access = ir.Access.split(op.operands)[0]
-                alike = access.base, *access.strides, *access.lows, *access.highs
-                alike += op.operands[-1:] * (op.name == "load")
-            elif op.regions:
-                alike = [
-                    *op.regions[0].results,
-                    *(x for i in op.regions[0].ops for x in i.operands),
-                ]
-            is_awaited = op.attrs.get("volatile") or (op.name == "atomic" and op.result in used)
-            if op.name not in _BATCHABLE or is_awaited or self.varies(*alike):
-                return False
-        return True
+def can_batch(neighbours: Neighbours) -> bool:
+    used = use_counts(neighbours.function.body)
+    for op in neighbours.function.body.walk():
+        alike: Values = ()  # what all programs of a batch must agree on
+        if op.name in ("for", "if"):
+            alike = op.operands[:3]
+        elif op.name in ir.ACCESSES:
+            access = ir.Access.split(op.operands)[0]
+            alike = access.base, *access.strides, *access.lows, *access.highs
+            alike += op.operands[-1:] * (op.name == "load")
+        elif op.regions:
+            alike = [
+                *op.regions[0].results,
+                *(x for i in op.regions[0].ops for x in i.operands),
+            ]
+        is_awaited = op.attrs.get("volatile") or (op.name == "atomic" and op.result in used)
+        if op.name not in _BATCHABLE or is_awaited or neighbours.varies(*alike):
+            return False
+    return True
 
 
 def batch_programs(neighbours: Neighbours, count: int) -> ir.Function:
