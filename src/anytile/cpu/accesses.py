@@ -93,7 +93,7 @@ class LoweredAccess:
             array = self.array()
             is_whole = self.is_direct(length) & ir.equal(self.access.highs[-1], length)
             if width > 1:
-                is_whole &= atomics.rows_are_aligned(array)
+                is_whole &= array.rows_are_aligned(width * self.dtype.size)
 
         def direct(point: Point) -> None:
             old.put(point, update(point, array.address + array.offset_of(point.at)))

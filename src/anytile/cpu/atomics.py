@@ -4,12 +4,10 @@ No processor here adds floats atomically, and a compare-and-swap costs the same 
 """
 
 import operator
-from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 from anytile import ir
-from anytile.cpu.tiles import Buffer
 
 _WORD = ir.U64
 
@@ -18,11 +16,6 @@ def lanes_at_once(kind: str, dtype: ir.DType, length: int) -> int:
     """How many adjacent lanes of a row `add_to_word` should take, or 1."""
     count = _WORD.size // dtype.size
     return count if kind == "add" and dtype.is_float and length % count == 0 else 1
-
-
-def rows_are_aligned(array: Buffer) -> ir.Value:
-    bits = reduce(operator.or_, array.strides[:-1], array.address)
-    return ir.equal(bits & _WORD.size - 1, 0)
 
 
 def add_to_word(address: ir.Value, addends: ir.Value, **ordering: Any) -> ir.Value:
@@ -38,10 +31,4 @@ def add_to_word(address: ir.Value, addends: ir.Value, **ordering: Any) -> ir.Val
         words = (ir.cast(ir.extract(pieces, k), _WORD) << shift for k, shift in enumerate(shifts))
         return reduce(operator.or_, words)
 
-    def attempt(carried: Sequence[ir.Value]) -> list[ir.Value]:
-        guess = carried[0]
-        seen = ir.update("cas", address, join(split(guess) + addends), guess, **ordering)
-        return [seen, ir.not_equal(seen, guess)]
-
-    first = ir.read(address, 0, _WORD, volatile=True)
-    return split(ir.while_([first, ir.TRUE], lambda carried: carried[1], attempt)[0])
+    return split(ir.update_with(lambda old: join(split(old) + addends), address, _WORD, **ordering))

@@ -101,6 +101,10 @@ class Buffer(Tile):
             varying += i * stride
         return varying + fixed
 
+    def rows_are_aligned(self, size: int) -> ir.Value:
+        bits = functools.reduce(operator.or_, self.strides[:-1], self.address + self.offset)
+        return ir.equal(bits & size - 1, 0)
+
     def _offsets(self, point: Point) -> ir.Value:
         offset = self.offset_of(point.at)
         if point.axis is None or not point.shape:

@@ -4,9 +4,6 @@ That takes adjacent lanes, inside the array, of which only the end of each row m
 Otherwise they go through a buffer in the arena, and the routines that test each lane.
 """
 
-from functools import reduce
-from operator import or_
-
 from anytile import ir
 from anytile.cpu.accesses import LoweredAccess
 from anytile.cpu.frame import CACHE_LINE
@@ -84,5 +81,5 @@ class LoweredView(LoweredAccess):
         width = max(frame.width, CACHE_LINE // self.dtype.size)
         if not may_stream or length % width:
             return cached()
-        is_aligned = ir.equal(reduce(or_, array.strides[:-1], array.address) & CACHE_LINE - 1, 0)
+        is_aligned = array.rows_are_aligned(CACHE_LINE)
         ir.if_(is_direct & is_full & is_aligned, lambda: sweep(self.shape, width, stream), cached)

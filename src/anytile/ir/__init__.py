@@ -65,7 +65,18 @@ from anytile.ir.control import (
 )
 from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
 from anytile.ir.hoisting import hoist_invariants
-from anytile.ir.machine import all_lanes, as_i64, call, extract, pack, read, shuffle, update, write
+from anytile.ir.machine import (
+    all_lanes,
+    as_i64,
+    call,
+    extract,
+    pack,
+    read,
+    shuffle,
+    update,
+    update_with,
+    write,
+)
 from anytile.ir.memory import ACCESSES, Access, atomic, is_fence, load, may_overlap, store
 from anytile.ir.operations import ELEMENTWISE, LIBRARY_FUNCTIONS, OPERATIONS, acts
 from anytile.ir.printer import print_function, printed_lines

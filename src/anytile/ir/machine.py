@@ -1,10 +1,11 @@
 """Builds the machine-level operations that lowering ends in, on scalars and short vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from anytile.ir.arithmetic import cast
+from anytile.ir.arithmetic import cast, not_equal
 from anytile.ir.builder import emit
-from anytile.ir.constants import constant
+from anytile.ir.constants import TRUE, constant
+from anytile.ir.control import while_
 from anytile.ir.core import Operand, Value
 from anytile.ir.shapes import compact, varying_axes
 from anytile.ir.types import BOOL, I64, DType, Shape
@@ -30,6 +31,20 @@ def update(
     return emit(
         "update", [address, *data], [data[0].type], kind=kind, order=order, scope=scope
     ).result
+
+
+def update_with(
+    change: Callable[[Value], Value], address: Value, word: DType, **ordering: str
+) -> Value:
+    """Atomically replaces an integer by `change` of it, with a loop of "cas". Gives the old one."""
+
+    def attempt(carried: Sequence[Value]) -> list[Value]:
+        guess = carried[0]
+        seen = update("cas", address, change(guess), guess, **ordering)
+        return [seen, not_equal(seen, guess)]
+
+    first = read(address, 0, word, volatile=True)
+    return while_([first, TRUE], lambda carried: carried[1], attempt)[0]
 
 
 def shuffle(a: Value, b: Value, lanes: Sequence[int]) -> Value:

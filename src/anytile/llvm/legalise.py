@@ -128,11 +128,8 @@ def _update(machine: Machine, address: Value, *data: Value, kind: str, **attrs: 
     def convert(x: Value, to: ir.DType) -> Value:
         return cast(machine, x, to) if dtype is ir.BOOL else ir.bitcast(x, to)
 
-    def atomically(kind: str, *words: Value) -> Value:
-        return ir.emit("update", [address, *words], [(word, ())], kind=kind, **attrs).result
-
     if dtype.is_integer or (dtype.is_float and kind not in ("add", "min", "max")):
-        return convert(atomically(kind, *(convert(x, word) for x in data)), dtype)
+        return convert(ir.update(kind, address, *(convert(x, word) for x in data), **attrs), dtype)
 
     def updated(old: Value) -> Value:
         if kind in ("exchange", "cas"):
@@ -140,10 +137,7 @@ def _update(machine: Machine, address: Value, *data: Value, kind: str, **attrs: 
         name = _BOOLEAN_UPDATES.get(kind, kind) if dtype is ir.BOOL else kind
         return _elementwise(machine, name, old, data[0], **ir.ELEMENTWISE[name].attrs)
 
-    def attempt(carried: Values) -> Values:
-        guess = carried[0]
-        seen = atomically("cas", convert(updated(convert(guess, dtype)), word), guess)
-        return [seen, ir.not_equal(seen, guess)]
+    def change(old: Value) -> Value:
+        return convert(updated(convert(old, dtype)), word)
 
-    first = ir.read(address, 0, word, volatile=True)
-    return convert(ir.while_([first, ir.TRUE], lambda carried: carried[1], attempt)[0], dtype)
+    return convert(ir.update_with(change, address, word, **attrs), dtype)
