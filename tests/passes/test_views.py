@@ -54,9 +54,8 @@ def test_offsets_that_may_wrap_in_this_launch_are_tested_or_stay_gathers():
 def test_a_launch_just_inside_the_limit_is_proven_and_the_next_is_not():
     copy = copying(lambda x, i, j, n: (i * 16 + j,))
     assert gathered_axes(finished(copy, (1 << 24, 1, 1, 0))) == [[]]
-    assert gathered_axes(finished(copy, ((1 << 24) + 1, 1, 1, 0), False)) != [
-        [0, 1]
-    ]  # by alignment
+    by_alignment = finished(copy, ((1 << 24) + 1, 1, 1, 0), False)
+    assert gathered_axes(by_alignment) != [[0, 1]]
     odd = copying(lambda x, i, j, n: (i * 16 + j + 1,))
     assert gathered_axes(finished(odd, ((1 << 24) - 1, 1, 1, 0))) == [[]]
     assert gathered_axes(finished(odd, (1 << 24, 1, 1, 0), False)) == [[0, 1]]

@@ -162,10 +162,8 @@ class LoweredAccess:
                 self._prefetch_row(index)
             start, live = self._locate(index, last)
             low = ir.maximum(ir.as_i64(access.lows[last]), first)
-            at, high = (
-                buffer.address + buffer.offset_of(index),
-                ir.select(live, access.highs[last], 0),
-            )
+            at = buffer.address + buffer.offset_of(index)
+            high = ir.select(live, access.highs[last], 0)
             self._call(name, access.base, start, access.strides[last], at, low, high, *more)
 
         each_index(self.shape, [last], row)

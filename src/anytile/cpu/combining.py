@@ -94,11 +94,9 @@ class Combination:
 
             return ir.for_(start, end, pitch, self._nothing(point.shape), body)
 
-        return (
-            self._read(point)
-            if stop == step
-            else fold(ZERO, ir.as_i64(stop), self._first_pitch(stop, step))
-        )
+        if stop == step:
+            return self._read(point)
+        return fold(ZERO, ir.as_i64(stop), self._first_pitch(stop, step))
 
     def _across_lanes(self, values: Values) -> Values:
         if (count := values[0].count) == 1:
@@ -167,6 +165,8 @@ class Combination:
             )
 
         def scan_runs(point: Point, stop: int, least: int) -> Values:
+            """Scans `stop` lanes, `least` at a time, in runs of runs. Gives their total."""
+
             def run(start: ir.Value, end: ir.Value, pitch: int, before: Values) -> Values:
                 def body(i: ir.Value, total: Values) -> Values:
                     if pitch == least:
@@ -183,21 +183,14 @@ class Combination:
                     )
                     return self._extend(total, inner, ir.equal(i, start))
 
-                return ir.for_(
-                    start,
-                    end,
-                    pitch,
-                    self._nothing(() if self.is_horizontal else point.shape),
-                    body,
-                )
+                nothing = self._nothing(() if self.is_horizontal else point.shape)
+                return ir.for_(start, end, pitch, nothing, body)
 
             return run(ZERO, ir.as_i64(stop), self._first_pitch(stop, least), ())
 
         def row(index: Index) -> None:
-            even, point = (
-                self.length - self.length % self.width,
-                Point(index, self.axis, self.width),
-            )
+            even = self.length - self.length % self.width
+            point = Point(index, self.axis, self.width)
             total = scan_runs(point, even, self.width)
             if even < self.length:
                 step(point._replace(width=self.length - even), ir.as_i64(even), ZERO, total, ())

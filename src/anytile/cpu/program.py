@@ -56,12 +56,8 @@ def _same_row(load: ir.Op, writer: ir.Op) -> bool:
         return False
     a, b = (ir.Access.split(op.operands)[0] for op in (load, writer))
     is_alike = load.result.dtype.size == writer.operands[-1].dtype.size
-    return is_alike and (a.base, a.start, a.strides, a.shape) == (
-        b.base,
-        b.start,
-        b.strides,
-        b.shape,
-    )
+    place, other = ((x.base, x.start, x.strides, x.shape) for x in (a, b))
+    return is_alike and place == other
 
 
 class ProgramLowering(ir.Rewriter):
@@ -213,9 +209,8 @@ class ProgramLowering(ir.Rewriter):
         LoweredView(self.frame, op, operands).store_view(value, may_stream, self.plan.is_busy)
 
     def _atomic(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
-        return [
-            LoweredAccess(self.frame, op, operands).atomic(self.plan.last_read.get(op.result, 0))
-        ]
+        until = self.plan.last_read.get(op.result, 0)
+        return [LoweredAccess(self.frame, op, operands).atomic(until)]
 
     def _scratch(self, op: ir.Op) -> Values:
         frame, size = self.frame, op.attrs["bytes"]

@@ -21,7 +21,7 @@ ZERO = ir.constant(0, ir.I64)
 
 
 class Point(NamedTuple):
-    """`width` adjacent lanes along `axis`, from `index`. One lane is a scalar."""
+    """`width` adjacent lanes along `axis`, from the index `at`. One lane is a scalar."""
 
     at: Index
     axis: int | None = None

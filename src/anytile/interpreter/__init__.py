@@ -1,4 +1,4 @@
 """Private. What each operation means, in NumPy: the oracle that the targets are tested against."""
 
-from anytile.interpreter.memory import Memory, Region
+from anytile.interpreter.memory import Region
 from anytile.interpreter.program import Interpreter

@@ -271,7 +271,7 @@ class _Emitter(Writer):
         if offset.count > 1:
             symbol, rest = self._each_lane("scatter", value)
             self.call("void", symbol, [self.typed(value), pointer, *rest])
-        elif op.attrs.get("streaming"):
+        elif op.attrs["streaming"]:
             size = value.count * value.dtype.size
             alignment = min(size & -size, 64)
             self.do(

@@ -30,7 +30,7 @@ def _inputs(ops: Sequence[ir.Op]) -> list[ir.Value]:
 
 
 def parts_of(block: ir.Block) -> list[Part]:
-    """None, for a block that is short enough."""
+    """A block that is short enough has no parts."""
     sizes = [sum(1 for _ in _within(op)) for op in block.ops]
     if sum(sizes) <= LONGEST_BLOCK:
         return []

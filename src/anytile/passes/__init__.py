@@ -17,7 +17,7 @@ from anytile.passes.views import raise_views
 
 
 class Hints(NamedTuple):
-    """What a launch says about how to run. Only `cooperative` has meaning."""
+    """What a launch says about how to run. Only `cooperative` can change what it does."""
 
     num_warps: int | None = None
     num_stages: int | None = None

@@ -20,7 +20,7 @@ def _magnitude(size: int) -> Range:
 
 
 class Prover:
-    """Each outcome is compiled apart, so a target that can test speculative guards is left to."""
+    """Each outcome is compiled apart, so speculative guards stay open if `tests_guards`."""
 
     def __init__(self, function: ir.Function, tests_guards: bool = True) -> None:
         self._function = function
