@@ -123,7 +123,7 @@ def test_exactly_the_lanes_that_miss_a_strided_array_are_counted(seed):
     with runtime.checking() as record:
         _probe[(1,)](x, -128, 256)
     assert [finding.count for finding in record.findings] == [256 - len(_offsets(x))]
-    array = Argument(0, 0, True, x.shape, tuple(s // 2 for s in x.strides), 2)
+    array = Argument(0, True, x.shape, tuple(s // 2 for s in x.strides), 2)
     for offset in _offsets(x) if x.ndim == 3 else ():
         assert np.dot(array.index_of(offset), x.strides) == offset
 

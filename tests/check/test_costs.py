@@ -17,21 +17,19 @@ def test_generated_kernels_give_the_interpreters_results(seed):
     kernels.check(seed, runtime.targets.CHECKER)
 
 
-def test_the_record_says_what_was_launched_and_written():
+def test_the_record_says_what_was_launched():
     import anytile.cutile as ct
 
     @ct.kernel
-    def copy(x, out, unused):
+    def copy(x, out):
         ct.store(out, 0, ct.load(x, 0, 4))
-        ct.scatter(unused, 0, 1.0, mask=ct.bid(0) > 0)
 
-    arrays, grids = tuple(np.ones(4, np.float32) for _ in range(3)), []
+    arrays, grids = tuple(np.ones(4, np.float32) for _ in range(2)), []
     with runtime.checking(lambda function, grid, arguments: grids.append(grid)) as record:
         for _ in range(2):
             ct.launch(None, (1,), copy, arrays)
     ct.launch(None, (1,), copy, arrays)
     assert (record.launches, grids) == (2, [(1, 1, 1)] * 2)
-    assert record.written == {arrays[1].ctypes.data}
 
 
 _MEASURE = """

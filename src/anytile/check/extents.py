@@ -21,7 +21,6 @@ class Argument(NamedTuple):
     """An array that a launch is given. Strides count elements."""
 
     address: int
-    storage: int  # the address at which that starts
     is_writable: bool
     shape: tuple[int, ...]
     strides: tuple[int, ...]

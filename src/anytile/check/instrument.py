@@ -10,11 +10,11 @@ from functools import partial
 from typing import NamedTuple
 
 from anytile import ir, passes
-from anytile.check.flow import carried
 from anytile.check.shadows import Origin, Provenance, Shadow, Undefined, Wrapped, merged, only
 from anytile.check.state import SITE_BITS, Header, Role
 from anytile.check.survey import Survey, annotation_of
 from anytile.errors import CompileError, Location
+from anytile.passes.flow import carried
 
 Values = Sequence[ir.Value]
 

@@ -29,8 +29,6 @@ class Record:
 
     findings: Findings = field(default_factory=Findings)
     launches: int = 0
-    # For each array that a kernel wrote to, the address of its storage.
-    written: set[int] = field(default_factory=set)
     on_launch: LaunchWatcher | None = None
 
 
@@ -81,11 +79,6 @@ def record_launch(function: Any, grid: tuple[int, int, int], arguments: Sequence
     _append({})
 
 
-def record_written(addresses: set[int]) -> None:
-    for collector in _collectors:
-        collector.written |= addresses
-
-
 def _append(entry: dict[str, Any]) -> None:
     if path := os.environ.get(JOURNAL):
         # One unbuffered write, so that the lines of several processes stay whole.
@@ -94,7 +87,6 @@ def _append(entry: dict[str, Any]) -> None:
 
 
 def read_journal(path: str | Path) -> Record:
-    """It has no addresses, as they mean nothing in another process."""
     result, quoted = Record(), dict[tuple[str, int], str]()
     with open(path) as file:
         for entry in map(json.loads, file):

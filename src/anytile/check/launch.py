@@ -227,8 +227,6 @@ class CheckedLaunch:
         for counter, finding in self._found.items():
             count = ctypes.c_int64.from_address(self._state.counters + 8 * counter).value
             journal.record(replace(finding, count=count))
-        arguments = self._arguments.items()
-        journal.record_written({x.storage for n, x in arguments if self._arrays[n].is_written})
 
 
 _ANSWERS: dict[int, Callable[[CheckedLaunch], None]] = {

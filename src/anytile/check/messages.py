@@ -110,7 +110,7 @@ class Describer:
     def _array(self, site: Site) -> Argument | None:
         if buffer := self._survey.arrays[site.array].buffer:
             strides = tuple(ir.dense_strides(buffer.shape, 1))
-            return Argument(0, 0, True, buffer.shape, strides, buffer.element_size)
+            return Argument(0, True, buffer.shape, strides, buffer.element_size)
         return self._arguments.get(site.array)
 
     def _at(self, finding: Finding, site: Site, offset: int) -> Finding:

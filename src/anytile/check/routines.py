@@ -243,7 +243,6 @@ def _row(address: V, purpose: V, lane: V, pitch: V, offset: V, stride: V, length
         ir.for_(first, last, 1, (), visit)
 
     def at_once() -> Sequence[V]:
-        array.set(is_written=array.is_written | ir.as_i64(writes))
         return ir.if_(
             is_set(array.writers), lambda: [races.note_run(state, length)], lambda: [length]
         )
@@ -277,7 +276,6 @@ def _lane(address: V, purpose: V, lane: V, offset: V) -> None:
             )
             ir.if_(~is_set(done), each_cell)
 
-        array.set(is_written=array.is_written | ir.as_i64(writes))
         ir.if_(is_set(array.writers), note)
 
     def list_it() -> None:

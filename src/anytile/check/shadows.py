@@ -10,8 +10,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from anytile import ir, passes
-from anytile.check.flow import Flow, is_scratch
 from anytile.errors import Location
+from anytile.passes.flow import Flow, is_scratch
 from anytile.passes.ranges import Ranges
 
 Values = Sequence[ir.Value]

@@ -99,7 +99,7 @@ class ArrayRecord(ctypes.Structure):
     """Its elements are runs of `run` bytes, repeated from the offset `low` by each of `gaps`."""
 
     _fields_ = _words(
-        "low run gap_count is_writable is_written is_local "
+        "low run gap_count is_writable is_local "
         # An array with no gaps has `solid` bytes, and any other none.
         "solid "
         # A byte's position counts from `bias`, by pitches in place of strides. Its cell, in each of

@@ -7,9 +7,9 @@ whose atomic operations some program looks at. So a plain accumulation orders no
 from dataclasses import dataclass, field
 
 from anytile import ir
-from anytile.check.flow import Flow, is_scratch
 from anytile.check.shadows import wrapping_candidates
 from anytile.check.state import Role
+from anytile.passes.flow import Flow, is_scratch
 
 _ORDERS = {
     "relaxed": Role.ATOMIC,

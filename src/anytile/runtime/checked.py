@@ -99,4 +99,4 @@ def _argument(region: Region, value: Any) -> Argument:
     else:
         array = as_array(value)
         geometry = array.shape, array.strides, array.dtype.size
-    return Argument(region.address, region.low, region.writable, *geometry)
+    return Argument(region.address, region.writable, *geometry)

@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from anytile.runtime.targets import wait_for_gpus
@@ -26,7 +27,12 @@ def _on_host(call: Call, count: int, before: Call) -> list[float]:
 
 def _waiting(call: Call, count: int, before: Call) -> list[float]:
     """For a GPU without PyTorch. A call may use any stream, so each waits for them all."""
-    return _on_host(lambda: (call(), wait_for_gpus()), count, lambda: (before(), wait_for_gpus()))
+
+    def finish(work: Call) -> None:
+        work()
+        wait_for_gpus()
+
+    return _on_host(partial(finish, call), count, partial(finish, before))
 
 
 def _by_events(call: Call, count: int, before: Call) -> list[float]:
