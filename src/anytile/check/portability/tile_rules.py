@@ -200,11 +200,14 @@ def run_time_constant(step: Step, parameters: Names, exempt: Names) -> str | Non
     return None
 
 
-def negative_argument(step: Step, functions: Names, position: int, what: str) -> str | None:
-    if isinstance(step.node, ast.Call) and position < len(step.node.args):
-        value = step[step.node.args[position]]
-        is_chosen = getattr(step[step.node.func], "__name__", None) in functions
-        return what if is_chosen and isinstance(value, int) and value < 0 else None
+def negative_argument(
+    step: Step, functions: Names, position: int, what: str, keyword: str = ""
+) -> str | None:
+    node = step.node
+    if isinstance(node, ast.Call) and getattr(step[node.func], "__name__", None) in functions:
+        named = [x.value for x in node.keywords if x.arg == keyword]
+        values = [step[x] for x in node.args[position : position + 1] + named]
+        return what if any(isinstance(x, int) and x < 0 for x in values) else None
     return None
 
 
