@@ -13,9 +13,8 @@ from anytile.check.launch import CheckedLaunch
 from anytile.check.lowering import as_worker
 from anytile.check.shadows import may_wrap
 from anytile.check.survey import Survey
-from anytile.interpreter import Region
+from anytile.interpreter import Region, arguments_in
 from anytile.runtime.arrays import as_array, is_tensor_type
-from anytile.runtime.interpreted import arguments_in
 from anytile.runtime.variant import Binder, Sizes, Variant
 
 cpu.ROUTINES.update(routines.ROUTINES)

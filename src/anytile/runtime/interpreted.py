@@ -1,26 +1,14 @@
 """The interpreter in a target's place. It runs the IR as traced, with no pass before it."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from anytile import ir
-from anytile.errors import CompileError, OutOfBoundsError, OutOfBoundsWarning
-from anytile.interpreter import Interpreter, Region
+from anytile.errors import CompileError
+from anytile.interpreter import Interpreter, arguments_in, report_strays
 
 _HOW_TO_STOP = "run the program with ANYTILE_INTERPRET=1 or TRITON_INTERPRET=1"
-
-
-def arguments_in(function: ir.Function, words: Iterable[Any]) -> list[Any]:
-    """A launch's words on the host, with those of each array gathered into a `Region`."""
-    pending = iter(words)
-    return [
-        Region(*[next(pending) for _ in Region._fields])
-        if parameter.dtype is ir.MEMORY
-        else next(pending)
-        for parameter in function.parameters
-    ]
 
 
 class InterpretedTarget:
@@ -33,10 +21,7 @@ class InterpretedTarget:
             interpreter.launch(function, (x, y, z), arguments_in(function, words))
         finally:
             interpreter.flush()
-        for op in dict.fromkeys(interpreter.strays):
-            if op.name != "load":
-                raise OutOfBoundsError("this writes outside its array", op.location)
-            warnings.warn(f"{op.location}: this reads outside its array", OutOfBoundsWarning, 2)
+        report_strays(interpreter.strays)
 
     def synchronize(self, stream: int) -> None:
         """A launch has ended when it returns."""

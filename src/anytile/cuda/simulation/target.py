@@ -1,6 +1,5 @@
 """A target that lowers kernels as for a GPU, and interprets their threads on host arrays."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,7 @@ from anytile.cuda.mapping import mapping_for
 from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
 from anytile.cuda.simulation.producers import ProducerInterpreter
 from anytile.cuda.team import Team
-from anytile.errors import OutOfBoundsError, OutOfBoundsWarning
-from anytile.interpreter import Region
+from anytile.interpreter import Region, arguments_in, report_strays
 
 
 @dataclass(frozen=True)
@@ -30,11 +28,6 @@ class Simulation:
         return lambda stream: self.launch(*sizes_and_words)
 
     def launch(self, x: int, y: int, z: int, *words: Any) -> None:
-        rest = iter(words)
-        arguments = [
-            Region(*(next(rest) for _ in Region._fields)) if it.dtype is ir.MEMORY else next(rest)
-            for it in self.source.parameters
-        ]
         # A pointer made from an integer may reach any array of the process.
         bases = {x for op in self.source.body.walk() for x in op.operands if x.dtype is ir.MEMORY}
         is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
@@ -42,11 +35,8 @@ class Simulation:
         interpreter = ProducerInterpreter(
             program.producer, program.team, program.shared_bytes, is_bounded
         )
-        interpreter.launch(program.function, (x, y, z), arguments)
-        for op in {(op.name, op.location): op for op in interpreter.strays}.values():
-            if op.name != "thread_load":
-                raise OutOfBoundsError("this writes outside its array", op.location)
-            warnings.warn(f"{op.location}: this reads outside its array", OutOfBoundsWarning, 2)
+        interpreter.launch(program.function, (x, y, z), arguments_in(self.source, words))
+        report_strays(interpreter.strays)
 
 
 class SimulatedTarget:
