@@ -52,6 +52,7 @@ FAULTS = [
     ("for j in tl.static_range(n):\n    pass", "tl.static_range(n)", "must be known"),
     ("for j in tl.static_range(10**9):\n    pass", "tl.static_range(10**9)", "past the limit"),
     ("if n > 0:\n    y = 1\nz = y", "y", "not assigned on every path"),
+    ("y = -1\nif n > 0:\n    y = 2**31\nz = y", "y", "uint32 on one path and int32"),
     ("for j in range(n):\n    y = 1\nz = y", "y", "only inside the loop"),
     ("for j in range(n):\n    x = x.to(tl.float16)", "x", "fp32[4] before the loop"),
     ("while True:\n    if n:\n        break\n    y = 1\nz = y", "y", "only inside the loop"),

@@ -86,6 +86,8 @@ BITS = {
     "libdevice.byte_perm(x, x, 0x0123)": WORDS.byteswap(),
     ptx("shf.l.wrap.b32 $0, $1, $1, 8;", "=r,r", "x"): WORDS << 8 | WORDS >> 24,
     ptx("lop3.b32 $0, $1, 0xff0, 1, 0xea;", "=r,r", "x"): WORDS & 0xFF0 | 1,
+    ptx("xor.b32 $0, $1, 0fBF800000;", "=r,r", "x"): WORDS ^ 0xBF800000,
+    ptx("cvt.s32.u32 $0, $1;", "=l,r", "x", "tl.int64"): WORDS.view(np.int32),
     ptx("bfe.u32 $0, $1, 4, 8;", "=r,r", "x"): WORDS >> 4 & 0xFF,
     ptx("prmt.b32 $0, $1, 0, 0x4448;", "=r,r", "x"): (WORDS >> 7 & 1) * 0xFF,
     ptx("{ .reg .b16 a, b; mov.b32 {a, b}, $1; mov.b32 $0, {b, a}; }", "=r,r", "x"): (

@@ -26,6 +26,9 @@ CASES = {
     "x.T": X.T,
     "x[1:4, ::-2]": X[1:4, ::-2],
     "x[-1, None]": X[-1, None],
+    "x[0][:, None, :]": X[0][:, None],
+    "x[0][None, :, :]": X[0][None],
+    "x[0, 0][:, None]": X[0, :1],
     "x[..., y[0, 0]]": X[..., Y[0, 0]],
     "x.reshape(3, -1, 2).permute(2, 0, 1)": X.reshape(3, 5, 2).transpose(2, 0, 1),
     "tl.expand_dims(x, (0, -1))": X[None, :, :, None],
@@ -38,6 +41,7 @@ CASES = {
     "tl.sort(y, 0, descending=True)": -np.sort(-Y, 0),
     "tl.topk(x, 2)": -np.sort(-X)[:, :2],
     "tl.bitonic_merge(tl.abs(tl.arange(0, 8) - 3))": np.sort(abs(np.arange(8) - 3)),
+    "tl.bitonic_merge(-tl.abs(tl.arange(0, 6) - 3))": np.sort(-abs(np.arange(6) - 3)),
     "tl.histogram(y.ravel() - 1, 4, x.ravel() > 0)": [
         ((n + 1 == Y) & (X > 0)).sum() for n in range(4)
     ],

@@ -36,6 +36,10 @@ RULES = [
     ("x >> y", [i32(-8), u32(1)], u32(2**32 - 4)),
     ("x >> y", [u8(200), i32(1)], i32(100)),
     ("x ** 3", [i32(-2)], i32(-8)),
+    ("2**x", [i64(40)], i64(2**40)),
+    ("tl.full((), 2, tl.int64) ** x", [i32(40)], i64(2**40)),
+    ("3 ** tl.full((), 30, tl.int64)", [], i64(3**30)),
+    ("libdevice.sad(x, y, z)", [i32(-1), i32(1), u32(5)], i32(7)),
     ("-x", [f32(0)], f32(-0.0)),
     ("tl.maximum(x, 1e-12)", [f16(0)], f32(1e-12)),
     ("tl.minimum(x, y)", [bf16(1), bf16(np.nan)], f32(1)),
@@ -92,6 +96,14 @@ def test_a_loop_counts_down_from_an_unsigned_bound(kernel_of):
     body = "for i in range(n - 1, -1, -1):\n    tl.store(out + i, i + 1)"
     kernel_of("out, n: tl.uint32", body)[(1,)](out, 3)
     assert out.tolist() == [1, 2, 3, 0]
+
+
+@pytest.mark.parametrize(("start", "stop"), [("-2", "n"), ("k", "n"), ("n", "k")])
+def test_a_negative_bound_stays_negative_beside_an_unsigned_one(kernel_of, start, stop):
+    out = np.zeros(1, i32)
+    body = f"for i in range({start}, {stop}, 2**28):\n    tl.atomic_add(out, 1)"
+    kernel_of("out, n: tl.uint32, k", body)[(1,)](out, 3, -2)
+    assert out == (stop == "n")
 
 
 @pytest.mark.parametrize(

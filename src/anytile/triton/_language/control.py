@@ -54,6 +54,10 @@ class static_range:
         return len(self._on_host())
 
 
+def _may_be_negative(x: ir.Value) -> bool:
+    return x.value < 0 if isinstance(x, ir.Constant) else x.dtype.is_signed
+
+
 class range(static_range):
     """A loop that runs on the device. The arguments after `step` are hints, which go unused."""
 
@@ -65,12 +69,10 @@ class range(static_range):
     def _on_device(self) -> frontend.DeviceRange:
         bounds = [scalar_integer(x, "a loop's bound") for x in (self.start, self.end, self.step)]
         dtype = functools.reduce(promote, [dtypes.FROM_IR[x.dtype] for x in bounds])._ir
-        counted_in, step = dtype, bounds[2]
-        if ir.equals(step, 0):
+        if ir.equals(bounds[2], 0):
             raise CompileError("a loop's step cannot be zero", hint="use `while` to loop for ever")
-        may_descend = step.value < 0 if isinstance(step, ir.Constant) else step.dtype.is_signed
-        if dtype is ir.BOOL or (may_descend and not dtype.is_signed):
-            counted_in = ir.I64
+        is_unfit = dtype is ir.BOOL or (not dtype.is_signed and any(map(_may_be_negative, bounds)))
+        counted_in = ir.I64 if is_unfit else dtype
         start, end, step = (ir.cast(x, counted_in) for x in bounds)
         return frontend.DeviceRange(start, end, step, lambda i: tensor(ir.cast(i, dtype)))
 

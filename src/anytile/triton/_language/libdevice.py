@@ -211,7 +211,6 @@ _ON_INTEGERS: dict[str, Rule] = {
     "mulhi": _operation("mulhi"),
     "popc": partial(_count, "popcount"),
     "rhadd": lambda a, b: (a | b) - ((a ^ b) >> 1),
-    "sad": lambda a, b, c: ir.select(a > b, a - b, b - a) + c,
 }
 
 
@@ -279,6 +278,12 @@ def _power(x: Any, y: Any) -> tensor:
     return _on_floats("pow", _operation("pow"))(x, y)
 
 
+def _add_distance(x: Any, y: Any, total: Any) -> tensor:
+    """`total` is unsigned in C, which must not decide how `x` and `y` compare."""
+    distance = _on_integers("sad", lambda a, b: ir.select(a > b, a - b, b - a))(x, y).handle
+    return tensor(distance + ir.cast(integer(total, "the operands of sad"), distance.dtype))
+
+
 def _half_of_double(shift: int) -> Callable[[Any], tensor]:
     return lambda x: tensor(ir.cast(_bits(convert(x, dtypes.float64).handle) >> shift, ir.I32))
 
@@ -309,6 +314,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "double2loint": _half_of_double(0),
     "ldexp": _ldexp,
     "pow": _power,
+    "sad": _add_distance,
     "scalbn": _ldexp,
 }
 FUNCTIONS = {name: _named(name, function) for name, function in _FUNCTIONS.items()}

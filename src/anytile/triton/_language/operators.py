@@ -7,7 +7,15 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
-from anytile.triton._language.casts import convert, integer, number, promote, truth, unify
+from anytile.triton._language.casts import (
+    common_type,
+    convert,
+    integer,
+    number,
+    promote,
+    truth,
+    unify,
+)
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.tensors import (
     broadcast_to_shape,
@@ -85,15 +93,17 @@ def _shift_right(x: Any, y: Any) -> tensor:
 
 
 def _power(x: Any, y: Any) -> tensor:
+    if isinstance(y, tensor):  # its type counts, even where its value is known
+        x = convert(x, common_type(x, y))
     if isinstance(exponent := known(y), int) and exponent >= 0:
         result, square = convert(1, to_tensor(x).dtype), x
         for bit in range(exponent.bit_length()):
             square = mul(square, square) if bit else square
             result = mul(result, square) if exponent >> bit & 1 else result
         return broadcast_to_shape(result, to_tensor(x).shape)
-    if isinstance(base := known(x), int) and base == 2 and to_tensor(y).dtype.is_int():
-        return arithmetic("shl", *unify(1, y))
     a, b = unify(x, y)
+    if a.dtype.is_integer and ir.equals(a, 2):
+        return arithmetic("shl", ir.constant(1, *a.type), b)
     if not a.dtype.is_float:
         raise CompileError("an integer's exponent must be a constant", hint="cast to a float first")
     return arithmetic("pow", a, b)

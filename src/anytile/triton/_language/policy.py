@@ -43,6 +43,10 @@ def _is_literal(value: Any) -> bool:
     return not isinstance(value, tensor) or isinstance(value.handle, ir.Constant)
 
 
+def _is_negative(value: ir.Value) -> bool:
+    return isinstance(value, ir.Constant) and value.value < 0
+
+
 class TritonPolicy(frontend.Policy):
     builtins: ClassVar[Mapping[str, Any]] = {
         "range": control.range,
@@ -120,6 +124,8 @@ class TritonPolicy(frontend.Policy):
         for x in (value, other):
             if not _is_literal(x) and (x.dtype, x.shape) != (dtype, shape):
                 raise frontend.Mismatch
+        if dtype.is_int_unsigned() and any(_is_negative(x.handle) for x in (a, b)):
+            raise frontend.Mismatch
         return broadcast_to_shape(convert(value, dtype), shape)
 
     def device_range(self, iterable: Any) -> frontend.DeviceRange | None:

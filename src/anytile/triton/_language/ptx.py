@@ -12,7 +12,7 @@ Value = ir.Value
 
 
 class Untranslatable(Exception):
-    pass
+    """The text is more than straight-line code of the instructions here."""
 
 
 _TYPES = {
@@ -58,6 +58,11 @@ def fields(x: Value, dtype: ir.DType, count: int) -> list[Value]:
         return [reinterpreted(x, dtype)]
     whole = reinterpreted(x, bits_type(dtype.bits * count))
     return [reinterpreted(whole >> dtype.bits * i, dtype) for i in range(count)]
+
+
+def _sign_extended(x: Value) -> Value:
+    """`ld` and `cvt` may write a register that is wider than their type."""
+    return ir.cast(x, ir.I64) if x.dtype.is_signed else x
 
 
 def _funnel(left: bool, wraps: bool, low: Value, high: Value, amount: Value) -> Value:
@@ -133,6 +138,8 @@ class _Program:
         if operand in self.registers:
             return reinterpreted(self.registers[operand], dtype)
         if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", operand):
+            if not dtype.is_float:  # as in `mov.b32`, which takes the bits
+                return ir.constant(int(operand[2:], 16), dtype)
             form = ">f" if operand[1] in "fF" else ">d"
             return ir.constant(struct.unpack(form, bytes.fromhex(operand[2:]))[0], dtype)
         try:
@@ -151,8 +158,6 @@ class _Program:
             return
         if not re.fullmatch(r"[$%]?\w+", operand):
             raise Untranslatable
-        if value.dtype.is_signed:  # a wider register gets the sign
-            value = ir.cast(value, ir.I64) if value.dtype.bits < 32 else value
         old = self.registers.get(operand, value)
         if self.guard is not ir.TRUE:
             value = ir.select(self.guard, value, reinterpreted(old, value.dtype))
@@ -174,11 +179,12 @@ class _Program:
         types = [word for word in words if word in _TYPES or word in _PAIRS]
         name = ".".join(word for word in words if word not in types and word not in _HARMLESS)
         if words[0] == "cvt" and len(types) == 2:
-            self.write(target, self.convert(name.split(".")[1:], types[0], types[1], sources))
+            converted = self.convert(name.split(".")[1:], types[0], types[1], sources)
+            self.write(target, _sign_extended(converted))
         elif len(types) != 1:
             raise Untranslatable
         elif name == "ld" and types[0] in _TYPES and len(sources) == 1:
-            self.write(target, ir.load(self.access(sources[0]), _TYPES[types[0]]))
+            self.write(target, _sign_extended(ir.load(self.access(sources[0]), _TYPES[types[0]])))
         elif name == "st" and types[0] in _TYPES and len(sources) == 1:
             ir.store(self.access(target), self.read(sources[0], _TYPES[types[0]]))
         elif name in _INSTRUCTIONS:

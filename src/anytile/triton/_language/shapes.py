@@ -143,10 +143,11 @@ def _subscript(x: tensor, index: Any) -> tensor:
     items = list(as_tuple(unwrap(index)))
     used = sum(item is not None and item is not ... for item in items)
     if used > len(x.shape):
-        # Triton lets `:` stand for an axis that is not there, as in `scalar[:, None]`.
-        items = [item for item in items if not (isinstance(item, slice) and item == slice(None))]
-        if any(item is not None for item in items):
+        # Triton ignores each `:` past the last axis, as in `scalar[:, None]` or `row[:, None, :]`.
+        colons = [i for i, item in enumerate(items) if item is not None]
+        if not all(isinstance(items[i], slice) and items[i] == slice(None) for i in colons):
             raise CompileError(f"too many indices for {x}", hint="None adds an axis")
+        items = [item for i, item in enumerate(items) if i not in colons[len(x.shape) :]]
     skipped, axis = len(x.shape) - used, 0
     for item in items:
         if item is ...:
@@ -159,11 +160,11 @@ def _subscript(x: tensor, index: Any) -> tensor:
             ir.check_shape((len(picked),))
             x, axis = sliced(x, axis, picked.start, len(picked), picked.step), axis + 1
         else:
-            x = squeeze(sliced(x, axis, position(item, x.shape[axis]), 1), axis)
+            x = squeeze(sliced(x, axis, _position(item, x.shape[axis]), 1), axis)
     return x
 
 
-def position(index: Any, size: int) -> ir.Value | int:
+def _position(index: Any, size: int) -> ir.Value | int:
     if not isinstance(index := known(index), int):
         return ir.cast(scalar_integer(index, "an index"), ir.I32, saturate=True)
     if not -size <= index < size:

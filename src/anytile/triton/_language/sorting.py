@@ -31,6 +31,11 @@ def _merge(keys: ir.Value, axis: int, levels: ir.Value, mirrors: bool) -> ir.Val
     return ir.for_(levels - 1, -1, -1, [keys], step)[0]
 
 
+def _sorted(keys: ir.Value, axis: int, levels: int) -> ir.Value:
+    first = ir.constant(1, ir.I32)
+    return ir.for_(first, levels + 1, 1, [keys], lambda n, x: [_merge(x[0], axis, n, True)])[0]
+
+
 def _with_keys(
     x: Any, dim: Any, descending: Any, order: Callable[[ir.Value, int, int], ir.Value]
 ) -> tensor:
@@ -56,16 +61,14 @@ def _with_keys(
 
 @method
 def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
-    def order(keys: ir.Value, axis: int, levels: int) -> ir.Value:
-        first = ir.constant(1, ir.I32)
-        return ir.for_(first, levels + 1, 1, [keys], lambda n, x: [_merge(x[0], axis, n, True)])[0]
-
-    return _with_keys(x, dim, descending, order)
+    return _with_keys(x, dim, descending, _sorted)
 
 
 @builtin
 def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
     def order(keys: ir.Value, axis: int, levels: int) -> ir.Value:
+        if keys.shape[axis] != 1 << levels:  # with its padding, the run is no longer bitonic
+            return _sorted(keys, axis, levels)
         return _merge(keys, axis, ir.constant(levels, ir.I32), False)
 
     return _with_keys(x, dim, descending, order)
