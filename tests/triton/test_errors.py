@@ -17,6 +17,7 @@ FAULTS = [
     ("y = i.to(tl.int8) + 300", "i.to(tl.int8) + 300", "300 is out of range for int8"),
     ("y = i // i.to(tl.uint32)", "i // i.to(tl.uint32)", "different signedness"),
     ("y = tl.arange(0, n)", "tl.arange(0, n)", "must be known when the kernel is compiled"),
+    ("y = n in {2, 3}", "n in {2, 3}", "must be known when the kernel is compiled"),
     ("y = tl.arange(4, 4)", "tl.arange(4, 4)", "is empty"),
     ("y = tl.zeros((4, 2.5), x.dtype)", "tl.zeros((4, 2.5), x.dtype)", "must be an integer"),
     (

@@ -57,6 +57,7 @@ RULES = [
     ("tl.cumsum(x)", [np.array([256, 1], bf16)], np.array([256, 257], f32)),
     ("tl.dot(x, x)", [np.full((1, 1), 100, i8)], np.full((1, 1), 10_000, i32)),
     ("tl.dot(x, x, out_dtype=tl.float16)", [np.full((1, 1), 3, f16)], np.full((1, 1), 9, f16)),
+    ("{2: 7}.get(tl.to_tensor(2), 0)", [], i32(7)),
     ("not x", [i32(5)], np.False_),
 ]
 

@@ -66,6 +66,10 @@ class Tile(frontend.Traced):
             raise TileTypeError(f"{self._describe()} cannot be an index")
         return int(self._known("an index"))
 
+    def __hash__(self) -> int:
+        """By identity, `x in {1, 2}` would be false whatever `x` held."""
+        return hash(self._known("a key"))
+
     def __iter__(self) -> NoReturn:
         raise TileTypeError("a tile cannot be iterated over", hint="ct.extract takes a part of it")
 

@@ -72,6 +72,10 @@ class tensor(frontend.Traced):
     def __bool__(self) -> bool:
         return bool(static(self))
 
+    def __hash__(self) -> int:
+        """By identity, `x in {1, 2}` would be false whatever `x` held."""
+        return hash(static(self, "a key of a set or a dictionary"))
+
     def __iter__(self) -> Any:
         raise CompileError(f"cannot iterate over {self}", hint="only tuples and ranges iterate")
 
