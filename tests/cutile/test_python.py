@@ -163,3 +163,63 @@ def test_a_value_that_is_specialised_on_acts_like_any_other(logged, n):
         log(x, (ct.int8(127) + n) * n)
 
     assert logged(kernel, n) == [(127 + n) * n]
+
+
+@dataclasses.dataclass
+class Counter:
+    counts: list
+    total: int = 0
+
+    def bump(self):
+        self.counts[0] += 1
+        self.total += 1
+
+
+def test_a_helper_changes_an_object_outside_of_device_loops_or_one_made_in_them(logged):
+    def kernel(x, n):
+        counter, sums = Counter([0]), [0]
+        counter.bump()
+        for _ in range(n):
+            fresh = Counter([5])
+            fresh.bump()
+            sums[0] += fresh.counts[0]
+        log(x, counter.counts[0] + counter.total + sums[0])
+
+    assert logged(kernel, 3) == [20]
+
+
+def set_first(items):
+    items[0] = 5
+
+
+def through_a_parameter(n):
+    items = [0]
+    set_first(items)
+
+
+def through_a_closure(n):
+    items = [0]
+
+    def add():
+        items[0] += n
+
+    add()
+
+
+def through_an_alias(n):
+    first = second = {}
+    first["a"] = len(second)
+
+
+def through_a_method_in_a_loop(n):
+    counter = Counter([0])
+    for _ in range(n):
+        counter.bump()
+
+
+@pytest.mark.parametrize(
+    "kernel", [through_a_parameter, through_a_closure, through_an_alias, through_a_method_in_a_loop]
+)
+def test_a_change_that_would_be_lost_is_refused(kernel):
+    with pytest.raises(ct.TileTypeError, match=r"cannot (change|assign to an item of) a Python"):
+        ct.launch(None, (1,), ct.kernel(kernel), (3,))

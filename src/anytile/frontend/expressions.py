@@ -13,7 +13,7 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError, Location
 from anytile.frontend.debugging import Stop, is_debugger, shown
-from anytile.frontend.joins import Unbound, leaves
+from anytile.frontend.joins import Unbound, count_holders, leaves
 from anytile.frontend.outside import namespaces_of
 from anytile.frontend.policy import Traced, UnboundVariable, UnsupportedSyntax
 from anytile.frontend.source import Source
@@ -57,7 +57,10 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotIn: is_not_in,
 }
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "add", "reverse"}
+_MUTATORS = {
+    *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
+    *("update", "setdefault", "popitem", "add", "discard"),
+}
 
 
 class Expressions(ABC):
@@ -183,7 +186,8 @@ class Expressions(ABC):
             trace.open_iterations = outer
 
     def refuse_mutation(self, container: Any) -> None:
-        if self.device_depth:
+        """Such a region is traced once, however often it runs, and so is each call in it."""
+        if self.device_depth or count_holders(container, self.trace.outer_variables):
             raise CompileError(
                 f"cannot change a Python {type(container).__name__} in a loop or branch that "
                 "runs on the device",

@@ -108,11 +108,14 @@ class Flow(Expressions):
         self, block: ir.Block, variables: Variables, action: Callable[[], None]
     ) -> Variables:
         """Runs `action` in `block`, from a copy of `variables`, and gives what they become."""
+        trace, enclosing = self.trace, self.trace.outer_variables
+        trace.outer_variables = [variables, *(call.variables for call in trace.open_calls)]
         outer, self.variables = self.variables, dict(variables)
         self.device_depth += 1
         with ir.inside(block):
             action()
         self.device_depth -= 1
+        trace.outer_variables = enclosing
         after, self.variables = self.variables, outer
         return after
 

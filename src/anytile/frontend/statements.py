@@ -15,7 +15,7 @@ from anytile.errors import CompileError
 from anytile.frontend.debugging import DEBUGGERS
 from anytile.frontend.expressions import OPERATORS
 from anytile.frontend.flow import Flow
-from anytile.frontend.joins import Unbound, with_children
+from anytile.frontend.joins import Unbound, count_holders, with_children
 from anytile.frontend.outside import defaults_of
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
 from anytile.frontend.source import Definition, Source
@@ -62,6 +62,25 @@ def call(
     return _call(source, source.node, source.signature, None, args, kwargs, on_yield)
 
 
+def _count_call(trace: Trace) -> None:
+    if (depth := len(trace.open_calls)) == MAX_CALL_DEPTH:
+        raise NestedTooDeeply(
+            f"calls are nested past the limit of {MAX_CALL_DEPTH}",
+            hint="recursion must end on a condition that is known when the kernel is compiled",
+        )
+    trace.calls += 1
+    if trace.calls > MAX_CALLS:
+        message = f"the kernel is past the limit of {MAX_CALLS:,} inlined calls"
+        raise CompileError(message, hint="use a loop that is not unrolled")
+    trace.deep_calls += depth > SHALLOW_CALL_DEPTH
+    if trace.deep_calls > MAX_DEEP_CALLS:
+        raise CompileError(
+            f"the kernel is past the limit of {MAX_DEEP_CALLS:,} inlined calls "
+            f"that are nested more than {SHALLOW_CALL_DEPTH} deep",
+            hint="use a loop in place of recursion that branches",
+        )
+
+
 def _call(
     source: Source,
     node: Definition,
@@ -78,26 +97,11 @@ def _call(
     except TypeError as error:
         raise TypeError(f"{getattr(node, 'name', 'lambda')}(): {error}") from None
     bound.apply_defaults()
-    if trace.depth == MAX_CALL_DEPTH:
-        raise NestedTooDeeply(
-            f"calls are nested past the limit of {MAX_CALL_DEPTH}",
-            hint="recursion must end on a condition that is known when the kernel is compiled",
-        )
-    trace.calls += 1
-    if trace.calls > MAX_CALLS:
-        message = f"the kernel is past the limit of {MAX_CALLS:,} inlined calls"
-        raise CompileError(message, hint="use a loop that is not unrolled")
-    trace.deep_calls += trace.depth > SHALLOW_CALL_DEPTH
-    if trace.deep_calls > MAX_DEEP_CALLS:
-        raise CompileError(
-            f"the kernel is past the limit of {MAX_DEEP_CALLS:,} inlined calls "
-            f"that are nested more than {SHALLOW_CALL_DEPTH} deep",
-            hint="use a loop in place of recursion that branches",
-        )
+    _count_call(trace)
     evaluator = (trace.evaluator or Evaluator)(trace, source, enclosing)
     evaluator.on_yield = on_yield
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
-    for argument in () if trace.depth else evaluator.variables.values():
+    for argument in () if trace.open_calls else evaluator.variables.values():
         trace.note_constant(argument)
     trace.note_contents(*defaults_of(source.function))
     body = (
@@ -105,11 +109,11 @@ def _call(
         if isinstance(node, ast.Lambda)
         else node.body
     )
-    trace.depth += 1
+    trace.open_calls.append(evaluator)
     try:
         return evaluator.run_function(body)
     except RecursionError:
-        if trace.depth > 1:
+        if len(trace.open_calls) > 1:
             raise
         raise NestedTooDeeply(
             "the kernel is nested too deeply",
@@ -117,7 +121,7 @@ def _call(
             "split long expressions and deep calls into several statements",
         ) from None
     finally:
-        trace.depth -= 1
+        trace.open_calls.pop()
         ir.set_location(evaluator.caller)
 
 
@@ -185,6 +189,12 @@ class Evaluator(Flow):
     def _set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         """Python's containers are updated by copy, which lets the change pass through joins."""
         self.locate(target)
+        if isinstance(container, dict | list) and self._is_shared(target.value, container):
+            raise CompileError(
+                f"cannot assign to an item of a Python {type(container).__name__} that another "
+                "variable holds too",
+                hint="make a changed copy, and assign or return that",
+            )
         if isinstance(container, dict):
             self.bind(target.value, container | {index: value}, raw=True)
         elif isinstance(container, tuple | list):
@@ -193,6 +203,12 @@ class Evaluator(Flow):
             self.bind(target.value, with_children(container, items), raw=True)
         else:
             container[index] = value
+
+    def _is_shared(self, place: ast.expr, container: Any) -> bool:
+        """Whether anything would miss the change, if `place` were given a copy of `container`."""
+        if isinstance(place, ast.Name) and place.id not in self.variables:
+            return True
+        return count_holders(container, (call.variables for call in self.trace.open_calls)) > 1
 
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)

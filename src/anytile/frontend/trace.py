@@ -22,6 +22,7 @@ from anytile.frontend.outside import (
 
 if TYPE_CHECKING:
     from anytile.check.portability import Watcher
+    from anytile.frontend.expressions import Expressions
     from anytile.frontend.policy import Policy
 
 MAX_UNROLL = 1 << 16
@@ -42,7 +43,9 @@ class Trace:
     policy: "Policy"
     watcher: "Watcher | None" = None  # sees each node, while portability is being checked
     evaluator: type | None = None  # a language's own subclass of `Evaluator`
-    depth: int = 0
+    open_calls: list["Expressions"] = field(default_factory=list)
+    # Those calls' variables, as they were when the innermost open device loop or branch began.
+    outer_variables: Sequence[Mapping[str, Any]] = ()
     calls: int = 0
     deep_calls: int = 0
     unrolled: int = 0
