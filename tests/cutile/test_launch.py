@@ -59,6 +59,29 @@ def test_what_a_static_expression_read_recompiles_when_rebound(monkeypatch):
     assert result() == 12
 
 
+def shift_of(settings):
+    return settings.shift
+
+
+NESTED = SimpleNamespace(layers=[SETTINGS])
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: getattr(SETTINGS, "shift", -1),
+        lambda: ct.static_eval(NESTED.layers[0].shift),
+        lambda: ct.static_eval(shift_of(SETTINGS)),
+    ],
+)
+def test_what_host_code_reaches_through_a_global_recompiles(monkeypatch, read):
+    kernel, x = ct.kernel(lambda x: ct.scatter(x, 0, read())), np.zeros(1, np.int32)
+    for shift in (1, 2):
+        monkeypatch.setattr(SETTINGS, "shift", shift)
+        ct.launch(None, (1,), kernel, (x,))
+        assert x == shift
+
+
 def test_tensors_and_their_dtypes():
     @ct.kernel
     def kernel(scales, out, dtype: ct.Constant):

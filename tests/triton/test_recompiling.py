@@ -30,6 +30,19 @@ class Scaler:
         return self.scale
 
 
+class Table:
+    def __init__(self):
+        self.entries = {"scale": 1}
+
+    def __getitem__(self, name):
+        return self.entries[name]
+
+    def __getattr__(self, name):
+        if name in self.entries:
+            return self.entries[name]
+        raise AttributeError(name)
+
+
 def module_with(scale):
     module = ModuleType("settings")
     module.scale = scale
@@ -63,6 +76,8 @@ CASES = [
     ("x[0]", lambda: deque([1]), "x.appendleft(2)"),
     ("x['a']", lambda: UserDict(a=1), "x['a'] = 2"),
     ("x['a']", lambda: defaultdict(lambda: 1), "x['a'] = 2"),
+    ("x['scale']", Table, "x.entries['scale'] = 2"),
+    ("x.scale", Table, "x.entries['scale'] = 2"),
     ("logged(x)", lambda: {"scale": 1, "reads": 0}, "x['scale'] = 2"),
 ]
 

@@ -118,7 +118,7 @@ class Policy(frontend.Policy):
             return frontend.call(self._source_of(function), args, kwargs)
         if isinstance(function, type | type(len)):
             function = _builtins.FUNCTIONS.get(function, function)
-        return function(*args, **kwargs)
+        return super().call(function, args, kwargs)
 
     def keyword(self, function: Any) -> frontend.Keyword | None:
         return KEYWORDS.get(function) if isinstance(function, FunctionType) else None

@@ -68,14 +68,17 @@ class _Namespace(dict[str, Any]):
         super().__init__(__name__=__name__)  # so that a lambda made here is host code
         self._lookup = lookup
         self._attributes = attributes
+        self._seen: dict[int, Any] = {}
 
     def __missing__(self, name: str) -> Any:
         value, trace = self._lookup(name), frontend.current_trace.get()
         assert trace is not None
-        if callable(value):
-            trace.note_host_call(value)
-        for attribute in self._attributes:
-            trace.note_attribute(value, attribute)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value
+            trace.note_paths([value], self._attributes)
+            trace.note_special_method(value, "__getitem__")
+            for function in filter(callable, self._seen.values()):  # any may be given any other
+                trace.note_host_call(function, [*self._seen.values()])
         return value
 
 
@@ -144,10 +147,8 @@ def _static_iter(call: ast.Call, lookup: Lookup) -> tuple[Any, ...]:
             items = iter(iterable)
         except TypeError as error:
             raise TileTypeError(f"Invalid static_iter() iterable: {error}") from None
-        if (
-            len(taken := tuple(itertools.islice(items, frontend.MAX_UNROLL + 1)))
-            > frontend.MAX_UNROLL
-        ):
+        taken = tuple(itertools.islice(items, frontend.MAX_UNROLL + 1))
+        if len(taken) > frontend.MAX_UNROLL:
             raise TileStaticEvalError(
                 f"static_iter() is past the limit of {frontend.MAX_UNROLL:,} items",
                 hint="loop over `range`, which is not unrolled",

@@ -218,6 +218,7 @@ class Expressions(ABC):
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         value, index = self.visit(node.value), self.visit(node.slice)
         self.locate(node)
+        self.trace.note_special_method(value, "__getitem__")
         return self.policy.adopt(value[index])
 
     def visit_Slice(self, node: ast.Slice) -> slice:

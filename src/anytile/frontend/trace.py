@@ -1,7 +1,7 @@
 """The state shared by all the calls that make up one kernel."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FunctionType, MemberDescriptorType, ModuleType
@@ -97,6 +97,8 @@ class Trace:
         holders = owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
         namespaces = [getattr(holder, "__dict__", {}) for holder in holders]
         at = next((i for i, x in enumerate(namespaces) if name in x), None)
+        if at is None:
+            self.note_special_method(owner, "__getattr__")
         if (at is None and not may_be_absent) or not self._is_new(owner, name):
             return
         for nearer in namespaces[:at]:  # where an assignment would hide it
@@ -110,6 +112,12 @@ class Trace:
         method = found.fget if isinstance(found, property) else getattr(found, "__func__", found)
         if isinstance(method, FunctionType) and not isinstance(owner, ModuleType):
             self.note_host_call(method, [owner])
+
+    def note_special_method(self, owner: Any, name: str) -> None:
+        """What Python calls by itself, if the user's class defines it."""
+        is_outer = id(owner) in self._from_outside
+        if is_outer and isinstance(stored_attribute(type(owner), name), FunctionType):
+            self.note_attribute(owner, name)
 
     def _is_new(self, owner: Any, name: str) -> bool:
         count = len(self._followed)
@@ -137,11 +145,13 @@ class Trace:
             roots += held
             pending += filter(callable, held)
         if attributes or probed:
-            self._note_paths(roots, attributes | probed, probed)
+            self.note_paths(roots, attributes | probed, probed)
 
-    def _note_paths(self, pending: list[Any], attributes: set[str], probed: set[str]) -> None:
+    def note_paths(
+        self, roots: Iterable[Any], attributes: Collection[str], probed: Collection[str] = ()
+    ) -> None:
         """Host code is not evaluated here, so any of its attribute names may follow any other."""
-        seen = set()
+        pending, seen = list(roots), set()
         while pending:
             if id(value := pending.pop()) in self._from_outside and id(value) not in seen:
                 seen.add(id(value))
