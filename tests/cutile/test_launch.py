@@ -71,6 +71,7 @@ NESTED = SimpleNamespace(layers=[SETTINGS])
     [
         lambda: getattr(SETTINGS, "shift", -1),
         lambda: ct.static_eval(NESTED.layers[0].shift),
+        lambda: ct.static_eval(getattr(SETTINGS, "shift", -1)),
         lambda: ct.static_eval(shift_of(SETTINGS)),
     ],
 )

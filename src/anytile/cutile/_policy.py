@@ -41,11 +41,15 @@ _ERRORS: dict[Any, type[TileError]] = {
 }
 
 
+def _module_of(function: FunctionType) -> str:
+    """Not `__module__`, which a wrapper copies from what it wraps."""
+    return function.__globals__.get("__name__", "")
+
+
 def _is_tile_code(function: Any) -> bool:
     if not isinstance(function, FunctionType):
         return False
-    # Not `__module__`, which a wrapper copies from what it wraps.
-    module = function.__globals__.get("__name__", "")
+    module = _module_of(function)
     if module.partition(".")[0] in _HOST_PACKAGES or module.startswith(_OWN_MODULES):
         return False
     # Python generates the methods of dataclasses and named tuples.
@@ -118,6 +122,8 @@ class Policy(frontend.Policy):
             return frontend.call(self._source_of(function), args, kwargs)
         if isinstance(function, type | type(len)):
             function = _builtins.FUNCTIONS.get(function, function)
+        if isinstance(function, FunctionType) and _module_of(function).startswith(_OWN_MODULES):
+            return function(*args, **kwargs)  # what a `ct.function` wraps is evaluated in its turn
         return super().call(function, args, kwargs)
 
     def keyword(self, function: Any) -> frontend.Keyword | None:

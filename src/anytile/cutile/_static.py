@@ -18,6 +18,7 @@ from anytile.cutile._exception import (
     TileTypeError,
 )
 from anytile.cutile._tile import Tile
+from anytile.frontend.outside import probed_names
 
 Lookup = Callable[[str], Any]
 
@@ -64,10 +65,10 @@ class _Namespace(dict[str, Any]):
     Python reads on from them out of the evaluator's sight, so what it may reach is noted here.
     """
 
-    def __init__(self, lookup: Lookup, attributes: list[str]) -> None:
+    def __init__(self, lookup: Lookup, attributes: set[str], probed: set[str]) -> None:
         super().__init__(__name__=__name__)  # so that a lambda made here is host code
         self._lookup = lookup
-        self._attributes = attributes
+        self._attributes, self._probed = attributes, probed
         self._seen: dict[int, Any] = {}
 
     def __missing__(self, name: str) -> Any:
@@ -75,7 +76,7 @@ class _Namespace(dict[str, Any]):
         assert trace is not None
         if id(value) not in self._seen:
             self._seen[id(value)] = value
-            trace.note_paths([value], self._attributes)
+            trace.note_paths([value], self._attributes, self._probed)
             trace.note_special_method(value, "__getitem__")
             for function in filter(callable, self._seen.values()):  # any may be given any other
                 trace.note_host_call(function, [*self._seen.values()])
@@ -106,8 +107,9 @@ def _evaluate(node: ast.expr, lookup: Lookup) -> Any:
             raise TileSyntaxError(f"a static expression cannot assign to `{inner.target.id}`")
     location = ir.current_location()
     code = compile(ast.Expression(node), location.file if location else "<kernel>", "eval")
-    attributes = [x.attr for x in ast.walk(node) if isinstance(x, ast.Attribute)]
-    return eval(code, _Namespace(lookup, attributes))
+    attributes = {x.attr for x in ast.walk(node) if isinstance(x, ast.Attribute)}
+    probed = probed_names(code)
+    return eval(code, _Namespace(lookup, attributes | probed, probed))
 
 
 def _arguments(call: ast.Call, name: str, *parameters: str) -> list[ast.expr]:

@@ -96,7 +96,7 @@ def names_in(code: CodeType, *instructions: str) -> frozenset[str]:
 
 def probed_names(code: CodeType) -> set[str]:
     """The strings that `code` may give to `getattr` or `hasattr`."""
-    if names_in(code, "LOAD_GLOBAL").isdisjoint(["getattr", "hasattr"]):
+    if names_in(code, "LOAD_GLOBAL", "LOAD_NAME").isdisjoint(["getattr", "hasattr"]):
         return set()
     return {x for x in names_in(code, "LOAD_CONST") if isinstance(x, str) and x.isidentifier()}
 

@@ -126,8 +126,9 @@ class Trace:
 
     def note_host_call(self, function: Any, arguments: Sequence[Any] = ()) -> None:
         """Notes the variables that a function, and those that it names, may read when called."""
-        if (function is getattr or function is hasattr) and len(arguments) > 1:
-            self.note_attribute(arguments[0], arguments[1], may_be_absent=True)
+        if function is getattr or function is hasattr:
+            for name in (x for x in arguments[1:2] if isinstance(x, str)):
+                self.note_attribute(arguments[0], name, may_be_absent=True)
         pending, seen = [function], set()
         roots, attributes, probed = list(arguments), set[str](), set[str]()
         while pending:
