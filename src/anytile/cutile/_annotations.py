@@ -24,7 +24,7 @@ class ConstantAnnotation:
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayAnnotation:
-    """The type of an array's sizes and strides, and the axes whose are compile-time constants."""
+    """The type of an array's sizes and strides, and the axes along which they are constants."""
 
     index_dtype: DType = int32
     static_shape_dims: tuple[int, ...] = ()

@@ -26,7 +26,7 @@ _LARGEST_MULTIPLIED_POWER = 8
 
 
 def binary_operator(name: str, reflected: bool = True) -> Callable[[Binary], Binary]:
-    """Makes a function the tile's `__name__` and `__rname__`."""
+    """Makes a function an operator of tiles: for "add", `__add__` and `__radd__`."""
 
     def attach(function: Binary) -> Binary:
         def forwards(x: Tile, y: Any) -> Any:
@@ -178,13 +178,8 @@ def cdiv(x: Any, y: Any, /) -> Any:
     a, b = _values("cdiv", operands.operand(x, "x"), operands.operand(y, "y"))
     if a.dtype.is_float:
         raise TileTypeError("cdiv() takes integers", hint="use ct.ceil(x / y)")
-    return Tile(ceiling_quotient(a, b))
-
-
-def ceiling_quotient(a: ir.Value, b: ir.Operand) -> ir.Value:
-    """Adding `b - 1` first could wrap."""
-    inexact = ir.not_equal(ir.remainder(a, b, "down"), 0)
-    return ir.quotient(a, b, "down") + ir.cast(inexact, a.dtype)
+    inexact = ir.not_equal(ir.remainder(a, b, "down"), 0)  # adding `b - 1` first could wrap
+    return Tile(ir.quotient(a, b, "down") + ir.cast(inexact, a.dtype))
 
 
 @binary_operator("pow")

@@ -55,10 +55,8 @@ def ones(shape: Any, dtype: Any) -> Tile:
 @operation
 def arange(size: int, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Any:
     """The row `start + i * step`, for `size` values of `i` from 0, computed in `dtype`."""
-    (count,), to = (
-        operands.shape(operands.constant_int(size, "size"), "size"),
-        operands.dtype(dtype),
-    )
+    (count,) = operands.shape(operands.constant_int(size, "size"), "size")
+    to = operands.dtype(dtype)
     counted_in = to if to._kind is Kind.INTEGER else int32
     row: Any = convert(Tile(ir.iota(count, counted_in._ir)), to)
     if isinstance(step := operands.known(operands.operand(step, "step")), Tile) or step != 1:

@@ -150,10 +150,8 @@ def _custom(
     build: Callable[..., Sequence[ir.Value]], x: Any, axis: Any, func: Any, identity: Any
 ) -> tuple[list[Tile], int]:
     """Calls `build` as `ir.reduce` is called. The identity is checked, but is not needed."""
-    tiles, identities = (
-        [operands.tile(each) for each in operands.as_tuple(x)],
-        operands.as_tuple(identity),
-    )
+    tiles = [operands.tile(each) for each in operands.as_tuple(x)]
+    identities = operands.as_tuple(identity)
     if not tiles or len(identities) != len(tiles):
         raise BadArgument("identity", f"it has {len(identities)} values, for {len(tiles)} tiles")
     for each in identities:

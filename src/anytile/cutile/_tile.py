@@ -87,12 +87,11 @@ class Tile(frontend.Traced):
         return _fields.mark(self, specification)
 
 
-def method(*names: str) -> Callable[[Function], Function]:
+def method(name: str | None = None) -> Callable[[Function], Function]:
     """Makes a function a method of `Tile` too: under its own name, if none is given."""
 
     def attach(function: Function) -> Function:
-        for name in names or [function.__name__]:
-            setattr(Tile, name, function)
+        setattr(Tile, name or function.__name__, function)
         return function
 
     return attach

@@ -1,4 +1,4 @@
-"""Evaluates expressions."""
+"""Evaluates expressions: syntax in, and host objects or a language's `Traced` values out."""
 
 from __future__ import annotations
 

@@ -172,7 +172,7 @@ class tensor_descriptor(_Window):
         if not (self.round_f32_to_tf32 and block.handle.dtype is ir.F32):
             return block
         bits = ir.bitcast(block.handle, ir.U32)
-        nearest = ir.bitcast(bits + (bits >> 13 & 1) + 0xFFF >> 13 << 13, ir.F32)
+        nearest = ir.bitcast((bits + (bits >> 13 & 1) + 0xFFF) >> 13 << 13, ir.F32)
         return tensor(ir.select(ir.is_nan(block.handle), block.handle, nearest))
 
     def load(self, offsets: Any) -> tensor:
