@@ -211,6 +211,12 @@ def through_an_alias(n):
     first["a"] = len(second)
 
 
+def through_an_alias_in_a_loop(n):
+    first = second = [n]
+    for _ in range(n):
+        first[0] += second[0]
+
+
 def through_a_method_in_a_loop(n):
     counter = Counter([0])
     for _ in range(n):
@@ -218,7 +224,14 @@ def through_a_method_in_a_loop(n):
 
 
 @pytest.mark.parametrize(
-    "kernel", [through_a_parameter, through_a_closure, through_an_alias, through_a_method_in_a_loop]
+    "kernel",
+    [
+        through_a_parameter,
+        through_a_closure,
+        through_an_alias,
+        through_an_alias_in_a_loop,
+        through_a_method_in_a_loop,
+    ],
 )
 def test_a_change_that_would_be_lost_is_refused(kernel):
     with pytest.raises(ct.TileTypeError, match=r"cannot (change|assign to an item of) a Python"):

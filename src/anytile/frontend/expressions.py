@@ -194,6 +194,18 @@ class Expressions(ABC):
                 hint="assign a new value to a variable",
             )
 
+    def refuse_if_shared(self, place: ast.expr, container: Any) -> None:
+        """Assigning to an item gives `place` a changed copy, which no other holder would see."""
+        if not isinstance(container, dict | list):
+            return
+        is_outer = isinstance(place, ast.Name) and place.id not in self.variables
+        if is_outer or count_holders(container, (x.variables for x in self.trace.open_calls)) > 1:
+            raise CompileError(
+                f"cannot assign to an item of a Python {type(container).__name__} that another "
+                "variable holds too",
+                hint="make a changed copy, and assign or return that",
+            )
+
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:

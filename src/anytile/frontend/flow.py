@@ -15,7 +15,7 @@ from anytile.errors import CompileError
 from anytile.frontend.expressions import Expressions
 from anytile.frontend.joins import UNREACHED, Unbound, leaves, placeholder, rebuild, widen
 from anytile.frontend.policy import DeviceRange, Mismatch, UnsupportedSyntax
-from anytile.frontend.source import assigned_names
+from anytile.frontend.source import assigned_names, updated_names
 
 SKIPPING = "<skipping>"  # the rest of this iteration or function
 BROKE = "<broke>"  # out of the innermost loop, perhaps by returning
@@ -256,6 +256,8 @@ class Flow(Expressions):
                 self.variables[name] = Unbound(reason, "give it a value before the loop")
             elif not isinstance(self.variables[name], Unbound):
                 carried[name] = self.variables[name]
+        for place in updated_names(*node.body):  # the body sees copies, which seem unshared
+            self.refuse_if_shared(place, carried.get(place.id))
         index_types, before = [indices.start.type] if indices else [], dict(carried)
         while True:
             body = ir.Block([*index_types, *(x.type for x in leaves(carried))])

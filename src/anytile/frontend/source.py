@@ -102,6 +102,14 @@ def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
             yield from _in_scope(child)
 
 
+def updated_names(*nodes: ast.AST) -> Iterator[ast.Name]:
+    """Each `name` of a `name[i] = ...` in `nodes`."""
+    for node in (inner for outer in nodes for inner in _in_scope(outer)):
+        is_item = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if is_item and isinstance(name := getattr(node, "value", None), ast.Name):
+            yield name
+
+
 def assigned_names(*nodes: ast.AST) -> list[str]:
     """The variables that running `nodes` may bind, or update by `name[i] = ...`."""
     names: dict[str, None] = {}

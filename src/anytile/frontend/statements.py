@@ -15,7 +15,7 @@ from anytile.errors import CompileError
 from anytile.frontend.debugging import DEBUGGERS
 from anytile.frontend.expressions import OPERATORS
 from anytile.frontend.flow import Flow
-from anytile.frontend.joins import Unbound, count_holders, with_children
+from anytile.frontend.joins import Unbound, with_children
 from anytile.frontend.outside import defaults_of
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
 from anytile.frontend.source import Definition, Source
@@ -189,12 +189,7 @@ class Evaluator(Flow):
     def _set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         """Python's containers are updated by copy, which lets the change pass through joins."""
         self.locate(target)
-        if isinstance(container, dict | list) and self._is_shared(target.value, container):
-            raise CompileError(
-                f"cannot assign to an item of a Python {type(container).__name__} that another "
-                "variable holds too",
-                hint="make a changed copy, and assign or return that",
-            )
+        self.refuse_if_shared(target.value, container)
         if isinstance(container, dict):
             self.bind(target.value, container | {index: value}, raw=True)
         elif isinstance(container, tuple | list):
@@ -203,12 +198,6 @@ class Evaluator(Flow):
             self.bind(target.value, with_children(container, items), raw=True)
         else:
             container[index] = value
-
-    def _is_shared(self, place: ast.expr, container: Any) -> bool:
-        """Whether anything would miss the change, if `place` were given a copy of `container`."""
-        if isinstance(place, ast.Name) and place.id not in self.variables:
-            return True
-        return count_holders(container, (call.variables for call in self.trace.open_calls)) > 1
 
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
