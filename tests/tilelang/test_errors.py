@@ -132,6 +132,24 @@ def break_from_a_parallel_loop(x, tile):
             break
 
 
+@refused("cannot leave this `with` early")
+def break_from_a_frame(x, tile):
+    for i in T.serial(8):
+        with T.If(x[i, 0] > 0), T.Then():  # here
+            T.loop_break()
+
+
+def plain_break(condition):
+    with T.If(condition), T.Then():
+        T.loop_break()
+
+
+@refused("`T.loop_break`.* a statement of its own")
+def break_from_a_plain_function(x, tile):
+    for i in T.serial(8):
+        plain_break(x[i, 0] > 0)  # here
+
+
 @refused("never ends")
 def endless_loop(x, tile):
     n = 4
@@ -189,6 +207,15 @@ def test_a_guard_that_picks_one_iteration_is_no_race():
                     out[i] += x[i, j]
 
     assert "store" in tilelang.compile(kernel).get_kernel_source()
+
+
+def test_a_plain_function_cannot_compare_a_scalar_argument():
+    with pytest.raises(CompileError, match="Python cannot branch"):
+
+        @T.prim_func
+        def kernel(x: T.Tensor(8, "int32"), n: T.int32):
+            with T.Kernel(1):
+                x[0] = plain_python(n)
 
 
 def test_a_size_that_no_argument_gives():

@@ -155,3 +155,61 @@ def test_the_example_in_the_manual(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "tilelang.md").read_text()
     (path := tmp_path / "example.py").write_text(re.search("```python\n(.*?)```", manual, re.S)[1])
     exec(compile(path.read_text(), path, "exec"), {})
+
+
+@T.macro
+def counted(calls, holds):
+    calls[0] += 1
+    return holds
+
+
+def test_a_macro_in_the_test_of_a_loop_runs_each_time():
+    def body(out, n):
+        i = T.alloc_var("int32")
+        while counted(out, i < n):
+            i += 1
+            if i > 20:
+                break
+        out[1] = i
+
+    assert result_of(body, 2) == [4, 3]
+
+
+def test_an_operand_that_python_would_not_reach_has_no_effect():
+    def body(out, n):
+        out[1] = n > 5 and counted(out, True)
+        out[2] = n > 2 or counted(out, False)
+        out[3] = n > 2 and counted(out, n > 1) and n < 4
+        if n > 2 and (seen := out[0]) > 0:
+            out[4] = seen
+
+    assert result_of(body, 5) == [1, 0, 1, 1, 1]
+
+
+def test_membership_of_a_run_time_value():
+    def body(out, n):
+        out[0], out[1], out[2] = n in (1, 3), n not in [1, 3], n in range(3)
+        out[3] = out[0] in {1, 2}
+
+    assert result_of(body, 4) == [1, 0, 0, 1]
+
+
+@T.macro
+def leave_if(condition, leave):
+    if condition:
+        leave()
+
+
+def test_a_macro_leaves_its_callers_loop_and_kernel():
+    def body(out, n):
+        t = T.get_thread_binding()
+        leave_if(t > n, T.thread_return)
+        for _ in T.serial(2):
+            for i in T.serial(9):
+                leave_if(i > t, T.loop_break)
+                out[t] += 1
+        if t == 0:
+            T.evaluate(T.thread_return())
+        out[t] += 10
+
+    assert result_of(body, 5, threads=5) == [2, 14, 16, 18, 0]

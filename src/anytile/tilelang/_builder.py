@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from anytile.errors import CompileError
 from anytile.tilelang._buffers import Buffer, Size, Storage
 from anytile.tilelang._dtypes import HANDLE, INT32, INT64
-from anytile.tilelang._expr import Axis, Expr, Symbol, Var, apply, cast, expr, plain
+from anytile.tilelang._expr import Axis, Expr, Scalar, Symbol, Var, apply, cast, expr, plain
 from anytile.tilelang._linear import linear
 from anytile.tilelang._tree import (
     Allocate,
@@ -52,6 +52,13 @@ class Pointer(Symbol):
         return self.buffer
 
 
+class Exit(NamedTuple):
+    """A `T.loop_break` or a `T.thread_return`, which may leave the macro that it is in too."""
+
+    name: Literal["loop_break", "thread_return"]
+    is_taken: Expr | None = None  # a variable; None if it is sure to be
+
+
 class Builder:
     """`constants` are the values for `T.const`. Without them, it only looks for the signature."""
 
@@ -68,6 +75,7 @@ class Builder:
         self.generator: Any = None  # of random numbers
         self.grid_barrier: tuple[Expr, Expr] | None = None
         self.branches: list[If] = []  # those of the open `T.If`s
+        self.exits: list[Exit] = []  # those of the statement at hand, for the evaluator to take
         self._blocks: list[tuple[Body, list[Any]]] = [(self.body, [])]
         self.closed: set[Any] = set()  # what was defined in the blocks that have ended
 
@@ -77,10 +85,24 @@ class Builder:
             raise CompileError("this must be inside `with T.Kernel(...)`")
         return self.launch
 
+    @property
+    def block(self) -> Body:
+        return self._blocks[-1][0]
+
+    def refuse_exits(self) -> None:
+        """Only the evaluator can skip what follows one, and only between statements."""
+        exits, self.exits = self.exits, []  # or each block that the error closes would raise again
+        if exits:
+            raise CompileError(
+                f"`T.{exits[0].name}`, or the call of a macro that it leaves, must be a "
+                "statement of its own in a kernel or a macro"
+            )
+
     def is_visible(self, x: Expr) -> bool:
         return self.closed.isdisjoint(x.leaves)
 
     def emit(self, statement: _S) -> _S:
+        self.refuse_exits()
         for x in statement.expressions():
             for leaf in self.closed & x.leaves:
                 name = f"`{leaf.name}`" if hasattr(leaf, "name") else "a loop's index"
@@ -88,7 +110,7 @@ class Builder:
                     f"{name} is used outside the loop, branch or kernel that defines it",
                     hint="bindings are immutable; T.alloc_var makes a variable that can change",
                 )
-        self._blocks[-1][0].append(statement)
+        self.block.append(statement)
         return statement
 
     @contextmanager
@@ -97,8 +119,17 @@ class Builder:
         self._blocks.append((body, list(defined)))
         try:
             yield
+            self.refuse_exits()
         finally:
             self.closed.update(self._blocks.pop()[1])
+
+    def splice(self, body: Body) -> None:
+        """Appends what was traced `inside` another body, as if it had been traced here."""
+        defined: list[Any] = [s.name for s in body if isinstance(s, Let)]
+        defined += [s.storage for s in body if isinstance(s, Allocate)]
+        self.closed.difference_update(defined)
+        self._blocks[-1][1].extend(defined)
+        self.block.extend(body)
 
     def declare(self, buffer: Buffer, before: Statement | None = None) -> Buffer:
         if not all(expr(size).is_host for size in buffer.shape):
@@ -151,7 +182,7 @@ class Builder:
         """A serial loop from zero."""
         count = expr(self.bind(index_like(count)))
         if self.launch is None and count.is_host:
-            index = Symbol("index", count.dtype, (0, max(count.bounds[1] - 1, 0)))
+            index = Scalar("index", count.dtype, (0, max(count.bounds[1] - 1, 0)))
             host = self.emit(HostLoop(index, count))
             with self.inside(host.body, index):
                 yield host, index

@@ -11,7 +11,7 @@ import builtins
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, ClassVar
 
 from anytile import frontend, ir
@@ -23,9 +23,9 @@ from anytile.frontend.statements import Evaluator
 from anytile.tilelang import _loops as loops
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import Buffer, Region, element_of
-from anytile.tilelang._builder import Builder, Pointer, building, current, new_variable
+from anytile.tilelang._builder import Builder, Exit, Pointer, building, current, new_variable
 from anytile.tilelang._dtypes import BOOL, promote
-from anytile.tilelang._expr import RUNNING, Axis, Expr, apply, cast, expr, select, truth
+from anytile.tilelang._expr import RUNNING, Axis, Expr, apply, cast, expr, is_value, select, truth
 
 _FLAGS = (SKIPPING, BROKE, RETURNED)
 _NUMBERS = (Expr, int, float)
@@ -84,6 +84,13 @@ class _Policy(frontend.Policy):
             return select(first, last, False) if name == "and" else select(first, True, last)
         return apply(name, first, last)
 
+    def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        if operator in (frontend.is_in, frontend.is_not_in) and isinstance(left, Expr):
+            tests = (left == x for x in right if is_value(x))
+            is_found = reduce(partial(apply, "or"), tests, expr(False))
+            return is_found if operator is frontend.is_in else ~is_found
+        return operator(left, right)
+
     def widen(self, value: Any, other: Any) -> Any:
         raise frontend.Mismatch
 
@@ -123,6 +130,16 @@ def _as_flag(x: Expr) -> Any:
 
 
 class _Evaluator(Evaluator):
+    _exits: list[Exit] | None = None  # those that the caller takes, if it is in the kernel too
+
+    def run_function(self, body: Sequence[ast.stmt]) -> Any:
+        builder = current()
+        builder.refuse_exits()
+        self._exits = [] if builder.launch else None
+        result = super().run_function(body)
+        builder.exits += self._exits or ()
+        return result
+
     def _mutable(self, name: str) -> Expr | None:
         """The element that assigning to `name` stores to, if there is one."""
         held = self.variables.get(name)
@@ -167,13 +184,26 @@ class _Evaluator(Evaluator):
         return None
 
     def visit_Expr(self, node: ast.Expr) -> None:
-        value = self.visit(node.value)
-        if value is loops.BREAK:
+        builder, value = current(), self.visit(node.value)
+        exits, builder.exits = builder.exits, []
+        frozen(value)
+        for exit in exits:
+            condition = ir.TRUE if exit.is_taken is None else exit.is_taken
+            self.branch(condition, partial(self._take, exit), lambda: None)
+
+    def _take(self, exit: Exit) -> None:
+        builder = current()
+        if exit.is_taken is not None:
+            builder.store(exit.is_taken, False)  # the loop that it leaves may start again
+        if exit.name == "loop_break" and self.loop_depth:
             self.variables[SKIPPING] = self.variables[BROKE] = ir.TRUE
-        elif value is loops.RETURN:
-            self.leave(None)
-        else:
-            frozen(value)
+            return
+        if self._exits is not None:
+            self._exits.append(Exit(exit.name, is_taken := builder.kernel_variable(BOOL)))
+            builder.store(is_taken, True)
+        elif exit.name == "loop_break":
+            raise CompileError("`T.loop_break` must be inside a `for` or a `while`")
+        self.leave(None)
 
     def stop(self, line: int, debugger: Callable[[], Any]) -> None:
         variables = self.visible()
@@ -190,9 +220,25 @@ class _Evaluator(Evaluator):
     visit_ImportFrom = visit_Import
 
     def visit_With(self, node: ast.With) -> None:
-        builder = current()
-        was_on_host = builder.launch is None
-        super().visit_With(node)
+        builder, (item, *others) = current(), node.items
+        manager = self.visit(item.context_expr)
+        block, was_on_host = builder.block, builder.launch is None
+
+        def body(value: Any) -> None:
+            if item.optional_vars:
+                self.bind(item.optional_vars, value, raw=True)
+            self.run(
+                [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
+            )
+            self.locate(node)
+            # The flags do not know of a branch or a loop that a context manager has opened.
+            is_nested = builder.block is not block and not isinstance(manager, loops.Kernel)
+            if is_nested and self.variables[SKIPPING] is not ir.FALSE:
+                raise CompileError(
+                    "cannot leave this `with` early", hint="use Python's `if` and `while`"
+                )
+
+        self.policy.enter(manager, body)
         if was_on_host and isinstance(self.variables[RETURNED], Expr):
             # Threads that return have left the kernel, and the host goes on.
             self.variables.update(dict.fromkeys(_FLAGS, ir.FALSE) | {RESULT: UNREACHED})
@@ -203,7 +249,31 @@ class _Evaluator(Evaluator):
             if (skipping := self.variables[SKIPPING]) is not ir.FALSE:
                 return self.unless(skipping, lambda at=position: self.run(statements[at:]))  # type: ignore[misc]
             self.visit(statement)
+            current().refuse_exits()
         return None
+
+    def _connect(self, node: ast.expr, name: str, operands: Iterator[Any]) -> Any:
+        """An operand with effects, such as a macro's, has them only where Python would reach it."""
+        builder, traced, last = current(), None, None
+        while True:
+            with builder.inside(body := []):
+                value = next(operands, UNREACHED)
+            self.locate(node)
+            if traced is not None and any(map(_has_effects, body)):
+                goes_on = truth(traced) if name == "and" else ~truth(traced)
+                branch = builder.emit(tree.If(builder.bind(goes_on), body))
+                holds = truth(value) if isinstance(value, Expr) else bool(value)
+                if isinstance(traced := _join(branch, holds, expr(name == "or")), Unbound):
+                    raise CompileError(f"this expression {traced.reason}")
+                continue
+            builder.splice(body)
+            if value is UNREACHED:
+                return last if traced is None else traced
+            if isinstance(value, Expr):
+                traced = value if traced is None else self.policy.logical(name, traced, value)
+            elif bool(value) == (name == "or"):
+                return value
+            last = value
 
     def choose(self, node: ast.IfExp, condition: Any) -> Any:
         builder, statement = current(), tree.If(condition)
@@ -241,18 +311,16 @@ class _Evaluator(Evaluator):
         return None
 
     def visit_While(self, node: ast.While) -> None:
-        condition, builder = self.condition(node.test), current()
+        builder = current()
+        with builder.inside(test := []):
+            condition = self.condition(node.test)
         self.loop_depth += 1
-        if condition is not ir.FALSE:
+        if condition is ir.FALSE:
+            builder.splice(test)
+        else:
             self.locate(node)
-            loop = builder.emit(tree.Loop(Axis(1), None, _unflagged(condition)))
-
-            @contextmanager
-            def opened() -> Iterator[loops.Opened]:
-                with builder.inside(loop.body):
-                    yield loop, None
-
-            self._device_loop(node, opened)
+            loop = _while_loop(test, _unflagged(condition))
+            self._device_loop(node, partial(_iteration, loop, test, _unflagged(condition)))
             if loop.condition is expr(True):
                 raise CompileError(
                     "this loop never ends, as its condition is a constant",
@@ -283,6 +351,32 @@ class _Evaluator(Evaluator):
         if exits:
             test = True if loop.condition is None else loop.condition
             loop.condition = self.policy.logical("and", ~exits[BROKE], test)
+
+
+def _has_effects(statement: tree.Statement) -> bool:
+    return not isinstance(statement, tree.Let) or RUNNING in statement.value.leaves
+
+
+def _while_loop(test: tree.Body, condition: Expr) -> tree.Loop:
+    """A loop's condition is one expression, so one that needs statements goes in a variable."""
+    builder = current()
+    if test:
+        condition = new_variable(BOOL)
+        builder.declare(condition.attrs["buffer"])
+        builder.store(condition, True)
+    return builder.emit(tree.Loop(Axis(1), None, condition))
+
+
+@contextmanager
+def _iteration(loop: tree.Loop, test: tree.Body, condition: Expr) -> Iterator[loops.Opened]:
+    builder, is_reached = current(), expr(True)
+    with builder.inside(loop.body):
+        if test:
+            assert loop.condition is not None
+            builder.splice(test)
+            builder.store(is_reached := loop.condition, condition)
+        with builder.when(is_reached):
+            yield loop, None
 
 
 def _contents(value: Any) -> tuple[Expr, Sequence[Axis]] | None:

@@ -122,7 +122,8 @@ class Expr(Traced):
         return f"{self.op}({', '.join(parts)})"
 
     def __bool__(self) -> bool:
-        if self.op in ("eq", "ne") and self.is_host:  # as when shapes are compared
+        are_sizes = self.is_host and not any(isinstance(leaf, Scalar) for leaf in self.leaves)
+        if self.op in ("eq", "ne") and are_sizes:  # so that shapes can be compared
             return self.op == "ne"
         if not self.is_constant:
             raise TypeError(
@@ -194,6 +195,10 @@ class Symbol(Var):
     def __init__(self, name: str, kind: Any = INT32, bounds: Range | None = None) -> None:
         super().__init__(name, kind, bounds)
         self.number = next(self._numbers)  # orders a kernel's parameters alike in every process
+
+
+class Scalar(Symbol):
+    """A parameter or the index of a loop of launches. Unlike a size, Python cannot compare it."""
 
 
 _NODES: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()

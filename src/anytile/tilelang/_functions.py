@@ -19,7 +19,7 @@ from anytile.tilelang._buffers import Buffer, element_of
 from anytile.tilelang._builder import Builder, Pointer, current
 from anytile.tilelang._dtypes import DTYPES, HANDLE, dtype
 from anytile.tilelang._evaluator import Ref, frozen, tracing
-from anytile.tilelang._expr import Symbol
+from anytile.tilelang._expr import Scalar, Symbol
 
 _ARRAY_TYPES = ("Tensor", "StridedTensor", "Buffer")
 
@@ -70,7 +70,7 @@ def _parameter(name: str, kind: Any) -> tuple[Symbol, Any]:
     if isinstance(kind, Pointer) or kind is declarations.ptr or kind is HANDLE:
         symbol: Symbol = Pointer(name, getattr(kind, "takes_integers", True))
     else:
-        symbol = Symbol(name, kind) if isinstance(kind, dtype) else kind
+        symbol = Scalar(name, kind) if isinstance(kind, dtype) else kind
     return symbol, symbol
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import dense_strides
-from anytile.tilelang._builder import ceildiv, current, index_like
+from anytile.tilelang._builder import Exit, ceildiv, current, index_like
 from anytile.tilelang._expr import Axis, Expr, apply, expr, plain, truth
 from anytile.tilelang._linear import difference, same
 
@@ -292,15 +292,11 @@ def While(condition: Any) -> AbstractContextManager[None]:
     return current().inside(current().emit(tree.Loop(Axis(1), None, truth(condition))).body)
 
 
-# A statement that is a call of these functions is `break` or `return`.
-BREAK, RETURN = object(), object()
+def loop_break() -> None:
+    """`break`. In a macro with no loop around it, it leaves the caller's loop."""
+    current().exits.append(Exit("loop_break"))
 
 
-def loop_break() -> object:
-    """The same as `break`."""
-    return BREAK
-
-
-def thread_return() -> object:
-    """The same as `return`."""
-    return RETURN
+def thread_return() -> None:
+    """Leaves the kernel, even from a macro."""
+    current().exits.append(Exit("thread_return"))

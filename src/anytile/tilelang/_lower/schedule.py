@@ -16,7 +16,7 @@ from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import Storage
 from anytile.tilelang._expr import RUNNING, Axis, Expr, Var, expr
-from anytile.tilelang._linear import linear
+from anytile.tilelang._linear import linear, same
 from anytile.tilelang._loops import index_to_coordinates
 from anytile.tilelang._lower.variance import Variance
 from anytile.tilelang._threads import flat_thread, running_threads
@@ -69,7 +69,7 @@ def _privatize_temporaries(body: tree.Body) -> None:
 
 
 def _is_scalar_variable(storage: Storage) -> bool:
-    return storage.is_private and all(size == 1 for size in storage.root.shape)
+    return storage.is_private and all(same(size, 1) for size in storage.root.shape)
 
 
 def _reads(statement: tree.Statement) -> set[object]:
