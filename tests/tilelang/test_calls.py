@@ -56,6 +56,19 @@ def test_a_factory_with_a_dynamic_size(library, rows):
     np.testing.assert_array_equal(got, a * 2.5 + b[:, None])
 
 
+def test_a_size_is_read_from_the_array_that_has_it_bare():
+    @tilelang.jit
+    def count(scales, x):
+        n = T.const("n")
+        scales: T.Tensor[(T.ceildiv(n, 4),), T.int32]
+        x: T.Tensor[(n,), T.int32]
+        with T.Kernel(1):
+            scales[0] = n
+
+    count(scales := np.zeros(3, np.int32), np.zeros(10, np.int32))
+    assert scales[0] == 10
+
+
 def test_a_kernel_is_made_once():
     assert factory(5) is factory(columns=5, block=8) is not factory(5, 4)
 

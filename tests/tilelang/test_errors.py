@@ -77,6 +77,27 @@ def race_through_a_division(x, tile):
         tile[0, i // 2] *= x[0, i]  # here
 
 
+@refused("race")
+def race_under_a_guard_that_passes_several_iterations(x, tile):
+    for i, j in T.Parallel(8, 16):
+        if j % 2 == 0:
+            tile[i, 0] += x[i, j]  # here
+
+
+@refused("race")
+def race_in_the_other_side_of_a_guard(x, tile):
+    for i, j in T.Parallel(8, 16):
+        if j == 0:
+            tile[i, 1] += x[i, j]
+        else:
+            tile[i, 0] += x[i, j]  # here
+
+
+@refused("a vector of 4 elements needs a slice of that length")
+def slices_of_two_lengths(x, tile):
+    x[0, 0:2] = x[1, 0:4]  # here
+
+
 @refused("`T.nonsense` does not exist")
 def unknown_name(x, tile):
     T.nonsense(x)  # here

@@ -118,6 +118,19 @@ def test_four_bit_types(run, name):
     np.testing.assert_array_equal(packed, codes[::2] | codes[1::2] << 4)
 
 
+def test_four_bit_arithmetic_wraps(run):
+    @T.prim_func
+    def kernel(x: T.Tensor(2, "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_fragment(2, "int4")
+            T.copy(x, tile)
+            for i in T.Parallel(2):
+                tile[i] += tile[i]
+            T.copy(tile, x)
+
+    assert run(kernel, np.array([6, -3], np.int32)).tolist() == [-4, -6]
+
+
 def test_im2col(run):
     @T.prim_func
     def kernel(image: T.Tensor((2, 5, 2, 3), "int32"), out: T.Tensor((6, 27), "int32")):

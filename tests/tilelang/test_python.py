@@ -213,3 +213,34 @@ def test_a_macro_leaves_its_callers_loop_and_kernel():
         out[t] += 10
 
     assert result_of(body, 5, threads=5) == [2, 14, 16, 18, 0]
+
+
+def test_slices_that_overlap_from_one_iteration_to_the_next():
+    def body(out, n):
+        own = T.alloc_local(5, "int32")
+        for k in T.serial(4):
+            own[k : k + 2] += 1
+        T.copy(own, out)
+        out[1:1] = 9
+
+    assert result_of(body, 5) == [1, 2, 2, 2, 1]
+
+
+def test_equal_atomics_in_one_statement_each_happen():
+    def body(out, n):
+        out[1] = sum(T.atomic_add(out[0], 1, return_prev=True) for _ in "abc")
+
+    assert result_of(body, 2) == [3, 3]
+
+
+def test_a_range_of_64_bits_has_an_index_of_64_bits():
+    def body(out, n):
+        for i in T.Parallel(T.int64(4)):
+            out[i] = i * 2**30 >> 30
+        for i in T.serial(T.int64(4)):
+            out[4] = i * 2**30 >> 30
+        for i in T.serial(0, 2**33, 2**30):
+            out[5] = i >> 30
+        out[6] = T.ceildiv(T.int64(2**30), 1) * n >> 30
+
+    assert result_of(body, 7) == [0, 1, 2, 3, 3, 7, 3]

@@ -109,6 +109,8 @@ def equations(buffer: Buffer, given: Geometry) -> Iterator[Equation]:
 
 def solve(pending: Sequence[Equation], known: Known) -> None:
     """Adds to `known` each symbol that some equation is linear in."""
+    # A bare symbol is exact, whereas a size such as `T.ceildiv(n, 4)` only looks linear.
+    pending = sorted(pending, key=lambda equation: not isinstance(equation.declared, Symbol))
     count = -1
     while count < len(known):
         count = len(known)

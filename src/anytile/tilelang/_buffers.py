@@ -174,6 +174,10 @@ class Region:
     def long_axes(self) -> list[int]:
         return [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
 
+    @property
+    def is_empty(self) -> bool:
+        return any(isinstance(size, int) and size < 1 for size in self.shape)
+
     def at(self, indices: Sequence[Any]) -> Expr:
         return self.buffer._load([a + b for a, b in zip(self.starts, indices, strict=True)])
 
@@ -186,6 +190,8 @@ class Region:
         sizes = [self.shape[axis] for axis in self.long_axes]
         if len(sizes) > 1 or not all(isinstance(size, int) for size in sizes):
             raise TypeError("only a slice of one axis, of constant length, can be used as a value")
+        if self.is_empty:
+            raise ValueError("an empty slice cannot be used as a value")
         return self.along([vector_axis(size).index() for size in sizes])
 
     def __add__(self, other: Any) -> Expr:

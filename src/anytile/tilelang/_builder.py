@@ -10,7 +10,18 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from anytile.errors import CompileError
 from anytile.tilelang._buffers import Buffer, Size, Storage
 from anytile.tilelang._dtypes import HANDLE, INT32, INT64
-from anytile.tilelang._expr import Axis, Expr, Scalar, Symbol, Var, apply, cast, expr, plain
+from anytile.tilelang._expr import (
+    Axis,
+    Expr,
+    Scalar,
+    Symbol,
+    Var,
+    apply,
+    cast,
+    expr,
+    plain,
+    plain_unless_wide,
+)
 from anytile.tilelang._linear import linear
 from anytile.tilelang._tree import (
     Allocate,
@@ -258,7 +269,7 @@ def ceildiv(lhs: Any, rhs: Any) -> Any:
         return plain(-(-index_like(lhs).value // index_like(rhs).value))
     if expr(lhs).dtype._is_float or expr(rhs).dtype._is_float:
         raise TypeError("T.ceildiv needs integers")
-    return plain((lhs + (rhs - 1)) // rhs)
+    return plain_unless_wide((lhs + (rhs - 1)) // rhs)
 
 
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)

@@ -258,6 +258,12 @@ def plain(x: Any) -> Any:
     return int(x) if is_number or isinstance(x, np.integer) else x
 
 
+def plain_unless_wide(x: Any) -> Any:
+    """As `plain`, but an int64 stays one if as a Python integer it would count as an int32."""
+    is_int64 = isinstance(x, Expr) and x.is_constant and x.dtype is INT64
+    return x if is_int64 and expr(int(x)).dtype is not x.dtype else plain(x)
+
+
 def cast(x: Any, to: Any, rounding: str = "nearest") -> Expr:
     x, to = expr(x), dtype(to)
     if x.dtype is to:
@@ -309,6 +315,9 @@ def apply(name: str, *operands: Any, **attrs: Any) -> Expr:
             raise TypeError(f"`{_SIGNS.get(name, name)}` needs integers, not {kind}")
         kind = INT32 if "signed" in operation.kinds else FLOAT32
         args = [cast(x, kind) for x in args]
+    if kind.bits < 8:  # a byte holds it, so the result has to be wrapped
+        wide = apply(name, *(cast(x, kind._stored_as) for x in args), **attrs)
+        return wide if operation.compares else cast(wide, kind)
     attrs = {**operation.attrs, **attrs}
     result = BOOL if operation.compares else kind
     if all(x.is_constant for x in args):

@@ -12,7 +12,8 @@ from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import dense_strides
 from anytile.tilelang._builder import Exit, ceildiv, current, index_like
-from anytile.tilelang._expr import Axis, Expr, apply, expr, plain, truth
+from anytile.tilelang._dtypes import INT64
+from anytile.tilelang._expr import Axis, Expr, apply, cast, expr, plain, truth
 from anytile.tilelang._linear import difference, same
 
 _MAX_THREADS = 1024
@@ -146,6 +147,11 @@ def thread_binding(start: Any, stop: Any = None, thread: str = "", **hints: Any)
     return start + (get_thread_binding(dim) if kind == "thread" else get_block_binding(dim))
 
 
+def _as_wide_as(index: Expr, *ends: Any) -> Expr:
+    """A loop's index has 64 bits if an end of its range does, however few its iterations."""
+    return cast(index, INT64) if any(index_like(x).dtype is INT64 for x in ends) else index
+
+
 class DeviceLoop(ABC):
     @abstractmethod
     def _open(self) -> AbstractContextManager[Opened]: ...
@@ -171,6 +177,7 @@ class serial(DeviceLoop):
         span = difference(index_like(self.stop), start)
         count = ceildiv(span, step) if expr(step).bounds[0] > 0 else -(-span // step)
         with builder.counting(count) as (loop, index):
+            index = _as_wide_as(index, self.start, self.stop)
             yield loop, builder.bind(start + index * step, "index")
 
 
@@ -207,7 +214,8 @@ class Parallel(DeviceLoop):
 
     @contextmanager
     def _open(self) -> Iterator[Opened]:
-        with current().lanes(self.extents, "parallel") as indices:
+        with current().lanes(self.extents, "parallel") as lanes:
+            indices = list(map(_as_wide_as, lanes, self.extents))
             yield None, indices[0] if len(indices) == 1 else indices
 
 

@@ -14,18 +14,12 @@ from anytile.tilelang import _dtypes as dtypes
 from anytile.tilelang import _expr as exprs
 from anytile.tilelang._buffers import vector_axis
 from anytile.tilelang._builder import ceildiv, current
-from anytile.tilelang._expr import Expr, apply, divide, expr, plain, select, truth
-
-
-def _result(x: Any) -> Any:
-    """A Python integer in place of a constant, unless it would then count as a narrower one."""
-    is_int64 = isinstance(x, Expr) and x.is_constant and x.dtype is dtypes.INT64
-    return x if is_int64 and expr(int(x)).dtype is not x.dtype else plain(x)
+from anytile.tilelang._expr import Expr, apply, divide, expr, plain_unless_wide, select, truth
 
 
 def _function(name: str, summary: str, build: Callable[..., Any]) -> Callable[..., Any]:
     def function(*operands: Any, span: Any = None) -> Any:
-        return _result(build(*map(expr, operands)))
+        return plain_unless_wide(build(*map(expr, operands)))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = summary
@@ -177,7 +171,7 @@ def reinterpret(value: Any, dtype: Any, span: Any = None) -> Expr:
 
 def if_then_else(cond: Any, t: Any, f: Any, span: Any = None) -> Any:
     """`t` where `cond` holds, else `f`."""
-    return _result(select(cond, t, f))
+    return plain_unless_wide(select(cond, t, f))
 
 
 def round(x: Any, rounding_mode: str | None = "ties-to-even", span: Any = None) -> Expr:

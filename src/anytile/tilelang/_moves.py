@@ -162,6 +162,8 @@ def _tap_and_channel(first: Any, j: Expr, channels: Size, columns: Size) -> tupl
 
 def assign(target: Expr | Region, value: Any) -> None:
     """`buffer[...] = value`."""
+    if isinstance(target, Region) and target.is_empty:
+        return None
     if isinstance(target, Region) and len(target.long_axes) > 1:
         return fill(target, value) if _is_point(value) else copy(value, target)
     target, value = expr(target), expr(value)
@@ -229,7 +231,8 @@ def _atomic(kind: str, dst: Any, value: Any, order: str | None, return_prev: boo
         if not (_is_point(dst) and _is_point(value)):
             raise ValueError("`return_prev` needs one element, not a region")
         args = [target, cast(value, target.dtype)]
-        return node("atomic", target.dtype, args, [RUNNING, EVERY_LANE], name=kind, order=order)
+        attrs: dict[str, Any] = {"name": kind, "order": order, "call": object()}  # no two merge
+        return node("atomic", target.dtype, args, [RUNNING, EVERY_LANE], **attrs)
     if not _is_point(value):
         with _paired(value, dst) as (source, target):
             builder.emit(Update(target, cast(source, target.dtype), kind, order))

@@ -6,6 +6,7 @@ element to one thread, so it becomes an update that counts every iteration.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,9 +15,9 @@ import numpy as np
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
-from anytile.tilelang._expr import Axis, Expr, Var, computed
+from anytile.tilelang._expr import Axis, Expr, Var, computed, expr
 from anytile.tilelang._linear import linear
-from anytile.tilelang._lower.tile import ordered
+from anytile.tilelang._lower.tile import ordered, shape_of
 from anytile.tilelang._lower.variance import AxisSet, Variance
 from anytile.tilelang._moves import accumulation
 
@@ -26,7 +27,7 @@ _ANY_SCALAR = 1_000_003  # stands for a size or an offset when indices are tried
 def resolve_races(launch: tree.Launch, refuses: bool) -> tree.Launch:
     """Gives a changed copy. Unless it `refuses`, every accumulation becomes an update."""
     launch = tree.copied(launch)
-    _Resolver(Variance(launch), refuses).visit(launch.body, frozenset(), frozenset())
+    _Resolver(Variance(launch), refuses).visit(launch.body, frozenset(), frozenset(), expr(True))
     return launch
 
 
@@ -34,18 +35,20 @@ class _Resolver:
     def __init__(self, variance: Variance, refuses: bool) -> None:
         self.variance, self.refuses = variance, refuses
 
-    def visit(self, body: tree.Body, axes: AxisSet, chosen: AxisSet) -> None:
-        """`axes` are the parallel loops'. A guard like `j == 0` picks one lane along `chosen`."""
+    def visit(self, body: tree.Body, axes: AxisSet, chosen: AxisSet, guard: Expr) -> None:
+        """`axes` are the parallel loops'. `guard` may pick one lane along `chosen`, as `j == 0`."""
         for position, statement in enumerate(body):
-            inner_axes, inner_chosen = axes, chosen
             if isinstance(statement, tree.Lanes):
-                inner_axes |= set(ordered(statement.axes))
+                self.visit(statement.body, axes | set(ordered(statement.axes)), chosen, guard)
             elif isinstance(statement, tree.If) and axes:
-                inner_chosen |= set(self._picked(statement))
+                picked = chosen | set(self._picked(statement))
+                self.visit(statement.then, axes, picked, guard & statement.condition)
+                self.visit(statement.otherwise, axes, picked, guard & ~statement.condition)
             elif type(statement) is tree.Store and axes and not statement.storage.is_private:
-                body[position] = self._resolved(statement, axes, chosen)
-            for inner in statement.bodies():
-                self.visit(inner, inner_axes, inner_chosen)
+                body[position] = self._resolved(statement, axes, chosen, guard)
+            else:
+                for inner in statement.bodies():
+                    self.visit(inner, axes, chosen, guard)
 
     def _picked(self, branch: tree.If) -> Iterator[Axis]:
         for x in _unfolded(branch.condition):
@@ -54,10 +57,15 @@ class _Resolver:
                 if all(part.is_pure for part in _unfolded(side)):
                     yield from self.variance.of(side, branch)
 
-    def _resolved(self, store: tree.Store, axes: AxisSet, chosen: AxisSet) -> tree.Statement:
+    def _resolved(
+        self, store: tree.Store, axes: AxisSet, chosen: AxisSet, guard: Expr
+    ) -> tree.Statement:
         if not any(x is store.target for x in _unfolded(store.value)):
             return store
         named = self.variance.of(store.target, store) & axes
+        picked = axes & chosen - named
+        if picked and _passes_several(guard, picked, named):
+            chosen = frozenset()
         missing, step = axes - chosen - named, accumulation(store.target, store.value)
         is_racy = missing & self.variance.of(store.value, store) or (
             missing and step and step[0] == "add"
@@ -86,12 +94,10 @@ class _Resolver:
         parts = (x for index in indices for x in _unfolded(index))
         if any(_is_data(x) and self.variance.of(x, store) & axes for x in parts):
             return not (is_sure or store.storage.is_global)
-        lanes = ordered(axes)
-        known: dict[Any, Any] = dict(zip(lanes, np.indices([a.size for a in lanes]), strict=True))
-        tried = np.broadcast_arrays(known[lanes[0]], *(_tried(index, known) for index in indices))[
-            1:
-        ]
-        return len(np.unique(np.stack(tried, -1).reshape(-1, len(indices)), axis=0)) < tried[0].size
+        known = _every_lane(axes)
+        shape = shape_of(ordered(axes))
+        tried = np.stack([np.broadcast_to(_tried(index, known), shape) for index in indices], -1)
+        return len(np.unique(tried.reshape(-1, len(indices)), axis=0)) < math.prod(shape)
 
     def _varying(self, index: Expr, store: tree.Store, axes: AxisSet) -> list[Any]:
         atoms = linear(index).terms
@@ -100,6 +106,18 @@ class _Resolver:
             for a in atoms
             if self.variance.of(a.index() if isinstance(a, Axis) else a, store) & axes
         ]
+
+
+def _every_lane(axes: AxisSet) -> dict[Any, Any]:
+    lanes = ordered(axes)
+    return dict(zip(lanes, np.indices(shape_of(lanes)), strict=True))
+
+
+def _passes_several(guard: Expr, along: AxisSet, others: AxisSet) -> bool:
+    """Whether `guard` holds in two lanes that differ only `along` those axes, as `j != 0` does."""
+    lanes = ordered(along | others)
+    holds = np.broadcast_to(_tried(guard, _every_lane(along | others)), shape_of(lanes))
+    return bool(holds.sum(tuple(map(lanes.index, along))).max() > 1)
 
 
 def _is_data(x: Expr) -> bool:

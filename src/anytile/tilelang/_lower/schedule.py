@@ -16,9 +16,9 @@ from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import Storage
 from anytile.tilelang._expr import RUNNING, Axis, Expr, Var, expr
-from anytile.tilelang._linear import linear, same
+from anytile.tilelang._linear import Linear, linear, same
 from anytile.tilelang._loops import index_to_coordinates
-from anytile.tilelang._lower.variance import Variance
+from anytile.tilelang._lower.variance import Variance, is_vector
 from anytile.tilelang._threads import flat_thread, running_threads
 
 _LANES_PER_THREAD = 32  # the most that serial loops may widen a tile to
@@ -200,7 +200,9 @@ def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -
 
     def separates(index: Expr, is_alone: bool) -> bool:
         terms = dict(linear(index).terms)
-        if not terms.pop(loop.axis, 0):
+        step = abs(terms.pop(loop.axis, 0))
+        vectors = Linear({atom: n for atom, n in terms.items() if is_vector(atom)}).bounds
+        if step <= vectors[1] - vectors[0]:  # one iteration's slice may reach into the next one's
             return False
         for atom in terms:
             value = atom.index() if isinstance(atom, Axis) else atom

@@ -23,7 +23,7 @@ from anytile.tilelang._lower.memory import Place
 from anytile.tilelang._lower.placement import runs_of, scratch_storages
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.values import Values
-from anytile.tilelang._lower.variance import Variance
+from anytile.tilelang._lower.variance import Variance, is_vector
 from anytile.tilelang._reductions import identity
 
 _MAX_SCRATCH_BYTES = 1 << 26
@@ -110,6 +110,9 @@ class _Vectorizer:
         self.values.known[let.name] = self.values(let.value)
 
     def _run_Store(self, store: tree.Store) -> None:
+        extra = self.variance.of(store.value, store) - self.variance.of(store.target, store)
+        for axis in filter(is_vector, extra):
+            raise ValueError(f"a vector of {axis.size} elements needs a slice of that length")
         self.values.store(store.target, self.values(store.value), self.values.mask)
 
     def _run_Update(self, update: tree.Update) -> None:
