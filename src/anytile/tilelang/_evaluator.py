@@ -256,7 +256,7 @@ class _Evaluator(Evaluator):
         """An operand with effects, such as a macro's, has them only where Python would reach it."""
         builder, traced, last = current(), None, None
         while True:
-            with builder.inside(body := []):
+            with builder.inside(body := tree.Body()):
                 value = next(operands, UNREACHED)
             self.locate(node)
             if traced is not None and any(map(_has_effects, body)):
@@ -312,7 +312,7 @@ class _Evaluator(Evaluator):
 
     def visit_While(self, node: ast.While) -> None:
         builder = current()
-        with builder.inside(test := []):
+        with builder.inside(test := tree.Body()):
             condition = self.condition(node.test)
         self.loop_depth += 1
         if condition is ir.FALSE:

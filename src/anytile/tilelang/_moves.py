@@ -1,4 +1,4 @@
-"""Tile operations that move or fill: copies, transposes and atomic updates."""
+"""Tile operations that move or fill: copies, transposes and assignments."""
 
 from __future__ import annotations
 
@@ -8,20 +8,10 @@ from typing import Any
 
 from anytile.tilelang._buffers import Buffer, Region, Size, region_of
 from anytile.tilelang._builder import current
-from anytile.tilelang._dtypes import BOOL, INT32
-from anytile.tilelang._expr import EVERY_LANE, RUNNING, Expr, apply, cast, expr, node
+from anytile.tilelang._dtypes import INT32
+from anytile.tilelang._expr import Expr, apply, cast, expr
 from anytile.tilelang._linear import same
 from anytile.tilelang._tree import Update
-
-_ORDERS = {
-    None: "relaxed",
-    "relaxed": "relaxed",
-    "consume": "acquire",
-    "acquire": "acquire",
-    "release": "release",
-    "acq_rel": "acq_rel",
-    "seq_cst": "acq_rel",
-}
 
 
 def clipped(region: Region, axis: int) -> Size:
@@ -32,12 +22,12 @@ def clipped(region: Region, axis: int) -> Size:
     return extent
 
 
-def _over(base: Region) -> AbstractContextManager[list[Expr]]:
+def over_region(base: Region) -> AbstractContextManager[list[Expr]]:
     extents = [clipped(base, axis) for axis in base.long_axes]
     return current().lanes(extents, "tile")
 
 
-def _is_point(x: Any) -> bool:
+def is_point(x: Any) -> bool:
     return not isinstance(x, Buffer | Region)
 
 
@@ -52,12 +42,12 @@ def _from_origin(point: Region, other: Region) -> Region:
 
 
 @contextmanager
-def _paired(src: Any, dst: Any) -> Iterator[tuple[Expr, Expr]]:
+def paired(src: Any, dst: Any) -> Iterator[tuple[Expr, Expr]]:
     """Loops over the elements that correspond. The more local side gives the extents."""
     source, target = region_of(src), region_of(dst)
-    if _is_point(src):
+    if is_point(src):
         source = _from_origin(source, target)
-    elif _is_point(dst):
+    elif is_point(dst):
         target = _from_origin(target, source)
     base = source if source.buffer.data.locality >= target.buffer.data.locality else target
     if not _agree(source, target, base, isinstance(src, Buffer) and isinstance(dst, Buffer)):
@@ -65,7 +55,7 @@ def _paired(src: Any, dst: Any) -> Iterator[tuple[Expr, Expr]]:
             f"cannot pair shape {list(source.shape)} of `{source.buffer.name}` "
             f"with shape {list(target.shape)} of `{target.buffer.name}`"
         )
-    with _over(base) as indices:
+    with over_region(base) as indices:
         yield source.along(indices), target.along(indices)
 
 
@@ -88,17 +78,17 @@ def copy(src: Any, dst: Any, **hints: Any) -> None:
 
     A read outside a buffer gives zero, and a write outside is dropped.
     """
-    if _is_point(src) and _is_point(dst):
+    if is_point(src) and is_point(dst):
         current().store(region_of(dst).along([]), region_of(src).along([]))
     else:
-        with _paired(src, dst) as (value, target):
+        with paired(src, dst) as (value, target):
             current().store(target, value)
 
 
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     """Sets every element of a buffer or a region."""
     region, value = region_of(buffer), current().bind(expr(value))
-    with _over(region) as indices:
+    with over_region(region) as indices:
         current().store(region.along(indices), value)
 
 
@@ -143,10 +133,8 @@ def im2col(
         (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1 for size in (height, width)
     )
     with current().lanes([rows, columns], "tile") as (i, j):
-        pixel, tap, channel = (
-            nhw_step * rows + i,
-            *_tap_and_channel(c_step * columns, j, channels, columns),
-        )
+        pixel = nhw_step * rows + i
+        tap, channel = _tap_and_channel(c_step * columns, j, channels, columns)
         y = pixel // out_width % out_height * stride + tap // kernel * dilation - pad
         x = pixel % out_width * stride + tap % kernel * dilation - pad
         element = image.at([pixel // (out_height * out_width), y, x, channel])
@@ -165,7 +153,7 @@ def assign(target: Expr | Region, value: Any) -> None:
     if isinstance(target, Region) and target.is_empty:
         return None
     if isinstance(target, Region) and len(target.long_axes) > 1:
-        return fill(target, value) if _is_point(value) else copy(value, target)
+        return fill(target, value) if is_point(value) else copy(value, target)
     target, value = expr(target), expr(value)
     kind = target.attrs["buffer"].data.reduction
     if kind and (step := accumulation(target, value)) and step[0] == kind:
@@ -194,122 +182,21 @@ def accumulation(target: Expr, value: Expr) -> tuple[str, Expr] | None:
 
 def contribute(target: Expr, value: Any) -> None:
     """Combines `value` into an element of a reducer."""
-    kind = getattr(target.attrs.get("buffer"), "data", None)
-    if kind is None or kind.reduction is None:
+    storage = getattr(target.attrs.get("buffer"), "data", None)
+    if storage is None or storage.reduction is None:
         raise TypeError("expected an element of a buffer from T.alloc_reducer")
     builder = current()
     value = cast(value, target.dtype)
-    builder.emit(Update(target, value, kind.reduction, is_shared_out=not builder.is_parallel))
+    builder.emit(Update(target, value, storage.reduction, is_shared_out=not builder.is_parallel))
 
 
-class address_of:
-    """An element, for the functions that take its address. It is not a number."""
-
-    def __init__(self, element: Any, *access: Any, **extent: Any) -> None:
-        region = region_of(element)
-        self.definition = region.at([0] * len(region.shape))
-
-
-def _element(x: Any) -> Expr:
-    region = region_of(x)
-    if region.dtype.bits < 8 or region.dtype._is_coded or region.dtype is BOOL:
-        raise TypeError(f"there are no atomic operations on {region.dtype}")
-    return region.at([0] * len(region.shape))
-
-
-def _order(name: str | None) -> str:
-    if name not in _ORDERS:
-        raise ValueError(f"there is no memory order {name!r}")
-    return _ORDERS[name]
-
-
-def _atomic(kind: str, dst: Any, value: Any, order: str | None, return_prev: bool) -> Expr | None:
-    builder, order, target = current(), _order(order), _element(dst)
-    if kind == "or" and not target.dtype._is_integer:
-        raise TypeError(f"T.atomic_or needs integers, not {target.dtype}")
-    if return_prev:
-        if not (_is_point(dst) and _is_point(value)):
-            raise ValueError("`return_prev` needs one element, not a region")
-        args = [target, cast(value, target.dtype)]
-        attrs: dict[str, Any] = {"name": kind, "order": order, "call": object()}  # no two merge
-        return node("atomic", target.dtype, args, [RUNNING, EVERY_LANE], **attrs)
-    if not _is_point(value):
-        with _paired(value, dst) as (source, target):
-            builder.emit(Update(target, cast(source, target.dtype), kind, order))
-    elif _is_point(dst):
-        builder.emit(Update(target, cast(value, target.dtype), kind, order))
-    else:
-        value = cast(builder.bind(expr(value)), target.dtype)
-        with _over(region := region_of(dst)) as indices:
-            builder.emit(Update(region.along(indices), value, kind, order))
-    return None
-
-
-def atomic_add(
-    dst: Any,
-    value: Any,
-    memory_order: str | None = None,
-    return_prev: bool = False,
-    use_tma: bool = False,
-    annotations: Any = None,
-) -> Expr | None:
-    """Adds to an element, once in each thread that runs it, or to a region, once."""
-    return _atomic("add", dst, value, memory_order, return_prev)
-
-
-def atomic_max(
-    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, **hints: Any
-) -> Expr | None:
-    """Like `atomic_add`, but keeps the greater value."""
-    return _atomic("max", dst, value, memory_order, return_prev)
-
-
-def atomic_min(
-    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, **hints: Any
-) -> Expr | None:
-    """Like `atomic_add`, but keeps the lesser value."""
-    return _atomic("min", dst, value, memory_order, return_prev)
-
-
-def atomic_or(dst: Any, value: Any, memory_order: str | None = None) -> None:
-    """Like `atomic_add`, but sets bits."""
-    _atomic("or", dst, value, memory_order, False)
-
-
-def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:
-    """Reads an element that other blocks may write."""
-    element = _element(src)
-    return node("watch", element.dtype, [element], [RUNNING], order=_order(memory_order))
-
-
-def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
-    """Writes an element that other blocks may read."""
-    _atomic("exchange", _element(dst), expr(src), memory_order, False)
-
-
-def _run_from(x: Any, length: int) -> list[Expr]:
+def run_from(x: Any, length: int) -> list[Expr]:
+    """The `length` elements that start at `x`, along its last axis."""
     region = region_of(x)
     return [region.at([0] * (len(region.shape) - 1) + [i]) for i in range(length)]
 
 
-def _add_run(dst: Any, value: Any, length: int, return_prev: bool) -> None:
-    if return_prev:
-        raise ValueError("`return_prev` would give a vector, and vector types are not supported")
-    for target, source in zip(_run_from(dst, length), _run_from(value, length), strict=True):
-        atomic_add(target, source)
-
-
-def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> None:
-    """Adds the two elements that start at `value` to the two that start at `dst`."""
-    _add_run(dst, value, 2, return_prev)
-
-
-def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> None:
-    """Adds the four elements that start at `value` to the four that start at `dst`."""
-    _add_run(dst, value, 4, return_prev)
-
-
 def dp4a(A: Any, B: Any, C: Any) -> None:
     """Adds to `C` the dot product of the four int8 elements that start at `A` and at `B`."""
-    (total,), pairs = _run_from(C, 1), zip(_run_from(A, 4), _run_from(B, 4), strict=True)
+    (total,), pairs = run_from(C, 1), zip(run_from(A, 4), run_from(B, 4), strict=True)
     current().store(total, sum((cast(a, INT32) * cast(b, INT32) for a, b in pairs), total))

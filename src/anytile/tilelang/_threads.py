@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from anytile.errors import CompileError
-from anytile.tilelang import _moves as moves
 from anytile.tilelang import _tree as tree
+from anytile.tilelang._atomics import atomic_add, atomic_load
 from anytile.tilelang._buffers import element_of
 from anytile.tilelang._builder import current
 from anytile.tilelang._dtypes import BOOL, INT32, INT64, UINT32, UINT64
@@ -231,8 +231,8 @@ def sync_grid() -> None:
     builder.store(goal, goal + math.prod(cast(size, INT64) for size in launch.grid))
     sync_threads()
     with builder.when(flat_thread(launch) == 0):
-        moves.atomic_add(arrivals, 1, "release")
-    builder.emit(tree.Loop(Axis(1), None, moves.atomic_load(arrivals, "acquire") < goal))
+        atomic_add(arrivals, 1, "release")
+    builder.emit(tree.Loop(Axis(1), None, atomic_load(arrivals, "acquire") < goal))
     sync_threads()
 
 

@@ -1,4 +1,4 @@
-"""The keys of `pass_configs`. They tune the original's passes, and have no effect."""
+"""The keys of `pass_configs`. Only `TL_DISABLE_DATA_RACE_CHECK` has an effect."""
 
 from typing import Any
 

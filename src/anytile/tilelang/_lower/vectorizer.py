@@ -40,9 +40,8 @@ def vectorize(
 ) -> None:
     """Appends to the function being built. `known` has the symbols, and `places` the arrays."""
     blocks = {axis: Tile(ir.program_id(i)) for i, axis in enumerate(launch.blocks)}
-    _Vectorizer(launch, variance, Values(launch, {**known, **blocks}, places), forces_scratch).run(
-        launch.body
-    )
+    values = Values(launch, {**known, **blocks}, places)
+    _Vectorizer(launch, variance, values, forces_scratch).run(launch.body)
 
 
 class _Vectorizer:
@@ -53,7 +52,7 @@ class _Vectorizer:
     ) -> None:
         self.variance, self.values = variance, values
         statements = list(tree.walk(launch.body))
-        self.is_talkative = any(map(_is_global_atomic, statements))
+        self.has_global_atomics = any(map(_is_global_atomic, statements))
         in_scratch = scratch_storages(launch, variance) | values.annotator.in_memory
         views = tree.buffers(launch.body)
         self.resized = {b.data for b in views if not 8 <= b.dtype.bits == b.data.root.dtype.bits}
@@ -67,10 +66,8 @@ class _Vectorizer:
         """Lanes' copies are interleaved where they can be, so that they read adjacent elements."""
         bits = self.values(expr(storage.root._bits)).value
         assert isinstance(bits, ir.Constant)
-        copies, each = (
-            math.prod(shape_of(owners)),
-            max(-(-bits.value // 8), storage.root.dtype.bytes),
-        )
+        copies = math.prod(shape_of(owners))
+        each = max(-(-bits.value // 8), storage.root.dtype.bytes)
         if copies * each > _MAX_SCRATCH_BYTES:
             message = f"`{storage.name}` is past the limit of {_MAX_SCRATCH_BYTES:,} bytes a block"
             raise CompileError(message, ir.current_location())
@@ -257,7 +254,7 @@ class _Vectorizer:
 
     def _run_Barrier(self, barrier: tree.Barrier) -> None:
         # A block's own accesses are in order already. Only other blocks can tell the difference.
-        if self.is_talkative:
+        if self.has_global_atomics:
             ir.emit("barrier")
         ir.rendezvous("block")
 

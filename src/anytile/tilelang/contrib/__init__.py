@@ -1,1 +1,1 @@
-"""Facts about the device."""
+"""Stand-ins for the original's wrappers of outside tools."""

@@ -1,6 +1,17 @@
 """The names that kernels use, usually imported as `T`."""
 
 from anytile.tilelang import _dtypes, _hints, _maths, _pairs
+from anytile.tilelang._atomics import (
+    address_of,
+    atomic_add,
+    atomic_addx2,
+    atomic_addx4,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+)
 from anytile.tilelang._builder import ceildiv
 from anytile.tilelang._builtins import call_extern
 from anytile.tilelang._debug import device_assert, print
@@ -81,23 +92,7 @@ from anytile.tilelang._maths import (
     reinterpret,
     round,
 )
-from anytile.tilelang._moves import (
-    address_of,
-    atomic_add,
-    atomic_addx2,
-    atomic_addx4,
-    atomic_load,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_store,
-    clear,
-    copy,
-    dp4a,
-    fill,
-    im2col,
-    transpose,
-)
+from anytile.tilelang._moves import clear, copy, dp4a, fill, im2col, transpose
 from anytile.tilelang._moves import contribute as reducer_update
 from anytile.tilelang._pairs import extract_lane
 from anytile.tilelang._random import rng_init, rng_rand, rng_rand_float
@@ -144,14 +139,8 @@ from anytile.tilelang.layout import Fragment, Layout
 # Other spellings. Whether a serial loop is unrolled or vectorised is the compiler's choice.
 Serial = Unroll = Vectorized = unroll = vectorized = serial
 Buffer = FragmentBuffer = LocalBuffer = SharedBuffer = Tensor
-FloatImm, Select, cdiv, parallel, symbolic, inline = (
-    IntImm,
-    if_then_else,
-    ceildiv,
-    Parallel,
-    dynamic,
-    macro,
-)
+FloatImm, Select, cdiv = IntImm, if_then_else, ceildiv
+parallel, symbolic, inline = Parallel, dynamic, macro
 access_ptr, async_copy, c2d_im2col, wgmma_gemm = address_of, copy, im2col, gemm
 call_pure_extern, get_warp_idx_sync, tvm_storage_sync = call_extern, get_warp_idx, sync_threads
 
