@@ -11,8 +11,17 @@ import anytile
 from anytile.cli import judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
+from anytile.cli.program import (
+    Arguments,
+    IsModule,
+    Script,
+    python_command,
+    refuse,
+    require_script,
+    say,
+    warn_of_late_options,
+)
 from anytile.compat import children
-from anytile.errors import printable
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own
 
@@ -44,20 +53,15 @@ def _keep_stdin() -> None:
 
 
 @_app.command("run", context_settings=_TAKES_A_PROGRAM)
-def _run(
-    script: Annotated[str, typer.Argument(help="The script, or with -m the module.")],
-    args: Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")] = None,
-    module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
-) -> None:
+def _run(script: Script, args: Arguments = None, module: IsModule = False) -> None:
     """Run a Python program, with its kernels compiled by anytile."""
-    if not module and script != "-" and not os.path.exists(script):
-        print(printable(f"anytile: there is no script at {script}"), file=sys.stderr)
-        raise typer.Exit(2)
+    if not module and script != "-":
+        require_script(script)
     if script == "-" and not sys.stdin.isatty():
         _keep_stdin()
     # Python itself runs the program, so it behaves as under `python` in every detail.
     children.inherit()
-    os.execv(sys.executable, [sys.executable, "-m" if module else "--", script, *(args or [])])
+    os.execv(sys.executable, python_command(script, args, module))
 
 
 _app.command("check", context_settings=_TAKES_A_PROGRAM)(check)

@@ -12,17 +12,26 @@ from typing import Annotated
 import typer
 
 from anytile.check import JOURNAL, PROFILE, Record, read_journal
+from anytile.cli.program import (
+    Arguments,
+    IsModule,
+    Script,
+    python_command,
+    refuse,
+    require_script,
+    say,
+    warn_of_late_options,
+)
 from anytile.compat import children
-from anytile.errors import printable
 
 _GPU_DRIVER = "/dev/nvidiactl"
 _OPTIONS = {"--json", "--for"}
 
 
 def check(
-    script: Annotated[str, typer.Argument(help="The script, or with -m the module.")],
-    args: Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")] = None,
-    module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
+    script: Script,
+    args: Arguments = None,
+    module: IsModule = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON. The program's own output goes to stderr.")
     ] = False,
@@ -35,15 +44,14 @@ def check(
 
     It finds stray accesses, races, undefined values and overflowing offsets.
     """
-    if not module and script != "-" and not os.path.exists(script):
-        _refuse(f"there is no script at {script}")
+    if not module and script != "-":
+        require_script(script)
     profile = _one_profile(profiles) if profiles else ""
-    for option in sorted(_OPTIONS.intersection(x.partition("=")[0] for x in args or ())):
-        _say(f"{option} goes to the program; ours come before it")
+    warn_of_late_options(_OPTIONS, args)
     if os.path.exists(_GPU_DRIVER):
-        _say("the checker runs on the CPU, so the GPU is hidden from the program")
+        say("the checker runs on the CPU, so the GPU is hidden from the program")
     children.inherit()
-    command = [sys.executable, "-m" if module else "--", script, *(args or [])]
+    command = python_command(script, args, module)
     with tempfile.NamedTemporaryFile(prefix="anytile-check-") as journal:
         settings = {JOURNAL: journal.name, PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
         status = _run(command, settings, as_json, script == "-" and not os.isatty(0))
@@ -54,26 +62,17 @@ def check(
         print(json.dumps(report, indent=2))
     elif record.findings:
         print(f"\n{record.findings}\n", file=sys.stderr)
-    _say(_summary(record, status))
+    say(_summary(record, status))
     raise typer.Exit(1 if record.findings else status)
-
-
-def _say(text: str) -> None:
-    print(printable(f"anytile: {text}"), file=sys.stderr, flush=True)
-
-
-def _refuse(reason: str) -> None:
-    _say(reason)
-    raise typer.Exit(2)
 
 
 def _one_profile(names: list[str]) -> str:
     from anytile.check.portability import NAMES
 
     if len(set(names)) > 1:
-        _refuse(f"--for takes one profile, not {' and '.join(names)}; check each in turn")
+        refuse(f"--for takes one profile, not {' and '.join(names)}; check each in turn")
     if names[0] not in NAMES:
-        _refuse(f"there is no profile {names[0]!r}; choose from {', '.join(NAMES)}")
+        refuse(f"there is no profile {names[0]!r}; choose from {', '.join(NAMES)}")
     return names[0]
 
 

@@ -10,6 +10,9 @@ from typing import Annotated
 
 import typer
 
+from anytile.cli.program import (
+    refuse,
+)
 from anytile.errors import printable
 from anytile.judge import Misuse
 
@@ -36,8 +39,7 @@ def _refusing_misuse() -> Iterator[None]:
     try:
         yield
     except Misuse as error:
-        print(printable(f"anytile: {error}"), file=sys.stderr)
-        raise typer.Exit(2) from None
+        refuse(str(error))
 
 
 def _submission(file: Path) -> Path:

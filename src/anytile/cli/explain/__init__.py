@@ -6,15 +6,24 @@ from typing import Annotated
 
 import typer
 
-from anytile.errors import printable
+from anytile.cli.program import (
+    Arguments,
+    IsModule,
+    Script,
+    python_command,
+    refuse,
+    require_script,
+    say,
+    warn_of_late_options,
+)
 
 _OPTIONS = {"--kernel", "--target", "--asm", "--no-ir", "--all"}
 
 
 def explain(
-    script: Annotated[str, typer.Argument(help="The script, or with -m the module.")],
-    args: Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")] = None,
-    module: Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")] = False,
+    script: Script,
+    args: Arguments = None,
+    module: IsModule = False,
     kernels: Annotated[
         list[str] | None,
         typer.Option("--kernel", "-k", metavar="NAME", help="Only this kernel. May hold a `*`."),
@@ -39,14 +48,12 @@ def explain(
     from anytile.cli.explain.session import Request, run
     from anytile.cli.explain.targets import target_named
 
+    if not module:
+        require_script(script)
     try:
-        if not module and not os.path.exists(script):
-            raise ValueError(f"there is no script at {script}")
         chosen = [target_named(name) for name in dict.fromkeys(targets or ())]
     except ValueError as error:
-        print(printable(f"anytile: {error}"), file=sys.stderr)
-        raise typer.Exit(2) from None
-    for option in sorted(_OPTIONS.intersection(x.partition("=")[0] for x in args or ())):
-        print(f"anytile: {option} goes to the program; ours come before it", file=sys.stderr)
+        refuse(str(error))
+    warn_of_late_options(_OPTIONS, args)
     request = Request(kernels or [], chosen, not no_ir, assembly, every)
     sys.exit(run([script, *(args or [])], module, request))

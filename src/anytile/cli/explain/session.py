@@ -15,8 +15,10 @@ from anytile.cli.explain.listing import definition_of
 from anytile.cli.explain.page import Page
 from anytile.cli.explain.report import write_report
 from anytile.cli.explain.targets import Target, target_that_ran
+from anytile.cli.program import (
+    say,
+)
 from anytile.compat import tracebacks
-from anytile.errors import printable
 from anytile.runtime import variant
 from anytile.runtime.variant import Binder, Sizes, Variant, uncollected
 
@@ -114,6 +116,6 @@ def _explain(launches: Launches, request: Request, page: Page) -> bool:
     for pattern in (x for x in patterns if not matching(x)):
         message = f"no kernel is named {pattern}; the program launched {names}"
         message = message if names else "the program launched no kernel in its own process"
-        print(printable(f"anytile: {message}"), file=sys.stderr)
+        say(message)
         is_complete = False
     return is_complete

@@ -1,0 +1,37 @@
+"""What the subcommands share: the arguments that name a user's program, and messages."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from anytile.errors import printable
+
+Script = Annotated[str, typer.Argument(help="The script, or with -m the module.")]
+Arguments = Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")]
+IsModule = Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")]
+
+
+def say(text: str) -> None:
+    print(printable(f"anytile: {text}"), file=sys.stderr, flush=True)
+
+
+def refuse(reason: str) -> NoReturn:
+    say(reason)
+    raise typer.Exit(2)
+
+
+def require_script(path: str) -> None:
+    if not os.path.exists(path):
+        refuse(f"there is no script at {path}")
+
+
+def warn_of_late_options(ours: set[str], args: Sequence[str] | None) -> None:
+    for option in sorted(ours.intersection(x.partition("=")[0] for x in args or ())):
+        say(f"{option} goes to the program; ours come before it")
+
+
+def python_command(script: str, args: Sequence[str] | None, is_module: bool) -> list[str]:
+    return [sys.executable, "-m" if is_module else "--", script, *(args or [])]
