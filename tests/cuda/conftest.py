@@ -4,7 +4,7 @@ import warnings
 import pytest
 
 from anytile.cuda import planning, schedules
-from anytile.ir.layout import Layout
+from anytile.cuda.layout import Layout
 from tests.cuda import harness
 
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from anytile.cuda.layout import Layout, apply, axis_bits, bits_below, independent, inverse, span
 from anytile.cuda.shared_tiles import order_between
-from anytile.ir.layout import Layout, apply, axis_bits, bits_below, independent, inverse, span
 
 
 def test_axes_own_runs_of_bits():

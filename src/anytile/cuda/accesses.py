@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from anytile import ir
 from anytile.cuda import words
 from anytile.cuda.conversions import share
+from anytile.cuda.layout import Bits, Layout, axis_bits, span
 from anytile.cuda.shared_tiles import SharedTile
 from anytile.cuda.team import Team
 from anytile.cuda.words import Registers
-from anytile.ir.layout import Bits, Layout, axis_bits, span
 
 Get = Callable[[ir.Value, Layout], Registers]
 

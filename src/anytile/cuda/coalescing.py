@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 
 from anytile import ir
+from anytile.cuda.layout import Bits, Layout, axis_bits, log2
 from anytile.cuda.runs import PROGRAMS, Runs
 from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES
-from anytile.ir.layout import Bits, Layout, axis_bits, log2
 
 ACCESSES = (*ir.ACCESSES, "copy_to_ring")
 SECTOR_BYTES = 32  # what global memory moves at the least

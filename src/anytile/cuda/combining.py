@@ -7,9 +7,9 @@ from itertools import takewhile
 from anytile import ir
 from anytile.cuda import words
 from anytile.cuda.conversions import convert
+from anytile.cuda.layout import Layout, span
 from anytile.cuda.team import Team
 from anytile.cuda.words import Registers
-from anytile.ir.layout import Layout, span
 
 Element = Sequence[ir.Value]  # a scalar from each of the tiles that are combined together
 Elements = dict[int, Element]  # by their index in thread 0

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from anytile import ir
 from anytile.cuda import words
+from anytile.cuda.layout import Layout, apply, span
 from anytile.cuda.shared_tiles import SharedTile, order_between
 from anytile.cuda.team import Team
 from anytile.cuda.words import Registers
-from anytile.ir.layout import Layout, apply, span
 
 # A larger tile is converted a part at a time, as far as its layouts allow.
 _BUFFER_BYTES = 32 << 10

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from anytile import ir
 from anytile.cuda import words
+from anytile.cuda.layout import Layout, log2, span
 from anytile.cuda.products import Unit, bits_of, wgmma_columns
 from anytile.cuda.shared_tiles import SharedTile, swizzled_order
 from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES, WORD_BYTES, Registers
-from anytile.ir.layout import Layout, log2, span
 from anytile.ir.threads import WARP, WARPGROUP
 
 _FMAS_IN_A_STEP = 256

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from anytile import ir
 from anytile.cuda import words
 from anytile.cuda.coalescing import Footprint
+from anytile.cuda.layout import log2
 from anytile.cuda.shared_tiles import BANK_ROW_BYTES
 from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES
-from anytile.ir.layout import log2
 from anytile.ir.threads import WARP, TensorMap
 
 Values = Sequence[ir.Value]

@@ -14,12 +14,12 @@ from anytile.cuda import dots, words
 from anytile.cuda.accesses import Accesses
 from anytile.cuda.combining import Combination
 from anytile.cuda.conversions import convert, rename
+from anytile.cuda.layout import Layout, axis_bits, bits_below
 from anytile.cuda.planning import Plan, result_bits, source_bits
 from anytile.cuda.products import Unit
 from anytile.cuda.shared_tiles import SharedTile, swizzled_order
 from anytile.cuda.words import WORD_BYTES, Registers
 from anytile.errors import CompileError
-from anytile.ir.layout import Layout, axis_bits, bits_below
 
 Values = Sequence[ir.Value]
 

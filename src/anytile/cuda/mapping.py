@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from anytile import ir, passes
 from anytile.cuda.coalescing import SECTOR_BYTES, footprints_of
+from anytile.cuda.layout import next_power_of_two
 from anytile.cuda.planning import cheap_tiles
 from anytile.cuda.runs import Runs
 from anytile.cuda.strips import LARGEST_WHOLE_TILE
 from anytile.cuda.team import MAX_THREADS, Team
 from anytile.cuda.words import VECTOR_BYTES
-from anytile.ir.layout import next_power_of_two
 from anytile.ir.threads import WARP, WARPGROUP
 
 SPARSE = "sparse"  # the grid leaves the GPU half empty

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from anytile import ir
 from anytile.cuda.combining import identity_of
-from anytile.ir.layout import next_power_of_two
+from anytile.cuda.layout import next_power_of_two
 
 Values = Sequence[ir.Value]
 

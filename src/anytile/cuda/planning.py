@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from anytile import ir
 from anytile.cuda.coalescing import ACCESSES, Footprint
+from anytile.cuda.layout import Layout, axis_bits, bits_below, log2, moved_bits
 from anytile.cuda.products import result_layout, unit_of
 from anytile.cuda.team import Team
 from anytile.cuda.words import VECTOR_BYTES
-from anytile.ir.layout import Layout, axis_bits, bits_below, log2, moved_bits
 
 Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from anytile import ir, passes
 from anytile.cuda import words
+from anytile.cuda.layout import log2
 from anytile.cuda.team import Team, thread_index
-from anytile.ir.layout import log2
 from anytile.ir.threads import WARP, WARPGROUP
 
 Values = Sequence[ir.Value]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from enum import Enum
 
 from anytile import ir
+from anytile.cuda.layout import Bits, Layout, axis_bits, log2
 from anytile.cuda.team import Team
 from anytile.cuda.words import WORD_BYTES
-from anytile.ir.layout import Bits, Layout, axis_bits, log2
 from anytile.ir.threads import MMA_DEPTH_BYTES, WARPGROUP
 
 _WIDEST_WGMMA = 256

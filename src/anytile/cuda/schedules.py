@@ -7,12 +7,12 @@ from anytile import ir, passes
 from anytile.cuda.accesses import frozen_arrays
 from anytile.cuda.coalescing import footprints_of
 from anytile.cuda.feeds import BoxFeed, CopyFeed, Source, tensor_map_for
+from anytile.cuda.layout import axis_bits
 from anytile.cuda.loops import may_load_early, needed_by
 from anytile.cuda.products import Unit, operand_types, unit_of
 from anytile.cuda.runs import Runs
 from anytile.cuda.team import Team
 from anytile.cuda.words import WORD_BYTES
-from anytile.ir.layout import axis_bits
 from anytile.ir.threads import WARPGROUP
 
 CONTROL = ("for", "while", "if")

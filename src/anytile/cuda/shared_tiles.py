@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from anytile import ir
 from anytile.cuda import words
+from anytile.cuda.layout import Layout, apply, independent, inverse, log2, span
 from anytile.cuda.team import Team, linear_map
 from anytile.cuda.words import VECTOR_BYTES, WORD_BYTES, Registers
-from anytile.ir.layout import Layout, apply, independent, inverse, log2, span
 from anytile.ir.threads import WARP
 
 BANK_ROW_BYTES = 128

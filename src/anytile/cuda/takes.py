@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from anytile import ir, passes
+from anytile.cuda.layout import bits_below, span
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
-from anytile.ir.layout import bits_below, span
 
 Values = Sequence[ir.Value]
 

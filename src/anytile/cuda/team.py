@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anytile import ir
-from anytile.ir.layout import log2
+from anytile.cuda.layout import log2
 from anytile.ir.threads import WARP
 
 MAX_THREADS = 1024

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from anytile import ir
+from anytile.cuda.layout import log2
 from anytile.cuda.loops import may_load_early, needed_by, trip_count
 from anytile.cuda.team import Team
 from anytile.ir.builder import hoist
-from anytile.ir.layout import log2
 
 Values = Sequence[ir.Value]
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from anytile import cpu, ir, llvm, passes
 from anytile.cpu.kernel import lower
 from anytile.cpu.mapping import choose_mapping
+from anytile.cuda.layout import Layout, axis_bits
 from anytile.cuda.mapping import mapping_for
 from anytile.cuda.pipeline import ThreadProgram, build_ptx, lower_to_threads
 from anytile.cuda.target import OLDEST_SM
 from anytile.errors import DeviceError, Location
-from anytile.ir.layout import Layout, axis_bits
 from anytile.llvm.machines import gpu
 
 # Of the A100, A10, Orin, L40, H100 and B200. A mapping depends on whether a grid fills them.

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from anytile.caching import cached_property
-from anytile.ir.types import Shape
+from anytile.ir import Shape
 
 Bits = tuple[int, ...]
 
