@@ -13,4 +13,4 @@ def get_num_sms(device_id: int = 0) -> int:
 
     if is_on_gpu():
         return torch.cuda.get_device_properties(device_id).multi_processor_count
-    return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
