@@ -49,6 +49,8 @@ REFUSALS = {
         ("scalar, not <tile", lambda x, t: 1 if t > 0 else 2),
         ("on one path and <tile", lambda x, t: t if ct.bid(0) else t / 2),
         ("not known at compile time", lambda x, t: (1, 2)[ct.bid(0)]),
+        ("`is` cannot compare", lambda x, t: (ct.bid(0) == 0) is True),
+        ("Expected a tile or a number", lambda x, t: t == np.array(3)),
         ("use it as a key", lambda x, t: ct.bid(0) in {0, 1}),
         ("incompatible", lambda x, t: print(f"{t:.2f}")),
         ("Not enough", lambda x, t: ct.printf("%d")),

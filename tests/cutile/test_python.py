@@ -5,6 +5,8 @@ import dataclasses
 import enum
 import functools
 import math
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -188,6 +190,64 @@ def test_a_helper_changes_an_object_outside_of_device_loops_or_one_made_in_them(
     assert logged(kernel, 3) == [20]
 
 
+def test_a_list_with_one_holder_is_updated_through_loops_and_branches(logged):
+    def made(n):
+        items = [n, 1]
+        if n > 5:
+            return [0, 0]
+        return items
+
+    def kernel(x, n):
+        first, second = made(n), [[0], [10]]
+        for _ in range(n):
+            first[0] += 1
+            if first[0] > 4:
+                second[1][0] += 1
+        first[1] += 1
+        first += second[1]
+        second.append(0)
+        for item in first:
+            log(x, item)
+
+    assert logged(kernel, 3) == [6, 2, 12]
+
+
+def test_a_loop_over_a_list_sees_assignments_to_later_items(logged):
+    def kernel(x, n):
+        sums = [n, 1, 1, 1]
+        for i, item in enumerate(sums):
+            sums[(i + 1) % 4] += log(x, item)
+
+    def repeated(x, n):
+        sums = [n, 1]
+        for _ in range(2):
+            for i, item in enumerate(sums):
+                sums[1 - i] += log(x, item)
+
+    assert logged(kernel, 3) == [3, 4, 5, 6]
+    assert logged(repeated, 3) == [3, 4, 7, 11]
+
+
+def test_a_walrus_in_a_comprehension_assigns_to_the_functions_variable(logged):
+    def kernel(x, n):
+        total = last = 0
+        for _ in range(n):
+            [total := total + k for k in (1, 2, n) if (last := k) is not None]
+        log(x, total)
+        log(x, last)
+
+    assert logged(kernel, 3) == [18, 3]
+
+
+def test_a_chain_of_comparisons_skips_what_it_need_not_run(logged):
+    def kernel(x, n):
+        log(x, 2 < n < log(x, 7) < log(x, 8))
+
+    assert logged(kernel, 2) == [0]
+    assert logged(kernel, 3) == [7, 8, 1]
+    assert logged(kernel, 9) == [7, 0]
+
+
 def set_first(items):
     items[0] = 5
 
@@ -223,9 +283,97 @@ def through_a_method_in_a_loop(n):
         counter.bump()
 
 
+def through_a_choice(n):
+    first, second = [1], [2]
+    chosen = first if n > 2 else second
+    chosen[0] = 5
+
+
+def through_what_was_chosen(n):
+    first, second = Counter([1]), Counter([1])
+    _chosen = first if n > 2 else second
+    second.total = 5
+
+
+def through_a_choice_in_a_loop(n):
+    current, other = [0], [n]
+    for _ in range(n):
+        current[0] += 1
+        current = other
+
+
+def through_a_choice_by_a_loop(n):
+    current, other = [0], [n]
+    for _ in range(n):
+        current = other
+    current.append(1)
+
+
+def through_a_row_in_a_loop(n):
+    row = [n]
+    rows = [row]
+    for _ in range(n):
+        rows[0][0] += row[0]
+
+
+def through_an_operator(n):
+    first = second = [n]
+    first += second
+
+
+def through_an_attribute(n):
+    items = [n]
+    holder = SimpleNamespace(items=items)
+    for _ in range(n):
+        items[0] += holder.items[0]
+
+
+def through_an_attribute_in_a_helper(n):
+    holder = SimpleNamespace(items=[])
+    for _ in range(n):
+        (lambda: holder.items.append(1))()
+
+
+def through_an_iterator(n):
+    items = iter((1, 2, 3))
+    for _ in range(n):
+        next(items)
+
+
+def through_a_loop_over_an_iterator(n):
+    pairs, total = zip((1, 2), (3, 4), strict=True), 0
+    for _ in range(n):
+        for a, b in pairs:
+            total += a * b
+
+
+def through_an_array(n):
+    counts = np.zeros(1, int)
+    for _ in range(n):
+        counts[0] += 1
+
+
+def through_a_deque(n):
+    items = deque((1, 2))
+    for _ in range(n):
+        items.rotate()
+
+
 @pytest.mark.parametrize(
     "kernel",
     [
+        through_a_choice,
+        through_what_was_chosen,
+        through_a_choice_in_a_loop,
+        through_a_choice_by_a_loop,
+        through_a_row_in_a_loop,
+        through_an_operator,
+        through_an_attribute,
+        through_an_attribute_in_a_helper,
+        through_an_iterator,
+        through_a_loop_over_an_iterator,
+        through_an_array,
+        through_a_deque,
         through_a_parameter,
         through_a_closure,
         through_an_alias,
@@ -234,5 +382,5 @@ def through_a_method_in_a_loop(n):
     ],
 )
 def test_a_change_that_would_be_lost_is_refused(kernel):
-    with pytest.raises(ct.TileTypeError, match=r"cannot (change|assign to an item of) a Python"):
+    with pytest.raises(ct.TileTypeError, match="cannot change a Python"):
         ct.launch(None, (1,), ct.kernel(kernel), (3,))

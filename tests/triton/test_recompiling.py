@@ -43,6 +43,30 @@ class Table:
         raise AttributeError(name)
 
 
+class Sized:
+    scale = 1
+
+    def __len__(self):
+        return self.scale
+
+    def __iter__(self):
+        return iter([self.scale])
+
+    def __rmul__(self, other):
+        return other * self.scale
+
+
+def class_reading(items):
+    class Made:
+        offset = 0
+
+        def __init__(self):
+            self.scale = items[0] + self.offset
+
+    Made.items = items
+    return Made
+
+
 def module_with(scale):
     module = ModuleType("settings")
     module.scale = scale
@@ -78,6 +102,11 @@ CASES = [
     ("x['a']", lambda: defaultdict(lambda: 1), "x['a'] = 2"),
     ("x['scale']", Table, "x.entries['scale'] = 2"),
     ("x.scale", Table, "x.entries['scale'] = 2"),
+    ("len(x)", Sized, "x.scale = 2"),
+    ("sum(x)", Sized, "x.scale = 2"),
+    ("1 * x", Sized, "x.scale = 2"),
+    ("x().scale", lambda: class_reading([1]), "x.items[0] = 2"),
+    ("x().scale", lambda: class_reading([1]), "x.offset = 1"),
     ("logged(x)", lambda: {"scale": 1, "reads": 0}, "x['scale'] = 2"),
 ]
 

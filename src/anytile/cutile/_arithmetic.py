@@ -7,7 +7,10 @@ import builtins
 import math
 import operator
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
+
+import numpy as np
 
 from anytile import ir
 from anytile.cutile import _operands as operands
@@ -23,6 +26,7 @@ from anytile.cutile._tile import Tile, method
 Binary = Callable[..., Any]
 
 _LARGEST_MULTIPLIED_POWER = 8
+_NUMERIC = Tile, Number, np.ndarray  # those that are no operand are refused, or `==` would be false
 
 
 def binary_operator(name: str, reflected: bool = True) -> Callable[[Binary], Binary]:
@@ -30,7 +34,7 @@ def binary_operator(name: str, reflected: bool = True) -> Callable[[Binary], Bin
 
     def attach(function: Binary) -> Binary:
         def forwards(x: Tile, y: Any) -> Any:
-            return function(x, y) if isinstance(y, Tile | int | float) else NotImplemented
+            return function(x, y) if isinstance(y, _NUMERIC) else NotImplemented
 
         def backwards(y: Tile, x: Any) -> Any:
             return function(x, y) if isinstance(x, int | float) else NotImplemented

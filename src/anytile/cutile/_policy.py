@@ -5,6 +5,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from operator import is_, is_not
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -130,6 +131,8 @@ class Policy(frontend.Policy):
         return KEYWORDS.get(function) if isinstance(function, FunctionType) else None
 
     def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        if operator in (is_, is_not) and {type(left), type(right)} == {Tile, bool}:
+            raise TileTypeError("`is` cannot compare a tile with True or False", hint="use ==")
         if isinstance(right, tuple | list) and frontend.leaves((left, right)):
             operator = _builtins.TUPLE_OPERATORS.get(operator, operator)
         method = getattr(type(left), f"__{operator.__name__.strip('_')}__", None)

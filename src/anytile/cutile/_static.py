@@ -77,7 +77,6 @@ class _Namespace(dict[str, Any]):
         if id(value) not in self._seen:
             self._seen[id(value)] = value
             trace.note_paths([value], self._attributes, self._probed)
-            trace.note_special_method(value, "__getitem__")
             for function in filter(callable, self._seen.values()):  # any may be given any other
                 trace.note_host_call(function, [*self._seen.values()])
         return value

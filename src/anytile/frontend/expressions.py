@@ -6,17 +6,18 @@ import ast
 import builtins
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError, Location
 from anytile.frontend.debugging import Stop, is_debugger, shown
-from anytile.frontend.joins import Unbound, count_holders, leaves
-from anytile.frontend.outside import namespaces_of
+from anytile.frontend.joins import Unbound, leaves
+from anytile.frontend.outside import MUTABLE, namespaces_of
 from anytile.frontend.policy import Traced, UnboundVariable, UnsupportedSyntax
-from anytile.frontend.source import Source
+from anytile.frontend.sharing import count_holders
+from anytile.frontend.source import Source, assigned_names
 from anytile.frontend.trace import MAX_UNROLL, UNQUESTIONED_UNROLL, Trace
 
 
@@ -59,8 +60,17 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 _MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
-    *("update", "setdefault", "popitem", "add", "discard"),
+    *("update", "setdefault", "popitem", "add", "discard", "__setitem__", "__delitem__"),
+    *("difference_update", "intersection_update", "symmetric_difference_update"),
+    *("appendleft", "extendleft", "popleft", "rotate", "fill"),
 }
+
+
+def _shared(container: Any) -> CompileError:
+    return CompileError(
+        f"cannot change a Python {type(container).__name__} that another variable may hold too",
+        hint="make a changed copy, and assign or return that",
+    )
 
 
 class Expressions(ABC):
@@ -73,6 +83,7 @@ class Expressions(ABC):
         self.enclosing = enclosing
         self.caller = ir.current_location()
         self.variables: dict[str, Any] = {}
+        self.declared: dict[str, Any] = {}  # annotations that wait for their variable's value
         self.device_depth = 0  # how many of this call's device loops and branches are open
         self._namespaces = namespaces_of(source.function)
 
@@ -171,6 +182,8 @@ class Expressions(ABC):
 
     def unrolled(self, iterable: Iterable[Any]) -> Iterator[Any]:
         """Iterates on the host, within the limit that all of a kernel's such loops share."""
+        if self._is_outer_iterator(iterable):
+            self.refuse_mutation(iterable)
         trace, length = self.trace, max(operator.length_hint(iterable), 1)
         outer, nested = trace.open_iterations, trace.open_iterations * length
         trace.open_iterations = nested
@@ -193,18 +206,22 @@ class Expressions(ABC):
                 "runs on the device",
                 hint="assign a new value to a variable",
             )
+        if id(container) in self.trace.entangled:
+            raise _shared(container)
 
     def refuse_if_shared(self, place: ast.expr, container: Any) -> None:
-        """Assigning to an item gives `place` a changed copy, which no other holder would see."""
-        if not isinstance(container, dict | list):
+        """An update gives `place` a changed copy, which no other holder would see."""
+        if not isinstance(container, dict | list | set):
             return
         is_outer = isinstance(place, ast.Name) and place.id not in self.variables
-        if is_outer or count_holders(container, (x.variables for x in self.trace.open_calls)) > 1:
-            raise CompileError(
-                f"cannot assign to an item of a Python {type(container).__name__} that another "
-                "variable holds too",
-                hint="make a changed copy, and assign or return that",
-            )
+        if is_outer or self.is_shared(container, self.variables):
+            raise _shared(container)
+
+    def is_shared(self, value: Any, variables: Mapping[str, Any]) -> bool:
+        """Whether more than one place may hold `value`, if this call has `variables`."""
+        trace = self.trace
+        scopes = [variables, *(call.variables for call in trace.open_calls if call is not self)]
+        return id(value) in trace.entangled or count_holders(value, scopes) > 1
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items: list[Any] = []
@@ -230,7 +247,6 @@ class Expressions(ABC):
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         value, index = self.visit(node.value), self.visit(node.slice)
         self.locate(node)
-        self.trace.note_special_method(value, "__getitem__")
         return self.policy.adopt(value[index])
 
     def visit_Slice(self, node: ast.Slice) -> slice:
@@ -280,13 +296,30 @@ class Expressions(ABC):
     def visit_Compare(self, node: ast.Compare) -> Any:
         def comparisons() -> Iterator[Any]:
             left = self.visit(node.left)
-            for op, comparator in zip(node.ops, node.comparators, strict=True):
+            for done, (op, comparator) in enumerate(
+                zip(node.ops, node.comparators, strict=True), 1
+            ):
                 right = self.visit(comparator)
                 self.locate(node)
-                yield self.policy.adopt(self.policy.operate(OPERATORS[type(op)], left, right))
+                holds = self.policy.adopt(self.policy.operate(OPERATORS[type(op)], left, right))
+                if self._guards(holds, later := node.comparators[done:]):
+                    rest = ast.Compare(ast.Constant(right), node.ops[done:], later)
+                    both = ast.BoolOp(ast.And(), [ast.Constant(holds), rest])
+                    yield self._short_circuit(
+                        ast.fix_missing_locations(ast.copy_location(both, node))
+                    )
+                    return
+                yield holds
                 left = right
 
         return self._connect(node, "and", comparisons())
+
+    def _guards(self, holds: Any, later: Sequence[ast.expr]) -> bool:
+        """Whether a link in a chain of comparisons decides on the device if later calls run."""
+        if not (self.policy.short_circuits and isinstance(holds, Traced)):
+            return False
+        has_call = any(isinstance(x, ast.Call) for operand in later for x in ast.walk(operand))
+        return has_call and not any(x.shape for x in leaves(holds))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         name = "and" if isinstance(node.op, ast.And) else "or"
@@ -346,10 +379,23 @@ class Expressions(ABC):
             value = self.visit(keyword.value)
             kwargs.update({keyword.arg: value} if keyword.arg else value)
         self.locate(node)
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS:
-            self.refuse_mutation(owner)
+        if (changed := self._changed_by(function, args)) is not None:
+            self.refuse_mutation(changed)
         return self.policy.adopt(self.policy.call(function, args, kwargs))
+
+    def _changed_by(self, function: Any, args: Sequence[Any]) -> Any:
+        """The object that the call is known to change, if any."""
+        owner, first = getattr(function, "__self__", None), args[0] if args else None
+        if isinstance(owner, MUTABLE) and function.__name__ in _MUTATORS:
+            return owner
+        if spent := [x for x in args if self._is_outer_iterator(x)]:
+            return spent[0]
+        return first if function is setattr or function is delattr else None
+
+    def _is_outer_iterator(self, value: Any) -> bool:
+        """Whether it was made before the device region, whose first tracing would use it up."""
+        outer = self.trace.outer_variables
+        return bool(outer and isinstance(value, Iterator) and count_holders(value, outer))
 
     def _comprehend(self, clauses: Sequence[ast.comprehension], item: ast.expr) -> list[Any]:
         if not clauses:
@@ -361,11 +407,20 @@ class Expressions(ABC):
                 items += self._comprehend(clauses[1:], item)
         return items
 
+    def _comprehension(self, clauses: Sequence[ast.comprehension], item: ast.expr) -> list[Any]:
+        """What `:=` assigns in one is a variable of the function around it."""
+        scope = self.inner_scope()
+        names = assigned_names(item, *(test for clause in clauses for test in clause.ifs))
+        scope.variables.update({x: self.variables[x] for x in names if x in self.variables})
+        items = scope._comprehend(clauses, item)
+        self.variables.update({x: scope.variables[x] for x in names if x in scope.variables})
+        return items
+
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        return self.policy.list_display(self.inner_scope()._comprehend(node.generators, node.elt))
+        return self.policy.list_display(self._comprehension(node.generators, node.elt))
 
     visit_GeneratorExp = visit_ListComp
 
     def visit_DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
         pair = ast.copy_location(ast.Tuple([node.key, node.value]), node)
-        return dict(self.inner_scope()._comprehend(node.generators, pair))
+        return dict(self._comprehension(node.generators, pair))

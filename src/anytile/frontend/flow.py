@@ -15,7 +15,8 @@ from anytile.errors import CompileError
 from anytile.frontend.expressions import Expressions
 from anytile.frontend.joins import UNREACHED, Unbound, leaves, placeholder, rebuild, widen
 from anytile.frontend.policy import DeviceRange, Mismatch, UnsupportedSyntax
-from anytile.frontend.source import assigned_names, updated_names
+from anytile.frontend.sharing import counterparts
+from anytile.frontend.source import assigned_names
 
 SKIPPING = "<skipping>"  # the rest of this iteration or function
 BROKE = "<broke>"  # out of the innermost loop, perhaps by returning
@@ -142,9 +143,25 @@ class Flow(Expressions):
                     block.results += leaves(value)
         results = iter(ir.join_branches(condition, *blocks))
         self.variables.update({name: rebuild(value, results) for name, value in joined.items()})
+        for side in sides:
+            live = {name: x for name, x in side.items() if _value_at_join(side, name) is x}
+            self._entangle(live, {name: self.variables[name] for name in joined if name in live})
         if self.trace.watcher and all(side[SKIPPING] is ir.FALSE for side in sides):
             for name in (x for x in sides[0] if x in sides[1]):
                 self.trace.watcher.join(name, sides[0][name], sides[1][name], self.variables[name])
+
+    def _entangle(self, originals: Variables, copies: Variables) -> list[Any]:
+        """Marks each copy of a shared object, and the object, as a change would reach only one.
+
+        Gives the copies that were not marked yet.
+        """
+        entangled, new = self.trace.entangled, []
+        for name in copies:
+            for original, copy in counterparts(originals[name], copies[name]):
+                if self.is_shared(original, originals):
+                    new += [copy] * (id(copy) not in entangled)
+                    entangled.update({id(original): original, id(copy): copy})
+        return new
 
     def _join(self, a: Any, b: Any, blocks: Sequence[ir.Block]) -> tuple[Any, Any] | Unbound:
         """Gives the two branches' values one form."""
@@ -237,7 +254,9 @@ class Flow(Expressions):
         else:
             bounds = [indices.start, indices.stop, indices.step]
             results = ir.emit("for", [*bounds, *starts], [x.type for x in starts], [body]).results
-        self.variables.update(state(results))
+        final = state(results)
+        self._entangle(self.variables | carried, {name: final[name] for name in carried})
+        self.variables.update(final)
         if _is_endless(node) and RETURNED in exits and exits[BROKE] is exits[RETURNED]:
             self.variables[RETURNED] = ir.TRUE
 
@@ -256,12 +275,12 @@ class Flow(Expressions):
                 self.variables[name] = Unbound(reason, "give it a value before the loop")
             elif not isinstance(self.variables[name], Unbound):
                 carried[name] = self.variables[name]
-        for place in updated_names(*node.body):  # the body sees copies, which seem unshared
-            self.refuse_if_shared(place, carried.get(place.id))
         index_types, before = [indices.start.type] if indices else [], dict(carried)
         while True:
             body = ir.Block([*index_types, *(x.type for x in leaves(carried))])
             inner = rebuild(carried, iter(body.params[len(index_types) :]))
+            self._entangle(self.variables, carried)
+            self._entangle(self.variables | carried, inner)
 
             def iteration(body: ir.Block = body) -> None:
                 if isinstance(node, ast.For) and indices:
@@ -272,7 +291,10 @@ class Flow(Expressions):
             after = self._on_device(body, self.variables | inner, iteration)
             after |= {name: inner[name] for name in carried if after[name] is UNREACHED}
             self.locate(node)
-            if not self._widen_carried(carried, after, node):
+            if self._widen_carried(carried, after, node):
+                continue
+            # What a variable holds at the end of the body, it holds at the start of the next run.
+            if not any(isinstance(x, list | dict) for x in self._entangle(after, carried)):
                 break
         if self.trace.watcher:
             for name in (x for x in before if x not in targets):

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from anytile import ir
@@ -65,16 +65,6 @@ def rebuild(value: Any, new_leaves: Iterator[ir.Value]) -> Any:
         return value._with_values([next(new_leaves) for _ in value._values()])
     children = children_of(value) or ()
     return _map_children(value, children, [rebuild(child, new_leaves) for child in children])
-
-
-def count_holders(value: Any, scopes: Iterable[Mapping[str, Any]]) -> int:
-    """How many variables, and places in the containers that they lead to, hold `value` itself."""
-    held, seen = [x for scope in scopes for x in scope.values()], set()
-    for x in held:
-        if id(x) not in seen:
-            seen.add(id(x))
-            held += children_of(x) or ()
-    return sum(x is value for x in held)
 
 
 def placeholder(value: Any, is_visible: Callable[[ir.Value], bool]) -> Any:

@@ -3,10 +3,11 @@
 import dis
 import inspect
 import operator
+import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,18 @@ import numpy as np
 _MAPPINGS = dict, UserDict, ChainMap
 _COLLECTIONS = list, set, deque, UserList
 MUTABLE = *_MAPPINGS, *_COLLECTIONS, np.ndarray
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_PROTOCOLS = (
+    "eq ne lt le gt ge neg pos abs invert bool int float index round "
+    "getitem missing contains iter next reversed len enter exit"
+)
+# The methods that Python calls by itself when an object is used, and when one is made.
+_IMPLICIT = frozenset(
+    [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r")]
+    + [f"__{name}__" for name in _PROTOCOLS.split()]
+)
+CONSTRUCTORS = "__new__", "__init__", "__post_init__"
 
 
 class _Cells(Mapping[str, Any]):
@@ -72,8 +85,28 @@ def code_behind(callee: Any) -> tuple[FunctionType | None, list[Any]]:
     return callee, [*held, *defaults_of(callee)]
 
 
+@lru_cache(maxsize=1024)
+def implicit_methods(kind: type) -> tuple[str, ...]:
+    """The names of those that `kind` has in Python. An array's elements are not watched."""
+    if hasattr(kind, "__dlpack__"):
+        return ()
+    names = {name for base in kind.__mro__ for name in _IMPLICIT.intersection(vars(base))}
+    return tuple(sorted(x for x in names if isinstance(stored_attribute(kind, x), FunctionType)))
+
+
 def defaults_of(function: FunctionType) -> list[Any]:
     return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether it is ours or Python's. A launch should not spend time checking those."""
+    if isinstance(value, ModuleType | FunctionType):
+        module = value.__name__ if isinstance(value, ModuleType) else value.__module__
+        if str(module).partition(".")[0] in sys.stdlib_module_names:
+            return True
+    else:
+        module = getattr(value, "__module__", "")
+    return str(module).partition(".")[0] == "anytile"
 
 
 def has_attributes(value: Any) -> bool:

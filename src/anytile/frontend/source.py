@@ -97,17 +97,11 @@ def _definitions(text: str) -> dict[tuple[int, str], list[Definition]]:
 def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
     """As `ast.walk`, less what binds the variables of an inner function or comprehension."""
     yield node
-    if not isinstance(node, ast.FunctionDef | ast.Lambda | ast.comprehension):
-        for child in ast.iter_child_nodes(node):
+    if not isinstance(node, ast.FunctionDef | ast.Lambda):
+        for child in (
+            node.ifs if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
+        ):
             yield from _in_scope(child)
-
-
-def updated_names(*nodes: ast.AST) -> Iterator[ast.Name]:
-    """Each `name` of a `name[i] = ...` in `nodes`."""
-    for node in (inner for outer in nodes for inner in _in_scope(outer)):
-        is_item = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-        if is_item and isinstance(name := getattr(node, "value", None), ast.Name):
-            yield name
 
 
 def assigned_names(*nodes: ast.AST) -> list[str]:

@@ -16,9 +16,10 @@ from anytile.frontend.debugging import DEBUGGERS
 from anytile.frontend.expressions import OPERATORS
 from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
-from anytile.frontend.outside import defaults_of
+from anytile.frontend.outside import MUTABLE, defaults_of
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
-from anytile.frontend.source import Definition, Source
+from anytile.frontend.sharing import count_holders
+from anytile.frontend.source import Definition, Source, assigned_names
 from anytile.frontend.trace import (
     MAX_CALL_DEPTH,
     MAX_CALLS,
@@ -162,6 +163,8 @@ class Evaluator(Flow):
 
     def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
         if isinstance(target, ast.Name):
+            if annotation is None:
+                annotation = self.declared.pop(target.id, None)
             self.variables[target.id] = value if raw else self.policy.assign(value, annotation)
         elif isinstance(target, ast.Tuple | ast.List):
             self._unpack(target.elts, list(self.unrolled(value)), raw)
@@ -187,17 +190,39 @@ class Evaluator(Flow):
             self.bind(target, item, raw=raw)
 
     def _set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
-        """Python's containers are updated by copy, which lets the change pass through joins."""
+        """A container from outside a device region is copied, so the change passes the join."""
         self.locate(target)
         self.refuse_if_shared(target.value, container)
-        if isinstance(container, dict):
+        if isinstance(container, tuple | list):
+            value = self.policy.assign(value, None)
+        if isinstance(container, dict | list) and self._is_fresh(container):
+            container[index] = value  # which an iterator over it sees too
+        elif isinstance(container, dict):
             self.bind(target.value, container | {index: value}, raw=True)
         elif isinstance(container, tuple | list):
             items = list(container)
-            items[index] = self.policy.assign(value, None)
+            items[index] = value
             self.bind(target.value, with_children(container, items), raw=True)
         else:
+            if isinstance(container, MUTABLE):
+                self.refuse_mutation(container)
             container[index] = value
+
+    def _is_fresh(self, container: Any) -> bool:
+        """Whether the kernel made it, and has opened no device loop or branch since."""
+        trace = self.trace
+        return not (
+            trace.is_from_outside(container) or count_holders(container, trace.outer_variables)
+        )
+
+    def visit_For(self, node: ast.For) -> None:
+        """A list that the loop both walks and updates is copied first, so that it is one list."""
+        walked = {x.id for x in ast.walk(node.iter) if isinstance(x, ast.Name)}
+        for name in [x for x in walked if type(self.variables.get(x)) is list]:
+            items = self.variables[name]
+            if name in assigned_names(*node.body) and not self.is_shared(items, self.variables):
+                self.variables[name] = items if self._is_fresh(items) else items.copy()
+        super().visit_For(node)
 
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
@@ -208,11 +233,14 @@ class Evaluator(Flow):
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
             self.bind(node.target, self.visit(node.value), self.visit(node.annotation))
+        elif isinstance(node.target, ast.Name):
+            self.declared[node.target.id] = self.visit(node.annotation)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         def updated(old: Any) -> Any:
             change = self.visit(node.value)
             self.locate(node)
+            self.refuse_if_shared(node.target, old)  # Python would change a list in place
             return self.policy.operate(OPERATORS[type(node.op)], old, change)
 
         target = node.target

@@ -1,6 +1,5 @@
 """The state shared by all the calls that make up one kernel."""
 
-import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -8,11 +7,14 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from anytile.frontend.outside import (
+    CONSTRUCTORS,
     MUTABLE,
     Slots,
     Snapshot,
     code_behind,
     has_attributes,
+    implicit_methods,
+    is_fixed,
     items_of,
     names_in,
     namespaces_of,
@@ -46,6 +48,8 @@ class Trace:
     open_calls: list["Expressions"] = field(default_factory=list)
     # Those calls' variables, as they were when the innermost open device loop or branch began.
     outer_variables: Sequence[Mapping[str, Any]] = ()
+    # By id, the objects that may or may not be one another, as the device decides.
+    entangled: dict[int, Any] = field(default_factory=dict)
     calls: int = 0
     deep_calls: int = 0
     unrolled: int = 0
@@ -59,7 +63,7 @@ class Trace:
     _snapshots: list[Snapshot] = field(default_factory=list)
 
     def note_read(self, namespace: Mapping[str, Any], name: str) -> None:
-        if not (isinstance(value := namespace[name], ModuleType) and _is_fixed(value)):
+        if not (isinstance(value := namespace[name], ModuleType) and is_fixed(value)):
             self.reads[id(namespace), name] = namespace, name, value
         self.note_contents(value)
 
@@ -68,7 +72,7 @@ class Trace:
         while pending:
             if not self._is_new(value := pending.pop(), "[]"):
                 continue
-            self._from_outside[id(value)] = value
+            self._note_object(value)
             pending += items_of(value)
             if isinstance(value, MUTABLE):
                 self._snapshots.append(Snapshot(value))
@@ -77,12 +81,22 @@ class Trace:
 
     def note_constant(self, argument: Any) -> None:
         """A launch compares its containers itself, but not what the objects in them hold."""
-        self._from_outside[id(argument)] = argument
+        self._note_object(argument)
         for item in items_of(argument):
             if id(item) not in self._from_outside:
                 self.note_constant(item)
         if _is_wrapper(argument):
             self.note_constant(argument.value)
+
+    def _note_object(self, value: Any) -> None:
+        self._from_outside[id(value)] = value
+        kind: Any = type(value)
+        for name in implicit_methods(kind):
+            if not is_fixed(stored_attribute(kind, name)):
+                self.note_attribute(value, name)
+
+    def is_from_outside(self, value: Any) -> bool:
+        return id(value) in self._from_outside
 
     def finish(self) -> None:
         """What tracing itself changed in a container, such as a log or a counter, is no input."""
@@ -92,13 +106,13 @@ class Trace:
 
     def note_attribute(self, owner: Any, name: str, may_be_absent: bool = False) -> None:
         """An attribute of the user's own module, class or object is a variable like any other."""
-        if id(owner) not in self._from_outside or _is_fixed(owner):
+        if id(owner) not in self._from_outside or is_fixed(owner):
             return
         holders = owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
         namespaces = [getattr(holder, "__dict__", {}) for holder in holders]
         at = next((i for i, x in enumerate(namespaces) if name in x), None)
-        if at is None:
-            self.note_special_method(owner, "__getattr__")
+        if at is None and isinstance(stored_attribute(type(owner), "__getattr__"), FunctionType):
+            self.note_attribute(owner, "__getattr__")
         if (at is None and not may_be_absent) or not self._is_new(owner, name):
             return
         for nearer in namespaces[:at]:  # where an assignment would hide it
@@ -113,12 +127,6 @@ class Trace:
         if isinstance(method, FunctionType) and not isinstance(owner, ModuleType):
             self.note_host_call(method, [owner])
 
-    def note_special_method(self, owner: Any, name: str) -> None:
-        """What Python calls by itself, if the user's class defines it."""
-        is_outer = id(owner) in self._from_outside
-        if is_outer and isinstance(stored_attribute(type(owner), name), FunctionType):
-            self.note_attribute(owner, name)
-
     def _is_new(self, owner: Any, name: str) -> bool:
         count = len(self._followed)
         self._followed.add((id(owner), name))
@@ -129,11 +137,16 @@ class Trace:
         if function is getattr or function is hasattr:
             for name in (x for x in arguments[1:2] if isinstance(x, str)):
                 self.note_attribute(arguments[0], name, may_be_absent=True)
-        pending, seen = [function], set()
+        pending, seen = [function], set[tuple[Any, ...]]()
         roots, attributes, probed = list(arguments), set[str](), set[str]()
         while pending:
-            function, held = code_behind(pending.pop())
-            if not function or _is_fixed(function) or (key := (function, *map(id, held))) in seen:
+            function, held = code_behind(callee := pending.pop())
+            if isinstance(callee, type) and not is_fixed(callee) and (callee,) not in seen:
+                seen.add((callee,))
+                roots.append(callee)
+                names = *CONSTRUCTORS, *implicit_methods(callee)
+                pending += filter(None, (getattr(callee, name, None) for name in names))
+            if not function or is_fixed(function) or (key := (function, *map(id, held))) in seen:
                 continue
             seen.add(key)
             self.note_contents(*held)
@@ -164,18 +177,7 @@ class Trace:
 
 def _is_wrapper(value: Any) -> bool:
     """Whether it is a language's holder of one constant, which kernels see through."""
-    return "value" in getattr(type(value), "__dataclass_fields__", ()) and _is_fixed(value)
-
-
-def _is_fixed(value: Any) -> bool:
-    """Whether it is ours or Python's. A launch should not spend time checking those."""
-    if isinstance(value, ModuleType | FunctionType):
-        module = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        if str(module).partition(".")[0] in sys.stdlib_module_names:
-            return True
-    else:
-        module = getattr(value, "__module__", "")
-    return str(module).partition(".")[0] == "anytile"
+    return "value" in getattr(type(value), "__dataclass_fields__", ()) and is_fixed(value)
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("current_trace", default=None)

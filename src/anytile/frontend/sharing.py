@@ -1,0 +1,38 @@
+"""Finds out who else holds a Python object, so that no change to it goes unseen by them."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from anytile.frontend.joins import children_of
+from anytile.frontend.outside import is_fixed
+
+
+def _held_by(value: Any) -> Iterable[Any]:
+    if (children := children_of(value)) is not None:
+        return children
+    if isinstance(value, type | ModuleType | FunctionType) or is_fixed(value):
+        return ()
+    return getattr(value, "__dict__", {}).values()
+
+
+def count_holders(value: Any, scopes: Iterable[Mapping[str, Any]]) -> int:
+    """How many variables, and places in the objects that they lead to, hold `value` itself."""
+    held, seen = [x for scope in scopes for x in scope.values()], set()
+    for x in held:
+        if id(x) not in seen:
+            seen.add(id(x))
+            held += _held_by(x)
+    return sum(x is value for x in held)
+
+
+def counterparts(*values: Any) -> Iterator[tuple[Any, ...]]:
+    """The changeable objects at each place in `values`, of one form, where they are not one."""
+    first, children = values[0], [children_of(x) or () for x in values]
+    if all(x is first for x in values):
+        return
+    if isinstance(first, list | dict | set) or (children[0] and dataclasses.is_dataclass(first)):
+        yield values
+    for parts in zip(*children, strict=False):
+        yield from counterparts(*parts)
