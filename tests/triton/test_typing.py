@@ -32,6 +32,19 @@ RULES = [
     ("2**31", [], u32(2**31)),
     ("2**32", [], i64(2**32)),
     ("1e300", [], f64(1e300)),
+    ("x < 1e-8", [f16(0)], np.True_),
+    ("0.1 > x", [f16(0.1)], np.True_),
+    ("x > 1e5", [f16(np.inf)], np.True_),
+    ("x < 257", [bf16(256)], np.True_),
+    ("x < 1000.0", [e4m3(448)], np.True_),
+    ("x.to(tl.float8e4b8) < 0.126", [f32(0.125)], np.True_),
+    ("x == 0.1", [f32(0.1)], np.True_),
+    ("x == 0.1", [f64(0.1)], np.True_),
+    ("x < 256", [u8(255)], np.True_),
+    ("x == -1", [u32(2**32 - 1)], np.True_),
+    ("x < 2**40", [i32(-1)], np.True_),
+    ("tl.fma(x, 1000.0, x)", [f16(100)], f32(100_100)),
+    ("tl.fma(x, 0.1, 0.0)", [f64(1)], f64(0.1)),
     ("x >> 1", [i8(-8)], i8(-4)),
     ("x >> y", [i32(-8), u32(1)], u32(2**32 - 4)),
     ("x >> y", [u8(200), i32(1)], i32(100)),
@@ -129,3 +142,14 @@ def test_rare_floats_convert_as_ml_dtypes_does(kernel_of, dtype, reference):
 def test_abs_of_the_largest_rare_float_is_exact(evaluate):
     expression = "tl.abs(x.to(tl.float8e4b15, bitcast=True)).to(tl.uint8, bitcast=True)"
     assert evaluate(expression, np.array(0xFF, u8)) == 0x7F
+
+
+def test_a_constant_may_be_declared_before_it_is_unpacked(kernel_of):
+    body = """
+        a: tl.constexpr
+        a, b = -7, -7
+        tl.store(out, a // 2)
+        tl.store(out + 1, b // 2)
+    """
+    kernel_of("out", body)[(1,)](out := np.zeros(2, i32))
+    assert out.tolist() == [-4, -3]

@@ -71,6 +71,8 @@ def div_rn(x: Any, y: Any) -> tensor:
 def fma(x: Any, y: Any, z: Any) -> tensor:
     if all(to_tensor(operand).dtype.is_int() for operand in (x, y, z)):
         return to_tensor(x) * y + z
+    if all(to_tensor(operand).dtype != dtypes.float64 for operand in (x, y, z)):
+        x, y, z = map(to_tensor, (x, y, z))  # a literal keeps its own type
     return arithmetic("fma", *floats("fma", x, y, z))
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from enum import Enum
+from numbers import Number
 from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.triton._language import dtypes
+from anytile.triton._language import dtypes, rare_floats
 from anytile.triton._language.casts import (
     common_type,
     convert,
@@ -113,12 +114,26 @@ def _plain(name: str, divides: bool = False) -> Callable[[Any, Any], tensor]:
     return lambda x, y: arithmetic(name, *unify(x, y, divides))
 
 
+def _as_compared(x: tensor, y: Any) -> Any:
+    """A literal keeps its own type in a comparison, so 1e-8 is not zero beside f16.
+
+    One that the type of `x` holds exactly compares alike in that type, which saves widening `x`.
+    """
+    if not isinstance(y, int | float) or x.dtype == dtypes.float64:
+        return y
+    if x.dtype.is_int():
+        is_held = isinstance(y, int) and x.dtype._ir.lowest <= y <= x.dtype._ir.highest
+    else:
+        is_held = not rare_floats.includes(x.dtype) and known(convert(y, x.dtype)) == y
+    return y if is_held else to_tensor(y)
+
+
 def _comparison(name: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
     def compare(x: Any, y: Any) -> Any:
-        if not isinstance(y := unwrap(y), tensor | int | float):
+        if not isinstance(y := unwrap(y), tensor | Number):  # a Fraction is refused, not unequal
             return NotImplemented
         x, y = (convert(v, dtypes.int64) if is_pointer(v) else v for v in (x, y))
-        a, b = unify(x, y)
+        a, b = unify(x, _as_compared(x, y))
         return arithmetic(name, b, a) if swapped else arithmetic(name, a, b)
 
     return compare
