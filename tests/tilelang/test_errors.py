@@ -203,6 +203,52 @@ def vector_type(x, tile):
     T.alloc_local(1, "float16x4")  # here
 
 
+@refused("whether.*is a key")
+def default_for_a_run_time_key(x, tile):
+    x[0, 0] = {1: 2.0}.get(T.get_thread_binding(), 0.0)  # here
+
+
+@refused("a set cannot hold")
+def set_of_run_time_values(x, tile):
+    x[0, 0] = len({T.get_thread_binding(), 1})  # here
+
+
+@refused("Python cannot branch")
+def least_by_a_key(x, tile):
+    x[0, 0] = min(x[0, 1], x[0, 2], key=abs)  # here
+
+
+@refused("no argument `step`")
+def keyword_that_is_no_hint(x, tile):
+    for i in T.Pipelined(0, 8, step=2):  # here
+        x[i, 0] = 1
+
+
+@refused("no argument `transpose_b`")
+def misspelt_keyword(x, tile):
+    T.gemm(tile[:, :8], tile[:, 8:], x[:, :8], transpose_b=True)  # here
+
+
+@refused("a vector of 4 elements")
+def atomic_of_a_vector(x, tile):
+    T.atomic_add(x[0, :4], x[1, :4] * 2)  # here
+
+
+@refused("transposed")
+def transpose_of_another_batch(x, tile):
+    T.transpose(T.alloc_shared((2, 16, 8), "float32"), tile)  # here
+
+
+@refused("no reducer of int4")
+def reducer_of_four_bits(x, tile):
+    T.alloc_reducer(1, "int4")  # here
+
+
+@refused("count the bits of int4")
+def leading_zeros_of_four_bits(x, tile):
+    x[0, 0] = T.clz(T.cast(x[0, 1], "int4"))  # here
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_refused(name):
     body, words = CASES[name]

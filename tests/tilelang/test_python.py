@@ -10,17 +10,18 @@ import pytest
 
 import anytile.tilelang.language as T
 from anytile import tilelang
+from anytile.errors import CompileError
 
 
-def result_of(body, size=8, threads=1):
-    dtype, body = "int32", T.macro(body)
+def result_of(body, size=8, threads=1, dtype="int32"):
+    body = T.macro(body)
 
     @T.prim_func
     def kernel(out: T.Tensor((size,), dtype), n: T.int32):
         with T.Kernel(1, threads=threads):
             body(out, n)
 
-    tilelang.compile(kernel)(out := np.zeros(size, np.int32), 3)
+    tilelang.compile(kernel)(out := np.zeros(size, dtype), 3)
     return out.tolist()
 
 
@@ -244,3 +245,122 @@ def test_a_range_of_64_bits_has_an_index_of_64_bits():
         out[6] = T.ceildiv(T.int64(2**30), 1) * n >> 30
 
     assert result_of(body, 7) == [0, 1, 2, 3, 3, 7, 3]
+
+
+def test_membership_where_the_container_or_a_tuple_is_of_run_time():
+    def body(out, n):
+        out[0], out[1], out[2] = 3 in {n: 1}, (n, 1) in {(3, 1)}, (n, 1) in [(3, 2), (3,)]
+        out[3], out[4] = 3 not in (0, n), {n: 7}.get(n)
+
+    assert result_of(body, 5) == [1, 1, 0, 0, 7]
+
+
+def test_and_and_or_give_the_operand_that_decides():
+    def body(out, n):
+        out[1], out[2], out[3], out[4] = n or 5, n and 5, (n > 2 and 5) or 7, (n - 3) or n + 1
+        out[5] = n or counted(out, 9)
+        out[6] = n and counted(out, 9)
+
+    assert result_of(body, 7) == [1, 3, 5, 5, 4, 3, 9]
+
+
+def test_a_variable_that_no_name_holds_is_its_value():
+    def body(out, n):
+        held, named = [T.alloc_var("int32")], T.alloc_var("int32")
+        if held[0]:
+            out[0] = 1
+        out[1], out[2], out[3] = held[0] == 0, not held[0], held[0] and n > 0
+        out[4], out[5] = held[0] in (0, 1), (named := named + 1) == 1
+
+    assert result_of(body, 6) == [0, 1, 1, 0, 1, 1]
+
+
+def test_a_slice_compares_by_its_elements():
+    def body(out, n):
+        out[1] = 5
+        out[0:2] = T.if_then_else(out[0:2] == 0, 1, 2)
+
+    assert result_of(body, 2) == [1, 2]
+
+
+def test_nested_targets_are_read_before_any_is_stored():
+    def body(out, n):
+        out[0], out[1], out[2] = 1, 2, 3
+        out[2], (out[0], out[1]) = out[0], (out[2], out[1])
+        out[0], out[2] = out[3], out[4] = out[2], out[0]
+
+    assert result_of(body, 5) == [1, 2, 3, 1, 3]
+
+
+def test_a_numpy_number_is_stored_to_a_variable():
+    def body(out, n):
+        kept = T.alloc_var("int32", 5)
+        for _ in range(n - 3):
+            kept = np.int32(1)
+        out[0] = kept
+
+    assert result_of(body, 1) == [5]
+
+
+def test_a_binding_of_a_scalar_argument_does_not_outlast_its_loop():
+    def body(out, n):
+        for _ in range(3):
+            n = n * 2
+        out[0] = n
+
+    with pytest.raises(CompileError, match="`n` is used outside the loop"):
+        result_of(body)
+
+
+def test_an_atomic_in_a_test_happens_once():
+    def body(out, n):
+        out[1] = 0 <= T.atomic_add(out[0], 1, return_prev=True) < 1
+        out[2] = T.atomic_add(out[0], 1, return_prev=True) > 0 and False
+        out[3] = T.atomic_add(out[0], 1, return_prev=True) or 9
+
+    assert result_of(body, 4) == [3, 1, 0, 2]
+
+
+def test_iterations_do_not_share_a_buffer_that_each_allocates():
+    def body(out, n):
+        for k in range(4):
+            passed = T.alloc_shared(1, "int32")
+            passed[0] = k
+            out[k] = passed[0]
+
+    assert result_of(body, 4) == [0, 1, 2, 3]
+
+
+def test_a_vector_of_indices_may_overlap_the_next_iterations():
+    def body(out, n):
+        steps, own = T.alloc_local(2, "int32"), T.alloc_local(5, "int32")
+        steps[1] = 1
+        at = steps[0:2] + 0
+        for k in range(4):
+            own[k + at] += 1
+        T.copy(own, out)
+
+    assert result_of(body, 5) == [1, 2, 2, 2, 1]
+
+
+def test_large_literals_and_powers_keep_their_digits():
+    def body(out, n):
+        out[0], out[1], out[2] = T.float64(1e300), 1e20, 3 ** (n + 17)
+        for i in T.serial(T.uint32(3 * 10**9), T.uint32(3 * 10**9 + 2)):
+            out[3] = i
+
+    assert result_of(body, 4, dtype="float64") == [1e300, 1e20, 3**20, 3 * 10**9 + 1]
+
+
+def test_four_bit_integers_wrap_wherever_they_are_made():
+    def body(out, n):
+        out[0] = T.reinterpret(T.cast(n - 4, "int4"), "uint4")
+        out[1] = T.reinterpret(T.cast(n + 12, "uint4"), "int4")
+        out[2] = T.IntImm("int4", 9)
+        parts, total = T.alloc_fragment(4, "int4"), T.alloc_fragment(1, "int4")
+        T.fill(parts, n)
+        T.reduce_sum(parts, total)
+        T.cumsum(parts)
+        out[3], out[4] = total[0], parts[2]
+
+    assert result_of(body, 5) == [15, -1, -7, -4, -7]

@@ -78,14 +78,22 @@ def atomic_add(
 
 
 def atomic_max(
-    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, **hints: Any
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    annotations: Any = None,
 ) -> Expr | None:
     """Like `atomic_add`, but keeps the greater value."""
     return _atomic("max", dst, value, memory_order, return_prev)
 
 
 def atomic_min(
-    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, **hints: Any
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    annotations: Any = None,
 ) -> Expr | None:
     """Like `atomic_add`, but keeps the lesser value."""
     return _atomic("min", dst, value, memory_order, return_prev)

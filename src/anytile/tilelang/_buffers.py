@@ -107,6 +107,9 @@ class Buffer:
             raise TypeError(f"the buffer `{self.name}` is not a number: index it")
         return self._load([0])
 
+    def __bool__(self) -> bool:
+        return self.scope() != "local.var" or bool(self._as_expr())
+
     def __getitem__(self, key: Any) -> Any:
         """An element, or a region if there are slices."""
         keys = list(key) if isinstance(key, tuple | list) else [key]

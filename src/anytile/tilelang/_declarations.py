@@ -168,6 +168,8 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: Any = No
     if op not in OPERATIONS or op.startswith("abs"):
         raise ValueError(f"there is no reducer {op!r}")
     reducer = alloc_fragment(shape, dtype)
+    if reducer.dtype.bits < 8 or reducer.dtype._is_coded:
+        raise TypeError(f"there is no reducer of {reducer.dtype}")
     if op.startswith("bit") and reducer.dtype._is_float:
         raise ValueError(f"the reducer {op!r} needs integers, not {reducer.dtype}")
     reducer.data.reduction = OPERATIONS[op]

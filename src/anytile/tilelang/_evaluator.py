@@ -7,12 +7,13 @@ between the sides of a branch.
 from __future__ import annotations
 
 import ast
-import builtins
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial, reduce
-from typing import Any, ClassVar
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
@@ -21,16 +22,19 @@ from anytile.frontend.flow import BROKE, RESULT, RETURNED, SKIPPING
 from anytile.frontend.joins import UNREACHED, Unbound, is_same_constant
 from anytile.frontend.statements import Evaluator
 from anytile.tilelang import _loops as loops
+from anytile.tilelang import _python as python
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import Buffer, Region, element_of
 from anytile.tilelang._builder import Builder, Exit, Pointer, building, current, new_variable
 from anytile.tilelang._dtypes import BOOL, promote
-from anytile.tilelang._expr import RUNNING, Axis, Expr, apply, cast, expr, is_value, select, truth
+from anytile.tilelang._expr import RUNNING, Axis, Expr, cast, expr, select, truth
 
 _FLAGS = (SKIPPING, BROKE, RETURNED)
-_NUMBERS = (Expr, int, float)
-# Scripts catch these from TileLang, so an error that began as one is one still.
-_KEPT_KINDS = (ValueError, TypeError, AssertionError, IndexError, RuntimeError)
+_NUMBERS = (Expr, int, float, np.number, np.bool_)
+_REBOUND = Unbound(
+    "is used outside the loop that defines it",
+    "bindings are immutable; T.alloc_var makes a variable that can change",
+)
 
 
 @dataclass(frozen=True)
@@ -52,81 +56,14 @@ def frozen(value: Any, name: str = "value") -> Any:
     return bind(value, name)
 
 
-@cache
-def _error_kind(kind: type) -> type[CompileError]:
-    return type("CompileError", (CompileError, kind), {"__module__": CompileError.__module__})
-
-
-def _extreme(name: str) -> Callable[..., Any]:
-    def pick(*args: Any, **kwargs: Any) -> Any:
-        if len(args) > 1 and any(isinstance(x, Expr) for x in args):
-            return reduce(lambda a, b: apply(name, a, b), args)
-        return getattr(builtins, name)(*args, **kwargs)
-
-    return pick
-
-
-class _Policy(frontend.Policy):
-    builtins: ClassVar[Mapping[str, Any]] = {
-        "range": loops.Range,
-        "min": _extreme("min"),
-        "max": _extreme("max"),
-    }
-
-    def condition(self, value: Any) -> Any:
-        return _as_flag(truth(value))
-
-    def logical(self, name: str, *operands: Any) -> Any:
-        first, last = truth(operands[0]), truth(operands[-1])
-        if name == "not":
-            return ~first
-        if RUNNING in last.leaves:
-            return select(first, last, False) if name == "and" else select(first, True, last)
-        return apply(name, first, last)
-
-    def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        if operator in (frontend.is_in, frontend.is_not_in) and isinstance(left, Expr):
-            tests = (left == x for x in right if is_value(x))
-            is_found = reduce(partial(apply, "or"), tests, expr(False))
-            return is_found if operator is frontend.is_in else ~is_found
-        return operator(left, right)
-
-    def widen(self, value: Any, other: Any) -> Any:
-        raise frontend.Mismatch
-
-    def device_range(self, iterable: Any) -> Any:
-        if isinstance(iterable, Expr):  # `T.thread_binding`
-            return _Once(iterable)
-        return iterable._open if isinstance(iterable, loops.DeviceLoop) else None
-
-    def check(self, condition: Any, message: Any) -> None:
-        text = "assertion failed" if message is None else str(message)
-        if isinstance(condition, Expr) and not condition.is_constant:
-            current().emit(tree.Assert(truth(condition), text))
-        elif not condition:
-            raise AssertionError(text)
-
-    def enter(self, manager: Any, body: Callable[[Any], None]) -> None:
-        if not (isinstance(manager, loops.Kernel) and current().constants is None):
-            super().enter(manager, body)
-
-    def error(self, cause: Exception) -> CompileError:
-        error = super().error(cause)
-        kind = next((kind for kind in _KEPT_KINDS if isinstance(cause, kind)), None)
-        return error if error is cause or not kind else _error_kind(kind)(error.message)
-
-
-@dataclass
-class _Once:
-    index: Expr
-
-    @contextmanager
-    def __call__(self) -> Iterator[loops.Opened]:
-        yield None, self.index
-
-
-def _as_flag(x: Expr) -> Any:
-    return x if not x.is_constant else ir.TRUE if x else ir.FALSE
+def _unpacked(target: ast.expr, value: Any) -> Any:
+    """`value`, with all that `target` takes out of it read before any of it is stored."""
+    if not (isinstance(target, ast.Tuple | ast.List) and isinstance(value, tuple | list)):
+        return value
+    items = list(map(frozen, value))
+    if len(items) == len(target.elts):
+        items = list(map(_unpacked, target.elts, items))
+    return getattr(value, "_make", type(value))(items)
 
 
 class _Evaluator(Evaluator):
@@ -154,10 +91,25 @@ class _Evaluator(Evaluator):
             return value._as_expr()
         return value.element if isinstance(value, Ref) else value
 
+    def visit_Set(self, node: ast.Set) -> set[Any]:
+        return self.policy.adopt(super().visit_Set(node))
+
+    def condition(self, node: ast.expr) -> Any:
+        value = python.as_number(self.visit(node))
+        self.locate(node)
+        return python.as_flag(truth(value if isinstance(value, Expr) else bool(value)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if not isinstance(node.op, ast.Not):
+            return super().visit_UnaryOp(node)
+        value = python.as_number(self.visit(node.operand))
+        self.locate(node)
+        return ~truth(value) if isinstance(value, Expr) else not value
+
     def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
         if isinstance(target, ast.Tuple | ast.List):
             items = [value] if isinstance(value, Expr) else self.unrolled(value)
-            value = [item if raw else frozen(item) for item in items]
+            value = list(items) if raw else _unpacked(target, list(items))
         elif isinstance(target, ast.Name) and not raw:
             if isinstance(value, _NUMBERS) and (element := self._mutable(target.id)) is not None:
                 return current().store(element, value)
@@ -169,7 +121,8 @@ class _Evaluator(Evaluator):
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
         self.locate(node)
-        value = frozen(value) if len(node.targets) > 1 else value
+        if len(node.targets) > 1:
+            value = frozen(reduce(lambda x, target: _unpacked(target, x), node.targets, value))
         for target in node.targets:
             self.bind(target, value)
 
@@ -253,25 +206,42 @@ class _Evaluator(Evaluator):
         return None
 
     def _connect(self, node: ast.expr, name: str, operands: Iterator[Any]) -> Any:
-        """An operand with effects, such as a macro's, has them only where Python would reach it."""
+        """An operand with effects, such as a macro's, has them only where Python would reach it.
+
+        Of numbers, the result is the operand that decides it, as in Python.
+        """
         builder, traced, last = current(), None, None
         while True:
             with builder.inside(body := tree.Body()):
                 value = next(operands, UNREACHED)
             self.locate(node)
+            number = python.as_number(value)
+            number = number if isinstance(number, _NUMBERS) else bool(number)
             if traced is not None and any(map(_has_effects, body)):
+                kept = expr(name == "or")
+                if traced.dtype is not BOOL:
+                    kept = traced = expr(frozen(traced))
                 goes_on = truth(traced) if name == "and" else ~truth(traced)
                 branch = builder.emit(tree.If(builder.bind(goes_on), body))
-                holds = truth(value) if isinstance(value, Expr) else bool(value)
-                if isinstance(traced := _join(branch, holds, expr(name == "or")), Unbound):
+                if isinstance(traced := _join(branch, number, kept), Unbound):
                     raise CompileError(f"this expression {traced.reason}")
+                traced = expr(traced)
                 continue
             builder.splice(body)
             if value is UNREACHED:
                 return last if traced is None else traced
-            if isinstance(value, Expr):
-                traced = value if traced is None else self.policy.logical(name, traced, value)
-            elif bool(value) == (name == "or"):
+            decides = not isinstance(number, Expr) and bool(number) == (name == "or")
+            if traced is None:
+                traced = number if isinstance(number, Expr) else None
+            elif traced.dtype is not BOOL or not _is_flag(number):
+                traced = frozen(traced)
+                sides = (number, traced) if name == "and" else (traced, number)
+                value = traced = select(traced, *sides)
+            elif isinstance(number, Expr):
+                traced = self.policy.logical(name, traced, number)
+            elif decides and RUNNING in traced.leaves:
+                builder.bind(traced)  # for its effects
+            if decides:
                 return value
             last = value
 
@@ -305,7 +275,7 @@ class _Evaluator(Evaluator):
         for name in sides[0] | sides[1]:
             a, b = (side.get(name, UNREACHED) for side in sides)
             if name in _FLAGS and a is not b:
-                outer[name] = _as_flag(_join(statement, _unflagged(a), _unflagged(b)))
+                outer[name] = python.as_flag(_join(statement, _unflagged(a), _unflagged(b)))
             else:
                 outer[name] = _join(statement, a, b, name)
         return None
@@ -329,7 +299,7 @@ class _Evaluator(Evaluator):
         self._end_loop(node)
 
     def _device_loop(self, node: Any, indices: Any) -> None:
-        builder, exits = current(), {}
+        builder, exits, before = current(), {}, dict(self.variables)
         with indices() as (loop, index):
             if isinstance(node, ast.For):
                 self.bind(node.target, index, raw=True)
@@ -345,12 +315,21 @@ class _Evaluator(Evaluator):
                         )
                     exits[name] = new_variable(BOOL)
                     builder.store(exits[name], _unflagged(flag))
+        for name, old in before.items():
+            # What a launch knows has no binding on the device, whose scope would end here.
+            new = self.variables[name]
+            if isinstance(new, Expr) and new.leaves and new.is_host and new is not old:
+                self.variables[name] = new if name in _FLAGS else _REBOUND
         for name, variable in exits.items():
             builder.declare(variable.attrs["buffer"], before=loop)
             self.variables[name] = builder.bind(variable)
         if exits:
             test = True if loop.condition is None else loop.condition
             loop.condition = self.policy.logical("and", ~exits[BROKE], test)
+
+
+def _is_flag(x: Any) -> bool:
+    return x.dtype is BOOL if isinstance(x, Expr) else x in (0, 1)
 
 
 def _has_effects(statement: tree.Statement) -> bool:
@@ -435,14 +414,14 @@ def _ends(body: tree.Body, value: Expr) -> bool:
 @contextmanager
 def tracing(builder: Builder) -> Iterator[frontend.Trace]:
     """Within this, `frontend.call` appends to `builder`."""
-    with building(builder), frontend.tracing(_Policy(), ir.Function("", ())) as trace:
+    with building(builder), frontend.tracing(python.Policy(), ir.Function("", ())) as trace:
         trace.evaluator = _Evaluator
         yield trace
 
 
 def watching(factory: Callable[..., Any], arguments: Sequence[Any]) -> frontend.Trace:
     """Notes what a factory may read, before Python runs it out of the evaluator's sight."""
-    trace = frontend.Trace(_Policy())
+    trace = frontend.Trace(python.Policy())
     trace.note_constant(arguments)
     trace.note_host_call(factory, arguments)
     return trace

@@ -18,7 +18,17 @@ import numpy as np
 from anytile import ir
 from anytile.frontend import Traced
 from anytile.interpreter.arithmetic import evaluate
-from anytile.tilelang._dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, dtype, promote
+from anytile.tilelang._dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT8,
+    UINT64,
+    dtype,
+    promote,
+)
 from anytile.tilelang._ranges import Range, decide, range_of
 
 
@@ -100,6 +110,10 @@ class Expr(Traced):
         return all(isinstance(leaf, Symbol) for leaf in self.leaves)
 
     @property
+    def is_of_sizes(self) -> bool:
+        return self.is_host and not any(isinstance(leaf, Scalar) for leaf in self.leaves)
+
+    @property
     def value(self) -> Any:
         if not self.is_constant:
             raise TypeError(f"`{self}` is not known when the kernel is compiled")
@@ -122,8 +136,7 @@ class Expr(Traced):
         return f"{self.op}({', '.join(parts)})"
 
     def __bool__(self) -> bool:
-        are_sizes = self.is_host and not any(isinstance(leaf, Scalar) for leaf in self.leaves)
-        if self.op in ("eq", "ne") and are_sizes:  # so that shapes can be compared
+        if self.op in ("eq", "ne") and self.is_of_sizes:  # so that shapes can be compared
             return self.op == "ne"
         if not self.is_constant:
             raise TypeError(
@@ -227,6 +240,8 @@ def constant(value: ir.Number, kind: dtype) -> Expr:
     if kind._is_float:
         return node("constant", kind, (), value=float(value))
     number = ir.constant(value, kind._carrier).value
+    if kind.bits < 8:
+        number = kind._carrier.wrap(int(number) << 4) >> 4
     return node("constant", kind, (), bounds=(number, number), value=number)
 
 
@@ -274,7 +289,7 @@ def cast(x: Any, to: Any, rounding: str = "nearest") -> Expr:
         return cast_narrow(x, to)
     if x.is_constant and rounding == "nearest":
         source = ir.constant(x.value, x.dtype._carrier)
-        if to._is_float and abs(x.value) < 2**53:
+        if to._is_float and (abs(x.value) < 2**53 or (x.dtype, to) == (FLOAT32, FLOAT64)):
             return constant(x.value if x.dtype is FLOAT32 else source.value, to)
         if not (to._is_float and x.dtype._is_integer):
             return constant(ir.cast(source, to._carrier).value, to)  # type: ignore[attr-defined]
@@ -287,6 +302,9 @@ def reinterpret(x: Expr, to: dtype) -> Expr:
         raise TypeError(f"cannot reinterpret {x.dtype} as {to}, which has another size")
     if BOOL in (x.dtype, to):
         return cast(x, to)
+    if to.bits < 8 and x.dtype is not to:  # the byte that holds it has to be extended anew
+        code = node("bitcast", UINT8, [x]) & cast(15, UINT8)
+        return node("bitcast", to, [code]) if to._is_coded else cast(code, to)
     return x if x.dtype is to else node("bitcast", to, [x])
 
 
@@ -316,6 +334,8 @@ def apply(name: str, *operands: Any, **attrs: Any) -> Expr:
         kind = INT32 if "signed" in operation.kinds else FLOAT32
         args = [cast(x, kind) for x in args]
     if kind.bits < 8:  # a byte holds it, so the result has to be wrapped
+        if name in ("popcount", "leading_zeros"):
+            raise TypeError(f"cannot count the bits of {kind}: cast it to a wider type")
         wide = apply(name, *(cast(x, kind._stored_as) for x in args), **attrs)
         return wide if operation.compares else cast(wide, kind)
     attrs = {**operation.attrs, **attrs}
@@ -358,7 +378,8 @@ def divide(name: str, a: Any, b: Any, rounding: str) -> Expr:
 def power(base: Any, exponent: Any) -> Expr:
     base, exponent = expr(base), plain(exponent)
     if not isinstance(exponent, int) or not 0 <= exponent <= 64:
-        return apply("pow", base, exponent)
+        is_whole = not (base.dtype._is_float or expr(exponent).dtype._is_float)
+        return apply("pow", cast(base, FLOAT64) if is_whole else base, exponent)
     return math.prod([base] * exponent, start=cast(1, base.dtype))
 
 

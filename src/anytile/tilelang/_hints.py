@@ -21,6 +21,11 @@ _HINTS = """
     warpgroup_wait warpgroup_fence_operand sblock block sblock_attr block_attr reads writes
 """
 
+_HINT_KEYWORDS = """
+    annotations coalesced_width disable_tma eviction_policy explicit group loop_layout order
+    prefer_async prefer_instruction stage sync unroll_factor wg_wait
+"""
+
 # By the starts of their names.
 _HARDWARE = {
     "an mbarrier": "alloc_barrier alloc_cluster_barrier mbarrier barrier_ cp_async_barrier",
@@ -46,6 +51,13 @@ def _hint(name: str) -> Callable[..., AbstractContextManager[None]]:
 
 
 HINTS = {name: _hint(name) for name in _HINTS.split()}
+
+
+def check_hints(hints: Mapping[str, Any]) -> None:
+    """Any other keyword, such as a misspelt one, was meant to change the result."""
+    for name in hints:
+        if name not in _HINT_KEYWORDS.split():
+            raise TypeError(f"this takes no argument `{name}`")
 
 
 class _MissingType(str):

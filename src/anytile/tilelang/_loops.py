@@ -12,8 +12,9 @@ from anytile.errors import CompileError
 from anytile.tilelang import _tree as tree
 from anytile.tilelang._buffers import dense_strides
 from anytile.tilelang._builder import Exit, ceildiv, current, index_like
-from anytile.tilelang._dtypes import INT64
+from anytile.tilelang._dtypes import INT64, UINT32
 from anytile.tilelang._expr import Axis, Expr, apply, cast, expr, plain, truth
+from anytile.tilelang._hints import check_hints
 from anytile.tilelang._linear import difference, same
 
 _MAX_THREADS = 1024
@@ -132,7 +133,7 @@ def get_thread_extent(dim: int = 0) -> int:
     return get_thread_extents()[dim]
 
 
-def thread_binding(start: Any, stop: Any = None, thread: str = "", **hints: Any) -> Expr:
+def thread_binding(start: Any, stop: Any = None, thread: str = "", annotations: Any = None) -> Expr:
     """The index that `thread` names, such as "threadIdx.x". As a loop, it runs once."""
     if isinstance(stop, str):
         stop, thread = None, stop
@@ -152,6 +153,11 @@ def _as_wide_as(index: Expr, *ends: Any) -> Expr:
     return cast(index, INT64) if any(index_like(x).dtype is INT64 for x in ends) else index
 
 
+def _widened(end: Any) -> Any:
+    is_large = isinstance(end, Expr) and end.dtype is UINT32 and end.bounds[1] >= 1 << 31
+    return cast(end, INT64) if is_large else end
+
+
 class DeviceLoop(ABC):
     @abstractmethod
     def _open(self) -> AbstractContextManager[Opened]: ...
@@ -164,6 +170,9 @@ class serial(DeviceLoop):
     """A loop over a range, in order."""
 
     def __init__(self, start: Any, stop: Any = None, step: Any = None, **hints: Any) -> None:
+        check_hints(hints)
+        if stop is not None or step is not None:  # so few iterations may reach past 2**31
+            start, stop = _widened(start), _widened(stop)
         self.start: Any = 0 if stop is None else start
         self.stop = start if stop is None else stop
         self.step = 1 if step is None else plain(step)
@@ -203,6 +212,7 @@ def Pipelined(
     """A serial loop. `num_stages` is a hint of how many iterations' loads to keep in flight."""
     if (launch := current().launch) and num_stages:
         launch.stages = max(launch.stages or 0, int(num_stages))
+    check_hints(hints)
     return serial(start, stop)
 
 
@@ -210,6 +220,7 @@ class Parallel(DeviceLoop):
     """A loop whose iterations are independent, and are shared out among the block's threads."""
 
     def __init__(self, *extents: Any, **hints: Any) -> None:
+        check_hints(hints)
         self.extents = extents
 
     @contextmanager
@@ -245,6 +256,7 @@ class Persistent(DeviceLoop):
         num_stages: int = 0,
         **hints: Any,
     ) -> None:
+        check_hints(hints)
         self.domain, self.workers, self.worker, self.width = domain, wave_size, index, group_size
 
     @contextmanager

@@ -10,6 +10,7 @@ from anytile.tilelang._buffers import Buffer, Region, Size, region_of
 from anytile.tilelang._builder import current
 from anytile.tilelang._dtypes import INT32
 from anytile.tilelang._expr import Expr, apply, cast, expr
+from anytile.tilelang._hints import check_hints
 from anytile.tilelang._linear import same
 from anytile.tilelang._tree import Update
 
@@ -78,6 +79,7 @@ def copy(src: Any, dst: Any, **hints: Any) -> None:
 
     A read outside a buffer gives zero, and a write outside is dropped.
     """
+    check_hints(hints)
     if is_point(src) and is_point(dst):
         current().store(region_of(dst).along([]), region_of(src).along([]))
     else:
@@ -100,14 +102,16 @@ def clear(buffer: Any, annotations: Any = None) -> None:
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     """Copies, with the last two axes swapped."""
     source, target = region_of(src), region_of(dst)
-    if min(len(source.shape), len(target.shape)) < 2 or not all(
-        same(a, b) for a, b in zip(source.shape[-2:], target.shape[:-3:-1], strict=True)
-    ):
+    shape = [*source.shape[:-2], *source.shape[:-3:-1]]
+    wanted, given = (
+        [n for n in x[:-2] if not same(n, 1)] + [*x[-2:]] for x in (shape, target.shape)
+    )
+    if len(given) < 2 or len(wanted) != len(given) or not all(map(same, wanted, given)):
         raise ValueError(f"shape {list(target.shape)} is not {list(source.shape)} transposed")
     with current().lanes(source.shape, "tile") as (*batch, row, column):
-        leading = [0] * len(target.shape) + batch
-        swapped = [*leading, column, row][-len(target.shape) :]
-        current().store(target.at(swapped), source.at([*batch, row, column]))
+        swapped = zip([*batch, column, row], shape, strict=True)
+        element = target.along([index for index, n in swapped if not same(n, 1)])
+        current().store(element, source.at([*batch, row, column]))
 
 
 def im2col(
@@ -126,6 +130,7 @@ def im2col(
 
     That has a row for each output pixel, and a column for each tap and channel.
     """
+    check_hints(hints)
     image, target = region_of(img), region_of(col)
     _, height, width, channels = image.shape
     rows, columns = target.shape[-2:]

@@ -25,6 +25,7 @@ from anytile.tilelang._expr import (
     select,
     truth,
 )
+from anytile.tilelang._hints import check_hints
 from anytile.tilelang._linear import same
 
 _MAX_EXTENT = 1 << 24
@@ -91,7 +92,13 @@ def _matching(region: Region, axes: Sequence[Axis], shape: Sequence[Size]) -> Ex
 
 
 def _computable(kind: dtype) -> dtype:
-    return FLOAT32 if kind._is_coded else kind
+    return FLOAT32 if kind._is_coded else dtype(kind._stored_as) if kind.bits < 8 else kind
+
+
+def _element(region: Region, axes: Sequence[Axis], kind: dtype) -> Expr:
+    """An element that is cast to `kind`, in the type that such are combined in."""
+    value = region.at([axis.index() for axis in axes])
+    return cast(value if kind._is_coded else cast(value, kind), _computable(kind))
 
 
 def combined(op: str, name: str, value: Expr, axis: Axis, **attrs: Any) -> Expr:
@@ -133,7 +140,7 @@ def reduce(
     attrs = {"propagate_nan": propagates} if name in ("min", "max") else {}
 
     axes, inside = _axes(source)
-    value, neutral = cast(source.at([axis.index() for axis in axes]), kind), identity(name, kind)
+    value, neutral = _element(source, axes, target.dtype), identity(name, kind)
     if reduce_type.startswith("abs"):
         neutral = constant(0, kind)
         value = abs(value) if value.bounds[0] < 0 else value
@@ -204,7 +211,7 @@ def _scan(name: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
     dim, kind = _dimension(source, dim), _computable(target.dtype)
     _check_shape(target, source.shape, "the output of a scan")
     axes, inside = _axes(source)
-    value = cast(source.at([axis.index() for axis in axes]), kind)
+    value = _element(source, axes, target.dtype)
     value = select(inside[dim], value, identity(name, kind))
     result = combined("scan", name, value, axes[dim], reverse=bool(reverse))
     with _over(axes, inside):
@@ -287,13 +294,15 @@ def gemm(
     transpose_B: bool = False,
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
     clear_accum: Any = False,
-    *schedule: Any,
+    k_pack: int = 1,
     mbar: Any = None,
+    annotations: Any = None,
     **hints: Any,
 ) -> None:
     """`C += A @ B`, or `C = A @ B` if `clear_accum`. A GPU may round float32 inputs to tf32."""
     if mbar is not None:
         raise CompileError("`mbar` is an mbarrier, which is not supported")
+    check_hints(hints)
     left, rows, depth = _matrix(A, "A", transpose_A)
     right, *right_shape = _matrix(B, "B", transpose_B)
     total, *total_shape = _matrix(C, "C", False)

@@ -185,7 +185,8 @@ def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -
     inside = list(tree.walk(loop.body))
     if not all(map(_may_widen, inside)) or RUNNING in tree.leaves(loop.body):
         return False
-    local = {s.storage for s in inside if isinstance(s, tree.Allocate)}
+    # Lanes get copies of a private buffer, but would share any other.
+    local = {s.storage for s in inside if isinstance(s, tree.Allocate) and s.storage.is_private}
     written = tree.written(loop.body).keys() - local
     if arrays_overlap and any(storage.is_global for storage in written):
         return False
@@ -206,7 +207,9 @@ def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -
             return False
         for atom in terms:
             value = atom.index() if isinstance(atom, Axis) else atom
-            if value.leaves & changing or (not is_alone and variance.of(value, loop)):
+            axes = variance.of(value, loop)
+            is_scattered = not is_vector(atom) and any(map(is_vector, axes))
+            if value.leaves & changing or is_scattered or (not is_alone and axes):
                 return False
         return True
 

@@ -40,6 +40,7 @@ class Values:
         self.annotator = Annotator(launch)
         self.wanted = EVERYWHERE  # for the checker: the lanes that use the expression at hand
         self.memo: dict[Any, Tile] = {}  # valid within one statement
+        self._outer_masks: list[Tile] = []  # around the choices that are being evaluated
 
     def __contains__(self, axis: object) -> bool:
         """Whether it is a lane. So is one that a reduction or a product runs along."""
@@ -105,8 +106,10 @@ class Values:
             mask = self.mask
             if RUNNING in side.leaves:
                 mask = both(mask, condition if is_chosen else lift(lambda c: ~c, condition))
+            self._outer_masks.append(self.mask)
             with self.where(mask):
                 sides.append(self._only_if(condition, is_chosen, side))
+            self._outer_masks.pop()
         return lift(ir.select, condition, *sides)
 
     def address(self, element: Expr) -> Address:
@@ -158,6 +161,9 @@ class Values:
         return self.address(element).update(kind, value, self.mask, lanes, order=order, scope=scope)
 
     def _of_atomic(self, x: Expr) -> Tile:
+        for mask in self._outer_masks:  # as in `0 <= x < n`, it may have happened already
+            if (x, mask) in self.memo:
+                return self.memo[x, mask]
         element, value = x.args
         return self.update(element, x.attrs["name"], self(value), self.lanes, x.attrs["order"])
 

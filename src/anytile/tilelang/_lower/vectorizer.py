@@ -106,13 +106,17 @@ class _Vectorizer:
     def _run_Let(self, let: tree.Let) -> None:
         self.values.known[let.name] = self.values(let.value)
 
-    def _run_Store(self, store: tree.Store) -> None:
+    def _check_vectors(self, store: tree.Store) -> None:
         extra = self.variance.of(store.value, store) - self.variance.of(store.target, store)
         for axis in filter(is_vector, extra):
             raise ValueError(f"a vector of {axis.size} elements needs a slice of that length")
+
+    def _run_Store(self, store: tree.Store) -> None:
+        self._check_vectors(store)
         self.values.store(store.target, self.values(store.value), self.values.mask)
 
     def _run_Update(self, update: tree.Update) -> None:
+        self._check_vectors(update)
         values, target, kind, storage = self.values, update.target, update.kind, update.storage
         value, mask = values(update.value), values.mask
         if kind == "exchange":
