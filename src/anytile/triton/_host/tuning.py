@@ -96,9 +96,9 @@ def _types_of(arguments: Arguments) -> list[str]:
 def _contents(argument: Any) -> Any:
     """What has `zero_`, `clone` and `copy_`, whatever autograd thinks of it."""
     array = _array_in(argument)
-    if not isinstance(array, np.ndarray):
+    if not hasattr(array, "fill"):  # as NumPy's and CuPy's have
         return getattr(array, "data", array)
-    assign = functools.partial(np.copyto, array)
+    assign = functools.partial(array.__setitem__, ...)
     return SimpleNamespace(zero_=lambda: array.fill(0), clone=array.copy, copy_=assign)
 
 
