@@ -95,6 +95,16 @@ def test_a_move_to_the_host_is_a_snapshot(move):
     assert snapshot.tolist() == [2, 2] and on_host(snapshot) and move(snapshot) is snapshot
 
 
+def test_other_ways_to_the_host_are_snapshots_too():
+    x = torch.ones(2, device="cuda")
+    array, tensors = x.numpy(force=True), [x.type(torch.FloatTensor), x.type("torch.FloatTensor")]
+    x.zero_()
+    assert array.tolist() == [1, 1] and all(on_host(y) and y.tolist() == [1, 1] for y in tensors)
+    assert x.type(x.type()) is x and x.type(torch.float32) is x and on_gpu(x.half().type(x.type()))
+    tensors[0].numpy(force=True)[0] = 5
+    assert tensors[0][0] == 5
+
+
 def test_results_are_where_their_operands_are():
     for device, there in (("cuda", on_gpu), ("cpu", on_host)):
         x = torch.ones(2, 2, device=device, requires_grad=True)
@@ -360,6 +370,17 @@ def test_autocast_widens_what_it_does_on_a_gpu():
         assert x.softmax(0).dtype == torch.float32
     assert x.softmax(0).dtype == torch.float16
     assert x.softmax(0, torch.float64).dtype == torch.float64
+
+
+def test_sums_and_powers_do_not_overflow_under_autocast():
+    x = torch.full((256,), 512.0, device="cuda", dtype=torch.float16, requires_grad=True)
+    with torch.autocast("cuda"):
+        results = [x.sum(), torch.cumsum(x, 0)[-1], (x**2)[0], x.square()[0], (2**-x)[0], 1 / x[0]]
+        assert x.cpu().sum().dtype == x.sum(dtype=torch.float16).dtype == torch.float16
+    assert [y.item() for y in results] == [2**17, 2**17, 2**18, 2**18, 0, 2**-9]
+    assert all(on_gpu(y) and y.dtype == torch.float32 for y in results)
+    results[0].backward()
+    assert x.grad.dtype == x.sum().dtype == torch.float16
 
 
 def test_the_generator_forks():

@@ -91,6 +91,26 @@ def _cuda(
     return _to(Tensor.to, (tensor, target), {"memory_format": memory_format})
 
 
+class _SamePlaceType(str):
+    """A GPU tensor's `type()`. As in `x.type(y.type())`, it is no request to move to the host."""
+
+
+def _type(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """A type such as `torch.FloatTensor` names the host too."""
+    result = _call(func, args, kwargs)
+    if isinstance(result, str):
+        return result if places.assumed(args[0]) is HOST else _SamePlaceType(result)
+    target = args[1] if len(args) > 1 else kwargs["dtype"]
+    is_move = not isinstance(target, torch.dtype | _SamePlaceType)
+    return _arrive(result, args[0], HOST if is_move else None)
+
+
+def _numpy(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """`force` includes a move to the host."""
+    x = args[0]
+    return func(_arrive(x, x, HOST) if kwargs.get("force") else x, *args[1:], **kwargs)
+
+
 def _name_device(func: Any, args: Args, kwargs: Keywords) -> Any:
     """`torch.device` and its kin keep the GPU's name. The tensors made there are what we map."""
     args, kwargs = replace_device(
@@ -162,7 +182,35 @@ def _normalize(func: Any, args: Args, kwargs: Keywords) -> Any:
     return result
 
 
+def _widen_in_autocast(func: Any, args: Args, kwargs: Keywords) -> Any:
+    """A GPU's autocast computes these in f32. The CPU's leaves them narrow, and they overflow."""
+    if not torch.is_autocast_enabled("cpu") or kwargs.get("out") is not None:
+        return _call(func, args, kwargs)
+
+    def widened(value: Any) -> Any:
+        is_narrow = isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+        if is_narrow and places.assumed(value) is not HOST:
+            return _to(Tensor.to, (value, torch.float32), {})
+        return value
+
+    return _call(func, tuple(map(widened, args)), {k: widened(v) for k, v in kwargs.items()})
+
+
+_WIDE_IN_AUTOCAST = (
+    *("sum", "prod", "cumsum", "cumprod", "logsumexp", "softplus", "softmin"),
+    *("norm", "vector_norm", "matrix_norm", "rms_norm", "renorm", "normalize"),
+    *("pow", "__pow__", "__rpow__", "square", "reciprocal", "__rdiv__", "rsqrt"),
+    *("exp", "expm1", "log", "log2", "log10", "log1p", "dist", "cosine_similarity"),
+    *("acos", "asin", "tan", "cosh", "sinh", "erfinv"),
+)
+
 _HANDLERS: dict[Any, Handler] = {
+    **{
+        getattr(owner, name): _widen_in_autocast
+        for owner in (torch, Tensor, functional, torch.linalg)
+        for name in _WIDE_IN_AUTOCAST
+        if hasattr(owner, name)
+    },
     **dict.fromkeys((functional.layer_norm, functional.group_norm), _normalize),
     **{
         getattr(owner, name): _normalize
@@ -173,6 +221,8 @@ _HANDLERS: dict[Any, Handler] = {
     **dict.fromkeys((torch.histc, Tensor.histc), _count),
     Tensor.to: _to,
     Tensor.type_as: _to,
+    Tensor.type: _type,
+    Tensor.numpy: _numpy,
     Tensor.cuda: lambda func, args, kwargs: _cuda(*args, **kwargs),
     Tensor.cpu: lambda func, args, kwargs: _arrive(func(*args, **kwargs), args[0], HOST),
     Tensor.pin_memory: lambda func, args, kwargs: _arrive(args[0].clone(), args[0], HOST),
