@@ -124,3 +124,21 @@ def test_long_integers_convert_in_each_direction(evaluate, whole, real, mode):
         sign = 1 if mode == "rd" or (mode == "rz" and n >= 0) else -1
         beyond = np.nextafter(got, got.dtype.type(sign * np.inf))
         assert sign * float(got) <= sign * n < sign * float(beyond)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("libdevice.float_as_uint(-x) >> 31", [-1, -1]),
+        ("libdevice.uint_as_float(libdevice.float_as_uint(-x))", [-1, -3]),
+        ("libdevice.float2uint_rn(x * 2.0**30)", [2**30, -(2**30)]),
+        ("libdevice.double2ull_rz(x.to(tl.float64) * 2.0**62)", [2**62, -(2**62)]),
+        ("extension.atan2(y=x * 0, x=x)", [0, 0]),
+        ("libdevice.atan2(arg1=x, arg0=x * 0)", [0, 0]),
+        ("libdevice.fdiv(x=x, y=2.0, ieee_rounding=True)", [0.5, 1.5]),
+        ("~libdevice.signbit(x - 2)", [-2, -1]),
+        ("~tl.extra.cann.libdevice.signbit(x - 2)", [False, True]),
+    ],
+)
+def test_keywords_and_result_types_are_the_originals(evaluate, expression, expected):
+    assert evaluate(expression, np.array([1, 3], np.float32)).tolist() == expected

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
+from anytile.errors import CompileError
 from tests.support.building import named
 
 
@@ -31,3 +32,23 @@ def test_a_total_loses_bits_only_where_the_kernel_allows(
     (dot,) = named(passes.prepare(compiled._variant.function)[0], "dot")
     assert dot.attrs["precision"] == precision
     assert ir.equals(dot.operands[2], 0) != takes_the_total
+
+
+@pytest.mark.parametrize(
+    ("operands", "total"), [(np.int8, np.float32), (np.int8, np.int64), (np.float32, np.float64)]
+)
+def test_an_accumulator_is_never_narrowed(evaluate, operands, total):
+    x = np.ones((2, 2), operands)
+    with pytest.raises(CompileError, match=r"kernel0.py:11: the accumulator .* cannot hold"):
+        evaluate("tl.dot(x, y, z)", x, x, x.astype(total))
+
+
+def test_the_default_precision_overrides_allow_tf32(kernel_of, monkeypatch):
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    body = """
+        at = x + tl.arange(0, 4).reshape(2, 2)
+        tl.store(at, tl.dot(tl.load(at), tl.load(at), allow_tf32=True))
+    """
+    compiled = kernel_of("x", body)[(1,)](np.ones(4, np.float32))
+    (dot,) = named(compiled._variant.function, "dot")
+    assert dot.attrs["precision"] == "ieee"

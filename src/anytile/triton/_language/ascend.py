@@ -6,8 +6,8 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.triton._language import memory, shapes
-from anytile.triton._language.casts import convert, integer, scalar_integer
+from anytile.triton._language import libdevice, memory, shapes
+from anytile.triton._language.casts import convert, integer, scalar_integer, truth
 from anytile.triton._language.tensors import (
     as_axis,
     as_shape,
@@ -53,6 +53,12 @@ def insert_slice(ful: tensor, sub: tensor, offsets: Any, sizes: Any, strides: An
 def get_element(src: tensor, indice: Any) -> tensor:
     ones = (1,) * len(src.shape)
     return shapes.item(extract_slice(src, indice, ones, ones))
+
+
+@builtin
+def signbit(arg0: Any) -> tensor:
+    """A boolean, where CUDA's is an int32."""
+    return tensor(truth(libdevice.FUNCTIONS["signbit"](arg0)))
 
 
 @builtin

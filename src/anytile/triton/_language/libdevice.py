@@ -225,6 +225,11 @@ def _from_integer(x: Value, to: ir.DType, rounding: str) -> Value:
     return ir.select(overshot, _nextafter(total, error * math.inf), total)
 
 
+def _signed(x: Value) -> tensor:
+    """Triton types a conversion's unsigned result as signed, which decides `>>`, `<` and casts."""
+    return tensor(_bits(x) if x.dtype in (ir.U32, ir.U64) else x)
+
+
 def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Any], tensor]:
     def function(x: Any) -> tensor:
         value = convert(x, dtypes.FROM_IR[source]).handle
@@ -232,13 +237,13 @@ def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Any],
             value = ir.elementwise("round", value, rounding=rounding)
         elif source.is_integer and rounding != "nearest":
             return tensor(_from_integer(value, to, rounding))
-        return tensor(ir.cast(value, to, rounding))
+        return _signed(ir.cast(value, to, rounding))
 
     return function
 
 
 def _reinterpreter(source: ir.DType, to: ir.DType) -> Callable[[Any], tensor]:
-    return lambda x: tensor(ir.bitcast(convert(x, dtypes.FROM_IR[source]).handle, to))
+    return lambda x: _signed(ir.bitcast(convert(x, dtypes.FROM_IR[source]).handle, to))
 
 
 _C_INTEGERS = {"int": ir.I32, "uint": ir.U32, "ll": ir.I64, "ull": ir.U64}
@@ -289,8 +294,11 @@ def _half_of_double(shift: int) -> Callable[[Any], tensor]:
 
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keywords such as `arg0` and `arg1` sort as their operands do, but for `atan2(y, x)`."""
+
     def positional(*operands: Any, **named: Any) -> Any:
-        return function(*operands, *(named[key] for key in sorted(named)))
+        keys = sorted(named, reverse=name == "atan2" and "y" in named)
+        return function(*operands, *(named[key] for key in keys))
 
     positional.__name__ = positional.__qualname__ = name
     return builtin(positional)
@@ -309,7 +317,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         for pair in _SAME_WIDTHS
         for a, b in (pair, pair[::-1])
     },
-    **{x: getattr(functions, x) for x in ("abs", "ceil", "floor", "fma", "fdiv", "umulhi")},
+    **{x: getattr(functions, x) for x in ("abs", "ceil", "floor", "fma", "umulhi")},
     "double2hiint": _half_of_double(32),
     "double2loint": _half_of_double(0),
     "ldexp": _ldexp,
@@ -318,6 +326,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "scalbn": _ldexp,
 }
 FUNCTIONS = {name: _named(name, function) for name, function in _FUNCTIONS.items()}
+FUNCTIONS["fdiv"] = functions.fdiv  # its keywords are options, not operands
 
 # The C names that differ from those above.
 _C_NAMES = {"fabs": "abs", "powi": "pow", "finite": "finitef", "frsqrt_rn": "rsqrt_rn"}

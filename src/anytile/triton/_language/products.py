@@ -17,10 +17,14 @@ _PRECISIONS["hf32"] = "tf32"  # Ascend's name
 
 
 def _precision(input_precision: str | None, allow_tf32: bool | None) -> str:
-    if input_precision is None and allow_tf32 is not None:
-        return "tf32" if allow_tf32 else "ieee"
-    name = input_precision or os.environ.get("TRITON_F32_DEFAULT") or "tf32"
+    default = "tf32" if allow_tf32 is None or allow_tf32 else "ieee"
+    name = input_precision or os.environ.get("TRITON_F32_DEFAULT") or default
     return choice("input_precision", str(name).lower(), _PRECISIONS)
+
+
+def _narrows(source: dtypes.dtype, to: dtypes.dtype) -> bool:
+    is_wider = source.primitive_bitwidth > to.primitive_bitwidth
+    return is_wider or (source.is_floating() and to.is_int())
 
 
 def multiply(
@@ -32,6 +36,11 @@ def multiply(
             hint="they must be [..., M, K] and [..., K, N]",
         )
     shape = (*a.shape[:-1], b.shape[-1])
+    if isinstance(acc, tensor) and _narrows(acc.dtype, result):
+        raise CompileError(
+            f"the accumulator is {acc}, which a product of {result} cannot hold",
+            hint=f"give one of {result}, or add it to the product afterwards",
+        )
     start = convert(0 if acc is None else acc, result).handle
     if start.shape not in ((), shape):
         raise CompileError(
