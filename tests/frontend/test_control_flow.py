@@ -101,6 +101,23 @@ def variable_of_an_endless_loop(a, b):
     return doubled + 10 * pair[0] + 100 * pair[1]
 
 
+def variable_between_two_exits(a, b):
+    total = 0
+    for i in range(a):
+        if i == b:
+            continue
+        found = (i, b)
+        if i == 5:
+            break
+        found = 3 * found[0]
+        for j in range(b):
+            found += j
+            if j == 7:
+                return found
+        total += found
+    return total
+
+
 def swaps_and_unchanged_values(a, b):
     pair, kept = (a, b), b
     for _ in range(a):
@@ -131,6 +148,7 @@ def closures_and_comprehensions(a, b):
         unrolled_exits,
         endless_loop_that_returns,
         variable_of_an_endless_loop,
+        variable_between_two_exits,
         swaps_and_unchanged_values,
         expressions,
         closures_and_comprehensions,
@@ -141,9 +159,39 @@ def test_written_function(function):
         assert_as_in_python(function)
 
 
+def variable_that_an_iteration_may_skip(a, b):
+    for i in range(a):
+        found = i
+    for step in (1, 2):
+        if step == b:
+            continue
+        found = step
+    return found
+
+
+def variable_of_two_forms_at_a_continue(a, b):
+    found = 0
+    for i in range(a):
+        if i == b:
+            found = (i, b)
+            continue
+        found = i
+    return found
+
+
+@pytest.mark.parametrize(
+    "function", [variable_that_an_iteration_may_skip, variable_of_two_forms_at_a_continue]
+)
+def test_what_only_the_rest_of_an_iteration_may_read_is_refused_after_it(function):
+    with pytest.raises(triton.CompilationError, match="`found` "):
+        assert_as_in_python(function)
+
+
 def generated_block(rng, depth, in_loop):
+    own = []  # a variable that this block is the first to assign
+
     def operand():
-        return rng.choice(["a", "b", "x", "y", "1", "2", "5"])
+        return rng.choice(["a", "b", "x", "y", "1", "2", "5", *own * 3])
 
     def value():
         return f"({operand()} {rng.choice('+-*^')} {operand()}) & 31"
@@ -156,6 +204,9 @@ def generated_block(rng, depth, in_loop):
 
     lines = []
     for _ in range(rng.randint(1, 3)):
+        if rng.random() < 0.5:
+            lines.append(f"t{depth} = {value()}")
+            own[:] = [f"t{depth}"]
         kind = rng.choice(
             ["set", "set", "leave"] + ["if", "if", "for", "each", "while"] * (depth > 0)
         )

@@ -5,7 +5,9 @@ them. The statements after one that may have set a flag run under an `if`.
 """
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import compress
 from types import MappingProxyType
 from typing import Any, Self
@@ -34,6 +36,9 @@ class Flow(Expressions):
     # By the depth of each open endless loop, the variables that it is the first to assign. Only a
     # `break` leaves such a loop, so they keep what they hold there.
     _kept_at_break: Mapping[int, Sequence[str]] = MappingProxyType({})
+    # Variables that have a value only where the open iteration has not been left. The rest of it
+    # may read them, and at its end they become what is here.
+    _lapsing: Mapping[str, Unbound] = MappingProxyType({})
 
     def inner_scope(self) -> Self:
         scope = type(self)(self.trace, self.source, self)
@@ -130,12 +135,18 @@ class Flow(Expressions):
             self._on_device(block, self.variables, action)
             for block, action in zip(blocks, (then, otherwise), strict=True)
         ]
-        joined = {}
+        joined, skips = {}, [side[SKIPPING] is ir.TRUE for side in sides]
         for name in sides[0] | sides[1]:
             a, b = (_value_at_join(side, name) for side in sides)
             if a is b:
                 self.variables[name] = a
-            elif isinstance(pair := self._join(a, b, blocks), Unbound):
+                continue
+            pair = self._join(a, b, blocks)
+            if isinstance(pair, Unbound) and self.loop_depth and skips[0] != skips[1]:
+                self._lapsing = {**self._lapsing, name: pair}
+                a, b = (UNREACHED, b) if skips[0] else (a, UNREACHED)
+                pair = self._join(a, b, blocks)
+            if isinstance(pair, Unbound):
                 self.variables[name] = pair
             else:
                 joined[name] = pair[0]
@@ -168,6 +179,8 @@ class Flow(Expressions):
         for value in (a, b):
             if isinstance(value, Unbound) and value is not UNREACHED:
                 return value
+        if a is b is UNREACHED:
+            return UNREACHED
         if a is UNREACHED:
             return placeholder(b, lambda x: x.op not in blocks[1].ops), b
         if b is UNREACHED:
@@ -188,10 +201,18 @@ class Flow(Expressions):
             self._device_loop(node, indices)
         else:
             for item in self.unrolled(iterable):
-                self.unless(self.variables[BROKE], lambda item=item: self._iterate(node, item))  # type: ignore[misc]
+                with self._iteration():
+                    self.unless(self.variables[BROKE], partial(self._iterate, node, item))
                 if self.variables[BROKE] is ir.TRUE:
                     break
         self._end_loop(node)
+
+    @contextmanager
+    def _iteration(self) -> Iterator[None]:
+        outer, self._lapsing = self._lapsing, {}
+        yield
+        self.variables.update(self._lapsing)
+        self._lapsing = outer
 
     def _iterate(self, node: ast.For, item: Any) -> None:
         self.bind(node.target, item, raw=True)
@@ -283,10 +304,11 @@ class Flow(Expressions):
             self._entangle(self.variables | carried, inner)
 
             def iteration(body: ir.Block = body) -> None:
-                if isinstance(node, ast.For) and indices:
-                    self._iterate(node, indices.wrap(body.params[0]))
-                else:
-                    self.run(node.body)
+                with self._iteration():
+                    if isinstance(node, ast.For) and indices:
+                        self._iterate(node, indices.wrap(body.params[0]))
+                    else:
+                        self.run(node.body)
 
             after = self._on_device(body, self.variables | inner, iteration)
             after |= {name: inner[name] for name in carried if after[name] is UNREACHED}
