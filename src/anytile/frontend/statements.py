@@ -135,6 +135,9 @@ class Closure:
         self.__name__ = getattr(node, "name", "<lambda>")
         self.__signature__ = inspect.Signature(list(self._parameters(node.args)))
 
+    def __repr__(self) -> str:
+        return f"<function {self.__name__} of line {self.node.lineno}>"
+
     def _parameters(self, arguments: ast.arguments) -> Iterator[_Parameter]:
         positional = [*arguments.posonlyargs, *arguments.args]
         defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
