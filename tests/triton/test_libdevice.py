@@ -142,3 +142,10 @@ def test_long_integers_convert_in_each_direction(evaluate, whole, real, mode):
 )
 def test_keywords_and_result_types_are_the_originals(evaluate, expression, expected):
     assert evaluate(expression, np.array([1, 3], np.float32)).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_a_large_odd_power_keeps_the_sign(evaluate, dtype):
+    n = np.array([2**24 + 1, 2**24 + 2, -(2**31) + 1, 2049, 3, 0], np.int32)
+    found = evaluate(f"libdevice.pow(tl.full(x.shape, -1, tl.{dtype}), x)", n)
+    assert found.tolist() == [-1, 1, -1, -1, -1, 1]

@@ -10,6 +10,7 @@ from anytile.errors import CompileError
 from anytile.triton._language import dtypes, functions, special
 from anytile.triton._language.casts import convert, integer, promote
 from anytile.triton._language.functions import floats, widened
+from anytile.triton._language.operators import where
 from anytile.triton._language.tensors import builtin, tensor, to_tensor
 
 Value = ir.Value
@@ -280,7 +281,13 @@ def _on_integers(name: str, rule: Rule) -> Callable[..., tensor]:
 def _power(x: Any, y: Any) -> tensor:
     if to_tensor(x).dtype.is_int() and to_tensor(y).dtype.is_int():
         return to_tensor(x) ** y
-    return _on_floats("pow", _operation("pow"))(x, y)
+    result = _on_floats("pow", _operation("pow"))(x, y)
+    if not to_tensor(y).dtype.is_int() or (not isinstance(y, tensor) and abs(y) <= 256):
+        return result
+    # As a float, a large odd exponent is rounded to an even one.
+    signed = _on_floats("copysign", _copysign)(result, x)
+    is_odd = ir.not_equal(to_tensor(y).handle & 1, 0)
+    return where(tensor(is_odd), signed, result)
 
 
 def _add_distance(x: Any, y: Any, total: Any) -> tensor:
