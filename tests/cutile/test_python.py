@@ -353,6 +353,23 @@ def through_an_array(n):
         counts[0] += 1
 
 
+SEEN = []
+
+
+def note(own=[]):  # noqa: B006
+    (SEEN if own is None else own).append(1)
+
+
+def through_a_global_in_a_helper(n):
+    for _ in range(n):
+        note(None)
+
+
+def through_a_default_in_a_helper(n):
+    for _ in range(n):
+        note()
+
+
 def through_a_deque(n):
     items = deque((1, 2))
     for _ in range(n):
@@ -374,6 +391,8 @@ def through_a_deque(n):
         through_a_loop_over_an_iterator,
         through_an_array,
         through_a_deque,
+        through_a_global_in_a_helper,
+        through_a_default_in_a_helper,
         through_a_parameter,
         through_a_closure,
         through_an_alias,

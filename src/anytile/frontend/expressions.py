@@ -198,9 +198,16 @@ class Expressions(ABC):
         finally:
             trace.open_iterations = outer
 
+    def is_fresh(self, container: Any) -> bool:
+        """Whether the kernel made it, and has opened no device loop or branch since."""
+        trace = self.trace
+        return not (
+            trace.is_from_outside(container) or count_holders(container, trace.outer_variables)
+        )
+
     def refuse_mutation(self, container: Any) -> None:
         """Such a region is traced once, however often it runs, and so is each call in it."""
-        if self.device_depth or count_holders(container, self.trace.outer_variables):
+        if self.device_depth or (self.trace.outer_variables and not self.is_fresh(container)):
             raise CompileError(
                 f"cannot change a Python {type(container).__name__} in a loop or branch that "
                 "runs on the device",

@@ -18,7 +18,6 @@ from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
 from anytile.frontend.outside import MUTABLE, defaults_of
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
-from anytile.frontend.sharing import count_holders
 from anytile.frontend.source import Definition, Source, assigned_names
 from anytile.frontend.trace import (
     MAX_CALL_DEPTH,
@@ -198,7 +197,7 @@ class Evaluator(Flow):
         self.refuse_if_shared(target.value, container)
         if isinstance(container, tuple | list):
             value = self.policy.assign(value, None)
-        if isinstance(container, dict | list) and self._is_fresh(container):
+        if isinstance(container, dict | list) and self.is_fresh(container):
             container[index] = value  # which an iterator over it sees too
         elif isinstance(container, dict):
             self.bind(target.value, container | {index: value}, raw=True)
@@ -211,20 +210,13 @@ class Evaluator(Flow):
                 self.refuse_mutation(container)
             container[index] = value
 
-    def _is_fresh(self, container: Any) -> bool:
-        """Whether the kernel made it, and has opened no device loop or branch since."""
-        trace = self.trace
-        return not (
-            trace.is_from_outside(container) or count_holders(container, trace.outer_variables)
-        )
-
     def visit_For(self, node: ast.For) -> None:
         """A list that the loop both walks and updates is copied first, so that it is one list."""
         walked = {x.id for x in ast.walk(node.iter) if isinstance(x, ast.Name)}
         for name in [x for x in walked if type(self.variables.get(x)) is list]:
             items = self.variables[name]
             if name in assigned_names(*node.body) and not self.is_shared(items, self.variables):
-                self.variables[name] = items if self._is_fresh(items) else items.copy()
+                self.variables[name] = items if self.is_fresh(items) else items.copy()
         super().visit_For(node)
 
     def visit_Assign(self, node: ast.Assign) -> None:
