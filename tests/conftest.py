@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="anytile-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["ANYTILE_CACHE_DIR"] = cache.name
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["interpreter", "cpu", "cuda-threads"])

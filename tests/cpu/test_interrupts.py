@@ -74,7 +74,6 @@ def launch_until_interrupted():
 @pytest.mark.parametrize("start", ["", "import torch; "])
 def test_ctrl_c_stops_a_kernel_within_a_second(start):
     script = f"{start}import tests.cpu.test_interrupts as t; t.launch_until_interrupted()"
-    script = f"import signal; signal.signal(2, signal.default_int_handler); {script}"
     with subprocess.Popen(
         [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True
     ) as child:
