@@ -131,8 +131,12 @@ class Expressions(ABC):
                 raise
             raise error from cause
 
+    def tested(self, node: ast.expr) -> Any:
+        """The value whose truth a condition or a `not` asks for."""
+        return self.visit(node)
+
     def condition(self, node: ast.expr) -> ir.Value:
-        value = self.visit(node)
+        value = self.tested(node)
         location = self.locate(node)
         try:
             if isinstance(value, Traced):
@@ -289,9 +293,10 @@ class Expressions(ABC):
         return self.lookup(node.target.id)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        value = self.visit(node.operand)
+        is_not = isinstance(node.op, ast.Not)
+        value = self.tested(node.operand) if is_not else self.visit(node.operand)
         self.locate(node)
-        if isinstance(node.op, ast.Not):
+        if is_not:
             return self.policy.logical("not", value) if isinstance(value, Traced) else not value
         return OPERATORS[type(node.op)](value)
 

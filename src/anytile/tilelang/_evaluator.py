@@ -94,17 +94,8 @@ class _Evaluator(Evaluator):
     def visit_Set(self, node: ast.Set) -> set[Any]:
         return self.policy.adopt(super().visit_Set(node))
 
-    def condition(self, node: ast.expr) -> Any:
-        value = python.as_number(self.visit(node))
-        self.locate(node)
-        return python.as_flag(truth(value if isinstance(value, Expr) else bool(value)))
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        if not isinstance(node.op, ast.Not):
-            return super().visit_UnaryOp(node)
-        value = python.as_number(self.visit(node.operand))
-        self.locate(node)
-        return ~truth(value) if isinstance(value, Expr) else not value
+    def tested(self, node: ast.expr) -> Any:
+        return python.as_number(self.visit(node))
 
     def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
         if isinstance(target, ast.Tuple | ast.List):

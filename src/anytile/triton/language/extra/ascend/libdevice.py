@@ -1,7 +1,3 @@
-"""The functions of `extra.libdevice`, as the Ascend dialect has them."""
+"""The older name of `cann.libdevice`."""
 
-from anytile.triton._language import ascend as _ascend
-from anytile.triton._language.shapes import flip
-from anytile.triton.language.extra.libdevice import *
-
-signbit = _ascend.signbit
+from anytile.triton.language.extra.cann.libdevice import *
