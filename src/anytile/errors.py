@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import sys
 from typing import NamedTuple, Self
 
 __all__ = [
@@ -115,3 +116,8 @@ class KernelAssertionError(AnytileError, AssertionError, RuntimeError):
 
 class OutOfBoundsWarning(RuntimeWarning):
     """A kernel read outside its array, and got zero."""
+
+
+def say(text: str) -> None:
+    """Prints a message of anytile's own, apart from what the user's program prints."""
+    print(printable(f"anytile: {text}"), file=sys.stderr, flush=True)

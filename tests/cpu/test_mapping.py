@@ -59,14 +59,14 @@ def test_a_loop_along_several_rows_is_run_row_by_row(seed, monkeypatch, tmp_path
     @kernel
     def statistics(x, out, count, columns):
         i, j = ir.iota(height) + ir.program_id(0) * height, ir.coordinates((height, width), 1)
-        row = ir.arrange(i, j.shape, [0])
+        row = ir.broadcast_in_dim(i, j.shape, [0])
 
         def step(start, carried):
             total, peak, trips = carried
             live = (row < count) & (j + start < columns)
             y = load(x, row * columns + j + start, live)
             peak = ir.maximum(peak, ir.reduce_with("max", y, 1), propagate_nan=bool(seed % 2))
-            term = y - ir.arrange(peak, y.shape, [0]) + ir.cast(row + j, ir.F32)
+            term = y - ir.broadcast_in_dim(peak, y.shape, [0]) + ir.cast(row + j, ir.F32)
             return [total + ir.select(live, term, 1.0), peak, trips + 1]
 
         initial = [ir.cast(row, ir.F32), ir.constant(-9, ir.F32, (height,)), ir.constant(0, ir.I32)]

@@ -27,7 +27,7 @@ def fenced():
 
 @pytest.mark.parametrize("writer", ["store", "atomic"])
 @pytest.mark.parametrize("form", INDICES)
-def test_a_stray_write_is_dropped_and_raises(form, writer, fenced):
+def test_an_out_of_bounds_write_is_dropped_and_raises(form, writer, fenced):
     @kernel
     def write(x, last):
         access, one = at(x, INDICES[form](last)), ir.constant(1, ir.F32)
@@ -56,7 +56,7 @@ def test_a_read_only_array_is_never_written(form):
 
 
 @pytest.mark.parametrize("form", INDICES)
-def test_a_stray_read_gives_zero_and_warns_once(form, fenced):
+def test_an_out_of_bounds_read_gives_zero_and_warns_once(form, fenced):
     @kernel
     def total(x, out, last):
         store(out, ir.as_i64(0), ir.reduce_all("min", load(x, INDICES[form](last))))

@@ -102,7 +102,7 @@ class Checker:
         expected, found = _copies(arguments), _copies(arguments)
         interpreter = Interpreter()
         interpreter.launch(function, grid, [*map(_region, expected)])
-        assert not interpreter.strays
+        assert not interpreter.out_of_bounds
         self.run(function, grid, found, team, passes.Hints(**hints))
         for got, want in zip(found, expected, strict=True):
             if isinstance(got, np.ndarray):

@@ -114,10 +114,10 @@ def test_attention_with_a_page_table(feed, rows, steps):
         def add(step, carried):
             sums, table = carried
             page = ir.load(ir.Access.gather(pages, table), ir.I64)
-            offsets = (ir.arrange(page, (16, 32), (0,)) * 32 + ir.iota(32, ir.I64)) * 2
+            offsets = (ir.broadcast_in_dim(page, (16, 32), (0,)) * 32 + ir.iota(32, ir.I64)) * 2
             key, value = (ir.load(ir.Access.gather(x, offsets), ir.F16) for x in (k, v))
             scores = ir.dot(query, ir.permute(key, (1, 0)), ir.constant(0, ir.F32, (rows, 16)))
-            scores -= ir.arrange(ir.reduce_with("max", scores, 1), scores.shape, (0,))
+            scores -= ir.broadcast_in_dim(ir.reduce_with("max", scores, 1), scores.shape, (0,))
             return ir.dot(ir.cast(scores, ir.F16), value + 1, sums * 2), table + 128
 
         def block(_, sums):

@@ -27,7 +27,7 @@ def attention(length, dtype=ir.F16, rows=128, rounds=1, find_length=lambda lengt
             zero = ir.constant(0, ir.F32, (rows, 16))
             scores = ir.dot(query, ir.permute(key, (1, 0)), zero, "tf32")
             peak = ir.maximum(carried[1], ir.reduce_with("max", scores, 1))
-            sums = carried[0] + ir.arrange(peak, (rows, 32), (0,))
+            sums = carried[0] + ir.broadcast_in_dim(peak, (rows, 32), (0,))
             return ir.dot(ir.cast(scores, dtype), value, sums, "tf32"), peak
 
         initial = [ir.constant(1, ir.F32, shape) for shape in ((rows, 32), (rows,))]

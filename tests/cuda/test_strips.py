@@ -12,8 +12,8 @@ from tests.cuda.test_pipelining import matmul
 
 def _normalise(x, axis):
     kept = [i for i in range(len(x.shape)) if i != axis]
-    centred = x - ir.arrange(ir.reduce_with("max", x, axis), x.shape, kept)
-    return [centred * ir.arrange(ir.reduce_with("add", centred, axis), x.shape, kept)]
+    centred = x - ir.broadcast_in_dim(ir.reduce_with("max", x, axis), x.shape, kept)
+    return [centred * ir.broadcast_in_dim(ir.reduce_with("add", centred, axis), x.shape, kept)]
 
 
 COMPUTATIONS = {

@@ -30,7 +30,7 @@ def test_reshape(check, team, source, target):
 @every_team
 def test_broadcast(check, team):
     def outer(rows, columns, scalar):
-        wide = ir.arrange(rows, (12, 16), (0,)) * columns + scalar
+        wide = ir.broadcast_in_dim(rows, (12, 16), (0,)) * columns + scalar
         return [wide + ir.coordinates((12, 16), 0), ir.permute(wide, (1, 0))]
 
     check.tiles(outer, (ir.I32, (12,)), (ir.I32, (16,)), (ir.I32, ()), team=team)
@@ -134,7 +134,7 @@ def test_products_of_any_shape(check, threads, batch, m, n, k):
 def test_chained_products(check):
     def attend(q, k, v):
         scores = ir.dot(q, ir.permute(k, (1, 0)), ir.constant(0, ir.F32, (64, 32)))
-        scores -= ir.arrange(ir.reduce_with("max", scores, 1), scores.shape, (0,))
+        scores -= ir.broadcast_in_dim(ir.reduce_with("max", scores, 1), scores.shape, (0,))
         return [ir.dot(ir.cast(scores, ir.F16), v, ir.constant(0, ir.F32, (64, 16)))]
 
     check.tiles(attend, (ir.F16, (64, 16)), (ir.F16, (32, 16)), (ir.F16, (32, 16)), programs=1)

@@ -14,7 +14,7 @@ def test_equal_operations_are_one():
 
 def test_arithmetic_on_repeated_operands_is_done_before_the_repetition():
     def rows(n):
-        assert (ir.coordinates((8, 64), 0) < n).defined_by("arrange")
+        assert (ir.coordinates((8, 64), 0) < n).defined_by("broadcast_in_dim")
 
     assert [op.result.shape for op in named(function(rows, n=ir.I32), "lt")] == [(8,)]
 

@@ -64,7 +64,7 @@ def test_a_launch_just_inside_the_limit_is_proven_and_the_next_is_not():
 def test_looked_up_rows_are_a_view_along_their_columns():
     def rows(x, i, j, n):
         table = ir.cast(load(x, ir.iota(8)), ir.I32)
-        return (ir.as_i64(ir.arrange(table, (8, 16), (0,))) * 16 + ir.as_i64(j),)
+        return (ir.as_i64(ir.broadcast_in_dim(table, (8, 16), (0,))) * 16 + ir.as_i64(j),)
 
     assert gathered_axes(finished(copying(rows))) == [[], [0]]
 

@@ -166,7 +166,7 @@ class Generator:
             self.scalars.append(ir.cast(total, ir.I32))
         elif self.chance(0.4):
             return total
-        spread = ir.arrange(total, x.shape, [k for k in range(len(x.shape)) if k != axis])
+        spread = ir.broadcast_in_dim(total, x.shape, [k for k in range(len(x.shape)) if k != axis])
         return ir.clamp(x - spread, -8, 8, propagate_nan=True)
 
     def scan(self):

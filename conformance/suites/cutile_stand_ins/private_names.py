@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import cuda.tile as ct
 
-from anytile.cutile import _datatype
+from anytile.cutile._language import dtypes
 
 
 class BytecodeVersion(enum.IntEnum):
@@ -59,9 +59,9 @@ _MODULES: dict[str, dict[str, Any]] = {
         "get_sm_arch": lambda: "sm_90",
     },
     "_ir": {},
-    "_ir.cast_ops": {"_is_implicit_cast_ok": lambda a, b: _datatype.common_dtype(a, b) is b},
+    "_ir.cast_ops": {"_is_implicit_cast_ok": lambda a, b: dtypes.common_dtype(a, b) is b},
     "_ir.ops": {"LoadPointer": _absent, "StorePointer": _absent},
-    "_ir.typing_support": {"to_dtype": _datatype.dtype_of_spelling},
+    "_ir.typing_support": {"to_dtype": dtypes.dtype_of_spelling},
     "compilation": {
         "CallingConvention": _CallingConvention,
         "KernelSignature": _KernelSignature,

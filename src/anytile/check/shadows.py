@@ -92,8 +92,8 @@ class Shadow:
     def _attributed(self, op: ir.Op) -> Values:
         return [self[op.operands[0]]]
 
-    def _arrange(self, op: ir.Op) -> Values:
-        return [ir.arrange(self[op.operands[0]], op.result.shape, op.attrs["axes"])]
+    def _broadcast_in_dim(self, op: ir.Op) -> Values:
+        return [ir.broadcast_in_dim(self[op.operands[0]], op.result.shape, op.attrs["axes"])]
 
     def _reshape(self, op: ir.Op) -> Values:
         return [ir.reshape(self[op.operands[0]], op.result.shape)]
@@ -110,7 +110,7 @@ class Shadow:
         def across(x: ir.Value, summed: int, kept: int) -> ir.Value:
             if ir.equals(x, 0):
                 return x
-            return ir.arrange(ir.reduce_with("max", x, summed), shape, [*batch, kept])
+            return ir.broadcast_in_dim(ir.reduce_with("max", x, summed), shape, [*batch, kept])
 
         return [merged([accumulator, across(a, columns, rows), across(b, rows, columns)])]
 

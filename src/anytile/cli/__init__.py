@@ -18,10 +18,10 @@ from anytile.cli.program import (
     python_command,
     refuse,
     require_script,
-    say,
     warn_of_late_options,
 )
 from anytile.compat import children
+from anytile.errors import say
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own
 

@@ -19,10 +19,10 @@ from anytile.cli.program import (
     python_command,
     refuse,
     require_script,
-    say,
     warn_of_late_options,
 )
 from anytile.compat import children
+from anytile.errors import say
 
 _GPU_DRIVER = "/dev/nvidiactl"
 _OPTIONS = {"--json", "--for"}
@@ -42,7 +42,7 @@ def check(
 ) -> None:
     """Run a Python program on the CPU, and report its kernels' bugs.
 
-    It finds stray accesses, races, undefined values and overflowing offsets.
+    It finds out-of-bounds accesses, races, undefined values and overflowing offsets.
     """
     if not module and script != "-":
         require_script(script)

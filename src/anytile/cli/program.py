@@ -7,15 +7,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from anytile.errors import printable
+from anytile.errors import say
 
 Script = Annotated[str, typer.Argument(help="The script, or with -m the module.")]
 Arguments = Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")]
 IsModule = Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")]
-
-
-def say(text: str) -> None:
-    print(printable(f"anytile: {text}"), file=sys.stderr, flush=True)
 
 
 def refuse(reason: str) -> NoReturn:

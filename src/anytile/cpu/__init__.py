@@ -27,8 +27,8 @@ class Target:
         lowered, layout = lower(function, self.machine, hints.mapping or Mapping())
         return Binary(build(self.machine, lowered), layout, hints.cooperative)
 
-    def load(self, binary: Binary, reports_strays: bool = True) -> Executable:
-        return Executable(binary, self._linker, reports_strays)
+    def load(self, binary: Binary, reports_out_of_bounds: bool = True) -> Executable:
+        return Executable(binary, self._linker, reports_out_of_bounds)
 
     def shared_buffer(self, size: int) -> tuple[Any, int]:
         memory, address = threads.aligned_bytes(size)

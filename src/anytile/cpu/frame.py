@@ -36,7 +36,7 @@ class Frame:
         return self.records.get(memory) or Record.read(self.job, memory)
 
     def site(self) -> ir.Value:
-        """A number for the current source line, by which a stray access names it."""
+        """A number for the current source line, by which an out-of-bounds access names it."""
         self.sites.append(ir.current_location())
         return ir.as_i64(len(self.sites))
 

@@ -19,8 +19,8 @@ MAIN_THREAD = 88
 # What threads write is kept off the cache lines that they only read.
 NEXT_PROGRAM = 128
 NEXT_ARENA = 136
-STRAY_WRITE = 144  # the first one's site, from 1, its MEMORY and its offset
-STRAY_READ = 168
+OUT_OF_BOUNDS_WRITE = 144  # the first one's site, from 1, its MEMORY and its offset
+OUT_OF_BOUNDS_READ = 168
 RUNNING = 192  # how many threads are in the kernel
 STOPPED = 200
 EXCEPTION = 208  # the one that stopped it: its type, value and traceback

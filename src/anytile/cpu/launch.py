@@ -1,4 +1,4 @@
-"""Starts a compiled kernel, and turns the stray accesses that it noted into errors."""
+"""Starts a compiled kernel, and turns the out-of-bounds accesses that it noted into errors."""
 
 import ctypes
 import threading
@@ -18,7 +18,10 @@ from anytile.errors import LaunchError, OutOfBoundsError, OutOfBoundsWarning
 MAX_COOPERATIVE_PROGRAMS = 1024
 _WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
 _CHUNKS_PER_THREAD = 32
-_STRAY_WRITE, _STRAY_READ = jobs.STRAY_WRITE // 8, jobs.STRAY_READ // 8
+_OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
+    jobs.OUT_OF_BOUNDS_WRITE // 8,
+    jobs.OUT_OF_BOUNDS_READ // 8,
+)
 _STOPPED, _IN_PYTHON = jobs.STOPPED // 8, jobs.IN_PYTHON // 8
 
 
@@ -49,8 +52,8 @@ def _in_pages(size: int) -> int:
 
 
 class Executable:
-    def __init__(self, binary: Binary, linker: Linker, reports_strays: bool) -> None:
-        self._reports_strays = reports_strays
+    def __init__(self, binary: Binary, linker: Linker, reports_out_of_bounds: bool) -> None:
+        self._reports_out_of_bounds = reports_out_of_bounds
         self._binary = binary
         self._linker = linker
         library = linker.load(binary.code)
@@ -86,7 +89,9 @@ class Executable:
             self._share(job, fields, count)
         if fields[_STOPPED]:
             interrupts.raise_kept(fields)
-        if (fields[_STRAY_WRITE] or fields[_STRAY_READ]) and self._reports_strays:
+        if (
+            fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
+        ) and self._reports_out_of_bounds:
             self._report(fields)
 
     def _share(self, job: int, fields: memoryview, count: int) -> None:
@@ -123,13 +128,13 @@ class Executable:
 
     def _report(self, fields: memoryview) -> None:
         sites = self._binary.layout.sites
-        site, *access = fields[_STRAY_WRITE : _STRAY_WRITE + 3]
+        site, *access = fields[_OUT_OF_BOUNDS_WRITE : _OUT_OF_BOUNDS_WRITE + 3]
         if site:
             message = self._describe("writes", fields, *access)
             raise OutOfBoundsError(
                 message, sites[site - 1], "the write was dropped; check its mask"
             )
-        site, *access = fields[_STRAY_READ : _STRAY_READ + 3]
+        site, *access = fields[_OUT_OF_BOUNDS_READ : _OUT_OF_BOUNDS_READ + 3]
         if site not in self._warned:
             self._warned.add(site)
             message = f"{self._describe('reads', fields, *access)}; it gives zero"

@@ -63,4 +63,4 @@ class _Orienter(ir.Rewriter):
             data = [ir.compact(x, axes) for x in data]
         types = [(x.dtype, access.shape) for x in op.results]
         results = ir.emit(op.name, [*access.operands, *data], types, **op.attrs).results
-        return [ir.arrange(x, shape, axes) for x in results]
+        return [ir.broadcast_in_dim(x, shape, axes) for x in results]

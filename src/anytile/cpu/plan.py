@@ -12,12 +12,12 @@ from anytile import ir
 from anytile.cpu.prefetch import lone_stream
 from anytile.cpu.tiles import inner_axis
 
-RECIPES = (*ir.ELEMENTWISE, "iota", "arrange", "take")
+RECIPES = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "take")
 
 # Rough instruction counts. A recipe this cheap is computed again rather than stored.
 CHEAP = 3
 _COSTS = {
-    "arrange": 0,
+    "broadcast_in_dim": 0,
     "bitcast": 0,
     "div": 4,
     "sqrt": 4,
@@ -39,7 +39,7 @@ class _Readers(NamedTuple):
 
 def transposes(op: ir.Op) -> bool:
     """Whether `op` makes vectors of lanes that are not adjacent in its operand."""
-    axis = inner_axis(op.result.shape) if op.name == "arrange" else None
+    axis = inner_axis(op.result.shape) if op.name == "broadcast_in_dim" else None
     if axis is None or axis not in op.attrs["axes"]:
         return False
     return op.attrs["axes"].index(axis) != inner_axis(op.operands[0].shape)
@@ -140,7 +140,9 @@ class Plan:
                 if is_shared and self.costs.get(op.result, 0) > CHEAP:
                     self.stored.add(op.result)
                 if op.result not in self.stored:
-                    spreads = op.name == "arrange" and op.result.count > op.operands[0].count
+                    spreads = (
+                        op.name == "broadcast_in_dim" and op.result.count > op.operands[0].count
+                    )
                     readers = closed[0]._replace(repeats=closed[0].repeats or spreads)
             self._read(op.operands, readers)
         for param in block.params:

@@ -58,7 +58,9 @@ def _with_other_sign(a: ir.Value, b: ir.Value, accumulator: ir.Value, to: ir.DTy
     """Moves the bytes of `b` into the range of `to`, and takes off what that adds to each row."""
     shift, rank = to.lowest - b.dtype.lowest, len(a.shape)
     excess = ir.reduce_with("add", ir.cast(a, ir.I32), rank - 1) * shift
-    excess = ir.arrange(ir.cast(excess, accumulator.dtype), accumulator.shape, range(rank - 1))
+    excess = ir.broadcast_in_dim(
+        ir.cast(excess, accumulator.dtype), accumulator.shape, range(rank - 1)
+    )
     return ir.bitcast(b ^ ir.constant(0x80, b.dtype), to), accumulator - excess
 
 

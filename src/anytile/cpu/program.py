@@ -17,7 +17,7 @@ from anytile.cpu.products import method_for
 from anytile.cpu.take import Taken
 from anytile.cpu.tiles import (
     ZERO,
-    Arranged,
+    Broadcast,
     Buffer,
     Elementwise,
     Iota,
@@ -124,7 +124,7 @@ class ProgramLowering(ir.Rewriter):
         if op.result not in self.plan.stored:
             return [tile]
         buffer = self._destination(op.result, tile)
-        if isinstance(tile, Arranged) and transposes(op):
+        if isinstance(tile, Broadcast) and transposes(op):
             return [transpose(buffer, tile, self.frame.lanes)]
         return [fill(buffer, tile, self.frame.width)]
 
@@ -137,10 +137,10 @@ class ProgramLowering(ir.Rewriter):
     def _iota(self, op: ir.Op) -> list[Lowered]:
         return self._recipe(op, Iota(*op.result.type, {}))
 
-    def _arrange(self, op: ir.Op, x: Lowered) -> list[Lowered]:
+    def _broadcast_in_dim(self, op: ir.Op, x: Lowered) -> list[Lowered]:
         if not isinstance(x, Tile):
             return self._recipe(op, Uniform(x, op.result.shape))
-        return self._recipe(op, Arranged(x, op.result.shape, op.attrs["axes"]))
+        return self._recipe(op, Broadcast(x, op.result.shape, op.attrs["axes"]))
 
     def _reshape(self, op: ir.Op, x: Tile) -> list[Lowered]:
         offset = self.frame.copy(x, self.plan.last_read[op.result]).offset

@@ -16,7 +16,7 @@ _GROUP = 16  # lanes of a gather that are tried as one run
 FILL_BYTES = 64  # a fill may pass the end of its row by less than this
 
 
-def _stray(job: V, field: V, site: V, memory: V, offset: V) -> None:
+def _note_out_of_bounds(job: V, field: V, site: V, memory: V, offset: V) -> None:
     def describe() -> None:
         ir.write(job, field + 8, memory)
         ir.write(job, field + 16, offset)
@@ -41,8 +41,8 @@ def checked(
     record, zero = Record.read(job, memory), ir.constant(0, dtype)
 
     def report() -> list[V]:
-        field = jobs.STRAY_WRITE if writes else jobs.STRAY_READ
-        ir.call("anytile_stray", job, field, site, memory, offset)
+        field = jobs.OUT_OF_BOUNDS_WRITE if writes else jobs.OUT_OF_BOUNDS_READ
+        ir.call("anytile_out_of_bounds", job, field, site, memory, offset)
         return [zero]
 
     inside = record.holds(offset, dtype.size, writes)
@@ -159,7 +159,7 @@ def _lanes(
 
 
 # Those that move elements end in the element's size.
-ROUTINES: dict[str, Callable[..., None]] = {"anytile_stray": _stray}
+ROUTINES: dict[str, Callable[..., None]] = {"anytile_out_of_bounds": _note_out_of_bounds}
 for _dtype in (ir.U8, ir.U16, ir.U32, ir.U64):
     ROUTINES[f"anytile_load_row{_dtype.size}"] = partial(_load_row, _dtype)
     ROUTINES[f"anytile_store_row{_dtype.size}"] = partial(_row, _dtype, True)

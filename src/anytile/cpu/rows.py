@@ -21,7 +21,7 @@ def separate_rows(function: ir.Function) -> ir.Function:
 
 def _is_rowwise(op: ir.Op) -> bool:
     """Whether row i of the results needs only row i of the operands."""
-    if op.name == "arrange":
+    if op.name == "broadcast_in_dim":
         return op.attrs["axes"][:1] == (0,)
     return op.name in ir.ELEMENTWISE or (op.name == "reduce" and op.attrs["axis"] > 0)
 
@@ -126,7 +126,7 @@ class _Separator(ir.Rewriter):
         whole, shape = self[tile], (1, *tile.shape[1:])
         if 0 in ir.varying_axes(whole):
             return ir.slice_along(whole, 0, ir.cast(row, ir.I32), 1)
-        return ir.arrange(whole, shape, [None, *range(1, len(shape))])
+        return ir.broadcast_in_dim(whole, shape, [None, *range(1, len(shape))])
 
     def _row_by(self, op: ir.Op, row: ir.Value) -> Values:
         if op.name == "load":
@@ -138,8 +138,8 @@ class _Separator(ir.Rewriter):
             )
             return [ir.load(view, op.result.dtype, padding)]
         operands = [self._row_of(x, row) for x in op.operands]
-        if op.name == "arrange":
-            return [ir.arrange(operands[0], (1, *op.result.shape[1:]), op.attrs["axes"])]
+        if op.name == "broadcast_in_dim":
+            return [ir.broadcast_in_dim(operands[0], (1, *op.result.shape[1:]), op.attrs["axes"])]
         return self.rewrite(op, operands)
 
 

@@ -171,7 +171,7 @@ def converted(tile: Tile, dtype: ir.DType) -> Tile:
     return tile if tile.dtype is dtype else Elementwise("cast", dtype, [tile], to=dtype)
 
 
-class Arranged(Tile):
+class Broadcast(Tile):
     def __init__(self, source: Tile, shape: ir.Shape, axes: Sequence[int | None]) -> None:
         super().__init__(source.dtype, shape, sources_of((), [source]))
         self.source = source
@@ -249,7 +249,7 @@ def _row_tests(mask: Tile) -> list[Tile]:
     """The conditions of a mask that are the same all along a row."""
     if isinstance(mask, Elementwise) and mask.name == "and":
         return [test for operand in mask.operands for test in _row_tests(operand)]
-    return [mask] if isinstance(mask, Arranged) and inner_axis(mask.shape) not in mask.axes else []
+    return [mask] if isinstance(mask, Broadcast) and inner_axis(mask.shape) not in mask.axes else []
 
 
 def fill(buffer: Buffer, tile: Tile, width: int) -> Buffer:

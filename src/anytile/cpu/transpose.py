@@ -3,7 +3,7 @@
 import math
 
 from anytile import ir
-from anytile.cpu.tiles import Arranged, Buffer, Index, Point, each_index, fill, inner_axis
+from anytile.cpu.tiles import Broadcast, Buffer, Index, Point, each_index, fill, inner_axis
 
 
 def _transposed(rows: list[ir.Value]) -> list[ir.Value]:
@@ -19,7 +19,7 @@ def _transposed(rows: list[ir.Value]) -> list[ir.Value]:
     return rows
 
 
-def transpose(result: Buffer, tile: Arranged, lanes: int) -> Buffer:
+def transpose(result: Buffer, tile: Broadcast, lanes: int) -> Buffer:
     shape, source_axis = tile.shape, inner_axis(tile.source.shape)
     across, along = inner_axis(shape), None if source_axis is None else tile.axes[source_axis]
     assert across is not None and along is not None

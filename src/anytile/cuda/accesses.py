@@ -22,7 +22,7 @@ class _Piece(NamedTuple):
     indices: Sequence[int]
 
 
-def frozen_arrays(function: ir.Function) -> set[ir.Value]:
+def read_only_arrays(function: ir.Function) -> set[ir.Value]:
     """The arrays that cannot change while the kernel runs, as far as it could tell."""
     ops = list(function.body.walk())
     if any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
@@ -39,17 +39,17 @@ class Accesses:
         self, function: ir.Function, team: Team, get: Get, buffers: Mapping[ir.Value, ir.Value]
     ) -> None:
         self.function, self.team, self.get, self.buffers = function, team, get, buffers
-        self.frozen = frozen_arrays(function)
+        self.read_only = read_only_arrays(function)
         self.has_scratch = any(op.name == "scratch" for op in function.body.walk())
 
     def load(self, op: ir.Op, layout: Layout, vector: Bits) -> Registers:
         access, (fill, *_) = ir.Access.split(op.operands)
-        volatile, frozen = op.attrs.get("volatile", False), access.base in self.frozen
+        volatile, read_only = op.attrs.get("volatile", False), access.base in self.read_only
         # Threads could see different values in volatile memory, so one reads for all.
         pieces = list(self._pieces(access, layout, vector, once=volatile))
-        if not frozen:
+        if not read_only:
             self._open(op)
-        attrs = {"space": self._space(access), "volatile": volatile, "frozen": frozen}
+        attrs = {"space": self._space(access), "volatile": volatile, "read_only": read_only}
         held: dict[int, ir.Value] = {}
         for address, live, indices in pieces:
             loaded = words.load(address, live, self.get(fill, layout)[0], len(indices), **attrs)
@@ -64,7 +64,7 @@ class Accesses:
         is_zero = isinstance(fill, ir.Constant) and not ir.bits_of(fill)
         if size < words.WORD_BYTES or not is_zero or self._space(access) != "global":
             return tile.write(self.load(op, layout, vector), layout)
-        if access.base not in self.frozen:
+        if access.base not in self.read_only:
             self._open(op)
         acts = self.team.is_first_among(layout.copy_mask)
         for address, live, (index, *_) in self._pieces(access, layout, vector, once=False):

@@ -168,7 +168,7 @@ class _Selection(ir.Rewriter):
         self, op: ir.Op, address: ir.Value, live: ir.Value, *fills: ir.Value
     ) -> Values:
         modifiers = ".volatile" * op.attrs["volatile"] + _SPACES[op.attrs["space"]]
-        return _load(address, live, fills, modifiers + ".nc" * op.attrs["frozen"])
+        return _load(address, live, fills, modifiers + ".nc" * op.attrs["read_only"])
 
     def select_thread_store(
         self, op: ir.Op, address: ir.Value, live: ir.Value, *values: ir.Value

@@ -116,7 +116,7 @@ class _Lowering:
         if op.name == "iota":
             own = ir.cast(self.team.spread(layout.threads), value.dtype)
             return [own + index for index in layout.indices]
-        if op.name == "arrange":
+        if op.name == "broadcast_in_dim":
             names = source_bits(op)
             source = layout.renamed(names)
             return rename(self.get(op.operands[0], source), source, layout, names)
@@ -140,7 +140,7 @@ class _Lowering:
         outer = ir.current_location()
         for op in block.ops:
             ir.set_location(op.location)
-            if op.name in ("iota", "arrange", "reshape", "address"):
+            if op.name in ("iota", "broadcast_in_dim", "reshape", "address"):
                 if not op.result.shape:
                     (self.scalars[op.result],) = self._build(op.result, self.plan[op.result])
             elif op.name not in ir.ELEMENTWISE:
@@ -246,7 +246,7 @@ class _Lowering:
         self.put(op.result, layout, taken)
 
     def _in_ring(self, value: ir.Value) -> SharedTile | None:
-        op = value.defined_by("arrange")
+        op = value.defined_by("broadcast_in_dim")
         if op and op.operands[0].count == value.count and (tile := self.rings.get(op.operands[0])):
             return tile.renamed({old: new for new, old in source_bits(op).items()})
         return self.rings.get(value)
@@ -339,7 +339,9 @@ class _Lowering:
     def lower_for(self, op: ir.Op) -> None:
         for dot in (inner for inner in op.regions[0].ops if inner.name == "dot"):
             for side, x in enumerate(dot.operands[:2]):
-                if (x.op.operands[0] if x.op and x.op.name == "arrange" else x) in self.homes:
+                if (
+                    x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x
+                ) in self.homes:
                     self._factor(dot, side)  # it does not change, so it is placed once
         start, stop, step = map(self.scalar, op.operands[:3])
         initial = self._flatten(op, op.operands[3:])

@@ -147,7 +147,9 @@ def _peak_registers(function: ir.Function) -> int:
     cheap = cheap_tiles(function)
 
     def held(values: tuple[ir.Value, ...] | list[ir.Value]) -> set[ir.Value]:
-        sources = (x.op.operands[0] if x.op and x.op.name == "arrange" else x for x in values)
+        sources = (
+            x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x for x in values
+        )
         return {x for x in sources if x.shape and x not in cheap and not isinstance(x, ir.Constant)}
 
     def peak(block: ir.Block, live: set[ir.Value]) -> int:

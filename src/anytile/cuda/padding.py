@@ -37,8 +37,8 @@ class _Padding(ir.Rewriter):
             return self._combine(op, operands)
         if op.name in ir.ELEMENTWISE or op.regions:
             return super().rewrite(op, operands)
-        if op.name == "arrange":
-            return [ir.arrange(operands[0], _padded(op.result.shape), op.attrs["axes"])]
+        if op.name == "broadcast_in_dim":
+            return [ir.broadcast_in_dim(operands[0], _padded(op.result.shape), op.attrs["axes"])]
         if op.name == "reshape":
             return [_reshape(operands[0], op.operands[0].shape, op.result.shape)]
         if op.name == "take":

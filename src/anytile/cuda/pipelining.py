@@ -211,7 +211,9 @@ class _Loop:
             source, moved = unpermuted(dot.operands[1])
             assert source.op
             tile = feed.held(source.op, feed.later(turn, -1))
-            return ir.dot(factor, ir.arrange(tile, dot.operands[1].shape, moved), sums, **dot.attrs)
+            return ir.dot(
+                factor, ir.broadcast_in_dim(tile, dot.operands[1].shape, moved), sums, **dot.attrs
+            )
 
         def iteration(number: ir.Value, carried: Values) -> Values:
             factors = self._begin(number, carried)

@@ -25,7 +25,7 @@ def cheap_tiles(function: ir.Function) -> set[ir.Value]:
     """The tiles made from indices and scalars alone, which any layout can compute for itself."""
     depths: dict[ir.Value, int] = {}
     for op in function.body.walk():
-        if op.name in ir.ELEMENTWISE or op.name in ("iota", "arrange", "reshape"):
+        if op.name in ir.ELEMENTWISE or op.name in ("iota", "broadcast_in_dim", "reshape"):
             tiles = [x for x in op.operands if x.shape and not isinstance(x, ir.Constant)]
             depth = 1 + max((depths.get(x, _DEEPEST_RECOMPUTATION) for x in tiles), default=0)
             if op.result.shape and depth <= _DEEPEST_RECOMPUTATION:
@@ -34,7 +34,7 @@ def cheap_tiles(function: ir.Function) -> set[ir.Value]:
 
 
 def source_bits(op: ir.Op) -> dict[int, int]:
-    """For an `arrange`, the operand's bit for each bit of the result that is not a repetition."""
+    """The operand's bit for each bit of a broadcast's result that is not a repetition."""
     moved = moved_bits(op.operands[0].shape, op.result.shape, op.attrs["axes"])
     return {new: old for old, new in moved.items()}
 
@@ -124,7 +124,7 @@ class Plan:
         elif op.name == "reduce":
             self._tie(op, op.operands)
             self._lead(op, op.results, result_bits(op))
-        elif op.name == "arrange":
+        elif op.name == "broadcast_in_dim":
             names = source_bits(op)
             self._lead(op.result, op.operands, names)
             if op.result.count == op.operands[0].count:

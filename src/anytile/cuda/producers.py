@@ -54,7 +54,7 @@ class _Producer(ir.Rewriter):
             ir.OPERATIONS[op.name].effect == "none"
             or op.regions
             or op.name in _REPEATABLE
-            or op.attrs.get("frozen")
+            or op.attrs.get("read_only")
             or op.attrs.get("with_producer")
         ):
             return super().rewrite(op, operands)

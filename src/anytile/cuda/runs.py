@@ -167,7 +167,7 @@ class Runs:
             return [Run(ENDLESS, 0, self.divisor(op.result))]
         if op.name == "address":
             return self[op.operands[0]]
-        if op.name != "arrange":
+        if op.name != "broadcast_in_dim":
             return None
         (x,), axes = op.operands, op.attrs["axes"]
         repeated = Run(ENDLESS, 0, self.divisor(x))

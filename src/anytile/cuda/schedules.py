@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anytile import ir, passes
-from anytile.cuda.accesses import frozen_arrays
+from anytile.cuda.accesses import read_only_arrays
 from anytile.cuda.coalescing import footprints_of
 from anytile.cuda.feeds import BoxFeed, CopyFeed, Source, tensor_map_for
 from anytile.cuda.layout import axis_bits
@@ -22,7 +22,7 @@ _SUMS_OF_TWO_BLOCKS = 1 << 14  # with more in each, a multiprocessor has registe
 _OVERLAPPED_SLOTS = 3  # for the last turn, this one and the next
 _SMALL_BYTES = 2048
 _LEAST_BYTES = 512  # of a tile that is worth a ring
-_TRANSPARENT = (*ir.ELEMENTWISE, "arrange", "reshape")
+_TRANSPARENT = (*ir.ELEMENTWISE, "broadcast_in_dim", "reshape")
 _REPEATABLE = (*_TRANSPARENT, "iota", "address", "program_id", "num_programs", "load")
 
 Sources = Mapping[ir.Op, Source]
@@ -67,7 +67,7 @@ class Schedule:
 
 def unpermuted(factor: ir.Value) -> tuple[ir.Value, Sequence[int | None]]:
     """What a factor is a permutation of, and the factor's axis for each of that tile's."""
-    op = factor.defined_by("arrange")
+    op = factor.defined_by("broadcast_in_dim")
     if op and op.operands[0].count == factor.count:
         return op.operands[0], op.attrs["axes"]
     return factor, range(len(factor.shape))
@@ -82,7 +82,7 @@ class Scheduler:
     def __init__(self, function: ir.Function, resources: Resources) -> None:
         self.function, self.resources = function, resources
         self.footprints = footprints_of(function, Runs(function), resources.sm)
-        self.mappable = frozen_arrays(function) if resources.has_tensor_maps else set()
+        self.mappable = read_only_arrays(function) if resources.has_tensor_maps else set()
         self.threads = resources.team.threads
 
     def schedule(self, loop: ir.Op) -> Schedule | None:
@@ -214,7 +214,7 @@ def _address_slice(loop: ir.Op, loads: Sequence[ir.Op]) -> tuple[list[ir.Op], li
 def _is_carried_as_it_is(x: ir.Value, body: ir.Block) -> bool:
     """Such a tile would be read from its slot after that has been freed."""
     for result in body.results:
-        while result is not x and (op := result.defined_by("arrange", "reshape")):
+        while result is not x and (op := result.defined_by("broadcast_in_dim", "reshape")):
             result = op.operands[0]
         if result is x:
             return True

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from anytile import ir, passes
-from anytile.cuda.accesses import frozen_arrays
+from anytile.cuda.accesses import read_only_arrays
 from anytile.cuda.combining import identity_of
 from anytile.cuda.takes import element_along
 
@@ -21,7 +21,7 @@ LARGEST_WHOLE_TILE = 1 << 15
 STRIP_ELEMENTS = 1 << 14
 _LEAST_DEPTH = 32  # what tensor cores need of the narrowest type
 
-_REPEATABLE = (*ir.ELEMENTWISE, "iota", "arrange", "address", "scan", "reduce", "load")
+_REPEATABLE = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "address", "scan", "reduce", "load")
 
 
 def cut_into_strips(function: ir.Function) -> ir.Function:
@@ -42,7 +42,7 @@ class _Cutting(ir.Rewriter):
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
-        self.frozen = frozen_arrays(function)
+        self.read_only = read_only_arrays(function)
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name == "store" and (shape := operands[-1].shape):
@@ -55,7 +55,7 @@ class _Cutting(ir.Rewriter):
         if tiles[-1].count <= LARGEST_WHOLE_TILE:
             return super().rewrite(op, operands)
         size = max(tiles[0].shape[axis] * STRIP_ELEMENTS // tiles[0].count, 1)
-        strips = _Strips([(x, axis) for x in tiles], size, {self[x] for x in self.frozen})
+        strips = _Strips([(x, axis) for x in tiles], size, {self[x] for x in self.read_only})
         if not strips.is_possible:
             return super().rewrite(op, operands)
         if op.name == "store":
@@ -67,7 +67,11 @@ class _Cutting(ir.Rewriter):
 class _CuttingProducts(ir.Rewriter):
     def __init__(self, function: ir.Function, most_bytes: int) -> None:
         super().__init__(function)
-        self.frozen, self.most_bytes, self.has_cut = frozen_arrays(function), most_bytes, False
+        self.read_only, self.most_bytes, self.has_cut = (
+            read_only_arrays(function),
+            most_bytes,
+            False,
+        )
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name != "dot":
@@ -76,7 +80,7 @@ class _CuttingProducts(ir.Rewriter):
         depth, last = a.shape[-1], len(a.shape) - 1
         fitting = depth * self.most_bytes // sum(x.count * x.dtype.size for x in (a, b))
         size = 1 << max(fitting, _LEAST_DEPTH).bit_length() - 1
-        strips = _Strips([(a, last), (b, last - 1)], size, {self[x] for x in self.frozen})
+        strips = _Strips([(a, last), (b, last - 1)], size, {self[x] for x in self.read_only})
         if size >= depth or not strips.is_possible:
             return super().rewrite(op, operands)
         self.has_cut = True
@@ -86,8 +90,8 @@ class _CuttingProducts(ir.Rewriter):
 class _Strips:
     """The loop over strips of `tiles`, each along its axis, and of all that they are made from."""
 
-    def __init__(self, tiles: Sequence[Cut], size: int, frozen: set[ir.Value]) -> None:
-        self.tiles, self.size, self.frozen = tiles, size, frozen
+    def __init__(self, tiles: Sequence[Cut], size: int, read_only: set[ir.Value]) -> None:
+        self.tiles, self.size, self.read_only = tiles, size, read_only
         first, self.axis = tiles[0]
         self.length = first.shape[self.axis]
         self.is_possible = True
@@ -112,7 +116,7 @@ class _Strips:
     def _is_repeatable(self, x: ir.Value, axis: int) -> bool:
         op = x.defined_by(*_REPEATABLE)
         if op and op.name == "load":
-            return op.operands[0] in self.frozen
+            return op.operands[0] in self.read_only
         if op and op.name == "reduce":  # whose own strips are larger still
             return op.operands[0].count // x.shape[axis] * self.size <= LARGEST_WHOLE_TILE
         return op is not None
@@ -121,7 +125,7 @@ class _Strips:
         if not x.op or not self._is_repeatable(x, axis):
             self.is_possible &= isinstance(x, ir.Constant) or x.count <= STRIP_ELEMENTS
             return []
-        if x.op.name == "arrange":
+        if x.op.name == "broadcast_in_dim":
             axes = x.op.attrs["axes"]
             return [(x.op.operands[0], axes.index(axis))] if axis in axes else []
         axis += x.op.name == "reduce" and x.op.attrs["axis"] <= axis
@@ -205,8 +209,8 @@ class _Strips:
         operands = [strips.get(operand, operand) for operand in op.operands]
         if op.name == "iota":
             return ir.iota(self.size, x.dtype) + ir.cast(start, x.dtype)
-        if op.name == "arrange":
-            return ir.arrange(operands[0], shape, op.attrs["axes"])
+        if op.name == "broadcast_in_dim":
+            return ir.broadcast_in_dim(operands[0], shape, op.attrs["axes"])
         if op.name == "load":
             access, (fill,) = ir.Access.split(operands)
             return ir.load(self._moved(access, axis, start), x.dtype, fill)

@@ -17,7 +17,7 @@ Values = Sequence[ir.Value]
 
 _MOST_PICKED_BITS = 2  # each may cost a shuffle
 _LARGEST_TILE = 1 << 17
-_STATIC = (*ir.ELEMENTWISE, "iota", "arrange", "reshape")
+_STATIC = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "reshape")
 
 
 def resolve_takes(function: ir.Function) -> ir.Function:
@@ -81,7 +81,7 @@ class _Resolving(ir.Rewriter):
             x = element_along(x, bits.index(bit), int(bool(corner & bit)))
             bits.remove(bit)
         axes = [len(images) - 1 - images.index(bit) for bit in bits]
-        x = ir.reshape(ir.arrange(x, (2,) * len(images), axes), op.result.shape)
+        x = ir.reshape(ir.broadcast_in_dim(x, (2,) * len(images), axes), op.result.shape)
         for index, size, array in zip(indices, op.operands[0].shape, arrays, strict=True):
             if array.min() < 0 or array.max() >= size:
                 x = ir.select(ir.cast(index, ir.U32) < size, x, 0)

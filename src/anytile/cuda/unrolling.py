@@ -13,7 +13,7 @@ Values = Sequence[ir.Value]
 BYTES_IN_FLIGHT = 64  # for each thread
 MOST_COPIES = 4
 _MOST_INSTRUCTIONS = 1024
-_OBSTACLES = ("for", "while", "if", "dot")
+_NOT_UNROLLED = ("for", "while", "if", "dot")
 
 
 def unroll_loops(function: ir.Function, team: Team, is_sparse: bool) -> ir.Function:
@@ -35,7 +35,7 @@ def _copies(
     loads = [op for op in ops if op.name == "load"]
     if (
         not loads
-        or any(op.name in _OBSTACLES for op in ops)
+        or any(op.name in _NOT_UNROLLED for op in ops)
         or not may_load_early(function, loop, loads)
         or any(op.name == "atomic" for op in needed_by(loads, ops))
     ):

@@ -1,7 +1,31 @@
 """cuTile, the language of `cuda.tile`, for a CPU or an NVIDIA GPU. See docs/cutile.md."""
 
 from anytile.cutile import tune
-from anytile.cutile._accesses import (
+from anytile.cutile._exception import (
+    StaticException,
+    TileCompilerExecutionError,
+    TileCompilerTimeoutError,
+    TileError,
+    TileInternalError,
+    TileRecursionError,
+    TileStaticAssertionError,
+    TileStaticEvalError,
+    TileSyntaxError,
+    TileTypeError,
+    TileUnsupportedFeatureError,
+    TileValueError,
+)
+from anytile.cutile._host.annotations import (
+    ArrayAnnotation,
+    Constant,
+    ConstantAnnotation,
+    IndexedWithInt64,
+    ListAnnotation,
+    Scalar,
+    ScalarInt64,
+)
+from anytile.cutile._host.execution import ByTarget, compiler_timeout, function, kernel, launch
+from anytile.cutile._language.accesses import (
     Slice,
     atomic_add,
     atomic_and,
@@ -21,16 +45,7 @@ from anytile.cutile._accesses import (
     store,
     store_advanced_indexing,
 )
-from anytile.cutile._annotations import (
-    ArrayAnnotation,
-    Constant,
-    ConstantAnnotation,
-    IndexedWithInt64,
-    ListAnnotation,
-    Scalar,
-    ScalarInt64,
-)
-from anytile.cutile._arithmetic import (
+from anytile.cutile._language.arithmetic import (
     add,
     atan2,
     bitwise_and,
@@ -59,9 +74,9 @@ from anytile.cutile._arithmetic import (
     wrapping_mul,
     wrapping_sub,
 )
-from anytile.cutile._arrays import Array, TiledView, foreign_pointer_dtype
-from anytile.cutile._casts import astype, bitcast, pack_to_bytes, unpack_from_bytes
-from anytile.cutile._datatype import (
+from anytile.cutile._language.arrays import Array, TiledView, foreign_pointer_dtype
+from anytile.cutile._language.casts import astype, bitcast, pack_to_bytes, unpack_from_bytes
+from anytile.cutile._language.dtypes import (
     DType,
     bfloat16,
     bool_,
@@ -83,22 +98,7 @@ from anytile.cutile._datatype import (
     uint32,
     uint64,
 )
-from anytile.cutile._exception import (
-    StaticException,
-    TileCompilerExecutionError,
-    TileCompilerTimeoutError,
-    TileError,
-    TileInternalError,
-    TileRecursionError,
-    TileStaticAssertionError,
-    TileStaticEvalError,
-    TileSyntaxError,
-    TileTypeError,
-    TileUnsupportedFeatureError,
-    TileValueError,
-)
-from anytile.cutile._execution import ByTarget, compiler_timeout, function, kernel, launch
-from anytile.cutile._factories import (
+from anytile.cutile._language.factories import (
     arange,
     assume_divisible_by,
     astile,
@@ -108,7 +108,7 @@ from anytile.cutile._factories import (
     ones,
     zeros,
 )
-from anytile.cutile._math import (
+from anytile.cutile._language.math import (
     abs,
     bitwise_not,
     ceil,
@@ -128,8 +128,7 @@ from anytile.cutile._math import (
     tan,
     tanh,
 )
-from anytile.cutile._memory_model import MemoryOrder, MemoryScope
-from anytile.cutile._multicast import (
+from anytile.cutile._language.multicast import (
     MulticastArray,
     multicast_array_from_torch_symmetric_memory,
     multicast_atomic_store_add,
@@ -140,10 +139,9 @@ from anytile.cutile._multicast import (
     multicast_atomic_store_xor,
     multicast_store,
 )
-from anytile.cutile._numeric_semantics import PaddingMode, RoundingMode
-from anytile.cutile._printing import assert_, print, printf
-from anytile.cutile._products import matmul, mma, mma_scaled
-from anytile.cutile._reductions import (
+from anytile.cutile._language.printing import assert_, print, printf
+from anytile.cutile._language.products import matmul, mma, mma_scaled
+from anytile.cutile._language.reductions import (
     argmax,
     argmin,
     cumprod,
@@ -155,7 +153,7 @@ from anytile.cutile._reductions import (
     scan,
     sum,
 )
-from anytile.cutile._shapes import (
+from anytile.cutile._language.shapes import (
     broadcast_to,
     cat,
     expand_dims,
@@ -165,13 +163,15 @@ from anytile.cutile._shapes import (
     reshape,
     transpose,
 )
-from anytile.cutile._static import (
+from anytile.cutile._language.static import (
     ensure_constant,
     static_assert,
     static_eval,
     static_exception,
     static_iter,
 )
-from anytile.cutile._tile import Tile
+from anytile.cutile._language.tile import Tile
+from anytile.cutile._memory_model import MemoryOrder, MemoryScope
+from anytile.cutile._numeric_semantics import PaddingMode, RoundingMode
 
 __version__ = "1.9.0"  # of cuda-tile, which this follows

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from anytile import runtime
-from anytile.cutile._execution import kernel as _Kernel
+from anytile.cutile._host.execution import kernel as _Kernel
 from anytile.errors import AnytileError
 from anytile.runtime.timing import time_calls
 

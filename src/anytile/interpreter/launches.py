@@ -1,4 +1,4 @@
-"""The two ends of an interpreted launch: reading its words, and reporting its stray accesses."""
+"""The two ends of an interpreted launch: reading its words, and reporting what went wrong."""
 
 import warnings
 from collections.abc import Iterable
@@ -20,9 +20,9 @@ def arguments_in(function: ir.Function, words: Iterable[Any]) -> list[Any]:
     ]
 
 
-def report_strays(strays: Iterable[ir.Op]) -> None:
+def report_out_of_bounds(accesses: Iterable[ir.Op]) -> None:
     """Warns of each line's reads, and raises for the first write."""
-    for name, location in dict.fromkeys((op.name, op.location) for op in strays):
+    for name, location in dict.fromkeys((op.name, op.location) for op in accesses):
         if name not in ("load", "thread_load"):
             raise OutOfBoundsError("this writes outside its array", location)
         warnings.warn(f"{location}: this reads outside its array", OutOfBoundsWarning, 3)

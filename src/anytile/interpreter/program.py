@@ -23,14 +23,14 @@ class _Halt(Exception):
 class Interpreter:
     """An operation with effects or regions is run by the method named `run_` and its name.
 
-    A stray access gives zero or is dropped, and its operation is listed in `strays`.
+    An out-of-bounds access gives zero or is dropped, and is listed in `out_of_bounds`.
     `routines` are the functions that `call` names.
     """
 
     def __init__(self, routines: Mapping[str, ir.Function] | None = None) -> None:
         self.memory = Memory()
         self.routines = routines or {}
-        self.strays: list[ir.Op] = []
+        self.out_of_bounds: list[ir.Op] = []
         self.printed: list[str] = []
         self.values: dict[ir.Value, Array] = {}
         self.grid: Sequence[int] = (1, 1, 1)
@@ -119,7 +119,7 @@ class Interpreter:
         size, writes = data[0].dtype.size, op.name != "load"
         addresses, allowed = self.memory.resolve(self[access.base], offsets, size, writes)
         if np.any(live & ~allowed):
-            self.strays.append(op)
+            self.out_of_bounds.append(op)
         touching = np.asarray(live & allowed)
         return addresses[touching], touching, live
 
@@ -186,7 +186,9 @@ class Interpreter:
         addresses = np.asarray(np.add(address, offset))
         if data.shape and not offset.shape:
             addresses = addresses + np.arange(data.count) * data.dtype.size
-        assert self.memory.holds(addresses, data.dtype.size, op.name != "read"), f"stray {op}"
+        assert self.memory.holds(addresses, data.dtype.size, op.name != "read"), (
+            f"out of bounds: {op}"
+        )
         return addresses
 
     def run_read(self, op: ir.Op, address: Array, offset: Array) -> Arrays:

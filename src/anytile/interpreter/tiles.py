@@ -11,7 +11,7 @@ Arrays = Sequence[Array]
 Combine = Callable[[Arrays, Arrays], Arrays]
 
 
-def _arrange(op: ir.Op, x: Array) -> Array:
+def _broadcast_in_dim(op: ir.Op, x: Array) -> Array:
     shape = op.result.shape
     targets = [axis for axis in op.attrs["axes"] if axis is not None]
     ordered = x.squeeze().transpose(np.argsort(targets))
@@ -33,7 +33,7 @@ def _dot(op: ir.Op, a: Array, b: Array, accumulator: Array) -> Array:
 
 PURE_RULES: dict[str, Callable[..., Array]] = {
     "iota": lambda op: np.arange(op.result.count).astype(op.result.dtype.numpy),
-    "arrange": _arrange,
+    "broadcast_in_dim": _broadcast_in_dim,
     "reshape": lambda op, x: x.reshape(op.result.shape),
     "take": _take,
     "dot": _dot,

@@ -82,8 +82,8 @@ from anytile.ir.operations import ELEMENTWISE, LIBRARY_FUNCTIONS, OPERATIONS, ac
 from anytile.ir.printer import print_function, printed_lines
 from anytile.ir.rewriter import Rewriter
 from anytile.ir.shapes import (
-    arrange,
     broadcast,
+    broadcast_in_dim,
     broadcast_shapes,
     compact,
     concatenate,

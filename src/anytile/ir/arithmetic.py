@@ -11,7 +11,7 @@ from anytile.ir.constants import constant
 from anytile.ir.core import Constant, Operand, Value
 from anytile.ir.folding import fold
 from anytile.ir.operations import ELEMENTWISE
-from anytile.ir.shapes import arrange, broadcast, broadcast_shapes, compact, varying_axes
+from anytile.ir.shapes import broadcast, broadcast_in_dim, broadcast_shapes, compact, varying_axes
 from anytile.ir.types import BOOL, DType
 
 
@@ -31,11 +31,11 @@ def elementwise(name: str, *operands: Operand, **attrs: Any) -> Value:
     result_type = BOOL if operation.compares else attrs.get("to", dtype)
     if (folded := fold(name, values, attrs, result_type)) is not None:
         return folded
-    if shape and all(isinstance(x, Constant) or x.defined_by("arrange") for x in values):
+    if shape and all(isinstance(x, Constant) or x.defined_by("broadcast_in_dim") for x in values):
         axes = sorted(set().union(*map(varying_axes, values)))
         if len(axes) < len(shape):
             smaller = elementwise(name, *(compact(x, axes) for x in values), **attrs)
-            return arrange(smaller, shape, axes)
+            return broadcast_in_dim(smaller, shape, axes)
     return emit(name, values, [(result_type, shape)], **attrs).result
 
 

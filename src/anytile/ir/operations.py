@@ -96,7 +96,7 @@ TILE_OPERATIONS: dict[str, Operation] = {
     "num_programs": Operation(attrs={"axis": None}),
     "iota": Operation(),  # 0, 1, ... along its one axis
     # (x): permutes and broadcasts. Axis i of x becomes `axes[i]`, which is None for a unit axis.
-    "arrange": Operation(attrs={"axes": None}),
+    "broadcast_in_dim": Operation(attrs={"axes": None}),
     "reshape": Operation(),  # (x), in row-major order
     "take": Operation(),  # (x, an i32 index tile for each axis of x); zero outside x
     # (*tiles) with a scalar region (*left, *right). The region must be associative, and for

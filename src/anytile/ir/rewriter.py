@@ -47,8 +47,8 @@ class Rewriter:
             return [elementwise(op.name, *operands, **op.attrs)]
         if op.regions:
             return self._copy_with_regions(op, operands)
-        if op.name == "arrange":
-            return [shapes.arrange(operands[0], op.result.shape, op.attrs["axes"])]
+        if op.name == "broadcast_in_dim":
+            return [shapes.broadcast_in_dim(operands[0], op.result.shape, op.attrs["axes"])]
         if op.name == "reshape":
             return [shapes.reshape(operands[0], op.result.shape)]
         return emit(op.name, operands, [x.type for x in op.results], **op.attrs).results

@@ -21,27 +21,27 @@ def iota(size: int, dtype: DType = I32) -> Value:
 
 def coordinates(shape: Shape, axis: int, dtype: DType = I32) -> Value:
     """A tile that holds each element's index along `axis`."""
-    return arrange(iota(shape[axis], dtype), shape, (axis,))
+    return broadcast_in_dim(iota(shape[axis], dtype), shape, (axis,))
 
 
-def arrange(x: Value, shape: Shape, axes: Sequence[int | None]) -> Value:
+def broadcast_in_dim(x: Value, shape: Shape, axes: Sequence[int | None]) -> Value:
     """Makes axis i of `x` the axis `axes[i]` of `shape`, and repeats `x` along the others."""
     if isinstance(x, Constant):
         return constant(x.value, x.dtype, shape)
-    if inner := x.defined_by("arrange"):
+    if inner := x.defined_by("broadcast_in_dim"):
         axes = [None if axis is None else axes[axis] for axis in inner.attrs["axes"]]
         x = inner.operands[0]
     axes = tuple([axis if size > 1 else None for axis, size in zip(axes, x.shape, strict=True)])
     if x.shape == shape and all(axis in (i, None) for i, axis in enumerate(axes)):
         return x
-    return emit("arrange", (x,), [(x.dtype, check_shape(shape))], axes=axes).result
+    return emit("broadcast_in_dim", (x,), [(x.dtype, check_shape(shape))], axes=axes).result
 
 
 def varying_axes(x: Value) -> set[int]:
     """The axes along which `x` is not a mere repetition."""
     if isinstance(x, Constant):
         return set()
-    if op := x.defined_by("arrange"):
+    if op := x.defined_by("broadcast_in_dim"):
         return {axis for axis in op.attrs["axes"] if axis is not None}
     return {axis for axis, size in enumerate(x.shape) if size > 1}
 
@@ -53,7 +53,7 @@ def is_uniform(x: Value) -> bool:
 def compact(x: Value, axes: Sequence[int]) -> Value:
     """`x` with only `axes`, in that order. They must include every axis along which it varies."""
     moved = [axes.index(axis) if axis in axes else None for axis in range(len(x.shape))]
-    return arrange(x, tuple([x.shape[axis] for axis in axes]), moved)
+    return broadcast_in_dim(x, tuple([x.shape[axis] for axis in axes]), moved)
 
 
 def dense_strides(shape: Sequence[int], size: int) -> list[int]:
@@ -84,7 +84,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
         message = f"shape {list(x.shape)} does not broadcast to {list(shape)}"
         hint = "only an axis of size 1 can grow; x[:, None] adds one"
         raise CompileError(message, current_location(), hint)
-    return arrange(x, shape, range(len(shape) - len(x.shape), len(shape)))
+    return broadcast_in_dim(x, shape, range(len(shape) - len(x.shape), len(shape)))
 
 
 def permute(x: Value, order: Sequence[int]) -> Value:
@@ -101,10 +101,10 @@ def reshape(x: Value, shape: Shape) -> Value:
     if inner := x.defined_by("reshape"):
         x = inner.operands[0]
     if not varying_axes(x):
-        return arrange(x, shape, [None] * len(x.shape))
+        return broadcast_in_dim(x, shape, [None] * len(x.shape))
     if [size for size in x.shape if size > 1] == [size for size in shape if size > 1]:
         targets = (axis for axis, size in enumerate(shape) if size > 1)
-        return arrange(x, shape, [next(targets) if size > 1 else None for size in x.shape])
+        return broadcast_in_dim(x, shape, [next(targets) if size > 1 else None for size in x.shape])
     return emit("reshape", (x,), [(x.dtype, shape)]).result
 
 

@@ -48,8 +48,8 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     # the buffer that is its operand, if any, or else to the parameter `group`: None is anywhere.
     "phase": Operation("acts", {"group": None, "writes": False}),
     # These three start with (address, predicate), and move adjacent values, aligned as a whole.
-    # (..., *what a thread gets if the predicate is false). `frozen` memory is never written.
-    "thread_load": Operation("reads", {"space": None, "volatile": False, "frozen": False}),
+    # (..., *what a thread gets if the predicate is false). `read_only` memory is never written.
+    "thread_load": Operation("reads", {"space": None, "volatile": False, "read_only": False}),
     "thread_store": Operation("acts", {"space": None}),  # (..., *values)
     # (..., *values) or for "cas" (..., value, expected). The old values are its results, if any.
     "thread_atomic": Operation("acts", {"space": None, "kind": None, "order": None, "scope": None}),

@@ -70,7 +70,7 @@ def _elementwise(op: Op) -> bool:
     )
 
 
-def _arrange(op: Op) -> bool:
+def _broadcast_in_dim(op: Op) -> bool:
     (x,), axes, shape = op.operands, op.attrs["axes"], op.result.shape
     kept = [axis for axis in axes if axis is not None]
     sizes = tuple(1 if axis is None else shape[axis] for axis in axes)
@@ -155,7 +155,7 @@ def _addresses(op: Op) -> bool:
 
 _RULES: dict[str, Callable[[Op], bool]] = {
     "iota": lambda op: len(op.result.shape) == 1 and op.result.dtype.is_integer,
-    "arrange": _arrange,
+    "broadcast_in_dim": _broadcast_in_dim,
     "reshape": lambda op: op.operands[0].count == op.result.count,
     "take": _take,
     "reduce": _combines,

@@ -32,10 +32,10 @@ def examples(problem: Problem) -> list[Case]:
 
 def parse(problem: Problem, words: Sequence[str]) -> Case:
     """`words` hold `NAME=VALUE` or `--NAME VALUE`. What they leave out is as in example 1."""
-    stray, *parts = _NAME.split(" ".join(words).strip().removeprefix("Input:"))
+    unnamed, *parts = _NAME.split(" ".join(words).strip().removeprefix("Input:"))
     known = [*problem.inputs, "dtype", *["tile_size"] * bool(problem.tile_sizes)]
-    if stray:
-        raise Misuse(f"expected NAME=VALUE, not `{stray:.60}`; the names are {', '.join(known)}")
+    if unnamed:
+        raise Misuse(f"expected NAME=VALUE, not `{unnamed:.60}`; the names are {', '.join(known)}")
     given: dict[str, Any] = {}
     for flag, plain, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         name = (flag or plain).replace("-", "_")

@@ -216,7 +216,7 @@ class _Emitter(Writer):
         mask = f"<{len(lanes)} x i32> <{', '.join([f'i32 {lane}' for lane in lanes])}>"
         return self.let(f"shufflevector {self._vector(a)}, {self._vector(b)}, {mask}")
 
-    def emit_arrange(self, op: ir.Op, x: ir.Value) -> Names:
+    def emit_broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Names:
         assert x.count == 1, f"{op} is not a splat"
         return [self._shuffle(x, x, [0] * op.result.count)]
 

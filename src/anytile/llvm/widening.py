@@ -55,7 +55,7 @@ class _Widener(ir.Rewriter):
     def _iota(self, op: ir.Op) -> Values:
         return [ir.iota(_widened(op.result)[0], op.result.dtype)]
 
-    def _arrange(self, op: ir.Op, x: ir.Value) -> Values:
+    def _broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Values:
         return [ir.broadcast(x, _widened(op.result))]
 
     def _pack(self, op: ir.Op, *scalars: ir.Value) -> Values:

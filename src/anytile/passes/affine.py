@@ -76,11 +76,11 @@ class Affine:
     def guarded(self, *guards: Guards) -> Affine:
         return replace(self, guards=merged(self.guards, *guards))
 
-    def arranged(self, shape: ir.Shape, axes: Sequence[int | None]) -> Affine:
+    def broadcast_in_dim(self, shape: ir.Shape, axes: Sequence[int | None]) -> Affine:
         moved = dict(zip(axes, self.strides, strict=True))
         zero = ir.constant(0, self.origin.dtype)
         strides = tuple(moved.get(axis, zero) for axis in range(len(shape)))
-        return replace(self, strides=strides, rest=ir.arrange(self.rest, shape, axes))
+        return replace(self, strides=strides, rest=ir.broadcast_in_dim(self.rest, shape, axes))
 
     def reshaped(self, shape: ir.Shape) -> Affine | Reason:
         """Only where each new axis lies within an old one."""
@@ -173,12 +173,12 @@ class Box:
         highs |= {axis: ir.minimum(high, highs[axis]) for axis, high in self.highs.items()}
         return Box(self.rest & other.rest, lows, highs, merged(self.guards, other.guards))
 
-    def arranged(self, shape: ir.Shape, axes: Sequence[int | None]) -> Box | Reason:
+    def broadcast_in_dim(self, shape: ir.Shape, axes: Sequence[int | None]) -> Box | Reason:
         targets = {axis: target for axis, target in enumerate(axes) if target is not None}
         if not targets.keys() >= self.lows.keys() | self.highs.keys():
             return "broadcasts a bound on an axis of size 1"
         lows, highs = ({targets[k]: x for k, x in xs.items()} for xs in (self.lows, self.highs))
-        return Box(ir.arrange(self.rest, shape, axes), lows, highs, self.guards)
+        return Box(ir.broadcast_in_dim(self.rest, shape, axes), lows, highs, self.guards)
 
     def is_full(self) -> ir.Value:
         """Whether the bounds leave out no lane."""

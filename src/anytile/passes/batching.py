@@ -12,7 +12,16 @@ from anytile.passes.uses import use_counts
 
 Values = Sequence[ir.Value]
 
-_BATCHABLE = {*ir.ELEMENTWISE, *ir.ACCESSES, "for", "if", "reduce", "scan", "arrange", "reshape"}
+_BATCHABLE = {
+    *ir.ELEMENTWISE,
+    *ir.ACCESSES,
+    "for",
+    "if",
+    "reduce",
+    "scan",
+    "broadcast_in_dim",
+    "reshape",
+}
 _BATCHABLE |= {"take", "iota", "program_id", "num_programs", "address", "barrier"}
 
 
@@ -50,7 +59,7 @@ class _Batcher(ir.Rewriter):
     def batched(self, old: ir.Value) -> ir.Value:
         if self.varies(old):
             return self[old]
-        return ir.arrange(self[old], (*old.shape, self.count), range(len(old.shape)))
+        return ir.broadcast_in_dim(self[old], (*old.shape, self.count), range(len(old.shape)))
 
     def _as(self, forms: Values, olds: Values) -> Values:
         return [
@@ -79,8 +88,8 @@ class _Batcher(ir.Rewriter):
         if op.name == "program_id":
             return [ir.iota(self.count) + ir.program_id(0) * self.count]
         operands, shape = [self.batched(x) for x in op.operands], (*op.results[0].shape, self.count)
-        if op.name == "arrange":
-            return [ir.arrange(operands[0], shape, (*op.attrs["axes"], len(shape) - 1))]
+        if op.name == "broadcast_in_dim":
+            return [ir.broadcast_in_dim(operands[0], shape, (*op.attrs["axes"], len(shape) - 1))]
         if op.name == "reshape":
             return [ir.reshape(operands[0], shape)]
         if op.name == "take":

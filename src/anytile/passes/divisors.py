@@ -44,7 +44,7 @@ def _least(op: ir.Op, *operands: int) -> int:
 
 _RULES: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("add", "sub", "min", "max", "or", "xor", "neg", "abs", "rem"), _least),
-    **dict.fromkeys(("arrange", "reshape", "address"), _least),
+    **dict.fromkeys(("broadcast_in_dim", "reshape", "address"), _least),
     "mul": lambda op, a, b: a * b,
     "and": lambda op, a, b: max(a, b),
     "shl": _shifted_left,

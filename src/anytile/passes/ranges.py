@@ -69,7 +69,7 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "lt": lambda a, b: (int(a[1] < b[0]), int(a[0] < b[1])),
     "le": lambda a, b: (int(a[1] <= b[0]), int(a[0] <= b[1])),
     "select": lambda c, a, b: a if c[0] else _hull(a, b) if c[1] else b,
-    **dict.fromkeys(("cast", "arrange", "reshape", "guard"), lambda a: a),
+    **dict.fromkeys(("cast", "broadcast_in_dim", "reshape", "guard"), lambda a: a),
 }
 _IDEMPOTENT = ("and", "min", "max")
 

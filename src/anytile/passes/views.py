@@ -106,9 +106,9 @@ class Raiser(ir.Rewriter):
         zero = Affine.of(ir.constant(0, *op.result.type))
         return replace(zero, strides=(ir.constant(1, op.result.dtype),))
 
-    def _arrange(self, op: ir.Op, x: ir.Value) -> Affine | Box | Reason:
+    def _broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Affine | Box | Reason:
         form = self.box(x) if x.dtype is ir.BOOL else self.affine(x)
-        return form.arranged(op.result.shape, op.attrs["axes"])
+        return form.broadcast_in_dim(op.result.shape, op.attrs["axes"])
 
     def _reshape(self, op: ir.Op, x: ir.Value) -> Affine | Reason:
         if x.dtype is ir.BOOL:

@@ -41,7 +41,7 @@ class _WorkerTarget:
         return self._target.compile(as_worker(function), hints)
 
     def load(self, binary: Any) -> Any:
-        return self._target.load(binary, reports_strays=False)
+        return self._target.load(binary, reports_out_of_bounds=False)
 
 
 _worker_target = cache(_WorkerTarget)

@@ -6,7 +6,7 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.interpreter import Interpreter, arguments_in, report_strays
+from anytile.interpreter import Interpreter, arguments_in, report_out_of_bounds
 
 _HOW_TO_STOP = "run the program with ANYTILE_INTERPRET=1 or TRITON_INTERPRET=1"
 
@@ -21,7 +21,7 @@ class InterpretedTarget:
             interpreter.launch(function, (x, y, z), arguments_in(function, words))
         finally:
             interpreter.flush()
-        report_strays(interpreter.strays)
+        report_out_of_bounds(interpreter.out_of_bounds)
 
     def synchronize(self, stream: int) -> None:
         """A launch has ended when it returns."""

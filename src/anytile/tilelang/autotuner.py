@@ -1,5 +1,5 @@
 """Autotuning."""
 
-from anytile.tilelang._autotuner import AutoTuner, autotune, set_autotune_inputs
+from anytile.tilelang._host.autotuner import AutoTuner, autotune, set_autotune_inputs
 
 __all__ = ["AutoTuner", "autotune", "set_autotune_inputs"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anytile.tilelang._profiler import torch_assert_close
+from anytile.tilelang._host.profiler import torch_assert_close
 from anytile.tilelang.contrib import nvcc
 
 __all__ = [

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from anytile import ir
 from anytile.errors import Location
 
-_LANEWISE = (*ir.ELEMENTWISE, "arrange", "reshape", "take")
+_LANEWISE = (*ir.ELEMENTWISE, "broadcast_in_dim", "reshape", "take")
 _SAMPLED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "cast": int}
 _DEEPEST_SAMPLE = 24
 
@@ -128,7 +128,7 @@ class _Sampler:
             return min(self._grid[op.attrs["axis"]] - 1, 1)
         if op.name == "iota":
             return lane[0]
-        if op.name == "arrange":
+        if op.name == "broadcast_in_dim":
             inner = tuple(0 if axis is None else lane[axis] for axis in op.attrs["axes"])
             return self(op.operands[0], inner, depth)
         if op.name not in _SAMPLED:
@@ -189,7 +189,7 @@ def _fullest(function: ir.Function) -> tuple[int, Location | None]:
     def held(values: Sequence[ir.Value]) -> set[ir.Value]:
         """A broadcast or a transpose takes no room of its own."""
         return buffered & {
-            x.op.operands[0] if x.op and x.op.name == "arrange" else x for x in values
+            x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x for x in values
         }
 
     def walk_back(block: ir.Block, live: set[ir.Value]) -> None:

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from anytile.compat.aliases import after_import
 from anytile.compat.devices import places, streams, tensors
-from anytile.compat.devices.audience import caller_is_user, show_users
+from anytile.compat.devices.callers import caller_is_user, show_users
 from anytile.errors import DeviceError
 
 # Persistent kernels divide the count by their cluster size, and must not get an empty grid.

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from anytile.compat.devices import places
-from anytile.compat.devices.audience import caller_is_user
+from anytile.compat.devices.callers import caller_is_user
 from anytile.compat.devices.npu import replace_device, respell
 from anytile.compat.devices.places import HOST
 

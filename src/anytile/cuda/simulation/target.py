@@ -12,7 +12,7 @@ from anytile.cuda.mapping import mapping_for
 from anytile.cuda.pipeline import ThreadProgram, lower_to_threads
 from anytile.cuda.simulation.producers import ProducerInterpreter
 from anytile.cuda.team import Team
-from anytile.interpreter import Region, arguments_in, report_strays
+from anytile.interpreter import Region, arguments_in, report_out_of_bounds
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Simulation:
             program.producer, program.team, program.shared_bytes, is_bounded
         )
         interpreter.launch(program.function, (x, y, z), arguments_in(self.source, words))
-        report_strays(interpreter.strays)
+        report_out_of_bounds(interpreter.out_of_bounds)
 
 
 class SimulatedTarget:

@@ -197,7 +197,7 @@ class ThreadInterpreter(Interpreter):
         for region in self.memory.regions[1:]:
             if region.writable or op.name == "thread_load":
                 allowed |= (region.low <= addresses) & (addresses <= region.high - size)
-        self.strays += [op] * bool((live & ~allowed).any())
+        self.out_of_bounds += [op] * bool((live & ~allowed).any())
         return allowed
 
     def run_thread_load(self, op: ir.Op, address: Array, live: Array, *fills: Array) -> Arrays:

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from anytile import ir
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._buffers import Buffer, Size, Storage
-from anytile.tilelang._expr import Axis, Expr, expr
-from anytile.tilelang._linear import linear
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Buffer, Size, Storage
+from anytile.tilelang._language.expr import Axis, Expr, expr
+from anytile.tilelang._language.linear import linear
 from anytile.tilelang._lower.tile import Axes, Tile, lift, ordered, shape_of
 
 
@@ -132,7 +132,7 @@ def _may_wrap(index: Expr, size: Size) -> bool:
 def _described(buffer: Buffer) -> ir.LocalBuffer | None:
     """Only for one on chip whose accesses need watching."""
     storage, root = buffer.data, buffer.data.root
-    if storage.is_global or not (_is_shared(storage) or buffer._may_stray):
+    if storage.is_global or not (_is_shared(storage) or buffer._may_be_out_of_bounds):
         return None
     shape = root.shape if all(isinstance(n, int) for n in root.shape) else ()
     return ir.LocalBuffer(buffer.name, shape, root.dtype.bytes, _is_shared(storage))

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from anytile import ir
-from anytile.tilelang._dtypes import INT64, dtype
-from anytile.tilelang._expr import Axis, Expr, cast, expr
-from anytile.tilelang._linear import Linear, linear
+from anytile.tilelang._language.dtypes import INT64, dtype
+from anytile.tilelang._language.expr import Axis, Expr, cast, expr
+from anytile.tilelang._language.linear import Linear, linear
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.variance import is_vector
 

@@ -10,11 +10,11 @@ import math
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._buffers import Buffer, Storage, dense_strides
-from anytile.tilelang._dtypes import BOOL
-from anytile.tilelang._expr import Axis, Expr, Var
-from anytile.tilelang._linear import Linear, linear
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Buffer, Storage, dense_strides
+from anytile.tilelang._language.dtypes import BOOL
+from anytile.tilelang._language.expr import Axis, Expr, Var
+from anytile.tilelang._language.linear import Linear, linear
 from anytile.tilelang._lower.tile import Axes, ordered
 from anytile.tilelang._lower.variance import Variance, is_vector
 
@@ -100,7 +100,7 @@ def _is_tile(buffer: Buffer) -> bool:
     is_static = all(isinstance(n, int) and n > 0 for n in (*buffer.shape, *root.shape))
     kinds = {buffer.dtype, root.dtype}
     is_alike = len(kinds) == 1 or (BOOL not in kinds and 8 <= buffer.dtype.bits == root.dtype.bits)
-    return is_static and is_alike and not buffer._may_stray
+    return is_static and is_alike and not buffer._may_be_out_of_bounds
 
 
 def _is_known(x: Expr, launch: tree.Launch, moving: Container[object]) -> bool:

@@ -14,12 +14,12 @@ import numpy as np
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._expr import Axis, Expr, Var, computed, expr
-from anytile.tilelang._linear import linear
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.expr import Axis, Expr, Var, computed, expr
+from anytile.tilelang._language.linear import linear
+from anytile.tilelang._language.moves import accumulation
 from anytile.tilelang._lower.tile import ordered, shape_of
 from anytile.tilelang._lower.variance import AxisSet, Variance
-from anytile.tilelang._moves import accumulation
 
 _ANY_SCALAR = 1_000_003  # stands for a size or an offset when indices are tried out
 

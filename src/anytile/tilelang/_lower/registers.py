@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.tilelang._buffers import Buffer
+from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._lower.placement import Run
 from anytile.tilelang._lower.tile import Axes, Tile, ordered, shape_of
 
@@ -60,9 +60,9 @@ def write(whole: ir.Value, runs: Sequence[Run], value: Tile, mask: Tile) -> ir.V
         varying = sorted(ir.varying_axes(merged))
         compact = ir.compact(merged, varying)
         if all(runs[dimension].is_whole for dimension in varying):
-            return ir.arrange(compact, shape, varying)
+            return ir.broadcast_in_dim(compact, shape, varying)
         taken = ir.take(compact, [ir.compact(sources[i], varying) for i in varying])
-        return ir.arrange(taken, shape, varying)
+        return ir.broadcast_in_dim(taken, shape, varying)
 
     is_written &= spread(mask.any_within(lanes))
     return ir.reshape(ir.select(is_written, spread(value), ir.reshape(whole, shape)), whole.shape)

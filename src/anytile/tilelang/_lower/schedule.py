@@ -13,13 +13,13 @@ from collections.abc import Iterable, Iterator
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._buffers import Storage
-from anytile.tilelang._expr import RUNNING, Axis, Expr, Var, expr
-from anytile.tilelang._linear import Linear, linear, same
-from anytile.tilelang._loops import index_to_coordinates
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Storage
+from anytile.tilelang._language.expr import RUNNING, Axis, Expr, Var, expr
+from anytile.tilelang._language.linear import Linear, linear, same
+from anytile.tilelang._language.loops import index_to_coordinates
+from anytile.tilelang._language.threads import flat_thread, running_threads
 from anytile.tilelang._lower.variance import Variance, is_vector
-from anytile.tilelang._threads import flat_thread, running_threads
 
 _LANES_PER_THREAD = 32  # the most that serial loops may widen a tile to
 _LEAST_LANES = 4096

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from anytile import ir
-from anytile.tilelang._expr import Axis
+from anytile.tilelang._language.expr import Axis
 
 Axes = tuple[Axis, ...]
 
@@ -31,7 +31,9 @@ class Tile(NamedTuple):
         return Tile(ir.compact(value, varying), tuple([axes[i] for i in varying]))
 
     def to(self, axes: Sequence[Axis]) -> ir.Value:
-        return ir.arrange(self.value, shape_of(axes), [axes.index(axis) for axis in self.axes])
+        return ir.broadcast_in_dim(
+            self.value, shape_of(axes), [axes.index(axis) for axis in self.axes]
+        )
 
     def reduced(self, name: str, axes: Iterable[Axis], **attrs: object) -> Tile:
         """A repetition counts as often as it is repeated."""

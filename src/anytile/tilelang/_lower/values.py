@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from anytile import ir
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._buffers import Storage
-from anytile.tilelang._expr import RUNNING, Axis, Expr, cast, expr
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Storage
+from anytile.tilelang._language.expr import RUNNING, Axis, Expr, cast, expr
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import Annotator
 from anytile.tilelang._lower.memory import Address, Place
@@ -138,7 +138,9 @@ class Values:
         if (whole := self.tiles.get(buffer.data)) is None:
             other = self(cast(self.safe_values.get(buffer.data, 0), x.dtype))
             # Within its shape a buffer can be read by any lane, and views need no mask.
-            return self.address(x).load(self.mask if buffer._may_stray else EVERYWHERE, other)
+            return self.address(x).load(
+                self.mask if buffer._may_be_out_of_bounds else EVERYWHERE, other
+            )
         whole, owners = ir.bitcast(whole, x.dtype._carrier), self.owners[buffer.data]
         if (runs := runs_of(x, owners, self)) is not None:
             return registers.read_regular(whole, runs)
@@ -221,7 +223,7 @@ class Values:
         groups = ir.reshape(value, (*value.shape[:-1], value.shape[-1] // width, width))
         if x.attrs["scans"]:
             return self._from_threads(others, ir.scan_with(name, groups, last))
-        totals = ir.arrange(ir.reduce_with(name, groups, last), groups.shape, range(last))
+        totals = ir.broadcast_in_dim(ir.reduce_with(name, groups, last), groups.shape, range(last))
         return self._from_threads(others, totals)
 
     def _of_allreduce(self, x: Expr) -> Tile:

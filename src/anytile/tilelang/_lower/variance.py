@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._buffers import Storage, vector_axis
-from anytile.tilelang._expr import EVERY_LANE, Axis, Expr
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Storage, vector_axis
+from anytile.tilelang._language.expr import EVERY_LANE, Axis, Expr
 
 AxisSet = frozenset[Axis]
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from anytile import ir
 from anytile.errors import CompileError, printable
-from anytile.tilelang import _tree as tree
-from anytile.tilelang._buffers import Storage
-from anytile.tilelang._expr import Expr, expr
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Storage
+from anytile.tilelang._language.expr import Expr, expr
+from anytile.tilelang._language.reductions import identity
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import new_contents
 from anytile.tilelang._lower.memory import Place
@@ -24,7 +25,6 @@ from anytile.tilelang._lower.placement import runs_of, scratch_storages
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.values import Values
 from anytile.tilelang._lower.variance import Variance, is_vector
-from anytile.tilelang._reductions import identity
 
 _MAX_SCRATCH_BYTES = 1 << 26
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anytile.tilelang._profiler import is_on_gpu
+from anytile.tilelang._host.profiler import is_on_gpu
 
 __all__ = ["get_target_compute_version", "parse_compute_version"]
 

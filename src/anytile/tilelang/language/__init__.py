@@ -1,7 +1,10 @@
 """The names that kernels use, usually imported as `T`."""
 
-from anytile.tilelang import _dtypes, _hints, _maths, _pairs
-from anytile.tilelang._atomics import (
+from anytile.tilelang._language import dtypes as _dtypes
+from anytile.tilelang._language import hints as _hints
+from anytile.tilelang._language import maths as _maths
+from anytile.tilelang._language import pairs as _pairs
+from anytile.tilelang._language.atomics import (
     address_of,
     atomic_add,
     atomic_addx2,
@@ -12,10 +15,10 @@ from anytile.tilelang._atomics import (
     atomic_or,
     atomic_store,
 )
-from anytile.tilelang._builder import ceildiv
-from anytile.tilelang._builtins import call_extern
-from anytile.tilelang._debug import device_assert, print
-from anytile.tilelang._declarations import (
+from anytile.tilelang._language.builder import ceildiv
+from anytile.tilelang._language.builtins import call_extern
+from anytile.tilelang._language.debug import device_assert, print
+from anytile.tilelang._language.declarations import (
     StridedTensor,
     Tensor,
     alloc_buffer,
@@ -35,14 +38,18 @@ from anytile.tilelang._declarations import (
     reshape,
     view,
 )
-from anytile.tilelang._dtypes import dtype
-from anytile.tilelang._evaluator import Ref
-from anytile.tilelang._expr import Expr as PrimExpr
-from anytile.tilelang._expr import Symbol as Var
-from anytile.tilelang._functions import PrimFunc, macro, meta_class, prim_func
-from anytile.tilelang._hints import annotate_compile_flags, annotate_pass_configs, func_attr
-from anytile.tilelang._hints import hardware as __getattr__
-from anytile.tilelang._ieee import (
+from anytile.tilelang._language.dtypes import dtype
+from anytile.tilelang._language.evaluator import Ref
+from anytile.tilelang._language.expr import Expr as PrimExpr
+from anytile.tilelang._language.expr import Symbol as Var
+from anytile.tilelang._language.functions import PrimFunc, macro, meta_class, prim_func
+from anytile.tilelang._language.hints import (
+    annotate_compile_flags,
+    annotate_pass_configs,
+    func_attr,
+)
+from anytile.tilelang._language.hints import hardware as __getattr__
+from anytile.tilelang._language.ieee import (
     ieee_add,
     ieee_fdiv,
     ieee_fmaf,
@@ -52,7 +59,7 @@ from anytile.tilelang._ieee import (
     ieee_mul,
     ieee_sub,
 )
-from anytile.tilelang._loops import (
+from anytile.tilelang._language.loops import (
     Else,
     If,
     Kernel,
@@ -76,7 +83,7 @@ from anytile.tilelang._loops import (
     thread_binding,
     thread_return,
 )
-from anytile.tilelang._maths import (
+from anytile.tilelang._language.maths import (
     Broadcast,
     Cast,
     IntImm,
@@ -92,13 +99,20 @@ from anytile.tilelang._maths import (
     reinterpret,
     round,
 )
-from anytile.tilelang._moves import clear, copy, dp4a, fill, im2col, transpose
-from anytile.tilelang._moves import contribute as reducer_update
-from anytile.tilelang._pairs import extract_lane
-from anytile.tilelang._random import rng_init, rng_rand, rng_rand_float
-from anytile.tilelang._reductions import GemmWarpPolicy, all_of, any_of, cummax, cumsum, gemm
-from anytile.tilelang._scheduler import PersistentTileScheduler
-from anytile.tilelang._threads import (
+from anytile.tilelang._language.moves import clear, copy, dp4a, fill, im2col, transpose
+from anytile.tilelang._language.moves import contribute as reducer_update
+from anytile.tilelang._language.pairs import extract_lane
+from anytile.tilelang._language.random import rng_init, rng_rand, rng_rand_float
+from anytile.tilelang._language.reductions import (
+    GemmWarpPolicy,
+    all_of,
+    any_of,
+    cummax,
+    cumsum,
+    gemm,
+)
+from anytile.tilelang._language.scheduler import PersistentTileScheduler
+from anytile.tilelang._language.threads import (
     activemask,
     all_sync,
     any_sync,

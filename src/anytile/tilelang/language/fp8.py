@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anytile.tilelang._dtypes import dtype
+from anytile.tilelang._language.dtypes import dtype
 
 __all__ = ["determine_fp8_type", "determine_torch_fp8_type"]
 

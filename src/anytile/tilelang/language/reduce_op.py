@@ -1,6 +1,6 @@
 """Reductions."""
 
-from anytile.tilelang._reductions import (
+from anytile.tilelang._language.reductions import (
     finalize_reducer,
     reduce,
     reduce_absmax,

@@ -1,5 +1,5 @@
 """Timing."""
 
-from anytile.tilelang._profiler import do_bench
+from anytile.tilelang._host.profiler import do_bench
 
 __all__ = ["do_bench"]

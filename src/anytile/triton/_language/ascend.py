@@ -91,7 +91,9 @@ def index_select_simd(
     for axis, bounds in enumerate(zip(src_offset, src_shape, strict=True)):
         start, size = (ir.cast(scalar_integer(x, "an offset or size"), ir.I64) for x in bounds)
         if axis == picked:
-            at = ir.arrange(ir.cast(ir.reshape(rows, (rows.count,)), ir.I64), shape, (axis,))
+            at = ir.broadcast_in_dim(
+                ir.cast(ir.reshape(rows, (rows.count,)), ir.I64), shape, (axis,)
+            )
         else:
             at = ir.coordinates(shape, axis, ir.I64) + start
             live &= (at >= 0) & (at < size)

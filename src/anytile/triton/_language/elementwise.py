@@ -56,7 +56,7 @@ def probe(function: Callable[[Values], Values], tiles: Values) -> ir.Block:
 def arithmetic_of(function: Callable[[Values], Values], tiles: Values) -> Values | None:
     """Builds `function` on whole tiles, if it is only arithmetic on single elements."""
     block = probe(function, tiles)
-    moves = ("arrange", "reshape")
+    moves = ("broadcast_in_dim", "reshape")
     if not all(op.name in (*ir.ELEMENTWISE, *moves) and op.result.count == 1 for op in block.ops):
         return None
     whole = dict(zip(block.params, tiles, strict=True))

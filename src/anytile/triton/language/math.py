@@ -19,6 +19,6 @@ from anytile.triton._language.functions import (
     sqrt_rn,
     umulhi,
 )
-from anytile.triton._language.libdevice import FUNCTIONS as _FUNCTIONS
+from anytile.triton._language.libdevice import FUNCTIONS
 
-globals().update(_FUNCTIONS | globals())
+globals().update(FUNCTIONS | globals())

@@ -1,10 +1,10 @@
 """What a kernel can ask about its device while it is compiled."""
 
-from anytile.triton._host import driver as _driver
+from anytile.triton._host import driver
 
 
-def current_target() -> _driver.GPUTarget:
-    return _driver.active.get_current_target()
+def current_target() -> driver.GPUTarget:
+    return driver.active.get_current_target()
 
 
 def is_cuda() -> bool:

@@ -2,7 +2,7 @@
 
 import os
 
-from anytile.tilelang._profiler import is_on_gpu
+from anytile.tilelang._host.profiler import is_on_gpu
 
 __all__ = ["get_num_sms"]
 

@@ -1,6 +1,6 @@
 """The functions of CUDA's libdevice, on every target."""
 
-from anytile.triton._language.libdevice import FUNCTIONS as _FUNCTIONS
+from anytile.triton._language.libdevice import FUNCTIONS
 
-__all__ = sorted(_FUNCTIONS)
-globals().update(_FUNCTIONS)
+__all__ = sorted(FUNCTIONS)
+globals().update(FUNCTIONS)

@@ -11,8 +11,8 @@ from anytile.triton._language.ascend import (
 )
 from anytile.triton._language.casts import cast
 from anytile.triton._language.control import range as parallel
-from anytile.triton._language.libdevice import FUNCTIONS as _FUNCTIONS
+from anytile.triton._language.libdevice import FUNCTIONS
 from anytile.triton._language.shapes import flip, gather
 from anytile.triton._language.sorting import sort
 
-atan2, finitef, isfinited = (_FUNCTIONS[name] for name in ("atan2", "finitef", "isfinited"))
+atan2, finitef, isfinited = (FUNCTIONS[name] for name in ("atan2", "finitef", "isfinited"))

@@ -1,0 +1,56 @@
+"""`anytile explain`: runs a program, and then shows what each of its kernels became."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from anytile.cli.program import (
+    Arguments,
+    IsModule,
+    Script,
+    refuse,
+    require_script,
+    warn_of_late_options,
+)
+
+_OPTIONS = {"--kernel", "--target", "--asm", "--no-ir", "--all"}
+
+
+def explain(
+    script: Script,
+    args: Arguments = None,
+    module: IsModule = False,
+    kernels: Annotated[
+        list[str] | None,
+        typer.Option("--kernel", "-k", metavar="NAME", help="Only this kernel. May hold a `*`."),
+    ] = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            "-t",
+            metavar="NAME",
+            help="cpu, x86-64, haswell, avx512, aarch64, cuda (sm_90), or sm_80 and later. "
+            "It need not be in this machine. By default, the one that ran the kernel.",
+        ),
+    ] = None,
+    assembly: Annotated[bool, typer.Option("--asm", help="Add the assembly, or the PTX.")] = False,
+    no_ir: Annotated[bool, typer.Option("--no-ir", help="Leave out the source and IR.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Every variant of a kernel, not only the last to run.")
+    ] = False,
+) -> None:
+    """Run a Python program, then show what its kernels were compiled to, and why."""
+    from anytile.explain.session import Request, run
+    from anytile.explain.targets import target_named
+
+    if not module:
+        require_script(script)
+    try:
+        chosen = [target_named(name) for name in dict.fromkeys(targets or ())]
+    except ValueError as error:
+        refuse(str(error))
+    warn_of_late_options(_OPTIONS, args)
+    request = Request(kernels or [], chosen, not no_ir, assembly, every)
+    sys.exit(run([script, *(args or [])], module, request))

@@ -1,0 +1,1 @@
+"""What kernels call: the types, operators and functions of `cuda.tile`."""

@@ -1,0 +1,1 @@
+"""Shows what each kernel of a program was compiled to, and why."""

@@ -1,0 +1,119 @@
+"""Runs the program in this process, notes its launches, and explains them when it has ended."""
+
+import os
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from types import TracebackType
+from typing import Any
+
+import anytile
+from anytile.compat import tracebacks
+from anytile.errors import say
+from anytile.explain.listing import definition_of
+from anytile.explain.page import Page
+from anytile.explain.report import write_report
+from anytile.explain.targets import Target, target_that_ran
+from anytile.runtime import variant
+from anytile.runtime.variant import Binder, Sizes, Variant, uncollected
+
+
+@dataclass(frozen=True)
+class Request:
+    kernels: Sequence[str]  # patterns of names; none means every kernel
+    targets: Sequence[Target]
+    shows_ir: bool
+    shows_assembly: bool
+    every_variant: bool
+
+
+class Launches:
+    """Only notes them, so that what an autotuner times is not disturbed."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[Variant, Sizes] = {}  # of each one's latest launch
+        self.turns: dict[Variant, int] = {}
+        self._count = 0
+
+    def watch(self, variant: Variant, sizes: Sizes, make: Callable[[], Binder]) -> Binder:
+        self._note(variant, sizes)  # first, as one target may refuse what another compiles
+        bind = make()
+
+        def noting_bind(*words: Any) -> Callable[[int], None]:
+            start = bind(*words)
+
+            def noting_start(stream: int) -> None:
+                self._note(variant, sizes)
+                start(stream)
+
+            return noting_start
+
+        return noting_bind
+
+    def _note(self, variant: Variant, sizes: Sizes) -> None:
+        self._count += 1
+        self.sizes[variant], self.turns[variant] = sizes, self._count
+
+
+def run(argv: list[str], is_module: bool, request: Request) -> Any:
+    """Gives what `sys.exit` takes: the program's status, or 1 if something went unexplained."""
+    launches, out, owner = Launches(), sys.stdout, os.getpid()
+    variant.watchers.append(launches.watch)
+    with chdir("."):  # pages name files from here, wherever the program went
+        status = _run_program(argv, is_module)
+    variant.watchers.remove(launches.watch)
+    if os.getpid() != owner:  # a fork of the program
+        return status
+    with uncollected():
+        is_complete = _explain(launches, request, Page(out))
+    return status or int(not is_complete)
+
+
+def _run_program(argv: list[str], is_module: bool) -> Any:
+    anytile.install()
+    tracebacks.install()
+    sys.argv = argv
+    sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(argv[0]))
+    try:
+        if is_module:
+            runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(os.path.abspath(argv[0]), run_name="__main__")
+    except SystemExit as exit:
+        return exit.code
+    except KeyboardInterrupt:  # the way to stop a long training loop, and still be told
+        return 130
+    except Exception as error:
+        frames: TracebackType | None = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        return 1
+    return 0
+
+
+def _explain(launches: Launches, request: Request, page: Page) -> bool:
+    def matching(pattern: str) -> list[Variant]:
+        return [x for x in launches.sizes if fnmatchcase(x.function.name, pattern)]
+
+    patterns, kernels = request.kernels or ["*"], dict[Any, list[Variant]]()
+    for x in dict.fromkeys(x for pattern in patterns for x in matching(pattern)):
+        kernels.setdefault((x.function.name, definition_of(x.function)), []).append(x)
+    is_complete = True
+    for variants in kernels.values():
+        shown = (
+            variants if request.every_variant else [max(variants, key=launches.turns.__getitem__)]
+        )
+        for x in shown:
+            for target in request.targets or [target_that_ran(x.target)]:
+                others = len(variants) - len(shown)
+                shows = request.shows_ir, request.shows_assembly
+                is_complete &= write_report(page, x, launches.sizes[x], target, others, *shows)
+    names = ", ".join(dict.fromkeys(x.function.name for x in launches.sizes))
+    for pattern in (x for x in patterns if not matching(x)):
+        message = f"no kernel is named {pattern}; the program launched {names}"
+        message = message if names else "the program launched no kernel in its own process"
+        say(message)
+        is_complete = False
+    return is_complete

@@ -1,0 +1,1 @@
+"""What host code calls: compiling, launching, autotuning and profiling."""

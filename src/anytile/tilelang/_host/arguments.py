@@ -1,0 +1,173 @@
+"""Matches a call's arrays to the tensors that a function declares, and allocates its outputs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anytile import runtime
+from anytile.errors import LaunchError
+from anytile.runtime.arrays import gpu_of_tensor, is_tensor_type
+from anytile.tilelang._language.buffers import Buffer
+from anytile.tilelang._language.builder import Pointer
+from anytile.tilelang._language.dtypes import BOOL, dtype
+from anytile.tilelang._language.expr import Expr, Symbol, expr, host_value
+
+# One-byte types of PyTorch that the IR lacks.
+BIT_TYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
+_BYTES = ("int8", "uint8")
+
+Known = dict[Symbol, Any]
+
+
+class Geometry(NamedTuple):
+    """What decides whether an array fits a parameter, and how the call runs."""
+
+    shape: Sequence[int]
+    strides: Sequence[int]
+    dtype: Any
+    device: Any  # its index, or for a tensor its `torch.device`
+
+
+def geometries(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """For each array a tuple in the order of `Geometry`; for anything else, its type."""
+    if (torch := sys.modules.get("torch")) is None:
+        return tuple(map(_geometry, arguments))
+    with torch._C.DisableTorchFunction():
+        tensor = torch.Tensor
+        return tuple(
+            [
+                (x.shape, x.stride(), x.dtype, x.device) if isinstance(x, tensor) else _geometry(x)
+                for x in arguments
+            ]
+        )
+
+
+def _geometry(x: Any) -> Any:
+    if x is None or type(x) is int or not runtime.is_array(x):
+        return type(x)
+    array = runtime.as_array(x)
+    return array.shape, array.strides, array.dtype.numpy.name, array.device
+
+
+def device_of(array: Any) -> int:
+    if not is_tensor_type(type(array)):
+        return runtime.as_array(array).device
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        return runtime.HOST if array.is_cpu else gpu_of_tensor(array)
+
+
+class Equation(NamedTuple):
+    declared: Any
+    actual: int
+    complain: Callable[[Mapping[Symbol, Any]], LaunchError]
+
+
+def _packing(kind: dtype) -> int:
+    return max(8 // kind.bits, 1)
+
+
+def _shown(sizes: Sequence[Any], known: Mapping[Symbol, Any]) -> str:
+    def shown(size: Any) -> str:
+        is_known = isinstance(size, Expr) and size.leaves <= known.keys()
+        return f"{size} = {host_value(size, known)}" if is_known else str(size)
+
+    return f"({', '.join(map(shown, sizes))})"
+
+
+def equations(buffer: Buffer, given: Geometry) -> Iterator[Equation]:
+    """Checks the type and the rank. A four-bit tensor is passed with two elements to a byte."""
+    name, kind = f"argument `{buffer.name}`", str(given.dtype).removeprefix("torch.")
+    is_raw = buffer.dtype.bits < 8 or buffer.dtype._is_coded or buffer.dtype is BOOL
+    if kind != buffer.dtype._stored_as and not (is_raw and kind in _BYTES):
+        raise LaunchError(f"{name} must have dtype {buffer.dtype}, but has {kind}")
+    shape, strides = list(given.shape), list(given.strides)
+    if shape and (packing := _packing(buffer.dtype)) > 1:
+        shape[-1] *= packing
+        strides[:-1] = [stride * packing for stride in strides[:-1]]
+
+    def wrong(what: str, actual: Sequence[int], known: Mapping[Symbol, Any]) -> LaunchError:
+        message = f"{name} must have {what} {_shown(getattr(buffer, what), known)}, but has "
+        is_gapped = what == "strides" and buffer._is_dense
+        hint = "pass a contiguous array, or declare a T.StridedTensor" if is_gapped else None
+        if min(actual, default=0) < 0:
+            hint = "pass a copy with no negative stride"
+        return LaunchError(message + _shown(actual, {}), hint=hint)
+
+    if len(shape) != len(buffer.shape):
+        raise wrong("shape", shape, {})
+    for declared, actual in zip(buffer.shape, shape, strict=True):
+        yield Equation(declared, actual, partial(wrong, "shape", shape))
+    for declared, actual, size in zip(buffer.strides, strides, shape, strict=True):
+        if size > 1 and 0 not in shape:
+            yield Equation(declared, actual, partial(wrong, "strides", strides))
+
+
+def solve(pending: Sequence[Equation], known: Known) -> None:
+    """Adds to `known` each symbol that some equation is linear in."""
+    # A bare symbol is exact, whereas a size such as `T.ceildiv(n, 4)` only looks linear.
+    pending = sorted(pending, key=lambda equation: not isinstance(equation.declared, Symbol))
+    count = -1
+    while count < len(known):
+        count = len(known)
+        for declared, actual, _ in pending:
+            if len(unknown := expr(declared).leaves - known.keys()) == 1:
+                (symbol,) = unknown
+                at_zero, at_one = (host_value(declared, known | {symbol: x}) for x in (0, 1))
+                if at_one != at_zero:
+                    known[symbol] = (actual - at_zero) // (at_one - at_zero)
+
+
+def check(pending: Sequence[Equation], known: Known) -> None:
+    for declared, actual, complain in pending:
+        symbols = expr(declared).leaves
+        for symbol in symbols - known.keys():
+            raise LaunchError(f"cannot work out `{symbol}` from the shapes of the arguments")
+        fits = all(x.bounds[0] <= known[x] <= x.bounds[1] for x in symbols)
+        if not fits or host_value(declared, known) != actual:
+            raise complain(known if fits else {})
+
+
+def stored_shape(buffer: Buffer, known: Mapping[Symbol, Any]) -> list[int]:
+    shape = [host_value(size, known) for size in buffer.shape]
+    if any(size < 0 for size in shape) or (shape and shape[-1] % _packing(buffer.dtype)):
+        raise LaunchError(f"cannot allocate `{buffer.name}` of {buffer.dtype} with shape {shape}")
+    return shape[:-1] + [size // _packing(buffer.dtype) for size in shape[-1:]]
+
+
+def default_device() -> Any:
+    import torch
+
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else "cpu"
+
+
+def allocator(pointer: Pointer, known: Known, like: Any, is_zeroed: bool) -> Callable[[], Any]:
+    """What makes an array for `pointer`, of the library and on the device of `like`."""
+    buffer = pointer.buffer
+    assert buffer is not None
+    shape = stored_shape(buffer, known)
+    strides = [host_value(stride, known) for stride in buffer.strides]
+    if not buffer._is_dense and tuple(strides) != Buffer(shape, "int8", buffer.data).strides:
+        raise LaunchError(f"cannot allocate `{buffer.name}`, as it is not contiguous")
+    device = None if like is None else device_of(like)
+    if like is None:
+        is_numpy = "torch" not in sys.modules
+    else:
+        is_numpy = device == runtime.HOST and not is_tensor_type(type(like))
+    if is_numpy:
+        return partial(np.zeros if is_zeroed else np.empty, shape, buffer.dtype._carrier.numpy)
+    import torch
+
+    place = default_device() if device is None else "cpu" if device == runtime.HOST else device
+    factory = torch.zeros if is_zeroed else torch.empty
+    make = partial(factory, shape, dtype=buffer.dtype.as_torch(), device=place)
+
+    def allocate() -> Any:
+        with torch._C.DisableTorchFunction():
+            return make()
+
+    return allocate

@@ -1,0 +1,315 @@
+"""A compiled function. A call looks up its plan by its arrays' geometry, and launches."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from anytile import runtime
+from anytile.errors import AnytileError, KernelAssertionError, LaunchError, Location
+from anytile.runtime import targets
+from anytile.tilelang._host import arguments
+from anytile.tilelang._host.arguments import Geometry, Known, geometries
+from anytile.tilelang._host.launch import DeviceKernel
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.builder import Pointer
+from anytile.tilelang._language.expr import Expr, Symbol, host_value
+from anytile.tilelang._language.functions import PrimFunc
+
+if TYPE_CHECKING:
+    from anytile.tilelang._host.profiler import Profiler
+
+REMEMBERED_CALLS = 1024
+_MAX_LAUNCHES = 1 << 16
+
+
+class _Step(NamedTuple):
+    launch: Callable[..., Any]
+    grid: tuple[int, ...]
+    picks: Sequence[int]  # its arguments, as positions in the call's values
+    options: Any
+
+
+class _Plan(NamedTuple):
+    """A call's values are its arguments, then `numbers`, then the arrays that it allocates."""
+
+    numbers: list[int]
+    allocators: Sequence[Callable[[], Any]]
+    steps: Sequence[_Step]
+
+
+class JITKernel:
+    """Call it with the function's arguments, less those in `out_idx`, which it returns.
+
+    It runs where its arrays are, so `target` and the options for the original's tools have no
+    effect. Machine code is made at the first call.
+    """
+
+    def __init__(
+        self,
+        func: PrimFunc,
+        out_idx: int | Sequence[int] | None = None,
+        execution_backend: str | None = None,
+        target: Any = None,
+        target_host: Any = None,
+        verbose: bool | None = None,
+        pass_configs: Mapping[Any, Any] | None = None,
+        compile_flags: Any = None,
+    ) -> None:
+        if not isinstance(func, PrimFunc):
+            raise TypeError(f"expected a @T.prim_func, not {type(func).__name__}")
+        self.prim_func, self._name = func, func.attrs["global_symbol"]
+        self.out_idx = _outputs(func, out_idx)
+        self.pass_configs = {**func.attrs.get("tilelang_pass_configs", {}), **(pass_configs or {})}
+        self.target, self.execution_backend = target, execution_backend
+        self.latency = self.config = self.ref_latency = None  # an autotuner sets these
+        self._inputs = [p for i, p in enumerate(func.params) if i not in self.out_idx]
+        self._made: list[Any] = [*(func.params[i] for i in self.out_idx), *func._workspaces]
+        try:
+            self._kernels = {
+                launch: DeviceKernel(
+                    self._name, launch, self._inputs + self._made, self.pass_configs
+                )
+                for launch in tree.walk(func._body)
+                if isinstance(launch, tree.Launch)
+            }
+        except AnytileError as error:
+            raise error._for_user()  # noqa: B904
+        needed = {leaf for x in self._host_expressions() for leaf in x.leaves}
+        self._planned = [i for i, p in enumerate(self._inputs) if p in needed]
+        self._plans: dict[Any, _Plan] = {}
+
+    def _host_expressions(self) -> Iterator[Expr]:
+        for p in self._inputs + self._made:
+            if isinstance(p, Pointer) and p.buffer:
+                yield from (x for x in (*p.buffer.shape, *p.buffer.strides) if isinstance(x, Expr))
+        pending = list(self.prim_func._body)
+        for statement in pending:
+            if isinstance(statement, tree.Launch):
+                yield from statement.grid
+            else:
+                yield from statement.expressions()
+                pending += [inner for body in statement.bodies() for inner in body]
+
+    def __call__(self, *args: Any, stream: Any = None, skip_tensor_validation: bool = False) -> Any:
+        if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
+            return runtime.hidden_from_dynamo(self.__call__)(*args, stream=stream)
+        return self._run(geometries(args), args, stream)
+
+    def _run(self, key: tuple[Any, ...], args: Sequence[Any], stream: Any) -> Any:
+        """`key` is the arguments' geometries."""
+        if self._planned and len(args) == len(self._inputs):
+            key += tuple([args[i] for i in self._planned])
+        numbers, allocators, steps = self._plans.get(key) or self._plan(key, args)
+        values = [*args, *numbers]
+        for allocate in allocators:
+            values.append(allocate())
+        for launch, grid, picks, options in steps:
+            launch(grid, [values[i] for i in picks], options, stream)
+        if self.out_idx:
+            first = len(args) + len(numbers)
+            return values[first] if len(self.out_idx) == 1 else values[first:][: len(self.out_idx)]
+        return None
+
+    def _plan(self, key: tuple[Any, ...], args: Sequence[Any]) -> _Plan:
+        try:
+            known = self._bind(key, args)
+            plan = self._lay_out(args, known, list(self._launches(self.prim_func._body, known)))
+        except LaunchError as error:
+            error.message = f"{self._name}: {error.message}"
+            raise error._for_user()  # noqa: B904
+        if len(self._plans) > REMEMBERED_CALLS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _bind(self, key: tuple[Any, ...], args: Sequence[Any]) -> Known:
+        """Checks the arguments, and gives the values of the symbols."""
+        if len(args) != len(self._inputs):
+            names = ", ".join(p.name for p in self._inputs)
+            raise LaunchError(f"it takes {len(self._inputs)} arguments ({names}), not {len(args)}")
+        known = {self._inputs[i]: _number(self._inputs[i], args[i]) for i in self._planned}
+        equations: list[arguments.Equation] = []
+        arrays, absent = [], set[Symbol]()
+        for p, geometry, value in zip(self._inputs, key, args, strict=False):
+            if not isinstance(p, Pointer):
+                _number(p, value)
+            elif isinstance(geometry, tuple):
+                arrays.append((p.name, _device(p, value), value, 0 not in geometry[0]))
+                equations += arguments.equations(p.buffer, Geometry(*geometry)) if p.buffer else ()
+            elif value is None and not any(p in set(k.symbols) for k in self._kernels.values()):
+                sizes = (*p.buffer.shape, *p.buffer.strides) if p.buffer else ()
+                absent.update(*(size.leaves for size in sizes if isinstance(size, Expr)))
+            elif not (p.takes_integers and type(value) is int):
+                raise LaunchError(
+                    f"argument `{p.name}` must be an array, not {type(value).__name__}"
+                )
+        if len({device for _, device, _, _ in arrays}) > 1:
+            targets.common_device(arrays)
+        arguments.solve(equations, known)
+        arguments.check(equations, known)
+        # What remains is a size of an array that is None, or the stride of a unit axis.
+        strides = (x for p in self.prim_func.buffer_map.values() for x in p.strides)
+        absent.update(x for x in strides if isinstance(x, Symbol))
+        return _Sizes(dict.fromkeys(absent, 0) | known)
+
+    def _launches(self, body: tree.Body, known: Known) -> Iterator[tuple[tree.Launch, Known]]:
+        """Runs what stands outside the kernels."""
+        for statement in body:
+            match statement:
+                case tree.Launch():
+                    yield statement, known
+                case tree.If(condition, then, otherwise):
+                    yield from self._launches(
+                        then if host_value(condition, known) else otherwise, known
+                    )
+                case tree.Assert(condition, message) if not host_value(condition, known):
+                    raise KernelAssertionError(message, statement.location)
+                case tree.HostLoop(index, count, inner):
+                    if (total := host_value(count, known)) > _MAX_LAUNCHES:
+                        raise LaunchError(
+                            f"a loop of launches is past the limit of {_MAX_LAUNCHES:,}"
+                        )
+                    for i in range(total):
+                        yield from self._launches(inner, _Sizes(known | {index: i}))
+
+    def _lay_out(
+        self, args: Sequence[Any], known: Known, launches: Sequence[tuple[tree.Launch, Known]]
+    ) -> _Plan:
+        like = next(
+            (x for x, g in zip(args, geometries(args), strict=True) if isinstance(g, tuple)), None
+        )
+        zeroed = self.prim_func._workspaces
+        allocators = [arguments.allocator(p, known, like, zeroed.get(p, False)) for p in self._made]
+        positions = {p: i for i, p in enumerate(self._inputs)}
+        positions |= {p: i - len(self._made) for i, p in enumerate(self._made)}
+        numbers, steps = list[int](), []
+        for launch, values in launches:
+            kernel, picks = self._kernels[launch], []
+            for symbol in kernel.symbols:
+                if symbol not in positions and symbol not in values:
+                    raise _unbound(symbol, _first_use(symbol, launch))
+                picks.append(positions.get(symbol, len(args) + len(numbers)))
+                numbers += [] if symbol in positions else [values[symbol]]
+            grid = tuple(host_value(size, values) for size in launch.grid)
+            is_interpreted = targets.simulator not in ("", targets.CHECKER)
+            if launch.is_cooperative and is_interpreted and math.prod(grid) > 1:
+                raise LaunchError("an interpreter runs one block at a time, so not `T.sync_grid`")
+            steps.append(_Step(kernel.kernel.launch, grid, picks, kernel.options))
+        return _Plan(numbers, allocators, steps)
+
+    def _written(self, args: Sequence[Any]) -> list[Any]:
+        """The arrays among `args` that a call may change."""
+        storages, declared = tree.written(self.prim_func._body), self.prim_func.buffer_map
+        pairs = zip(self._inputs, args, strict=False)
+        return [
+            x
+            for p, x in pairs
+            if runtime.is_array(x) and (p not in declared or declared[p].data in storages)
+        ]
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The tile IR of each kernel, as text."""
+        return "\n".join(str(kernel.function()) for kernel in self._kernels.values())
+
+    kernel_source = property(get_kernel_source)
+
+    def show_source(self, which: str = "kernel") -> None:
+        """Prints `get_kernel_source()`."""
+        print(self.get_kernel_source())
+
+    @property
+    def params(self) -> list[Any]:
+        """Each parameter's `shape` and `dtype`."""
+        from anytile.tilelang._host.profiler import KernelParam
+
+        return [KernelParam.of(p) for p in self.prim_func.params]
+
+    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
+        """Something that checks and times the kernel, on arguments that it makes up."""
+        from anytile.tilelang._host.profiler import Profiler, TensorSupplyType
+
+        return Profiler(
+            self.params, self.out_idx, tensor_supply_type or TensorSupplyType.Auto, self
+        )
+
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        """Calls the kernel on made-up arguments."""
+        return self.get_profiler().run_once(func)
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        """What an autotuner found."""
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+
+class _Sizes(Known):
+    def __missing__(self, symbol: Symbol) -> Any:
+        raise _unbound(symbol)
+
+
+def _unbound(symbol: Symbol, location: Location | None = None) -> LaunchError:
+    return LaunchError(f"no argument gives the value of `{symbol}`", location)
+
+
+def _first_use(symbol: Symbol, launch: tree.Launch) -> Location | None:
+    users = (s for s in tree.walk(launch.body) if any(symbol in x.leaves for x in s.expressions()))
+    return next(users, launch).location
+
+
+def _device(parameter: Symbol, array: Any) -> int:
+    try:
+        return arguments.device_of(array)
+    except LaunchError as error:
+        raise LaunchError(f"argument `{parameter.name}`: {error.message}") from None
+
+
+def _number(parameter: Symbol, value: Any) -> Any:
+    kind = parameter.dtype
+    number = value.item() if isinstance(value, np.generic) else value
+    if isinstance(parameter, Pointer):
+        raise LaunchError(f"the address of `{parameter.name}` can only be used inside a kernel")
+    if not isinstance(number, int if kind._is_integer else int | float):
+        name = type(value).__name__
+        raise LaunchError(f"argument `{parameter.name}` must be a number of {kind}, not {name}")
+    return number
+
+
+def _outputs(func: PrimFunc, out_idx: int | Sequence[int] | None) -> list[int]:
+    if "tilelang_out_idx" in func.attrs:
+        if out_idx is not None:
+            raise ValueError("Out index conflict: the function returns its outputs from T.empty")
+        out_idx = func.attrs["tilelang_out_idx"]
+    indices = [] if out_idx is None else [out_idx] if isinstance(out_idx, int) else list(out_idx)
+    count = len(func.params)
+    for index in indices:
+        if not -count <= index < count or func.params[index] not in func.buffer_map:
+            raise ValueError(f"`out_idx` has {index}, which is not a tensor of {func}")
+    return list(dict.fromkeys(index % count for index in indices))
+
+
+def compile(func: PrimFunc, out_idx: Any = None, *options: Any, **named: Any) -> JITKernel:
+    """Makes a `JITKernel`, whose parameters it takes."""
+    return JITKernel(func, out_idx, *options, **named)
+
+
+def par_compile(
+    funcs: Sequence[PrimFunc],
+    *options: Any,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+    **named: Any,
+) -> list[JITKernel | None]:
+    """Compiles each function. With `ignore_error`, one that fails gives None."""
+    kernels: list[JITKernel | None] = []
+    for func in funcs:
+        try:
+            kernels.append(JITKernel(func, *options, **named))
+        except AnytileError:
+            if not ignore_error:
+                raise
+            kernels.append(None)
+    return kernels

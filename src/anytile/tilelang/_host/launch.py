@@ -1,0 +1,102 @@
+"""One `T.Kernel`, as a kernel of the runtime."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anytile import ir, passes, runtime
+from anytile.errors import CompileError
+from anytile.tilelang import _lower as lower
+from anytile.tilelang._host.arguments import BIT_TYPES
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Storage
+from anytile.tilelang._language.builder import Pointer
+from anytile.tilelang._language.expr import Symbol, expr
+from anytile.tilelang._lower.memory import Place
+from anytile.tilelang._lower.tile import Tile
+
+
+class DeviceKernel:
+    """`symbols` are the arrays and numbers that it uses, in the order that it takes them.
+
+    A symbol that sizes a buffer on chip is fixed: each of its values gets its own code.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        launch: tree.Launch,
+        parameters: Sequence[Symbol],
+        configs: Mapping[Any, Any],
+    ) -> None:
+        self.launch = lower.resolve_races(launch, not configs.get("tl.disable_data_race_check"))
+        used = tree.leaves(launch.body).union(*(x.leaves for x in launch.safe_values.values()))
+        self._has_raw_tensors = any(isinstance(x, Storage) and x.address is not None for x in used)
+        allocated = [s.storage for s in tree.walk(launch.body) if isinstance(s, tree.Allocate)]
+        fixed = {x for storage in allocated for x in expr(storage.root._bits).leaves}
+        pointers = (p for p in parameters if isinstance(p, Pointer))
+        arrays = [p for p in pointers if p in used or (p.buffer and p.buffer.data in used)]
+        numbers = [x for x in used | fixed if isinstance(x, Symbol) and not isinstance(x, Pointer)]
+        self.symbols: list[Symbol] = [*arrays, *sorted(numbers, key=lambda x: x.number)]
+        slots = [
+            runtime.Slot(_name(x), constant=x in fixed, dtype=x.dtype._carrier, bit_types=BIT_TYPES)
+            for x in self.symbols
+        ]
+        self.kernel = runtime.Kernel(name, slots, self._trace)
+        warps = -(-math.prod(axis.size for axis in launch.threads) // 32)
+        hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
+        is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
+        self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
+
+    def _trace(self, function: ir.Function, values: Sequence[Any], options: Any) -> runtime.Reads:
+        with ir.building(function):
+            ir.set_location(self.launch.location)
+            known, places = self._arguments(values)
+            groups = [p.group for p in function.parameters if p.dtype is ir.MEMORY]
+            is_raw = self._has_raw_tensors or any(x.base is ir.ABSOLUTE for x in places.values())
+            launch, variance = lower.schedule(self.launch, is_raw or len(set(groups)) < len(groups))
+            try:
+                lower.vectorize(launch, variance, known, places, forces_scratch=options.language)
+            except RecursionError:
+                hint = "assign parts of long expressions to names, inside the kernel or a macro"
+                message = "the kernel is nested too deeply"
+                raise CompileError(message, ir.current_location(), hint) from None
+        ir.verify(passes.remove_dead_code(function))
+        return ()
+
+    def _arguments(self, values: Sequence[Any]) -> tuple[dict[Any, Tile], dict[Storage, Place]]:
+        """Each symbol's value, and where each tensor is."""
+        known, places = {}, {}
+        for symbol, value in zip(self.symbols, values, strict=True):
+            if isinstance(value, runtime.ArrayValue):
+                known[symbol] = Tile(ir.emit("address", [value.base], [(ir.I64, ())]).result)
+                place = Place(value.base)
+            else:
+                is_fixed = not isinstance(value, ir.Value)
+                known[symbol] = Tile(
+                    ir.constant(value, symbol.dtype._carrier) if is_fixed else value
+                )
+                place = Place(ir.ABSOLUTE, known[symbol])
+            if isinstance(symbol, Pointer) and symbol.buffer:
+                places[symbol.buffer.data] = place
+        return known, places
+
+    def function(self) -> ir.Function:
+        """The IR, for arrays that do not overlap. A symbol that sizes a buffer is shown as 1."""
+        slots = self.kernel.slots
+        kinds = [ir.MEMORY if isinstance(x, Pointer) else x.dtype._carrier for x in self.symbols]
+        parameters = [ir.Parameter(slot.name, kinds[i], group=i) for i, slot in enumerate(slots)]
+        function = ir.Function(self.kernel.name, parameters)
+        values: list[Any] = []
+        for value, slot in zip(function.body.params, slots, strict=True):
+            is_array = value.dtype is ir.MEMORY
+            values.append(runtime.ArrayValue(value, ir.U8) if is_array else slot.constant or value)
+        self._trace(function, values, self.options)
+        return function
+
+
+def _name(symbol: Symbol) -> str:
+    return symbol.buffer.name if isinstance(symbol, Pointer) and symbol.buffer else symbol.name

@@ -1,0 +1,419 @@
+"""Scalar expressions: what one thread, or one iteration of a parallel loop, computes.
+
+An expression is a lazy tree, so `A[i, j]` can be a value, an address or the origin of a region.
+Equal trees are one object. Each knows what it depends on and, if an integer, its range.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from anytile import ir
+from anytile.frontend import Traced
+from anytile.interpreter.arithmetic import evaluate
+from anytile.tilelang._language.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT8,
+    UINT64,
+    dtype,
+    promote,
+)
+from anytile.tilelang._language.ranges import Range, decide, range_of
+
+
+class Axis:
+    """The index of a loop, a thread or a tile. Tiles list their axes in the order of `rank`."""
+
+    _ranks = itertools.count()
+
+    def __init__(self, size: int, rank: float | None = None) -> None:
+        self.size = size  # for a loop, the most iterations that it can run
+        self.rank = next(self._ranks) if rank is None else rank
+
+    def index(self, kind: dtype = INT32) -> Expr:
+        if self.size == 1:
+            return constant(0, kind)
+        return node("index", kind, (), [self], (0, max(self.size - 1, 0)), axis=self)
+
+
+class State:
+    """Something that changes as a kernel runs. An expression that reads none is pure."""
+
+
+# The lanes that are running. An expression that depends on them is evaluated under their mask.
+RUNNING = State()
+# An expression that depends on this gives each lane a value of its own.
+EVERY_LANE = State()
+
+_Operator = Callable[["Expr", Any], Any]
+
+
+def _operators(build: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
+    return (
+        lambda self, other: build(self, other) if is_value(other) else NotImplemented,
+        lambda self, other: build(other, self) if is_value(other) else NotImplemented,
+    )
+
+
+def _binary(name: str) -> tuple[_Operator, _Operator]:
+    return _operators(lambda a, b: apply(name, a, b))
+
+
+class Expr(Traced):
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to us
+
+    def __init__(
+        self,
+        op: str,
+        kind: dtype,
+        args: Sequence[Expr],
+        leaves: frozenset[Any],
+        bounds: Range | None,
+        attrs: Mapping[str, Any],
+    ) -> None:
+        self.op = op
+        self.dtype = kind
+        self.args = tuple(args)
+        self.leaves = leaves  # its free variables, axes and `State`s
+        self.attrs = attrs
+        self.depth: int = 1 + max((x.depth for x in args), default=0)
+        carrier = kind._carrier
+        whole = (-math.inf, math.inf) if carrier.is_float else (carrier.lowest, carrier.highest)
+        fits = bounds is not None and whole[0] <= bounds[0] and bounds[1] <= whole[1]
+        self.bounds: Range = bounds if bounds and fits else whole
+        self.is_pure = not any(isinstance(leaf, State) for leaf in leaves)
+
+    def _values(self) -> Sequence[ir.Value]:
+        return ()
+
+    def _with_values(self, values: Sequence[ir.Value]) -> Self:
+        return self
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "constant"
+
+    @property
+    def is_host(self) -> bool:
+        """Whether a launch knows its value."""
+        return all(isinstance(leaf, Symbol) for leaf in self.leaves)
+
+    @property
+    def is_of_sizes(self) -> bool:
+        return self.is_host and not any(isinstance(leaf, Scalar) for leaf in self.leaves)
+
+    @property
+    def value(self) -> Any:
+        if not self.is_constant:
+            raise TypeError(f"`{self}` is not known when the kernel is compiled")
+        return self.attrs["value"]
+
+    def astype(self, kind: Any) -> Expr:
+        return cast(self, kind)
+
+    def __repr__(self) -> str:
+        return self._text(4)
+
+    def _text(self, depth: int) -> str:
+        if self.is_constant:
+            return str(self.value)
+        parts = [x._text(depth - 1) for x in self.args] if depth else ["..."]
+        if self.op in _SIGNS:
+            return f"({f' {_SIGNS[self.op]} '.join(parts)})"
+        if self.op == "load":
+            return f"{self.attrs['buffer'].name}[{', '.join(parts)}]"
+        return f"{self.op}({', '.join(parts)})"
+
+    def __bool__(self) -> bool:
+        if self.op in ("eq", "ne") and self.is_of_sizes:  # so that shapes can be compared
+            return self.op == "ne"
+        if not self.is_constant:
+            raise TypeError(
+                f"Python cannot branch on `{self}`, which only the device knows: "
+                "mark this function with @T.macro, or use T.if_then_else"
+            )
+        return bool(self.value)
+
+    def __index__(self) -> int:
+        return operator.index(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    __add__, __radd__ = _binary("add")
+    __sub__, __rsub__ = _binary("sub")
+    __mul__, __rmul__ = _binary("mul")
+    __truediv__, __rtruediv__ = _binary("div")
+    __floordiv__, __rfloordiv__ = _operators(lambda a, b: divide("idiv", a, b, "down"))
+    __mod__, __rmod__ = _operators(lambda a, b: divide("rem", a, b, "down"))
+    __pow__, __rpow__ = _operators(lambda a, b: power(a, b))
+    __and__, __rand__ = _binary("and")
+    __or__, __ror__ = _binary("or")
+    __xor__, __rxor__ = _binary("xor")
+    __lshift__, __rlshift__ = _binary("shl")
+    __rshift__, __rrshift__ = _binary("shr")
+    __lt__, __gt__ = _binary("lt")
+    __le__, __ge__ = _binary("le")
+    __eq__ = _binary("eq")[0]
+    __ne__ = _binary("ne")[0]
+    __hash__ = object.__hash__
+
+
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "idiv": "//", "rem": "%", "lt": "<"}
+
+
+class Var(Expr):
+    """A name for a value. `definition` is the expression that a binding gave it."""
+
+    def __init__(self, name: str, kind: Any = INT32, bounds: Range | None = None) -> None:
+        super().__init__("var", dtype(kind), (), frozenset([self]), bounds, {})
+        self.name = name
+        self.definition: Expr | None = None
+
+    def _text(self, depth: int) -> str:
+        return self.name
+
+
+class Symbol(Var):
+    """A value that the host passes: a scalar parameter, a size or a stride."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, name: str, kind: Any = INT32, bounds: Range | None = None) -> None:
+        super().__init__(name, kind, bounds)
+        self.number = next(self._numbers)  # orders a kernel's parameters alike in every process
+
+
+class Scalar(Symbol):
+    """A parameter or the index of a loop of launches. Unlike a size, Python cannot compare it."""
+
+
+_NODES: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+
+
+def node(
+    op: str,
+    kind: dtype,
+    args: Sequence[Expr],
+    reads: Sequence[Any] = (),
+    bounds: Range | None = None,
+    binds: Axis | None = None,
+    **attrs: Any,
+) -> Expr:
+    """It depends on `reads` and on what `args` do, except the axis that it `binds`."""
+    details = [ir.exact_text(x) if op == "constant" else x for x in attrs.values()]
+    key = op, kind, *map(id, args), *map(id, reads), *details
+    if (known := _NODES.get(key)) is None:
+        leaves = frozenset(reads).union(*(x.leaves for x in args)) - {binds}
+        known = _NODES[key] = Expr(op, kind, args, leaves, bounds, attrs)
+    return known
+
+
+def constant(value: ir.Number, kind: dtype) -> Expr:
+    """A float keeps all its digits until it is used, so `float64_value * 0.1` loses none."""
+    if kind._is_float:
+        return node("constant", kind, (), value=float(value))
+    number = ir.constant(value, kind._carrier).value
+    if kind.bits < 8:
+        number = kind._carrier.wrap(int(number) << 4) >> 4
+    return node("constant", kind, (), bounds=(number, number), value=number)
+
+
+def is_value(x: Any) -> bool:
+    return isinstance(x, Expr | int | float | np.number | np.bool_) or hasattr(x, "_as_expr")
+
+
+def expr(x: Any) -> Expr:
+    """A Python number is a bool, an int32 if it fits, or a float32."""
+    if isinstance(x, Expr):
+        return x
+    if isinstance(x, np.generic):
+        x = x.item()
+    if isinstance(x, bool | float):
+        return constant(x, FLOAT32 if isinstance(x, float) else BOOL)
+    if isinstance(x, int):
+        for kind in (INT32, INT64, UINT64):
+            if kind._carrier.wrap(x) == x:
+                return constant(x, kind)
+        raise ValueError("the integer does not fit in 64 bits")
+    if hasattr(x, "_as_expr"):
+        return x._as_expr()
+    raise TypeError(f"expected a number, not {type(x).__name__}")
+
+
+def plain(x: Any) -> Any:
+    """A Python integer in place of a constant one."""
+    is_number = isinstance(x, Expr) and x.is_constant and x.dtype in (INT32, INT64)
+    return int(x) if is_number or isinstance(x, np.integer) else x
+
+
+def plain_unless_wide(x: Any) -> Any:
+    """As `plain`, but an int64 stays one if as a Python integer it would count as an int32."""
+    is_int64 = isinstance(x, Expr) and x.is_constant and x.dtype is INT64
+    return x if is_int64 and expr(int(x)).dtype is not x.dtype else plain(x)
+
+
+def cast(x: Any, to: Any, rounding: str = "nearest") -> Expr:
+    x, to = expr(x), dtype(to)
+    if x.dtype is to:
+        return x
+    if x.dtype._is_coded or to._is_coded or to.bits < 8:
+        from anytile.tilelang._language.narrow import cast_narrow
+
+        return cast_narrow(x, to)
+    if x.is_constant and rounding == "nearest":
+        source = ir.constant(x.value, x.dtype._carrier)
+        if to._is_float and (abs(x.value) < 2**53 or (x.dtype, to) == (FLOAT32, FLOAT64)):
+            return constant(x.value if x.dtype is FLOAT32 else source.value, to)
+        if not (to._is_float and x.dtype._is_integer):
+            return constant(ir.cast(source, to._carrier).value, to)  # type: ignore[attr-defined]
+    bounds = None if x.dtype._is_float or to is BOOL else x.bounds
+    return node("cast", to, [x], bounds=bounds, rounding=rounding)
+
+
+def reinterpret(x: Expr, to: dtype) -> Expr:
+    if x.dtype.bits != to.bits:
+        raise TypeError(f"cannot reinterpret {x.dtype} as {to}, which has another size")
+    if BOOL in (x.dtype, to):
+        return cast(x, to)
+    if to.bits < 8 and x.dtype is not to:  # the byte that holds it has to be extended anew
+        code = node("bitcast", UINT8, [x]) & cast(15, UINT8)
+        return node("bitcast", to, [code]) if to._is_coded else cast(code, to)
+    return x if x.dtype is to else node("bitcast", to, [x])
+
+
+def common(*operands: Any) -> list[Expr]:
+    values = [expr(x) for x in operands]
+    kind = values[0].dtype
+    for value in values:
+        kind = promote(kind, value.dtype)
+    return [cast(value, kind) for value in values]
+
+
+_ON_BOOLEANS = {"min": "and", "max": "or"}
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "idiv": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
+
+
+def apply(name: str, *operands: Any, **attrs: Any) -> Expr:
+    """One of the IR's elementwise operations, after promotion."""
+    args = common(*operands)
+    if args[0].dtype is BOOL and name in _ON_BOOLEANS:
+        name, attrs = _ON_BOOLEANS[name], {}
+    operation, kind = ir.ELEMENTWISE[name], args[0].dtype
+    if name == "div" and not kind._is_float:
+        raise TypeError("`/` of two integers is ambiguous: use `//`, or cast one to a float")
+    if kind._carrier.kind not in operation.kinds:
+        if kind._is_float:
+            raise TypeError(f"`{_SIGNS.get(name, name)}` needs integers, not {kind}")
+        kind = INT32 if "signed" in operation.kinds else FLOAT32
+        args = [cast(x, kind) for x in args]
+    if kind.bits < 8:  # a byte holds it, so the result has to be wrapped
+        if name in ("popcount", "leading_zeros"):
+            raise TypeError(f"cannot count the bits of {kind}: cast it to a wider type")
+        wide = apply(name, *(cast(x, kind._stored_as) for x in args), **attrs)
+        return wide if operation.compares else cast(wide, kind)
+    attrs = {**operation.attrs, **attrs}
+    result = BOOL if operation.compares else kind
+    if all(x.is_constant for x in args):
+        return constant(host_value(node(name, result, args, **attrs), {}), result)
+    if kind._is_float:
+        return node(name, result, args, **attrs)
+    if operation.commutes and args[0].is_constant:
+        args.reverse()
+    if (simpler := _simplify(name, args)) is not None:
+        return simpler
+    return node(name, result, args, bounds=range_of(name, [x.bounds for x in args]), **attrs)
+
+
+def _simplify(name: str, args: Sequence[Expr]) -> Expr | None:
+    first, last = args[0], args[-1]
+    if name in ("eq", "ne", "lt", "le"):
+        truth = name in ("eq", "le") if first is last else decide(name, first.bounds, last.bounds)
+        return None if truth is None else expr(truth)
+    if not last.is_constant:
+        return None
+    if first.dtype is BOOL and name in ("and", "or"):
+        decides = bool(last) == (name == "or")
+        return (last if RUNNING not in first.leaves else None) if decides else first
+    if name == "mul" and last.value == 0 and RUNNING not in first.leaves:
+        return last
+    return first if _NEUTRAL.get(name) == last.value else None
+
+
+def divide(name: str, a: Any, b: Any, rounding: str) -> Expr:
+    """The quotient "idiv" or the remainder "rem"."""
+    a, b = common(a, b)
+    if name == "idiv" and a.dtype._is_float:
+        return apply("round", a / b, rounding=rounding)
+    is_natural = a.bounds[0] >= 0 and b.bounds[0] > 0
+    return apply(name, a, b, rounding="zero" if is_natural else rounding)
+
+
+def power(base: Any, exponent: Any) -> Expr:
+    base, exponent = expr(base), plain(exponent)
+    if not isinstance(exponent, int) or not 0 <= exponent <= 64:
+        is_whole = not (base.dtype._is_float or expr(exponent).dtype._is_float)
+        return apply("pow", cast(base, FLOAT64) if is_whole else base, exponent)
+    return math.prod([base] * exponent, start=cast(1, base.dtype))
+
+
+def truth(x: Any) -> Expr:
+    return cast(x, BOOL)
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
+    """Only the chosen side has effects."""
+    condition, a, b = truth(condition), expr(if_true), expr(if_false)
+    if a.dtype is not b.dtype:
+        a, b = common(a, b)
+    if condition.is_constant:
+        return a if condition.value else b
+    bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
+    return node("select", a.dtype, [condition, a, b], bounds=bounds)
+
+
+def host_value(x: Any, known: Mapping[Any, Any]) -> Any:
+    """The value of a number, or of an expression of the symbols in `known`."""
+    if not isinstance(x, Expr):
+        return x
+    if x.is_constant:
+        return ir.constant(x.value, x.dtype._carrier).value
+    if isinstance(x, Var):
+        return known[x]
+    return computed(x, [host_value(arg, known) for arg in x.args]).item()
+
+
+def computed(x: Expr, operands: Sequence[Any]) -> Any:
+    """An elementwise operation, on numbers or NumPy arrays in place of its arguments."""
+    carriers = [arg.dtype._carrier for arg in x.args]
+    arrays = [np.asarray(v).astype(t.numpy) for v, t in zip(operands, carriers, strict=True)]
+    attrs = {**ir.ELEMENTWISE[x.op].attrs, **x.attrs}
+    if "to" in attrs:
+        attrs["to"] = x.dtype._carrier
+    return evaluate(x.op, carriers[-1], arrays, attrs)

@@ -1,0 +1,225 @@
+"""Functions written in the language: `prim_func`, which is traced at once, and macros."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import FunctionType, MethodType
+from typing import Any
+
+from anytile import frontend, runtime
+from anytile.errors import AnytileError, CompileError, Location
+from anytile.tilelang._language import declarations, tree
+from anytile.tilelang._language.buffers import Buffer, element_of
+from anytile.tilelang._language.builder import Builder, Pointer, current
+from anytile.tilelang._language.dtypes import DTYPES, HANDLE, dtype
+from anytile.tilelang._language.evaluator import Ref, frozen, tracing
+from anytile.tilelang._language.expr import Scalar, Symbol
+
+_ARRAY_TYPES = ("Tensor", "StridedTensor", "Buffer")
+
+
+def annotations_of(
+    function: FunctionType, names: Callable[[], Mapping[str, Any]] = dict
+) -> dict[str, Any]:
+    """Evaluates those that are strings, with `names` and the closure. One that fails stays text."""
+    found = dict(function.__annotations__)
+    found.pop("return", None)
+    for name, text in found.items():
+        if isinstance(text, str) and not isinstance(text, dtype):
+            try:
+                scope = {**names(), **inspect.getclosurevars(function).nonlocals}
+                found[name] = eval(text, function.__globals__, scope)
+            except (NameError, AttributeError, SyntaxError):
+                continue
+    return found
+
+
+def run_time_parameters(source: frontend.Source, annotations: Mapping[str, Any]) -> dict[str, Any]:
+    """The type of each parameter that a call passes to the device, in order.
+
+    `A: T.Tensor(...)` may also be a statement of the body; here that gives a bare `Pointer`.
+    """
+    types = dict(annotations)
+    for node in ast.walk(source.node):
+        if isinstance(node, ast.AnnAssign) and not node.value and isinstance(node.target, ast.Name):
+            head = getattr(node.annotation, "func", getattr(node.annotation, "value", None))
+            head = node.annotation if isinstance(node.annotation, ast.Attribute) else head
+            word = getattr(head, "attr", getattr(head, "id", None))
+            if word in _ARRAY_TYPES or word == "ptr":
+                types[node.target.id] = Pointer(node.target.id, takes_integers=word == "ptr")
+            elif word in DTYPES:
+                types[node.target.id] = DTYPES[word]
+    kinds = (Buffer, Symbol, dtype)
+    return {
+        name: kind
+        for name in source.signature.parameters
+        if isinstance(kind := types.get(name), kinds) or kind is declarations.ptr
+    }
+
+
+def _parameter(name: str, kind: Any) -> tuple[Symbol, Any]:
+    """A new parameter, and what the body sees of it."""
+    if isinstance(kind, Buffer):
+        return (pointer := Pointer(name)), pointer.declare(kind)
+    if isinstance(kind, Pointer) or kind is declarations.ptr or kind is HANDLE:
+        symbol: Symbol = Pointer(name, getattr(kind, "takes_integers", True))
+    else:
+        symbol = Scalar(name, kind) if isinstance(kind, dtype) else kind
+    return symbol, symbol
+
+
+class PrimFunc:
+    """A traced function: its parameters, and the kernels that it launches."""
+
+    def __init__(
+        self,
+        source: frontend.Source,
+        types: Mapping[str, Any],
+        arguments: Mapping[str, Any],
+        constants: Mapping[str, Any] | None,
+    ) -> None:
+        builder = Builder(constants)
+        made = {name: _parameter(name, kind) for name, kind in types.items()}
+        parameters = [parameter for parameter, _ in made.values()]
+        arguments = {**arguments, **{name: seen for name, (_, seen) in made.items()}}
+        self._location = Location(source.file, source.node.lineno, source.node.col_offset)
+        try:
+            with tracing(builder) as trace:
+                result = frontend.call(source, (), arguments)
+            if constants is not None:
+                self._find_outputs(result, builder)
+                self._body = _on_host(builder.body)
+        except AnytileError as error:
+            # The search for the signature runs on symbols, and may stumble once it is complete.
+            is_declared = all(p.buffer for p in parameters if isinstance(p, Pointer))
+            if not (constants is None and builder.wanted_constants and is_declared):
+                raise error._for_user()  # noqa: B904
+            trace.finish()
+        self.attrs: dict[str, Any] = {"global_symbol": source.function.__name__, **builder.attrs}
+        self.params = [*parameters, *builder.outputs]
+        self._workspaces = builder.workspaces
+        self._wanted_constants = builder.wanted_constants
+        self._reads = _Inputs(trace.reads.values())
+
+    def _with_reads(self, reads: runtime.Reads) -> PrimFunc:
+        twin = copy.copy(self)
+        twin._reads = _Inputs([*self._reads, *reads])
+        return twin
+
+    def _find_outputs(self, result: Any, builder: Builder) -> None:
+        results = [] if result is None else result if isinstance(result, tuple | list) else [result]
+        buffers = [pointer.buffer for pointer in builder.outputs]
+        if sorted(map(id, results)) != sorted(map(id, buffers)):
+            message = "a function must return all its tensors from T.empty, and nothing else"
+            raise CompileError(message, self._location)
+        if results:
+            builder.attrs["tilelang_out_idx"] = [buffers.index(x) - len(buffers) for x in results]
+
+    @property
+    def buffer_map(self) -> dict[Symbol, Buffer]:
+        """The tensor that each array parameter is declared as."""
+        return {p: p.buffer for p in self.params if isinstance(p, Pointer) and p.buffer}
+
+    def with_attr(self, key: str, value: Any) -> PrimFunc:
+        """A copy, with one more of `attrs`."""
+        twin = copy.copy(self)
+        twin.attrs = {**self.attrs, key: value}
+        return twin
+
+    def __repr__(self) -> str:
+        parameters = (str(self.buffer_map.get(p) or f"{p}: {p.dtype}") for p in self.params)
+        return f"{self.attrs['global_symbol']}({', '.join(parameters)})"
+
+
+class _Inputs(list[Any]):
+    """The variables that were read. One that tracing changed, such as a counter, is no input."""
+
+    def __init__(self, reads: runtime.Reads = ()) -> None:
+        super().__init__(read for read in reads if not runtime.is_stale([read]))
+
+    # They lie in this process's modules and closures, which are neither copied nor pickled.
+    def __deepcopy__(self, memo: Any) -> _Inputs:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Inputs, ()
+
+
+def _on_host(body: tree.Body) -> tree.Body:
+    """Checks that the host can run what stands outside the kernels."""
+    for statement in body:
+        if not isinstance(statement, tree.Launch):
+            is_control = isinstance(statement, tree.HostLoop | tree.If | tree.Assert)
+            if not is_control or not all(x.is_host for x in statement.expressions()):
+                raise CompileError("this must be inside `with T.Kernel(...)`", statement.location)
+            for inner in statement.bodies():
+                _on_host(inner)
+    return body
+
+
+def prim_func(func: Any = None, **options: Any) -> Any:
+    """Traces a function whose parameters are all annotated, for `tilelang.compile`."""
+    if func is None:
+        return prim_func
+    source, definer = frontend.Source(func), sys._getframe(1)
+    types = run_time_parameters(source, annotations_of(func, lambda: definer.f_locals))
+    for name, parameter in source.signature.parameters.items():
+        if name not in types and parameter.default is parameter.empty:
+            raise CompileError(
+                f"the parameter `{name}` needs a type, such as T.Tensor(shape, dtype) or T.int32",
+                Location(source.file, source.node.lineno, source.node.col_offset),
+            )
+    return PrimFunc(source, types, {}, {})
+
+
+class Macro:
+    """A function that is evaluated in line. A parameter annotated `T.Ref` can be assigned to."""
+
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._call, self._references = function, set()
+        if isinstance(function, FunctionType):
+            source = frontend.Source(function)
+            self._call = lambda *args, **kwargs: frontend.call(source, args, kwargs)
+            kinds = annotations_of(function).items()
+            self._references = {name for name, kind in kinds if kind is Ref or kind is Symbol}
+        self._signature = inspect.signature(function)
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        return self if owner is None else MethodType(self, owner)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        current()
+        bound = self._signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            is_reference = name in self._references
+            bound.arguments[name] = _reference(name, value) if is_reference else frozen(value, name)
+        return self._call(*bound.args, **bound.kwargs)
+
+
+def _reference(name: str, value: Any) -> Any:
+    if (element := element_of(value)) is not None:
+        return Ref(element.attrs["buffer"]._load([frozen(index) for index in element.args]))
+    if not hasattr(value, "shape"):
+        raise ValueError(f"`{name}` is a T.Ref, so it takes a variable or an element of a buffer")
+    return frozen(value)
+
+
+def macro(func: Any = None) -> Any:
+    """Marks a function that kernels call, so that its loops and branches run on the device."""
+    return macro if func is None else Macro(func)
+
+
+def meta_class(cls: type) -> type:
+    """Makes macros of the methods of a class that store to a buffer."""
+    for name, method in list(vars(cls).items()):
+        if isinstance(method, FunctionType) and not name.startswith("__"):
+            nodes = ast.walk(frontend.Source(method).node)
+            if any(isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store) for x in nodes):
+                setattr(cls, name, Macro(method))
+    return cls

@@ -1,0 +1,100 @@
+"""Names that only tune the original's code, which are accepted, and names of hardware, refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from anytile.errors import CompileError
+from anytile.tilelang._language.builder import current
+from anytile.tilelang._language.dtypes import dtype
+
+_HINTS = """
+    use_swizzle annotate_layout annotate_l2_hit_ratio annotate_restrict_buffers
+    annotate_min_blocks_per_sm annotate_host_mapped_buffers annotate_producer_reg_dealloc
+    annotate_consumer_reg_alloc annotate_ws_schedule annotate_ws_pipeline_depth ws_op
+    disable_warp_group_reg_alloc no_set_max_nreg set_max_nreg inc_max_nreg dec_max_nreg
+    pdl_trigger pdl_sync prefetch_l1 prefetchu_l1 prefetch_l2 assume ptx_commit_group
+    ptx_wait_group fence_proxy_async wait_wgmma warpgroup_arrive warpgroup_commit_batch
+    warpgroup_wait warpgroup_fence_operand sblock block sblock_attr block_attr reads writes
+"""
+
+_HINT_KEYWORDS = """
+    annotations coalesced_width disable_tma eviction_policy explicit group loop_layout order
+    prefer_async prefer_instruction stage sync unroll_factor wg_wait
+"""
+
+# By the starts of their names.
+_HARDWARE = {
+    "an mbarrier": "alloc_barrier alloc_cluster_barrier mbarrier barrier_ cp_async_barrier",
+    "inline C": "call_intrin import_source CUDASourceCodeKernel",
+    "explicit TMA": "tma_ create_tma_descriptor",
+    "a thread block cluster": "Cluster cluster_ copy_cluster block_rank_in get_cluster clc_",
+    "warp specialisation": "ws WS WarpSpecialize named_barrier_arrive",
+    "tensor memory": "alloc_tmem deallocate_tmem tcgen05 alloc_tcgen05 initialize_tcgen05",
+    "a GPU instruction": "ptx_ mma_ alloc_wgmma alloc_descriptor initialize_wgmma increase_desc "
+    "gemm_sp gemm_blockscaled ldg lds stg sts ds_read cooperative_tensor tvm_mfma",
+    "a raw pointer": "tvm_access_ptr",
+    "a packed vector operation": "Shuffle",
+}
+
+
+def _hint(name: str) -> Callable[..., AbstractContextManager[None]]:
+    def hint(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
+        """A hint, which changes no result. It is accepted, and has no effect."""
+        return nullcontext()
+
+    hint.__name__ = hint.__qualname__ = name
+    return hint
+
+
+HINTS = {name: _hint(name) for name in _HINTS.split()}
+
+
+def check_hints(hints: Mapping[str, Any]) -> None:
+    """Any other keyword, such as a misspelt one, was meant to change the result."""
+    for name in hints:
+        if name not in _HINT_KEYWORDS.split():
+            raise TypeError(f"this takes no argument `{name}`")
+
+
+class _MissingType(str):
+    def __call__(self, *values: Any) -> None:
+        dtype(self)
+
+
+def hardware(name: str) -> Callable[..., Any]:
+    """A module's `__getattr__`: for a name of hardware, a function that refuses to be called.
+
+    A type that is not supported is its name, which is refused where it is used.
+    """
+    if re.fullmatch(r"(b?float|u?int)\d+(_e\dm\d\w*|x\d+)", name):
+        return _MissingType(name)
+    for what, starts in _HARDWARE.items():
+        if name.startswith(tuple(starts.split())):
+
+            def refuse(*args: Any, _what: str = what, **kwargs: Any) -> None:
+                raise CompileError(
+                    f"`T.{name}` is {_what}, which is not supported",
+                    hint="T.copy, T.gemm and T.Pipelined leave the hardware to the compiler",
+                )
+
+            return refuse
+    raise AttributeError(f"`T.{name}` does not exist, or is not supported")
+
+
+def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
+    """Sets the function's `pass_configs`."""
+    current().attrs["tilelang_pass_configs"] = dict(configs)
+
+
+def annotate_compile_flags(flags: Any) -> None:
+    """Records flags for nvcc, which have no effect."""
+    current().attrs["tilelang_compile_flags"] = [flags] if isinstance(flags, str) else list(flags)
+
+
+def func_attr(attrs: Mapping[str, Any]) -> None:
+    """Adds to the function's `attrs`."""
+    current().attrs.update(attrs)

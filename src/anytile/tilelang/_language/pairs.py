@@ -1,0 +1,41 @@
+"""Two floats packed in one value, such as `bfloat16x2(a, b)`. Operations work on each in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from anytile.tilelang._language.dtypes import dtype
+from anytile.tilelang._language.expr import Expr, apply, cast, expr, reinterpret
+
+
+def _parts(pair: dtype) -> tuple[dtype, dtype, dtype]:
+    """The type of one float, and the unsigned types of its size and of the pair's."""
+    if pair.lanes != 2 or pair.bits < 32:
+        raise TypeError(f"expected a pair of floats such as float16x2, not {pair}")
+    return dtype(pair[:-2]), dtype(f"uint{pair.bits // 2}"), dtype(f"uint{pair.bits}")
+
+
+def pack(pair: dtype, first: Any, second: Any) -> Expr:
+    element, half, whole = _parts(pair)
+    low, high = (cast(reinterpret(cast(x, element), half), whole) for x in (first, second))
+    return reinterpret(low | high << element.bits, pair)
+
+
+def extract_lane(vector: Any, lane: Any) -> Expr:
+    """One of a pair's two floats."""
+    element, half, whole = _parts(expr(vector).dtype)
+    bits = reinterpret(expr(vector), whole) >> cast(lane * element.bits, whole)
+    return reinterpret(cast(bits, half), element)
+
+
+def _pairwise(name: str) -> Callable[..., Expr]:
+    def function(*pairs: Any) -> Expr:
+        results = (apply(name, *(extract_lane(x, lane) for x in pairs)) for lane in (0, 1))
+        return pack(expr(pairs[0]).dtype, *results)
+
+    function.__doc__ = f"`{name}` of each of the pairs' two floats."
+    return function
+
+
+FUNCTIONS = {f"{x}2": _pairwise(x) for x in ("add", "sub", "mul", "fma", "max", "min", "abs")}

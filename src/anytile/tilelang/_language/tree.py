@@ -1,0 +1,203 @@
+"""The imperative tree that a kernel is traced to. Every tile operation is a `Lanes` of stores."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from anytile import ir
+from anytile.errors import Location
+from anytile.tilelang._language.buffers import Buffer, Storage
+from anytile.tilelang._language.expr import EVERY_LANE, Axis, Expr, Symbol, Var
+
+
+@dataclass(eq=False)
+class Statement:
+    location: Location | None = field(default_factory=ir.current_location, kw_only=True)
+
+    def expressions(self) -> list[Expr]:
+        """Those that it evaluates or stores to, leaving its bodies aside."""
+        return [x for x in vars(self).values() if isinstance(x, Expr)]
+
+    def bodies(self) -> list[Body]:
+        return [x for x in vars(self).values() if isinstance(x, list)]
+
+
+Body = list[Statement]
+
+
+@dataclass(eq=False)
+class Allocate(Statement):
+    """The storage starts as zeros."""
+
+    storage: Storage
+
+
+@dataclass(eq=False)
+class Let(Statement):
+    name: Var | Axis
+    value: Expr
+
+    def expressions(self) -> list[Expr]:
+        return [self.value]
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    target: Expr  # a load
+    value: Expr
+
+    @property
+    def storage(self) -> Storage:
+        return self.target.attrs["buffer"].data
+
+
+@dataclass(eq=False)
+class Update(Store):
+    """Combines `value` into the target, once for each lane that is running."""
+
+    kind: str  # one of `ir.ATOMIC_KINDS`
+    order: str = "relaxed"
+    is_shared_out: bool = False  # threads that agree on the value count as one
+
+
+@dataclass(eq=False)
+class If(Statement):
+    condition: Expr
+    then: Body = field(default_factory=list)
+    otherwise: Body = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Loop(Statement):
+    """Counts from 0 to `count`, if it has one, while `condition` holds, if it has one."""
+
+    axis: Axis
+    count: Expr | None
+    condition: Expr | None = None
+    body: Body = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Lanes(Statement):
+    """Runs each statement of its body for all the indices of `axes` at once.
+
+    The threads of a block share out a "parallel" loop or a "tile" operation. Each lane that is
+    running does the whole of an "each".
+    """
+
+    axes: Sequence[Axis]
+    kind: Literal["parallel", "tile", "each"]
+    body: Body = field(default_factory=list)
+    is_dealt: bool = False  # it was a parallel loop, whose iterations the threads now take in turn
+
+
+@dataclass(eq=False)
+class Print(Statement):
+    """Prints a line for each lane that is running."""
+
+    message: str
+    value: Expr | None
+    label: str = ""
+
+
+@dataclass(eq=False)
+class Breakpoint(Statement):
+    """Stops once for all the lanes that are running. A buffer's value has axes of its own."""
+
+    values: tuple[tuple[Expr, Sequence[Axis]], ...]
+    stop: object  # as the IR's operation takes it
+
+    def expressions(self) -> list[Expr]:
+        return [value for value, _ in self.values]
+
+
+@dataclass(eq=False)
+class Assert(Statement):
+    condition: Expr
+    message: str
+
+
+@dataclass(eq=False)
+class Barrier(Statement):
+    number: int | None = None
+
+
+@dataclass(eq=False)
+class Rendezvous(Statement):
+    """Where the original's threads wait for each other, and only the checker needs to know it."""
+
+    scope: Literal["block", "warp"]
+
+
+@dataclass(eq=False)
+class Launch(Statement):
+    """One `T.Kernel`. Around it, loops, branches and assertions run on the host."""
+
+    grid: Sequence[Expr]
+    blocks: Sequence[Axis]
+    threads: Sequence[Axis]  # z, y and x
+    body: Body = field(default_factory=list)
+    stages: int | None = None
+    is_cooperative: bool = False
+    safe_values: dict[Storage, Expr] = field(default_factory=dict)  # what a read outside gives
+
+
+@dataclass(eq=False)
+class HostLoop(Statement):
+    index: Symbol
+    count: Expr
+    body: Body = field(default_factory=list)
+
+
+_S = TypeVar("_S", bound=Statement)
+
+
+def copied(statement: _S) -> _S:
+    twin = copy.copy(statement)
+    for name, value in vars(statement).items():
+        if isinstance(value, list):
+            setattr(twin, name, [copied(inner) for inner in value])
+    return twin
+
+
+def walk(body: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for inner in statement.bodies():
+            yield from walk(inner)
+
+
+def nodes(*roots: Expr) -> Iterator[Expr]:
+    """Each expression inside `roots`, once."""
+    seen, pending = set(roots), list(dict.fromkeys(roots))
+    while pending:
+        yield (x := pending.pop())
+        fresh = [arg for arg in dict.fromkeys(x.args) if arg not in seen]
+        seen.update(fresh)
+        pending += fresh
+
+
+def leaves(body: Sequence[Statement]) -> set[object]:
+    return {leaf for s in walk(body) for x in s.expressions() for leaf in x.leaves}
+
+
+def buffers(body: Sequence[Statement]) -> set[Buffer]:
+    roots = [x for statement in walk(body) for x in statement.expressions()]
+    return {x.attrs["buffer"] for x in nodes(*roots) if x.op == "load"}
+
+
+def written_by(statement: Statement) -> Iterator[Storage]:
+    """What it changes, leaving its bodies aside."""
+    if isinstance(statement, Store):
+        yield statement.storage
+    for x in nodes(*(root for root in statement.expressions() if EVERY_LANE in root.leaves)):
+        if x.op == "atomic":
+            yield x.args[0].attrs["buffer"].data
+
+
+def written(body: Sequence[Statement]) -> dict[Storage, None]:
+    """What `body` may change, in order."""
+    return dict.fromkeys(storage for s in walk(body) for storage in written_by(s))
