@@ -3,15 +3,16 @@ import warnings
 
 import pytest
 
-from anytile.cuda import planning, schedules
-from anytile.cuda.layout import Layout
+from anytile.cuda.pipelines import schedule
+from anytile.gpu.layouts import assignment
+from anytile.gpu.layouts.linear import Layout
 from tests.cuda import harness
 
 
-def _simulate_and_assemble(function, grid, arguments, team, hints):
-    for sm in (90,) if team and team.blocks > 1 else (80, 90):
-        harness.assemble(function, sm, team, hints)
-    harness.simulate(function, grid, arguments, team, hints, sm=80)
+def _simulate_and_assemble(function, grid, arguments, thread_mapping, hints):
+    for sm in (90,) if thread_mapping and thread_mapping.blocks > 1 else (80, 90):
+        harness.assemble(function, sm, thread_mapping, hints)
+    harness.simulate(function, grid, arguments, thread_mapping, hints, sm=80)
 
 
 @pytest.fixture(
@@ -29,7 +30,7 @@ def check(request):
 @pytest.fixture
 def alone(monkeypatch):
     """Small tiles on eight warps are treated like those that fill a multiprocessor."""
-    monkeypatch.setattr(schedules, "_SUMS_OF_TWO_BLOCKS", 0)
+    monkeypatch.setattr(schedule, "_SUMS_OF_TWO_BLOCKS", 0)
 
 
 @pytest.fixture(params=["planned", "scrambled"])
@@ -39,11 +40,11 @@ def layouts(request, monkeypatch):
 
     def scramble(plan, node, layout):
         if node not in plan.units:
-            count = plan.team.thread_bits
+            count = plan.mapping.thread_bits
             order = [*layout.bits, *[0] * max(count - len(layout.bits), rng.randrange(2))]
             rng.shuffle(order)
             layout = Layout.of(order[count:], order[:count])
         plan._layouts[node] = layout
 
     if request.param == "scrambled":
-        monkeypatch.setattr(planning.Plan, "_choose", scramble)
+        monkeypatch.setattr(assignment.Plan, "_choose", scramble)

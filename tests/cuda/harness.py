@@ -55,10 +55,10 @@ def _region(x):
     return Region(x.ctypes.data, x.ctypes.data, x.ctypes.data + x.nbytes)
 
 
-def simulate(function, grid, arguments, team, hints, sm=90):
+def simulate(function, grid, arguments, thread_mapping, hints, sm=90):
     regions = map(_region, arguments)
     words = [word for x in regions for word in (x if isinstance(x, Region) else [x])]
-    simulation = cuda.SimulatedTarget(sm, team).compile(function, hints)
+    simulation = cuda.SimulatedTarget(sm, thread_mapping).compile(function, hints)
     ir.verify(simulation.program.function)
     simulation.launch(*grid, *words)
 
@@ -68,28 +68,28 @@ def gpu():
     return cuda.Target(0)
 
 
-def run_on_gpu(function, grid, arguments, team, hints):
+def run_on_gpu(function, grid, arguments, thread_mapping, hints):
     import torch
 
     arrays = {id(x): x for x in arguments if isinstance(x, np.ndarray)}
     views = {key: torch.from_numpy(x.reshape(-1).view(np.uint8)) for key, x in arrays.items()}
     tensors = {key: x.cuda() for key, x in views.items()}
     words = [tensors[id(x)].data_ptr() if id(x) in arrays else x for x in arguments]
-    binary = cuda.compile_for(gpu().device.sm, function, hints, team)
+    binary = cuda.compile_for(gpu().device.sm, function, hints, thread_mapping)
     gpu().load(binary).bind(*grid, *words)(0)
     for key, view in views.items():
         view.copy_(tensors[key])
 
 
-def assemble(function, sm=90, team=None, hints=passes.Hints()):  # noqa: B008
+def assemble(function, sm=90, thread_mapping=None, hints=passes.Hints()):  # noqa: B008
     """Gives the binary, and what ptxas says of its resources."""
-    binary = cuda.compile_for(sm, function, hints, team)
+    binary = cuda.compile_for(sm, function, hints, thread_mapping)
     target = f"sm_{sm}{'a' * (sm == 90)}"
     command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", "/dev/null", "-"]
     done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     # With fewer at the start, the team would wait for ever for the producer's registers.
-    assert not binary.team.helpers or "Used 168 registers" in done.stderr
+    assert not binary.mapping.helpers or "Used 168 registers" in done.stderr
     return binary, done.stderr
 
 
@@ -97,19 +97,19 @@ class Checker:
     def __init__(self, run):
         self.run = run
 
-    def __call__(self, body, *arguments, programs=1, team=None, groups=None, **hints):
+    def __call__(self, body, *arguments, programs=1, thread_mapping=None, groups=None, **hints):
         function, grid = build(body, arguments, groups), (programs, 1, 1)
         expected, found = _copies(arguments), _copies(arguments)
         interpreter = Interpreter()
         interpreter.launch(function, grid, [*map(_region, expected)])
         assert not interpreter.out_of_bounds
-        self.run(function, grid, found, team, passes.Hints(**hints))
+        self.run(function, grid, found, thread_mapping, passes.Hints(**hints))
         for got, want in zip(found, expected, strict=True):
             if isinstance(got, np.ndarray):
                 wide = np.float64 if DTYPE_OF[got.dtype].is_float else got.dtype
                 np.testing.assert_array_equal(got.astype(wide), want.astype(wide))
 
-    def tiles(self, compute, *inputs, programs=3, team=None):
+    def tiles(self, compute, *inputs, programs=3, thread_mapping=None):
         """`inputs` are (dtype, shape). Each program stores what `compute` makes of its tiles."""
         arrays = [random_array((programs, *x[1]), x[0], seed) for seed, x in enumerate(inputs)]
         with ir.building(ir.Function("types", [])):
@@ -122,4 +122,4 @@ class Checker:
             for base, x in zip(bases[len(inputs) :], compute(*loaded), strict=True):
                 ir.store(whole(base, x.shape, x.dtype), x)
 
-        self(body, *arrays, programs=programs, team=team)
+        self(body, *arrays, programs=programs, thread_mapping=thread_mapping)

@@ -4,8 +4,16 @@ import random
 
 import pytest
 
-from anytile.cuda.layout import Layout, apply, axis_bits, bits_below, independent, inverse, span
-from anytile.cuda.shared_tiles import order_between
+from anytile.gpu.layouts.linear import (
+    Layout,
+    apply,
+    axis_bits,
+    bits_below,
+    independent,
+    inverse,
+    span,
+)
+from anytile.gpu.shared_memory.tiles import order_between
 
 
 def test_axes_own_runs_of_bits():

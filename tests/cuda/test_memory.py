@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from anytile import ir
-from anytile.cuda import Team
+from anytile.cuda import ThreadMapping
 from tests.cuda.harness import random_array, whole
 
-TEAMS = [None, Team(4, 8), Team(64)]
-every_team = pytest.mark.parametrize("team", TEAMS, ids=lambda x: x and f"{x.threads}x{x.programs}")
+MAPPINGS = [None, ThreadMapping(4, 8), ThreadMapping(64)]
+every_team = pytest.mark.parametrize(
+    "thread_mapping", MAPPINGS, ids=lambda x: x and f"{x.threads}x{x.programs}"
+)
 
 
 def at(base, indices, dtype, mask=ir.TRUE):
@@ -53,7 +55,13 @@ def test_gathers_are_wide_only_where_that_is_right(check, name, n):
         loaded = ir.load(at(source, INDICES[name](i, n), ir.I16, i < n * 5), ir.I16)
         ir.store(at(target, i, ir.I16, i >= n), loaded)
 
-    check(copy, np.arange(1024, dtype=np.int16), np.zeros(256, np.int16), n, team=Team(32))
+    check(
+        copy,
+        np.arange(1024, dtype=np.int16),
+        np.zeros(256, np.int16),
+        n,
+        thread_mapping=ThreadMapping(32),
+    )
 
 
 @pytest.mark.parametrize("bump", [64, 66])
@@ -84,7 +92,7 @@ def test_unrolled_loops_run_each_iteration_in_order(check, bounds):
 
 @every_team
 @pytest.mark.usefixtures("layouts")
-def test_each_access_ends_before_the_next_begins(check, team):
+def test_each_access_ends_before_the_next_begins(check, thread_mapping):
     def shift(first, second):
         i = ir.iota(64) + ir.program_id(0) * 80
 
@@ -95,7 +103,7 @@ def test_each_access_ends_before_the_next_begins(check, team):
         ir.for_(ir.constant(0, ir.I32), 3, 1, [], step)
 
     x = np.arange(240, dtype=np.int32)
-    check(shift, x, x, programs=3, groups=[0, 0], team=team)
+    check(shift, x, x, programs=3, groups=[0, 0], thread_mapping=thread_mapping)
 
 
 ATOMICS = [
@@ -117,7 +125,11 @@ def test_atomics_give_the_old_value_once(check, kind, dtype):
             found = ir.atomic(kind, at(memory, i, dtype, i < 240), *data, order=order)
             ir.store(at(old, i, dtype), found)
 
-    check(update, *(random_array(320, dtype, seed) for seed in range(3)), team=Team(64))
+    check(
+        update,
+        *(random_array(320, dtype, seed) for seed in range(3)),
+        thread_mapping=ThreadMapping(64),
+    )
 
 
 @pytest.mark.parametrize("dtype", [ir.I8, ir.U16, ir.F16, ir.BF16, ir.F32, ir.F64], ids=str)
@@ -131,8 +143,8 @@ def test_colliding_atomics(check, dtype, kind):
     check(update, random_array(64, dtype), random_array((8, 256), dtype), programs=8)
 
 
-@pytest.mark.parametrize("team", [None, Team(128)], ids=str)
-def test_a_lock_guards_a_tile(check, team):
+@pytest.mark.parametrize("thread_mapping", [None, ThreadMapping(128)], ids=str)
+def test_a_lock_guards_a_tile(check, thread_mapping):
     def add_up(lock, total):
         zero, one = ir.constant(0, ir.I32), ir.constant(1, ir.I32)
         flag, tile = at(lock, zero, ir.I32), at(total, ir.iota(128), ir.I32)
@@ -140,22 +152,28 @@ def test_a_lock_guards_a_tile(check, team):
         ir.store(tile, ir.load(tile, ir.I32) + ir.program_id(0))
         ir.atomic("exchange", flag, zero)
 
-    check(add_up, np.zeros(1, np.int32), np.zeros(128, np.int32), programs=40, team=team)
+    check(
+        add_up,
+        np.zeros(1, np.int32),
+        np.zeros(128, np.int32),
+        programs=40,
+        thread_mapping=thread_mapping,
+    )
 
 
 @every_team
-def test_volatile_loads_and_barriers(check, team):
+def test_volatile_loads_and_barriers(check, thread_mapping):
     def relay(source, target):
         few = ir.load(whole(source, (2,), ir.I64), ir.I64, volatile=True)
         ir.emit("barrier")
         ir.store(whole(target, (8, 2), ir.I64), few)
 
-    check(relay, np.arange(6), np.zeros(48, np.int64), programs=3, team=team)
+    check(relay, np.arange(6), np.zeros(48, np.int64), programs=3, thread_mapping=thread_mapping)
 
 
 @every_team
 @pytest.mark.usefixtures("layouts")
-def test_scratch(check, team):
+def test_scratch(check, thread_mapping):
     def histogram(source, target):
         first, second = (ir.emit("scratch", (), [(ir.MEMORY, ())], bytes=128).result for _ in "ab")
         bins, ones = ir.iota(32), ir.constant(1, ir.I32, (100,))
@@ -166,7 +184,13 @@ def test_scratch(check, team):
         anywhere = ir.select(bins < 9, source, ir.select(bins < 20, first, second))
         ir.store(whole(target, (32,), ir.I32), ir.load(at(anywhere, bins, ir.I32), ir.I32))
 
-    check(histogram, random_array(300, ir.I32), np.zeros(96, np.int32), programs=3, team=team)
+    check(
+        histogram,
+        random_array(300, ir.I32),
+        np.zeros(96, np.int32),
+        programs=3,
+        thread_mapping=thread_mapping,
+    )
 
 
 def test_programs_may_go_their_own_ways(check):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from anytile import ir
-from anytile.cuda import Team
-from anytile.cuda.mapping import WILD_STRIDES
+from anytile.cuda import ThreadMapping
+from anytile.cuda.cost_model import WILD_STRIDES
 from tests.cuda.harness import random_array, whole
 
 
@@ -72,7 +72,7 @@ def test_every_type_and_order(feed, dtype, fastest):
     ],
 )
 def test_shapes_and_teams(feed, m, n, k, threads, fastest):
-    feed(*matmul(ir.F16, m, n, k, fastest), team=Team(threads))
+    feed(*matmul(ir.F16, m, n, k, fastest), thread_mapping=ThreadMapping(threads))
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 5, 100])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import Team, pipeline
+from anytile.cuda import ThreadMapping, compiler
 from tests.cuda.harness import build, random_array, whole
 from tests.cuda.test_pipelining import factor, matmul
 
@@ -39,7 +39,7 @@ def attention(length, dtype=ir.F16, rows=128, rounds=1, find_length=lambda lengt
 
 
 def _lowered(body, *arguments, **hints):
-    return pipeline.lower_to_threads(build(body, arguments), passes.Hints(**hints), 90)
+    return compiler.lower_to_threads(build(body, arguments), passes.Hints(**hints), 90)
 
 
 def _by_counting(length):
@@ -52,8 +52,8 @@ def test_only_a_block_that_is_alone_gets_a_producer_and_an_overlap():
         return {op.attrs["pending"] for op in waits}
 
     large, small = (_lowered(*attention(64), num_warps=warps) for warps in (8, 4))
-    assert (large.team, pendings(large)) == (Team(256, helpers=128), {0, 1})
-    assert (small.team, pendings(small)) == (Team(128), {0})
+    assert (large.mapping, pendings(large)) == (ThreadMapping(256, helpers=128), {0, 1})
+    assert (small.mapping, pendings(small)) == (ThreadMapping(128), {0})
     assert not any(op.name == "copy_box" for op in large.function.body.walk())
 
 
@@ -99,4 +99,4 @@ def test_generated_products(check, seed):
     shape = rng.choice([16, 64, 128]), rng.choice([32, 64]), rng.choice([32, 64])
     fastest, depth = (rng.randrange(2), rng.randrange(2)), rng.choice([0, 16, 64, 208, 256])
     kernel = matmul(dtype, *shape, fastest, depth)
-    check(*kernel, team=Team(256), num_stages=rng.choice([2, 3, 4]))
+    check(*kernel, thread_mapping=ThreadMapping(256), num_stages=rng.choice([2, 3, 4]))

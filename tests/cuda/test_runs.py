@@ -5,7 +5,7 @@ import random
 import pytest
 
 from anytile import ir
-from anytile.cuda.runs import Runs
+from anytile.gpu.contiguity import Runs
 from anytile.interpreter import Interpreter
 
 ALIGNED = [0, 16, -16, 32, 48, -64, 112, 2**31 - 16, -(2**31)]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import Team, pipeline
-from anytile.cuda.mapping import WILD_STRIDES
-from anytile.cuda.simulation.threads import Hazard
+from anytile.cuda import ThreadMapping, compiler
+from anytile.cuda.cost_model import WILD_STRIDES
+from anytile.cuda.simulator.threads import Hazard
 from tests.cuda import harness
 from tests.cuda.test_pipelining import matmul
 from tests.cuda.test_producers import attention
@@ -24,12 +24,12 @@ def spoil(monkeypatch):
             for region in (region for op in block.ops for region in op.regions):
                 rewrite(region)
 
-        def insert_and_spoil(function, team):
-            insert(function, team)
+        def insert_and_spoil(function, thread_mapping):
+            insert(function, thread_mapping)
             rewrite(function.body)
 
-        insert = pipeline.insert_barriers
-        monkeypatch.setattr(pipeline, "insert_barriers", insert_and_spoil)
+        insert = compiler.insert_barriers
+        monkeypatch.setattr(compiler, "insert_barriers", insert_and_spoil)
 
     return install
 
@@ -46,7 +46,9 @@ def _with(**attrs):
 def test_a_conversion_needs_its_barrier(spoil, change):
     spoil("synchronize", change)
     with pytest.raises(Hazard, match="race"):
-        check.tiles(lambda x: [ir.permute(x, (1, 0))], (ir.F32, (32, 32)), team=Team(128))
+        check.tiles(
+            lambda x: [ir.permute(x, (1, 0))], (ir.F32, (32, 32)), thread_mapping=ThreadMapping(128)
+        )
 
 
 def test_arrays_need_barriers_too(spoil):
@@ -62,7 +64,9 @@ def test_arrays_need_barriers_too(spoil):
 def test_programs_keep_to_their_own_shared_memory(spoil):
     spoil("shared_buffer", _with(stride=0))
     with pytest.raises(Hazard, match="leaves its program's shared memory"):
-        check.tiles(lambda x: [ir.take(x, [x])], (ir.I32, (32,)), team=Team(32, 2))
+        check.tiles(
+            lambda x: [ir.take(x, [x])], (ir.I32, (32,)), thread_mapping=ThreadMapping(32, 2)
+        )
 
 
 @pytest.mark.parametrize(
@@ -117,4 +121,6 @@ def test_neighbours_that_part_ways_may_not_share_a_warp():
 
     function = harness.build(body, [np.zeros(1)])
     with pytest.raises(Hazard, match="different ways"):
-        harness.simulate(function, (2, 1, 1), [np.zeros(2, np.int32)], Team(8, 4), passes.Hints())
+        harness.simulate(
+            function, (2, 1, 1), [np.zeros(2, np.int32)], ThreadMapping(8, 4), passes.Hints()
+        )

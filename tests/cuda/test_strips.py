@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import compile_for, pipeline, strips
+from anytile.cuda import compile_for, compiler
 from anytile.errors import CompileError, Location
+from anytile.gpu.tiles import strips
 from tests.cuda.harness import build, random_array, whole
 from tests.cuda.test_pipelining import matmul
 
@@ -66,9 +67,9 @@ def test_too_much_shared_memory_is_refused():
 def cuts(monkeypatch):
     """Shared memory shrinks to 16 KB. Gives what `cut_products` made."""
     made = []
-    monkeypatch.setattr(pipeline, "_shared_bytes_of", lambda sm: 16 << 10)
+    monkeypatch.setattr(compiler, "_shared_bytes_of", lambda sm: 16 << 10)
     monkeypatch.setattr(
-        pipeline,
+        compiler,
         "cut_products",
         lambda *given: made.append(it := strips.cut_products(*given)) or it,
     )

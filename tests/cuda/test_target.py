@@ -11,7 +11,7 @@ import pytest
 import anytile.triton as triton
 import anytile.triton.language as tl
 from anytile import cuda, ir, passes
-from anytile.cuda import driver
+from anytile.cuda.driver import api as driver
 from anytile.errors import CompileError, DeviceError, KernelAssertionError, LaunchError
 from tests.cuda.harness import build, gpu, whole
 

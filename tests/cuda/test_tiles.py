@@ -1,14 +1,21 @@
-"""Shapes, reductions, scans and products, under every kind of team and layout."""
+"""Shapes, reductions, scans and products, under every kind of thread_mapping and layout."""
 
 import pytest
 
 from anytile import ir
-from anytile.cuda import Team
+from anytile.cuda import ThreadMapping
 
-TEAMS = [None, Team(1, 32), Team(8, 4), Team(32, 2), Team(128), Team(16, 8, interleaved=True)]
-TEAMS += [Team(128, blocks=4)]
+MAPPINGS = [
+    None,
+    ThreadMapping(1, 32),
+    ThreadMapping(8, 4),
+    ThreadMapping(32, 2),
+    ThreadMapping(128),
+    ThreadMapping(16, 8, interleaved=True),
+]
+MAPPINGS += [ThreadMapping(128, blocks=4)]
 every_team = pytest.mark.parametrize(
-    "team", TEAMS, ids=lambda x: x and f"{x.threads}x{x.programs}x{x.blocks}"
+    "thread_mapping", MAPPINGS, ids=lambda x: x and f"{x.threads}x{x.programs}x{x.blocks}"
 )
 pytestmark = pytest.mark.usefixtures("layouts")
 
@@ -16,38 +23,44 @@ pytestmark = pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("dtype", ir.DTYPES, ids=str)
 def test_every_type_is_transposed(check, dtype):
     check.tiles(lambda x: [ir.permute(x, (1, 0))], (dtype, (16, 32)))
-    check.tiles(lambda x: [ir.permute(x, (2, 0, 1))], (dtype, (3, 5, 6)), team=Team(64))
+    check.tiles(
+        lambda x: [ir.permute(x, (2, 0, 1))], (dtype, (3, 5, 6)), thread_mapping=ThreadMapping(64)
+    )
 
 
 @every_team
 @pytest.mark.parametrize(
     ("source", "target"), [((8, 16), (4, 32)), ((6, 10), (4, 15)), ((4, 2, 7), (8, 7)), ((1,), ())]
 )
-def test_reshape(check, team, source, target):
-    check.tiles(lambda x: [ir.reshape(x, target)], (ir.I16, source), team=team)
+def test_reshape(check, thread_mapping, source, target):
+    check.tiles(lambda x: [ir.reshape(x, target)], (ir.I16, source), thread_mapping=thread_mapping)
 
 
 @every_team
-def test_broadcast(check, team):
+def test_broadcast(check, thread_mapping):
     def outer(rows, columns, scalar):
         wide = ir.broadcast_in_dim(rows, (12, 16), (0,)) * columns + scalar
         return [wide + ir.coordinates((12, 16), 0), ir.permute(wide, (1, 0))]
 
-    check.tiles(outer, (ir.I32, (12,)), (ir.I32, (16,)), (ir.I32, ()), team=team)
+    check.tiles(
+        outer, (ir.I32, (12,)), (ir.I32, (16,)), (ir.I32, ()), thread_mapping=thread_mapping
+    )
 
 
 @every_team
-def test_take(check, team):
+def test_take(check, thread_mapping):
     def gather(x, rows, columns):
         picked = ir.take(x, [rows * 2, columns * 3])
         return [picked, ir.concatenate(x, x + 1, 1), ir.slice_along(x, 1, 1, 4, step=2)]
 
-    check.tiles(gather, (ir.F16, (5, 8)), (ir.I32, (3, 20)), (ir.I32, (20,)), team=team)
+    check.tiles(
+        gather, (ir.F16, (5, 8)), (ir.I32, (3, 20)), (ir.I32, (20,)), thread_mapping=thread_mapping
+    )
 
 
 @every_team
 @pytest.mark.parametrize("dtype", [ir.BOOL, ir.BF16, ir.I64], ids=str)
-def test_take_of_whole_bits(check, team, dtype):
+def test_take_of_whole_bits(check, thread_mapping, dtype):
     def pick(x):
         slices = [
             ir.slice_along(x, 1, *how) for how in [(1, 8, 2), (8, 8), (4, 4), (-16, 32), (99, 2)]
@@ -55,18 +68,18 @@ def test_take_of_whole_bits(check, team, dtype):
         i, j = (ir.coordinates((16, 4), axis) for axis in range(2))
         return [*slices, ir.concatenate(x, x, 0), ir.take(x, [j, i]), ir.take(x, [j, i >> 1])]
 
-    check.tiles(pick, (dtype, (4, 16)), team=team, programs=2)
+    check.tiles(pick, (dtype, (4, 16)), thread_mapping=thread_mapping, programs=2)
 
 
 @every_team
 @pytest.mark.parametrize("shape", [(128,), (100,), (8, 32), (3, 7, 5)], ids=str)
-def test_reductions(check, team, shape):
+def test_reductions(check, thread_mapping, shape):
     def reductions(x):
         axes = range(len(shape))
         sums = [ir.reduce_with("add", x, axis) for axis in axes]
         return [*sums, *ir.arg_extreme("max", x, axes[-1]), ir.reduce_all("min", x + 9)]
 
-    check.tiles(reductions, (ir.F32, shape), team=team)
+    check.tiles(reductions, (ir.F32, shape), thread_mapping=thread_mapping)
 
 
 def _compose(first, second):
@@ -77,12 +90,12 @@ def _compose(first, second):
 @every_team
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(("shape", "axis"), [((256,), 0), ((8, 20), 1), ((24, 4), 0)], ids=str)
-def test_scans(check, team, shape, axis, reverse):
+def test_scans(check, thread_mapping, shape, axis, reverse):
     def scans(a, b):
         composed = ir.scan([a | 1, b], axis, _compose, reverse)
         return [*composed, ir.scan_with("add", b, axis, reverse)]
 
-    check.tiles(scans, (ir.I32, shape), (ir.I32, shape), team=team, programs=2)
+    check.tiles(scans, (ir.I32, shape), (ir.I32, shape), thread_mapping=thread_mapping, programs=2)
 
 
 @pytest.mark.parametrize("dtype", ir.DTYPES, ids=str)
@@ -91,7 +104,7 @@ def test_every_type_is_combined(check, dtype):
         greatest = ir.reduce([x], 0, lambda a, b: [ir.select(a[0] < b[0], b[0], a[0])])
         return [*greatest, ir.scan_with("or" if dtype is ir.BOOL else "max", x, 1, reverse=True)]
 
-    check.tiles(combine, (dtype, (6, 40)), team=Team(64), programs=1)
+    check.tiles(combine, (dtype, (6, 40)), thread_mapping=ThreadMapping(64), programs=1)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +141,7 @@ def test_products_of_any_shape(check, threads, batch, m, n, k):
         return [ir.dot(ir.permute(a, swap), ir.permute(b, swap), total)]
 
     types = (ir.F16, (*batch, k, m)), (ir.F16, (*batch, n, k)), (ir.F32, (*batch, m, n))
-    check.tiles(product, *types, programs=1, team=Team(threads))
+    check.tiles(product, *types, programs=1, thread_mapping=ThreadMapping(threads))
 
 
 def test_chained_products(check):
@@ -141,7 +154,7 @@ def test_chained_products(check):
 
 
 @every_team
-def test_carried_tiles(check, team):
+def test_carried_tiles(check, thread_mapping):
     def iterate(x):
         def step(i, carried):
             a, b = carried
@@ -155,4 +168,4 @@ def test_carried_tiles(check, team):
             lambda c: (*step(c[2], c[:2]), c[2] + 1),
         )
 
-    check.tiles(iterate, (ir.I32, (8, 8)), team=team)
+    check.tiles(iterate, (ir.I32, (8, 8)), thread_mapping=thread_mapping)

@@ -3,8 +3,8 @@
 `pipeline` lists the passes, and docs/cuda.md describes them.
 """
 
-from anytile.cuda.driver import device_of
-from anytile.cuda.executable import Binary
-from anytile.cuda.simulation.target import SimulatedTarget
+from anytile.cuda.driver.api import device_of
+from anytile.cuda.driver.executable import Binary
+from anytile.cuda.simulator.target import SimulatedTarget
 from anytile.cuda.target import Target, compile_for
-from anytile.cuda.team import Team
+from anytile.gpu.thread_mapping import ThreadMapping

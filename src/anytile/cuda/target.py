@@ -6,30 +6,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, llvm, passes
-from anytile.cuda import driver
-from anytile.cuda.driver import checked
-from anytile.cuda.executable import Binary, Executable
-from anytile.cuda.instructions import tensor_maps
-from anytile.cuda.mapping import mapping_for
-from anytile.cuda.pipeline import build_ptx, lower_to_threads
-from anytile.cuda.team import Team
+from anytile.cuda.compiler import build_ptx, lower_to_threads
+from anytile.cuda.cost_model import mapping_for
+from anytile.cuda.driver import api as driver
+from anytile.cuda.driver.api import checked
+from anytile.cuda.driver.executable import Binary, Executable
+from anytile.cuda.ptx.instructions import tensor_maps
 from anytile.errors import DeviceError
+from anytile.gpu.thread_mapping import ThreadMapping
 
 OLDEST_SM = 80
 
 
 def compile_for(
-    sm: int, function: ir.Function, hints: passes.Hints, team: Team | None = None
+    sm: int, function: ir.Function, hints: passes.Hints, mapping: ThreadMapping | None = None
 ) -> Binary:
     """Needs no GPU."""
-    program = lower_to_threads(function, hints, sm, team)
+    program = lower_to_threads(function, hints, sm, mapping)
     parameters = "".join(x.dtype.numpy.char for x in program.function.parameters)
     name, text = llvm.symbol_name(function.name), build_ptx(program, sm)
     return Binary(
         name,
         text,
         parameters,
-        program.team,
+        program.mapping,
         program.shared_bytes,
         hints.cooperative,
         tensor_maps(program.producer or program.function),

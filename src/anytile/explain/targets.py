@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from anytile import cpu, ir, llvm, passes
 from anytile.cpu.kernel import lower
 from anytile.cpu.mapping import choose_mapping
-from anytile.cuda.layout import Layout, axis_bits
-from anytile.cuda.mapping import mapping_for
-from anytile.cuda.pipeline import ThreadProgram, build_ptx, lower_to_threads
+from anytile.cuda.compiler import ThreadProgram, build_ptx, lower_to_threads
+from anytile.cuda.cost_model import mapping_for
 from anytile.cuda.target import OLDEST_SM
 from anytile.errors import DeviceError, Location
+from anytile.gpu.layouts.linear import Layout, axis_bits
 from anytile.llvm.machines import gpu
 
 # Of the A100, A10, Orin, L40, H100 and B200. A mapping depends on whether a grid fills them.
@@ -88,15 +88,17 @@ class Gpu:
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Compiled:
         program = lower_to_threads(function, hints, self.sm)
-        ptx, team = build_ptx(program, self.sm), program.team
-        together = f"up to {team.programs} programs share a block" if team.programs > 1 else "none"
+        ptx, mapping = build_ptx(program, self.sm), program.mapping
+        together = (
+            f"up to {mapping.programs} programs share a block" if mapping.programs > 1 else "none"
+        )
         rings = f", {program.ring_bytes:,} of them to pipeline loads" * bool(program.ring_bytes)
         facts = {
-            "threads": f"{team.threads} a program"
-            + f", and {team.helpers} more that only start its loads" * bool(team.helpers)
-            + f", in a cluster of {team.blocks} blocks" * (team.blocks > 1)
+            "threads": f"{mapping.threads} a program"
+            + f", and {mapping.helpers} more that only start its loads" * bool(mapping.helpers)
+            + f", in a cluster of {mapping.blocks} blocks" * (mapping.blocks > 1)
             + f"; chosen for this launch ({hints.mapping})" * bool(hints.mapping),
-            "batching": together + ", their threads interleaved" * team.interleaved,
+            "batching": together + ", their threads interleaved" * mapping.interleaved,
             "registers": self._registers(ptx),
             "shared": f"{program.shared_bytes:,} bytes a program{rings}",
         }

@@ -29,7 +29,7 @@ _ABANDONED_SECONDS = 3600  # a draft this old has lost its writer
 _OWN_NAME = re.compile(r"[0-9a-f]{64}(?P<draft>\.[0-9a-f]{16})?")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Those that shape the code made from an IR. The interpreter evaluates the GPU's static indices.
-_COMPILER_PACKAGES = "ir", "interpreter", "passes", "llvm", "cpu", "cuda", "check"
+_COMPILER_PACKAGES = "ir", "interpreter", "passes", "llvm", "cpu", "gpu", "cuda", "check"
 
 
 def _root() -> Path:

@@ -1,0 +1,1 @@
+"""Loads and launches compiled kernels through NVIDIA's driver."""

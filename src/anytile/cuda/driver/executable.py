@@ -1,0 +1,139 @@
+"""A compiled kernel, and launching it in as few steps as Python allows."""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from anytile.cuda.driver import api as driver
+from anytile.cuda.driver.api import checked
+from anytile.errors import LaunchError
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.ir.threads import WARP, TensorMap
+
+_REMEMBERED_GRIDS = 256
+_MAP_BYTES, _MAP_ALIGNMENT = 128, 64
+_MOST_BLOCKS_ON_LATER_AXES = 65_535
+_BLOCKS_TO_FILL_A_MULTIPROCESSOR = 16
+
+# `CUlaunchConfig`: the grid, the block, shared bytes, the stream, and a list of attributes.
+_CONFIG = struct.Struct("7IPPI0P")
+_COOPERATIVE = ctypes.create_string_buffer(struct.pack("I4xi60x", 2, 1))  # a `CUlaunchAttribute`
+
+
+@dataclass(frozen=True)
+class Binary:
+    name: str
+    text: str  # PTX
+    parameters: str  # a format of `struct`
+    mapping: ThreadMapping
+    shared_bytes: int  # for each program
+    cooperative: bool
+    tensor_maps: tuple[TensorMap, ...]
+
+
+@lru_cache(maxsize=1024)
+def _encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
+    """A tensor map with a null base. Its last two axes take the address, as `copy_box` gives it."""
+
+    def array(element: Any, *numbers: int) -> Any:
+        return (element * len(numbers))(*numbers)
+
+    room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
+    start = -ctypes.addressof(room) % _MAP_ALIGNMENT
+    with device.current() as api:
+        status = driver.raw("cuTensorMapEncodeTiled")(
+            ctypes.byref(room, start),
+            int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}")),
+            4,
+            None,
+            array(ctypes.c_uint64, box.columns, box.rows, 1 << 28, 1 << 25),
+            array(ctypes.c_uint64, stride, 16, 1 << 32),
+            array(ctypes.c_uint32, box.columns, box.rows, 1, 1),
+            array(ctypes.c_uint32, 1, 1, 1, 1),
+            0,  # not interleaved
+            int(
+                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box.columns * box.size}B")
+            ),
+            int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            0,  # filled with zeros
+        )
+        checked((api.CUresult(status),), f"describing rows {stride} bytes apart")
+    return room.raw[start : start + _MAP_BYTES]
+
+
+@cache
+def _loaded(device: driver.Device, binary: Binary) -> ctypes.c_void_p:
+    """Once and for good: a captured graph may launch it after its kernel is forgotten."""
+    with device.current() as api:
+        function = driver.load_function(binary.name, binary.text)
+        limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        most = binary.shared_bytes * binary.mapping.programs
+        checked(api.cuFuncSetAttribute(function, limit, most), f"loading {binary.name}")
+    return ctypes.c_void_p(int(function))
+
+
+class Executable:
+    def __init__(self, device: driver.Device, binary: Binary) -> None:
+        self.device, self.binary = device, binary
+        self._function = _loaded(device, binary)
+        # A launch's buffer has a pointer to each argument, and then the arguments.
+        fields = [*binary.parameters, *[f"{_MAP_BYTES}s"] * len(binary.tensor_maps)]
+        head = "P" * len(fields)
+        self._offsets = [
+            struct.calcsize("".join([head, *fields[:i], "0", x[-1]])) for i, x in enumerate(fields)
+        ]
+        self._layout = struct.Struct(head + "".join(fields))
+        self._buffer_type = ctypes.c_char * self._layout.size
+        self._programs_for = lru_cache(_REMEMBERED_GRIDS)(self._count_programs)
+        self._config_for = lru_cache(_REMEMBERED_GRIDS)(self._configure)
+
+    def bind(self, x: int, y: int, z: int, *words: Any) -> Callable[[int], None]:
+        """Gives a function of the stream, which any thread may call any number of times."""
+        buffer, maps = self._buffer_type(), self.binary.tensor_maps
+        encoded = [_encoded(self.device, box, box.stride(words)) for box in maps] if maps else ()
+        pointers = map(ctypes.addressof(buffer).__add__, self._offsets)
+        self._layout.pack_into(
+            buffer, 0, *pointers, *words, self._programs_for(x, y, z), x, *encoded
+        )
+        launch, function = driver.raw("cuLaunchKernelEx"), self._function
+        latest: tuple[int | None, bytes] = None, b""
+
+        def start(stream: int) -> None:
+            nonlocal latest
+            configured, config = latest
+            if configured != stream:
+                latest = _, config = stream, self._config_for(stream, x, y, z)
+            if launch(config, function, buffer, None):
+                # The driver refuses a thread that has no context, or that of another device.
+                with self.device.current() as api:
+                    status = launch(config, function, buffer, None)
+                    checked((api.CUresult(status),), f"launching {self.binary.name}")
+
+        return start
+
+    def _count_programs(self, x: int, y: int, z: int) -> int:
+        """Those in a block: fewer for a small grid, to reach more of the GPU."""
+        if max(y, z) > _MOST_BLOCKS_ON_LATER_AXES:
+            limit = f"at most {_MOST_BLOCKS_ON_LATER_AXES:,} programs along axes 1 and 2"
+            raise LaunchError(f"a grid on a GPU has {limit}, not {(x, y, z)}")
+        mapping, programs = self.binary.mapping, self.binary.mapping.programs
+        wanted = self.device.multiprocessors * _BLOCKS_TO_FILL_A_MULTIPROCESSOR
+        while programs > 1 and programs * mapping.threads > WARP and not mapping.interleaved:
+            if programs <= x and x * y * z >= programs * wanted:
+                break
+            programs //= 2
+        return programs
+
+    def _configure(self, stream: int, x: int, y: int, z: int) -> bytes:
+        binary, mapping, programs = self.binary, self.binary.mapping, self._programs_for(x, y, z)
+        grid = (
+            min(-(-x // programs) * mapping.blocks, 2**32 - 1),
+            y,
+            z,
+        )  # which the driver may refuse
+        block = programs * mapping.threads // mapping.blocks + mapping.helpers, 1, 1
+        attributes = ctypes.addressof(_COOPERATIVE), binary.cooperative
+        return _CONFIG.pack(*grid, *block, programs * binary.shared_bytes, stream, *attributes)

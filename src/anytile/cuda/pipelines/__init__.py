@@ -1,0 +1,1 @@
+"""Software pipelining and warp specialisation, as rewrites on block IR."""

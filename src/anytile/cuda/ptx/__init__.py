@@ -1,0 +1,1 @@
+"""From thread IR to PTX."""

@@ -1,0 +1,97 @@
+"""How an access lies in memory, and so which layouts let a warp make it in few, wide pieces."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from anytile import ir
+from anytile.gpu.contiguity import PROGRAMS, Runs
+from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, log2
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.words import VECTOR_BYTES
+
+ACCESSES = (*ir.ACCESSES, "copy_to_ring")
+SECTOR_BYTES = 32  # what global memory moves at the least
+
+
+@dataclass(frozen=True)
+class Footprint:
+    order: Bits  # the bits of the tile's index, from the nearest in memory to the farthest
+    size: int  # of an element
+    adjacent_bits: int  # how many of the first are likely to step through adjacent elements
+    vector_bits: int  # how many of the first one instruction may move
+    follows_programs: bool  # whether the next program takes the adjacent elements
+
+    @property
+    def count(self) -> int:
+        return 1 << len(self.order)
+
+    def best_layout(self, mapping: ThreadMapping) -> Layout:
+        spare = max(len(self.order) - mapping.thread_bits, 0)
+        return Layout.dealt(self.order, min(self.vector_bits, spare), mapping.thread_bits)
+
+    def vector_in(self, layout: Layout) -> Bits:
+        count = 0
+        while count < self.vector_bits and self.order[count] in layout.registers:
+            count += 1
+        return self.order[:count]
+
+    def waste(self, layout: Layout, mapping: ThreadMapping) -> int:
+        """How many times the useful part of each sector is halved, beside the best layout's."""
+
+        def used(layout: Layout) -> int:
+            together = (*self.vector_in(layout), *layout.threads[: mapping.lane_bits])
+            sector = self.order[: min(self.adjacent_bits, log2(SECTOR_BYTES // self.size))]
+            return sum(bit in together for bit in sector)
+
+        return used(self.best_layout(mapping)) - used(layout)
+
+
+def footprints_of(function: ir.Function, runs: Runs, sm: int) -> dict[ir.Op, Footprint]:
+    return {op: _footprint(op, runs, sm) for op in function.body.walk() if op.name in ACCESSES}
+
+
+def _footprint(op: ir.Op, runs: Runs, sm: int) -> Footprint:
+    access, data = ir.Access.split(op.operands)
+    shape, size = access.shape, data[0].dtype.size
+    steps = {axis: _step(access, axis, runs) for axis in range(len(shape)) if shape[axis] > 1}
+    axes = sorted(steps, key=lambda axis: (abs(steps[axis] or math.inf), -axis))
+    order = tuple(bit for axis in axes for bit in axis_bits(shape, axis))
+    program_steps = [runs[x][PROGRAMS].step for x in (access.start, access.offsets)]
+    follows_programs = program_steps in ([size, 0], [0, size])
+    if not axes or abs(steps[axes[0]] or math.inf) >= SECTOR_BYTES:
+        return Footprint(order, size, 0, 0, follows_programs)
+    width = min(VECTOR_BYTES // size, shape[axes[0]]) if _may_be_wide(op, sm) else 1
+    while width > 1 and not (
+        steps[axes[0]] == size and _is_whole(access, axes[0], width, size, runs)
+    ):
+        width //= 2
+    return Footprint(order, size, log2(shape[axes[0]]), log2(width), follows_programs)
+
+
+def _step(access: ir.Access, axis: int, runs: Runs) -> int | None:
+    stride, step = access.strides[axis], runs[access.offsets][axis].step
+    return stride.value + step if isinstance(stride, ir.Constant) and step is not None else None
+
+
+def _may_be_wide(op: ir.Op, sm: int) -> bool:
+    if op.name != "atomic":
+        return True
+    is_sum = op.attrs["kind"] == "add" and op.result.dtype in (ir.F32, ir.F16, ir.BF16)
+    return is_sum and sm >= 90
+
+
+def _is_whole(access: ir.Access, axis: int, width: int, size: int, runs: Runs) -> bool:
+    """Whether each group of `width` lanes is adjacent, aligned, and all live or all dead."""
+    offsets = runs[access.offsets][axis]
+    strides = [x for i, x in enumerate(access.strides) if i != axis and access.shape[i] > 1]
+    alignments = [
+        *map(runs.divisor, (access.base, access.start, *strides)),
+        offsets.divisor_at(width),
+    ]
+    lengths = [offsets.length, runs[access.mask][axis].equal_length]
+    lengths += map(runs.divisor, (access.lows[axis], access.highs[axis]))
+    if access.base.shape:
+        lengths.append(runs[access.base][axis].equal_length)
+    return offsets.step in (0, size) and min(lengths) >= width and min(alignments) >= width * size

@@ -1,0 +1,186 @@
+"""Chooses the layout in which each operation is done.
+
+Products and accesses have layouts that suit them. Starting with the most important, each hands its
+choice on to the tiles around it that have none yet, and a conversion falls where two choices meet.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from anytile import ir
+from anytile.cuda.mma.units import result_layout, unit_of
+from anytile.gpu.coalescing import ACCESSES, Footprint
+from anytile.gpu.layouts.linear import Layout, axis_bits, bits_below, log2, moved_bits
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.words import VECTOR_BYTES
+
+Node = ir.Value | ir.Op
+Names = Mapping[int, int] | None
+
+_DEEPEST_RECOMPUTATION = 24
+_KEEP_THE_LAYOUT = (*ir.ELEMENTWISE, "reshape", "address", "resume_dot", "finish_dot")
+
+
+def cheap_tiles(function: ir.Function) -> set[ir.Value]:
+    """The tiles made from indices and scalars alone, which any layout can compute for itself."""
+    depths: dict[ir.Value, int] = {}
+    for op in function.body.walk():
+        if op.name in ir.ELEMENTWISE or op.name in ("iota", "broadcast_in_dim", "reshape"):
+            tiles = [x for x in op.operands if x.shape and not isinstance(x, ir.Constant)]
+            depth = 1 + max((depths.get(x, _DEEPEST_RECOMPUTATION) for x in tiles), default=0)
+            if op.result.shape and depth <= _DEEPEST_RECOMPUTATION:
+                depths[op.result] = depth
+    return set(depths)
+
+
+def source_bits(op: ir.Op) -> dict[int, int]:
+    """The operand's bit for each bit of a broadcast's result that is not a repetition."""
+    moved = moved_bits(op.operands[0].shape, op.result.shape, op.attrs["axes"])
+    return {new: old for old, new in moved.items()}
+
+
+def result_bits(op: ir.Op) -> dict[int, int]:
+    """For a `reduce`, the result's bit for each bit of the operand that survives."""
+    shape, axis = op.operands[0].shape, op.attrs["axis"]
+    axes = [None if i == axis else i - (i > axis) for i in range(len(shape))]
+    return moved_bits(shape, op.results[0].shape, axes)
+
+
+class Plan:
+    """`plan[node]` is the layout of a tile, or of an access, reduction, scan or product."""
+
+    def __init__(
+        self,
+        function: ir.Function,
+        mapping: ThreadMapping,
+        footprints: Mapping[ir.Op, Footprint],
+        sm: int,
+    ) -> None:
+        self.function, self.mapping = function, mapping
+        self.footprints = footprints
+        self.cheap = cheap_tiles(function)
+        self._layouts: dict[Node, Layout] = {}
+        self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
+        ops = list(function.body.walk())
+        for op in ops:
+            self._link_around(op)
+        keeps_rows = sum(op.name in ("dot", "reduce") for op in ops) > 1
+        self.units = {op: unit_of(op, mapping, sm) for op in ops if op.name == "dot"}
+        chosen = {
+            op: result_layout(op, unit, mapping, keeps_rows) for op, unit in self.units.items()
+        }
+        for op, layout in chosen.items():
+            self._choose(op, layout)
+        for op in ops:
+            if dot := _running_dot(op):  # which may not be converted while it runs
+                self._choose(op.operands[0], chosen[dot])
+        for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
+            if node not in self._layouts:
+                self._choose(node, self._best_for(node))
+
+    def __getitem__(self, node: Node) -> Layout:
+        return self._layouts.get(node) or self._best_for(node)
+
+    def _importance(self, node: Node) -> tuple[int, ...]:
+        if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
+            return footprint.count, 1, footprint.adjacent_bits > 0, footprint.size
+        return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("ring_tile"))
+
+    def _best_for(self, node: Node) -> Layout:
+        if isinstance(node, ir.Value) and (op := node.defined_by("ring_tile")):
+            return _along_ring(op, self.mapping)
+        if not isinstance(node, ir.Op) or node not in self.footprints:
+            return Layout.dealt(bits_below(_count(node)), 0, self.mapping.thread_bits)
+        footprint = self.footprints[node]
+        if node.name == "copy_to_ring":
+            return footprint.best_layout(self.mapping)
+        # The cache hides some of a load's waste, and a small tile is not worth converting.
+        allowed = 2 if node.name == "load" else 0
+        for neighbour, _ in self._links.get(node, ())[:1]:
+            if (layout := self._layouts.get(neighbour)) and (
+                len(layout.registers) < 2 or footprint.waste(layout, self.mapping) <= allowed
+            ):
+                return layout
+        return footprint.best_layout(self.mapping)
+
+    def _choose(self, node: Node, layout: Layout) -> None:
+        self._layouts[node] = layout
+        reached = [node]
+        for node in reached:
+            for neighbour, names in self._links.get(node, ()):
+                if neighbour not in self._layouts:
+                    layout = self._layouts[node]
+                    self._layouts[neighbour] = layout if names is None else layout.renamed(names)
+                    reached.append(neighbour)
+
+    def _link_around(self, op: ir.Op) -> None:
+        if op.name in ACCESSES:
+            access, data = ir.Access.split(op.operands)
+            self._lead(op, [*data, *op.results, access.base, access.offsets, access.mask])
+        elif op.name in _KEEP_THE_LAYOUT:
+            self._tie(op.result, op.operands)
+        elif op.name == "asm":
+            self._tie(op.results[0], [*op.results[1:], *op.operands])
+        elif op.name == "take":
+            self._tie(op.result, op.operands[1:])
+        elif op.name == "dot":
+            self._lead(op, [op.result, op.operands[2]])
+        elif op.name == "scan":
+            self._tie(op, [*op.operands, *op.results])
+        elif op.name == "reduce":
+            self._tie(op, op.operands)
+            self._lead(op, op.results, result_bits(op))
+        elif op.name == "broadcast_in_dim":
+            names = source_bits(op)
+            self._lead(op.result, op.operands, names)
+            if op.result.count == op.operands[0].count:
+                self._lead(op.operands[0], op.results, {new: old for old, new in names.items()})
+        elif op.regions:
+            for position, result in enumerate(op.results):
+                self._tie(result, _carried_as(op, position))
+
+    def _lead(self, leader: Node, followers: Iterable[Node], names: Names = None) -> None:
+        if self._is_held(leader):
+            self._links[leader] += [(x, names) for x in followers if self._is_held(x)]
+
+    def _tie(self, node: Node, others: Sequence[ir.Value]) -> None:
+        self._lead(node, others)
+        for other in others:
+            self._lead(other, [node])
+
+    def _is_held(self, node: Node) -> bool:
+        if isinstance(node, ir.Op):
+            return True
+        return bool(node.shape) and not isinstance(node, ir.Constant) and node not in self.cheap
+
+
+def _carried_as(op: ir.Op, position: int) -> list[ir.Value]:
+    """The values that become a result of a loop or branch, or stand for it inside."""
+    back = position - len(op.results)
+    found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]
+    return found + [x.results[back] for x in op.regions[op.name == "while" :]]
+
+
+def _along_ring(op: ir.Op, mapping: ThreadMapping) -> Layout:
+    assert op.operands[0].op
+    along = axis_bits(op.result.shape, op.operands[0].op.attrs["axis"])
+    order = [*along, *(bit for bit in bits_below(op.result.count) if bit not in along)]
+    vector = min(
+        log2(VECTOR_BYTES // op.result.dtype.size), max(len(order) - mapping.thread_bits, 0)
+    )
+    return Layout.dealt(order, vector, mapping.thread_bits)
+
+
+def _running_dot(op: ir.Op) -> ir.Op | None:
+    """For the `finish_dot` after a loop, the product that the loop left running."""
+    loop = op.operands[0].defined_by("for") if op.name == "finish_dot" else None
+    if loop is None:
+        return None
+    sums = loop.regions[0].results[loop.results.index(op.operands[0])]
+    while step := sums.defined_by("finish_dot", "resume_dot"):
+        sums = step.operands[0]
+    return sums.op
+
+
+def _count(node: Node) -> int:
+    return node.count if isinstance(node, ir.Value) else max(x.count for x in node.operands)

@@ -1,0 +1,1 @@
+"""From block IR to thread IR."""

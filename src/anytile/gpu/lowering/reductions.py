@@ -1,0 +1,191 @@
+"""Reductions and scans over any bits of any layout: by registers, then lanes, then warps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from anytile import ir
+from anytile.gpu import words
+from anytile.gpu.layouts.linear import Layout, span
+from anytile.gpu.lowering.conversions import convert
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.words import Registers
+
+Element = Sequence[ir.Value]  # a scalar from each of the tiles that are combined together
+Elements = dict[int, Element]  # by their index in thread 0
+
+
+@dataclass(frozen=True)
+class Partial:
+    """A combination of some elements, which means nothing where it is of none."""
+
+    element: Element
+    exists: ir.Value = ir.TRUE
+
+
+def identity_of(op: ir.Op) -> ir.Value | None:
+    """The value that changes nothing, if a reduction or scan is by one well-known operation."""
+    (region,) = op.regions
+    if len(region.ops) != 1 or len(op.operands) != 1:
+        return None
+    inner, dtype = region.ops[0], op.operands[0].dtype
+    if {*inner.operands} != {*region.params} or region.results != [inner.result]:
+        return None
+    identities: dict[str, ir.Number]
+    if dtype.is_float:
+        infinity = float("inf" if inner.attrs.get("propagate_nan") else "nan")
+        identities = {"add": -0.0, "mul": 1, "min": infinity, "max": -infinity}
+    else:
+        identities = {"add": 0, "mul": 1, "min": dtype.highest, "max": dtype.lowest}
+        identities |= {"and": -1, "or": 0, "xor": 0}
+    known = inner.name in identities and not dtype.saturates
+    return ir.constant(identities[inner.name], dtype) if known else None
+
+
+class Combination:
+    """One `reduce` or `scan` operation being lowered."""
+
+    def __init__(self, mapping: ThreadMapping, op: ir.Op, combine: ir.Combiner) -> None:
+        self.mapping = mapping
+        self.combine = combine
+        self.identity = identity_of(op)
+        self.reverse: bool = op.attrs.get("reverse", False)
+
+    def reduce(
+        self, tiles: Sequence[Registers], layout: Layout, bits: Sequence[int]
+    ) -> Sequence[Registers]:
+        """The results are in `layout.without(bits)`."""
+        return _tiles(self._reduce(_elements(tiles, layout), layout, bits), layout.without(bits))
+
+    def _reduce(self, elements: Elements, layout: Layout, bits: Sequence[int]) -> Elements:
+        lanes = layout.threads[: self.mapping.lane_bits]
+        for bit in (bit for bit in bits if bit in layout.registers):
+            elements = {
+                index: self.combine(element, elements[index | bit])
+                for index, element in elements.items()
+                if not index & bit
+            }
+        for bit in (bit for bit in bits if bit in lanes):
+            others = self._partners(elements, lanes.index(bit))
+            elements = {i: self.combine(element, others[i]) for i, element in elements.items()}
+        rest = [bit for bit in bits if bit in layout.threads[len(lanes) :]]
+        if not rest:
+            merged = sum(1 << lanes.index(bit) for bit in bits if bit in lanes)
+            if self.identity is not None or not merged:
+                return elements
+            # Partners combine in opposite orders, and may round apart. Copies have to agree.
+            return self._shuffled(elements, self.mapping.first_lane_among(merged))
+        layout = layout.without({*bits} - {*rest})
+        gathered = self._gathered(layout, rest)
+        return self._reduce(self._convert(elements, layout, gathered), gathered, rest)
+
+    def scan(
+        self, tiles: Sequence[Registers], layout: Layout, bits: Sequence[int]
+    ) -> Sequence[Registers]:
+        partials = self._scan(_elements(tiles, layout), layout, bits, inclusive=True)
+        return _tiles({index: partial.element for index, partial in partials.items()}, layout)
+
+    def _scan(
+        self, elements: Elements, layout: Layout, bits: Sequence[int], inclusive: bool
+    ) -> dict[int, Partial]:
+        """Scans groups along the lowest bits, then their totals, and puts the two together."""
+        lanes = layout.threads[: self.mapping.lane_bits]
+        if not bits:
+            return {i: Partial(x) if inclusive else self._nothing(x) for i, x in elements.items()}
+        if run := list(takewhile(layout.registers.__contains__, bits)):
+            inner, totals = self._scan_registers(elements, run, inclusive)
+        elif run := list(takewhile(lanes.__contains__, bits)):
+            inner, totals = self._scan_lanes(elements, [lanes.index(x) for x in run], inclusive)
+        else:
+            return self._scan_warps(elements, layout, bits, inclusive)
+        if len(run) == len(bits):
+            return inner
+        outer = self._scan(totals, layout.without(run), bits[len(run) :], inclusive=False)
+        return {i: self._join(outer[i & ~sum(run)], partial) for i, partial in inner.items()}
+
+    def _scan_registers(
+        self, elements: Elements, run: Sequence[int], inclusive: bool
+    ) -> tuple[dict[int, Partial], Elements]:
+        partials, totals = {}, {}
+        for group in (index for index in elements if not index & sum(run)):
+            total = self._nothing(elements[group])
+            for index in span(run)[:: -1 if self.reverse else 1]:
+                before, total = total, self._join(total, Partial(elements[group | index]))
+                partials[group | index] = total if inclusive else before
+            totals[group] = total.element
+        return partials, totals
+
+    def _scan_lanes(
+        self, totals: Elements, positions: Sequence[int], inclusive: bool
+    ) -> tuple[dict[int, Partial], Elements]:
+        """Each step doubles the groups, and one shuffle serves both the prefix and the total."""
+        partials = {i: Partial(x) if inclusive else self._nothing(x) for i, x in totals.items()}
+        for position in positions:
+            is_later = self.mapping.has_bit(position) ^ self.reverse
+            others, totals = self._partners(totals, position), dict(totals)
+            for index, other in others.items():
+                own, partial = totals[index], partials[index]
+                partials[index] = self._join(Partial(other, is_later), partial)
+                if self.identity is None:
+                    own, other = _select(is_later, other, own), _select(is_later, own, other)
+                totals[index] = self.combine(own, other)
+        return partials, totals
+
+    def _scan_warps(
+        self, elements: Elements, layout: Layout, bits: Sequence[int], inclusive: bool
+    ) -> dict[int, Partial]:
+        """Every warp scans all that is left, and keeps its own part."""
+        gathered = self._gathered(layout, bits)
+        partials = self._scan(self._convert(elements, layout, gathered), gathered, bits, inclusive)
+        elements = self._convert({i: x.element for i, x in partials.items()}, gathered, layout)
+        if inclusive or self.identity is not None:
+            return {index: Partial(element) for index, element in elements.items()}
+        mask, thread = sum(bits), self.mapping.spread(layout.threads)
+        return {
+            index: Partial(element, ir.not_equal((thread | index) & mask, mask * self.reverse))
+            for index, element in elements.items()
+        }
+
+    def _nothing(self, like: Element) -> Partial:
+        return Partial(like if self.identity is None else [self.identity], ir.FALSE)
+
+    def _join(self, first: Partial, second: Partial) -> Partial:
+        if self.identity is not None and second.exists is ir.FALSE:
+            return Partial(_select(first.exists, first.element, second.element))
+        both = _select(second.exists, self.combine(first.element, second.element), first.element)
+        return Partial(_select(first.exists, both, second.element), first.exists | second.exists)
+
+    def _gathered(self, layout: Layout, bits: Sequence[int]) -> Layout:
+        """Moves `bits` off warps, and out of registers, as far as there are idle lanes."""
+        count = self.mapping.lane_bits
+        moved = [bit for bit in bits if bit not in layout.threads[:count]]
+        moved.sort(key=layout.registers.__contains__)
+        spare = iter(moved)
+        lanes = [bit or next(spare, 0) for bit in layout.threads[:count]]
+        rest = layout.without(moved)
+        return Layout.of([*rest.registers, *spare], [*lanes, *rest.threads[count:]])
+
+    def _convert(self, elements: Elements, source: Layout, target: Layout) -> Elements:
+        tiles = convert(self.mapping, _tiles(elements, source), source, target)
+        return _elements(tiles, target)
+
+    def _partners(self, elements: Elements, position: int) -> Elements:
+        """The elements of the lane whose number differs in one bit."""
+        return self._shuffled(elements, ir.constant(self.mapping.spacing << position, ir.U32), True)
+
+    def _shuffled(self, elements: Elements, lane: ir.Value, relative: bool = False) -> Elements:
+        tiles = zip(*elements.values(), strict=True)
+        fetched = [words.shuffle(tile, lane, relative) for tile in tiles]
+        return dict(zip(elements, zip(*fetched, strict=True), strict=True))
+
+
+def _elements(tiles: Sequence[Registers], layout: Layout) -> Elements:
+    return dict(zip(layout.indices, zip(*tiles, strict=True), strict=True))
+
+
+def _tiles(elements: Elements, layout: Layout) -> Sequence[Registers]:
+    return list(zip(*(elements[index] for index in layout.indices), strict=True))
+
+
+def _select(condition: ir.Value, if_true: Element, if_false: Element) -> Element:
+    return [ir.select(condition, a, b) for a, b in zip(if_true, if_false, strict=True)]

@@ -1,0 +1,95 @@
+"""Turns a `take` that only picks, repeats or reorders whole bits of the index into a reshaping.
+
+Splitting pairs and concatenating halves are such. They then stay in registers where they can,
+and the general `take`, which goes through shared memory, is left for the rest.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from anytile import ir, passes
+from anytile.gpu.layouts.linear import bits_below, span
+from anytile.interpreter import Interpreter
+from anytile.interpreter.casts import Array
+
+Values = Sequence[ir.Value]
+
+_MOST_PICKED_BITS = 2  # each may cost a shuffle
+_LARGEST_TILE = 1 << 17
+_STATIC = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "reshape")
+
+
+def resolve_takes(function: ir.Function) -> ir.Function:
+    takes = [op for op in function.body.walk() if op.name == "take"]
+    if not takes:
+        return function
+    known = _static_integers(function, {x for op in takes for x in op.operands[1:]})
+    return passes.remove_dead_code(_Resolving(function, known).run())
+
+
+def _static_integers(function: ir.Function, wanted: set[ir.Value]) -> Interpreter:
+    """Evaluates those of `wanted` that no argument affects."""
+    ops = [op for op in function.body.walk() if op.name in _STATIC]
+    for op in reversed(ops):
+        if op.result in wanted:
+            wanted.update(op.operands)
+    known = Interpreter()
+    for op in ops:
+        if op.result in wanted and op.result.count <= _LARGEST_TILE and _are_in(known, op.operands):
+            (result,) = known.execute(op, [known[x] for x in op.operands])
+            known.values[op.result] = np.asarray(result)
+    return known
+
+
+def _are_in(known: Interpreter, values: Values) -> bool:
+    return all(isinstance(x, ir.Constant) or x in known.values for x in values)
+
+
+def _bit_map(sources: Array, inside: Array) -> tuple[int, list[int]] | None:
+    """The source of the first element inside, and the source bit that each index bit sets."""
+    first = int(inside.argmax())
+    bits = bits_below(len(sources))
+    images = [
+        int(sources[first ^ bit] ^ sources[first]) * bool(inside[first ^ bit]) for bit in bits
+    ]
+    moved, corner = [image for image in images if image], int(sources[first])
+    if any(image & (image - 1) for image in moved) or len({*moved}) < len(moved):
+        return None
+    corner &= ~sum(moved)
+    fits = (np.array(span(images)) ^ corner == sources) | ~inside
+    return (corner, images) if fits.all() else None
+
+
+class _Resolving(ir.Rewriter):
+    def __init__(self, function: ir.Function, known: Interpreter) -> None:
+        super().__init__(function)
+        self.known = known
+
+    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op.name != "take" or not _are_in(self.known, op.operands[1:]) or not operands[1:]:
+            return super().rewrite(op, operands)
+        (x, *indices), arrays = operands, [self.known[x].ravel() for x in op.operands[1:]]
+        inside = np.all([(i >= 0) & (i < n) for i, n in zip(arrays, x.shape, strict=True)], axis=0)
+        found = _bit_map(np.ravel_multi_index(arrays, x.shape, mode="clip"), inside)
+        picked = [bit for bit in bits_below(x.count) if found and bit not in found[1]]
+        if not found or len(picked) > _MOST_PICKED_BITS:
+            return super().rewrite(op, operands)
+        (corner, images), bits = found, list(bits_below(x.count))[::-1]
+        x = ir.reshape(x, (2,) * len(bits))
+        for bit in picked:
+            x = element_along(x, bits.index(bit), int(bool(corner & bit)))
+            bits.remove(bit)
+        axes = [len(images) - 1 - images.index(bit) for bit in bits]
+        x = ir.reshape(ir.broadcast_in_dim(x, (2,) * len(images), axes), op.result.shape)
+        for index, size, array in zip(indices, op.operands[0].shape, arrays, strict=True):
+            if array.min() < 0 or array.max() >= size:
+                x = ir.select(ir.cast(index, ir.U32) < size, x, 0)
+        return [x]
+
+
+def element_along(x: ir.Value, axis: int, index: int) -> ir.Value:
+    """`x` at `index` along `axis`, picked by a reduction, which folds away within a thread."""
+    bits = x if x.dtype is ir.BOOL else ir.bitcast(x, ir.integer_type(x.dtype.bits))
+    picked = ir.select(ir.equal(ir.coordinates(x.shape, axis), index), bits, 0)
+    return ir.bitcast(ir.reduce_with("or", picked, axis), x.dtype)

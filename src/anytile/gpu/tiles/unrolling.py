@@ -1,0 +1,76 @@
+"""Unrolls small loops and starts all their loads first, so that several are in flight at once."""
+
+from collections.abc import Sequence
+
+from anytile import ir
+from anytile.gpu.layouts.linear import log2
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.tiles.loops import may_load_early, needed_by, trip_count
+from anytile.ir.builder import hoist
+
+Values = Sequence[ir.Value]
+
+BYTES_IN_FLIGHT = 64  # for each thread
+MOST_COPIES = 4
+_MOST_INSTRUCTIONS = 1024
+_NOT_UNROLLED = ("for", "while", "if", "dot")
+
+
+def unroll_loops(function: ir.Function, mapping: ThreadMapping, is_sparse: bool) -> ir.Function:
+    """A sparse grid has registers to spare, and few threads to keep memory busy."""
+    depth = (4 if mapping.threads <= 512 else 2) if is_sparse else 1
+    loops = (op for op in function.body.walk() if op.name == "for")
+    copies = {op: _copies(function, op, mapping, depth) for op in loops}
+    copies = {op: count for op, count in copies.items() if count > 1}
+    return _Unrolling(function, copies).run() if copies else function
+
+
+def _copies(
+    function: ir.Function,
+    loop: ir.Op,
+    mapping: ThreadMapping,
+    depth: int,
+) -> int:
+    ops = loop.regions[0].ops
+    loads = [op for op in ops if op.name == "load"]
+    if (
+        not loads
+        or any(op.name in _NOT_UNROLLED for op in ops)
+        or not may_load_early(function, loop, loads)
+        or any(op.name == "atomic" for op in needed_by(loads, ops))
+    ):
+        return 1
+
+    def share(count: int) -> int:
+        return max(count // mapping.threads, 1)
+
+    instructions = sum(share(x.count) for op in ops for x in op.results)
+    in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
+    most = min(depth * BYTES_IN_FLIGHT // in_flight, depth * MOST_COPIES)
+    return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
+
+
+class _Unrolling(ir.Rewriter):
+    def __init__(self, function: ir.Function, copies: dict[ir.Op, int]) -> None:
+        super().__init__(function)
+        self.copies = copies
+
+    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op not in self.copies:
+            return super().rewrite(op, operands)
+        (start, stop, step, *initial), copies = operands, self.copies[op]
+
+        def iterations(first: ir.Value, count: int, carried: Values) -> Values:
+            block, index = ir.Block(), start + ir.cast(first, start.dtype) * step
+            with ir.inside(block):
+                for copy in range(count):
+                    carried = self.inline(op.regions[0], [index + step * copy, *carried])
+            early = needed_by([x for x in block.ops if x.name == "load"], block.ops)
+            block.ops.sort(key=lambda x: x not in early)
+            hoist(block)
+            return carried
+
+        trips = trip_count(start, stop, step)
+        whole = trips & -copies
+        carried = ir.for_(0, whole, copies, initial, lambda i, x: iterations(i, copies, x))
+        return ir.for_(whole, trips, 1, carried, lambda i, x: iterations(i, 1, x))
