@@ -22,3 +22,10 @@ def every_target(request):
         {"interpreter": "1", "cpu": "", "cuda-threads": "cuda"}[request.param]
     ):
         yield request.param
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    return torch

@@ -5,15 +5,8 @@ import torch
 
 from anytile import ir, runtime
 from anytile.errors import LaunchError, OutOfBoundsError
+from tests.support.arrays import OnlyDLPack
 from tests.support.building import kernel, store
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
 
 
 class OldDLPack(OnlyDLPack):

@@ -4,19 +4,15 @@ import functools
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from anytile import runtime
 from anytile.cutile._host.execution import kernel as _Kernel
-from anytile.errors import AnytileError
-from anytile.runtime.timing import time_calls
+from anytile.runtime.autotune import Timing, time_configs, time_launch
 
 __all__ = ["Measurement", "TuningResult", "exhaustive_search"]
 
 _Config = TypeVar("_Config")
-
-_WARM_UP_MS = 5
-_TIMED_MS = 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,17 +43,8 @@ class TuningResult(Generic[_Config]):
         return self.summary()
 
 
-def _measure(
-    config: Any, kernel: _Kernel, stream: Any, grid: Any, arguments: Any
-) -> Measurement[Any]:
-    target = kernel._start(stream, grid, arguments).target
-    if 0 in grid:  # It would win, by doing nothing.
-        raise ValueError(f"the grid {grid} is empty")
-    on_gpu = target is not runtime.target_of(runtime.HOST)
-    if on_gpu:  # The clock is read on PyTorch's current stream, so the timed launches go there.
-        target.synchronize(runtime.stream_handle(stream, 0))
-    launch = functools.partial(kernel._start, None, grid, arguments)
-    samples = [1e3 * ms for ms in time_calls(launch, on_gpu, _WARM_UP_MS, _TIMED_MS)]
+def _measurement(config: _Config, timing: Timing) -> Measurement[_Config]:
+    samples = [1e3 * ms for ms in timing.samples]
     margin = 1.96 * statistics.pstdev(samples) / len(samples) ** 0.5
     mean = statistics.fmean(samples)
     return Measurement(
@@ -67,28 +54,35 @@ def _measure(
 
 def exhaustive_search(
     search_space: Sequence[_Config],
-    stream: Any,
+    stream: object,
     grid_fn: Callable[[_Config], tuple[int, ...]],
     kernel: _Kernel | Callable[[_Config], _Kernel],
-    args_fn: Callable[[_Config], tuple[Any, ...]],
-    hints_fn: Callable[[_Config], dict[str, Any]] | None = None,
+    args_fn: Callable[[_Config], tuple[object, ...]],
+    hints_fn: Callable[[_Config], dict[str, object]] | None = None,
     *,
     quiet: bool = False,
     single_run_timeout_sec: float | None = None,
     flush_l2: bool = True,
 ) -> TuningResult[_Config]:
-    """Times each configuration with warm caches and no time limit.
+    """Times each configuration with no time limit.
 
     One that does not compile or launch, or whose grid is empty, is listed in `failures`.
     """
-    successes, failures = [], []
-    for config in search_space:
+
+    def time_of(config: _Config) -> Timing:
         chosen = kernel if isinstance(kernel, _Kernel) else kernel(config)
-        try:
-            chosen = chosen.replace_hints(**hints_fn(config)) if hints_fn else chosen
-            successes.append(_measure(config, chosen, stream, grid_fn(config), args_fn(config)))
-        except (AnytileError, ValueError) as error:
-            failures.append((config, type(error), str(error)))
+        chosen = chosen.replace_hints(**hints_fn(config)) if hints_fn else chosen
+        grid, arguments = grid_fn(config), args_fn(config)
+        target = chosen._start(stream, grid, arguments).target
+        if 0 in grid:  # It would win, by doing nothing.
+            raise ValueError(f"the grid {grid} is empty")
+        on_gpu = target is not runtime.target_of(runtime.HOST)
+        if on_gpu:  # The clock is read on PyTorch's current stream, so the timed launches go there.
+            target.synchronize(runtime.stream_handle(stream, 0))
+        return time_launch(functools.partial(chosen._start, None, grid, arguments), on_gpu)
+
+    results = time_configs(search_space, time_of, is_exhaustive=True)
+    successes, failures = [_measurement(*pair) for pair in results.timings], results.failures
     if not successes:
         reason = (
             f"the first failed with: {failures[0][2]}" if failures else "the search space is empty"

@@ -127,9 +127,12 @@ class Expressions(ABC):
             error.location = error.location or getattr(cause, "location", None)
             if not error.location:
                 error.location = ir.current_location() if is_statement else self.locate(node)
-            if error is cause:
-                raise
-            raise error from cause
+            try:
+                if error is cause:
+                    raise
+                raise error from cause
+            finally:
+                del error  # it refers to this frame, and the cycle would keep a launch's arrays
 
     def tested(self, node: ast.expr) -> Any:
         """The value whose truth a condition or a `not` asks for."""

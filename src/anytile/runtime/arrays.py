@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -122,6 +122,18 @@ def reader_of(value: Any) -> Callable[[Any], Array] | None:
 
 def is_array(value: Any) -> bool:
     return reader_of(value) is not None
+
+
+def device_of(array: object) -> int:
+    """Unlike `as_array`, it takes a tensor of any type of element."""
+    if not is_tensor_type(type(array)):
+        return as_array(array).device
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        return HOST if cast(Any, array).is_cpu else gpu_of_tensor(array)
+
+
+def shape_of(array: object) -> tuple[int, ...]:
+    return tuple(array.shape) if hasattr(array, "shape") else as_array(array).shape
 
 
 def as_array(value: Any) -> Array:

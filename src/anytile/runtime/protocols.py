@@ -143,8 +143,8 @@ def _gpu_of(array: Any, address: int | None) -> int:
     return array.__dlpack_device__()[1] if hasattr(array, "__dlpack_device__") else HOST
 
 
-def lends(value: Any) -> bool:
-    if isinstance(value, type):
+def lends(value: object) -> bool:
+    if isinstance(value, type | np.generic):  # from NumPy 2.6, a scalar has `__dlpack__` too
         return False
     return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 

@@ -5,14 +5,13 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from anytile.runtime.targets import wait_for_gpus
 
 _CACHE_BYTES = 256 << 20  # more than any GPU's L2
 _MOST_CALLS = 10_000
 
-Call = Callable[[], Any]
+Call = Callable[[], object]
 
 
 def _on_host(call: Call, count: int, before: Call) -> list[float]:

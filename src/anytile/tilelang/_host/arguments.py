@@ -11,7 +11,7 @@ import numpy as np
 
 from anytile import runtime
 from anytile.errors import LaunchError
-from anytile.runtime.arrays import gpu_of_tensor, is_tensor_type
+from anytile.runtime.arrays import device_of, is_tensor_type
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import Pointer
 from anytile.tilelang._language.dtypes import BOOL, dtype
@@ -52,13 +52,6 @@ def _geometry(x: Any) -> Any:
         return type(x)
     array = runtime.as_array(x)
     return array.shape, array.strides, array.dtype.numpy.name, array.device
-
-
-def device_of(array: Any) -> int:
-    if not is_tensor_type(type(array)):
-        return runtime.as_array(array).device
-    with sys.modules["torch"]._C.DisableTorchFunction():
-        return runtime.HOST if array.is_cpu else gpu_of_tensor(array)
 
 
 class Equation(NamedTuple):

@@ -5,30 +5,35 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self, TypedDict, TypeVar, Unpack
 
 from anytile import runtime
 from anytile.errors import CompileError
-from anytile.runtime.autotune import median_time, time_configs
-from anytile.tilelang._host.arguments import device_of, geometries
+from anytile.runtime import targets
+from anytile.runtime.arrays import device_of
+from anytile.runtime.autotune import Timing, time_configs, time_launch
+from anytile.runtime.snapshots import preserved
+from anytile.tilelang._host.arguments import geometries
 from anytile.tilelang._host.jit import JITImpl, PickledByName, key_of
-from anytile.tilelang._host.kernel import JITKernel
-from anytile.tilelang._host.profiler import is_on_gpu
+from anytile.tilelang._host.kernel import JITKernel, compile
+from anytile.tilelang._host.profiler import KernelParam, TensorSupplyType
 from anytile.tilelang._language.functions import PrimFunc
 
-Config = dict[str, Any]
+Config = Mapping[str, object]
+Configs = Sequence[Config] | Callable[..., Sequence[Config]]
+_T = TypeVar("_T")
 
-_inputs: ContextVar[list[Any] | None] = ContextVar("autotune_inputs", default=None)
+_inputs: ContextVar[Sequence[object] | None] = ContextVar("autotune_inputs", default=None)
 
 
 @contextmanager
-def set_autotune_inputs(*args: Any) -> Iterator[None]:
+def set_autotune_inputs(*args: object) -> Iterator[None]:
     """Within this, autotuners time kernels on these arguments, which may come as one list."""
-    is_listed = len(args) == 1 and isinstance(args[0], list | tuple)
-    token = _inputs.set(list(args[0] if is_listed else args))
+    listed = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+    token = _inputs.set(list(listed))
     try:
         yield
     finally:
@@ -46,155 +51,185 @@ class AutotuneResult:
     kernel: JITKernel
 
 
+class ProfileOptions(TypedDict, total=False):
+    """The original's other options, such as `warmup` and `rep`, are accepted and ignored."""
+
+    supply_type: TensorSupplyType
+    supply_prog: Callable[[list[KernelParam]], Sequence[object]]
+    ref_prog: Callable[..., object]
+    manual_check_prog: Callable[..., object]
+    skip_check: bool
+    rtol: float
+    atol: float
+    max_mismatched_ratio: float
+
+
+class _Choice(NamedTuple):
+    config: Config
+    latency: float | None = None
+    ref_latency: float | None = None
+
+    def noted_on(self, kernel: JITKernel) -> JITKernel:
+        kernel.config, kernel.latency, kernel.ref_latency = self
+        return kernel
+
+
+def _keywords(config: Config) -> dict[str, object]:
+    return {name: x for name, x in config.items() if name != "pass_configs"}
+
+
+def _check(kernel: JITKernel, inputs: Sequence[object], options: ProfileOptions) -> None:
+    if (reference := options.get("ref_prog")) is None or options.get("skip_check"):
+        return
+    atol, rtol = options.get("atol", 0.01), options.get("rtol", 0.01)
+    profiler, ratio = kernel.get_profiler(), options.get("max_mismatched_ratio", 0.01)
+    try:
+        with preserved(kernel._written(inputs)):
+            if check := options.get("manual_check_prog"):
+                profiler.manual_assert_close(reference, inputs, check)
+            else:
+                profiler.assert_allclose(reference, inputs, atol, rtol, ratio)
+    except AssertionError as error:
+        raise CompileError(f"the kernel does not match `ref_prog`: {error}") from None
+
+
+def _tune(
+    configs: Sequence[Config],
+    build: Callable[[Config], JITKernel],
+    options: ProfileOptions,
+    own_inputs: Sequence[object] | None = None,
+) -> AutotuneResult:
+    """It times on the call's `own_inputs` only if the user supplies no others."""
+    if not configs:
+        raise ValueError("there are no configurations to tune")
+    kernels: dict[int, JITKernel] = {}
+
+    def inputs_for(kernel: JITKernel) -> Sequence[object]:
+        if (given := _inputs.get()) is not None:
+            return given
+        if supply := options.get("supply_prog"):
+            return supply([p for i, p in enumerate(kernel.params) if i not in kernel.out_idx])
+        return own_inputs or kernel.get_profiler(options.get("supply_type"))._get_inputs()
+
+    def timed(call: Callable[..., object], kernel: JITKernel, inputs: Sequence[object]) -> Timing:
+        devices = [device_of(x) for x in inputs if runtime.is_array(x)]
+        on_gpu = any(x != runtime.HOST for x in devices or [targets.common_device([])])
+        return time_launch(functools.partial(call, *inputs), on_gpu, kernel._written(inputs))
+
+    def time_of(number: int) -> Timing:
+        kernel = kernels[number] = build(configs[number])
+        _check(kernel, inputs := inputs_for(kernel), options)
+        return timed(kernel, kernel, inputs)
+
+    number, timing = time_configs(range(len(configs)), time_of).best
+    kernel, config, reference = kernels[number], configs[number], options.get("ref_prog")
+    ref_latency = timed(reference, kernel, inputs_for(kernel)).median if reference else None
+    _Choice(config, timing.median, ref_latency).noted_on(kernel)
+    return AutotuneResult(timing.median, config, ref_latency, kernel.prim_func, kernel)
+
+
 class AutoTuner:
     """`fn(**config)` gives a `prim_func`. A configuration that fails to compile, or to match
     `ref_prog`, is left out. On a CPU, tuning stops after about a second.
     """
 
-    def __init__(self, fn: Callable[..., Any], configs: Sequence[Config]) -> None:
+    def __init__(self, fn: Callable[..., PrimFunc | JITKernel], configs: Sequence[Config]) -> None:
         self.fn, self.configs = fn, configs
-        self._compile_args: dict[str, Any] = {}
-        self._profile_args: dict[str, Any] = {}
+        self._compile_args: dict[str, object] = {}
+        self._profile_args: ProfileOptions = {}
 
     @classmethod
-    def from_kernel(cls, kernel: Callable[..., Any], configs: Sequence[Config]) -> Self:
+    def from_kernel(
+        cls, kernel: Callable[..., PrimFunc | JITKernel], configs: Sequence[Config]
+    ) -> Self:
         """The same as the constructor."""
         return cls(kernel, configs)
 
-    def set_compile_args(self, out_idx: Any = None, **options: Any) -> Self:
+    def set_compile_args(
+        self, out_idx: int | Sequence[int] | None = None, **options: object
+    ) -> Self:
         """Takes the options of `tilelang.compile`."""
         self._compile_args = {"out_idx": out_idx, **options}
         return self
 
-    def set_profile_args(self, **options: Any) -> Self:
-        """Takes `supply_type` or `supply_prog`, and `ref_prog`, `rtol`, `atol`,
-        `max_mismatched_ratio`, `manual_check_prog` and `skip_check`.
-        """
+    def set_profile_args(self, **options: Unpack[ProfileOptions]) -> Self:
+        """Says what to time the kernels on, and what to check them against."""
         self._profile_args = options
         return self
 
-    def _compile(self, config: Config) -> JITKernel:
-        made = self.fn(**{name: x for name, x in config.items() if name != "pass_configs"})
-        return made if isinstance(made, JITKernel) else JITKernel(made, **self._compile_args)
+    def _build(self, config: Config) -> JITKernel:
+        made = self.fn(**_keywords(config))
+        return made if isinstance(made, JITKernel) else compile(made, **self._compile_args)
 
-    def _arguments(self, kernel: JITKernel) -> list[Any]:
-        profiler = kernel.get_profiler(self._profile_args.get("supply_type"))
-        if (given := _inputs.get()) is not None:
-            return given
-        if supply := self._profile_args.get("supply_prog"):
-            return supply([p for i, p in enumerate(kernel.params) if i not in kernel.out_idx])
-        return profiler._get_inputs()
-
-    def _check(self, kernel: JITKernel, inputs: Sequence[Any]) -> None:
-        options, profiler = self._profile_args, kernel.get_profiler()
-        if (reference := options.get("ref_prog")) is None or options.get("skip_check"):
-            return
-        tolerances = {
-            k: options[k] for k in ("rtol", "atol", "max_mismatched_ratio") if k in options
-        }
-        try:
-            if check := options.get("manual_check_prog"):
-                profiler.manual_assert_close(reference, inputs, check)
-            else:
-                profiler.assert_allclose(reference, inputs, **tolerances)
-        except AssertionError as error:
-            raise CompileError(f"the kernel does not match `ref_prog`: {error}") from None
-
-    def run(self, *budgets: Any, **options: Any) -> AutotuneResult:
+    def run(self, *budgets: float, **options: object) -> AutotuneResult:
         """Times each configuration."""
-        configs = list(self.configs)
-        if not configs:
-            raise ValueError("there are no configurations to tune")
-        kernels: dict[int, JITKernel] = {}
-        inputs: list[Any] = []
-
-        def time_of(number: int) -> float:
-            kernel = kernels[number] = self._compile(configs[number])
-            inputs[:] = self._arguments(kernel)
-            with _restoring(kernel._written(inputs)):
-                self._check(kernel, inputs)
-                return median_time(lambda: kernel(*inputs), _on_gpu(inputs))
-
-        times = time_configs(range(len(configs)), _on_gpu(_inputs.get() or ()), time_of)
-        best = min(times, key=times.__getitem__)
-        kernel: Any = kernels[best]
-        kernel.latency, kernel.config = times[best], configs[best]
-        if reference := self._profile_args.get("ref_prog"):
-            kernel.ref_latency = median_time(lambda: reference(*inputs), _on_gpu(inputs))
-        return AutotuneResult(
-            times[best], configs[best], kernel.ref_latency, kernel.prim_func, kernel
-        )
+        return _tune(list(self.configs), self._build, self._profile_args)
 
     __call__ = run
 
 
-def _on_gpu(inputs: Sequence[Any]) -> bool:
-    arrays = [x for x in inputs if runtime.is_array(x)]
-    return device_of(arrays[0]) != runtime.HOST if arrays else is_on_gpu()
-
-
-@contextmanager
-def _restoring(arrays: Sequence[Any]) -> Iterator[None]:
-    """Tuning must leave the user's arrays as they were."""
-    saved = [(x.data, x.detach().clone()) if hasattr(x, "clone") else (x, x.copy()) for x in arrays]
-    try:
-        yield
-    finally:
-        for array, before in saved:
-            array[...] = before
-
-
 class AutoTuneImpl(PickledByName):
-    """A function under `@autotune`. Giving any tuned parameter in a call skips the tuning."""
+    """A function under `@autotune`.
+
+    Giving a tuned parameter in a call skips the tuning, unless `do_not_specialize` names it.
+    """
 
     def __init__(
-        self, jit: JITImpl, configs: Any, ignored: Sequence[str], options: Mapping[str, Any]
+        self, jit: JITImpl, configs: Configs, ignored: Sequence[str], options: ProfileOptions
     ):
         functools.update_wrapper(self, jit, updated=())
         self.jit_impl, self.configs = jit, configs
         self._ignored, self._options = ignored, options
-        self._tuner_cache: dict[Hashable, Config] = {}
+        self._tuner_cache: dict[Hashable, _Choice] = {}
 
-    def _best(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
-        jit = self.jit_impl
+    def _apply(
+        self, call: Callable[..., _T], args: Sequence[object], kwargs: Config, config: Config
+    ) -> _T:
+        """The configuration's values take the place of any that the caller gave."""
+        chosen = _keywords(config)
+        if self._ignored:
+            args = [
+                *map(chosen.pop, self.jit_impl._names, args),
+                *args[len(self.jit_impl._names) :],
+            ]
+        return call(*args, **{**kwargs, **chosen})
+
+    def _choose(self, args: Sequence[object], kwargs: Config) -> _Choice:
+        jit, ignored = self.jit_impl, self._ignored
         values, passed = jit._split(args, kwargs)
-        named = frozenset((n, key_of(n, x)) for n, x in values.items() if n not in self._ignored)
-        shapes = geometries([x for name, x in passed.items() if name not in self._ignored])
-        given = frozenset([*jit._names[: len(args)], *kwargs])
-        if (key := (named, shapes, given)) not in self._tuner_cache:
-            configs = self.configs(*args, **kwargs) if callable(self.configs) else self.configs
-            is_chosen = any(name in given for config in configs for name in config)
-            self._tuner_cache[key] = {} if is_chosen else self._tune(configs, args, kwargs, passed)
-        return self._tuner_cache[key]
+        named = frozenset([(n, key_of(n, x)) for n, x in values.items() if n not in ignored])
+        shapes = geometries([x for name, x in passed.items() if name not in ignored])
+        given = frozenset([*jit._names[: len(args)], *kwargs]).difference(ignored)
+        if choice := self._tuner_cache.get(key := (named, shapes, given)):
+            return choice
+        configs = list(self.configs(*args, **kwargs) if callable(self.configs) else self.configs)
+        choice = _Choice({})
+        if all(map(given.isdisjoint, configs)):
+            build = functools.partial(self._apply, jit.compile, args, kwargs)
+            own = list(passed.values()) if len(passed) == len(jit._types) else None
+            best = _tune(configs, build, self._options, own)
+            choice = _Choice(best.config, best.latency, best.ref_latency)
+        return self._tuner_cache.setdefault(key, choice)
 
-    def _tune(
-        self,
-        configs: Any,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        passed: Mapping[str, Any],
-    ) -> Config:
-        make = functools.partial(self.jit_impl.compile, *args, **kwargs)
-        tuner = AutoTuner(make, configs).set_profile_args(**self._options)
-        own = list(passed.values())
-        is_complete = own and len(own) == len(self.jit_impl._types)
-        takes_own = is_complete and _inputs.get() is None and not self._options.get("supply_prog")
-        with set_autotune_inputs(own) if takes_own else nullcontext():
-            config = tuner.run().config
-        return {name: x for name, x in config.items() if name != "pass_configs"}
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, **kwargs)
-        return self.jit_impl(*args, **self._best(args, kwargs) | kwargs)
+        choice = self._choose(args, kwargs)
+        made = self._apply(self.jit_impl, args, kwargs, choice.config)
+        return choice.noted_on(made) if choice.config and isinstance(made, JITKernel) else made
 
-    def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+    def compile(self, *args: object, **kwargs: object) -> JITKernel:
         """The best kernel for these arguments."""
-        return self.jit_impl.compile(*args, **self._best(args, kwargs) | kwargs)
+        choice = self._choose(args, kwargs)
+        kernel = self._apply(self.jit_impl.compile, args, kwargs, choice.config)
+        return choice.noted_on(kernel) if choice.config else kernel
 
 
 def autotune(
-    *, configs: Any, do_not_specialize: Sequence[str] | None = None, **options: Any
+    *,
+    configs: Configs,
+    do_not_specialize: Sequence[str] | None = None,
+    **options: Unpack[ProfileOptions],
 ) -> Callable[[JITImpl], AutoTuneImpl]:
     """Tunes a `@jit` function once for each set of its other arguments.
 

@@ -12,6 +12,7 @@ import numpy as np
 from anytile import runtime
 from anytile.errors import AnytileError, KernelAssertionError, LaunchError, Location
 from anytile.runtime import targets
+from anytile.runtime.arrays import device_of
 from anytile.tilelang._host import arguments
 from anytile.tilelang._host.arguments import Geometry, Known, geometries
 from anytile.tilelang._host.launch import DeviceKernel
@@ -66,7 +67,9 @@ class JITKernel:
         self.out_idx = _outputs(func, out_idx)
         self.pass_configs = {**func.attrs.get("tilelang_pass_configs", {}), **(pass_configs or {})}
         self.target, self.execution_backend = target, execution_backend
-        self.latency = self.config = self.ref_latency = None  # an autotuner sets these
+        self.config: Mapping[str, object] | None = None  # an autotuner sets these three
+        self.latency: float | None = None
+        self.ref_latency: float | None = None
         self._inputs = [p for i, p in enumerate(func.params) if i not in self.out_idx]
         self._made: list[Any] = [*(func.params[i] for i in self.out_idx), *func._workspaces]
         try:
@@ -262,7 +265,7 @@ def _first_use(symbol: Symbol, launch: tree.Launch) -> Location | None:
 
 def _device(parameter: Symbol, array: Any) -> int:
     try:
-        return arguments.device_of(array)
+        return device_of(array)
     except LaunchError as error:
         raise LaunchError(f"argument `{parameter.name}`: {error.message}") from None
 

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from typing import Protocol, TypedDict
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from anytile import runtime
 from anytile.errors import LaunchError
-from anytile.runtime import autotune as policy
+from anytile.runtime import snapshots
+from anytile.runtime.arguments import PLAIN_TYPES
+from anytile.runtime.arrays import device_of
+from anytile.runtime.autotune import Timing, distinct, time_configs, time_launch, without_arrays
 from anytile.triton import knobs
 from anytile.triton._errors import AutotunerError
 from anytile.triton._host import benchmarking
@@ -28,8 +31,8 @@ from anytile.triton._host.wrappers import (
     memory_of,
 )
 
-Arguments = dict[str, Any]
-Hook = Callable[..., Any]
+Arguments = dict[str, object]
+Hook = Callable[..., object]
 
 _OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg")
 
@@ -45,7 +48,7 @@ class Config:
         num_ctas: int = 1,
         maxnreg: int | None = None,
         pre_hook: Hook | None = None,
-        **unused_hints: Any,
+        **unused_hints: object,
     ) -> None:
         self.kwargs, self.pre_hook = kwargs, pre_hook
         self.num_warps, self.num_stages = num_warps, num_stages
@@ -68,18 +71,42 @@ class Config:
         return isinstance(other, Config) and vars(self) == vars(other)
 
 
-def _array_in(argument: Any) -> Any:
-    while isinstance(argument, TensorWrapper | TensorDescriptor):
+class Pruning(TypedDict, total=False):
+    early_config_prune: Callable[..., Sequence[Config]]
+    perf_model: Callable[..., float]
+    top_k: float
+
+
+class Launchable(Protocol):
+    """A kernel under any of Triton's decorators."""
+
+    arg_names: list[str]
+
+    @property
+    def fn(self) -> object: ...
+    @property
+    def run(self) -> Hook: ...
+    @property
+    def warmup(self) -> Hook: ...
+
+
+def _array_in(argument: object) -> object:
+    while isinstance(argument, (TensorWrapper, TensorDescriptor)):
         argument = argument.base
     return argument
 
 
-def _is_on_gpu(arguments: Arguments) -> bool:
-    found = [
-        x for x in map(_array_in, arguments.values()) if runtime.is_array(x) or is_typed_pointer(x)
-    ]
-    arrays = (runtime.as_array(x) if runtime.is_array(x) else memory_of(x) for x in found)
-    return any(array.device != runtime.HOST for array in arrays)
+def _arrays_named(names: Sequence[str], arguments: Arguments) -> list[object]:
+    return [_array_in(arguments.get(name)) for name in names]
+
+
+def _is_on_gpu(argument: object) -> bool:
+    argument = _array_in(argument)
+    if runtime.is_array(argument):
+        return device_of(argument) != runtime.HOST
+    if isinstance(argument, tuple | list):
+        return any(map(_is_on_gpu, argument))
+    return is_typed_pointer(argument) and memory_of(argument).device != runtime.HOST
 
 
 _type_name = functools.cache(str)
@@ -88,18 +115,34 @@ _type_name = functools.cache(str)
 def _types_of(arguments: Arguments) -> list[str]:
     torch = sys.modules.get("torch")
     # The device mapping would otherwise be asked about each tensor.
-    with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
+    with torch._C.DisableTorchFunction() if torch else nullcontext():
         types = [getattr(x, "dtype", None) for x in arguments.values()]
     return [_type_name(dtype) for dtype in types if dtype is not None]
 
 
-def _contents(argument: Any) -> Any:
-    """What has `zero_`, `clone` and `copy_`, whatever autograd thinks of it."""
-    array = _array_in(argument)
-    if not hasattr(array, "fill"):  # as NumPy's and CuPy's have
-        return getattr(array, "data", array)
-    assign = functools.partial(array.__setitem__, ...)
-    return SimpleNamespace(zero_=lambda: array.fill(0), clone=array.copy, copy_=assign)
+class _PerCall(threading.local):
+    """An attribute in which Triton keeps one call's arrays. Each thread has its own value."""
+
+    def __init__(self) -> None:
+        self._values: WeakKeyDictionary[Autotuner, Arguments] = WeakKeyDictionary()
+
+    def __get__(self, tuner: Autotuner | None, owner: type | None = None) -> Arguments:
+        return {} if tuner is None else self._values.setdefault(tuner, {})
+
+    def __set__(self, tuner: Autotuner, value: Arguments) -> None:
+        self._values[tuner] = value
+
+    @contextmanager
+    def holding(self, tuner: Autotuner, value: Arguments) -> Iterator[None]:
+        """The outer value comes back afterwards, as a hook may launch the same kernel."""
+        outer, self._values[tuner] = self.__get__(tuner), value
+        try:
+            yield
+        finally:
+            self._values[tuner] = outer
+
+
+_nargs, _restore_copies = _PerCall(), _PerCall()
 
 
 class Autotuner(KernelInterface):
@@ -108,9 +151,11 @@ class Autotuner(KernelInterface):
     Libraries subclass this, so its attributes, `_bench` and the keys of `cache` are Triton's.
     """
 
+    nargs, restore_copies = _nargs, _restore_copies
+
     def __init__(
         self,
-        fn: Any,
+        fn: Launchable,
         arg_names: list[str],
         configs: Sequence[Config],
         key: Sequence[str],
@@ -118,101 +163,121 @@ class Autotuner(KernelInterface):
         restore_value: Sequence[str] | None = None,
         pre_hook: Hook | None = None,
         post_hook: Hook | None = None,
-        prune_configs_by: Mapping[str, Any] | None = None,
-        warmup: Any = None,
-        rep: Any = None,
+        prune_configs_by: Pruning | None = None,
+        warmup: float | None = None,
+        rep: float | None = None,
         use_cuda_graph: bool = False,
-        do_bench: Hook | None = None,
+        do_bench: Callable[..., float | list[float]] | None = None,
         cache_results: bool = False,
     ) -> None:
         self.fn, self.arg_names, self.keys = fn, arg_names, key
         self.configs, pruning = configs or [Config({})], prune_configs_by or {}
         self.early_config_prune = pruning.get("early_config_prune")
         self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k") or 1.0
-        self.reset_to_zero, self.restore_value = reset_to_zero or [], restore_value or []
-        self.pre_hook, self.post_hook = pre_hook or self._save, post_hook or self._restore
+        self.reset_to_zero, self.restore_value = [*(reset_to_zero or ())], [*(restore_value or ())]
+        self.pre_hook: Hook = pre_hook or self._save
+        self.post_hook: Hook = post_hook or self._restore
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
         self.num_warmups, self.num_reps = warmup, rep
-        self.do_bench: Hook = do_bench or benchmarking.do_bench
+        self.do_bench = do_bench or benchmarking.do_bench
         self.use_cuda_graph, self.cache_results = use_cuda_graph, cache_results
-        self.cache: dict[tuple[Any, ...], Config] = {}
-        self.restore_copies: Arguments = {}
+        self.cache: dict[tuple[object, ...], Config] = {}
         self.base_fn = self.fn
         while not inspect.isfunction(self.base_fn):
             self.base_fn = self.base_fn.fn
         self.__name__ = self.base_fn.__name__
 
     def _save(self, arguments: Arguments, reset_only: bool = False) -> None:
-        for name in self.reset_to_zero:
-            if arguments.get(name) is not None:
-                _contents(arguments[name]).zero_()
-        for name in () if reset_only else self.restore_value:
-            if arguments.get(name) is not None:
-                self.restore_copies[name] = _contents(arguments[name]).clone()
+        snapshots.zero(_arrays_named(self.reset_to_zero, arguments))
+        if not reset_only:
+            copies = map(snapshots.save, _arrays_named(self.restore_value, arguments))
+            self.restore_copies = dict(zip(self.restore_value, copies, strict=True))
 
     def _restore(self, arguments: Arguments, exception: BaseException | None) -> None:
-        while self.restore_copies:
-            name, saved = self.restore_copies.popitem()
-            _contents(arguments[name]).copy_(saved)
+        for name, saved in self.restore_copies.items():
+            snapshots.restore(_array_in(arguments.get(name)), saved)
+        self.restore_copies = {}
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *args: object, **kwargs: object) -> object:
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         config = self.configs[0]
         if len(self.configs) > 1:
-            key = *[named[name] for name in self.keys if name in named], *_types_of(named)
+            values = [
+                x if type(x := named[name]) in PLAIN_TYPES else without_arrays(_array_in(x))
+                for name in self.keys
+                if name in named
+            ]
+            key = *values, *_types_of(named)
             config = self.cache.get(key) or self.cache.setdefault(key, self._tune(args, kwargs))
         self.best_config = config
-        return self._run_with(config, named, args, kwargs)
+        return self.fn.run(*args, **kwargs | self._prepare(config, named))
 
-    def _run_with(
-        self, config: Config, named: Arguments, args: Any, kwargs: Arguments, is_trial: bool = False
-    ) -> Any:
-        if conflicts := named.keys() & config.kwargs.keys():
-            message = f"{self.__name__}: `{min(conflicts)}` is autotuned, so it cannot be passed"
-            raise LaunchError(message)
+    def _prepare(self, config: Config, named: Arguments) -> Arguments:
+        """Runs the configuration's own hook, and gives the arguments that it adds."""
+        if not named.keys().isdisjoint(config.kwargs):
+            name = min(named.keys() & config.kwargs.keys())
+            raise LaunchError(f"{self.__name__}: `{name}` is autotuned, so it cannot be passed")
         chosen = config.all_kwargs()
         if config.pre_hook:
             config.pre_hook(named | chosen)
-        if not is_trial:
-            return self.fn.run(*args, **kwargs | chosen)
-        self.pre_hook(named | chosen)
-        failure = None
-        try:
-            return self.fn.run(*args, **kwargs | chosen)
-        except Exception as error:
-            raise (failure := error) from None
-        finally:
-            self.post_hook(named | chosen, exception=failure)
+        return chosen
 
-    def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+    def _bench(self, *args: object, config: Config, **kwargs: object) -> list[float]:
         """The median time, then its 20th and 80th percentiles, or the median again."""
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
-        trial = functools.partial(self._run_with, config, named, args, kwargs, is_trial=True)
-        if self.do_bench is not benchmarking.do_bench:
-            return np.resize(self.do_bench(trial, quantiles=(0.5, 0.2, 0.8)), 3).tolist()
-        return [policy.median_time(trial, _is_on_gpu(named))] * 3
 
-    def _tune(self, args: Any, kwargs: Arguments) -> Config:
-        self.nargs = dict(zip(self.arg_names, args, strict=False))
-        named, start = self.nargs | kwargs, time.monotonic()
-        on_gpu = _is_on_gpu(named)
+        def trial() -> object:
+            chosen = self._prepare(config, named)
+            self.pre_hook(arguments := named | chosen)
+            try:
+                compiled = self.fn.run(*args, **kwargs | chosen)
+            except BaseException as error:
+                self.post_hook(arguments, exception=error)
+                raise
+            self.post_hook(arguments, exception=None)
+            return compiled
 
-        def meaning(config: Config) -> Any:
+        # With a hook of the user's in place of ours, nothing else would restore these.
+        has_hook = self.user_defined_pre_hook or self.user_defined_post_hook
+        restored = _arrays_named(self.restore_value if has_hook else (), named)
+        with _restore_copies.holding(self, {}):
+            try:
+                if self.do_bench is benchmarking.do_bench:
+                    return [time_launch(trial, _is_on_gpu([*named.values()]), restored).median] * 3
+                with snapshots.preserved(restored):
+                    return np.resize(self.do_bench(trial, quantiles=(0.5, 0.2, 0.8)), 3).tolist()
+            finally:
+                if not has_hook:  # Ctrl-C may have come between the kernel and its `post_hook`
+                    self._restore(named, None)
+
+    def _tune(self, args: Sequence[object], kwargs: Arguments) -> Config:
+        positional = dict(zip(self.arg_names, args, strict=False))
+        named = positional | kwargs
+        on_gpu = _is_on_gpu([*named.values()])
+
+        def meaning(config: Config) -> Hashable:
+            """A CPU ignores the hints."""
             chosen = config.all_kwargs().items()
-            return frozenset(item for item in chosen if item[0] in self.arg_names), config.pre_hook
+            return frozenset(x for x in chosen if on_gpu or x[0] in self.arg_names), config.pre_hook
 
-        def time_of(config: Config) -> float:
-            return self._bench(*args, config=config, **kwargs)[0]
+        def time_of(config: Config) -> Timing:
+            return Timing(self._bench(*args, config=config, **kwargs)[:1], on_gpu)
 
-        configs = policy.worth_timing(self.prune_configs(kwargs), on_gpu, meaning)
-        if len(configs) == 1:
-            return configs[0]
-        self.configs_timings = policy.time_configs(configs, on_gpu, time_of)
-        self.bench_time = time.monotonic() - start
-        best = min(self.configs_timings, key=self.configs_timings.__getitem__)
-        self.pre_hook(named | best.all_kwargs(), reset_only=True)
-        if knobs.autotuning.print:
-            print(f"Autotuned {self.__name__} in {self.bench_time:.2f} s, and chose {best}")
+        with _nargs.holding(self, positional):
+            pruned = self.prune_configs(kwargs)
+            if len(pruned) == 1:
+                return pruned[0]
+            best, *others = distinct(pruned, meaning)
+            try:
+                if others:
+                    results = time_configs([best, *others], time_of)
+                    best, self.bench_time = results.best[0], results.seconds
+                    self.configs_timings = {x: timing.median for x, timing in results.timings}
+                    if knobs.autotuning.print:
+                        seconds = f"{results.seconds:.2f} s"
+                        print(f"Autotuned {self.__name__} in {seconds}, and chose {best}")
+            finally:  # even if nothing was timed, as a GPU would have timed them all
+                self.pre_hook(named | best.all_kwargs(), reset_only=True)
         return best
 
     def prune_configs(self, kwargs: Arguments) -> list[Config]:
@@ -228,40 +293,49 @@ class Autotuner(KernelInterface):
             return configs[:count]
         return configs
 
-    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
-        self.nargs = dict(zip(self.arg_names, args, strict=False))
-        return [
-            self.fn.warmup(*args, **kwargs | x.all_kwargs()) for x in self.prune_configs(kwargs)
-        ]
+    def warmup(self, *args: object, **kwargs: object) -> list[object]:
+        with _nargs.holding(self, dict(zip(self.arg_names, args, strict=False))):
+            configs = self.prune_configs(kwargs)
+        return [self.fn.warmup(*args, **kwargs | x.all_kwargs()) for x in configs]
 
 
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],
-    prune_configs_by: Mapping[str, Any] | None = None,
-    *rest: Any,
-    **options: Any,
-) -> Callable[[Any], Autotuner]:
+    prune_configs_by: Pruning | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Hook | None = None,
+    post_hook: Hook | None = None,
+    warmup: float | None = None,
+    rep: float | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., float | list[float]] | None = None,
+    cache_results: bool = False,
+) -> Callable[[Launchable], Autotuner]:
     """Timing runs the kernel many times. Name the arrays that it updates in `restore_value`, or
-    in `reset_to_zero` if it adds to zeros. `Autotuner` lists the other options.
+    in `reset_to_zero` if it adds to zeros.
     """
-    options["prune_configs_by"] = prune_configs_by
-    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, *rest, **options)
+    hooks = reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by
+    timing = warmup, rep, use_cuda_graph, do_bench, cache_results
+    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, *hooks, *timing)
 
 
 @dataclass(eq=False)
 class Heuristics(KernelInterface):
-    fn: Any
+    fn: Launchable
     arg_names: list[str]
-    values: Mapping[str, Callable[[Arguments], Any]]
+    values: Mapping[str, Callable[[Arguments], object]]
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, *args: object, **kwargs: object) -> object:
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         for name, choose in self.values.items():
             kwargs[name] = named[name] = choose(named)
         return self.fn.run(*args, **kwargs)
 
 
-def heuristics(values: Mapping[str, Callable[[Arguments], Any]]) -> Callable[[Any], Heuristics]:
+def heuristics(
+    values: Mapping[str, Callable[[Arguments], object]],
+) -> Callable[[Launchable], Heuristics]:
     """Computes each of `values` from the launch's other arguments, given by name."""
     return lambda fn: Heuristics(fn, fn.arg_names, values)
