@@ -164,7 +164,9 @@ def test_each_update(dtype):
         def body(memory, results, *sources):
             def each(i, carried):
                 data = [ir.read(source, i, dtype) for source in sources[: 1 + (kind == "cas")]]
-                ir.write(results, i, update(memory + i, *data, kind=kind, order=next(orders)))
+                ir.write(
+                    results, i, update(memory + i, *data, kind=kind, order=ir.Order(next(orders)))
+                )
 
             ir.for_(0, old.nbytes, dtype.size, [], each)
 

@@ -11,12 +11,6 @@ from anytile.check.shadows import wrapping_candidates
 from anytile.check.state import Role
 from anytile.passes.flow import Flow, is_scratch
 
-_ORDERS = {
-    "relaxed": Role.ATOMIC,
-    "acquire": Role.ATOMIC | Role.ACQUIRES,
-    "release": Role.ATOMIC | Role.RELEASES,
-    "acq_rel": Role.ATOMIC | Role.ACQUIRES | Role.RELEASES,
-}
 _ORDERING = Role.ACQUIRES | Role.RELEASES
 
 
@@ -52,13 +46,13 @@ def annotation_of(op: ir.Op) -> ir.Op | None:
 
 
 def _role(op: ir.Op, is_in_while: bool) -> Role:
-    annotation = annotation_of(op)
-    order = op.attrs.get("order") or (annotation and annotation.attrs["order"])
-    role = _ORDERS[order] if order else Role.READS
-    if op.attrs.get("scope") == "block":
-        role &= ~_ORDERING
-    if op.attrs.get("volatile") and not order:
-        role = _ORDERS["acquire"] | (Role.POLLS if is_in_while else Role.READS)
+    order = op.attrs["order"]
+    role = Role.READS if order is ir.Order.WEAK else Role.ATOMIC
+    if op.attrs["scope"] is not ir.Scope.BLOCK:
+        role |= Role.ACQUIRES if order.acquires else Role.READS
+        role |= Role.RELEASES if order.releases else Role.READS
+    if op.attrs.get("volatile") and order is ir.Order.WEAK:
+        role = Role.ATOMIC | Role.ACQUIRES | (Role.POLLS if is_in_while else Role.READS)
     only_reads = op.attrs.get("kind") in ("add", "or", "xor") and ir.equals(op.operands[-1], 0)
     return role if op.name == "load" or only_reads else role | Role.WRITES
 

@@ -75,9 +75,7 @@ class ProgramLowering(ir.Rewriter):
         self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
         self._overwritten: dict[ir.Op, list[Buffer]] = {}  # what each store reads and replaces
         self._packed: dict[ir.Op, Right] = {}  # the right operands that their loops do not change
-        self._communicates = any(
-            op.name == "atomic" or op.attrs.get("volatile") for op in function.body.walk()
-        )
+        self._communicates = any(map(ir.is_strong, function.body.walk()))
 
     def run_program(self, arguments: Values) -> ir.Value:
         """Gives the fuel that is left."""
@@ -189,6 +187,12 @@ class ProgramLowering(ir.Rewriter):
                 self._packed[op].keep_packed(self.plan.positions[body])
 
     def _load(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
+        ir.fence_before(op.attrs["order"])
+        loaded = self._read(op, operands)
+        ir.fence_after(op.attrs["order"])
+        return loaded
+
+    def _read(self, op: ir.Op, operands: Sequence[Lowered]) -> list[Lowered]:
         plan, until = self.plan, self.plan.last_read.get(op.result, 0)
         if not is_view(op):
             return [LoweredAccess(self.frame, op, operands).load(until)]
@@ -200,6 +204,7 @@ class ProgramLowering(ir.Rewriter):
         return [tile]
 
     def _store(self, op: ir.Op, *operands: Lowered) -> None:
+        ir.fence_before(op.attrs["order"])
         if not is_view(op):
             return LoweredAccess(self.frame, op, operands).store()
         value = operands[-1]
@@ -226,9 +231,8 @@ class ProgramLowering(ir.Rewriter):
         return [self.frame.copy(_Addresses(self.frame.job, memory), self.plan.last_read[op.result])]
 
     def _barrier(self, op: ir.Op) -> None:
-        if self._communicates:  # any ordered update is a fence
-            word = self.frame.buffer(ir.I64, ())
-            ir.update("exchange", word.address + word.offset, ZERO)
+        if self._communicates:
+            ir.emit("fence", order=ir.Order.SEQ_CST)
 
     def _asm(self, op: ir.Op, *operands: Lowered) -> None:
         raise CompileError("this inline PTX can only run on an NVIDIA GPU", op.location)

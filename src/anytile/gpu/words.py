@@ -49,8 +49,8 @@ def load(
     return unpack(op.results, fill.dtype)
 
 
-def store(address: ir.Value, live: ir.Value, registers: Registers, space: str) -> None:
-    ir.emit("thread_store", [address, live, *pack(registers)], space=space)
+def store(address: ir.Value, live: ir.Value, registers: Registers, **attrs: Any) -> None:
+    ir.emit("thread_store", [address, live, *pack(registers)], **attrs)
 
 
 def same_in_warp(word: ir.Value) -> ir.Value:

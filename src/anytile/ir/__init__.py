@@ -70,6 +70,8 @@ from anytile.ir.machine import (
     as_i64,
     call,
     extract,
+    fence_after,
+    fence_before,
     pack,
     read,
     shuffle,
@@ -77,8 +79,18 @@ from anytile.ir.machine import (
     update_with,
     write,
 )
-from anytile.ir.memory import ACCESSES, Access, atomic, is_fence, load, may_overlap, store
+from anytile.ir.memory import (
+    ACCESSES,
+    Access,
+    atomic,
+    is_fence,
+    is_strong,
+    load,
+    may_overlap,
+    store,
+)
 from anytile.ir.operations import ELEMENTWISE, LIBRARY_FUNCTIONS, OPERATIONS, acts
+from anytile.ir.ordering import Cache, Order, Scope
 from anytile.ir.printer import print_function, printed_lines
 from anytile.ir.rewriter import Rewriter
 from anytile.ir.shapes import (

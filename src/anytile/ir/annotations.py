@@ -40,7 +40,7 @@ ANNOTATIONS: dict[str, Operation] = {
     "within": Operation("acts", {"label": None}),
     # (mask, live, threads, *indices): gives the mask. Only `live` lanes of its access are the
     # kernel's own. `indices` are as the source computes them, where the access does so more widely.
-    "attributed": Operation("reads", {"order": None, "buffer": None}),
+    "attributed": Operation("reads", {"buffer": None}),
     "rendezvous": Operation("acts", {"scope": None}),  # the threads of the "block" or "warp" meet
     # The checker's own. (*access, threads, value) and (origins, *details).
     "watch": Operation("acts", {"site": None, "array": None, "only_bounds": False}),
@@ -79,16 +79,15 @@ def attributed(
     access: Access,
     live: Value = TRUE,
     threads: Value | None = None,
-    order: str | None = None,
     buffer: LocalBuffer | None = None,
     indices: Sequence[Value] = (),
 ) -> Access:
-    """`threads` is of i16. With an `order`, a load or a store counts as atomic."""
+    """`threads` is of i16."""
     if not is_checked():
         return access
     tiles = access.mask, live, threads or constant(WHOLE_PROGRAM, I16), *indices
     operands = [broadcast(x, access.shape) for x in tiles]
-    op = emit("attributed", operands, [access.mask.type], order=order, buffer=buffer)
+    op = emit("attributed", operands, [access.mask.type], buffer=buffer)
     return replace(access, mask=op.result)
 
 

@@ -7,6 +7,7 @@ from anytile.ir.builder import emit
 from anytile.ir.constants import TRUE, constant
 from anytile.ir.control import while_
 from anytile.ir.core import Operand, Value
+from anytile.ir.ordering import Order, Scope
 from anytile.ir.shapes import compact, varying_axes
 from anytile.ir.types import BOOL, I64, DType, Shape
 
@@ -26,10 +27,15 @@ def write(address: Value, offset: Operand, value: Value, streaming: bool = False
 
 
 def update(
-    kind: str, address: Value, *data: Value, order: str = "acq_rel", scope: str = "device"
+    kind: str, address: Value, *data: Value, order: str = Order.ACQ_REL, scope: str = Scope.DEVICE
 ) -> Value:
     return emit(
-        "update", [address, *data], [data[0].type], kind=kind, order=order, scope=scope
+        "update",
+        [address, *data],
+        [data[0].type],
+        kind=kind,
+        order=Order(order),
+        scope=Scope(scope),
     ).result
 
 
@@ -45,6 +51,17 @@ def update_with(
 
     first = read(address, 0, word, volatile=True)
     return while_([first, TRUE], lambda carried: carried[1], attempt)[0]
+
+
+def fence_before(order: Order, scope: Scope = Scope.DEVICE) -> None:
+    """With `fence_after`, gives the relaxed accesses between the two the memory order `order`."""
+    if order.releases:
+        emit("fence", order=order if order is Order.SEQ_CST else Order.RELEASE, scope=scope)
+
+
+def fence_after(order: Order, scope: Scope = Scope.DEVICE) -> None:
+    if order.acquires:
+        emit("fence", order=Order.ACQUIRE, scope=scope)
 
 
 def shuffle(a: Value, b: Value, lanes: Sequence[int]) -> Value:

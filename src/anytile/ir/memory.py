@@ -10,6 +10,7 @@ from anytile.ir.builder import emit
 from anytile.ir.constants import TRUE, constant, equals
 from anytile.ir.core import Function, Op, Operand, Value
 from anytile.ir.machine import as_i64
+from anytile.ir.ordering import Cache, Order, Scope
 from anytile.ir.shapes import broadcast, compact, coordinates, varying_axes
 from anytile.ir.types import I32, I64, DType, Shape
 
@@ -110,21 +111,41 @@ class Access:
         return Access.gather(self.base, self.lane_offsets(), self.live_lanes())
 
 
-def load(access: Access, dtype: DType, other: Value | None = None, volatile: bool = False) -> Value:
+def load(
+    access: Access,
+    dtype: DType,
+    other: Value | None = None,
+    volatile: bool = False,
+    *,
+    order: Order = Order.WEAK,
+    scope: Scope = Scope.DEVICE,
+    cache: Cache = Cache.DEFAULT,
+) -> Value:
     """Dead lanes get `other`, or zero."""
     if other is not None and varying_axes(other):
-        return select(access.live_lanes(), load(access, dtype, None, volatile), other)
-    fill = constant(0, dtype) if other is None else compact(other, ())
-    return emit("load", [*access.operands, fill], [(dtype, access.shape)], volatile=volatile).result
+        loaded = load(access, dtype, None, volatile, order=order, scope=scope, cache=cache)
+        return select(access.live_lanes(), loaded, other)
+    operands = [*access.operands, constant(0, dtype) if other is None else compact(other, ())]
+    types, volatile = [(dtype, access.shape)], volatile or order is not Order.WEAK
+    op = emit("load", operands, types, volatile=volatile, order=order, scope=scope, cache=cache)
+    return op.result
 
 
-def store(access: Access, value: Value) -> None:
+def store(
+    access: Access,
+    value: Value,
+    *,
+    order: Order = Order.WEAK,
+    scope: Scope = Scope.DEVICE,
+    cache: Cache = Cache.DEFAULT,
+) -> None:
     """Where live lanes coincide, one of them wins."""
-    emit("store", [*access.operands, broadcast(value, access.shape)])
+    operands = [*access.operands, broadcast(value, access.shape)]
+    emit("store", operands, order=order, scope=scope, cache=cache)
 
 
 def atomic(
-    kind: str, access: Access, *data: Value, order: str = "acq_rel", scope: str = "device"
+    kind: str, access: Access, *data: Value, order: str = Order.ACQ_REL, scope: str = Scope.DEVICE
 ) -> Value:
     """Gives each live lane's old value, and zero for the others.
 
@@ -132,7 +153,7 @@ def atomic(
     """
     operands = [*access.operands, *(broadcast(x, access.shape) for x in data)]
     types = [(data[0].dtype, access.shape)]
-    return emit("atomic", operands, types, kind=kind, order=order, scope=scope).result
+    return emit("atomic", operands, types, kind=kind, order=Order(order), scope=Scope(scope)).result
 
 
 def may_overlap(function: Function, a: Value, b: Value) -> bool:
@@ -147,4 +168,10 @@ def may_overlap(function: Function, a: Value, b: Value) -> bool:
 
 def is_fence(op: Op) -> bool:
     """Whether `op` orders this program's accesses to all memory, for other programs to see."""
-    return op.name == "barrier" or (op.name == "atomic" and op.attrs["order"] != "relaxed")
+    order = op.attrs.get("order", Order.WEAK)
+    return op.name == "barrier" or order.acquires or order.releases
+
+
+def is_strong(op: Op) -> bool:
+    """Whether other programs may touch the elements of an access meanwhile, as a signal."""
+    return op.attrs.get("order", Order.WEAK) is not Order.WEAK or bool(op.attrs.get("volatile"))

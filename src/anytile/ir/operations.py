@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from anytile.ir.core import Op
+from anytile.ir.ordering import Cache, Order, Scope
 
 Effect = Literal["none", "reads", "acts"]
 
@@ -89,7 +90,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "exp2": Elementwise(arity=1, kinds=_FLOAT, attrs={"may_flush": False}),
 }
 
-_ATOMIC = {"kind": None, "order": "acq_rel", "scope": "device"}
+_ATOMIC = {"kind": None, "order": Order.ACQ_REL, "scope": Scope.DEVICE}
+ORDERING = {"order": Order.WEAK, "scope": Scope.DEVICE, "cache": Cache.DEFAULT}
 
 TILE_OPERATIONS: dict[str, Operation] = {
     "program_id": Operation(attrs={"axis": None}),
@@ -107,8 +109,10 @@ TILE_OPERATIONS: dict[str, Operation] = {
     # and fp8 products to be summed in fewer.
     "dot": Operation(attrs={"precision": "ieee"}),
     # These three start with the operands of a `memory.Access`.
-    "load": Operation("reads", {"volatile": False}),  # (..., the scalar that dead lanes get)
-    "store": Operation("acts"),  # (..., value)
+    # (..., the scalar that dead lanes get). A `volatile` load reads again each time it is reached,
+    # and may see what other programs write meanwhile. Every load that is not weak is volatile.
+    "load": Operation("reads", {"volatile": False, **ORDERING}),
+    "store": Operation("acts", ORDERING),  # (..., value)
     "atomic": Operation("acts", _ATOMIC),  # (..., value), or for "cas" (..., value, expected)
     "scratch": Operation("reads", {"bytes": None}),  # a program's own memory, at first undefined
     "address": Operation(),  # (memory): the i64 address of its offset 0
@@ -139,6 +143,7 @@ MACHINE_OPERATIONS: dict[str, Operation] = {
     # (address, offset, value). A `streaming` one passes the cache by, and is aligned as a whole.
     "write": Operation("acts", {"streaming": False}),
     "update": Operation("acts", _ATOMIC),  # (address, value[, expected]): `atomic` on one scalar
+    "fence": Operation("acts", {"order": None, "scope": Scope.DEVICE}),  # as in C++
     "shuffle": Operation(attrs={"lanes": None}),  # (a, b): picks from a's lanes followed by b's
     "extract": Operation(attrs={"lane": None}),  # (vector)
     "all": Operation(),  # (boolean vector): whether every lane is true
@@ -158,8 +163,6 @@ OPERATIONS: dict[str, Operation] = {
 }
 
 ATOMIC_KINDS = ("add", "min", "max", "and", "or", "xor", "exchange", "cas")
-MEMORY_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
-MEMORY_SCOPES = ("block", "device", "system")
 
 
 def acts(op: Op) -> bool:

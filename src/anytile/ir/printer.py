@@ -1,6 +1,7 @@
 """Prints a function as text. The disk cache keys on it, so it must tell any two meanings apart."""
 
 from collections.abc import Iterable, Iterator
+from enum import Enum
 
 from anytile.errors import printable
 from anytile.ir.constants import equals, exact_text
@@ -63,7 +64,9 @@ class _Printer:
         defaults = OPERATIONS[op.name].attrs
         for key, value in op.attrs.items():
             if key != "to" and not callable(value) and value != defaults.get(key):
-                parts.append(f"{key}={value!r}")
+                parts.append(
+                    f"{key}={value.name.lower() if isinstance(value, Enum) else repr(value)}"
+                )
         return ", ".join(parts)
 
     def access(self, access: Access) -> str:

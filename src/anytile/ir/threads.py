@@ -9,7 +9,7 @@ block for `thread_index`, `program_id` and `num_programs`.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from anytile.ir.operations import Operation
+from anytile.ir.operations import ORDERING, Operation
 
 WARP = 32
 WARPGROUP = 128
@@ -40,7 +40,6 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     # Waits for the other threads of the "warp", "block" or "cluster", and orders their accesses.
     # The block's producer, if it has one, takes part only in the "opening" or "closing" of gates.
     "synchronize": Operation("acts", {"among": None, "with_producer": ""}),
-    "fence": Operation("acts", {"scope": None}),  # orders this thread's accesses for others to see
     # (the program's u32 number in its block): the address, which is `number * stride + offset`.
     "shared_buffer": Operation("reads", {"bytes": None, "stride": None, "offset": None}),
     "generic_address": Operation(),  # (shared address)
@@ -49,8 +48,10 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     "phase": Operation("acts", {"group": None, "writes": False}),
     # These three start with (address, predicate), and move adjacent values, aligned as a whole.
     # (..., *what a thread gets if the predicate is false). `read_only` memory is never written.
-    "thread_load": Operation("reads", {"space": None, "volatile": False, "read_only": False}),
-    "thread_store": Operation("acts", {"space": None}),  # (..., *values)
+    "thread_load": Operation(
+        "reads", {"space": None, "volatile": False, "read_only": False, **ORDERING}
+    ),
+    "thread_store": Operation("acts", {"space": None, **ORDERING}),  # (..., *values)
     # (..., *values) or for "cas" (..., value, expected). The old values are its results, if any.
     "thread_atomic": Operation("acts", {"space": None, "kind": None, "order": None, "scope": None}),
     "join_halves": Operation(),  # (low u16, high u16): a u32
@@ -87,7 +88,9 @@ THREAD_OPERATIONS: dict[str, Operation] = {
     # The rest are on tiles. They pipeline a loop just before it is lowered to threads.
     # The address of room for `slots` tiles, each of the type `tile` and contiguous along `axis`.
     "ring": Operation("acts", {"tile": None, "axis": None, "slots": None}),
-    "copy_to_ring": Operation("acts"),  # (*the operands of a load, ring, u32 slot)
+    "copy_to_ring": Operation(
+        "acts", {"volatile": False, **ORDERING}
+    ),  # (*the operands of a load, ring, u32 slot)
     "ring_tile": Operation("reads"),  # (ring, slot), good until the slot is filled again
     "release_rings": Operation("acts"),  # (*rings)
     "resume_dot": Operation("acts"),  # (a `dot`'s result), given back: its second half starts here

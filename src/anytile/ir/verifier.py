@@ -8,10 +8,9 @@ from anytile.ir.memory import Access
 from anytile.ir.operations import (
     ATOMIC_KINDS,
     ELEMENTWISE,
-    MEMORY_ORDERS,
-    MEMORY_SCOPES,
     OPERATIONS,
 )
+from anytile.ir.ordering import LOAD_ORDERS, STORE_ORDERS, Order
 from anytile.ir.types import BOOL, I32, I64, MEMORY
 
 
@@ -121,8 +120,13 @@ def _accesses(op: Op) -> bool:
 
 
 def _atomic(op: Op) -> bool:
-    choices = {"kind": ATOMIC_KINDS, "order": MEMORY_ORDERS, "scope": MEMORY_SCOPES}
-    return _accesses(op) and all(op.attrs[key] in allowed for key, allowed in choices.items())
+    is_known = op.attrs["kind"] in ATOMIC_KINDS and op.attrs["order"] is not Order.WEAK
+    return _accesses(op) and is_known
+
+
+def _load(op: Op) -> bool:
+    order = op.attrs["order"]
+    return _accesses(op) and order in LOAD_ORDERS and (op.attrs["volatile"] or order is Order.WEAK)
 
 
 def _carries(op: Op, *lists: Sequence[Value]) -> bool:
@@ -161,8 +165,8 @@ _RULES: dict[str, Callable[[Op], bool]] = {
     "reduce": _combines,
     "scan": _combines,
     "dot": _dot,
-    "load": _accesses,
-    "store": _accesses,
+    "load": _load,
+    "store": lambda op: _accesses(op) and op.attrs["order"] in STORE_ORDERS,
     "atomic": _atomic,
     "address": lambda op: op.operands[0].type == (MEMORY, op.result.shape),
     "assert": lambda op: op.operands[0].dtype is BOOL,

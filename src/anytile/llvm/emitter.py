@@ -15,10 +15,11 @@ Names = Sequence[str]
 
 # For success, and for a `cmpxchg` that fails.
 _ORDERS = {
-    "relaxed": ("monotonic", "monotonic"),
-    "acquire": ("acquire", "acquire"),
-    "release": ("release", "monotonic"),
-    "acq_rel": ("acq_rel", "acquire"),
+    ir.Order.RELAXED: ("monotonic", "monotonic"),
+    ir.Order.ACQUIRE: ("acquire", "acquire"),
+    ir.Order.RELEASE: ("release", "monotonic"),
+    ir.Order.ACQ_REL: ("acq_rel", "acquire"),
+    ir.Order.SEQ_CST: ("seq_cst", "seq_cst"),
 }
 _OUTER_CACHES, _EVERY_CACHE = 1, 3  # the localities of a prefetch
 
@@ -292,6 +293,9 @@ class _Emitter(Writer):
             kind = f"u{kind}"
         kind = "xchg" if kind == "exchange" else kind
         return [self.let(f"atomicrmw {kind} {pointer}, {new} {order}")]
+
+    def emit_fence(self, op: ir.Op) -> None:
+        self.do(f"fence {_ORDERS[op.attrs['order']][0]}")
 
     def emit_prefetch(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> None:
         # Except on Zen, the first level has few slots for misses, and the current loads need them.

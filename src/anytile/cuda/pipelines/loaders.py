@@ -72,7 +72,7 @@ class CopyFeed:
         """Starts the copies for a turn, given the operands that each load has in it."""
         for load, operands in loads.items():
             ir.set_location(load.location)
-            ir.emit("copy_to_ring", [*operands, self.rings[load], self.slot(turn)])
+            ir.emit("copy_to_ring", [*operands, self.rings[load], self.slot(turn)], **load.attrs)
 
     def commit(self) -> None:
         """Comes after `copy`, also in the iterations that have nothing left to copy."""

@@ -13,7 +13,15 @@ Values = Sequence[ir.Value]
 
 TENSOR_MAP = "anytile_tensor_map"
 
-_SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
+_SCOPES = {ir.Scope.BLOCK: "cta", ir.Scope.DEVICE: "gpu", ir.Scope.SYSTEM: "sys"}
+_CACHE_OPERATORS = {
+    ir.Cache.ALL_LEVELS: ".ca",
+    ir.Cache.GLOBAL: ".cg",
+    ir.Cache.STREAMING: ".cs",
+    ir.Cache.WRITE_BACK: ".wb",
+    ir.Cache.WRITE_THROUGH: ".wt",
+}
+_EVICTIONS = {ir.Cache.EVICT_FIRST: ".L1::evict_first", ir.Cache.EVICT_LAST: ".L1::evict_last"}
 _SPACES = {"global": ".global", "shared": ".shared", "cluster": ".shared::cluster", "generic": ""}
 _BARRIERS = {
     "warp": "bar.warp.sync -1;",
@@ -150,7 +158,8 @@ class _Selection(ir.Rewriter):
         return _asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [word], [ir.U32], pure=True)
 
     def select_fence(self, op: ir.Op) -> None:
-        _asm(f"fence.acq_rel.{_SCOPES[op.attrs['scope']]};")
+        kind = "sc" if op.attrs["order"] is ir.Order.SEQ_CST else "acq_rel"
+        _asm(f"fence.{kind}.{_SCOPES[op.attrs['scope']]};")
 
     def select_phase(self, op: ir.Op, *buffer: ir.Value) -> None:
         """It has served to place the barriers."""
@@ -167,13 +176,12 @@ class _Selection(ir.Rewriter):
     def select_thread_load(
         self, op: ir.Op, address: ir.Value, live: ir.Value, *fills: ir.Value
     ) -> Values:
-        modifiers = ".volatile" * op.attrs["volatile"] + _SPACES[op.attrs["space"]]
-        return _load(address, live, fills, modifiers + ".nc" * op.attrs["read_only"])
+        return _load(address, live, fills, _qualifiers(op))
 
     def select_thread_store(
         self, op: ir.Op, address: ir.Value, live: ir.Value, *values: ir.Value
     ) -> None:
-        kind = f"{_SPACES[op.attrs['space']]}{_vector(len(values))}.u{values[0].dtype.bits}"
+        kind = f"{_qualifiers(op)}{_vector(len(values))}.u{values[0].dtype.bits}"
         text, held = f"st{kind} [], {_listed(0, len(values))};", [*map(_in_register, values)]
         addresses = [address]
         if op.attrs["space"] == "cluster":
@@ -257,7 +265,7 @@ class _Selection(ir.Rewriter):
             return old[: len(op.results)]
         word = dtype if kind == "add" and dtype.bits > 16 else ir.integer_type(dtype.bits, False)
         words = [ir.bitcast(x, word) for x in values]
-        count, modifiers = 1 if kind == "cas" else len(words), _atomic_modifiers(op)
+        count, modifiers = 1 if kind == "cas" else len(words), _qualifiers(op)
         name, _, type_name = instruction.rpartition(".")
         instruction = f"{modifiers}.{name}{_vector(count)}.{type_name}"
         if not op.results and kind not in ("cas", "exchange"):
@@ -285,8 +293,17 @@ def _registers(first: int, count: int) -> str:
     return _listed(first, count) if count > 1 else f"${first}"
 
 
-def _atomic_modifiers(op: ir.Op) -> str:
-    return f".{op.attrs['order']}.{_SCOPES[op.attrs['scope']]}{_SPACES[op.attrs['space']]}"
+def _qualifiers(op: ir.Op) -> str:
+    """Those of an `ld`, `st` or `atom`. Only a weak access to global memory has a cache policy."""
+    space = _SPACES[op.attrs["space"]]
+    if op.attrs["order"] is not ir.Order.WEAK:
+        return f".{op.attrs['order']}.{_SCOPES[op.attrs['scope']]}{space}"
+    if op.attrs.get("volatile"):
+        return f".volatile{space}"
+    if op.attrs["space"] in ("shared", "cluster"):
+        return space
+    cache, coherence = op.attrs["cache"], ".nc" if op.attrs.get("read_only") else ""
+    return f"{space}{_CACHE_OPERATORS.get(cache, '')}{coherence}{_EVICTIONS.get(cache, '')}"
 
 
 def _by_swapping(op: ir.Op, address: ir.Value, values: Values) -> ir.Value:
@@ -315,11 +332,11 @@ def _by_swapping(op: ir.Op, address: ir.Value, values: Values) -> ir.Value:
 
     def is_needed(whole: ir.Value) -> ir.Value:
         """A relaxed update that changes nothing is only a read, which spares a busy maximum."""
-        return ir.not_equal(updated(whole), whole) | (op.attrs["order"] != "relaxed")
+        return ir.not_equal(updated(whole), whole) | (op.attrs["order"] is not ir.Order.RELAXED)
 
     def attempt(carried: Values) -> Values:
         guess = carried[0]
-        text = f"atom{_atomic_modifiers(op)}.cas.b{word.bits} $0, [], $1, $2;"
+        text = f"atom{_qualifiers(op)}.cas.b{word.bits} $0, [], $1, $2;"
         (seen,) = _access(text, address, ir.TRUE, [guess, updated(guess)], [word])
         return [seen, ir.not_equal(seen, guess) & is_needed(seen)]
 

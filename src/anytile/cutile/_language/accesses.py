@@ -60,8 +60,8 @@ def load(
     layout = _in_order(array, order)
     access = _tile_at(layout, index, operands.shape(shape, rank=layout.rank), check_bounds)
     memory.check_hints(latency, allow_tma)
-    ordered, _ = memory.ordering("tile_load", memory_order, memory_scope)
-    return memory.load(access, layout.dtype, padding_mode, ordered)
+    ordering = memory.ordering("tile_load", memory_order, memory_scope)
+    return memory.load(access, layout.dtype, padding_mode, *ordering)
 
 
 @operation
@@ -88,10 +88,8 @@ def store(
         )
     access = _tile_at(layout, index, value.shape, check_bounds)
     memory.check_hints(latency, allow_tma)
-    ordered, _ = memory.ordering("tile_store", memory_order, memory_scope)
-    if ordered is MemoryOrder.RELEASE:
-        ir.emit("barrier")
-    ir.store(memory.ordered(access, ordered), value)
+    ordered, scope = memory.ordering("tile_store", memory_order, memory_scope)
+    ir.store(access, value, order=ordered, scope=scope)
 
 
 def _elements(layout: Layout, indices: Any, check_bounds: Any, mask: Any = None) -> ir.Access:

@@ -22,7 +22,12 @@ _PADDINGS = {
     PaddingMode.POS_INF: math.inf,
     PaddingMode.NEG_INF: -math.inf,
 }
-_SCOPES = {MemoryScope.BLOCK: "block", MemoryScope.DEVICE: "device", MemoryScope.SYS: "system"}
+_SCOPES = {
+    MemoryScope.NONE: ir.Scope.DEVICE,  # of a weak access, where it means nothing
+    MemoryScope.BLOCK: ir.Scope.BLOCK,
+    MemoryScope.DEVICE: ir.Scope.DEVICE,
+    MemoryScope.SYS: ir.Scope.SYSTEM,
+}
 _ORDERS = {
     "tile_load": (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.ACQUIRE),
     "tile_store": (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE),
@@ -119,21 +124,19 @@ def check_hints(latency: Any, allow_tma: Any = None) -> None:
         operands.constant_bool(allow_tma, "allow_tma")
 
 
-def load(access: ir.Access, dtype: DType, mode: Any, order: MemoryOrder = MemoryOrder.WEAK) -> Tile:
+def load(
+    access: ir.Access,
+    dtype: DType,
+    mode: Any,
+    order: ir.Order = ir.Order.WEAK,
+    scope: ir.Scope = ir.Scope.DEVICE,
+) -> Tile:
     """What lies outside the array is padded as `mode` says."""
     mode = operands.choice(mode, PaddingMode, "padding_mode")
-    value = ir.load(
-        ordered(access, order), dtype._ir, padding(mode, dtype), order is not MemoryOrder.WEAK
-    )
-    if order is MemoryOrder.ACQUIRE:
-        ir.emit("barrier")
+    value = ir.load(access, dtype._ir, padding(mode, dtype), order=order, scope=scope)
     if mode is PaddingMode.UNDETERMINED:
         value = ir.undefined_where_dead(value, access, "padding")
     return Tile(value, dtype)
-
-
-def ordered(access: ir.Access, order: MemoryOrder) -> ir.Access:
-    return access if order is MemoryOrder.WEAK else ir.attributed(access, order=order.value)
 
 
 def padding(mode: PaddingMode, dtype: DType) -> ir.Value:
@@ -145,7 +148,7 @@ def padding(mode: PaddingMode, dtype: DType) -> ir.Value:
     return ir.constant(number, held_as)
 
 
-def ordering(kind: str, memory_order: Any, memory_scope: Any) -> tuple[MemoryOrder, MemoryScope]:
+def ordering(kind: str, memory_order: Any, memory_scope: Any) -> tuple[ir.Order, ir.Scope]:
     order = operands.choice(memory_order, MemoryOrder, "memory_order")
     scope = operands.choice(memory_scope, MemoryScope, "memory_scope")
     if order not in _ORDERS[kind]:
@@ -156,7 +159,7 @@ def ordering(kind: str, memory_order: Any, memory_scope: Any) -> tuple[MemoryOrd
     if (order is MemoryOrder.WEAK) != (scope is MemoryScope.NONE):
         rule = "cannot specify" if order is MemoryOrder.WEAK else "requires"
         raise TileTypeError(f"{kind} with {order.name} memory ordering {rule} a memory scope")
-    return order, scope
+    return ir.Order(order.value), _SCOPES[scope]
 
 
 def lane_values(value: Any, dtype: DType, access: ir.Access, what: str, target: str) -> ir.Value:
@@ -195,5 +198,5 @@ def atomic(
     values = [lane_values(each, dtype, access, "update", "the tile shape") for each in data]
     name = "tile_atomic_cas" if kind == "cas" else "tile_atomic_rmw"
     order, scope = ordering(name, memory_order, memory_scope)
-    old = ir.atomic(kind, access, *values, order=order.value, scope=_SCOPES[scope])
+    old = ir.atomic(kind, access, *values, order=order, scope=scope)
     return Tile(ir.select(access.live_lanes(), old, values[1]) if kind == "cas" else old)

@@ -1,7 +1,8 @@
 """Lowers loads, stores and atomics: each thread moves the vectors that its layout gives it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from anytile import ir
 from anytile.gpu import words
@@ -48,25 +49,30 @@ class Accesses:
 
     def load(self, op: ir.Op, layout: Layout, vector: Bits) -> Registers:
         access, (fill, *_) = ir.Access.split(op.operands)
-        volatile, read_only = op.attrs.get("volatile", False), access.base in self.read_only
-        # Threads could see different values in volatile memory, so one reads for all.
-        pieces = list(self._pieces(access, layout, vector, once=volatile))
-        if not read_only:
+        is_constant = access.base in self.read_only
+        bypasses_l1 = op.attrs["cache"] is ir.Cache.GLOBAL
+        # Threads could see different values in memory that changes, so one reads for all.
+        once = op.attrs["volatile"] or (bypasses_l1 and not is_constant)
+        pieces = list(self._pieces(access, layout, vector, once))
+        if not is_constant:
             self._open(op)
-        attrs = {"space": self._space(access), "volatile": volatile, "read_only": read_only}
         held: dict[int, ir.Value] = {}
-        for address, live, indices in pieces:
-            loaded = words.load(address, live, self.get(fill, layout)[0], len(indices), **attrs)
-            held.update(zip(indices, loaded, strict=True))
+        with self._ordered(op, len(pieces)) as attrs:
+            attrs["read_only"] = is_constant and not bypasses_l1
+            for address, live, indices in pieces:
+                loaded = words.load(address, live, self.get(fill, layout)[0], len(indices), **attrs)
+                held.update(zip(indices, loaded, strict=True))
         registers = [held[index] for index in layout.indices]
-        return share(self.mapping, registers, layout) if volatile else registers
+        return share(self.mapping, registers, layout) if once else registers
 
     def copy(self, op: ir.Op, layout: Layout, vector: Bits, tile: SharedTile) -> None:
         """The hardware copies whole words from global memory, and can only fill with zeros."""
         access, (fill, *_) = ir.Access.split(op.operands)
         size = fill.dtype.size << len(vector)
         is_zero = isinstance(fill, ir.Constant) and not ir.bits_of(fill)
-        if size < words.WORD_BYTES or not is_zero or self._space(access) != "global":
+        may_be_stale = op.attrs["cache"] is ir.Cache.GLOBAL and access.base not in self.read_only
+        least = words.VECTOR_BYTES if may_be_stale else words.WORD_BYTES  # narrower ones use L1
+        if size < least or not is_zero or self._space(access) != "global":
             return tile.write(self.load(op, layout, vector), layout)
         if access.base not in self.read_only:
             self._open(op)
@@ -79,34 +85,47 @@ class Accesses:
         held = dict(zip(layout.indices, self.get(value, layout), strict=True))
         pieces = list(self._pieces(access, layout, vector, once=True))
         self._open(op)
-        for address, live, indices in pieces:
-            words.store(address, live, [held[index] for index in indices], self._space(access))
+        with self._ordered(op, len(pieces)) as attrs:
+            for address, live, indices in pieces:
+                words.store(address, live, [held[index] for index in indices], **attrs)
 
     def atomic(self, op: ir.Op, layout: Layout, vector: Bits, is_used: bool) -> Registers:
         access, data = ir.Access.split(op.operands)
         held = [dict(zip(layout.indices, self.get(x, layout), strict=True)) for x in data]
-        attrs: dict[str, Any] = {**op.attrs, "space": self._space(access)}
-        vector = vector if attrs["space"] == "global" else ()
+        vector = vector if self._space(access) == "global" else ()
         pieces = list(self._pieces(access, layout, vector, once=True))
-        # A fence on each side orders many atomics for less than each ordering itself.
-        order = attrs["order"] if len(pieces) > 1 else "relaxed"
-        if len(pieces) > 1:
-            attrs["order"] = "relaxed"
         self._open(op)
-        if order in ("release", "acq_rel"):
-            ir.emit("fence", scope=attrs["scope"])
+        reads = is_used or op.attrs["order"].acquires  # a reduction alone acquires nothing
         old: dict[int, ir.Value] = {}
-        for address, live, indices in pieces:
-            values = [registers[index] for registers in held for index in indices]
-            reads = is_used or op.attrs["order"] in ("acquire", "acq_rel")
-            types = [(op.result.dtype, ())] * (len(indices) * reads)
-            results = ir.emit("thread_atomic", [address, live, *values], types, **attrs).results
-            old.update(zip(indices, results, strict=False))
-        if order in ("acquire", "acq_rel"):
-            ir.emit("fence", scope=attrs["scope"])
-        return (
-            share(self.mapping, [old[index] for index in layout.indices], layout) if is_used else ()
-        )
+        with self._ordered(op, len(pieces)) as attrs:
+            for address, live, indices in pieces:
+                values = [registers[index] for registers in held for index in indices]
+                types = [(op.result.dtype, ())] * len(indices) if reads else []
+                results = ir.emit(
+                    "thread_atomic", [address, live, *values], types, (), **attrs
+                ).results
+                old.update(zip(indices, results, strict=False))
+        if not is_used:
+            return ()
+        return share(self.mapping, [old[index] for index in layout.indices], layout)
+
+    @contextmanager
+    def _ordered(self, op: ir.Op, count: int) -> Iterator[dict[str, object]]:
+        """Gives the attributes of the `count` instructions of `op`, and fences them if need be.
+
+        A fence on each side orders many accesses for less than each ordering itself. No
+        instruction is sequentially consistent without one.
+        """
+        order, scope = op.attrs["order"], op.attrs["scope"]
+        if scope is ir.Scope.BLOCK and self.mapping.blocks > 1:
+            scope = ir.Scope.DEVICE  # the program has several blocks
+        attrs = {**op.attrs, "scope": scope, "space": self._space(ir.Access.split(op.operands)[0])}
+        if ir.is_fence(op) and (count > 1 or order is ir.Order.SEQ_CST):
+            ir.fence_before(order, scope)
+            yield {**attrs, "order": ir.Order.RELAXED}
+            ir.fence_after(order, scope)
+        else:
+            yield attrs
 
     def _space(self, access: ir.Access) -> str:
         if access.base in self.buffers:
@@ -115,7 +134,7 @@ class Accesses:
         return "global" if is_array else "generic"
 
     def _open(self, op: ir.Op) -> None:
-        base, writes = op.operands[0], op.name in ("store", "atomic")
+        base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
         if base in self.buffers:
             ir.emit("phase", [self.buffers[base]], writes=writes)
         if base not in self.buffers or ir.is_fence(op):

@@ -182,7 +182,7 @@ class _Lowering:
 
     def lower_barrier(self, op: ir.Op) -> None:
         if self.has_volatile:  # other programs may take such an access as a signal
-            ir.emit("fence", scope="device")
+            ir.emit("fence", order=ir.Order.ACQ_REL)
         ir.emit("barrier")
 
     def lower_scratch(self, op: ir.Op) -> None:

@@ -84,7 +84,7 @@ class SharedTile:
         vector, others = self._split(layout)
         for index in span(others):
             values = [held[index ^ k] for k in span(vector)]
-            words.store(self.address_of(layout, index), live, values, space)
+            words.store(self.address_of(layout, index), live, values, space=space)
 
     def start_reading(self) -> None:
         if self.slot is None:

@@ -59,7 +59,7 @@ class _Cutting(ir.Rewriter):
         if not strips.is_possible:
             return super().rewrite(op, operands)
         if op.name == "store":
-            strips.store(operands)
+            strips.store(op, operands)
             return ()
         return strips.reduce(operands, ir.combiner_of(op, self.__getitem__), identity_of(op))
 
@@ -131,10 +131,10 @@ class _Strips:
         axis += x.op.name == "reduce" and x.op.attrs["axis"] <= axis
         return [(operand, axis) for operand in x.op.operands if operand.shape]
 
-    def store(self, operands: Values) -> None:
+    def store(self, op: ir.Op, operands: Values) -> None:
         def body(strips: Values, start: ir.Value, totals: Values) -> Values:
             access, (value,) = ir.Access.split(strips)
-            ir.store(self._moved(access, self.axis, start), value)
+            ir.store(self._moved(access, self.axis, start), value, **op.attrs)
             return ()
 
         self._loop([(x, self.axis) for x in operands], [], body)
@@ -213,7 +213,7 @@ class _Strips:
             return ir.broadcast_in_dim(operands[0], shape, op.attrs["axes"])
         if op.name == "load":
             access, (fill,) = ir.Access.split(operands)
-            return ir.load(self._moved(access, axis, start), x.dtype, fill)
+            return ir.load(self._moved(access, axis, start), x.dtype, fill, **op.attrs)
         if op.name in ir.ELEMENTWISE:
             return ir.elementwise(op.name, *operands, **op.attrs)
         if op.name == "address":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from anytile import ir
 from anytile.tilelang._language.buffers import region_of
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import BOOL
@@ -11,14 +12,10 @@ from anytile.tilelang._language.expr import EVERY_LANE, RUNNING, Expr, cast, exp
 from anytile.tilelang._language.moves import is_point, over_region, paired, run_from
 from anytile.tilelang._language.tree import Update
 
-_ORDERS = {
-    None: "relaxed",
-    "relaxed": "relaxed",
-    "consume": "acquire",
-    "acquire": "acquire",
-    "release": "release",
-    "acq_rel": "acq_rel",
-    "seq_cst": "acq_rel",
+_ORDERS: dict[str | None, ir.Order] = {
+    None: ir.Order.RELAXED,
+    "consume": ir.Order.ACQUIRE,
+    **{order.value: order for order in ir.Order if order is not ir.Order.WEAK},
 }
 
 
@@ -37,7 +34,7 @@ def _element(x: Any) -> Expr:
     return region.at([0] * len(region.shape))
 
 
-def _order(name: str | None) -> str:
+def _order(name: str | None) -> ir.Order:
     if name not in _ORDERS:
         raise ValueError(f"there is no memory order {name!r}")
     return _ORDERS[name]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anytile import ir
+from anytile import frontend, ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes, ptx
 from anytile.triton._language.elementwise import repacked, unpacked
@@ -28,6 +28,17 @@ def _register_types(dtype: ir.DType, pack: int) -> list[ir.DType]:
     return [dtype if each == 1 else ptx.bits_type(each * dtype.bits)] * (pack // each)
 
 
+def _is_translatable(
+    asm: str, constraints: str, inputs: Sequence[ir.Value], types: Sequence[ir.DType]
+) -> bool:
+    try:
+        with ir.inside(ir.Block()):
+            ptx.translate(asm, constraints, inputs, types)
+    except ptx.Untranslatable:
+        return False
+    return True
+
+
 @builtin
 def inline_asm_elementwise(
     asm: str, constraints: str, args: Sequence[Any], dtype: Any, is_pure: bool, pack: int
@@ -39,10 +50,12 @@ def inline_asm_elementwise(
     shape = ir.broadcast_shapes((), *(x.shape for x in tensors))
     inputs = [r for x in tensors for r in _registers(ir.broadcast(stored(x, x.dtype), shape), pack)]
     types = [register for x in results for register in _register_types(x._ir, pack)]
-    try:
-        with ir.inside(ir.Block()):
-            ptx.translate(asm, constraints, inputs, types)
-    except ptx.Untranslatable:
+    trace: Any = frontend.current_trace.get()
+    # Earlier PTX may have given each thread its own address, which a translated store would lose.
+    if (trace.policy.has_untranslated_ptx and not is_pure) or not _is_translatable(
+        asm, constraints, inputs, types
+    ):
+        trace.policy.has_untranslated_ptx = True
         shaped = [(x, inputs[0].shape if inputs else ()) for x in types]
         constraints = "".join(constraints.split())
         op = ir.emit("asm", inputs, shaped, text=asm, constraints=constraints, volatile=not is_pure)

@@ -69,12 +69,18 @@ class _Window:
                 highs[axis] = ir.cast(self.shape[axis].handle, ir.I64) - offset.handle
         return ir.Access.view(self.base._base, self.block_shape, start, strides, lows, highs)
 
-    def _read(self, access: ir.Access, padding: str, volatile: bool = False) -> tensor:
+    def _read(
+        self,
+        access: ir.Access,
+        padding: str,
+        volatile: bool = False,
+        cache: ir.Cache = ir.Cache.DEFAULT,
+    ) -> tensor:
         dtype = element_type(self.base)
         if padding == "nan" and not dtype.is_floating():
             raise CompileError(f"cannot pad {dtype} with NaN", hint='use "zero"')
         fill = stored(choice("padding_option", padding, _PADDINGS), dtype)
-        value = ir.load(access, dtype._ir, fill, volatile)
+        value = ir.load(access, dtype._ir, fill, volatile, cache=cache)
         return tensor(
             value if padding else ir.undefined_where_dead(value, access, "boundary"), dtype
         )
@@ -101,11 +107,11 @@ class BlockPointer(_Window):
         axes = () if boundary_check is None else as_tuple(boundary_check)
         return self._view(self.offsets, [as_axis(x, len(self.block_shape)) for x in axes])
 
-    def _load(self, boundary_check: Any, padding: str, volatile: bool) -> tensor:
-        return self._read(self._checking(boundary_check), padding, volatile)
+    def _load(self, boundary_check: Any, padding: str, volatile: bool, cache: ir.Cache) -> tensor:
+        return self._read(self._checking(boundary_check), padding, volatile, cache)
 
-    def _store(self, value: Any, boundary_check: Any) -> None:
-        ir.store(self._checking(boundary_check), self._written(value))
+    def _store(self, value: Any, boundary_check: Any, cache: ir.Cache) -> None:
+        ir.store(self._checking(boundary_check), self._written(value), cache=cache)
 
     def advance(self, offsets: Any) -> BlockPointer:
         steps = _per_axis(offsets, len(self.offsets), "offsets")

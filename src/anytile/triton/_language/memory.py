@@ -5,17 +5,36 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.triton._language import dtypes
+from anytile.triton._language import dtypes, ptx
 from anytile.triton._language.blocks import BlockPointer
 from anytile.triton._language.casts import convert, truth
 from anytile.triton._language.pointers import element_type, stored
 from anytile.triton._language.tensors import broadcast_to_shape, choice, method, tensor, to_tensor
 
-_ORDERS = {None: "acq_rel"} | {x: x for x in ("acquire", "release", "acq_rel", "relaxed")}
-_SCOPES = {None: "device", "gpu": "device", "cta": "block", "sys": "system"}
-_EVICTIONS = dict.fromkeys((None, "", "evict_first", "evict_last", "evict_normal"))
-_LOAD_CACHES = dict.fromkeys((None, "", ".ca", ".cg", ".cs", ".cv"))
-_STORE_CACHES = dict.fromkeys((None, "", ".wb", ".cg", ".cs", ".wt"))
+_ORDERS = {None: ir.Order.ACQ_REL} | {
+    name: ir.Order(name) for name in ("acquire", "release", "acq_rel", "relaxed")
+}
+_SCOPES = {
+    None: ir.Scope.DEVICE,
+    "gpu": ir.Scope.DEVICE,
+    "cta": ir.Scope.BLOCK,
+    "sys": ir.Scope.SYSTEM,
+}
+_NO_POLICY = dict.fromkeys((None, ""), ir.Cache.DEFAULT)
+_EVICTIONS = _NO_POLICY | {
+    "evict_first": ir.Cache.EVICT_FIRST,
+    "evict_last": ir.Cache.EVICT_LAST,
+    "evict_normal": ir.Cache.DEFAULT,
+}
+_LOAD_CACHES = _NO_POLICY | ptx.LOAD_CACHES | {".cv": ir.Cache.DEFAULT}  # which is volatile
+_STORE_CACHES = _NO_POLICY | ptx.STORE_CACHES
+
+
+def _cache(modifier: str, modifiers: dict[str | None, ir.Cache], eviction: str) -> ir.Cache:
+    """An instruction takes only one of the two, and only the modifier can matter to a result."""
+    modified = choice("cache_modifier", modifier, modifiers)
+    evicted = choice("eviction_policy", eviction, _EVICTIONS)
+    return evicted if modified is ir.Cache.DEFAULT else modified
 
 
 def _access(pointer: tensor, mask: Any, *others: Any) -> ir.Access:
@@ -62,16 +81,16 @@ def load(
     care_padding: bool = True,
 ) -> tensor:
     """Lanes where `mask` is false touch no memory, and give `other`, or zero."""
-    choice("cache_modifier", cache_modifier, _LOAD_CACHES)
-    choice("eviction_policy", eviction_policy, _EVICTIONS)
+    cache = _cache(cache_modifier, _LOAD_CACHES, eviction_policy)
     volatile = bool(volatile) or cache_modifier == ".cv"
     if isinstance(pointer, BlockPointer):
         _refuse_mask(mask, other)
-        return pointer._load(boundary_check, padding_option, volatile)
+        return pointer._load(boundary_check, padding_option, volatile, cache)
     _refuse_boundary(boundary_check, padding_option)
     dtype, padding = element_type(pointer), 0 if other is None else other
     access = _access(pointer, mask, padding)
-    value = ir.load(access, dtype._ir, ir.broadcast(stored(padding, dtype), access.shape), volatile)
+    fill = ir.broadcast(stored(padding, dtype), access.shape)
+    value = ir.load(access, dtype._ir, fill, volatile, cache=cache)
     return tensor(ir.undefined_where_dead(value, access, "mask") if other is None else value, dtype)
 
 
@@ -85,14 +104,13 @@ def store(
     eviction_policy: str = "",
 ) -> None:
     """Casts `value` to the pointers' element type, and writes it where `mask` holds."""
-    choice("cache_modifier", cache_modifier, _STORE_CACHES)
-    choice("eviction_policy", eviction_policy, _EVICTIONS)
+    cache = _cache(cache_modifier, _STORE_CACHES, eviction_policy)
     if isinstance(pointer, BlockPointer):
         _refuse_mask(mask)
-        return pointer._store(value, boundary_check)
+        return pointer._store(value, boundary_check, cache)
     _refuse_boundary(boundary_check)
     dtype = element_type(pointer, writes=True)
-    ir.store(_writing(pointer, mask, value), stored(value, dtype))
+    ir.store(_writing(pointer, mask, value), stored(value, dtype), cache=cache)
 
 
 BlockPointer.load, BlockPointer.store = load, store  # type: ignore[attr-defined]

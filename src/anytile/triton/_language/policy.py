@@ -61,6 +61,7 @@ class TritonPolicy(frontend.Policy):
     def __init__(self, debug: bool, num_warps: int) -> None:
         self.debug = debug
         self.num_warps = num_warps
+        self.has_untranslated_ptx = False
 
     def adopt(self, value: Any) -> Any:
         return unwrap(value)

@@ -27,7 +27,10 @@ _TYPES = {
 }
 _PAIRS = {f"{name}x2": _TYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2")}
 _ROUNDINGS = {"rn": "nearest", "rz": "zero", "rm": "down", "rp": "up"}
-# Modifiers that ask for less than we give, or that only steer caches.
+_CACHES = {".cg": ir.Cache.GLOBAL, ".cs": ir.Cache.STREAMING}
+LOAD_CACHES = _CACHES | {".ca": ir.Cache.ALL_LEVELS}
+STORE_CACHES = _CACHES | {".wb": ir.Cache.WRITE_BACK, ".wt": ir.Cache.WRITE_THROUGH}
+# Modifiers that ask for less than we give, or that steer caches.
 _HARMLESS = {"approx", "full", "ftz", "rn", "lo", "global", "nc", "ca", "cg", "cs", "wb", "wt"}
 
 
@@ -184,9 +187,12 @@ class _Program:
         elif len(types) != 1:
             raise Untranslatable
         elif name == "ld" and types[0] in _TYPES and len(sources) == 1:
-            self.write(target, _sign_extended(ir.load(self.access(sources[0]), _TYPES[types[0]])))
+            cache = _cache_in(words, LOAD_CACHES)
+            loaded = ir.load(self.access(sources[0]), _TYPES[types[0]], cache=cache)
+            self.write(target, _sign_extended(loaded))
         elif name == "st" and types[0] in _TYPES and len(sources) == 1:
-            ir.store(self.access(target), self.read(sources[0], _TYPES[types[0]]))
+            value = self.read(sources[0], _TYPES[types[0]])
+            ir.store(self.access(target), value, cache=_cache_in(words, STORE_CACHES))
         elif name in _INSTRUCTIONS:
             lanes = zip(*(self.lanes(x, types[0]) for x in sources), strict=True)
             self.write(target, concatenated([_INSTRUCTIONS[name](*xs) for xs in lanes]))
@@ -211,6 +217,10 @@ class _Program:
             elif not (mode == "satfinite" and dtype.saturates):
                 raise Untranslatable
         return concatenated([ir.cast(x, dtype, rounding, saturate) for x in values])
+
+
+def _cache_in(words: Sequence[str], caches: dict[str, ir.Cache]) -> ir.Cache:
+    return next((caches[f".{word}"] for word in words if f".{word}" in caches), ir.Cache.DEFAULT)
 
 
 def _operands(text: str) -> list[str]:
