@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import anytile.cutile as ct
+from anytile.errors import KernelAssertionError
 
 
 def log(x, value):
@@ -248,13 +249,27 @@ def test_a_chain_of_comparisons_skips_what_it_need_not_run(logged):
     assert logged(kernel, 9) == [7, 0]
 
 
+def test_a_run_time_index_into_a_list_of_arrays_is_pythons(run):
+    def fill(xs, first):
+        ct.store(xs[first + ct.bid(0)], 0, ct.full((4,), 7, ct.int32), check_bounds=False)
+
+    xs = [np.zeros(4, np.int32) for _ in range(3)]
+    for outside in (3, -4, 1 << 32):
+        with pytest.raises(KernelAssertionError, match="outside a list of 3 arrays"):
+            run(fill, xs, outside)
+    assert not np.any(xs)
+    run(fill, xs, -2, grid=(2,))
+    assert [x[0] for x in xs] == [0, 7, 7]
+
+
 def set_first(items):
     items[0] = 5
 
 
 def through_a_parameter(n):
     items = [0]
-    set_first(items)
+    if n > 2:
+        set_first(items)
 
 
 def through_a_closure(n):
@@ -263,12 +278,14 @@ def through_a_closure(n):
     def add():
         items[0] += n
 
-    add()
+    for _ in range(n):
+        add()
 
 
 def through_an_alias(n):
     first = second = {}
-    first["a"] = len(second)
+    if n > 2:
+        first["a"] = len(second)
 
 
 def through_an_alias_in_a_loop(n):

@@ -60,7 +60,7 @@ CASES = {
     "extension.extract_slice(x, (1, y[0, 0] % 2), (2, 3), (2, 1))": X[1:5:2, Y[0, 0] % 2 :][:, :3],
     "tl.insert_slice(x, y[:2, :3], (1, 2), (2, 3), (2, 1))": inserted(),
     "tl.get_element(x, (4, 1))": X[4, 1],
-    "not y": ~Y,
+    "not y": Y == 0,
 }
 
 

@@ -1,5 +1,8 @@
 """The type and the value that each of Triton's rules gives."""
 
+import sys
+from types import ModuleType
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -103,6 +106,19 @@ def test_a_literal_widens_to_what_its_loop_makes_of_it(kernel_of):
     out = np.zeros(2, f32)
     kernel_of("out, n", body)[(1,)](out, 3)
     assert out.tolist() == [1.5, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("expression", "usual", "on_an_npu"), [("not x", [1, 0], [-1, -7]), ("x or y", [4, 6], [1, 1])]
+)
+def test_only_a_program_for_an_npu_has_its_logic(
+    evaluate, monkeypatch, expression, usual, on_an_npu
+):
+    x, y = np.array([0, 6], i32), np.array([4, 4], i32)
+    monkeypatch.delitem(sys.modules, "torch_npu", raising=False)
+    assert evaluate(expression, x, y).tolist() == usual
+    monkeypatch.setitem(sys.modules, "torch_npu", ModuleType("torch_npu"))
+    assert evaluate(expression, x, y).tolist() == on_an_npu
 
 
 def test_a_loop_counts_down_from_an_unsigned_bound(kernel_of):

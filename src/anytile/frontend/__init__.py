@@ -5,12 +5,14 @@ classes, whose operators build IR, and a `Policy`.
 """
 
 from anytile.frontend.expressions import is_in, is_not_in
-from anytile.frontend.joins import leaves
+from anytile.frontend.indexing import position
+from anytile.frontend.joins import exact_type, leaves
 from anytile.frontend.policy import (
     DeviceRange,
     Keyword,
     Mismatch,
     NestedTooDeeply,
+    Operator,
     Policy,
     Traced,
     UnboundVariable,

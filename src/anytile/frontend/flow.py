@@ -16,9 +16,10 @@ from anytile import ir
 from anytile.errors import CompileError
 from anytile.frontend.expressions import Expressions
 from anytile.frontend.joins import UNREACHED, Unbound, leaves, placeholder, rebuild, widen
-from anytile.frontend.policy import DeviceRange, Mismatch, UnsupportedSyntax
+from anytile.frontend.policy import DeviceRange, Mismatch, Traced, UnsupportedSyntax
 from anytile.frontend.sharing import counterparts
 from anytile.frontend.source import assigned_names
+from anytile.ir.builder import hoist
 
 SKIPPING = "<skipping>"  # the rest of this iteration or function
 BROKE = "<broke>"  # out of the innermost loop, perhaps by returning
@@ -39,6 +40,8 @@ class Flow(Expressions):
     # Variables that have a value only where the open iteration has not been left. The rest of it
     # may read them, and at its end they become what is here.
     _lapsing: Mapping[str, Unbound] = MappingProxyType({})
+
+    _tested: frozenset[ast.expr] = frozenset()  # the `and`s and `or`s of which only truth counts
 
     def inner_scope(self) -> Self:
         scope = type(self)(self.trace, self.source, self)
@@ -110,18 +113,69 @@ class Flow(Expressions):
             raise CompileError(f"this expression {value.reason}", hint=value.hint)
         return value
 
+    def tested(self, node: ast.expr) -> object:
+        connectives = [node]
+        for x in connectives:
+            connectives += x.values if isinstance(x, ast.BoolOp) else ()
+        self._tested |= {x for x in connectives if isinstance(x, ast.BoolOp)}
+        return self.visit(node)
+
+    def _connect(self, node: ast.expr, name: str, operands: Iterator[object]) -> object:
+        assert isinstance(node, ast.BoolOp | ast.Compare)
+        count = len(node.values if isinstance(node, ast.BoolOp) else node.ops)
+        return self._fold(node, name, operands, count)
+
+    def _fold(self, node: ast.expr, name: str, operands: Iterator[object], count: int) -> object:
+        """Gives UNREACHED if there are no more operands."""
+        left = next(operands, UNREACHED)
+        later = partial(self._fold, node, name, operands, count - 1)
+        if left is UNREACHED or count == 1:
+            return left
+        self.locate(node)
+        if not isinstance(left, Traced):
+            is_result = bool(left) == (name == "or") or (right := later()) is UNREACHED
+            return left if is_result else right
+        is_tile = any(x.shape for x in leaves(left))
+        if (right := later() if is_tile else self._later_operand(name, left, later)) is UNREACHED:
+            return left
+        self.locate(node)
+        if node in self._tested:
+            return self.policy.connect(name, left, right)
+        return self.policy.deciding_operand(name, left, right)
+
+    def _later_operand(self, name: str, left: Traced, later: Callable[[], object]) -> object:
+        """The value of `later`, which runs only where Python would reach it."""
+        holds, blocks = self.policy.condition(left), (ir.Block(), ir.Block())
+        side = self._on_device(
+            blocks[0], self.variables, lambda: self.variables.update({_CHOICE: later()})
+        )
+        may_fail = any(op.name == "assert" for op in blocks[0].walk())
+        if self.policy.evaluates_both(left, side[_CHOICE]) and not may_fail:
+            hoist(blocks[0])
+            self.variables.update(side)
+        else:
+            skipped = self.variables | {_CHOICE: UNREACHED}
+            self._merge(holds if name == "and" else ~holds, blocks, [side, skipped])
+        return self.variables.pop(_CHOICE)
+
+    @contextmanager
+    def _device_region(self, variables: Variables) -> Iterator[None]:
+        """Within this, what `variables` and the open calls hold now was made outside the region."""
+        trace, enclosing = self.trace, self.trace.outer_variables
+        scopes = variables, *(call.variables for call in trace.open_calls)
+        trace.outer_variables = [dict(scope) for scope in scopes]
+        yield
+        trace.outer_variables = enclosing
+
     def _on_device(
         self, block: ir.Block, variables: Variables, action: Callable[[], None]
     ) -> Variables:
         """Runs `action` in `block`, from a copy of `variables`, and gives what they become."""
-        trace, enclosing = self.trace, self.trace.outer_variables
-        trace.outer_variables = [variables, *(call.variables for call in trace.open_calls)]
-        outer, self.variables = self.variables, dict(variables)
-        self.device_depth += 1
-        with ir.inside(block):
+        with self._device_region(variables), ir.inside(block):
+            outer, self.variables = self.variables, dict(variables)
+            self.device_depth += 1
             action()
-        self.device_depth -= 1
-        trace.outer_variables = enclosing
+            self.device_depth -= 1
         after, self.variables = self.variables, outer
         return after
 
@@ -135,6 +189,12 @@ class Flow(Expressions):
             self._on_device(block, self.variables, action)
             for block, action in zip(blocks, (then, otherwise), strict=True)
         ]
+        return self._merge(condition, blocks, sides)
+
+    def _merge(
+        self, condition: ir.Value, blocks: Sequence[ir.Block], sides: Sequence[Variables]
+    ) -> None:
+        """Ends an `if` of two traced blocks, and joins the variables that each leaves."""
         joined, skips = {}, [side[SKIPPING] is ir.TRUE for side in sides]
         for name in sides[0] | sides[1]:
             a, b = (_value_at_join(side, name) for side in sides)
@@ -313,7 +373,7 @@ class Flow(Expressions):
             after = self._on_device(body, self.variables | inner, iteration)
             after |= {name: inner[name] for name in carried if after[name] is UNREACHED}
             self.locate(node)
-            if self._widen_carried(carried, after, node):
+            if self._widen_carried(before, carried, after, body, node):
                 continue
             # What a variable holds at the end of the body, it holds at the start of the next run.
             if not any(isinstance(x, list | dict) for x in self._entangle(after, carried)):
@@ -322,17 +382,23 @@ class Flow(Expressions):
             for name in (x for x in before if x not in targets):
                 self.trace.watcher.join(name, before[name], after[name])
         with ir.inside(body):
-            body.results = leaves([widen(self.policy, after[n], inner[n]) for n in carried])
+            ends = {name: widen(self.policy, after[name], before[name]) for name in carried}
+            body.results = leaves([widen(self.policy, ends[n], inner[n]) for n in carried])
         return body, carried, after
 
-    def _widen_carried(self, carried: Variables, after: Mapping[str, Any], node: ast.stmt) -> bool:
+    def _widen_carried(
+        self, first: Variables, carried: Variables, after: Variables, body: ir.Block, node: ast.stmt
+    ) -> bool:
         """Makes each of `carried` able to hold its next value, and says whether any changed."""
         changed = False
         for name, before in list(carried.items()):
             try:
                 if isinstance(after[name], Unbound):
                     raise Mismatch
-                carried[name] = widen(self.policy, before, after[name])
+                with ir.inside(body):  # a number allows more than the type that it has become
+                    end = widen(self.policy, after[name], first[name])
+                if (wide := widen(self.policy, before, end)) is not before:
+                    carried[name] = widen(self.policy, first[name], wide)
             except Mismatch:
                 del carried[name]
                 reason = (

@@ -78,16 +78,28 @@ def widen(policy: Policy, value: Any, other: Any) -> Any:
         return value
     children, others = children_of(value), children_of(other)
     if children is not None and others is not None:
-        alike = type(value) is type(other) or (
-            isinstance(value, tuple) and isinstance(other, tuple)
-        )
-        if not alike or len(children) != len(others):
+        are_sequences = isinstance(value, tuple | list) and isinstance(other, tuple | list)
+        if not (are_sequences or type(value) is type(other)) or len(children) != len(others):
             raise Mismatch
         widened = [widen(policy, a, b) for a, b in zip(children, others, strict=True)]
         return _map_children(value, children, widened)
     if not isinstance(value, Traced) and is_same_constant(value, other):
         return value
     return policy.widen(value, other)
+
+
+def exact_type(a: ir.DType, b: ir.DType) -> ir.DType | None:
+    """A type that holds every value of `a` and of `b`, if there is one."""
+    candidates = a, b, ir.I32, ir.I64, ir.F32, ir.F64
+    return next((x for x in candidates if _holds(x, a) and _holds(x, b)), None)
+
+
+def _holds(wide: ir.DType, narrow: ir.DType) -> bool:
+    if narrow.is_float:
+        return wide is narrow or (wide in (ir.F32, ir.F64) and wide.bits > narrow.bits)
+    if wide.is_float:
+        return narrow.bits <= wide.fraction_bits + 1
+    return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest
 
 
 def is_same_constant(a: Any, b: Any) -> bool:

@@ -52,6 +52,7 @@ class NestedTooDeeply(CompileError):
     """Calls or expressions are nested past a limit."""
 
 
+Operator = Callable[[object, object], object]
 # Takes the syntax of a call, and the means to look a variable up.
 Keyword = Callable[[ast.Call, Callable[[str], Any]], Any]
 
@@ -65,6 +66,8 @@ class Policy(ABC):
     short_circuits: ClassVar[bool] = False
     # Whether a variable of the function that has no value yet reads the global of its name.
     locals_fall_back: ClassVar[bool] = False
+    # Whether `items += more` only rebinds `items`, whatever else holds the list.
+    extending_copies: ClassVar[bool] = False
 
     @abstractmethod
     def condition(self, value: Traced) -> ir.Value:
@@ -89,6 +92,20 @@ class Policy(ABC):
     def check(self, condition: Any, message: Any) -> None:
         """The `assert` statement."""
 
+    def connect(self, name: str, left: Traced, right: object) -> object:
+        """Something that has the truth of `left and right`, or of `left or right`."""
+        if isinstance(right, Traced):
+            return self.logical(name, left, right)
+        return right if bool(right) == (name == "or") else left
+
+    def deciding_operand(self, name: str, left: Traced, right: object) -> object:
+        """As `connect`, where the value counts and not only its truth."""
+        return self.connect(name, left, right)
+
+    def evaluates_both(self, left: Traced, right: object) -> bool:
+        """Whether the right operand of an `and` or `or` runs even where the left one decides."""
+        return True
+
     def adopt(self, value: Any) -> Any:
         """What a kernel sees of a global, an attribute, an item or a call's result."""
         return value
@@ -110,9 +127,9 @@ class Policy(ABC):
         """What evaluates a call of `function`, if that takes its arguments unevaluated."""
         return None
 
-    def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    def operate(self, function: Operator, left: object, right: object, /) -> object:
         """A binary operator or a comparison."""
-        return operator(left, right)
+        return function(left, right)
 
     def enter(self, manager: Any, body: Callable[[Any], None]) -> None:
         """The `with` statement. `body` takes the value for its `as`."""

@@ -18,6 +18,7 @@ from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
 from anytile.frontend.outside import MUTABLE, defaults_of
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
+from anytile.frontend.sharing import count_holders, counterparts
 from anytile.frontend.source import Definition, Source, assigned_names
 from anytile.frontend.trace import (
     MAX_CALL_DEPTH,
@@ -167,7 +168,7 @@ class Evaluator(Flow):
         if isinstance(target, ast.Name):
             if annotation is None:
                 annotation = self.declared.pop(target.id, None)
-            self.variables[target.id] = value if raw else self.policy.assign(value, annotation)
+            self.variables[target.id] = value if raw else self._converted(value, annotation)
         elif isinstance(target, ast.Tuple | ast.List):
             self._unpack(target.elts, list(self.unrolled(value)), raw)
         elif isinstance(target, ast.Subscript):
@@ -178,6 +179,16 @@ class Evaluator(Flow):
             if not isinstance(owner, Traced):
                 self.refuse_mutation(owner)
             setattr(owner, target.attr, value)
+
+    def _converted(self, value: object, annotation: object = None) -> object:
+        """If the language copies a list to convert its items, no change would reach both."""
+        converted, trace = self.policy.assign(value, annotation), self.trace
+        for original, copy in counterparts(value, converted):
+            scopes = [{"": value}, self.variables, *(x.variables for x in trace.open_calls)]
+            is_held = count_holders(original, {id(x): x for x in scopes}.values()) > 1
+            if is_held or trace.is_from_outside(original) or id(original) in trace.entangled:
+                trace.entangled.update({id(original): original, id(copy): copy})
+        return converted
 
     def _unpack(self, targets: Sequence[ast.expr], items: list[Any], raw: bool) -> None:
         targets = list(targets)
@@ -194,12 +205,13 @@ class Evaluator(Flow):
     def _set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         """A container from outside a device region is copied, so the change passes the join."""
         self.locate(target)
-        self.refuse_if_shared(target.value, container)
         if isinstance(container, tuple | list):
-            value = self.policy.assign(value, None)
-        if isinstance(container, dict | list) and self.is_fresh(container):
-            container[index] = value  # which an iterator over it sees too
-        elif isinstance(container, dict):
+            value = self._converted(value)
+        if isinstance(container, dict | list) and self._is_changeable(container):
+            container[index] = value  # which its other names and its iterators see too
+            return
+        self._refuse_copy(target.value, container)
+        if isinstance(container, dict):
             self.bind(target.value, container | {index: value}, raw=True)
         elif isinstance(container, tuple | list):
             items = list(container)
@@ -209,6 +221,20 @@ class Evaluator(Flow):
             if isinstance(container, MUTABLE):
                 self.refuse_mutation(container)
             container[index] = value
+
+    def _is_changeable(self, container: object) -> bool:
+        return self.is_fresh(container) and id(container) not in self.trace.entangled
+
+    def _refuse_copy(self, place: ast.expr, container: object) -> None:
+        """The host holds a container from outside too, which only an argument may ignore."""
+        root = place
+        while isinstance(root, ast.Subscript):
+            root = root.value
+        is_kernel = self is self.trace.open_calls[0]
+        is_argument = is_kernel and getattr(root, "id", None) in self.source.signature.parameters
+        if self.trace.is_from_outside(container) and not is_argument:
+            self.trace.entangled[id(container)] = container
+        self.refuse_if_shared(place, container)
 
     def visit_For(self, node: ast.For) -> None:
         """A list that the loop both walks and updates is copied first, so that it is one list."""
@@ -221,6 +247,8 @@ class Evaluator(Flow):
 
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
+        if len(node.targets) > 1:  # so that they all hold one object
+            value = self._converted(value)
         for target in node.targets:
             self.locate(node)
             self.bind(target, value)
@@ -235,7 +263,8 @@ class Evaluator(Flow):
         def updated(old: Any) -> Any:
             change = self.visit(node.value)
             self.locate(node)
-            self.refuse_if_shared(node.target, old)  # Python would change a list in place
+            if not (self.policy.extending_copies and isinstance(old, list)):
+                self._refuse_copy(node.target, old)  # Python would change a list in place
             return self.policy.operate(OPERATORS[type(node.op)], old, change)
 
         target = node.target
@@ -266,7 +295,7 @@ class Evaluator(Flow):
         pass
 
     def visit_Assert(self, node: ast.Assert) -> None:
-        condition, message = self.visit(node.test), node.msg and self.visit(node.msg)
+        condition, message = self.tested(node.test), node.msg and self.visit(node.msg)
         self.locate(node)
         self.policy.check(condition, message)
 

@@ -76,7 +76,9 @@ class _Lowering(ir.Rewriter):
         if op.name == "print":
             self._print(op, operands)
         elif op.name == "assert":
-            ir.if_(ir.reduce_all("or", ~operands[0]), lambda: self._fail(op))
+            holds = ir.reduce_all("and", operands[0])
+            is_proven = ir.emit("guard", [holds], [holds.type]).result  # then nothing is left of it
+            ir.if_(~(is_proven | holds), lambda: self._fail(op))
         else:
             return super().rewrite(op, operands)
         return ()

@@ -99,7 +99,7 @@ def comprehension_iterable(step: Step, wrapper: str | None = None) -> str | None
         if (source := step.parts.get(clause.iter)) is not None:
             called = isinstance(source.node, ast.Call) and source[source.node.func]
             is_wrapped = getattr(called, "__name__", None) == wrapper
-            if not (is_wrapped if wrapper else isinstance(source.value, tuple)):
+            if not (is_wrapped if wrapper else isinstance(source.value, tuple | list)):
                 return f"a comprehension over `{source.text}`"
     return None
 
@@ -175,7 +175,7 @@ def _type_of(value: Any) -> str | None:
 
 
 def _clash(a: Any, b: Any) -> tuple[str, str] | None:
-    if isinstance(a, tuple) and isinstance(b, tuple):
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         return next(filter(None, map(_clash, a, b)), None)
     first, second = _type_of(a), _type_of(b)
     return (first, second) if first and second and first != second else None

@@ -57,7 +57,7 @@ def tile_size(step: Step, most: int) -> str | None:
 def tile_index(step: Step) -> str | None:
     if isinstance(step.node, ast.Subscript) and is_tile(step[step.node.value]):
         index = step[step.node.slice]
-        for item in index if isinstance(index, tuple) else [index]:
+        for item in index if isinstance(index, tuple | list) else [index]:
             bounds = (item.start, item.stop, item.step) if isinstance(item, slice) else [item]
             if any(x is not None for x in bounds):
                 return f"indexing a tensor by `{ast.unparse(step.node.slice).strip('()')}`"
@@ -101,7 +101,8 @@ def argument(step: Step, functions: Names, parameters: Names, values: Any = None
 
 
 def _flat(value: Any) -> list[Any]:
-    return [x for item in value for x in _flat(item)] if isinstance(value, tuple) else [value]
+    is_sequence = isinstance(value, tuple | list)
+    return [x for item in value for x in _flat(item)] if is_sequence else [value]
 
 
 def argument_dtype(
@@ -139,9 +140,9 @@ def conversion(step: Step, refused: Names) -> str | None:
 
 
 def argument_class(step: Step, functions: Names, parameters: Names, wanted: str) -> str | None:
-    """`wanted` is the name of one of Python's classes."""
+    """`wanted` is the name of one of Python's classes. A list is a tuple, as in Triton."""
     for function, name, value in _arguments(step, functions, parameters):
-        if not isinstance(value, getattr(builtins, wanted)):
+        if not isinstance(() if isinstance(value, list) else value, getattr(builtins, wanted)):
             return f"a `{name}` of `{function}` that is not a {wanted}"
     return None
 
@@ -194,7 +195,7 @@ def run_time_constant(step: Step, parameters: Names, exempt: Names) -> str | Non
     for function, name, value in _arguments(step, (), parameters):
         if f"{function}.{name}" not in exempt and any(map(is_tile, _flat(value))):
             return f"a variable that is not a tl.constexpr, in an argument of `{function}`"
-    if isinstance(step.node, ast.Subscript) and isinstance(step[step.node.value], tuple):
+    if isinstance(step.node, ast.Subscript) and isinstance(step[step.node.value], tuple | list):
         is_variable = is_tile(step[step.node.slice])
         return "indexing a tuple by a variable that is not a tl.constexpr" if is_variable else None
     return None

@@ -166,12 +166,12 @@ class ArrayList:
     def __iter__(self) -> Iterator[Array]:
         return iter(self._arrays)
 
-    def __getitem__(self, index: Any) -> Array:
-        """An index that proves to be outside the list at run time gives the first array."""
+    def __getitem__(self, index: object) -> Array:
         at = operands.integers(operands.scalar(index, "index"), "index")
         if isinstance(index, int):
             return self._arrays[index]
-        at, widest = ir.cast(at, ir.I64), functools.reduce(Array._widened, self._arrays)
+        at = frontend.position(at, len(self), f"a list of {len(self)} arrays")
+        widest = functools.reduce(Array._widened, self._arrays)
         chosen = widest._layout
         for position, array in enumerate(self._arrays[1:], 1):
             pairs = zip(array._widened(widest)._values(), chosen.values, strict=True)

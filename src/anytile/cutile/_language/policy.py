@@ -23,7 +23,14 @@ from anytile.cutile._language import builtins, fields, operands, printing
 from anytile.cutile._language.arrays import Handle
 from anytile.cutile._language.casts import convert, truth
 from anytile.cutile._language.context import in_kernel
-from anytile.cutile._language.dtypes import DType, Kind, common_dtype, dtype_of_spelling
+from anytile.cutile._language.dtypes import (
+    DType,
+    Kind,
+    common_dtype,
+    dtype_of_spelling,
+    float32,
+    uint32,
+)
 from anytile.cutile._language.static import KEYWORDS
 from anytile.cutile._language.tile import Tile
 from anytile.errors import CompileError
@@ -185,7 +192,7 @@ def _translated(cause: Exception) -> TileError:
 
 
 def _joined_type(a: Tile | ir.Number, b: Tile | ir.Number) -> tuple[DType, ir.Shape]:
-    """Two tiles must agree. A Python number counts as its default type, widened if need be."""
+    """Two tiles must agree. A Python number has 32 bits at least, so that a total has room."""
     first, second = operands.tile(a), operands.tile(b)
     if isinstance(a, Tile) and isinstance(b, Tile):
         if (a.dtype, a.shape) != (b.dtype, b.shape):
@@ -195,9 +202,12 @@ def _joined_type(a: Tile | ir.Number, b: Tile | ir.Number) -> tuple[DType, ir.Sh
     for tile, number in ((a, b), (b, a)):
         if isinstance(tile, Tile):
             if dtype is None and isinstance(number, int) and tile.dtype._kind is Kind.INTEGER:
-                dtype = tile.dtype if tile.dtype._ir.wrap(number) == number else None
+                wide = common_dtype(tile.dtype, uint32) or tile.dtype
+                dtype = wide if wide._ir.wrap(number) == number else None
             if dtype is not None and dtype._kind is not tile.dtype._kind:
                 dtype = None
+    if dtype is not None and dtype._kind is Kind.FLOAT:
+        dtype = common_dtype(dtype, float32)
     if dtype is None:
         raise frontend.Mismatch
     return dtype, first.shape or second.shape

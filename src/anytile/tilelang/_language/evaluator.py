@@ -19,7 +19,8 @@ from anytile import frontend, ir
 from anytile.errors import CompileError
 from anytile.frontend.debugging import Stop
 from anytile.frontend.flow import BROKE, RESULT, RETURNED, SKIPPING
-from anytile.frontend.joins import UNREACHED, Unbound, is_same_constant
+from anytile.frontend.joins import UNREACHED, Unbound, children_of, is_same_constant, with_children
+from anytile.frontend.source import assigned_names
 from anytile.frontend.statements import Evaluator
 from anytile.tilelang._language import loops, python, tree
 from anytile.tilelang._language.buffers import Buffer, Region, element_of
@@ -31,8 +32,8 @@ from anytile.tilelang._language.builder import (
     current,
     new_variable,
 )
-from anytile.tilelang._language.dtypes import BOOL, promote
-from anytile.tilelang._language.expr import RUNNING, Axis, Expr, cast, expr, select, truth
+from anytile.tilelang._language.dtypes import BOOL
+from anytile.tilelang._language.expr import RUNNING, Axis, Expr, expr, select, truth
 
 _FLAGS = (SKIPPING, BROKE, RETURNED)
 _NUMBERS = (Expr, int, float, np.number, np.bool_)
@@ -95,6 +96,11 @@ class _Evaluator(Evaluator):
         if isinstance(value, Buffer) and value.scope() == "local.var":
             return value._as_expr()
         return value.element if isinstance(value, Ref) else value
+
+    def refuse_mutation(self, container: object) -> None:
+        """As in TileLang, a method changes an object once, wherever its call stands."""
+        if id(container) in self.trace.entangled:
+            super().refuse_mutation(container)
 
     def visit_Set(self, node: ast.Set) -> set[Any]:
         return self.policy.adopt(super().visit_Set(node))
@@ -232,7 +238,7 @@ class _Evaluator(Evaluator):
             elif traced.dtype is not BOOL or not _is_flag(number):
                 traced = frozen(traced)
                 sides = (number, traced) if name == "and" else (traced, number)
-                value = traced = select(traced, *sides)
+                value = traced = select(traced, *python.in_exact_type(*sides))
             elif isinstance(number, Expr):
                 traced = self.policy.logical(name, traced, number)
             elif decides and RUNNING in traced.leaves:
@@ -253,6 +259,8 @@ class _Evaluator(Evaluator):
         statement.condition = builder.bind(condition)
         if isinstance(value := _join(builder.emit(statement), *values), Unbound):
             raise CompileError(f"this expression {value.reason}")
+        for side in values:
+            self._entangle(self.variables | {RESULT: side}, {RESULT: value})
         return value
 
     def branch(
@@ -264,7 +272,7 @@ class _Evaluator(Evaluator):
         statement = builder.emit(tree.If(builder.bind(condition, "condition")))
         for body, action in zip(statement.bodies(), (then, otherwise), strict=True):
             self.variables = dict(outer)
-            with builder.inside(body):
+            with self._device_region(outer), builder.inside(body):
                 action()
             sides.append(self.variables)
         self.variables = outer
@@ -274,6 +282,8 @@ class _Evaluator(Evaluator):
                 outer[name] = python.as_flag(_join(statement, _unflagged(a), _unflagged(b)))
             else:
                 outer[name] = _join(statement, a, b, name)
+        for side in sides:
+            self._entangle(side, {name: outer[name] for name in side})
         return None
 
     def visit_While(self, node: ast.While) -> None:
@@ -296,7 +306,7 @@ class _Evaluator(Evaluator):
 
     def _device_loop(self, node: Any, indices: Any) -> None:
         builder, exits, before = current(), {}, dict(self.variables)
-        with indices() as (loop, index):
+        with self._device_region(before), indices() as (loop, index):
             if isinstance(node, ast.For):
                 self.bind(node.target, index, raw=True)
             self.run(node.body)
@@ -311,17 +321,35 @@ class _Evaluator(Evaluator):
                         )
                     exits[name] = new_variable(BOOL)
                     builder.store(exits[name], _unflagged(flag))
+        updated = _updated_names(node)
         for name, old in before.items():
-            # What a launch knows has no binding on the device, whose scope would end here.
+            # The body was traced once, so a total holds its first step.
             new = self.variables[name]
-            if isinstance(new, Expr) and new.leaves and new.is_host and new is not old:
-                self.variables[name] = new if name in _FLAGS else _REBOUND
+            is_stale = name in updated or (isinstance(new, Expr) and not new.is_constant)
+            if is_stale and name.isidentifier() and not _is_same(old, new):
+                self.variables[name] = _REBOUND
         for name, variable in exits.items():
             builder.declare(variable.attrs["buffer"], before=loop)
             self.variables[name] = builder.bind(variable)
         if exits:
             test = True if loop.condition is None else loop.condition
             loop.condition = self.policy.logical("and", ~exits[BROKE], test)
+
+
+def _updated_names(loop: ast.stmt) -> set[str]:
+    """The variables whose next values the loop makes from their own, as in `total += 1`."""
+    names = set[str]()
+    for node in ast.walk(loop):
+        if isinstance(node, ast.AugAssign):
+            names.update(assigned_names(node.target))
+        elif isinstance(node, ast.Assign):
+            read = {x.id for x in ast.walk(node.value) if isinstance(x, ast.Name)}
+            names |= read.intersection(assigned_names(*node.targets))
+    return names
+
+
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (isinstance(a, int | float | str) and is_same_constant(a, b))
 
 
 def _is_flag(x: Any) -> bool:
@@ -376,27 +404,30 @@ def _unflagged(flag: Any) -> Expr:
 
 def _join(branch: tree.If, a: Any, b: Any, name: str = "value") -> Any:
     """What stands, after `branch`, for `a` from its first side or `b` from its second."""
-    if a is b or b is UNREACHED or (isinstance(a, int | float | str) and is_same_constant(a, b)):
+    if b is UNREACHED or _is_same(a, b):
         return a
     if a is UNREACHED:
         return b
-    if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
-        joined = [_join(branch, x, y, name) for x, y in zip(a, b, strict=True)]
-        unbound = next((x for x in joined if isinstance(x, Unbound)), None)
-        return unbound or getattr(a, "_make", type(a))(joined)
+    if isinstance(a, tuple | list | dict) and type(a) is type(b) and len(a) == len(b):
+        pairs = zip(children_of(a) or (), children_of(b) or (), strict=True)
+        joined = [_join(branch, x, y, name) for x, y in pairs]
+        return next((x for x in joined if isinstance(x, Unbound)), with_children(a, joined))
     if not (isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS)):
         return Unbound("differs between the sides of a branch that the device takes")
-    builder, values = current(), [expr(a), expr(b)]
+    try:
+        builder, values = current(), python.in_exact_type(a, b)
+    except TypeError as error:
+        return Unbound(f"differs between the sides of a branch, and {error}")
     if all(x.is_pure and builder.is_visible(x) for x in values):
         return select(branch.condition, *values)
     if builder.launch is None or not all(
         _ends(body, x) for body, x in zip(branch.bodies(), values, strict=True)
     ):
         return Unbound("is used outside the loop or branch that defines it")
-    variable = new_variable(promote(values[0].dtype, values[1].dtype))
+    variable = new_variable(values[0].dtype)
     builder.declare(variable.attrs["buffer"], before=branch)
     for body, value in zip(branch.bodies(), values, strict=True):
-        body.append(tree.Store(variable, cast(value, variable.dtype)))
+        body.append(tree.Store(variable, value))
     return builder.bind(variable, name)
 
 

@@ -170,6 +170,8 @@ def accumulation(target: Expr, value: Expr) -> tuple[str, Expr] | None:
     """The operation and its other operand, if storing `value` combines something into `target`."""
     if value.op == "cast" and value.dtype is target.dtype:
         value = value.args[0]
+    if value.op == "select" and value.args[0] is ((own := cast(target, value.dtype)) != own):
+        value = value.args[2] if value.args[1] is own else value  # as Python's `max` is built
     kind, storage = target.dtype, target.attrs["buffer"].data
     is_ordinary = kind.bits >= 8 and not kind._is_coded and kind._is_float == value.dtype._is_float
     if not is_ordinary or value.op not in ("add", "sub", "max", "min", "and", "or", "xor"):

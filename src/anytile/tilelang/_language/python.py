@@ -5,7 +5,6 @@ Python hashes such a value as an object, so a set or a dict would silently miss 
 
 from __future__ import annotations
 
-import builtins
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,17 @@ from anytile.errors import CompileError
 from anytile.tilelang._language import loops, tree
 from anytile.tilelang._language.buffers import Buffer, Region, element_of
 from anytile.tilelang._language.builder import current
-from anytile.tilelang._language.expr import RUNNING, Expr, apply, expr, is_value, select, truth
+from anytile.tilelang._language.dtypes import dtype, promote
+from anytile.tilelang._language.expr import (
+    RUNNING,
+    Expr,
+    apply,
+    cast,
+    expr,
+    is_value,
+    select,
+    truth,
+)
 
 # Scripts catch these from TileLang, so an error that began as one is one still.
 _KEPT_KINDS = (ValueError, TypeError, AssertionError, IndexError, RuntimeError)
@@ -89,13 +98,36 @@ def _check_lookup(function: Any, args: Sequence[Any]) -> None:
             )
 
 
-def _extreme(name: str) -> Callable[..., Any]:
-    """Python's `min` or `max`."""
+def in_exact_type(a: object, b: object) -> tuple[Expr, Expr]:
+    """Two numbers in a type that loses neither. Promotion would make `unsigned or -1` large."""
+    a, b = expr(a), expr(b)
+    kind = a.dtype if a.dtype is b.dtype else promote(a.dtype, b.dtype)
+    if not (_holds(kind, a) and _holds(kind, b)):
+        if not (exact := frontend.exact_type(a.dtype._carrier, b.dtype._carrier)):
+            raise TypeError(f"no type holds every {a.dtype} and every {b.dtype}: cast one of them")
+        kind = dtype(exact.numpy)
+    return cast(a, kind), cast(b, kind)
 
-    def pick(*args: Any, **kwargs: Any) -> Any:
+
+def _holds(kind: dtype, x: Expr) -> bool:
+    carrier = kind._carrier
+    if x.dtype is kind or x.dtype._is_float:
+        return x.dtype is kind or frontend.exact_type(carrier, x.dtype._carrier) is carrier
+    most = 2 << carrier.fraction_bits if carrier.is_float else carrier.highest
+    return (-most if carrier.is_float else carrier.lowest) <= x.bounds[0] and x.bounds[1] <= most
+
+
+def _extreme(name: str, on_host: Callable[..., object]) -> Callable[..., object]:
+    """Python's `min` or `max`, which keeps a NaN that comes first."""
+
+    def of_pair(first: object, second: object) -> Expr:
+        a, b = in_exact_type(first, second)
+        return select(a != a, a, apply(name, a, b))
+
+    def pick(*args: object, **kwargs: object) -> object:
         if len(args) > 1 and not kwargs and any(isinstance(x, Expr) for x in args):
-            return reduce(partial(apply, name), args)
-        return getattr(builtins, name)(*args, **kwargs)
+            return reduce(of_pair, args)
+        return on_host(*args, **kwargs)
 
     return pick
 
@@ -108,8 +140,8 @@ def _error_kind(kind: type) -> type[CompileError]:
 class Policy(frontend.Policy):
     builtins: ClassVar[Mapping[str, Any]] = {
         "range": loops.Range,
-        "min": _extreme("min"),
-        "max": _extreme("max"),
+        "min": _extreme("min", min),
+        "max": _extreme("max", max),
     }
 
     def condition(self, value: Any) -> Any:

@@ -146,4 +146,6 @@ def _received(value: Any) -> Any:
     if isinstance(value, _Descriptor):
         base, shape, strides, (*block_shape, padding, rounds) = map(_received, value)
         return tensor_descriptor(base, shape, strides, tuple(block_shape), padding, rounds)
-    return map_tuple(_received, value) if isinstance(value, tuple | list) else value
+    if isinstance(value, list):
+        return list(map(_received, value))
+    return map_tuple(_received, value) if isinstance(value, tuple) else value

@@ -75,7 +75,7 @@ def map_tuple(function: Callable[[Any], Any], items: Any) -> tuple[Any, ...]:
 
 
 def unwrap(value: Any) -> Any:
-    """`value` as a kernel sees it: without wrappers, and with tuples for lists."""
+    """`value` as the language's functions take it: without wrappers, and with tuples for lists."""
     if isinstance(value, constexpr):
         value = value.value
     if isinstance(value, np.generic):

@@ -1,6 +1,8 @@
 """What Python's own constructs mean in a Triton kernel."""
 
 import functools
+import operator
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -8,7 +10,7 @@ from anytile import frontend, ir
 from anytile.errors import CompileError
 from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruct
 from anytile.triton._language import control, dtypes, operators
-from anytile.triton._language.casts import common_type, convert, truth
+from anytile.triton._language.casts import convert, number, promote, truth
 from anytile.triton._language.constants import constexpr, map_tuple, unwrap
 from anytile.triton._language.tensors import (
     as_tuple,
@@ -18,9 +20,14 @@ from anytile.triton._language.tensors import (
     to_tensor,
 )
 
+_COMPARISONS = {operator.eq, operator.ne, frontend.is_in, frontend.is_not_in}
+
 
 def _extreme(on_host: Callable[..., Any], on_device: Callable[..., Any]) -> Callable[..., Any]:
     def pick(*args: Any, **options: Any) -> Any:
+        if len(args := unwrap(args)) == 1 and isinstance(args[0], tensor):
+            name = on_host.__name__
+            raise CompileError(f"`{name}` cannot iterate over {args[0]}", hint=f"use tl.{name}")
         if any(isinstance(x, tensor) for x in as_tuple(args)):
             return functools.reduce(functools.partial(on_device, **options), as_tuple(args))
         return on_host(*args, **options)
@@ -29,6 +36,7 @@ def _extreme(on_host: Callable[..., Any], on_device: Callable[..., Any]) -> Call
 
 
 def _isinstance(value: Any, classes: Any) -> bool:
+    value, classes = unwrap((value, classes))
     is_constant = not isinstance(value, tuple) and not frontend.leaves(value)
     return isinstance(value, classes) or (is_constant and constexpr in as_tuple(classes))
 
@@ -39,8 +47,27 @@ def _type_of(value: Any) -> Any:
     return value.type if isinstance(value, tensor) else dtypes.constexpr_type(value)
 
 
-def _is_literal(value: Any) -> bool:
-    return not isinstance(value, tensor) or isinstance(value.handle, ir.Constant)
+def _is_ascend() -> bool:
+    """Whether the program has asked for an NPU, and so for the dialect's `not`, `and` and `or`."""
+    return "torch_npu" in sys.modules
+
+
+def _as_written(x: tensor | ir.Number) -> tensor | ir.Number:
+    return x._literal if isinstance(x, tensor) and x._literal is not None else x
+
+
+def _in_exact_type(left: tensor, right: tensor | ir.Number) -> tuple[tensor, tensor]:
+    """Promotion would make `half or 1e-8` zero, and `unsigned or -1` large."""
+    if operators.is_pointer(left) or operators.is_pointer(right):
+        return left, to_tensor(right)
+    right, own = _as_written(right), number(left).dtype
+    is_held = False
+    if isinstance(right, int) or (isinstance(right, float) and own.is_float):
+        is_held = ir.constant(right, own).value == right
+    if not (exact := own if is_held else frontend.exact_type(own, number(right).dtype)):
+        message = f"no type holds every value of {left} and of {to_tensor(right)}"
+        raise CompileError(message, hint="cast one of them with .to(...)")
+    return convert(left, dtypes.FROM_IR[exact]), convert(right, dtypes.FROM_IR[exact])
 
 
 def _is_negative(value: ir.Value) -> bool:
@@ -57,14 +84,29 @@ class TritonPolicy(frontend.Policy):
     }
 
     locals_fall_back = True
+    extending_copies = True
 
     def __init__(self, debug: bool, num_warps: int) -> None:
         self.debug = debug
         self.num_warps = num_warps
         self.has_untranslated_ptx = False
 
-    def adopt(self, value: Any) -> Any:
-        return unwrap(value)
+    def adopt(self, value: object) -> object:
+        """A list stays itself, so that each of its names sees a change. Its items wait for use."""
+        value = value.value if isinstance(value, constexpr) else value
+        if isinstance(value, tuple):
+            return map_tuple(self.adopt, value)
+        return value if isinstance(value, list) else unwrap(value)
+
+    def operate(self, function: frontend.Operator, left: object, right: object) -> object:
+        """Lists and tuples mix, as Triton has one type for both."""
+        if function in _COMPARISONS:
+            return function(unwrap(left), unwrap(right))
+        if isinstance(left, list) and isinstance(right, tuple):
+            return function(left, list(right))
+        if isinstance(left, tuple) and isinstance(right, list):
+            return function(left, tuple(right))
+        return function(left, right)
 
     def call(self, function: Any, args: Any, kwargs: Any) -> Any:
         # The source of a jit function is evaluated, which notes just what it reads.
@@ -72,19 +114,24 @@ class TritonPolicy(frontend.Policy):
             return function(*args, **kwargs)
         return super().call(function, args, kwargs)
 
-    def list_display(self, items: list[Any]) -> Any:
-        return tuple(items)
-
-    def assign(self, value: Any, annotation: Any) -> Any:
+    def assign(self, value: object, annotation: object) -> object:
         if annotation is constexpr:
             return value
         if isinstance(value, tuple):
             return map_tuple(lambda item: self.assign(item, None), value)
-        return to_tensor(value) if isinstance(value, int | float) else value
+        if isinstance(value, list):
+            items = [self.assign(self.adopt(item), None) for item in value]
+            return value if all(map(operator.is_, items, value)) else items
+        if not isinstance(value, int | float):
+            return value
+        variable = to_tensor(value)
+        variable._literal = value
+        return variable
 
     def attribute(self, value: Any, name: str) -> Any:
         """Constants also answer as Triton's wrappers do, and numbers as tensors."""
         if not hasattr(value, name):
+            value = unwrap(value)
             if name == "value" or (name == "values" and isinstance(value, tuple)):
                 return known(value)
             if name == "type":
@@ -94,7 +141,7 @@ class TritonPolicy(frontend.Policy):
         return getattr(value, name)
 
     def interpolate(self, parts: Any) -> Any:
-        return super().interpolate([(known(value), form) for value, form in parts])
+        return super().interpolate([(known(unwrap(value)), form) for value, form in parts])
 
     def condition(self, value: frontend.Traced) -> ir.Value:
         if (holds := truth(value)).count != 1:
@@ -105,12 +152,33 @@ class TritonPolicy(frontend.Policy):
         return ir.reshape(holds, ())
 
     def logical(self, name: str, *operands: Any) -> Any:
-        if name == "not" and operands[0].shape and operands[0].dtype.is_int():
-            return ~operands[0]  # only the Ascend dialect accepts this, and it inverts every bit
+        x = operands[0]
+        if name == "not" and x.shape and x.dtype.is_int() and _is_ascend():
+            return ~x
         return tensor(ir.elementwise(name, *map(truth, operands)))
 
+    def evaluates_both(self, left: frontend.Traced, right: object) -> bool:
+        """As Triton does, of those that it accepts."""
+        tensors = [x for x in (left, right) if isinstance(x, tensor)]
+        return len(tensors) < 2 or all(x.dtype.is_bool() for x in tensors) or _is_ascend()
+
+    def deciding_operand(self, name: str, left: frontend.Traced, right: object) -> object:
+        if not (isinstance(left, tensor) and isinstance(right, tensor | int | float)):
+            return self.connect(name, left, right)
+        if isinstance(right, tensor):
+            is_boolean = (left.dtype.is_bool() and right.dtype.is_bool()) or _is_ascend()
+        else:
+            is_boolean = right == 0 or (right == 1 and left.dtype.is_bool())
+        if is_boolean:  # or as good as one, where a constant keeps Triton's type for the result
+            return self.connect(name, left, right)
+        a, b = _in_exact_type(left, right)
+        return operators.where(left, b, a) if name == "and" else operators.where(left, a, b)
+
     def widen(self, value: Any, other: Any) -> Any:
-        """Types must agree, but that a constant may become the wider type of the other side."""
+        """Types must agree, but that a constant may become the wider type of the other side.
+
+        A number that meets floats is a float32 at least, so a total does not stop growing at 2048.
+        """
         if not all(isinstance(x, tensor | int | float) for x in (value, other)):
             raise frontend.Mismatch
         a, b = to_tensor(value), to_tensor(other)
@@ -119,11 +187,18 @@ class TritonPolicy(frontend.Policy):
                 return tensor(a.handle, a.dtype, ir.broadcast(a._base, a.shape))
             return a
         try:
-            dtype, shape = common_type(value, other), ir.broadcast_shapes(a.shape, b.shape)
+            dtype, shape = promote(a.dtype, b.dtype), ir.broadcast_shapes(a.shape, b.shape)
         except CompileError:
             raise frontend.Mismatch from None
-        for x in (value, other):
-            if not _is_literal(x) and (x.dtype, x.shape) != (dtype, shape):
+        value, other = _as_written(value), _as_written(other)
+        has_number = not (isinstance(value, tensor) and isinstance(other, tensor))
+        if has_number and dtype.is_floating():
+            dtype = promote(dtype, dtypes.float32)
+        for x in (a, b):
+            held = promote(x.dtype, x.dtype)._ir
+            grows = has_number and frontend.exact_type(dtype._ir, held) is dtype._ir
+            is_kept = x.shape == shape and (x.dtype == dtype or grows)
+            if not (is_kept or isinstance(x.handle, ir.Constant)):
                 raise frontend.Mismatch
         if dtype.is_int_unsigned() and any(_is_negative(x.handle) for x in (a, b)):
             raise frontend.Mismatch

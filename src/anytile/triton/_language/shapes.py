@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from anytile import ir
+from anytile import frontend, ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, integer, scalar_integer, unify
-from anytile.triton._language.constants import unwrap
 from anytile.triton._language.operators import is_pointer, where
 from anytile.triton._language.tensors import (
     as_axis,
@@ -140,7 +139,9 @@ def sliced(x: tensor, axis: int, start: ir.Value | int, size: int, step: int = 1
 
 
 def _subscript(x: tensor, index: Any) -> tensor:
-    items = list(as_tuple(unwrap(index)))
+    items = list(as_tuple(index))
+    if isinstance(index, list) and any(isinstance(item, tensor | int) for item in items):
+        raise CompileError(f"a list cannot index {x}", hint="tl.gather picks several elements")
     used = sum(item is not None and item is not ... for item in items)
     if used > len(x.shape):
         # Triton ignores each `:` past the last axis, as in `scalar[:, None]` or `row[:, None, :]`.
@@ -165,8 +166,10 @@ def _subscript(x: tensor, index: Any) -> tensor:
 
 
 def _position(index: Any, size: int) -> ir.Value | int:
+    if (value := scalar_integer(index, "an index")).dtype is ir.BOOL:
+        raise CompileError("a boolean cannot be an index", hint="cast it with .to(tl.int32)")
     if not isinstance(index := known(index), int):
-        return ir.cast(scalar_integer(index, "an index"), ir.I32, saturate=True)
+        return frontend.position(value, size, f"an axis of size {size}")
     if not -size <= index < size:
         raise CompileError(f"index {index} is outside an axis of size {size}", hint="count from 0")
     return index % size

@@ -28,6 +28,8 @@ class tensor(frontend.Traced):
     `_base` is a scalar, unless the pointers may reach different arrays.
     """
 
+    _literal: ir.Number | None = None  # the number, with all its digits, that an assignment gave it
+
     def __init__(
         self, handle: ir.Value, type: dtypes.dtype | None = None, base: ir.Value = ir.ABSOLUTE
     ) -> None:
@@ -166,7 +168,7 @@ def static_int(x: Any, what: str) -> int:
 
 def as_tuple(x: Any) -> tuple[Any, ...]:
     """Takes `f(a, b)` and `f((a, b))` alike, and one value for a tuple of one."""
-    if not isinstance(x, tuple):
+    if not isinstance(x := unwrap(x), tuple):
         return (x,)
     return x[0] if len(x) == 1 and isinstance(x[0], tuple) else x
 
