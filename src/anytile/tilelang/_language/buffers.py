@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from anytile.tilelang._language.dtypes import INT32, INT64, dtype
 from anytile.tilelang._language.expr import (
@@ -70,6 +70,8 @@ def vector_axis(size: int) -> Axis:
 
 
 class Buffer:
+    __setitem__: ClassVar[Callable[[Buffer, object, object], None]]  # `moves` gives it this
+
     def __init__(
         self, shape: Any, kind: Any, data: Storage, strides: Sequence[Size] | None = None
     ) -> None:
@@ -133,11 +135,6 @@ class Buffer:
             return self._load([_from_the_end(k, size) for k, size in pairs])
         starts, extents = zip(*[_span(k, size) for k, size in pairs], strict=True)
         return Region(self, starts, extents)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        from anytile.tilelang._language.moves import assign
-
-        assign(self[key], value)
 
     def __iter__(self) -> Any:
         raise TypeError(f"cannot iterate over the buffer `{self.name}`: loop over its indices")

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from anytile import ir
-
-if TYPE_CHECKING:
-    from anytile.tilelang._language.expr import Expr
 
 
 class _Form(NamedTuple):
@@ -51,6 +49,7 @@ class dtype(str):
     bits: int
     _carrier: ir.DType
     _stored_as: str
+    __call__: ClassVar[Callable[..., Any]]  # `pairs` gives it this
 
     def __new__(cls, value: Any) -> dtype:
         if isinstance(value, np.dtype) or (isinstance(value, type) and value.__module__ == "numpy"):
@@ -81,14 +80,6 @@ class dtype(str):
         import torch
 
         return getattr(torch, self._stored_as)
-
-    def __call__(self, value: Any = None, second: Any = None) -> Expr:
-        from anytile.tilelang._language.expr import Symbol, cast
-        from anytile.tilelang._language.pairs import pack
-
-        if second is not None:
-            return pack(self, value, second)
-        return Symbol("value", self) if value is None else cast(value, self)
 
     @property
     def _is_float(self) -> builtins.bool:

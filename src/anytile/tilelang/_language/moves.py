@@ -166,6 +166,9 @@ def assign(target: Expr | Region, value: Any) -> None:
     return current().store(target, value)
 
 
+Buffer.__setitem__ = lambda buffer, key, value: assign(buffer[key], value)
+
+
 def accumulation(target: Expr, value: Expr) -> tuple[str, Expr] | None:
     """The operation and its other operand, if storing `value` combines something into `target`."""
     if value.op == "cast" and value.dtype is target.dtype:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anytile.tilelang._language.dtypes import dtype
-from anytile.tilelang._language.expr import Expr, apply, cast, expr, reinterpret
+from anytile.tilelang._language.expr import Expr, Symbol, apply, cast, expr, reinterpret
 
 
 def _parts(pair: dtype) -> tuple[dtype, dtype, dtype]:
@@ -20,6 +20,16 @@ def pack(pair: dtype, first: Any, second: Any) -> Expr:
     element, half, whole = _parts(pair)
     low, high = (cast(reinterpret(cast(x, element), half), whole) for x in (first, second))
     return reinterpret(low | high << element.bits, pair)
+
+
+def _value_of(kind: dtype, value: object = None, second: object = None) -> Expr:
+    """`T.float32(x)` casts, `T.float32()` declares a parameter, and `T.float16x2(x, y)` packs."""
+    if second is not None:
+        return pack(kind, value, second)
+    return Symbol("value", kind) if value is None else cast(value, kind)
+
+
+dtype.__call__ = _value_of
 
 
 def extract_lane(vector: Any, lane: Any) -> Expr:
