@@ -1,5 +1,6 @@
 import gc
 import weakref
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,13 @@ from anytile.errors import LaunchError, OutOfBoundsError
 from tests.support.building import kernel, load, store
 
 
-def spy(*slots, reads=()):
+def spy(*slots, guards=lambda: None):
     """A kernel that does nothing, and the values of each trace."""
     traces = []
 
     def trace(function, values, options):
         traces.append(values)
-        return [(namespace, name, namespace[name]) for namespace, name in reads]
+        return guards()
 
     return runtime.Kernel("spy", slots, trace), traces
 
@@ -73,7 +74,12 @@ def test_tuples_keep_their_form():
 
 def test_a_changed_global_is_traced_again():
     namespace = {"SCALE": 2}
-    launched, traces = spy(reads=[(namespace, "SCALE")])
+
+    def guards():
+        scale = namespace["SCALE"]
+        return SimpleNamespace(hold=lambda: namespace["SCALE"] == scale)
+
+    launched, traces = spy(guards=guards)
     for namespace["SCALE"] in (2, 2, 3):
         launched.launch((0,), [])
     assert len(traces) == 2

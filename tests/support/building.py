@@ -12,7 +12,6 @@ def kernel(build):
         with ir.building(function):
             build(*values)
         ir.verify(function)
-        return ()
 
     slots = [runtime.Slot(name) for name in inspect.signature(build).parameters]
     return runtime.Kernel(build.__name__, slots, trace)

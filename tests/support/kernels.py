@@ -282,7 +282,6 @@ def _kernel(seed, straight=False):
         with ir.building(function):
             Generator(seed, values, straight).kernel()
         ir.verify(function)
-        return ()
 
     return runtime.Kernel(f"generated{seed}", [runtime.Slot(x) for x in ARRAYS + NUMBERS], trace)
 

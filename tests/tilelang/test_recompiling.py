@@ -12,7 +12,8 @@ import anytile.tilelang.language as T
 from anytile import tilelang
 
 HEAD = """
-import types
+import enum, types
+import numpy as np
 import anytile.tilelang.language as T
 from anytile import tilelang
 
@@ -20,6 +21,9 @@ SCALE, TABLE, settings = 1, [1], types.SimpleNamespace(scale=1)
 
 def helper():
     return SCALE
+
+module, NAME, array = types.ModuleType("module"), "one", np.ones(1)
+module.helper, Mode = helper, enum.Enum("Mode", "ONE TWO")
 
 @T.macro
 def macro():
@@ -57,6 +61,9 @@ CHANGES = [
     ("getattr(settings, 'more', 1)", "settings.more = 2"),
     ("helper()", "SCALE = 2"),
     ("helper()", "helper = lambda: 2"),
+    ("module.helper()", "SCALE = 2"),
+    ("Mode[NAME.upper()].value", "NAME = 'two'"),
+    ("int(array[0] * array.shape[0])", "array[0] = 2"),
 ]
 CASES = [(style, *change) for style in STYLES for change in CHANGES]
 

@@ -1,13 +1,25 @@
 """A kernel never keeps a value from outside itself that has since changed."""
 
-from collections import UserDict, defaultdict, deque
-from functools import partial
-from types import ModuleType, SimpleNamespace
+import enum
+import gc
+import sys
+import threading
+import tracemalloc
+import weakref
+from collections import ChainMap, UserDict, defaultdict, deque
+from dataclasses import InitVar, asdict, dataclass
+from decimal import Decimal
+from functools import cached_property, partial
+from operator import attrgetter
+from types import MappingProxyType, ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 import anytile.triton as triton
+import anytile.triton.language as tl
 
 
 def scale_of(settings):
@@ -85,7 +97,69 @@ def nested():
     return SimpleNamespace(inner=Scaler())
 
 
-HELPERS = {"deep": deep_scale_of, "wrapped": triton.constexpr_function(scale_of), "logged": logged}
+def model():
+    outer = torch.nn.Module()
+    outer.layers = torch.nn.ModuleList([torch.nn.LayerNorm(4, eps=1)])
+    return outer
+
+
+def module_with_helper():
+    exec("def get(): return scale", vars(module := module_with(1)))
+    return module
+
+
+def module_that_loads():
+    text = "made = None\ndef get():\n global made\n made = made or [1]\n return made[0]"
+    exec(text, vars(module := module_with(1)))
+    return module
+
+
+def two_names():
+    return SimpleNamespace(a=(shared := Scaler()), b=shared)
+
+
+def local_with(scale):
+    local = threading.local()
+    local.scale = scale
+    return local
+
+
+class Derived(Scaler):
+    fresh = property(lambda self: SimpleNamespace(scale=self.scale))
+    cached = cached_property(lambda self: self.scale)
+    loaded = property(lambda self: tl.full((), self.scale, tl.int32))
+
+    def __call__(self):
+        return super().__call__()
+
+    @classmethod
+    def of_class(cls):
+        return cls.scale
+
+
+class Mode(enum.Enum):
+    ONE, TWO = 1, 2
+
+
+@dataclass
+class Fields:
+    scale: int = 1
+
+
+HELPERS = {
+    "deep": deep_scale_of,
+    "wrapped": triton.constexpr_function(scale_of),
+    "logged": logged,
+    "eps_of": lambda model: next(x.eps for x in model.layers),
+    "named": lambda x, name: getattr(x, name),
+    "probing": lambda x: getattr(x, "more", 1),
+    "through": lambda module: module.get(),
+    "calling": lambda function: function(),
+    "fresh_of": lambda x: x.fresh.scale,
+    "mode_of": lambda x: Mode[x.name.upper()].value,
+    "asdict": asdict,
+    "by_getter": lambda x: attrgetter("scale")(x),
+}
 
 # What the kernel stores, what makes the global `x`, and a change from 1 to 2.
 CASES = [
@@ -108,6 +182,43 @@ CASES = [
     ("x().scale", lambda: class_reading([1]), "x.items[0] = 2"),
     ("x().scale", lambda: class_reading([1]), "x.offset = 1"),
     ("logged(x)", lambda: {"scale": 1, "reads": 0}, "x['scale'] = 2"),
+    ("x.layers[0].eps", model, "x.layers[0].eps = 2"),
+    ("x.layers[0].eps", model, "x.layers[0] = type(x.layers[0])(4, eps=2)"),
+    ("eps_of(x)", model, "x.layers[0].eps = 2"),
+    ("x.get()", module_with_helper, "x.scale = 2"),
+    ("through(x)", module_with_helper, "x.scale = 2"),
+    ("x.get()", module_with_helper, "x.get.__code__ = (lambda: 2).__code__"),
+    ("x.get()", module_that_loads, "x.made[0] = 2"),
+    ("x.get()", module_that_loads, "x.made = [2]"),
+    ("x()", lambda: lambda scale=1: scale, "x.__defaults__ = (2,)"),
+    ("calling(x)", Derived, "x.scale = 2"),
+    ("named(x, 'scale')", Scaler, "x.scale = 2"),
+    ("probing(x)", Scaler, "x.more = 2"),
+    ("by_getter(x)", Scaler, "x.scale = 2"),
+    ("asdict(x)['scale']", Fields, "x.scale = 2"),
+    ("vars(x)['scale']", Fields, "x.scale = 2"),
+    ("x.fresh.scale", Derived, "x.scale = 2"),
+    ("fresh_of(x)", Derived, "x.scale = 2"),
+    ("x.cached", Derived, "x.scale = 2; del x.cached"),
+    ("x.loaded", Derived, "x.scale = 2"),
+    ("x.of_class()", lambda: type("Sub", (Derived,), {})(), "type(x).scale = 2"),
+    ("x.a.scale * x.b.scale", two_names, "x.b = type(x)(scale=2)"),
+    ("x.scale", lambda: local_with(1), "x.scale = 2"),
+    ("x.value", lambda: Mode.ONE, "x = type(x).TWO"),
+    ("1 + (x is not x.ONE)", lambda: Mode.ONE, "x = type(x).TWO"),
+    ("mode_of(x)", lambda: SimpleNamespace(name="one"), "x.name = 'two'"),
+    ("x.get('a')", lambda: ChainMap({}, {"a": 1}), "x['a'] = 2"),
+    ("x.get('a', 1)", lambda: MappingProxyType({}), "x = type(x)({'a': 2})"),
+    ("1 + (3 in x)", set, "x.add(3)"),
+    ("max(x)", lambda: [1] * 100, "x[50] = 2"),
+    ("x[1][0]", lambda: (0, [1]), "x[1][0] = 2"),
+    ("x[1:][0]", lambda: [0, 1], "x[1] = 2"),
+    ("x.max()", lambda: np.ones((300, 300))[:, ::2], "x[299, 149] = 2"),
+    ("x.shape[0]", lambda: np.ones((1, 2)), "x = x.T"),
+    ("x.size(0)", lambda: torch.ones(1), "x.resize_(2)"),
+    ("x.item()", lambda: torch.ones(1), "x = x + 1"),
+    ("1 + isinstance(x, float)", lambda: 1, "x = 1.0"),
+    ("abs(1)", int, "abs = lambda x: 2"),
 ]
 
 
@@ -135,3 +246,146 @@ def test_a_constant_nan_keeps_its_sign(kernel_of):
     for x in (float("nan"), -float("nan")):
         kernel[(1,)](out, x)
         assert np.isnan(out) and np.signbit(out) == np.signbit(x)
+
+
+@pytest.mark.parametrize(
+    ("expression", "make", "change"),
+    [
+        ("x.scale", Fields, "x.step = 1"),
+        ("wrapped(x)", Scaler, "x.step = 1"),
+        ("probing(x)", Scaler, "x.step = 1"),
+        ("x.scale", Scaler, "x = type(x)()"),
+        ("x.scale / 1e9", lambda: Fields(1e9), "x.scale = float('1e9')"),
+        ("x[0]", lambda: [1, 1], "x[1] = 2"),
+        ("x[0]", lambda: np.ones(2), "x[1] = 2"),
+        ("len(x)", lambda: np.ones(1), "x[0] = 2"),
+        ("(lambda: x.shape[0])()", lambda: np.ones(1), "x[0] = 2"),
+    ],
+)
+def test_a_change_to_what_was_not_read_recompiles_nothing(kernel_of, expression, make, change):
+    kernel, out = kernel_of("out", f"tl.store(out, {expression})"), np.zeros(1)
+    kernel.__globals__.update(HELPERS, x=make())
+    first = kernel[(1,)](out)
+    exec(change, kernel.__globals__)
+    assert kernel[(1,)](out) is first and out == 1
+
+
+@pytest.mark.parametrize("expression", ["x.shape[0]", "x[3]", "x.max()", "wide(x)"])
+def test_a_global_array_is_neither_copied_nor_kept(kernel_of, expression):
+    kernel, out = kernel_of("out", f"tl.store(out, {expression})"), np.zeros(1)
+    kernel.__globals__.update(x=np.zeros(1 << 20), wide=lambda x: x.shape[0])
+    kernel[(1,)](out)
+    tracemalloc.start()
+    kernel[(1,)](out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    array = weakref.ref(kernel.__globals__.pop("x"))
+    gc.collect()
+    assert peak < 1 << 20 and array() is None
+
+
+def test_a_long_chain_of_objects_is_followed(kernel_of):
+    def last(link):
+        while link.next:
+            link = link.next
+        return link.scale
+
+    kernel, out = kernel_of("out", "tl.store(out, last(x))"), np.zeros(1)
+    end = head = SimpleNamespace(next=None)
+    for _ in range(sys.getrecursionlimit() + 1):
+        head = SimpleNamespace(next=head)
+    kernel.__globals__.update(x=head, last=last)
+    for end.scale in (1, 2):
+        kernel[(1,)](out)
+        assert out == end.scale
+
+
+def test_a_change_to_the_text_of_a_helper_recompiles(kernel_of):
+    kernel, out = kernel_of("out", "tl.store(out, helper())"), np.zeros(1)
+    helper = kernel.__globals__["helper"] = kernel_of("", "return 1")
+    kernel[(1,)](out)
+    helper.src = helper.src.replace("1", "2")
+    kernel[(1,)](out)
+    assert out == 2
+
+
+@dataclass(frozen=True)
+class Undeclared:
+    given: InitVar[int]
+
+    def __post_init__(self, given):
+        vars(self).update(scale=given, itself=self, table=np.zeros(1) if given else None)
+
+
+@dataclass(slots=True)
+class Slotted:
+    name: str = ""
+
+
+class MoreSlots(Slotted):
+    __slots__ = ("scale",)
+
+
+class Equal:
+    def __eq__(self, other):
+        return True
+
+    def __hash__(self):
+        return 0
+
+
+class Pair(NamedTuple):
+    first: int = 0
+
+
+def having(kind, *args):
+    def make(scale):
+        value = kind(*args)
+        value.scale = scale
+        return value
+
+    return make
+
+
+def subclass(kind):
+    return type("Subclass", (kind,), {})
+
+
+# What the kernel stores, and what makes an argument for which that is a given number.
+CONSTANTS = [
+    ("x.scale", Undeclared),
+    ("x.scale", having(MoreSlots)),
+    ("x.scale", having(Equal)),
+    ("x.scale", having(SimpleNamespace)),
+    ("x.scale", having(subclass(int), 7)),
+    ("x.scale", having(subclass(float), 7)),
+    ("x.scale", having(subclass(str), "a")),
+    ("x.scale", having(subclass(dict))),
+    ("x.scale", lambda scale: type("Subclass", (Pair,), {"scale": scale})()),
+    ("x['a'].scale", lambda scale: {"a": having(Equal)(scale)}),
+    ("x.default_factory()", lambda scale: defaultdict(lambda: scale)),
+    ("x()", lambda scale: lambda: scale),
+    ("x()", lambda scale: partial(int, scale)),
+    ("x()", lambda scale: having(Scaler)(scale).__call__),
+    ("x.step", lambda scale: range(0, 1, scale)),
+    ("len(str(x))", lambda scale: Decimal(["0", "-0"][scale - 1])),
+    ("1 + isinstance(x.scale, float)", lambda scale: Fields([1, 1.0][scale - 1])),
+]
+
+
+@pytest.mark.parametrize(("expression", "make"), CONSTANTS)
+def test_a_constant_is_keyed_by_all_that_can_be_read_of_it(kernel_of, expression, make):
+    kernel, out = kernel_of("out, x: tl.constexpr", f"tl.store(out, {expression})"), np.zeros(1)
+    for scale, x in [(1, make(1)), (2, make(2))] * 2:
+        assert kernel[(1,)](out, x) is kernel[(1,)](out, x) and out == scale
+
+
+@pytest.mark.parametrize("make", [Fields, having(MoreSlots), having(Equal)])
+def test_equal_constants_share_a_variant_until_one_changes(kernel_of, make):
+    kernel, out = kernel_of("out, x: tl.constexpr", "tl.store(out, x.scale)"), np.zeros(1)
+    first, second = make(1), make(1)
+    assert kernel[(1,)](out, first) is kernel[(1,)](out, second)
+    first.scale = 2
+    for x in (second, first, second):
+        kernel[(1,)](out, x)
+        assert out == x.scale

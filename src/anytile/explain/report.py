@@ -31,7 +31,7 @@ def write_report(
 ) -> bool:
     """Says whether `target` compiles it. `others` counts the variants left out."""
     definition = definition_of(variant.function)
-    readied = Variant(variant.function, (), target, variant.hints).readied(sizes)
+    readied = Variant(variant.function, None, target, variant.hints).readied(sizes)
     page.title(f"{variant.function.name} on {target}")
     try:
         compiled = target.compile(readied.function, readied.hints)

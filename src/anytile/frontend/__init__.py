@@ -5,6 +5,7 @@ classes, whose operators build IR, and a `Policy`.
 """
 
 from anytile.frontend.expressions import is_in, is_not_in
+from anytile.frontend.guards import Guards
 from anytile.frontend.indexing import position
 from anytile.frontend.joins import exact_type, leaves
 from anytile.frontend.policy import (
@@ -18,6 +19,7 @@ from anytile.frontend.policy import (
     UnboundVariable,
     UnsupportedSyntax,
 )
+from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source
 from anytile.frontend.statements import Closure, call, tracing
 from anytile.frontend.trace import MAX_UNROLL, Trace, current_trace

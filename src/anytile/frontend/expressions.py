@@ -6,16 +6,21 @@ import ast
 import builtins
 import operator
 from abc import ABC, abstractmethod
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from anytile import ir
 from anytile.errors import CompileError, Location
 from anytile.frontend.debugging import Stop, is_debugger, shown
-from anytile.frontend.joins import Unbound, leaves
-from anytile.frontend.outside import MUTABLE, namespaces_of
+from anytile.frontend.joins import Unbound, children_of, leaves
+from anytile.frontend.libraries import is_program_code
+from anytile.frontend.paths import MISSING
 from anytile.frontend.policy import Traced, UnboundVariable, UnsupportedSyntax
+from anytile.frontend.recorder import is_reader
 from anytile.frontend.sharing import count_holders
 from anytile.frontend.source import Source, assigned_names
 from anytile.frontend.trace import MAX_UNROLL, UNQUESTIONED_UNROLL, Trace
@@ -58,6 +63,7 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotIn: is_not_in,
 }
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+MUTABLE = dict, UserDict, ChainMap, list, set, deque, UserList, np.ndarray
 _MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
     *("update", "setdefault", "popitem", "add", "discard", "__setitem__", "__delitem__"),
@@ -85,7 +91,6 @@ class Expressions(ABC):
         self.variables: dict[str, Any] = {}
         self.declared: dict[str, Any] = {}  # annotations that wait for their variable's value
         self.device_depth = 0  # how many of this call's device loops and branches are open
-        self._namespaces = namespaces_of(source.function)
 
     @abstractmethod
     def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
@@ -108,7 +113,8 @@ class Expressions(ABC):
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         return Location(self.source.file, node.lineno, node.col_offset, end, self.caller)
 
-    def visit(self, node: ast.expr | ast.stmt) -> Any:
+    def visit(self, node: ast.expr | ast.stmt, is_used: bool = True) -> Any:
+        """A value that is only read from, or passed on, is not used: just those reads matter."""
         if is_statement := isinstance(node, ast.stmt):
             self.locate(node)  # until it moves on to one of its parts
         try:
@@ -118,8 +124,12 @@ class Expressions(ABC):
                     f"`{word}` is not supported in a kernel", hint="do this in host code"
                 )
             if watcher := self.trace.watcher:
-                return watcher.evaluate(self, node, self._place_of(node), visitor)
-            return visitor(node)
+                value = watcher.evaluate(self, node, self._place_of(node), visitor)
+            else:
+                value = visitor(node)
+            if is_used:
+                self.trace.recorder.use(value)
+            return value
         except RecursionError:
             raise
         except Exception as cause:
@@ -159,10 +169,8 @@ class Expressions(ABC):
             return self.enclosing.lookup(name)
         if not self.policy.locals_fall_back and name in self.source.local_names:
             raise NameError(f"`{name}` is read before it is assigned", name=name)
-        for namespace in self._namespaces:
-            if name in namespace:
-                self.trace.note_read(namespace, name)
-                return self.policy.adopt(namespace[name])
+        if (value := self._outer_value(name)) is not MISSING:
+            return self._adopt(value)
         if name in self.policy.builtins:
             return self.policy.builtins[name]
         if hasattr(builtins, name):
@@ -175,7 +183,16 @@ class Expressions(ABC):
             return []
         if self.enclosing:
             return self.enclosing.outer_values(name)
-        return [namespace[name] for namespace in self._namespaces if name in namespace]
+        return [] if (value := self._outer_value(name)) is MISSING else [value]
+
+    def _outer_value(self, name: str) -> object:
+        return self.trace.recorder.paths.variable(self.source.function, name)
+
+    def _adopt(self, value: object) -> object:
+        """`Policy.adopt`, of a value that may be from outside and is not yet used."""
+        if (seen := self.policy.adopt(value)) is not value:
+            self.trace.recorder.converted(seen, value)
+        return seen
 
     def visible(self) -> dict[str, Any]:
         """The variables that have a value here."""
@@ -237,13 +254,15 @@ class Expressions(ABC):
         scopes = [variables, *(call.variables for call in trace.open_calls if call is not self)]
         return id(value) in trace.entangled or count_holders(value, scopes) > 1
 
-    def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+    def items(
+        self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], object] | None = None
+    ) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 items += self.unrolled(self.visit(node.value))
             else:
-                items.append(self.visit(node))
+                items.append((evaluate or self.visit)(node))
         return items
 
     def visit_Constant(self, node: ast.Constant) -> Any:
@@ -253,15 +272,18 @@ class Expressions(ABC):
         return self.lookup(node.id)
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
-        value = self.visit(node.value)
+        owner = self.visit(node.value, is_used=False)
         self.locate(node)
-        self.trace.note_attribute(value, node.attr)
-        return self.policy.adopt(self.policy.attribute(value, node.attr))
+        value = self.policy.attribute(owner, node.attr)
+        self.trace.recorder.read(value, getattr, owner, node.attr)
+        return self._adopt(value)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        value, index = self.visit(node.value), self.visit(node.slice)
+        owner: Any = self.trace.recorder.original(self.visit(node.value, is_used=False))
+        index = self.visit(node.slice)
         self.locate(node)
-        return self.policy.adopt(value[index])
+        self.trace.recorder.read(value := owner[index], operator.getitem, owner, index)
+        return self._adopt(value)
 
     def visit_Slice(self, node: ast.Slice) -> slice:
         return slice(*(x and self.visit(x) for x in (node.lower, node.upper, node.step)))
@@ -382,21 +404,35 @@ class Expressions(ABC):
         return self.choose(node, condition)
 
     def visit_Call(self, node: ast.Call) -> Any:
-        function = self.visit(node.func)
+        function, recorder = self.visit(node.func, is_used=False), self.trace.recorder
+        recorder.callee(function)
         if is_debugger(function):
             return self.stop(self.locate(node).line, function)
         if evaluate := self.policy.keyword(function):
             self.locate(node)
             return self.policy.adopt(evaluate(node, self.lookup))
-        args = self.items(node.args)
+        is_read = is_reader(function)
+        evaluate_argument = self._passed if is_read or is_program_code(function) else self.visit
+        args = self.items(node.args, evaluate_argument)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
-            value = self.visit(keyword.value)
-            kwargs.update({keyword.arg: value} if keyword.arg else value)
+            if keyword.arg:
+                kwargs[keyword.arg] = evaluate_argument(keyword.value)
+            else:
+                kwargs.update(self.visit(keyword.value))
         self.locate(node)
         if (changed := self._changed_by(function, args)) is not None:
             self.refuse_mutation(changed)
-        return self.policy.adopt(self.policy.call(function, args, kwargs))
+        result = self.policy.call(function, args, kwargs)
+        if is_read:
+            recorder.read(result, function, *args)
+        return self._adopt(result)
+
+    def _passed(self, node: ast.expr) -> object:
+        """An argument of a function whose own reads are noted. Joins take containers apart."""
+        if children_of(value := self.visit(node, is_used=False)) is not None:
+            self.trace.recorder.use(value)
+        return value
 
     def _changed_by(self, function: Any, args: Sequence[Any]) -> Any:
         """The object that the call is known to change, if any."""

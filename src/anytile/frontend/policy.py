@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.frontend.trace import current_trace
+from anytile.frontend.recorder import Recorder
 
 
 class Traced(ABC):
@@ -59,6 +59,8 @@ Keyword = Callable[[ast.Call, Callable[[str], Any]], Any]
 
 class Policy(ABC):
     """The defaults are Python's own behaviour."""
+
+    recorder: Recorder  # that of the trace that it serves
 
     # Python's built-in names that mean something else in a kernel.
     builtins: ClassVar[Mapping[str, Any]] = {}
@@ -119,8 +121,7 @@ class Policy(ABC):
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Python runs it out of the evaluator's sight, so what it may read is noted first."""
-        if trace := current_trace.get():
-            trace.note_host_call(function, [*args, *kwargs.values()])
+        self.recorder.call(function, args, kwargs)
         return function(*args, **kwargs)
 
     def keyword(self, function: Any) -> Keyword | None:

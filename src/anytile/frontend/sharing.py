@@ -6,13 +6,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from anytile.frontend.joins import children_of
-from anytile.frontend.outside import is_fixed
+from anytile.frontend.libraries import is_ours
 
 
 def _held_by(value: Any) -> Iterable[Any]:
     if (children := children_of(value)) is not None:
         return children
-    if isinstance(value, type | ModuleType | FunctionType) or is_fixed(value):
+    if isinstance(value, type | ModuleType | FunctionType) or is_ours(value):
         return ()
     return getattr(value, "__dict__", {}).values()
 

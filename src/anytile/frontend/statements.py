@@ -13,10 +13,9 @@ from typing import Any
 from anytile import check, ir
 from anytile.errors import CompileError
 from anytile.frontend.debugging import DEBUGGERS
-from anytile.frontend.expressions import OPERATORS
+from anytile.frontend.expressions import MUTABLE, OPERATORS
 from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
-from anytile.frontend.outside import MUTABLE, defaults_of
 from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
 from anytile.frontend.sharing import count_holders, counterparts
 from anytile.frontend.source import Definition, Source, assigned_names
@@ -103,8 +102,8 @@ def _call(
     evaluator.on_yield = on_yield
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
     for argument in () if trace.open_calls else evaluator.variables.values():
-        trace.note_constant(argument)
-    trace.note_contents(*defaults_of(source.function))
+        trace.recorder.argument(argument)
+    trace.recorder.defaults(source.function)
     body = (
         [ast.copy_location(ast.Return(node.body), node)]
         if isinstance(node, ast.Lambda)

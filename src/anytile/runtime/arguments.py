@@ -1,22 +1,16 @@
 """How arguments are passed, and the facts about them that a kernel is compiled for."""
 
-import dataclasses
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from anytile import ir
 from anytile.errors import LaunchError
-from anytile.runtime.protocols import PROTOCOLS
 
 ALIGNMENT = 16
 MAX_NESTING = 32
 EXACT_TYPES = frozenset((int, bool, str, type(None)))  # equal values of one of these act alike
 PLAIN_TYPES = EXACT_TYPES | {float}
-_FLOATS = float, np.floating
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class Slot:
 class Static:
     """An argument that is part of the kernel, whatever its slot says."""
 
-    value: Any
+    value: object
 
 
 @dataclass(frozen=True)
@@ -74,33 +68,6 @@ def declared_integer_facts(value: int, slot: Slot) -> IntegerFacts:
     if dtype.wrap(value) != value:
         raise LaunchError(f"{value} does not fit its declared type, {dtype}")
     return facts._replace(dtype=dtype) if slot.specialize else IntegerFacts(dtype)
-
-
-def constant_key(value: Any, depth: int = 0) -> Hashable:
-    """Equal only for constants that act alike, which 1, 1.0 and True, or 0.0 and -0.0, do not."""
-    kind: Any = type(value)
-    if kind is tuple and EXACT_TYPES.issuperset(kinds := tuple(map(type, value))):
-        return kinds, value
-    if issubclass(kind, _FLOATS):
-        return kind.__name__, ir.exact_text(float(value))
-    if parts_of := _parts_by_type(kind):
-        check_depth(depth)
-        return kind, *[constant_key(part, depth + 1) for part in parts_of(value)]
-    return kind, hash(value), value  # the hash keeps an overloaded `==` from being asked
-
-
-@lru_cache(maxsize=256)
-def _parts_by_type(kind: type) -> Callable[[Any], Iterable[Any]] | None:
-    if issubclass(kind, tuple | list | set | frozenset):
-        return iter
-    if issubclass(kind, dict):
-        return kind.items
-    if dataclasses.is_dataclass(kind) and not issubclass(kind, ir.DType):
-        names = [field.name for field in dataclasses.fields(kind)]
-        return lambda value: [getattr(value, name, None) for name in names]
-    if not issubclass(kind, Hashable) or any(hasattr(kind, name) for name in PROTOCOLS):
-        raise LaunchError(f"a {kind.__name__} cannot be a compile-time constant")
-    return None
 
 
 def check_depth(depth: int) -> None:

@@ -69,7 +69,9 @@ class CheckedVariant(Variant):
         tested = may_wrap(self.function, self._survey.candidates, sizes)
         if tested not in self._by_wrapping:
             instrumented = instrument(self._survey, tested)
-            inner = Variant(instrumented.function, (), _worker_target(self.target), passes.Hints())
+            inner = Variant(
+                instrumented.function, None, _worker_target(self.target), passes.Hints()
+            )
             self._by_wrapping[tested] = instrumented, inner
         instrumented, inner = self._by_wrapping[tested]
         bind = inner._make_binder(sizes)

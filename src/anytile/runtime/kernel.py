@@ -11,7 +11,7 @@ from anytile.runtime import launcher, targets
 from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Overlaps, Slot
 from anytile.runtime.arrays import HOST, dtype_named
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
-from anytile.runtime.variant import Reads, Variant, uncollected
+from anytile.runtime.variant import Guards, Variant, uncollected
 
 _SCALARS = {dtype.name: dtype for dtype in ir.DTYPES}
 
@@ -25,8 +25,8 @@ class Options(NamedTuple):
 
 _DEFAULTS = Options()
 
-# Builds the function's body from a value for each slot, and gives the variables that it read.
-Tracer = Callable[[ir.Function, list[Any], Options], Reads]
+# Builds the function's body from a value for each slot, and gives the guards on what it read.
+Tracer = Callable[[ir.Function, list[Any], Options], Guards | None]
 
 
 class Kernel:
@@ -107,13 +107,13 @@ class Kernel:
         function = ir.Function(self.name, signature.parameters, is_checked)
         with ir.building(function) as params:
             values: Iterator[Any] = iter([make(params) for make in makers])
-        reads = self._trace(function, [unflatten(form, values) for form in forms], options)
+        guards = self._trace(function, [unflatten(form, values) for form in forms], options)
         given = zip(slots, kinds, leaves, strict=True)
         constants = [(slot.name, leaf) for slot, kind, leaf in given if kind == "constant"]
         make_variant = Variant
         if is_checked:
             from anytile.runtime.checked import CheckedVariant as make_variant
-        return make_variant(function, reads, targets.target_of(device), options.hints, constants)
+        return make_variant(function, guards, targets.target_of(device), options.hints, constants)
 
 
 _Maker = Callable[[Sequence[ir.Value]], Any]

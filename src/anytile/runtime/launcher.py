@@ -19,8 +19,8 @@ from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import arguments, arrays, targets
 from anytile.runtime.arguments import Slot
 from anytile.runtime.forms import Converted, Form, Items, Leaf
+from anytile.runtime.keys import constant_key
 from anytile.runtime.streams import start_in_order
-from anytile.runtime.variant import is_stale
 
 _REMEMBERED = 512  # launches, and variants: one that is needed again is traced again
 _NO_LAUNCH = None, None, None, None
@@ -151,7 +151,7 @@ def launch(grid, given, options, stream):
                 repeated, variant, device, start = latest
                 if identity != repeated:
                     _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
-                is_new = variant is None or variant.reads and is_stale(variant.reads)
+                is_new = variant is None or not variant.is_current()
                 if is_new:
                     at = 0; {rest}
         except (LaunchError, RuntimeError, BufferError, OverflowError) as error:
@@ -160,7 +160,7 @@ def launch(grid, given, options, stream):
             device = {device}
             key = options, device, targets.simulator, {overlaps}, {facts}
             variant = variants.get(key)
-            if variant is None or variant.reads and is_stale(variant.reads):
+            if variant is None or not variant.is_current():
                 variant = remember(variants, key, specialize(key, kinds, ({leaves})))
             sizes = x, y, z, {integers}
             bind = variant.binders.get(sizes) or variant.binder_for(sizes)
@@ -244,7 +244,7 @@ def generate(
         "gpu_of_tensor": arrays.gpu_of_tensor,
         "grid_sizes": grid_sizes,
         "inf": math.inf,
-        "is_stale": is_stale,
+        "constant_key": constant_key,
         "kinds": [code.kind for code in codes],
         "names": [slot.name for slot, _ in leaves],
         "past_device_mapping": has_tensors and sys.modules["torch"]._C.DisableTorchFunction,

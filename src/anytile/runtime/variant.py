@@ -2,10 +2,10 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from anytile import ir, passes
 from anytile.caching import cached_property
@@ -14,18 +14,17 @@ from anytile.runtime import cache
 from anytile.runtime.interpreted import InterpretedTarget, target_that_stops
 from anytile.runtime.reports import bind_reporting
 
-Reads = Iterable[tuple[Mapping[str, Any], str, Any]]  # (namespace, name, the value that it held)
 Binder = Callable[..., Callable[[int], None]]  # from (x, y, z, *words) to what starts on a stream
 Sizes = tuple[int, ...]  # the grid's three, then the integer arguments
 
 _REMEMBERED_SIZES = 1024
 
 
-def is_stale(reads: Reads) -> bool:
-    for namespace, name, value in reads:  # noqa: SIM110
-        if namespace.get(name) is not value:
-            return True
-    return False
+class Guards(Protocol):
+    """On what a trace read from outside its kernel. Its IR is stale once they do not hold."""
+
+    @property
+    def hold(self) -> Callable[[], bool]: ...
 
 
 @contextmanager
@@ -72,13 +71,13 @@ class Variant:
     def __init__(
         self,
         function: ir.Function,
-        reads: Reads,
+        guards: Guards | None,
         target: Any,
         hints: passes.Hints,
         constants: Sequence[tuple[str, Any]] = (),
     ):
         self.function = function
-        self.reads = tuple(reads)
+        self.is_current = guards.hold if guards else lambda: True
         stop = next((op for op in function.body.walk() if op.name == "breakpoint"), None)
         self.target: Any = target_that_stops(stop, target, self.is_checked) if stop else target
         self.hints = hints

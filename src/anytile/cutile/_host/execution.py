@@ -103,7 +103,9 @@ class kernel:
             return pkgutil.resolve_name, (name,)
         return type(self), (self._pyfunc,)
 
-    def _trace(self, function: ir.Function, values: list[Any], _: runtime.Options) -> runtime.Reads:
+    def _trace(
+        self, function: ir.Function, values: list[Any], _: runtime.Options
+    ) -> frontend.Guards:
         policy, token = Policy(), _context.current.set(_context.Context())
         try:
             with frontend.tracing(policy, function) as trace:
@@ -115,7 +117,7 @@ class kernel:
                         self._location(),
                         "store the result in an array",
                     )
-            return list(trace.reads.values())
+            return trace.guards
         except CompileError as error:
             raise policy.error(error) from error.__cause__
         finally:

@@ -4,6 +4,7 @@ import ast
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any, NoReturn
 
 from anytile import frontend, ir
@@ -18,7 +19,6 @@ from anytile.cutile._exception import (
 from anytile.cutile._language import operands
 from anytile.cutile._language.context import current, in_kernel, operation
 from anytile.cutile._language.tile import Tile
-from anytile.frontend.outside import probed_names
 
 Lookup = Callable[[str], Any]
 
@@ -59,26 +59,17 @@ def ensure_constant(value: Any, /) -> Any:
     return value
 
 
-class _Namespace(dict[str, Any]):
-    """The kernel's variables, looked up only if they are read.
+class _Namespace(dict[str, object]):
+    """The kernel's variables, which are looked up only if `code` reads them."""
 
-    Python reads on from them out of the evaluator's sight, so what it may reach is noted here.
-    """
-
-    def __init__(self, lookup: Lookup, attributes: set[str], probed: set[str]) -> None:
+    def __init__(self, lookup: Lookup, code: CodeType) -> None:
         super().__init__(__name__=__name__)  # so that a lambda made here is host code
-        self._lookup = lookup
-        self._attributes, self._probed = attributes, probed
-        self._seen: dict[int, Any] = {}
+        self._lookup, self._code = lookup, code
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         value, trace = self._lookup(name), frontend.current_trace.get()
         assert trace is not None
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value
-            trace.note_paths([value], self._attributes, self._probed)
-            for function in filter(callable, self._seen.values()):  # any may be given any other
-                trace.note_host_call(function, [*self._seen.values()])
+        trace.recorder.local(self._code, name, value)
         return value
 
 
@@ -106,9 +97,7 @@ def _evaluate(node: ast.expr, lookup: Lookup) -> Any:
             raise TileSyntaxError(f"a static expression cannot assign to `{inner.target.id}`")
     location = ir.current_location()
     code = compile(ast.Expression(node), location.file if location else "<kernel>", "eval")
-    attributes = {x.attr for x in ast.walk(node) if isinstance(x, ast.Attribute)}
-    probed = probed_names(code)
-    return eval(code, _Namespace(lookup, attributes | probed, probed))
+    return eval(code, _Namespace(lookup, code))
 
 
 def _arguments(call: ast.Call, name: str, *parameters: str) -> list[ast.expr]:

@@ -12,13 +12,12 @@ from typing import Any
 from anytile import frontend, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
-from anytile.runtime.arguments import constant_key
+from anytile.runtime.keys import Identity, constant_key
 from anytile.tilelang._host import arguments
 from anytile.tilelang._host.kernel import REMEMBERED_CALLS, JITKernel, par_compile
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import OutsideKernel, building
 from anytile.tilelang._language.dtypes import dtype
-from anytile.tilelang._language.evaluator import watching
 from anytile.tilelang._language.functions import PrimFunc, annotations_of, run_time_parameters
 
 _OWN_KEYS = {int, str, dtype, type(None)}
@@ -26,22 +25,11 @@ _OWN_KEYS = {int, str, dtype, type(None)}
 Values = dict[str, Any]
 
 
-class _Identity:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self.value is other.value
-
-
 def key_of(name: str, value: Any) -> Hashable:
     if type(value) in _OWN_KEYS:
         return value
     try:
-        return _Identity(value) if runtime.is_array(value) else constant_key(value)
+        return Identity(value) if runtime.is_array(value) else constant_key(value)
     except LaunchError as error:
         raise LaunchError(f"argument `{name}`: {error}") from None
 
@@ -105,7 +93,9 @@ class JITImpl(PickledByName):
         if self._is_factory is not False:
             named = dict(values)
             args = [*map(named.pop, self._names), *named.pop("*")] if "*" in named else []
-            trace = watching(self._function, [*args, *named.values()])
+            recorder = frontend.Recorder()
+            recorder.argument([*args, *named.values()])
+            recorder.call(self._function, args, named)
             try:
                 with building(None):
                     made = self._function(*args, **named)
@@ -115,10 +105,8 @@ class JITImpl(PickledByName):
                 made = None
             self._is_factory = self._is_factory or isinstance(made, PrimFunc)
             if self._is_factory:
-                trace.finish()
-                return (
-                    made._with_reads(trace.reads.values()) if isinstance(made, PrimFunc) else made
-                )
+                is_made = isinstance(made, PrimFunc)
+                return made._with_guards(recorder.finish()) if is_made else made
         return self._specialized(values, self._constants(values, passed))
 
     def _own(self, values: Values) -> Values:
@@ -133,7 +121,7 @@ class JITImpl(PickledByName):
     def _constants(self, values: Values, passed: Values) -> Values:
         """Each `T.const` is given by name, or is read from the shape of an argument."""
         declared = self._signatures.get(key := _key(values))
-        if not declared or runtime.is_stale(declared._reads):
+        if not declared or not declared._guards.hold():
             declared = self._signatures[key] = self._specialized(values, None)
         wanted = declared._wanted_constants
         for name in values.keys() - self._own(values).keys() - wanted.keys():
@@ -164,10 +152,10 @@ class JITImpl(PickledByName):
     def _kernel(self, values: Values, passed: Values, shapes: tuple[Any, ...]) -> JITKernel:
         """Looks first by the arguments as they came, and then by what they mean."""
         call = _key(values), tuple(passed), shapes
-        if (kernel := self._by_call.get(call)) and not runtime.is_stale(kernel.prim_func._reads):
+        if (kernel := self._by_call.get(call)) and kernel.prim_func._guards.hold():
             return kernel
         key = frozenset(call[0]), _key(self._constants(values, passed)) if self._types else None
-        if key not in self._kernels or runtime.is_stale(self._kernels[key].prim_func._reads):
+        if key not in self._kernels or not self._kernels[key].prim_func._guards.hold():
             func = self._trace(values, passed)
             if not isinstance(func, PrimFunc):
                 raise CompileError(

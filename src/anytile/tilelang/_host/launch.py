@@ -51,7 +51,7 @@ class DeviceKernel:
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
         self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
 
-    def _trace(self, function: ir.Function, values: Sequence[Any], options: Any) -> runtime.Reads:
+    def _trace(self, function: ir.Function, values: Sequence[Any], options: Any) -> None:
         with ir.building(function):
             ir.set_location(self.launch.location)
             known, places = self._arguments(values)
@@ -65,7 +65,6 @@ class DeviceKernel:
                 message = "the kernel is nested too deeply"
                 raise CompileError(message, ir.current_location(), hint) from None
         ir.verify(passes.remove_dead_code(function))
-        return ()
 
     def _arguments(self, values: Sequence[Any]) -> tuple[dict[Any, Tile], dict[Storage, Place]]:
         """Each symbol's value, and where each tensor is."""

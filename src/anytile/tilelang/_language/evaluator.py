@@ -444,11 +444,3 @@ def tracing(builder: Builder) -> Iterator[frontend.Trace]:
     with building(builder), frontend.tracing(python.Policy(), ir.Function("", ())) as trace:
         trace.evaluator = _Evaluator
         yield trace
-
-
-def watching(factory: Callable[..., Any], arguments: Sequence[Any]) -> frontend.Trace:
-    """Notes what a factory may read, before Python runs it out of the evaluator's sight."""
-    trace = frontend.Trace(python.Policy())
-    trace.note_constant(arguments)
-    trace.note_host_call(factory, arguments)
-    return trace

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
-from anytile import frontend, runtime
+from anytile import frontend
 from anytile.errors import AnytileError, CompileError, Location
 from anytile.tilelang._language import declarations, tree
 from anytile.tilelang._language.buffers import Buffer, element_of
@@ -104,11 +104,11 @@ class PrimFunc:
         self.params = [*parameters, *builder.outputs]
         self._workspaces = builder.workspaces
         self._wanted_constants = builder.wanted_constants
-        self._reads = _Inputs(trace.reads.values())
+        self._guards = trace.guards
 
-    def _with_reads(self, reads: runtime.Reads) -> PrimFunc:
+    def _with_guards(self, guards: frontend.Guards) -> PrimFunc:
         twin = copy.copy(self)
-        twin._reads = _Inputs([*self._reads, *reads])
+        twin._guards = frontend.Guards([*self._guards, *guards])
         return twin
 
     def _find_outputs(self, result: Any, builder: Builder) -> None:
@@ -134,20 +134,6 @@ class PrimFunc:
     def __repr__(self) -> str:
         parameters = (str(self.buffer_map.get(p) or f"{p}: {p.dtype}") for p in self.params)
         return f"{self.attrs['global_symbol']}({', '.join(parameters)})"
-
-
-class _Inputs(list[Any]):
-    """The variables that were read. One that tracing changed, such as a counter, is no input."""
-
-    def __init__(self, reads: runtime.Reads = ()) -> None:
-        super().__init__(read for read in reads if not runtime.is_stale([read]))
-
-    # They lie in this process's modules and closures, which are neither copied nor pickled.
-    def __deepcopy__(self, memo: Any) -> _Inputs:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Inputs, ()
 
 
 def _on_host(body: tree.Body) -> tree.Body:

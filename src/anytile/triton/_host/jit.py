@@ -175,11 +175,12 @@ class JITFunction(KernelInterface):
         self.pre_run_hooks.append(hook)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if frontend.current_trace.get() is None:
+        if (trace := frontend.current_trace.get()) is None:
             raise _CalledOnHost(
                 f"cannot call {self.__name__} outside of the scope of a kernel",
                 hint=f"launch it, as in {self.__name__}[grid](...)",
             )
+        trace.recorder.paths.expect(self._source, getattr, self, "_source")  # `src` may be set
         return frontend.call(self._source, args, kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
@@ -207,7 +208,7 @@ class JITFunction(KernelInterface):
 
     def _trace(
         self, function: ir.Function, values: Sequence[Any], options: runtime.Options
-    ) -> runtime.Reads:
+    ) -> frontend.Guards:
         policy = TritonPolicy(bool(options.language), options.hints.num_warps or USUAL_WARPS)
         try:
             with frontend.tracing(policy, function) as trace:
@@ -216,7 +217,7 @@ class JITFunction(KernelInterface):
                 frontend.call(self._source, bound.args, bound.kwargs)
         except CompileError as error:
             raise policy.error(error) from error.__cause__
-        return trace.reads.values()
+        return trace.guards
 
 
 class _CalledOnHost(LaunchError, RuntimeError):
@@ -240,7 +241,7 @@ class ConstexprFunction:
 
     def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
         if trace := frontend.current_trace.get():
-            trace.note_host_call(self.fn, [*args, *kwargs.values()])
+            trace.recorder.call(self.fn, args, kwargs)
         named = {name: known(unwrap(value)) for name, value in kwargs.items()}
         return self.fn(*known(unwrap(args)), **named)
 
