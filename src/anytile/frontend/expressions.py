@@ -186,6 +186,8 @@ class Expressions(ABC):
         return [] if (value := self._outer_value(name)) is MISSING else [value]
 
     def _outer_value(self, name: str) -> object:
+        if name in self.source.annotation_variables:
+            return self.source.annotation_variables[name]
         return self.trace.recorder.paths.variable(self.source.function, name)
 
     def _adopt(self, value: object) -> object:

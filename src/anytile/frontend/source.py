@@ -3,17 +3,19 @@
 import ast
 import inspect
 from collections.abc import Iterator
-from functools import lru_cache
-from types import FunctionType
+from contextlib import suppress
+from types import CodeType, FunctionType
 
 from anytile.caching import cached_property
 from anytile.errors import CompileError, Location
 from anytile.frontend import texts
-
-Definition = ast.FunctionDef | ast.Lambda
+from anytile.frontend.definitions import Definition, definition_in
 
 # Why a function has no source, and what to do about it.
-_EDITED = "its file has changed since Python read it", "restart the program, or reload the module"
+_EDITED = (
+    "its file has changed since Python read it, and does not compile to its code",
+    "restart the program, or reload the module",
+)
 _NEVER_SAVED = (
     "no such file exists, and no variable holds the text that was compiled",
     "keep the text in a variable and call `exec(text)` on just that, or import it from a file",
@@ -28,28 +30,34 @@ _MISSING = {
 
 
 class Source:
-    """The text is read at once, as its file may be edited before the kernel's first launch."""
+    """The text is taken at once, as its file may be edited before the kernel's first launch."""
 
     def __init__(self, function: FunctionType) -> None:
         self.function = function
-        self.file, self._lines = texts.lines_of(function)
+        self.file, self._texts = texts.texts_of(function)
+        self.annotation_variables: dict[str, object] = {}
+        if ".<locals>." in function.__code__.co_qualname:
+            with suppress(CompileError):  # it is raised again if the function is ever called
+                self.annotation_variables = _annotation_variables(self.node, function.__code__)
 
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function, follow_wrapped=False)
 
     @cached_property
-    def node(self) -> Definition:
-        code = self.function.__code__
-        candidates = _definitions("".join(self._lines)).get((code.co_firstlineno, code.co_name), [])
-        # Several lambdas can share a line: take the innermost that holds all of this one's code.
-        spans = [(line, column) for line, _, column, end in code.co_positions() if line and end]
-        for node in reversed(candidates):
-            if isinstance(node, ast.FunctionDef) or all(_holds(node.body, *at) for at in spans):
-                return node
-        reason, hint = _EDITED if self._lines else _MISSING.get(self.file, _NEVER_SAVED)
+    def _definition(self) -> tuple[Definition, str]:
+        for text in self._texts:
+            if node := definition_in(text, self.function):
+                return node, text
+        reason, hint = _EDITED if self._texts else _MISSING.get(self.file, _NEVER_SAVED)
         message = f"cannot read the source of {self.function.__name__}: {reason}"
-        raise CompileError(message, Location(self.file, code.co_firstlineno), hint)
+        raise CompileError(
+            message, Location(self.file, self.function.__code__.co_firstlineno), hint
+        )
+
+    @cached_property
+    def node(self) -> Definition:
+        return self._definition[0]
 
     @cached_property
     def local_names(self) -> set[str]:
@@ -57,40 +65,48 @@ class Source:
         names = (x for statement in body for x in _in_scope(statement) if isinstance(x, ast.Name))
         return {x.id for x in names if isinstance(x.ctx, ast.Store)}
 
+    def lines(self, first: int) -> list[str]:
+        """From that line of the text to the end of the definition."""
+        return [f"{x}\n" for x in self._definition[1].split("\n")[first - 1 : self.node.end_lineno]]
+
     @property
     def text(self) -> str:
         """From `def` to the end, without decorators."""
-        lines = self._lines[self.node.lineno - 1 : self.node.end_lineno]
+        lines = self.lines(self.node.lineno)
         indent = lines[0][: self.node.col_offset]
         return "".join(line.removeprefix(indent) for line in lines)
 
     def edited(self, text: str) -> "Source":
         """The same function, with `text` as its definition."""
-        source = Source(self.function)
-        source.file, source._lines = texts.register(f"{self.function.__qualname__}, edited", text)
-        source.node = next(x for x in ast.parse(text).body if isinstance(x, ast.FunctionDef))
+        source = object.__new__(Source)
+        source.function, source.annotation_variables = self.function, self.annotation_variables
+        source.file = texts.register(f"{self.function.__qualname__}, edited", text)
+        try:
+            nodes = [x for x in ast.parse(text).body if isinstance(x, ast.FunctionDef)]
+        except SyntaxError as error:
+            raise CompileError(error.msg, Location(source.file, error.lineno or 1)) from None
+        if not nodes:
+            raise CompileError("the edited source defines no function", Location(source.file, 1))
+        source._definition = nodes[0], text
         return source
 
 
-def _holds(node: ast.expr, line: int, column: int | None) -> bool:
-    at = (line, column or 0)
-    return (node.lineno, node.col_offset) <= at <= (node.end_lineno or 0, node.end_col_offset or 0)
+def _annotation_variables(node: Definition, code: CodeType) -> dict[str, object]:
+    """The enclosing functions' variables that only annotations name, as they are at the definition.
 
-
-@lru_cache(maxsize=16)
-def _definitions(text: str) -> dict[tuple[int, str], list[Definition]]:
-    """By the first line and the name that a code object reports."""
-    found: dict[tuple[int, str], list[Definition]] = {}
-    try:
-        tree = ast.parse(text)
-    except SyntaxError:  # the file was edited after Python read it
-        return found
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            first = min(x.lineno for x in [node, *node.decorator_list] if hasattr(x, "lineno"))
-            found.setdefault((first, node.name), []).append(node)
-        elif isinstance(node, ast.Lambda):
-            found.setdefault((node.lineno, "<lambda>"), []).append(node)
+    A closure lacks them under `from __future__ import annotations`, and always from Python 3.14.
+    """
+    annotations = [x.annotation for x in ast.walk(node) if isinstance(x, ast.AnnAssign | ast.arg)]
+    names = {x.id for a in annotations if a for x in ast.walk(a) if isinstance(x, ast.Name)}
+    names -= set(code.co_freevars)
+    found: dict[str, object] = {}
+    for frame in texts.stack() if names else ():
+        outer = frame.f_code
+        is_around = code.co_qualname.startswith(f"{outer.co_qualname}.<locals>.")
+        if is_around and outer.co_filename == code.co_filename:
+            own = names.intersection(outer.co_varnames + outer.co_cellvars + outer.co_freevars)
+            found |= {name: frame.f_locals[name] for name in own if name in frame.f_locals}
+            names -= own
     return found
 
 

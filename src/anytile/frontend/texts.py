@@ -1,11 +1,9 @@
-"""Finds the text that a function was compiled from, where no file holds it.
+"""Finds the text that a function was compiled from, and keeps it, as its file may be edited.
 
-That is one under `python -c`, from stdin or by `exec`. A text counts only if it compiles to the
-function's own code. Annotations of local variables leave no trace in that, and mean something in a
-kernel, so a text that has any must also be the very one that Python was given.
+Under `python -c`, from stdin or by `exec`, no file holds it. A text then counts if it compiles to
+the function's own code. Annotations of local variables leave no trace in that, and mean something
+in a kernel, so a text that has any must also be the very one that Python was given.
 """
-
-import __future__
 
 import ast
 import dis
@@ -14,54 +12,71 @@ import linecache
 import os
 import sys
 import textwrap
-import warnings
+import weakref
 import zlib
-from collections import ChainMap, deque
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from types import CodeType, FrameType, FunctionType
 
+from anytile.frontend.definitions import annotates_locals, codes_in, definition_in
+
 _SHARED_NAMES = ("<string>", "<stdin>")  # any number of texts go by these
-_FUTURE = __future__.annotations.compiler_flag  # `exec` passes its caller's on
 _MAX_STDIN_BYTES = 1 << 24
+_MAX_VERSIONS = 4
 _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF", "LOAD_CONST")
 _CALLS = ("CALL", "PRECALL", "PUSH_NULL", "BUILD_MAP", "STORE_FAST", "STORE_NAME", "COPY")
 
-# The codes in each module whose text was found. A helper is looked for after its module has run.
-_known: deque[tuple[list[CodeType], str]] = deque(maxlen=64)
+Texts = tuple[str, ...]  # the likeliest first
+
+_by_code: dict[int, tuple[weakref.ref[CodeType], Texts]] = {}  # by id, as equal codes may differ
+_by_file: dict[str, Texts] = {}  # the latest versions that were read
 
 
-def lines_of(function: FunctionType) -> tuple[str, list[str]]:
-    """The name that `linecache` knows its text by, and that text's lines, if it can be had."""
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, function.__globals__)
-    if lines and code.co_filename not in _SHARED_NAMES:
-        return code.co_filename, lines
-    label = code.co_filename.strip("<>")
-    for codes, text in list(_known):
-        if any(x is code for x in codes) and _compiles_to(text, code):
-            return register(label, text)
-    frames = list(_stack(sys._getframe(1)))
-    module = next((x for x in frames if any(c is code for c in _within(x.f_code))), None)
-    given = _given(code, frames)
+def texts_of(function: FunctionType) -> tuple[str, Texts]:
+    """The name that `linecache` knows its text by, and what that text may be."""
+    code, file = function.__code__, function.__code__.co_filename
+    _, texts = _by_code.get(id(code), (None, ()))
+    if texts and file in _by_file:
+        return file, texts
+    if file not in _SHARED_NAMES:
+        linecache.checkcache(file)
+        if text := "".join(linecache.getlines(file, function.__globals__)):
+            older = [x for x in _by_file.get(file, ()) if x != text]
+            _by_file[file] = text, *older[: _MAX_VERSIONS - 1]
+            return file, _keep(code, _by_file[file])
+    frames = [x for x in stack() if x.f_globals is not globals()]
+    given = [*texts, *_given(code, frames)]
     for text in [*given, *_held(frames)]:
-        if _compiles_to(text, code) and (text in given or not _annotates_locals(text)):
-            _known.appendleft((_within(module.f_code if module else code), text))
-            return register(label, text)
-    return code.co_filename, []
+        if definition_in(text, function) and (
+            text in given or not annotates_locals(ast.parse(text))
+        ):
+            _keep(code, (text,))
+            return register(file.strip("<>"), text), (text,)
+    return file, _by_file.get(file, ())
 
 
-def register(label: str, text: str) -> tuple[str, list[str]]:
+def _keep(code: CodeType, texts: Texts) -> Texts:
+    """Gives `texts` to all the code that was compiled with `code`, as far as it can be reached."""
+    running = (x.f_code for x in stack() if x.f_code.co_filename == code.co_filename)
+    groups = [codes for codes in map(codes_in, running) if any(x is code for x in codes)]
+    for member in groups[-1] if groups else codes_in(code):
+        forget = partial(_by_code.pop, id(member))
+        _by_code.setdefault(id(member), (weakref.ref(member, forget), texts))
+    return texts
+
+
+def register(label: str, text: str) -> str:
     """Gives `text` a name of its own, by which errors can quote it."""
     name = f"<{label} {zlib.crc32(text.encode(errors='replace')):08x}>"
     lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
     linecache.cache[name] = len(text), None, lines, name
-    return name, lines
+    return name
 
 
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+def stack() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
     while frame:
         yield frame
         frame = frame.f_back
@@ -106,28 +121,3 @@ def _held(frames: list[FrameType]) -> Iterator[str]:
         for x in [*frame.f_locals.values(), *frame.f_code.co_consts, *frame.f_globals.values()]:
             if type(x) is str:
                 yield from (x, textwrap.dedent(x)) if x[:2].isspace() else [x]
-
-
-def _annotates_locals(text: str) -> bool:
-    functions = (x for x in ast.walk(ast.parse(text)) if isinstance(x, ast.FunctionDef))
-    return any(isinstance(x, ast.AnnAssign) for function in functions for x in ast.walk(function))
-
-
-def _within(code: CodeType) -> list[CodeType]:
-    codes = [code]
-    for outer in codes:
-        codes += [x for x in outer.co_consts if isinstance(x, CodeType)]
-    return codes
-
-
-def _compiles_to(text: str, code: CodeType) -> bool:
-    return code.co_name.strip("<>") in text and code in _codes(text, code.co_flags & _FUTURE)
-
-
-@lru_cache(maxsize=64)
-def _codes(text: str, flags: int) -> list[CodeType]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return _within(compile(text, "<string>", "exec", flags, dont_inherit=True))
-    except (SyntaxError, ValueError):
-        return []

@@ -73,7 +73,7 @@ class JITImpl(PickledByName):
             ):
                 self._is_factory = True
                 return {}
-        types = run_time_parameters(self._source, annotations_of(self._function))
+        types = run_time_parameters(self._source, annotations_of(self._source))
         self._is_factory = False if types else None
         return types
 

@@ -24,15 +24,16 @@ _ARRAY_TYPES = ("Tensor", "StridedTensor", "Buffer")
 
 
 def annotations_of(
-    function: FunctionType, names: Callable[[], Mapping[str, Any]] = dict
+    source: frontend.Source, names: Callable[[], Mapping[str, Any]] = dict
 ) -> dict[str, Any]:
     """Evaluates those that are strings, with `names` and the closure. One that fails stays text."""
-    found = dict(function.__annotations__)
+    found = dict((function := source.function).__annotations__)
     found.pop("return", None)
     for name, text in found.items():
         if isinstance(text, str) and not isinstance(text, dtype):
             try:
-                scope = {**names(), **inspect.getclosurevars(function).nonlocals}
+                scope = {**source.annotation_variables, **names()}
+                scope |= inspect.getclosurevars(function).nonlocals
                 found[name] = eval(text, function.__globals__, scope)
             except (NameError, AttributeError, SyntaxError):
                 continue
@@ -153,7 +154,7 @@ def prim_func(func: Any = None, **options: Any) -> Any:
     if func is None:
         return prim_func
     source, definer = frontend.Source(func), sys._getframe(1)
-    types = run_time_parameters(source, annotations_of(func, lambda: definer.f_locals))
+    types = run_time_parameters(source, annotations_of(source, lambda: definer.f_locals))
     for name, parameter in source.signature.parameters.items():
         if name not in types and parameter.default is parameter.empty:
             raise CompileError(
@@ -172,7 +173,7 @@ class Macro:
         if isinstance(function, FunctionType):
             source = frontend.Source(function)
             self._call = lambda *args, **kwargs: frontend.call(source, args, kwargs)
-            kinds = annotations_of(function).items()
+            kinds = annotations_of(source).items()
             self._references = {name for name, kind in kinds if kind is Ref or kind is Symbol}
         self._signature = inspect.signature(function)
 

@@ -15,6 +15,7 @@ from typing import Any
 from anytile import frontend, ir, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
+from anytile.frontend.definitions import first_line
 from anytile.triton._host import launching
 from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel
 from anytile.triton._host.parameters import KernelParam, unwrap_argument
@@ -157,7 +158,7 @@ class JITFunction(KernelInterface):
 
     @cached_property
     def raw_src(self) -> list[str]:
-        return inspect.getsourcelines(self._source.function)[0]
+        return self._source.lines(first_line(self._source.node))
 
     @cached_property
     def starting_line_number(self) -> int:
