@@ -18,7 +18,7 @@ def test_generated_kernels_match_the_interpreter(seed):
 @pytest.mark.parametrize("seed", range(5000, 5060))
 def test_batching_and_streaming_change_no_result(seed, monkeypatch):
     def forced(function, grid):
-        batch = (4, 3)[seed % 2] if passes.can_batch(passes.Neighbours(function)) else 1
+        batch = (4, 3)[seed % 2] if passes.can_batch(function) else 1
         return mapping.Mapping(batch, streams=True)
 
     monkeypatch.setattr("anytile.cpu.choose_mapping", forced)

@@ -14,7 +14,7 @@ from anytile.check.shadows import Origin, Provenance, Shadow, Undefined, Wrapped
 from anytile.check.state import SITE_BITS, Header, Role
 from anytile.check.survey import Survey, annotation_of
 from anytile.errors import CompileError, Location
-from anytile.passes.flow import carried
+from anytile.passes.analysis.flow import carried
 
 Values = Sequence[ir.Value]
 

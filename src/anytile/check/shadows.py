@@ -7,12 +7,11 @@ no fault can reach has none.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anytile import ir, passes
 from anytile.errors import Location
-from anytile.passes.flow import Flow, is_scratch
-from anytile.passes.ranges import Ranges
+from anytile.passes.analysis.flow import Flow, is_scratch
 
 Values = Sequence[ir.Value]
 
@@ -207,7 +206,7 @@ class Undefined(Shadow):
         return [merged([*super()._load(op), self.of_liveness(ir.Access.split(op.operands)[0])])]
 
 
-_WRAPS: dict[str, Callable[[Any, Any, Any], ir.Value]] = {
+_WRAPS: dict[str, Callable[[ir.Value, ir.Value, ir.Value], ir.Value]] = {
     "add": lambda a, b, result: (a ^ result) & (b ^ result) < 0,
     "sub": lambda a, b, result: (a ^ b) & (a ^ result) < 0,
     "mul": lambda a, b, result: ir.not_equal(
@@ -266,7 +265,7 @@ def may_wrap(function: ir.Function, ops: Sequence[ir.Op], sizes: Sequence[int]) 
     """Those of `ops` that a launch's grid and integer arguments do not show to be safe."""
     if not ops:
         return frozenset()
-    ranges = Ranges(function, passes.divisors(function), [(size, size) for size in sizes])
+    ranges = passes.IndexAnalysis(function).ranges_given([(size, size) for size in sizes])
     return frozenset(op for op in ops if op.result not in ranges)
 
 

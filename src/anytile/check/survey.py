@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from anytile import ir
 from anytile.check.shadows import wrapping_candidates
 from anytile.check.state import Role
-from anytile.passes.flow import Flow, is_scratch
+from anytile.passes.analysis.flow import Flow, is_scratch
 
 _ORDERING = Role.ACQUIRES | Role.RELEASES
 

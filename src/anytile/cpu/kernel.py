@@ -48,7 +48,7 @@ def _claim(job: ir.Value, field: int, count: ir.Value) -> ir.Value:
 
 
 def _batched(function: ir.Function, count: int) -> ir.Function:
-    function = passes.raise_views(passes.batch_programs(passes.Neighbours(function), count))
+    function = passes.raise_views(passes.batch_programs(function, count))
     return passes.finish(function, passes.Prover(function).always, tests_guards=True)
 
 

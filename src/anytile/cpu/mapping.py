@@ -8,7 +8,7 @@ from typing import NamedTuple
 from anytile import ir, passes
 
 _STREAMED_BYTES = 1 << 25  # an output this large would only push everything else out of the cache
-_RUN_BYTES = 1024  # how much of a row a batch should read at once
+_ROW_BYTES = 1024  # how much of a row a batch should read at once
 _BATCH_BYTES = 1 << 19  # the largest tile of a batch
 _LEAST_BATCH = 8
 _LEAST_BATCHES = 8  # so that threads still have a share each
@@ -21,19 +21,22 @@ class Mapping(NamedTuple):
 
 def _best_batch(function: ir.Function, accesses: Sequence[ir.Op]) -> int:
     """Batches where neighbouring programs, rather than neighbouring lanes, are adjacent."""
-    neighbours = passes.Neighbours(function)
-    gained, others = [], 0
+    index = passes.IndexAnalysis(function)
+    gained: dict[ir.Op, tuple[int, int]] = {}
     for op in accesses:
         access, size = ir.Access.split(op.operands)[0], op.operands[-1].dtype.size
         has_rows = access.gathered_axes or any(ir.equals(x, size) for x in access.strides)
-        if neighbours.slope(access.start) == size and not has_rows:
-            gained.append((access.offsets.count, size))
-        elif neighbours.varies(*op.operands):
-            others += access.offsets.count
-    if sum(count for count, _ in gained) <= others or not passes.can_batch(neighbours):
+        if not has_rows and index.programs[access.start].stride == size:
+            gained[op] = access.offsets.count, size
+    if not gained or not passes.can_batch(function):
         return 1
-    largest = max(x.count * max(x.dtype.size, 4) for x in neighbours.slopes)
-    return min(_RUN_BYTES // max(gained)[1], _BATCH_BYTES // largest)
+    varying = passes.varying_values(function)
+    others = [op for op in accesses if op not in gained and not varying.isdisjoint(op.operands)]
+    lost = sum(ir.Access.split(op.operands)[0].offsets.count for op in others)
+    if sum(count for count, _ in gained.values()) <= lost:
+        return 1
+    largest = max(x.count * max(x.dtype.size, 4) for x in varying)
+    return min(_ROW_BYTES // max(gained.values())[1], _BATCH_BYTES // largest)
 
 
 @lru_cache(maxsize=256)

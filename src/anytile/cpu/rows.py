@@ -42,15 +42,14 @@ def _keeps_rows_apart(loop: ir.Op) -> bool:
 
 def rows_walked(function: ir.Function, loop: ir.Op) -> list[ir.Op]:
     """The loads in `loop` whose every row goes on from where the last iteration left it."""
-    (body,), step = loop.regions, loop.operands[2]
-    loads = [op for op in body.ops if op.name == "load" and is_view(op)]
-    if not loads or not isinstance(step, ir.Constant):
+    loads = [op for op in loop.regions[0].ops if op.name == "load" and is_view(op)]
+    if not loads:
         return []
-    slopes = passes.Neighbours(function, body.params[0])
+    iterations = passes.IndexAnalysis(function).iterations(loop)
 
     def goes_on(op: ir.Op) -> bool:
         access, size = ir.Access.split(op.operands)[0], op.result.dtype.size
-        advance = (slopes.slope(access.start) or 0) * step.value
+        advance = iterations[access.start].stride
         return ir.equals(access.strides[-1], size) and access.shape[-1] * size == advance
 
     return [op for op in loads if goes_on(op)]

@@ -16,7 +16,6 @@ from anytile.cuda.pipelines.schedule import Resources
 from anytile.cuda.ptx.instructions import TENSOR_MAP, select_instructions, tensor_maps
 from anytile.errors import SharedMemoryError
 from anytile.gpu.coalescing import footprints_of
-from anytile.gpu.contiguity import Runs
 from anytile.gpu.layouts.assignment import Plan
 from anytile.gpu.lowering.program import lower
 from anytile.gpu.shared_memory.allocation import place_buffers
@@ -97,7 +96,7 @@ def _lower_for(
     )
     unrolled = unroll_loops(function, mapping, hints.mapping == SPARSE)
     tiles, ring_bytes, is_alone = pipeline_products(unrolled, resources)
-    plan = Plan(tiles, mapping, footprints_of(tiles, Runs(tiles), sm), sm)
+    plan = Plan(tiles, mapping, footprints_of(tiles, passes.IndexAnalysis(tiles), sm), sm)
     result = passes.remove_dead_code(lower(tiles, plan))
     if tiles is not unrolled:  # or invariant divisions would stay under a pipeline's branch
         speculate(result)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from anytile import ir, passes
 from anytile.gpu.coalescing import SECTOR_BYTES, footprints_of
-from anytile.gpu.contiguity import Runs
 from anytile.gpu.layouts.assignment import cheap_tiles
 from anytile.gpu.layouts.linear import next_power_of_two
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
@@ -81,12 +80,12 @@ def choose_mapping(function: ir.Function, hints: passes.Hints, sm: int) -> Threa
             threads = max(threads, 2 * WARPGROUP)  # these can use all the registers that there are
         return ThreadMapping(min(threads, MAX_THREADS))
 
-    runs = Runs(function)
+    index = passes.IndexAnalysis(function)
     main = max(
-        footprints_of(function, runs, sm).values(), key=lambda x: (x.count, x.size), default=None
+        footprints_of(function, index, sm).values(), key=lambda x: (x.count, x.size), default=None
     )
     least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
-    in_step = not hints.cooperative and all(_is_in_step(op, runs) for op in ops)
+    in_step = not hints.cooperative and all(_is_in_step(op, index) for op in ops)
     if in_step and main and main.count > 1 and main.follows_programs and not main.adjacent_bits:
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
         programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
@@ -136,12 +135,12 @@ def _combines_each_load(ops: list[ir.Op]) -> bool:
     return any(op.name in ("reduce", "scan") for op in inner or ops)
 
 
-def _is_in_step(op: ir.Op, runs: Runs) -> bool:
+def _is_in_step(op: ir.Op, index: passes.IndexAnalysis) -> bool:
     """Whether neighbouring programs go the same way at `op`, as they must to share a warp."""
     if op.name == "while":
-        return runs.is_same_in_neighbours(op.regions[0].results[0])
+        return index.programs.is_constant(op.regions[0].results[0])
     deciding = op.operands[: {"for": 3, "if": 1}.get(op.name, 0)]
-    return all(map(runs.is_same_in_neighbours, deciding))
+    return all(map(index.programs.is_constant, deciding))
 
 
 def _peak_registers(function: ir.Function) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from anytile import ir
 from anytile.errors import Location
-from anytile.passes.remarks import find_remarks
+from anytile.passes.analysis.remarks import find_remarks
 from anytile.runtime.variant import Readied
 
 COMBINING = ("dot", "reduce", "scan")

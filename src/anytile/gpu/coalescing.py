@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from anytile import ir
-from anytile.gpu.contiguity import PROGRAMS, Runs
+from anytile import ir, passes
 from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, log2
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.words import VECTOR_BYTES
@@ -48,31 +47,36 @@ class Footprint:
         return used(self.best_layout(mapping)) - used(layout)
 
 
-def footprints_of(function: ir.Function, runs: Runs, sm: int) -> dict[ir.Op, Footprint]:
-    return {op: _footprint(op, runs, sm) for op in function.body.walk() if op.name in ACCESSES}
+def footprints_of(
+    function: ir.Function, index: passes.IndexAnalysis, sm: int
+) -> dict[ir.Op, Footprint]:
+    return {op: _footprint(op, index, sm) for op in function.body.walk() if op.name in ACCESSES}
 
 
-def _footprint(op: ir.Op, runs: Runs, sm: int) -> Footprint:
+def _footprint(op: ir.Op, index: passes.IndexAnalysis, sm: int) -> Footprint:
     access, data = ir.Access.split(op.operands)
     shape, size = access.shape, data[0].dtype.size
-    steps = {axis: _step(access, axis, runs) for axis in range(len(shape)) if shape[axis] > 1}
-    axes = sorted(steps, key=lambda axis: (abs(steps[axis] or math.inf), -axis))
+    strides = {axis: _stride(access, axis, index) for axis in range(len(shape)) if shape[axis] > 1}
+    axes = sorted(strides, key=lambda axis: (abs(strides[axis] or math.inf), -axis))
     order = tuple(bit for axis in axes for bit in axis_bits(shape, axis))
-    program_steps = [runs[x][PROGRAMS].step for x in (access.start, access.offsets)]
-    follows_programs = program_steps in ([size, 0], [0, size])
-    if not axes or abs(steps[axes[0]] or math.inf) >= SECTOR_BYTES:
+    program_strides = [index.programs[x].stride for x in (access.start, access.offsets)]
+    follows_programs = program_strides in ([size, 0], [0, size])
+    if not axes or abs(strides[axes[0]] or math.inf) >= SECTOR_BYTES:
         return Footprint(order, size, 0, 0, follows_programs)
     width = min(VECTOR_BYTES // size, shape[axes[0]]) if _may_be_wide(op, sm) else 1
     while width > 1 and not (
-        steps[axes[0]] == size and _is_whole(access, axes[0], width, size, runs)
+        strides[axes[0]] == size and _is_whole(access, axes[0], width, size, index)
     ):
         width //= 2
     return Footprint(order, size, log2(shape[axes[0]]), log2(width), follows_programs)
 
 
-def _step(access: ir.Access, axis: int, runs: Runs) -> int | None:
-    stride, step = access.strides[axis], runs[access.offsets][axis].step
-    return stride.value + step if isinstance(stride, ir.Constant) and step is not None else None
+def _stride(access: ir.Access, axis: int, index: passes.IndexAnalysis) -> int | None:
+    """In bytes, between most neighbouring lanes."""
+    viewed, gathered = access.strides[axis], index.axes[access.offsets][axis].stride
+    if isinstance(viewed, ir.Constant) and gathered is not None:
+        return viewed.value + gathered
+    return None
 
 
 def _may_be_wide(op: ir.Op, sm: int) -> bool:
@@ -82,16 +86,16 @@ def _may_be_wide(op: ir.Op, sm: int) -> bool:
     return is_sum and sm >= 90
 
 
-def _is_whole(access: ir.Access, axis: int, width: int, size: int, runs: Runs) -> bool:
+def _is_whole(
+    access: ir.Access, axis: int, width: int, size: int, index: passes.IndexAnalysis
+) -> bool:
     """Whether each group of `width` lanes is adjacent, aligned, and all live or all dead."""
-    offsets = runs[access.offsets][axis]
+    offsets = index.axes[access.offsets][axis]
     strides = [x for i, x in enumerate(access.strides) if i != axis and access.shape[i] > 1]
-    alignments = [
-        *map(runs.divisor, (access.base, access.start, *strides)),
-        offsets.divisor_at(width),
-    ]
-    lengths = [offsets.length, runs[access.mask][axis].equal_length]
-    lengths += map(runs.divisor, (access.lows[axis], access.highs[axis]))
+    alignments = [index.divisibility[x] for x in (access.base, access.start, *strides)]
+    alignments.append(offsets.split(width).divisibility)
+    lengths = [offsets.contiguity, index.axes[access.mask][axis].constancy]
+    lengths += [index.divisibility[x] for x in (access.lows[axis], access.highs[axis])]
     if access.base.shape:
-        lengths.append(runs[access.base][axis].equal_length)
-    return offsets.step in (0, size) and min(lengths) >= width and min(alignments) >= width * size
+        lengths.append(index.axes[access.base][axis].constancy)
+    return offsets.stride in (0, size) and min(lengths) >= width and min(alignments) >= width * size

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 from anytile import ir
 from anytile.passes.accumulators import fuse_accumulators
-from anytile.passes.batching import batch_programs, can_batch
+from anytile.passes.analysis.contiguity import AxisInfo
+from anytile.passes.analysis.index import IndexAnalysis
+from anytile.passes.analysis.uses import use_counts
+from anytile.passes.batching import batch_programs, can_batch, varying_values
 from anytile.passes.bounds import drop_settled_bounds
 from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
-from anytile.passes.divisors import divisors
 from anytile.passes.guards import Proven, Prover, resolve_guards
-from anytile.passes.neighbours import Neighbours
 from anytile.passes.reports import Reports, lower_reports
-from anytile.passes.uses import use_counts
 from anytile.passes.views import raise_views
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from anytile import ir
+from anytile.passes.analysis.uses import use_counts
 from anytile.passes.dead_code import remove_dead_code
-from anytile.passes.uses import use_counts
 
 
 def fuse_accumulators(function: ir.Function) -> ir.Function:

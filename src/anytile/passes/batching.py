@@ -7,63 +7,60 @@ Every value that differs between them gets one more axis, at the end. The last b
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.passes.neighbours import Neighbours
-from anytile.passes.uses import use_counts
+from anytile.passes.analysis.flow import Flow
+from anytile.passes.analysis.uses import use_counts
 
 Values = Sequence[ir.Value]
 
-_BATCHABLE = {
-    *ir.ELEMENTWISE,
-    *ir.ACCESSES,
-    "for",
-    "if",
-    "reduce",
-    "scan",
-    "broadcast_in_dim",
-    "reshape",
-}
-_BATCHABLE |= {"take", "iota", "program_id", "num_programs", "address", "barrier"}
+_BATCHABLE = {*ir.ELEMENTWISE, *ir.ACCESSES, "for", "if", "reduce", "scan", "barrier", "address"}
+_BATCHABLE |= {"broadcast_in_dim", "reshape", "take", "iota", "program_id", "num_programs"}
 
 
-def can_batch(neighbours: Neighbours) -> bool:
-    used = use_counts(neighbours.function.body)
-    for op in neighbours.function.body.walk():
+def varying_values(function: ir.Function) -> set[ir.Value]:
+    """Those that get the new axis: all that is computed from `program_id(0)` or from an atomic."""
+    ops = list(function.body.walk())
+    sources = [op.result for op in ops if op.name == "program_id" and op.attrs["axis"] == 0]
+    sources += [op.result for op in ops if op.name == "atomic"]
+    return Flow(function, through_addresses=True).downstream(sources)
+
+
+def can_batch(function: ir.Function) -> bool:
+    used, varying = use_counts(function.body), varying_values(function)
+    for op in function.body.walk():
         alike: Values = ()  # what all programs of a batch must agree on
         if op.name in ("for", "if"):
             alike = op.operands[:3]
         elif op.name in ir.ACCESSES:
             access = ir.Access.split(op.operands)[0]
             alike = access.base, *access.strides, *access.lows, *access.highs
-            alike += op.operands[-1:] * (op.name == "load")
+            alike += op.operands[-1:] if op.name == "load" else ()
         elif op.regions:
-            alike = [
-                *op.regions[0].results,
-                *(x for i in op.regions[0].ops for x in i.operands),
-            ]
+            alike = [*op.regions[0].results, *(x for i in op.regions[0].ops for x in i.operands)]
         is_awaited = op.attrs.get("volatile") or (op.name == "atomic" and op.result in used)
-        if op.name not in _BATCHABLE or is_awaited or neighbours.varies(*alike):
+        if op.name not in _BATCHABLE or is_awaited or not varying.isdisjoint(alike):
             return False
     return True
 
 
-def batch_programs(neighbours: Neighbours, count: int) -> ir.Function:
-    return _Batcher(neighbours, count).run()
+def batch_programs(function: ir.Function, count: int) -> ir.Function:
+    return _Batcher(function, count).run()
 
 
 class _Batcher(ir.Rewriter):
-    def __init__(self, neighbours: Neighbours, count: int) -> None:
-        super().__init__(neighbours.function)
-        self.varies = neighbours.varies
+    def __init__(self, function: ir.Function, count: int) -> None:
+        super().__init__(function)
+        self.varying = varying_values(function)
         self.count = count
 
     def batched(self, old: ir.Value) -> ir.Value:
-        if self.varies(old):
+        if old in self.varying:
             return self[old]
         return ir.broadcast_in_dim(self[old], (*old.shape, self.count), range(len(old.shape)))
 
     def _as(self, forms: Values, olds: Values) -> Values:
         return [
-            self.batched(x) if self.varies(f) else self[x] for f, x in zip(forms, olds, strict=True)
+            self.batched(x) if f in self.varying else self[x]
+            for f, x in zip(forms, olds, strict=True)
         ]
 
     def _yielded(self, op: ir.Op, block: ir.Block, arguments: Values = ()) -> Values:
@@ -81,7 +78,7 @@ class _Batcher(ir.Rewriter):
             return ir.if_(
                 operands[0], lambda: self._yielded(op, then), lambda: self._yielded(op, otherwise)
             )
-        if not self.varies(*op.operands, *op.results):
+        if self.varying.isdisjoint([*op.operands, *op.results]):
             return super().rewrite(op, operands)
         if op.name in ir.ACCESSES:
             return self._access(op)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.passes.divisors import divisors
-from anytile.passes.ranges import Ranges
+from anytile.passes.analysis.index import IndexAnalysis
 
 
 def drop_settled_bounds(function: ir.Function) -> ir.Function:
-    ranges = Ranges(function, divisors(function), None)
+    ranges = IndexAnalysis(function).ranges
 
     class Settler(ir.Rewriter):
         def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:

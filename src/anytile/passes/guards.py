@@ -1,44 +1,55 @@
 """In: guards. Out: none; each is true if the launch proves it, and otherwise tested or false.
 
-A launch proves a guard by interval arithmetic on its grid and its integer arguments.
+A launch proves a guard by interval arithmetic on its grid and its integer arguments. It may prove
+too that a division in an index has no negative operand. That one becomes unsigned, which is how the
+sign reaches the index analysis of a target, whose code serves other sizes as well.
 """
 
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.passes.divisors import divisors
-from anytile.passes.ranges import Range, Ranges
+from anytile.passes.analysis.index import IndexAnalysis
+from anytile.passes.analysis.intervals import Interval
+from anytile.passes.analysis.ranges import Ranges
+from anytile.passes.views import indexing_operations
 
 Proven = frozenset[ir.Op]
 
 
-def _magnitude(size: int) -> Range:
+def _magnitude(size: int) -> Interval:
     """The numbers of the same sign and bit length."""
     bits = abs(size).bit_length()
     low, high = (1 << bits) >> 1, (1 << bits) - 1
     return (low, high) if size >= 0 else (-high, -low)
 
 
+def _holds(op: ir.Op, ranges: Ranges) -> bool:
+    if op.name == "guard":
+        return ranges[op.result] == (1, 1)
+    return all(map(ranges.is_non_negative, op.operands))
+
+
 class Prover:
     """Each outcome is compiled apart, so speculative guards stay open if `tests_guards`."""
 
     def __init__(self, function: ir.Function, tests_guards: bool = True) -> None:
-        self._function = function
-        self._divisors = divisors(function)
-        guards = [op for op in function.body.walk() if op.name == "guard"]
-        self.always = self._prove(guards, None)
-        unsettled = (op for op in guards if op not in self.always)
-        self._open = [op for op in unsettled if not (tests_guards and op.attrs["speculative"])]
-        self._by_magnitude: dict[tuple[Range, ...], Proven] = {}
+        self._index = IndexAnalysis(function)
+        claims = [op for op in function.body.walk() if op.name == "guard"]
+        divisions = (op for op in indexing_operations(function) if op.name in ("idiv", "rem"))
+        claims += [op for op in divisions if op.result.dtype.is_signed]
+        self.always = self._prove(claims, ())
+        unsettled = (op for op in claims if op not in self.always)
+        self._open = [op for op in unsettled if not (tests_guards and op.attrs.get("speculative"))]
+        self._by_magnitude: dict[tuple[Interval, ...], Proven] = {}
 
-    def _prove(self, guards: Sequence[ir.Op], sizes: Sequence[Range] | None) -> Proven:
-        if not guards:
+    def _prove(self, claims: Sequence[ir.Op], sizes: Sequence[Interval]) -> Proven:
+        if not claims:
             return frozenset()
-        ranges = Ranges(self._function, self._divisors, sizes)
-        return frozenset(op for op in guards if ranges[op.result] == (1, 1))
+        ranges = self._index.ranges_given(sizes)
+        return frozenset(op for op in claims if _holds(op, ranges))
 
     def proven(self, sizes: Sequence[int]) -> Proven:
-        """The guards that hold for the grid's three sizes, followed by the integer arguments."""
+        """What holds for the grid's three sizes, followed by the integer arguments."""
         magnitudes = tuple(map(_magnitude, sizes))
         if magnitudes in self._by_magnitude:
             return self._by_magnitude[magnitudes]
@@ -53,8 +64,12 @@ class Prover:
 def resolve_guards(function: ir.Function, proven: Proven, tests_others: bool) -> ir.Function:
     class Resolver(ir.Rewriter):
         def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
-            if op.name != "guard":
+            if op.name == "guard":
+                return [ir.TRUE] if op in proven else operands if tests_others else [ir.FALSE]
+            if op not in proven:
                 return super().rewrite(op, operands)
-            return [ir.TRUE] if op in proven else operands if tests_others else [ir.FALSE]
+            unsigned = ir.integer_type(op.result.dtype.bits, signed=False)
+            result = ir.elementwise(op.name, *(ir.cast(x, unsigned) for x in operands))
+            return [ir.cast(result, op.result.dtype)]
 
     return Resolver(function).run()

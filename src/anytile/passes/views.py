@@ -30,23 +30,15 @@ def indexing_operations(function: ir.Function) -> set[ir.Op]:
     """The operations on integer and boolean tiles that offsets and masks are computed by."""
     found: set[ir.Op] = set()
     for op in reversed(list(function.body.walk())):
-        sources = op.operands[2:4] if op.name in ir.ACCESSES else op.operands * (op in found)
-        for x in sources:
-            if x.op and not ir.is_uniform(x) and (x.dtype.is_integer or x.dtype is ir.BOOL):
-                found |= {x.op} if hasattr(Raiser, f"_{x.op.name}") else set()
+        if op in found or op.name in ir.ACCESSES:
+            sources = op.operands if op in found else op.operands[2:4]
+            tiles = (x for x in sources if x.dtype.is_integer or x.dtype is ir.BOOL)
+            found |= {x.op for x in tiles if x.op and x.op.name in RULES and not ir.is_uniform(x)}
     return found
 
 
-def _unsigned_if_alike(a: ir.Value, b: ir.Value, rounding: str) -> ir.Value:
-    """An unsigned remainder keeps runs of lanes adjacent, which a target's gathers can use."""
-    are_alike = functools.reduce(operator.and_, guard((a >= 0) & (b > 0)), ir.TRUE)
-    unsigned = ir.integer_type(a.dtype.bits, signed=False)
-    rest = ir.remainder(ir.cast(a, unsigned), ir.cast(b, unsigned))
-    return ir.select(are_alike, ir.cast(rest, a.dtype), ir.remainder(a, b, rounding))
-
-
 class Raiser(ir.Rewriter):
-    """The method named `_` and an operation's name gives its result's form, or why it has none."""
+    """`forms` has each indexing tile's form, or why it has none, as `RULES` gives it."""
 
     def __init__(self, function: ir.Function, indexing: set[ir.Op], speculates: bool) -> None:
         super().__init__(function)
@@ -64,9 +56,7 @@ class Raiser(ir.Rewriter):
         if op.name in ir.ACCESSES:
             return self.raise_access(op, operands)
         if op in self.indexing:
-            self.forms[op.result] = getattr(self, f"_{op.name}")(op, *op.operands)
-            if op.name == "rem" and op.result.dtype.is_signed and not self.speculates:
-                return [_unsigned_if_alike(operands[0], operands[1], op.attrs["rounding"])]
+            self.forms[op.result] = RULES[op.name](self, op, *op.operands)
         return super().rewrite(op, operands)
 
     def raise_access(self, op: ir.Op, operands: Values) -> Values:
@@ -115,11 +105,9 @@ class Raiser(ir.Rewriter):
             return "reshapes a mask"
         return self.affine(x).reshaped(op.result.shape)
 
-    def _add(self, op: ir.Op, *operands: ir.Value) -> Affine:
+    def _linear(self, op: ir.Op, *operands: ir.Value) -> Affine:
         first, *others = map(self.affine, operands)
         return first.map(functools.partial(ir.elementwise, op.name), *others)
-
-    _sub = _neg = _add
 
     def _mul(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | Reason:
         tile, factor = sorted(map(self.affine, (a, b)), key=lambda form: form.is_uniform)
@@ -152,14 +140,12 @@ class Raiser(ir.Rewriter):
             return "chooses lane by lane between two tiles"
         return self.in_interior(self.box(condition), a)
 
-    def _min(self, op: ir.Op, *operands: ir.Value) -> Affine | Reason:
+    def _extreme(self, op: ir.Op, *operands: ir.Value) -> Affine | Reason:
         tile, limit = sorted(operands, key=ir.is_uniform)
         if not ir.is_uniform(limit):
             return f"takes the {op.name} of two tiles"
         low, high = (tile, limit) if op.name == "min" else (limit, tile)
         return self.in_interior(Box.below(self.affine(low), self.affine(high), True), tile)
-
-    _max = _min
 
     def hoping(self, condition: ir.Value, form: Affine) -> Affine | Reason:
         if not self.speculates and condition is not ir.TRUE:
@@ -173,7 +159,7 @@ class Raiser(ir.Rewriter):
             return "chooses by a mask that is not a range"
         return self.hoping(box.is_full(), self.affine(value).guarded(box.guards))
 
-    def _rem(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | Reason:
+    def _division(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Affine | Reason:
         """Speculates that every lane has the quotient of the least."""
         form = self.affine(a)
         if not (form.is_pure and ir.is_uniform(b)):
@@ -191,20 +177,33 @@ class Raiser(ir.Rewriter):
             form = replace(form, origin=form.origin - ir.cast(quotient * divisor, a.dtype))
         return self.hoping(alike, form.guarded(exact.guards))
 
-    _idiv = _rem
-
-    def _lt(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | Reason:
+    def _below(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | Reason:
         if not a.dtype.is_integer:
             return f"compares {a.dtype} values"
         return Box.below(self.affine(a), self.affine(b), or_equal=op.name != "lt")
 
-    _le = _lt
-
     def _eq(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | Reason:
-        below, above = self._le(op, a, b), self._le(op, b, a)
+        below, above = self._below(op, a, b), self._below(op, b, a)
         if isinstance(below, Reason):
             return below
         return above if isinstance(above, Reason) else below & above
 
     def _and(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | Reason:
         return self.box(a) & self.box(b) if a.dtype is ir.BOOL else "masks bits out"
+
+
+RULES: dict[str, Callable[..., Affine | Box | Reason]] = {
+    "iota": Raiser._iota,
+    "broadcast_in_dim": Raiser._broadcast_in_dim,
+    "reshape": Raiser._reshape,
+    **dict.fromkeys(("add", "sub", "neg"), Raiser._linear),
+    "mul": Raiser._mul,
+    "shl": Raiser._shl,
+    "cast": Raiser._cast,
+    "select": Raiser._select,
+    **dict.fromkeys(("min", "max"), Raiser._extreme),
+    **dict.fromkeys(("idiv", "rem"), Raiser._division),
+    **dict.fromkeys(("lt", "le"), Raiser._below),
+    "eq": Raiser._eq,
+    "and": Raiser._and,
+}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from anytile import ir, passes
 from anytile.caching import cached_property
-from anytile.passes.flow import Flow
+from anytile.passes.analysis.flow import Flow
 from anytile.runtime import cache
 from anytile.runtime.interpreted import InterpretedTarget, target_that_stops
 from anytile.runtime.reports import bind_reporting

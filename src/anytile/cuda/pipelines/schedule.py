@@ -7,7 +7,6 @@ from anytile import ir, passes
 from anytile.cuda.mma.units import Unit, operand_types, unit_of
 from anytile.cuda.pipelines.loaders import BoxFeed, CopyFeed, Source, tensor_map_for
 from anytile.gpu.coalescing import footprints_of
-from anytile.gpu.contiguity import Runs
 from anytile.gpu.layouts.linear import axis_bits
 from anytile.gpu.lowering.accesses import read_only_arrays
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -81,7 +80,7 @@ def carried_param(body: ir.Block, dot: ir.Op) -> ir.Value:
 class Scheduler:
     def __init__(self, function: ir.Function, resources: Resources) -> None:
         self.function, self.resources = function, resources
-        self.footprints = footprints_of(function, Runs(function), resources.sm)
+        self.footprints = footprints_of(function, passes.IndexAnalysis(function), resources.sm)
         self.mappable = read_only_arrays(function) if resources.has_tensor_maps else set()
         self.threads = resources.mapping.threads
 

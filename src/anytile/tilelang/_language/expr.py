@@ -18,6 +18,7 @@ import numpy as np
 from anytile import ir
 from anytile.frontend import Traced
 from anytile.interpreter.arithmetic import evaluate
+from anytile.passes.analysis.intervals import Interval, hull, interval_of
 from anytile.tilelang._language.dtypes import (
     BOOL,
     FLOAT32,
@@ -29,7 +30,6 @@ from anytile.tilelang._language.dtypes import (
     dtype,
     promote,
 )
-from anytile.tilelang._language.ranges import Range, decide, range_of
 
 
 class Axis:
@@ -56,6 +56,8 @@ RUNNING = State()
 # An expression that depends on this gives each lane a value of its own.
 EVERY_LANE = State()
 
+_EVERY_FLOAT = -(1 << 1024), 1 << 1024
+
 _Operator = Callable[["Expr", Any], Any]
 
 
@@ -79,7 +81,7 @@ class Expr(Traced):
         kind: dtype,
         args: Sequence[Expr],
         leaves: frozenset[Any],
-        bounds: Range | None,
+        bounds: Interval | None,
         attrs: Mapping[str, Any],
     ) -> None:
         self.op = op
@@ -89,9 +91,9 @@ class Expr(Traced):
         self.attrs = attrs
         self.depth: int = 1 + max((x.depth for x in args), default=0)
         carrier = kind._carrier
-        whole = (-math.inf, math.inf) if carrier.is_float else (carrier.lowest, carrier.highest)
+        whole = _EVERY_FLOAT if carrier.is_float else (carrier.lowest, carrier.highest)
         fits = bounds is not None and whole[0] <= bounds[0] and bounds[1] <= whole[1]
-        self.bounds: Range = bounds if bounds and fits else whole
+        self.bounds: Interval = bounds if bounds and fits else whole
         self.is_pure = not any(isinstance(leaf, State) for leaf in leaves)
 
     def _values(self) -> Sequence[ir.Value]:
@@ -191,7 +193,7 @@ _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "idiv": "//", "rem": "
 class Var(Expr):
     """A name for a value. `definition` is the expression that a binding gave it."""
 
-    def __init__(self, name: str, kind: Any = INT32, bounds: Range | None = None) -> None:
+    def __init__(self, name: str, kind: Any = INT32, bounds: Interval | None = None) -> None:
         super().__init__("var", dtype(kind), (), frozenset([self]), bounds, {})
         self.name = name
         self.definition: Expr | None = None
@@ -205,7 +207,7 @@ class Symbol(Var):
 
     _numbers = itertools.count()
 
-    def __init__(self, name: str, kind: Any = INT32, bounds: Range | None = None) -> None:
+    def __init__(self, name: str, kind: Any = INT32, bounds: Interval | None = None) -> None:
         super().__init__(name, kind, bounds)
         self.number = next(self._numbers)  # orders a kernel's parameters alike in every process
 
@@ -222,7 +224,7 @@ def node(
     kind: dtype,
     args: Sequence[Expr],
     reads: Sequence[Any] = (),
-    bounds: Range | None = None,
+    bounds: Interval | None = None,
     binds: Axis | None = None,
     **attrs: Any,
 ) -> Expr:
@@ -348,14 +350,17 @@ def apply(name: str, *operands: Any, **attrs: Any) -> Expr:
         args.reverse()
     if (simpler := _simplify(name, args)) is not None:
         return simpler
-    return node(name, result, args, bounds=range_of(name, [x.bounds for x in args]), **attrs)
+    bounds = interval_of(name, [x.bounds for x in args], attrs.get("rounding"))
+    return node(name, result, args, bounds=bounds, **attrs)
 
 
 def _simplify(name: str, args: Sequence[Expr]) -> Expr | None:
     first, last = args[0], args[-1]
     if name in ("eq", "ne", "lt", "le"):
-        truth = name in ("eq", "le") if first is last else decide(name, first.bounds, last.bounds)
-        return None if truth is None else expr(truth)
+        if first is last:
+            return expr(name in ("eq", "le"))
+        low, high = interval_of(name, [first.bounds, last.bounds]) or (0, 1)
+        return expr(bool(low)) if low == high else None
     if not last.is_constant:
         return None
     if first.dtype is BOOL and name in ("and", "or"):
@@ -394,8 +399,7 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
         a, b = common(a, b)
     if condition.is_constant:
         return a if condition.value else b
-    bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
-    return node("select", a.dtype, [condition, a, b], bounds=bounds)
+    return node("select", a.dtype, [condition, a, b], bounds=hull(a.bounds, b.bounds))
 
 
 def host_value(x: Any, known: Mapping[Any, Any]) -> Any:

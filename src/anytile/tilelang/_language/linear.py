@@ -7,11 +7,10 @@ computed in 64 bits. Other types are opaque.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
+from anytile.passes.analysis.intervals import Interval
 from anytile.tilelang._language.dtypes import INT32, INT64
 from anytile.tilelang._language.expr import Axis, Expr, Var, cast, expr
-from anytile.tilelang._language.ranges import Range
 
 Atom = Axis | Expr
 
@@ -31,7 +30,7 @@ class Linear:
         )
 
     @property
-    def bounds(self) -> Range:
+    def bounds(self) -> Interval:
         low = high = self.offset
         for atom, factor in self.terms.items():
             ends = (0, atom.size - 1) if isinstance(atom, Axis) else atom.bounds
@@ -59,7 +58,7 @@ class Linear:
         return self
 
 
-def linear(x: Any) -> Linear:
+def linear(x: object) -> Linear:
     x = expr(x)
     if "_linear" not in vars(x):
         vars(x)["_linear"] = _expand(x) or Linear({x: 1})
@@ -86,11 +85,11 @@ def _expand(x: Expr) -> Linear | None:
     return None
 
 
-def difference(a: Any, b: Any) -> Any:
+def difference(a: Expr | int, b: Expr | int) -> Expr | int:
     """`a - b`, as an integer if the unknown parts cancel."""
     total = linear(a) + linear(b) * -1
     return a - b if total.terms else total.offset
 
 
-def same(a: Any, b: Any) -> bool:
+def same(a: object, b: object) -> bool:
     return a is b or (not (total := linear(a) + linear(b) * -1).terms and not total.offset)

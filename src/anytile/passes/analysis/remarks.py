@@ -6,7 +6,7 @@ from typing import NamedTuple
 from anytile import ir
 from anytile.errors import Location
 from anytile.passes.affine import Affine, Box, Reason
-from anytile.passes.views import Raiser, indexing_operations
+from anytile.passes.views import RULES, Raiser, indexing_operations
 
 # For the operations that the pass has no rule for.
 _WITHOUT_A_RULE = {
@@ -55,7 +55,7 @@ def find_remarks(function: ir.Function) -> dict[ir.Op, list[Remark]]:
             earlier = blame([region.results[position] for region in op.regions])
         if isinstance(form := raiser.forms.get(result), Affine | Box):
             return {} if ir.is_uniform(form.rest) else earlier
-        if not form and hasattr(Raiser, f"_{op.name}"):  # it was not asked
+        if not form and op.name in RULES:  # it was not asked
             return earlier
         reason = form or _WITHOUT_A_RULE.get(op.name, f"comes from `{op.name}`")
         return earlier or {(reason, op.location): None}

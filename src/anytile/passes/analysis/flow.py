@@ -20,7 +20,8 @@ def is_scratch(base: ir.Value) -> bool:
 class Flow:
     """A scratch buffer's value stands for all that is stored in it."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, through_addresses: bool = False) -> None:
+        self._through_addresses = through_addresses  # from where an access reads to what it reads
         self._sources: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
         self._users: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
         self.used: set[ir.Value] = set()
@@ -49,7 +50,8 @@ class Flow:
             self._link(op.operands[:1], op.results)
         elif op.name in ir.ACCESSES:
             access, data = ir.Access.split(op.operands)
-            self._link([access.mask, *access.lows, *access.highs], op.results)
+            liveness = [access.mask, *access.lows, *access.highs]
+            self._link(access.operands if self._through_addresses else liveness, op.results)
             if op.name == "load":
                 self._link(data, op.results)
             if is_scratch(access.base):
