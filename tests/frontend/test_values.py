@@ -90,13 +90,13 @@ AS_IN_PYTHON = {
         "r = byte or 300",
         "r = d or 0.1",
         "r = f or 2",
+        "r = 0 ; y = a and (r := b)",
     ],
     "triton": [
         "r = x[a]",
         "r = -4 <= b < 4 and x[b] > 11",
         "r = b < 4 and x[b]",
         "r = 0 ; for i in range(-4, 0): r = 2 * r + x[i]",
-        "r = 0 ; y = a and (r := b)",
         "r = byte if a > 0 else -1",
     ],
     "triton cutile": [
@@ -107,6 +107,7 @@ AS_IN_PYTHON = {
         "r = 0.1 ; for i in range(a): r += d",
         "r = 0 ; for i in (1, 2, 3): ;     if i <= a: r += half",
         "r = half if a > 0 else 4097",
+        "r = max(v + 1 for v in (a, b))",
         "p = [a] ; for i in range(a): p[0] += 1 ; r = p[0]",
     ],
     "tilelang": [
@@ -131,6 +132,10 @@ AS_IN_PYTHON = {
         "p = {1: a} ; q = p ; q[1] = 9 ; r = p[1]",
         "p = [b] ; if a > 0: p[0] = 9 ; r = p[0]",
         "p = {1: b} ; if a > 0: p[1] = 9 ; r = p[1]",
+        "g = (v for v in (a, b)) ; r = sum(g) + sum(g)",
+        "g = (v + a for v in (1, 2)) ; a = b ; r = sum(g)",
+        "r = next(v + a for v in (1, 2, 3) if v > 1)",
+        "y = any((r := v) is not None for v in (a, b))",
         "y, *p = a, 1, 2 ; q = p ; q[0] = 9 ; r = p[0]",
     ],
 }

@@ -9,6 +9,9 @@ from anytile.frontend.guards import Guards
 from anytile.frontend.indexing import position
 from anytile.frontend.joins import exact_type, leaves
 from anytile.frontend.policy import (
+    Annotation,
+    BasePolicy,
+    Connective,
     DeviceRange,
     Keyword,
     Mismatch,
@@ -21,5 +24,6 @@ from anytile.frontend.policy import (
 )
 from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source
-from anytile.frontend.statements import Closure, call, tracing
+from anytile.frontend.ssa import tracing
+from anytile.frontend.statements import Closure, Evaluator, call, evaluating
 from anytile.frontend.trace import MAX_UNROLL, Trace, current_trace

@@ -5,36 +5,46 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from anytile import ir
 from anytile.errors import CompileError, Location
-from anytile.frontend.debugging import Stop, is_debugger, shown
-from anytile.frontend.joins import Unbound, children_of, leaves
+from anytile.frontend.control import ControlFlow, Thunk
+from anytile.frontend.debugging import is_debugger
+from anytile.frontend.joins import Unbound, children_of
 from anytile.frontend.libraries import is_program_code
 from anytile.frontend.paths import MISSING
-from anytile.frontend.policy import Traced, UnboundVariable, UnsupportedSyntax
+from anytile.frontend.policy import (
+    Annotation,
+    Condition,
+    Connective,
+    Traced,
+    UnboundVariable,
+    UnsupportedSyntax,
+)
 from anytile.frontend.recorder import is_reader
 from anytile.frontend.sharing import count_holders
 from anytile.frontend.source import Source, assigned_names
 from anytile.frontend.trace import MAX_UNROLL, UNQUESTIONED_UNROLL, Trace
 
+Variables = dict[str, object]
 
-def is_in(item: Any, container: Any) -> bool:
+
+def is_in(item: object, container: Container[object]) -> bool:
     return item in container
 
 
-def is_not_in(item: Any, container: Any) -> bool:
+def is_not_in(item: object, container: Container[object]) -> bool:
     return item not in container
 
 
-OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+OPERATORS: dict[type[ast.AST], Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -62,7 +72,11 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.In: is_in,
     ast.NotIn: is_not_in,
 }
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_CONVERSIONS: dict[int, Callable[[object], object]] = {
+    ord("s"): str,
+    ord("r"): repr,
+    ord("a"): ascii,
+}
 MUTABLE = dict, UserDict, ChainMap, list, set, deque, UserList, np.ndarray
 _MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
@@ -72,14 +86,14 @@ _MUTATORS = {
 }
 
 
-def _shared(container: Any) -> CompileError:
+def _shared(container: object) -> CompileError:
     return CompileError(
         f"cannot change a Python {type(container).__name__} that another variable may hold too",
         hint="make a changed copy, and assign or return that",
     )
 
 
-class Expressions(ABC):
+class Expressions(ControlFlow):
     """One call of a function. A node is evaluated by the method `visit_` and its class's name."""
 
     def __init__(self, trace: Trace, source: Source, enclosing: Expressions | None) -> None:
@@ -88,17 +102,13 @@ class Expressions(ABC):
         self.source = source
         self.enclosing = enclosing
         self.caller = ir.current_location()
-        self.variables: dict[str, Any] = {}
-        self.declared: dict[str, Any] = {}  # annotations that wait for their variable's value
+        self.variables: Variables = {}
+        self.declared: dict[str, Annotation] = {}  # those that wait for their variable's value
         self.device_depth = 0  # how many of this call's device loops and branches are open
 
     @abstractmethod
-    def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
+    def bind(self, target: ast.expr, value: object, raw: bool = False) -> None:
         """Assigns. `raw` leaves out the language's conversion."""
-
-    @abstractmethod
-    def choose(self, node: ast.IfExp, condition: ir.Value) -> Any:
-        """Evaluates a conditional expression whose condition only the device knows."""
 
     @abstractmethod
     def inner_scope(self) -> Expressions:
@@ -113,7 +123,7 @@ class Expressions(ABC):
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         return Location(self.source.file, node.lineno, node.col_offset, end, self.caller)
 
-    def visit(self, node: ast.expr | ast.stmt, is_used: bool = True) -> Any:
+    def visit(self, node: ast.expr | ast.stmt, is_used: bool = True, as_truth: bool = False) -> Any:
         """A value that is only read from, or passed on, is not used: just those reads matter."""
         if is_statement := isinstance(node, ast.stmt):
             self.locate(node)  # until it moves on to one of its parts
@@ -123,6 +133,8 @@ class Expressions(ABC):
                 raise UnsupportedSyntax(
                     f"`{word}` is not supported in a kernel", hint="do this in host code"
                 )
+            if as_truth and isinstance(node, ast.BoolOp):
+                visitor = partial(visitor, as_truth=True)
             if watcher := self.trace.watcher:
                 value = watcher.evaluate(self, node, self._place_of(node), visitor)
             else:
@@ -144,11 +156,11 @@ class Expressions(ABC):
             finally:
                 del error  # it refers to this frame, and the cycle would keep a launch's arrays
 
-    def tested(self, node: ast.expr) -> Any:
+    def tested(self, node: ast.expr) -> object:
         """The value whose truth a condition or a `not` asks for."""
-        return self.visit(node)
+        return self.policy.read(self.visit(node, as_truth=True))
 
-    def condition(self, node: ast.expr) -> ir.Value:
+    def condition(self, node: ast.expr) -> Condition:
         value = self.tested(node)
         location = self.locate(node)
         try:
@@ -159,7 +171,7 @@ class Expressions(ABC):
             raise
         return ir.TRUE if value else ir.FALSE
 
-    def lookup(self, name: str) -> Any:
+    def lookup(self, name: str) -> object:
         if name in self.variables:
             value = self.variables[name]
             if isinstance(value, Unbound):
@@ -177,7 +189,7 @@ class Expressions(ABC):
             return getattr(builtins, name)
         raise NameError(f"`{name}` is not defined", name=name)
 
-    def outer_values(self, name: str) -> list[Any]:
+    def outer_values(self, name: str) -> list[object]:
         """What `name` holds outside of the kernel, unless a variable in it hides that."""
         if name in self.variables:
             return []
@@ -196,23 +208,17 @@ class Expressions(ABC):
             self.trace.recorder.converted(seen, value)
         return seen
 
-    def visible(self) -> dict[str, Any]:
+    def visible(self) -> dict[str, object]:
         """The variables that have a value here."""
         found = (self.enclosing.visible() if self.enclosing else {}) | self.variables
         return {k: x for k, x in found.items() if k.isidentifier() and not isinstance(x, Unbound)}
 
-    def stop(self, line: int, debugger: Callable[[], Any]) -> None:
-        variables = self.visible()
-        stop = Stop(self.source, line, debugger, partial(shown, variables))
-        ir.emit("breakpoint", leaves(variables), stop=stop)
-
-    def unrolled(self, iterable: Iterable[Any]) -> Iterator[Any]:
+    def unrolled(self, iterable: Iterable[object]) -> Iterator[object]:
         """Iterates on the host, within the limit that all of a kernel's such loops share."""
         if self._is_outer_iterator(iterable):
             self.refuse_mutation(iterable)
         trace, length = self.trace, max(operator.length_hint(iterable), 1)
-        outer, nested = trace.open_iterations, trace.open_iterations * length
-        trace.open_iterations = nested
+        trace.open_iterations = nested = trace.open_iterations * length
         try:
             for item in iterable:
                 trace.unrolled += 1
@@ -222,18 +228,19 @@ class Expressions(ABC):
                     raise CompileError(message, hint="use a loop that is not unrolled")
                 yield self.policy.adopt(item)
         finally:
-            trace.open_iterations = outer
+            trace.open_iterations //= length  # generators may end in any order
 
-    def is_fresh(self, container: Any) -> bool:
+    def is_fresh(self, container: object) -> bool:
         """Whether the kernel made it, and has opened no device loop or branch since."""
         trace = self.trace
         return not (
             trace.is_from_outside(container) or count_holders(container, trace.outer_variables)
         )
 
-    def refuse_mutation(self, container: Any) -> None:
+    def refuse_mutation(self, container: object) -> None:
         """Such a region is traced once, however often it runs, and so is each call in it."""
-        if self.device_depth or (self.trace.outer_variables and not self.is_fresh(container)):
+        is_outer = self.trace.outer_variables and not self.is_fresh(container)
+        if (self.device_depth or is_outer) and not self.policy.changes_objects_once:
             raise CompileError(
                 f"cannot change a Python {type(container).__name__} in a loop or branch that "
                 "runs on the device",
@@ -242,7 +249,7 @@ class Expressions(ABC):
         if id(container) in self.trace.entangled:
             raise _shared(container)
 
-    def refuse_if_shared(self, place: ast.expr, container: Any) -> None:
+    def refuse_if_shared(self, place: ast.expr, container: object) -> None:
         """An update gives `place` a changed copy, which no other holder would see."""
         if not isinstance(container, dict | list | set):
             return
@@ -250,7 +257,7 @@ class Expressions(ABC):
         if is_outer or self.is_shared(container, self.variables):
             raise _shared(container)
 
-    def is_shared(self, value: Any, variables: Mapping[str, Any]) -> bool:
+    def is_shared(self, value: object, variables: Mapping[str, object]) -> bool:
         """Whether more than one place may hold `value`, if this call has `variables`."""
         trace = self.trace
         scopes = [variables, *(call.variables for call in trace.open_calls if call is not self)]
@@ -258,8 +265,8 @@ class Expressions(ABC):
 
     def items(
         self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], object] | None = None
-    ) -> list[Any]:
-        items: list[Any] = []
+    ) -> list[object]:
+        items: list[object] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 items += self.unrolled(self.visit(node.value))
@@ -267,20 +274,20 @@ class Expressions(ABC):
                 items.append((evaluate or self.visit)(node))
         return items
 
-    def visit_Constant(self, node: ast.Constant) -> Any:
+    def visit_Constant(self, node: ast.Constant) -> object:
         return node.value
 
-    def visit_Name(self, node: ast.Name) -> Any:
-        return self.lookup(node.id)
+    def visit_Name(self, node: ast.Name) -> object:
+        return self.policy.read(self.lookup(node.id))
 
-    def visit_Attribute(self, node: ast.Attribute) -> Any:
+    def visit_Attribute(self, node: ast.Attribute) -> object:
         owner = self.visit(node.value, is_used=False)
         self.locate(node)
         value = self.policy.attribute(owner, node.attr)
         self.trace.recorder.read(value, getattr, owner, node.attr)
         return self._adopt(value)
 
-    def visit_Subscript(self, node: ast.Subscript) -> Any:
+    def visit_Subscript(self, node: ast.Subscript) -> object:
         owner: Any = self.trace.recorder.original(self.visit(node.value, is_used=False))
         index = self.visit(node.slice)
         self.locate(node)
@@ -290,22 +297,22 @@ class Expressions(ABC):
     def visit_Slice(self, node: ast.Slice) -> slice:
         return slice(*(x and self.visit(x) for x in (node.lower, node.upper, node.step)))
 
-    def visit_Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+    def visit_Tuple(self, node: ast.Tuple) -> tuple[object, ...]:
         return tuple(self.items(node.elts))
 
-    def visit_List(self, node: ast.List) -> Any:
-        return self.policy.list_display(self.items(node.elts))
+    def visit_List(self, node: ast.List) -> object:
+        return self.items(node.elts)
 
-    def visit_Set(self, node: ast.Set) -> set[Any]:
-        return set(self.items(node.elts))
+    def visit_Set(self, node: ast.Set) -> object:
+        return self.policy.adopt(set(self.items(node.elts)))
 
-    def visit_Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        result: dict[Any, Any] = {}
+    def visit_Dict(self, node: ast.Dict) -> dict[object, object]:
+        result: dict[object, object] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             result.update({self.visit(key): self.visit(value)} if key else self.visit(value))
         return result
 
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> object:
         parts = []
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
@@ -315,11 +322,11 @@ class Expressions(ABC):
                 parts.append((self.visit(part), ""))
         return self.policy.interpolate(parts)
 
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> object:
         self.bind(node.target, self.visit(node.value))
         return self.lookup(node.target.id)
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> object:
         is_not = isinstance(node.op, ast.Not)
         value = self.tested(node.operand) if is_not else self.visit(node.operand)
         self.locate(node)
@@ -327,85 +334,52 @@ class Expressions(ABC):
             return self.policy.logical("not", value) if isinstance(value, Traced) else not value
         return OPERATORS[type(node.op)](value)
 
-    def visit_BinOp(self, node: ast.BinOp) -> Any:
+    def visit_BinOp(self, node: ast.BinOp) -> object:
         left, right = self.visit(node.left), self.visit(node.right)
         self.locate(node)
         return self.policy.adopt(self.policy.operate(OPERATORS[type(node.op)], left, right))
 
-    def visit_Compare(self, node: ast.Compare) -> Any:
-        def comparisons() -> Iterator[Any]:
-            left = self.visit(node.left)
-            for done, (op, comparator) in enumerate(
-                zip(node.ops, node.comparators, strict=True), 1
-            ):
-                right = self.visit(comparator)
-                self.locate(node)
-                holds = self.policy.adopt(self.policy.operate(OPERATORS[type(op)], left, right))
-                if self._guards(holds, later := node.comparators[done:]):
-                    rest = ast.Compare(ast.Constant(right), node.ops[done:], later)
-                    both = ast.BoolOp(ast.And(), [ast.Constant(holds), rest])
-                    yield self._short_circuit(
-                        ast.fix_missing_locations(ast.copy_location(both, node))
-                    )
-                    return
-                yield holds
-                left = right
+    def visit_Compare(self, node: ast.Compare) -> object:
+        operands = [self.visit(node.left)]
 
-        return self._connect(node, "and", comparisons())
-
-    def _guards(self, holds: Any, later: Sequence[ast.expr]) -> bool:
-        """Whether a link in a chain of comparisons decides on the device if later calls run."""
-        if not (self.policy.short_circuits and isinstance(holds, Traced)):
-            return False
-        has_call = any(isinstance(x, ast.Call) for operand in later for x in ast.walk(operand))
-        return has_call and not any(x.shape for x in leaves(holds))
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        name = "and" if isinstance(node.op, ast.And) else "or"
-        if self.policy.short_circuits:
-            return self._short_circuit(node)
-        return self._connect(node, name, map(self.visit, node.values))
-
-    def _short_circuit(self, node: ast.BoolOp) -> Any:
-        """Once an operand is traced, this is `bool(rest) if operand else False`, or its dual."""
-        deciding = isinstance(node.op, ast.Or)
-        for position, operand in enumerate(node.values, 1):
-            value = self.visit(operand)
-            self.locate(operand)
-            if isinstance(value, Traced):
-                break
-            if bool(value) == deciding or position == len(node.values):
-                return value
-        condition = self.policy.condition(value)
-        if position == len(node.values):
-            return self.policy.logical("not", self.policy.logical("not", value))
-        goes_on = ~condition if deciding else condition
-        rest = ast.BoolOp(node.op, node.values[position:])
-        truth = ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), rest))
-        choice = ast.IfExp(operand, truth, ast.Constant(deciding))
-        ast.fix_missing_locations(ast.copy_location(choice, node))
-        if isinstance(goes_on, ir.Constant):
-            return self.visit(truth) if goes_on.value else deciding
-        return self.choose(choice, goes_on)
-
-    def _connect(self, node: ast.expr, name: str, operands: Iterator[Any]) -> Any:
-        """A host operand that decides the result leaves the later ones unevaluated."""
-        traced = None
-        for value in operands:
+        def link(op: ast.cmpop, comparator: ast.expr) -> object:
+            operands.append(self.visit(comparator))
             self.locate(node)
-            if isinstance(value, Traced):
-                traced = value if traced is None else self.policy.logical(name, traced, value)
-            elif bool(value) == (name == "or"):
+            return self.policy.adopt(self.policy.operate(OPERATORS[type(op)], *operands[-2:]))
+
+        links = [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
+        return self._connect("and", links, as_truth=True)
+
+    def visit_BoolOp(self, node: ast.BoolOp, as_truth: bool = False) -> object:
+        def operand(x: ast.expr) -> object:
+            value = self.tested(x) if as_truth else self.visit(x)
+            self.locate(node)
+            return self.policy.logical_operand(value)
+
+        name: Connective = "and" if isinstance(node.op, ast.And) else "or"
+        return self._connect(name, [partial(operand, x) for x in node.values], as_truth)
+
+    def _connect(self, name: Connective, operands: Sequence[Thunk], as_truth: bool) -> object:
+        """A host operand that decides the result leaves the later ones unevaluated."""
+        for done, operand in enumerate(operands[:-1], 1):
+            if isinstance(value := operand(), Traced):
+                rest = partial(self._connect, name, operands[done:], as_truth)
+                return self.short_circuit(name, value, rest, as_truth)
+            if bool(value) == (name == "or"):
                 return value
-        return value if traced is None else traced
+        return operands[-1]()
 
-    def visit_IfExp(self, node: ast.IfExp) -> Any:
-        condition = self.condition(node.test)
-        if isinstance(condition, ir.Constant):
+    def visit_IfExp(self, node: ast.IfExp) -> object:
+        def side(x: ast.expr) -> object:
+            value = self.visit(x)
+            self.locate(node)
+            return value
+
+        if isinstance(condition := self.condition(node.test), ir.Constant):
             return self.visit(node.body if condition.value else node.orelse)
-        return self.choose(node, condition)
+        return self.device_choice(condition, partial(side, node.body), partial(side, node.orelse))
 
-    def visit_Call(self, node: ast.Call) -> Any:
+    def visit_Call(self, node: ast.Call) -> object:
         function, recorder = self.visit(node.func, is_used=False), self.trace.recorder
         recorder.callee(function)
         if is_debugger(function):
@@ -416,7 +390,7 @@ class Expressions(ABC):
         is_read = is_reader(function)
         evaluate_argument = self._passed if is_read or is_program_code(function) else self.visit
         args = self.items(node.args, evaluate_argument)
-        kwargs: dict[str, Any] = {}
+        kwargs: dict[str, object] = {}
         for keyword in node.keywords:
             if keyword.arg:
                 kwargs[keyword.arg] = evaluate_argument(keyword.value)
@@ -436,7 +410,7 @@ class Expressions(ABC):
             self.trace.recorder.use(value)
         return value
 
-    def _changed_by(self, function: Any, args: Sequence[Any]) -> Any:
+    def _changed_by(self, function: Callable[..., object], args: Sequence[object]) -> object:
         """The object that the call is known to change, if any."""
         owner, first = getattr(function, "__self__", None), args[0] if args else None
         if isinstance(owner, MUTABLE) and function.__name__ in _MUTATORS:
@@ -445,35 +419,53 @@ class Expressions(ABC):
             return spent[0]
         return first if function is setattr or function is delattr else None
 
-    def _is_outer_iterator(self, value: Any) -> bool:
+    def _is_outer_iterator(self, value: object) -> bool:
         """Whether it was made before the device region, whose first tracing would use it up."""
         outer = self.trace.outer_variables
         return bool(outer and isinstance(value, Iterator) and count_holders(value, outer))
 
-    def _comprehend(self, clauses: Sequence[ast.comprehension], item: ast.expr) -> list[Any]:
-        if not clauses:
-            return [self.visit(item)]
-        items = []
-        for value in self.unrolled(self.visit(clauses[0].iter)):
-            self.bind(clauses[0].target, value, raw=True)
-            if all(self.visit(test) for test in clauses[0].ifs):
-                items += self._comprehend(clauses[1:], item)
-        return items
+    def _comprehend(
+        self, clauses: Sequence[ast.comprehension], iterable: Iterable[object], item: ast.expr
+    ) -> Iterator[object]:
+        first, *inner = clauses
+        for value in self.unrolled(iterable):
+            self.bind(first.target, value, raw=True)
+            if not all(map(self.tested, first.ifs)):
+                continue
+            if inner:
+                yield from self._comprehend(inner, self.visit(inner[0].iter), item)
+            else:
+                yield self.visit(item)
 
-    def _comprehension(self, clauses: Sequence[ast.comprehension], item: ast.expr) -> list[Any]:
-        """What `:=` assigns in one is a variable of the function around it."""
+    def _comprehension(
+        self, clauses: Sequence[ast.comprehension], item: ast.expr
+    ) -> Iterator[object]:
+        """As in Python, only the first iterable is evaluated at once."""
         scope = self.inner_scope()
+        items = scope._comprehend(clauses, self.visit(clauses[0].iter), item)
+        # What `:=` assigns in one is a variable of the function around it.
         names = assigned_names(item, *(test for clause in clauses for test in clause.ifs))
-        scope.variables.update({x: self.variables[x] for x in names if x in self.variables})
-        items = scope._comprehend(clauses, item)
-        self.variables.update({x: scope.variables[x] for x in names if x in scope.variables})
-        return items
 
-    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        return self.policy.list_display(self._comprehension(node.generators, node.elt))
+        def share(giver: Expressions, taker: Expressions) -> None:
+            taker.variables.update({x: giver.variables[x] for x in names if x in giver.variables})
 
-    visit_GeneratorExp = visit_ListComp
+        def generate() -> Iterator[object]:
+            share(self, scope)
+            for value in items:
+                share(scope, self)
+                yield value
+                share(self, scope)
+            share(scope, self)
 
-    def visit_DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
+        return generate()
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> Iterator[object]:
+        return self._comprehension(node.generators, node.elt)
+
+    def visit_ListComp(self, node: ast.ListComp) -> list[object]:
+        return list(self._comprehension(node.generators, node.elt))
+
+    def visit_DictComp(self, node: ast.DictComp) -> dict[object, object]:
         pair = ast.copy_location(ast.Tuple([node.key, node.value]), node)
-        return dict(self._comprehension(node.generators, pair))
+        pairs = self._comprehension(node.generators, pair)
+        return dict(cast(Iterator[tuple[object, object]], pairs))

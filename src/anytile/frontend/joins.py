@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 from anytile import ir
 from anytile.frontend.policy import Mismatch, Policy, Traced
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Unbound:
 UNREACHED = Unbound("has no value on this path")
 
 
-def children_of(value: Any) -> Sequence[Any] | None:
+def children_of(value: object) -> Sequence[object] | None:
     if isinstance(value, Traced | Unbound | type):
         return None
     if isinstance(value, tuple | list):
@@ -33,23 +35,24 @@ def children_of(value: Any) -> Sequence[Any] | None:
     return None
 
 
-def with_children(value: Any, children: Sequence[Any]) -> Any:
+def with_children(value: object, children: Sequence[object]) -> object:
     if isinstance(value, tuple | list):
         return getattr(value, "_make", type(value))(children)
     if isinstance(value, dict):
         return dict(zip(children[::2], children[1::2], strict=True))
+    assert dataclasses.is_dataclass(value)
     changed = copy.copy(value)
     for field, child in zip(dataclasses.fields(value), children, strict=True):
         object.__setattr__(changed, field.name, child)
     return changed
 
 
-def _map_children(value: Any, old: Sequence[Any], new: Sequence[Any]) -> Any:
+def _map_children(value: T, old: Sequence[object], new: Sequence[object]) -> T:
     unchanged = all(a is b for a, b in zip(old, new, strict=True))
-    return value if unchanged else with_children(value, new)
+    return value if unchanged else cast(T, with_children(value, new))
 
 
-def leaves(value: Any) -> list[ir.Value]:
+def leaves(value: object) -> list[ir.Value]:
     if isinstance(value, ir.Value):
         return [value]
     if isinstance(value, Traced):
@@ -57,22 +60,22 @@ def leaves(value: Any) -> list[ir.Value]:
     return [leaf for child in children_of(value) or () for leaf in leaves(child)]
 
 
-def rebuild(value: Any, new_leaves: Iterator[ir.Value]) -> Any:
+def rebuild(value: T, new_leaves: Iterator[ir.Value]) -> T:
     """`value`, with the next of `new_leaves` in place of its own."""
     if isinstance(value, ir.Value):
-        return next(new_leaves)
+        return cast(T, next(new_leaves))
     if isinstance(value, Traced):
         return value._with_values([next(new_leaves) for _ in value._values()])
     children = children_of(value) or ()
     return _map_children(value, children, [rebuild(child, new_leaves) for child in children])
 
 
-def placeholder(value: Any, is_visible: Callable[[ir.Value], bool]) -> Any:
+def placeholder(value: object, is_visible: Callable[[ir.Value], bool]) -> object:
     """Something of the form of `value`, for a path where it will not be read."""
     return rebuild(value, (x if is_visible(x) else ir.constant(0, *x.type) for x in leaves(value)))
 
 
-def widen(policy: Policy, value: Any, other: Any) -> Any:
+def widen(policy: Policy, value: object, other: object) -> object:
     """`value` in a form that can hold `other` too: itself, if it has that form already."""
     if value is other or isinstance(value, ir.Value):
         return value
@@ -102,7 +105,9 @@ def _holds(wide: ir.DType, narrow: ir.DType) -> bool:
     return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest
 
 
-def is_same_constant(a: Any, b: Any) -> bool:
+def is_same_constant(a: object, b: object) -> bool:
     if type(a) is not type(b):
         return False
-    return ir.exact_text(a) == ir.exact_text(b) if isinstance(a, float) else (a == b) is True
+    if isinstance(a, float) and isinstance(b, float):
+        return ir.exact_text(a) == ir.exact_text(b)
+    return (a == b) is True

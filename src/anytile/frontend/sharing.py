@@ -3,13 +3,12 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType, ModuleType
-from typing import Any
 
 from anytile.frontend.joins import children_of
 from anytile.frontend.libraries import is_ours
 
 
-def _held_by(value: Any) -> Iterable[Any]:
+def _held_by(value: object) -> Iterable[object]:
     if (children := children_of(value)) is not None:
         return children
     if isinstance(value, type | ModuleType | FunctionType) or is_ours(value):
@@ -17,7 +16,7 @@ def _held_by(value: Any) -> Iterable[Any]:
     return getattr(value, "__dict__", {}).values()
 
 
-def count_holders(value: Any, scopes: Iterable[Mapping[str, Any]]) -> int:
+def count_holders(value: object, scopes: Iterable[Mapping[str, object]]) -> int:
     """How many variables, and places in the objects that they lead to, hold `value` itself."""
     held, seen = [x for scope in scopes for x in scope.values()], set()
     for x in held:
@@ -27,7 +26,7 @@ def count_holders(value: Any, scopes: Iterable[Mapping[str, Any]]) -> int:
     return sum(x is value for x in held)
 
 
-def counterparts(*values: Any) -> Iterator[tuple[Any, ...]]:
+def counterparts(*values: object) -> Iterator[tuple[object, ...]]:
     """The changeable objects at each place in `values`, of one form, where they are not one."""
     first, children = values[0], [children_of(x) or () for x in values]
     if all(x is first for x in values):

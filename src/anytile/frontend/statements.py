@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import cast
 
 from anytile import check, ir
 from anytile.errors import CompileError
@@ -16,7 +16,13 @@ from anytile.frontend.debugging import DEBUGGERS
 from anytile.frontend.expressions import MUTABLE, OPERATORS
 from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Unbound, with_children
-from anytile.frontend.policy import NestedTooDeeply, Policy, Traced, UnsupportedSyntax
+from anytile.frontend.policy import (
+    Annotation,
+    BasePolicy,
+    NestedTooDeeply,
+    Traced,
+    UnsupportedSyntax,
+)
 from anytile.frontend.sharing import count_holders, counterparts
 from anytile.frontend.source import Definition, Source, assigned_names
 from anytile.frontend.trace import (
@@ -33,31 +39,35 @@ _Parameter = inspect.Parameter
 
 
 @contextmanager
-def tracing(policy: Policy, function: ir.Function) -> Iterator[Trace]:
-    """Within this, `call` appends to `function`, which is verified at the end."""
-    trace = Trace(policy)
+def evaluating(policy: BasePolicy, evaluator: type[Evaluator], name: str = "") -> Iterator[Trace]:
+    """Within this, `call` evaluates the functions of the kernel `name`."""
+    trace = Trace(policy, evaluator)
     if check.profile():
         from anytile.check.portability import watcher_for
 
-        trace.watcher = watcher_for(type(policy).__module__.split(".")[1], function.name)
-    token, limit = current_trace.set(trace), sys.getrecursionlimit()
+        trace.watcher = watcher_for(type(policy).__module__.split(".")[1], name)
+    token, limit, location = (
+        current_trace.set(trace),
+        sys.getrecursionlimit(),
+        ir.current_location(),
+    )
     sys.setrecursionlimit(max(limit, PYTHON_FRAMES))
+    ir.set_location(None)
     try:
-        with ir.building(function):
-            yield trace
-        ir.verify(function)
+        yield trace
         trace.finish()
     finally:
         current_trace.reset(token)
         sys.setrecursionlimit(limit)
+        ir.set_location(location)
 
 
 def call(
     source: Source,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    on_yield: Callable[[Any], None] | None = None,
-) -> Any:
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    on_yield: Callable[[object], None] | None = None,
+) -> object:
     """Evaluates a function in line, in the kernel that is being traced."""
     return _call(source, source.node, source.signature, None, args, kwargs, on_yield)
 
@@ -86,19 +96,19 @@ def _call(
     node: Definition,
     signature: inspect.Signature,
     enclosing: Evaluator | None,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    on_yield: Callable[[Any], None] | None = None,
-) -> Any:
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    on_yield: Callable[[object], None] | None = None,
+) -> object:
     trace = current_trace.get()
-    assert trace is not None
+    assert trace is not None and issubclass(trace.evaluator, Evaluator)
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{getattr(node, 'name', 'lambda')}(): {error}") from None
     bound.apply_defaults()
     _count_call(trace)
-    evaluator = (trace.evaluator or Evaluator)(trace, source, enclosing)
+    evaluator = trace.evaluator(trace, source, enclosing)
     evaluator.on_yield = on_yield
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
     for argument in () if trace.open_calls else evaluator.variables.values():
@@ -156,20 +166,24 @@ class Closure:
                 )
                 yield _Parameter(name.arg, kind, default=default)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return _call(self.definer.source, self.node, self.__signature__, self.definer, args, kwargs)
 
 
 class Evaluator(Flow):
-    on_yield: Callable[[Any], None] | None = None
+    """One call of a function. A subclass supplies the methods of `ControlFlow`, and no others."""
 
-    def bind(self, target: ast.expr, value: Any, annotation: Any = None, raw: bool = False) -> None:
+    on_yield: Callable[[object], None] | None = None
+
+    def bind(self, target: ast.expr, value: object, raw: bool = False) -> None:
         if isinstance(target, ast.Name):
-            if annotation is None:
-                annotation = self.declared.pop(target.id, None)
-            self.variables[target.id] = value if raw else self._converted(value, annotation)
+            annotation = self.declared.pop(name := target.id, None)
+            if not raw:
+                value = self._converted(value, annotation)
+                value = self.policy.rebind(name, self.variables.get(name), value)
+            self.variables[name] = value
         elif isinstance(target, ast.Tuple | ast.List):
-            self._unpack(target.elts, list(self.unrolled(value)), raw)
+            self._unpack(target.elts, list(self.unrolled(self.policy.unpack(value))), raw)
         elif isinstance(target, ast.Subscript):
             self._set_item(target, self.visit(target.value), self.visit(target.slice), value)
         else:
@@ -179,7 +193,7 @@ class Evaluator(Flow):
                 self.refuse_mutation(owner)
             setattr(owner, target.attr, value)
 
-    def _converted(self, value: object, annotation: object = None) -> object:
+    def _converted(self, value: object, annotation: Annotation | None = None) -> object:
         """If the language copies a list to convert its items, no change would reach both."""
         converted, trace = self.policy.assign(value, annotation), self.trace
         for original, copy in counterparts(value, converted):
@@ -189,37 +203,38 @@ class Evaluator(Flow):
                 trace.entangled.update({id(original): original, id(copy): copy})
         return converted
 
-    def _unpack(self, targets: Sequence[ast.expr], items: list[Any], raw: bool) -> None:
+    def _unpack(self, targets: Sequence[ast.expr], items: list[object], raw: bool) -> None:
         targets = list(targets)
         for position, target in enumerate(targets):
             if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
                 end = position + len(items) - len(targets) + 1
-                items[position:end] = [self.policy.list_display(items[position:end])]
+                items[position:end] = [items[position:end]]
                 targets[position] = target.value
         if len(items) != len(targets):
             raise ValueError(f"cannot unpack {len(items)} values into {len(targets)} names")
         for target, item in zip(targets, items, strict=True):
             self.bind(target, item, raw=raw)
 
-    def _set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
+    def _set_item(
+        self, target: ast.Subscript, container: object, index: object, value: object
+    ) -> None:
         """A container from outside a device region is copied, so the change passes the join."""
         self.locate(target)
         if isinstance(container, tuple | list):
             value = self._converted(value)
-        if isinstance(container, dict | list) and self._is_changeable(container):
-            container[index] = value  # which its other names and its iterators see too
-            return
-        self._refuse_copy(target.value, container)
-        if isinstance(container, dict):
-            self.bind(target.value, container | {index: value}, raw=True)
-        elif isinstance(container, tuple | list):
-            items = list(container)
-            items[index] = value
-            self.bind(target.value, with_children(container, items), raw=True)
-        else:
-            if isinstance(container, MUTABLE):
+        changed = container
+        # A change in place is one that its other names and its iterators see too.
+        if not (isinstance(container, dict | list) and self._is_changeable(container)):
+            self._refuse_copy(target.value, container)
+            if isinstance(container, dict | tuple | list):
+                changed = list(container) if isinstance(container, tuple) else container.copy()
+            elif isinstance(container, MUTABLE):
                 self.refuse_mutation(container)
-            container[index] = value
+        cast(MutableMapping[object, object], changed)[index] = value
+        if isinstance(container, tuple) and isinstance(changed, list):
+            changed = with_children(container, changed)
+        if changed is not container:
+            self.bind(target.value, changed, raw=True)
 
     def _is_changeable(self, container: object) -> bool:
         return self.is_fresh(container) and id(container) not in self.trace.entangled
@@ -238,14 +253,16 @@ class Evaluator(Flow):
     def visit_For(self, node: ast.For) -> None:
         """A list that the loop both walks and updates is copied first, so that it is one list."""
         walked = {x.id for x in ast.walk(node.iter) if isinstance(x, ast.Name)}
-        for name in [x for x in walked if type(self.variables.get(x)) is list]:
-            items = self.variables[name]
-            if name in assigned_names(*node.body) and not self.is_shared(items, self.variables):
+        for name in walked.intersection(assigned_names(*node.body)):
+            items = self.variables.get(name)
+            if type(items) is list and not self.is_shared(items, self.variables):
                 self.variables[name] = items if self.is_fresh(items) else items.copy()
         super().visit_For(node)
 
     def visit_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
+        self.locate(node)
+        value = self.policy.settle(node.targets, value)
         if len(node.targets) > 1:  # so that they all hold one object
             value = self._converted(value)
         for target in node.targets:
@@ -253,13 +270,16 @@ class Evaluator(Flow):
             self.bind(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if isinstance(node.target, ast.Name):
+            name, annotation = node.target.id, partial(self.visit, node.annotation)
+            self.declared[name] = annotation
+            if not node.value and name in self.variables:
+                self.variables[name] = self.policy.declare(self.variables[name], annotation)
         if node.value:
-            self.bind(node.target, self.visit(node.value), self.visit(node.annotation))
-        elif isinstance(node.target, ast.Name):
-            self.declared[node.target.id] = self.visit(node.annotation)
+            self.bind(node.target, self.visit(node.value))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
-        def updated(old: Any) -> Any:
+        def updated(old: object) -> object:
             change = self.visit(node.value)
             self.locate(node)
             if not (self.policy.extending_copies and isinstance(old, list)):
@@ -281,14 +301,17 @@ class Evaluator(Flow):
             self.variables[target.id] = Unbound("was deleted")
 
     def visit_Expr(self, node: ast.Expr) -> None:
-        self.visit(node.value)
+        self.discard(self.visit(node.value))
 
-    def visit_Import(self, node: ast.Import) -> None:
-        for alias in node.names:
-            if alias.name not in DEBUGGERS:
-                message = "`import` is not supported in a kernel"
-                raise UnsupportedSyntax(message, hint="do this in host code")
-            self.variables[alias.asname or alias.name] = importlib.import_module(alias.name)
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        is_debugging = isinstance(node, ast.Import) and all(x.name in DEBUGGERS for x in node.names)
+        if not (self.policy.allows_imports or is_debugging):
+            message = "`import` is not supported in a kernel"
+            raise UnsupportedSyntax(message, hint="do this in host code")
+        code = compile(ast.Module([node], []), self.source.file, "exec")
+        exec(code, self.source.function.__globals__, self.variables)
+
+    visit_ImportFrom = visit_Import
 
     def visit_Pass(self, node: ast.Pass) -> None:
         pass
@@ -306,14 +329,14 @@ class Evaluator(Flow):
     def visit_With(self, node: ast.With) -> None:
         item, *others = node.items
 
-        def body(value: Any) -> None:
+        def body(value: object) -> None:
             if item.optional_vars:
                 self.bind(item.optional_vars, value, raw=True)
             inner = ast.copy_location(ast.With(others, node.body), node)
             self.run([inner] if others else node.body)
             self.locate(node)
 
-        self.policy.enter(self.visit(item.context_expr), body)
+        self.enter(self.visit(item.context_expr), body)
 
     def visit_Yield(self, node: ast.Yield) -> None:
         if not self.on_yield or self.device_depth:
@@ -329,7 +352,7 @@ class Evaluator(Flow):
         return Closure(node, self)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
-        function = Closure(node, self)
+        function: object = Closure(node, self)
         for decorator in reversed(node.decorator_list):
             function = self.policy.call(self.visit(decorator), [function], {})
         self.variables[node.name] = function

@@ -5,8 +5,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
+from anytile.frontend.control import ControlFlow
 from anytile.frontend.guards import NO_GUARDS, Guards
-from anytile.frontend.policy import Policy
+from anytile.frontend.policy import BasePolicy
 from anytile.frontend.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -29,9 +30,9 @@ class Call(Protocol):
 
 @dataclass
 class Trace:
-    policy: Policy
+    policy: BasePolicy
+    evaluator: type[ControlFlow]
     watcher: "Watcher | None" = None  # sees each node, while portability is being checked
-    evaluator: type | None = None  # a language's own subclass of `Evaluator`
     open_calls: list[Call] = field(default_factory=list)
     # Those calls' variables, as they were when the innermost open device loop or branch began.
     outer_variables: Sequence[Mapping[str, object]] = ()

@@ -82,6 +82,9 @@ class Policy(frontend.Policy):
         truths = [truth(operands.operand(x, f"operand of `{name}`")) for x in values]
         return Tile(ir.elementwise(name, *truths))
 
+    def logical_operand(self, value: object) -> object:
+        return Tile(self.condition(value)) if isinstance(value, frontend.Traced) else value
+
     def widen(self, value: Any, other: Any) -> Any:
         if isinstance(value, Handle) and isinstance(other, Handle):
             if value._form() == other._form():

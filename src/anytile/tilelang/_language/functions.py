@@ -17,8 +17,9 @@ from anytile.tilelang._language import declarations, tree
 from anytile.tilelang._language.buffers import Buffer, element_of
 from anytile.tilelang._language.builder import Builder, Pointer, current
 from anytile.tilelang._language.dtypes import DTYPES, HANDLE, dtype
-from anytile.tilelang._language.evaluator import Ref, frozen, tracing
+from anytile.tilelang._language.evaluator import tracing
 from anytile.tilelang._language.expr import Scalar, Symbol
+from anytile.tilelang._language.python import Ref, frozen
 
 _ARRAY_TYPES = ("Tensor", "StridedTensor", "Buffer")
 

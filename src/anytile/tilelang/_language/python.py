@@ -1,22 +1,26 @@
-"""TileLang's policy: what Python's operators, containers and built-ins do with run-time values.
+"""TileLang's policy: what variables, operators, containers and built-ins do with run-time values.
 
 Python hashes such a value as an object, so a set or a dict would silently miss an equal one.
 """
 
 from __future__ import annotations
 
+import ast
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from typing import Any, ClassVar
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
+from anytile.frontend.joins import with_children
 from anytile.tilelang._language import loops, tree
-from anytile.tilelang._language.buffers import Buffer, Region, element_of
-from anytile.tilelang._language.builder import current
+from anytile.tilelang._language.buffers import Buffer, Region
+from anytile.tilelang._language.builder import Pointer, current
 from anytile.tilelang._language.dtypes import dtype, promote
 from anytile.tilelang._language.expr import (
     RUNNING,
@@ -29,55 +33,85 @@ from anytile.tilelang._language.expr import (
     truth,
 )
 
+NUMBERS = (Expr, int, float, np.number, np.bool_)
 # Scripts catch these from TileLang, so an error that began as one is one still.
 _KEPT_KINDS = (ValueError, TypeError, AssertionError, IndexError, RuntimeError)
 
 
-def as_number(x: Any) -> Any:
-    """The value of a variable that no name holds, as one in a list. Anything else is itself."""
-    element = element_of(x) if isinstance(x, Buffer) else None
-    return x if element is None else element
+@dataclass(frozen=True)
+class Ref:
+    """A macro's parameter of this type is its argument's element: assigning to it stores."""
+
+    element: Expr
+
+    def __class_getitem__(cls, kind: object) -> type[Ref]:
+        return cls
 
 
-def _is_traced(x: Any) -> bool:
+def as_number(x: object) -> object:
+    """The element that a `T.alloc_var` or a `T.Ref` stands for. Anything else is itself."""
+    if isinstance(x, Buffer) and x.scope() == "local.var":
+        return x._as_expr()
+    return x.element if isinstance(x, Ref) else x
+
+
+def frozen(value: object, name: str = "value") -> object:
+    """`value` as it is now, whatever is stored later."""
+    bind = current().bind
+    if isinstance(value, Region):
+        starts, shape = [expr(bind(x)) for x in value.starts], [bind(x) for x in value.shape]
+        return Region(value.buffer, starts, shape)
+    return bind(value, name)
+
+
+def _unpacked(value: object, target: ast.expr) -> object:
+    """`value`, with all that `target` takes out of it read before any of it is stored."""
+    if not (isinstance(target, ast.Tuple | ast.List) and isinstance(value, Iterable)):
+        return value
+    items = [frozen(x) for x in islice(value, frontend.MAX_UNROLL + 1)]
+    if len(items) == len(target.elts):
+        items = list(map(_unpacked, items, target.elts))
+    if isinstance(value, Collection) and all(map(operator.is_, items, value)):
+        return value
+    return with_children(value, items) if isinstance(value, tuple) else items
+
+
+def connected(name: frontend.Connective, first: Expr, last: Expr) -> Expr:
+    """`and` or `or` of booleans. A read that may fault is made only where it is reached."""
+    if RUNNING in last.leaves:
+        return select(first, last, False) if name == "and" else select(first, True, last)
+    return apply(name, first, last)
+
+
+def _is_traced(x: object) -> bool:
     """Sizes do not count, as they compare as objects."""
     if isinstance(x, tuple | list):
         return any(map(_is_traced, x))
     return isinstance(x := as_number(x), Expr) and (x.is_constant or not x.is_of_sizes)
 
 
-def _equal(a: Any, b: Any) -> Expr:
+def _equal(a: object, b: object) -> Expr:
     a, b = as_number(a), as_number(b)
-    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
-        return reduce(partial(apply, "and"), map(_equal, a, b), expr(len(a) == len(b)))
+    for kind in (tuple, list):
+        if isinstance(a, kind) and isinstance(b, kind):
+            return reduce(partial(apply, "and"), map(_equal, a, b), expr(len(a) == len(b)))
     if isinstance(a, Expr) or isinstance(b, Expr):
         return expr(is_value(a) and is_value(b) and a == b)
     return expr(bool(a == b))
 
 
-def _is_among(item: Any, items: Iterable[Any]) -> Expr:
+def _is_among(item: object, items: Iterable[object]) -> Expr:
     return reduce(partial(apply, "or"), (_equal(item, x) for x in items), expr(False))
 
 
-def _needs_device(item: Any, items: Any) -> bool:
+def _needs_device(item: object, items: object) -> bool:
     if isinstance(item, Expr) or _is_traced(item):
         return True
-    is_listed = isinstance(items, Collection) and type(items).__module__ == "builtins"
-    return is_listed and not isinstance(items, range) and any(map(_is_traced, items))
+    is_listed = type(items).__module__ == "builtins" and not isinstance(items, range)
+    return is_listed and isinstance(items, Collection) and any(map(_is_traced, items))
 
 
-def _operate(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    if function in (frontend.is_in, frontend.is_not_in) and _needs_device(left, right):
-        is_found = _is_among(left, right)
-        return is_found if function is frontend.is_in else ~is_found
-    if function in (operator.eq, operator.ne):
-        left, right = as_number(left), as_number(right)
-        if is_value(left) and is_value(right) and Buffer not in (type(left), type(right)):
-            left, right = (expr(x) if isinstance(x, Region) else x for x in (left, right))
-    return function(left, right)
-
-
-def _check_set(value: Any) -> None:
+def _check_set(value: object) -> None:
     if isinstance(value, set | frozenset):
         for x in value:
             if _is_traced(x) and not (isinstance(x, Expr) and x.is_constant):
@@ -86,7 +120,7 @@ def _check_set(value: Any) -> None:
                 )
 
 
-def _check_lookup(function: Any, args: Sequence[Any]) -> None:
+def _check_lookup(function: Callable[..., object], args: Sequence[object]) -> None:
     """Refuses a `get` or a `pop` that would give its default for a key that may be there."""
     owner = getattr(function, "__self__", None)
     if isinstance(owner, Mapping) and function.__name__ in ("get", "pop") and args:
@@ -137,53 +171,73 @@ def _error_kind(kind: type) -> type[CompileError]:
     return type("CompileError", (CompileError, kind), {"__module__": CompileError.__module__})
 
 
-class Policy(frontend.Policy):
-    builtins: ClassVar[Mapping[str, Any]] = {
+class Policy(frontend.BasePolicy):
+    builtins: ClassVar[Mapping[str, object]] = {
         "range": loops.Range,
         "min": _extreme("min", min),
         "max": _extreme("max", max),
     }
 
-    def condition(self, value: Any) -> Any:
+    changes_objects_once = allows_imports = True
+
+    def condition(self, value: frontend.Traced) -> Expr | ir.Value:
         return as_flag(truth(value))
 
-    def logical(self, name: str, *operands: Any) -> Any:
-        first, last = truth(operands[0]), truth(operands[-1])
-        if name == "not":
-            return ~first
-        if RUNNING in last.leaves:
-            return select(first, last, False) if name == "and" else select(first, True, last)
-        return apply(name, first, last)
+    def logical(self, name: str, *operands: frontend.Traced) -> Expr:
+        return apply(name, *map(truth, operands))
 
-    def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        return _operate(operator, left, right)
+    def read(self, held: object) -> object:
+        return as_number(held)
 
-    def adopt(self, value: Any) -> Any:
+    def rebind(self, name: str, held: object, value: object) -> object:
+        """Only a `T.alloc_var` or a `T.Ref` changes. Anything else is bound anew."""
+        element = as_number(held) if isinstance(value, NUMBERS) else held
+        if element is not held and current().is_visible(expr(element)):
+            current().store(expr(element), value)
+            return held
+        if isinstance(value, Buffer) and value.name == "buffer":
+            value.data.name = name
+        return frozen(value, name)
+
+    def declare(self, held: object, annotation: frontend.Annotation) -> object:
+        if isinstance(held, Pointer) and isinstance(declared := annotation(), Buffer):
+            return held.declare(declared)
+        return held
+
+    def settle(self, targets: Sequence[ast.expr], value: object) -> object:
+        value = reduce(_unpacked, targets, value)
+        return frozen(value) if len(targets) > 1 else value
+
+    def unpack(self, value: object) -> Iterable[object]:
+        """The index of a grid or a loop of one axis unpacks too."""
+        return [value] if isinstance(value, Expr) else super().unpack(value)
+
+    def operate(self, function: frontend.Operator, left: object, right: object) -> object:
+        if function in (frontend.is_in, frontend.is_not_in) and _needs_device(left, right):
+            is_found = _is_among(left, super().unpack(right))
+            return is_found if function is frontend.is_in else ~is_found
+        if function in (operator.eq, operator.ne):
+            left, right = as_number(left), as_number(right)
+            if is_value(left) and is_value(right) and Buffer not in (type(left), type(right)):
+                left, right = (expr(x) if isinstance(x, Region) else x for x in (left, right))
+        return function(left, right)
+
+    def adopt(self, value: object) -> object:
         _check_set(value)
         return value
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call(
+        self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
         _check_lookup(function, args)
         return super().call(function, args, kwargs)
 
-    def widen(self, value: Any, other: Any) -> Any:
-        raise frontend.Mismatch
-
-    def device_range(self, iterable: Any) -> Any:
-        if isinstance(iterable, Expr):  # `T.thread_binding`
-            return _Once(iterable)
-        return iterable._open if isinstance(iterable, loops.DeviceLoop) else None
-
-    def check(self, condition: Any, message: Any) -> None:
+    def check(self, condition: object, message: object) -> None:
         text = "assertion failed" if message is None else str(message)
         if isinstance(condition := as_number(condition), Expr) and not condition.is_constant:
             current().emit(tree.Assert(truth(condition), text))
         elif not condition:
             raise AssertionError(text)
-
-    def enter(self, manager: Any, body: Callable[[Any], None]) -> None:
-        if not (isinstance(manager, loops.Kernel) and current().constants is None):
-            super().enter(manager, body)
 
     def error(self, cause: Exception) -> CompileError:
         error = super().error(cause)
@@ -191,14 +245,5 @@ class Policy(frontend.Policy):
         return error if error is cause or not kind else _error_kind(kind)(error.message)
 
 
-@dataclass
-class _Once:
-    index: Expr
-
-    @contextmanager
-    def __call__(self) -> Iterator[loops.Opened]:
-        yield None, self.index
-
-
-def as_flag(x: Expr) -> Any:
-    return x if not x.is_constant else ir.TRUE if x else ir.FALSE
+def as_flag(x: Expr) -> Expr | ir.Value:
+    return ir.constant(bool(x), ir.BOOL) if x.is_constant else x

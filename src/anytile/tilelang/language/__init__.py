@@ -39,7 +39,6 @@ from anytile.tilelang._language.declarations import (
     view,
 )
 from anytile.tilelang._language.dtypes import dtype
-from anytile.tilelang._language.evaluator import Ref
 from anytile.tilelang._language.expr import Expr as PrimExpr
 from anytile.tilelang._language.expr import Symbol as Var
 from anytile.tilelang._language.functions import PrimFunc, macro, meta_class, prim_func
@@ -102,6 +101,7 @@ from anytile.tilelang._language.maths import (
 from anytile.tilelang._language.moves import clear, copy, dp4a, fill, im2col, transpose
 from anytile.tilelang._language.moves import contribute as reducer_update
 from anytile.tilelang._language.pairs import extract_lane
+from anytile.tilelang._language.python import Ref
 from anytile.tilelang._language.random import rng_init, rng_rand, rng_rand_float
 from anytile.tilelang._language.reductions import (
     GemmWarpPolicy,

@@ -3,8 +3,8 @@
 import functools
 import operator
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import ClassVar
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
@@ -23,25 +23,28 @@ from anytile.triton._language.tensors import (
 _COMPARISONS = {operator.eq, operator.ne, frontend.is_in, frontend.is_not_in}
 
 
-def _extreme(on_host: Callable[..., Any], on_device: Callable[..., Any]) -> Callable[..., Any]:
-    def pick(*args: Any, **options: Any) -> Any:
-        if len(args := unwrap(args)) == 1 and isinstance(args[0], tensor):
+def _extreme(
+    on_host: Callable[..., object], on_device: Callable[..., object]
+) -> Callable[..., object]:
+    def pick(*args: object, **options: object) -> object:
+        if len(args) == 1 and isinstance(args[0], tensor):
             name = on_host.__name__
             raise CompileError(f"`{name}` cannot iterate over {args[0]}", hint=f"use tl.{name}")
-        if any(isinstance(x, tensor) for x in as_tuple(args)):
-            return functools.reduce(functools.partial(on_device, **options), as_tuple(args))
-        return on_host(*args, **options)
+        items = unwrap(tuple(args[0]) if len(args) == 1 and isinstance(args[0], Iterable) else args)
+        if any(isinstance(x, tensor) for x in items):
+            return functools.reduce(functools.partial(on_device, **options), items)
+        return on_host(items, **options)
 
     return pick
 
 
-def _isinstance(value: Any, classes: Any) -> bool:
-    value, classes = unwrap((value, classes))
+def _isinstance(value: object, classes: object) -> bool:
+    value, classes = unwrap(value), as_tuple(classes)
     is_constant = not isinstance(value, tuple) and not frontend.leaves(value)
-    return isinstance(value, classes) or (is_constant and constexpr in as_tuple(classes))
+    return isinstance(value, classes) or (is_constant and constexpr in classes)
 
 
-def _type_of(value: Any) -> Any:
+def _type_of(value: object) -> object:
     if isinstance(value, tuple) and frontend.leaves(value):
         return dtypes.tuple_type(tuple(map(_type_of, value)), getattr(value, "_fields", None))
     return value.type if isinstance(value, tensor) else dtypes.constexpr_type(value)
@@ -75,7 +78,7 @@ def _is_negative(value: ir.Value) -> bool:
 
 
 class TritonPolicy(frontend.Policy):
-    builtins: ClassVar[Mapping[str, Any]] = {
+    builtins: ClassVar[Mapping[str, object]] = {
         "range": control.range,
         "print": control.device_print,
         "min": _extreme(min, operators.minimum),
@@ -108,14 +111,16 @@ class TritonPolicy(frontend.Policy):
             return function(left, tuple(right))
         return function(left, right)
 
-    def call(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def call(
+        self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
         # The source of a jit function is evaluated, which notes just what it reads.
         if hasattr(function, "arg_names"):
             return function(*args, **kwargs)
         return super().call(function, args, kwargs)
 
-    def assign(self, value: object, annotation: object) -> object:
-        if annotation is constexpr:
+    def assign(self, value: object, annotation: frontend.Annotation | None) -> object:
+        if annotation and annotation() is constexpr:
             return value
         if isinstance(value, tuple):
             return map_tuple(lambda item: self.assign(item, None), value)
@@ -128,7 +133,7 @@ class TritonPolicy(frontend.Policy):
         variable._literal = value
         return variable
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: object, name: str) -> object:
         """Constants also answer as Triton's wrappers do, and numbers as tensors."""
         if not hasattr(value, name):
             value = unwrap(value)
@@ -140,7 +145,7 @@ class TritonPolicy(frontend.Policy):
                 return getattr(to_tensor(value), name)
         return getattr(value, name)
 
-    def interpolate(self, parts: Any) -> Any:
+    def interpolate(self, parts: Sequence[tuple[object, str]]) -> str:
         return super().interpolate([(known(unwrap(value)), form) for value, form in parts])
 
     def condition(self, value: frontend.Traced) -> ir.Value:
@@ -151,10 +156,10 @@ class TritonPolicy(frontend.Policy):
             )
         return ir.reshape(holds, ())
 
-    def logical(self, name: str, *operands: Any) -> Any:
-        x = operands[0]
+    def logical(self, name: str, *operands: frontend.Traced) -> tensor:
+        x = to_tensor(operands[0])
         if name == "not" and x.shape and x.dtype.is_int() and _is_ascend():
-            return ~x
+            return operators.arithmetic("not", x.handle)
         return tensor(ir.elementwise(name, *map(truth, operands)))
 
     def evaluates_both(self, left: frontend.Traced, right: object) -> bool:
@@ -162,7 +167,9 @@ class TritonPolicy(frontend.Policy):
         tensors = [x for x in (left, right) if isinstance(x, tensor)]
         return len(tensors) < 2 or all(x.dtype.is_bool() for x in tensors) or _is_ascend()
 
-    def deciding_operand(self, name: str, left: frontend.Traced, right: object) -> object:
+    def deciding_operand(
+        self, name: frontend.Connective, left: frontend.Traced, right: object
+    ) -> object:
         if not (isinstance(left, tensor) and isinstance(right, tensor | int | float)):
             return self.connect(name, left, right)
         if isinstance(right, tensor):
@@ -174,12 +181,14 @@ class TritonPolicy(frontend.Policy):
         a, b = _in_exact_type(left, right)
         return operators.where(left, b, a) if name == "and" else operators.where(left, a, b)
 
-    def widen(self, value: Any, other: Any) -> Any:
+    def widen(self, value: object, other: object) -> object:
         """Types must agree, but that a constant may become the wider type of the other side.
 
         A number that meets floats is a float32 at least, so a total does not stop growing at 2048.
         """
-        if not all(isinstance(x, tensor | int | float) for x in (value, other)):
+        if not (
+            isinstance(value, tensor | int | float) and isinstance(other, tensor | int | float)
+        ):
             raise frontend.Mismatch
         a, b = to_tensor(value), to_tensor(other)
         if a.type == b.type:
@@ -204,12 +213,12 @@ class TritonPolicy(frontend.Policy):
             raise frontend.Mismatch
         return broadcast_to_shape(convert(value, dtype), shape)
 
-    def device_range(self, iterable: Any) -> frontend.DeviceRange | None:
+    def device_range(self, iterable: object) -> frontend.DeviceRange | None:
         return iterable._on_device() if isinstance(iterable, control.range) else None
 
-    def check(self, condition: Any, message: Any) -> None:
+    def check(self, condition: object, message: object) -> None:
         is_number = isinstance(condition, tensor | int | float)
-        control.device_assert(condition if is_number else bool(condition), message)
+        control.device_assert(condition if is_number else bool(condition), str(message or ""))
 
     def error(self, cause: Exception) -> CompileError:
         if isinstance(cause, CompilationError):
