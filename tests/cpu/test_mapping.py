@@ -23,6 +23,21 @@ def test_programs_are_batched_where_neighbours_are_adjacent(count, order, is_bat
     assert (variant.binary.layout.batch > 1) == is_batched
 
 
+@pytest.mark.parametrize(("columns", "batch"), [(48, 16), (2, 1)])
+def test_a_batch_ends_where_a_remainder_may_start_again(columns, batch):
+    @kernel
+    def column_sums(x, out, n):
+        program = ir.program_id(0)
+        first = ir.quotient(program, n) * n * 64 + ir.remainder(program, n)
+        store(out, program, ir.reduce_with("add", load(x, first + ir.iota(64) * n), 0))
+
+    x = (np.arange(480 * 64, dtype=np.float32) % 11).reshape(-1, 64, columns)
+    out = np.zeros(480, np.float32)
+    variant = column_sums.launch((480,), (x, out, columns))
+    np.testing.assert_array_equal(out, x.sum(1).ravel())
+    assert variant.binary.layout.batch == batch
+
+
 @pytest.mark.parametrize("skipped", [0, 1, 16])
 def test_a_large_output_is_right_at_any_alignment(skipped):
     @kernel

@@ -6,12 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from anytile import ir, passes
+from anytile.passes.analysis.flow import Flow
 
 _STREAMED_BYTES = 1 << 25  # an output this large would only push everything else out of the cache
 _ROW_BYTES = 1024  # how much of a row a batch should read at once
 _BATCH_BYTES = 1 << 19  # the largest tile of a batch
 _LEAST_BATCH = 8
 _LEAST_BATCHES = 8  # so that threads still have a share each
+_DIVISIONS = ("idiv", "rem", "shr", "and")
 
 
 class Mapping(NamedTuple):
@@ -21,22 +23,28 @@ class Mapping(NamedTuple):
 
 def _best_batch(function: ir.Function, accesses: Sequence[ir.Op]) -> int:
     """Batches where neighbouring programs, rather than neighbouring lanes, are adjacent."""
-    index = passes.IndexAnalysis(function)
-    gained: dict[ir.Op, tuple[int, int]] = {}
+    index, gained = passes.IndexAnalysis(function), {}
     for op in accesses:
         access, size = ir.Access.split(op.operands)[0], op.operands[-1].dtype.size
         has_rows = access.gathered_axes or any(ir.equals(x, size) for x in access.strides)
         if not has_rows and index.programs[access.start].stride == size:
-            gained[op] = access.offsets.count, size
+            gained[op] = access
     if not gained or not passes.can_batch(function):
         return 1
     varying = passes.varying_values(function)
     others = [op for op in accesses if op not in gained and not varying.isdisjoint(op.operands)]
-    lost = sum(ir.Access.split(op.operands)[0].offsets.count for op in others)
-    if sum(count for count, _ in gained.values()) <= lost:
+    if sum(map(_lanes, gained)) <= sum(map(_lanes, others)):
         return 1
     largest = max(x.count * max(x.dtype.size, 4) for x in varying)
-    return min(_ROW_BYTES // max(gained.values())[1], _BATCH_BYTES // largest)
+    size = max((_lanes(op), op.operands[-1].dtype.size) for op in gained)[1]
+    # After `program % n`, only as many are adjacent as are proven to be.
+    divided = Flow(function).downstream(x for x in varying if x.defined_by(*_DIVISIONS))
+    periods = [index.programs[x.start].contiguity for x in gained.values() if x.start in divided]
+    return min(_ROW_BYTES // size, _BATCH_BYTES // largest, *periods)
+
+
+def _lanes(op: ir.Op) -> int:
+    return ir.Access.split(op.operands)[0].offsets.count
 
 
 @lru_cache(maxsize=256)
