@@ -38,10 +38,7 @@ def only(lanes: ir.Value, shadow: ir.Value) -> ir.Value:
 
 
 class Shadow:
-    """Builds shadows beside the copy that `new` makes of a function. `self[old value]` gives one.
-
-    An operation that is not elementwise is followed by the method `_` and its name.
-    """
+    """Builds shadows beside the copy that `new` makes of a function. `self[old]` gives one."""
 
     dtype = ir.U8
 
@@ -51,6 +48,17 @@ class Shadow:
         self.shadows: dict[ir.Value, ir.Value] = {}
         self.origins: dict[Origin, int] = {}
         self._buffers: dict[ir.Value, ir.Value] = {}  # each scratch buffer's twin
+        self._rules: dict[str, Callable[[ir.Op], Values]] = {
+            "attributed": self._attributed,
+            "broadcast_in_dim": self._broadcast_in_dim,
+            "reshape": self._reshape,
+            "take": self._take,
+            "dot": self._dot,
+            "reduce": self._reduce,
+            "scan": self._reduce,
+            "scratch": self._scratch,
+            "load": self._load,
+        }
 
     def __getitem__(self, old: ir.Value) -> ir.Value:
         return self.shadows.get(old) or ir.constant(0, self.dtype, old.shape)
@@ -67,7 +75,7 @@ class Shadow:
                 of_operands = [self[x] for x in op.operands]
                 shadows = [self._elementwise(op, self.new.operands(op), of_operands, results[0])]
             else:
-                shadows = getattr(self, f"_{op.name}", self._any_other)(op)
+                shadows = self._rules.get(op.name, self._any_other)(op)
             self._keep(op.results, shadows)
 
     def _keep(self, olds: Values, shadows: Values) -> None:
@@ -139,8 +147,6 @@ class Shadow:
 
         return build([*self.new.operands(op), *shadows], combine=combine, **op.attrs)[count:]
 
-    _scan = _reduce
-
     def _scratch(self, op: ir.Op) -> Values:
         self._buffers[op.result] = ir.emit("scratch", (), [op.result.type], **op.attrs).result
         return []
@@ -186,6 +192,7 @@ class Undefined(Shadow):
     def __init__(self, new: ir.Rewriter, flow: Flow) -> None:
         seeds = [op.result for op in new.function.body.walk() if op.name == "undefined"]
         super().__init__(new, flow.downstream(seeds))
+        self._rules["undefined"] = self._undefined
 
     def _undefined(self, op: ir.Op) -> Values:
         x, lanes = op.operands
@@ -293,8 +300,6 @@ class Wrapped(Shadow):
         (exact,) = build(terms, combine=lambda a, b: [a[0] + b[0]], **op.attrs)
         wraps = ir.not_equal(ir.as_i64(ir.cast(exact, op.result.dtype)), exact)
         return [self._or_own(op, super()._reduce(op)[0], wraps)]
-
-    _scan = _reduce
 
     def _or_own(self, op: ir.Op, inherited: ir.Value, wraps: ir.Value) -> ir.Value:
         """The first operation to wrap is the one that is named."""
