@@ -82,6 +82,18 @@ def test_a_launch_can_prove_that_no_tile_crosses_its_modulus():
     assert gathered_axes(finished(copy, (1, 4, 1, 63), tests_guards=False)) != [[]]
 
 
+@pytest.mark.parametrize(("n", "contiguity"), [(5000, 64), (-5000, 1)])
+def test_a_division_is_contiguous_if_the_launch_proves_its_sign(n, contiguity):
+    def copy(x, out, n):
+        i = ir.iota(256) + (ir.program_id(0) + n) * 256
+        store(out, ir.iota(256), load(x, ir.quotient(i, 64) * 128 + ir.remainder(i, 64)))
+
+    result = finished(copy, (100, 1, 1, n), tests_guards=False)
+    (gather,) = named(result, "load")
+    (info,) = passes.IndexAnalysis(result).axes[ir.Access.split(gather.operands)[0].offsets]
+    assert (info.contiguity, info.stride) == (contiguity, 4)
+
+
 def test_pointers_that_nested_loops_and_branches_bump_become_views():
     def walk(x, out, n):
         def inner(i, carried):

@@ -34,9 +34,10 @@ class Prover:
 
     def __init__(self, function: ir.Function, tests_guards: bool = True) -> None:
         self._index = IndexAnalysis(function)
-        claims = [op for op in function.body.walk() if op.name == "guard"]
-        divisions = (op for op in indexing_operations(function) if op.name in ("idiv", "rem"))
-        claims += [op for op in divisions if op.result.dtype.is_signed]
+        ops = list(function.body.walk())
+        claims = [op for op in ops if op.name == "guard"]
+        if signed := {op for op in ops if op.name in ("idiv", "rem") and op.result.dtype.is_signed}:
+            claims += signed & indexing_operations(function)
         self.always = self._prove(claims, ())
         unsettled = (op for op in claims if op not in self.always)
         self._open = [op for op in unsettled if not (tests_guards and op.attrs.get("speculative"))]

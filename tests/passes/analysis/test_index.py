@@ -84,6 +84,7 @@ class Expressions:
         outer, self.values = self.values, [*self.values, *indices, x]
         self.depth += 1
         for index in indices:
+            self.values += [ir.quotient(index, 4), ir.remainder(index, 4)]
             self.chain(self.division(index), 1)
             self.chain(self.select(index), 1)
         y = ir.cast(self.chain(x, self.rng.choice([1, 1, 2])), x.dtype)

@@ -114,8 +114,11 @@ def elementwise(
     op: ir.Op, operands: Sequence[AxisInfo], is_non_negative: Callable[[ir.Value], bool]
 ) -> AxisInfo:
     """Along one axis, for the result of `op`."""
+    strides = {x.stride for x in operands}
+    if op.name != "select" and None in strides:
+        return UNKNOWN
     constancy, last = min([x.constancy for x in operands]), op.operands[-1]
-    if op.name != "select" and all(x.stride == 0 for x in operands):
+    if op.name != "select" and strides == {0}:
         return AxisInfo(constancy, 0)
     # A longer group than this could wrap in its type however well it is aligned.
     longest = 1 << last.dtype.bits - 1

@@ -53,8 +53,8 @@ class IndexAnalysis:
 
     def refined(self, info: AxisInfo, value: ir.Value) -> AxisInfo:
         """What divides every element divides the first of each group."""
-        divisibility = max(info.divisibility, self.divisibility[value])
-        return AxisInfo(info.contiguity, info.stride, divisibility)
+        power = self.divisibility[value]
+        return info._replace(divisibility=power) if power > info.divisibility else info
 
 
 class AlongAxes(Dataflow[list[AxisInfo]]):
