@@ -85,7 +85,7 @@ class OnHost:
             if way == "interpreter":
                 binders.append(partial(InterpretedTarget().bind, variant.function, *words))
             elif way == "ptx":
-                compile_for(90, *self._readied(number, True))
+                compile_for(cuda.arch_of(90), *self._readied(number, True))
             else:
                 target: Any = cuda.SimulatedTarget() if way == "threads" else _cpu_target(way)
                 binary = target.compile(*self._readied(number, way == "threads"))

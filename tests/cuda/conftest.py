@@ -3,16 +3,19 @@ import warnings
 
 import pytest
 
-from anytile.cuda.pipelines import schedule
+from anytile import cuda, runtime
+from anytile.cuda import Loader, cost_model
 from anytile.gpu.layouts import assignment
 from anytile.gpu.layouts.linear import Layout
 from tests.cuda import harness
 
 
-def _simulate_and_assemble(function, grid, arguments, thread_mapping, hints):
-    for sm in (90,) if thread_mapping and thread_mapping.blocks > 1 else (80, 90):
-        harness.assemble(function, sm, thread_mapping, hints)
-    harness.simulate(function, grid, arguments, thread_mapping, hints, sm=80)
+def _simulate_and_assemble(function, grid, arguments, overrides, hints):
+    is_cluster = overrides.mapping and overrides.mapping.blocks > 1
+    needs_hopper = is_cluster or overrides.loader is Loader.TMA
+    for sm in (90,) if needs_hopper else (80, 90):
+        harness.assemble(function, sm, overrides, hints)
+    harness.simulate(function, grid, arguments, overrides, hints, sm=90 if needs_hopper else 80)
 
 
 @pytest.fixture(
@@ -28,23 +31,37 @@ def check(request):
 
 
 @pytest.fixture
-def alone(monkeypatch):
-    """Small tiles on eight warps are treated like those that fill a multiprocessor."""
-    monkeypatch.setattr(schedule, "_SUMS_OF_TWO_BLOCKS", 0)
+def texts(monkeypatch):
+    """The PTX of each kernel that is simulated."""
+    found, simulate = [], cuda.SimulatedTarget.compile
+
+    def record(target, function, hints):
+        found.append(cuda.compile_for(cuda.arch_of(90), function, hints).text)
+        return simulate(target, function, hints)
+
+    monkeypatch.setattr(cuda.SimulatedTarget, "compile", record)
+    with runtime.interpreting("cuda"):
+        yield found
+
+
+@pytest.fixture
+def one_block_per_sm(monkeypatch):
+    """Small tiles on eight warps are treated like those that fill an SM."""
+    monkeypatch.setattr(cost_model, "_ACCUMULATORS_OF_TWO_BLOCKS", 0)
 
 
 @pytest.fixture(params=["planned", "scrambled"])
 def layouts(request, monkeypatch):
-    """Scrambled, every operation but a product gets a random layout of its own."""
+    """Scrambled, every operation but a dot gets a random layout of its own."""
     rng = random.Random(request.node.name)
 
-    def scramble(plan, node, layout):
-        if node not in plan.units:
-            count = plan.mapping.thread_bits
+    def scramble(chosen, node, layout):
+        if node not in chosen.accumulators:
+            count = chosen.mapping.thread_bits
             order = [*layout.bits, *[0] * max(count - len(layout.bits), rng.randrange(2))]
             rng.shuffle(order)
             layout = Layout.of(order[count:], order[:count])
-        plan._layouts[node] = layout
+        chosen._layouts[node] = layout
 
     if request.param == "scrambled":
-        monkeypatch.setattr(assignment.Plan, "_choose", scramble)
+        monkeypatch.setattr(assignment.Assignment, "_choose", scramble)

@@ -49,17 +49,16 @@ def _copies(arguments):
     return [made.get(id(x), x) for x in arguments]
 
 
-def _region(x):
+def region(x):
     if not isinstance(x, np.ndarray):
         return x
     return Region(x.ctypes.data, x.ctypes.data, x.ctypes.data + x.nbytes)
 
 
-def simulate(function, grid, arguments, thread_mapping, hints, sm=90):
-    regions = map(_region, arguments)
+def simulate(function, grid, arguments, overrides, hints, sm=90):
+    regions = map(region, arguments)
     words = [word for x in regions for word in (x if isinstance(x, Region) else [x])]
-    simulation = cuda.SimulatedTarget(sm, thread_mapping).compile(function, hints)
-    ir.verify(simulation.program.function)
+    simulation = cuda.SimulatedTarget(cuda.arch_of(sm), overrides).compile(function, hints)
     simulation.launch(*grid, *words)
 
 
@@ -68,28 +67,28 @@ def gpu():
     return cuda.Target(0)
 
 
-def run_on_gpu(function, grid, arguments, thread_mapping, hints):
+def run_on_gpu(function, grid, arguments, overrides, hints):
     import torch
 
     arrays = {id(x): x for x in arguments if isinstance(x, np.ndarray)}
     views = {key: torch.from_numpy(x.reshape(-1).view(np.uint8)) for key, x in arrays.items()}
     tensors = {key: x.cuda() for key, x in views.items()}
     words = [tensors[id(x)].data_ptr() if id(x) in arrays else x for x in arguments]
-    binary = cuda.compile_for(gpu().device.sm, function, hints, thread_mapping)
+    binary = cuda.compile_for(gpu().arch, function, hints, overrides)
     gpu().load(binary).bind(*grid, *words)(0)
     for key, view in views.items():
         view.copy_(tensors[key])
 
 
-def assemble(function, sm=90, thread_mapping=None, hints=passes.Hints()):  # noqa: B008
+def assemble(function, sm=90, overrides=cuda.Overrides(), hints=passes.Hints()):  # noqa: B008
     """Gives the binary, and what ptxas says of its resources."""
-    binary = cuda.compile_for(sm, function, hints, thread_mapping)
-    target = f"sm_{sm}{'a' * (sm == 90)}"
+    binary = cuda.compile_for(arch := cuda.arch_of(sm), function, hints, overrides)
+    target = arch.ptx_target
     command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", "/dev/null", "-"]
     done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    # With fewer at the start, the team would wait for ever for the producer's registers.
-    assert not binary.mapping.helpers or "Used 168 registers" in done.stderr
+    # With fewer at the start, the consumer would wait for ever for the producer's registers.
+    assert not binary.plan.producer or "Used 168 registers" in done.stderr
     return binary, done.stderr
 
 
@@ -97,13 +96,16 @@ class Checker:
     def __init__(self, run):
         self.run = run
 
-    def __call__(self, body, *arguments, programs=1, thread_mapping=None, groups=None, **hints):
+    def __call__(
+        self, body, *arguments, programs=1, thread_mapping=None, groups=None, plan=None, **hints
+    ):
         function, grid = build(body, arguments, groups), (programs, 1, 1)
         expected, found = _copies(arguments), _copies(arguments)
         interpreter = Interpreter()
-        interpreter.launch(function, grid, [*map(_region, expected)])
+        interpreter.launch(function, grid, [*map(region, expected)])
         assert not interpreter.out_of_bounds
-        self.run(function, grid, found, thread_mapping, passes.Hints(**hints))
+        overrides = cuda.Overrides(thread_mapping, **(plan or {}))
+        self.run(function, grid, found, overrides, passes.Hints(**hints))
         for got, want in zip(found, expected, strict=True):
             if isinstance(got, np.ndarray):
                 wide = np.float64 if DTYPE_OF[got.dtype].is_float else got.dtype

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import ThreadMapping, cost_model
+from anytile.cuda import Overrides, ThreadMapping, arch_of, cost_model
 from anytile.errors import CompileError
+from anytile.gpu.planning import LaunchKind, launch_kind
 from tests.cuda.harness import assemble, build, whole
-from tests.cuda.test_pipelining import factor, matmul
+from tests.cuda.test_pipelining import matmul, operand
 
 
 def compiled(body, *arguments, sm=90, spills=False, **hints):
@@ -59,25 +60,25 @@ def test_a_gather_of_adjacent_elements_is_wide():
 
 def test_small_programs_share_a_warp_and_keep_loads_in_flight():
     binary, counts = compiled(*row_sum(32))
-    assert binary.mapping == ThreadMapping(8, 16)
+    assert binary.plan.mapping == ThreadMapping(8, 16)
     assert counts["ld.global.nc.v4.u32"] == 4 + 1
 
 
 def test_a_sparse_grid_gets_more_threads():
-    usual, sparse = (compiled(*row_sum(256), mapping=x)[0] for x in (None, cost_model.SPARSE))
-    assert usual.mapping.threads < sparse.mapping.threads
+    usual, sparse = (compiled(*row_sum(256), mapping=x)[0] for x in (None, LaunchKind.SPARSE))
+    assert usual.plan.mapping.threads < sparse.plan.mapping.threads
 
 
 def test_programs_that_are_adjacent_in_memory_are_interleaved():
-    assert compiled(*row_sum(1024, by_column=True))[0].mapping == ThreadMapping(
+    assert compiled(*row_sum(1024, by_column=True))[0].plan.mapping == ThreadMapping(
         16, 16, interleaved=True
     )
 
 
 def test_a_long_row_is_read_once_by_a_cluster_or_again_in_strips():
     body = mapped((2**17,), ir.F32, lambda x: x / ir.reduce_with("add", x, 0))
-    assert compiled(body)[0].mapping.blocks == 8
-    assert compiled(body, sm=80)[0].mapping.blocks == 1
+    assert compiled(body)[0].plan.mapping.blocks == 8
+    assert compiled(body, sm=80)[0].plan.mapping.blocks == 1
 
 
 def test_pairs_are_split_in_registers():
@@ -95,7 +96,7 @@ def test_pairs_are_split_in_registers():
     [
         (80, None, ["mma.sync", "ldmatrix", "cp.async.cg"]),
         (90, None, ["wgmma.mma_async.sync.aligned.m64n256k16", "cp.async.bulk.tensor"]),
-        (90, cost_model.WILD_STRIDES, ["wgmma.mma_async", "cp.async.cg"]),
+        (90, LaunchKind.WILD_STRIDES, ["wgmma.mma_async", "cp.async.cg"]),
     ],
 )
 def test_products_use_the_tensor_cores(sm, choice, instructions):
@@ -105,10 +106,8 @@ def test_products_use_the_tensor_cores(sm, choice, instructions):
 
 def test_a_negative_argument_rules_out_tensor_maps():
     body, *arguments = matmul(ir.F16, 64, 16, 16)
-    choices = [
-        cost_model.mapping_for(build(body, arguments), (9, 1, 1, 64, x), 1) for x in (0, -272)
-    ]
-    assert choices == [None, cost_model.WILD_STRIDES]
+    choices = [launch_kind(build(body, arguments), (9, 1, 1, 64, x), 1) for x in (0, -272)]
+    assert choices == [None, LaunchKind.WILD_STRIDES]
 
 
 def test_a_loop_that_reduces_gets_fewer_threads_only_in_a_full_grid():
@@ -120,9 +119,16 @@ def test_a_loop_that_reduces_gets_fewer_threads_only_in_a_full_grid():
         ir.store(whole(target, (), ir.F32), *ir.for_(0, n, 4096, [ir.constant(0, ir.F32)], add))
 
     function = build(body, [np.zeros(1), np.zeros(1), 4096])
-    choices = (cost_model.mapping_for(function, (programs, 1, 1), 1) for programs in (4, 16, 17))
-    teams = [cost_model.choose_mapping(function, passes.Hints(mapping=x), 90) for x in choices]
-    assert teams == [ThreadMapping(512), ThreadMapping(512), ThreadMapping(256)]
+    choices = (launch_kind(function, (programs, 1, 1), 1) for programs in (4, 16, 17))
+    plans = (
+        cost_model.choose_plan(function, passes.Hints(mapping=x), arch_of(90), Overrides())
+        for x in choices
+    )
+    assert [plan.mapping for plan in plans] == [
+        ThreadMapping(512),
+        ThreadMapping(512),
+        ThreadMapping(256),
+    ]
 
 
 def test_stages_give_way_to_shared_memory():
@@ -158,7 +164,7 @@ def test_a_factor_in_registers_leaves_the_assembler_room():
 
         def add(step, sums):
             key, value = (
-                factor(x, ir.F16, (64, width), step, length, pitch, depth_axis=0, fastest=fastest)
+                operand(x, ir.F16, (64, width), step, length, pitch, depth_axis=0, fastest=fastest)
                 for x, width, pitch, fastest in ((k, 16, 16, 1), (v, 64, 512, 0))
             )
             scores = ir.dot(query, ir.permute(key, (1, 0)), zero)

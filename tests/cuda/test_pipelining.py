@@ -1,4 +1,4 @@
-"""Products in loops: rings of copies, `wgmma`, and the waits between them."""
+"""Products in loops: stages, `wgmma`, and the waits between them."""
 
 import random
 from dataclasses import replace
@@ -10,17 +10,17 @@ import pytest
 
 from anytile import ir
 from anytile.cuda import ThreadMapping
-from anytile.cuda.cost_model import WILD_STRIDES
+from anytile.gpu.planning import LaunchKind
 from tests.cuda.harness import random_array, whole
 
 
-@pytest.fixture(params=["boxes", "copies"])
-def feed(check, request):
-    """With the tensor copy engine, where the kernel allows it, and without."""
-    return partial(check, mapping=WILD_STRIDES if request.param == "copies" else None)
+@pytest.fixture(params=["tma", "cp.async"])
+def loader(check, request):
+    """With TMA, where the kernel allows it, and without."""
+    return partial(check, mapping=LaunchKind.WILD_STRIDES if request.param == "cp.async" else None)
 
 
-def factor(base, dtype, shape, step, depth, pitch, *, depth_axis, fastest, fill=0):
+def operand(base, dtype, shape, step, depth, pitch, *, depth_axis, fastest, fill=0):
     """The tile at `step` along the depth of a matrix whose axis `fastest` is contiguous."""
     pitch, step = ir.as_i64(pitch), ir.as_i64(step)
     strides = [dtype.size if axis == fastest else pitch * dtype.size for axis in range(2)]
@@ -38,8 +38,8 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
     def body(a, b, c, depth, pitch):
         def add(step, sums):
             shared = step, depth, pitch
-            x = factor(a, dtype, (m, k), *shared, depth_axis=1, fastest=fastest[0], fill=fill)
-            y = factor(b, dtype, (k, n), *shared, depth_axis=0, fastest=fastest[1], fill=fill)
+            x = operand(a, dtype, (m, k), *shared, depth_axis=1, fastest=fastest[0], fill=fill)
+            y = operand(b, dtype, (k, n), *shared, depth_axis=0, fastest=fastest[1], fill=fill)
             return [ir.dot(x, y, sums[0], "tf32")]
 
         (sums,) = ir.for_(0, depth, k, [ir.constant(0, total, (m, n))], add)
@@ -52,8 +52,8 @@ def matmul(dtype, m, n, k, fastest=(1, 1), depth=None, pitch=272, fill=0):
 
 @pytest.mark.parametrize("fastest", [(1, 1), (1, 0), (0, 1)], ids=str)
 @pytest.mark.parametrize("dtype", [ir.F16, ir.BF16, ir.F32, ir.I8, ir.F8E4M3, ir.I16], ids=str)
-def test_every_type_and_order(feed, dtype, fastest):
-    feed(*matmul(dtype, 64, 32, 32, fastest))
+def test_every_type_and_order(loader, dtype, fastest):
+    loader(*matmul(dtype, 64, 32, 32, fastest))
 
 
 @pytest.mark.parametrize("fastest", [(1, 1), (0, 0)], ids=str)
@@ -71,27 +71,27 @@ def test_every_type_and_order(feed, dtype, fastest):
         (80, 24, 48, 128),
     ],
 )
-def test_shapes_and_teams(feed, m, n, k, threads, fastest):
-    feed(*matmul(ir.F16, m, n, k, fastest), thread_mapping=ThreadMapping(threads))
+def test_shapes_and_threads(loader, m, n, k, threads, fastest):
+    loader(*matmul(ir.F16, m, n, k, fastest), thread_mapping=ThreadMapping(threads))
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 5, 100])
 @pytest.mark.parametrize("depth", [0, 16, 64, 256])
-def test_any_number_of_stages_and_iterations(feed, stages, depth):
-    feed(*matmul(ir.F16, 64, 16, 32, depth=depth), num_stages=stages)
+def test_any_number_of_stages_and_iterations(loader, stages, depth):
+    loader(*matmul(ir.F16, 64, 16, 32, depth=depth), num_stages=stages)
 
 
 @pytest.mark.parametrize(
     "options", [{"pitch": 101}, {"pitch": 0}, {"depth": 75}, {"fill": 1}], ids=str
 )
-def test_unusual_views(feed, options):
-    feed(*matmul(ir.F16, 64, 16, 16, **options))
+def test_unusual_views(loader, options):
+    loader(*matmul(ir.F16, 64, 16, 16, **options))
 
 
 @pytest.mark.parametrize(
     "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(8, 150))]
 )
-def test_generated_products(feed, seed):
+def test_generated_products(loader, seed):
     rng = random.Random(seed)
     dtype = rng.choice([ir.F16, ir.F16, ir.BF16, ir.F32, ir.I8, ir.U8, ir.F8E5M2])
     m, n, k = (
@@ -101,13 +101,13 @@ def test_generated_products(feed, seed):
     )
     options = {"depth": rng.choice([0, 16, 48, 64, 77, 112]), "pitch": rng.choice([272, 272, 259])}
     kernel = matmul(dtype, m, n, k, (rng.randrange(2), rng.randrange(2)), **options)
-    feed(*kernel, num_warps=rng.choice([1, 4, 4, 8, 16]), num_stages=rng.choice([1, 2, 3, 4]))
+    loader(*kernel, num_warps=rng.choice([1, 4, 4, 8, 16]), num_stages=rng.choice([1, 2, 3, 4]))
 
 
 @pytest.mark.parametrize("steps", [1, 4])
 @pytest.mark.parametrize("rows", [32, 128])
 @pytest.mark.usefixtures("layouts")
-def test_attention_with_a_page_table(feed, rows, steps):
+def test_attention_with_a_page_table(loader, rows, steps):
     def attend(q, k, v, pages, out):
         query = ir.load(whole(q, (rows, 32), ir.F16), ir.F16)
 
@@ -128,7 +128,7 @@ def test_attention_with_a_page_table(feed, rows, steps):
 
     arrays = [random_array((n, 32), ir.F16, seed) for seed, n in enumerate((rows, 64, 64))]
     pages = np.random.default_rng(0).permutation(64)
-    feed(attend, *arrays, pages, np.zeros((rows, 32), np.float32))
+    loader(attend, *arrays, pages, np.zeros((rows, 32), np.float32))
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
@@ -153,7 +153,7 @@ def test_batches_stored_in_any_order(check, dtype, warps, order):
 
 @pytest.mark.parametrize("stages", [2, 4])
 @pytest.mark.parametrize("first", [0, -8, -40])
-def test_products_run_on_from_tiles_that_may_start_early(feed, first, stages):
+def test_products_run_on_from_tiles_that_may_start_early(loader, first, stages):
     def gated(a, b, gates, ups, first):
         def tile(base, step, rows, low):
             start = ir.as_i64(step + low * 128) * 2
@@ -170,10 +170,10 @@ def test_products_run_on_from_tiles_that_may_start_early(feed, first, stages):
             ir.store(whole(base, (64, 16), ir.F32), x)
 
     factors = (random_array((96, 128), ir.F16, seed) for seed in range(2))
-    feed(gated, *factors, *np.zeros((2, 64, 16), np.float32), first, num_stages=stages)
+    loader(gated, *factors, *np.zeros((2, 64, 16), np.float32), first, num_stages=stages)
 
 
-def test_a_loop_that_writes_its_factor_is_not_run_ahead(feed):
+def test_a_loop_that_writes_its_factor_is_not_run_ahead(loader):
     def power(x, y, n):
         tile = whole(x, (64, 64), ir.F16)
 
@@ -185,11 +185,11 @@ def test_a_loop_that_writes_its_factor_is_not_run_ahead(feed):
         ir.for_(0, n, 1, [], square)
 
     x = random_array((64, 64), ir.F16)
-    feed(power, x, x, 3, groups=[0, 0, 0])
+    loader(power, x, x, 3, groups=[0, 0, 0])
 
 
 @pytest.mark.parametrize("steps", [1, 5])
-def test_products_overlap_each_other_and_the_arithmetic_between(feed, steps):
+def test_products_overlap_each_other_and_the_arithmetic_between(loader, steps):
     def gradients(k, q, scales, first, second):
         key = ir.load(whole(k, (64, 16), ir.F16), ir.F16)
         zero = ir.constant(0, ir.F32, (64, 16))
@@ -207,4 +207,4 @@ def test_products_overlap_each_other_and_the_arithmetic_between(feed, steps):
             ir.store(whole(base, (64, 16), ir.F32), x)
 
     factors = (random_array((80, 16), ir.F16, seed) for seed in range(2))
-    feed(gradients, *factors, random_array(80, ir.F32), *np.zeros((2, 64, 16), np.float32))
+    loader(gradients, *factors, random_array(80, ir.F32), *np.zeros((2, 64, 16), np.float32))

@@ -4,16 +4,19 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import anytile.triton as triton
 import anytile.triton.language as tl
-from anytile import cuda, ir, passes
+from anytile import cuda, ir, llvm, passes
 from anytile.cuda.driver import api as driver
 from anytile.errors import CompileError, DeviceError, KernelAssertionError, LaunchError
 from tests.cuda.harness import build, gpu, whole
+from tests.cuda.test_pipelining import matmul
 
 
 @triton.jit
@@ -73,9 +76,52 @@ def test_only_the_assemblers_refusal_is_a_compile_error(monkeypatch, status, err
         driver.load_function("kernel", "")
 
 
+@pytest.fixture
+def card(monkeypatch):
+    """A mock of the driver, for an H100. Its assembler gives `registers` to each thread."""
+    card = mock.Mock(sm=90, multiprocessors=132, registers=168, encoding_status=0)
+    api = mock.MagicMock()
+    api.cuGetErrorString.return_value = 0, b"invalid argument"
+    api.cuFuncSetAttribute.return_value = (0,)
+    api.cuFuncGetAttribute = lambda *_: (0, card.registers)
+    api.CUresult = lambda status: mock.MagicMock(**{"__bool__.return_value": bool(status)})
+    card.current = lambda: nullcontext(api)
+    monkeypatch.setattr(driver, "api", lambda: api)
+    monkeypatch.setattr(driver, "Device", lambda index: card)
+    monkeypatch.setattr(driver, "raw", lambda name: lambda *_: card.encoding_status)
+    monkeypatch.setattr(driver, "load_function", lambda name, ptx: 1)
+    return card
+
+
+@pytest.mark.parametrize(("status", "instruction"), [(0, "cp.async.bulk"), (1, "cp.async.cg")])
+def test_a_driver_that_refuses_our_tensor_maps_gets_cp_async(card, status, instruction):
+    card.encoding_status = status
+    body, *arguments = matmul(ir.F16, 64, 16, 32)
+    binary = cuda.Target(0).compile(build(body, arguments), passes.Hints())
+    assert instruction in binary.text and bool(binary.tensor_maps) == (status == 0)
+
+
+def test_roles_that_would_wait_for_registers_are_refused_at_load(card):
+    body, *arguments = matmul(ir.F16, 128, 16, 32)
+    target, plan = cuda.Target(0), cuda.Overrides(cuda.ThreadMapping(256), producer=True)
+    binary = cuda.compile_for(target.arch, build(body, arguments), passes.Hints(), plan)
+    card.registers = 160
+    with pytest.raises(CompileError, match="160 registers, and its warp roles need 168"):
+        target.load(binary)
+    card.registers = 168
+    target.load(binary)
+
+
+def test_ptx_without_launch_bounds_is_refused(monkeypatch):
+    build_ptx = llvm.build_ptx
+    monkeypatch.setattr(llvm, "build_ptx", lambda *x: build_ptx(*x).replace(".maxntid", "//"))
+    with pytest.raises(CompileError, match="no launch bounds"):
+        cuda.compile_for(cuda.arch_of(90), build(lambda x: None, [np.zeros(1)]), passes.Hints())
+
+
 def test_a_binary_needs_no_card_and_pickles():
     function = build(lambda x: ir.store(whole(x, (8,), ir.I32), ir.iota(8)), [np.zeros(1)])
-    binary = cuda.compile_for(80, function, passes.Hints())
+    binary = cuda.compile_for(cuda.arch_of(80), function, passes.Hints())
     assert ".target sm_80" in binary.text
     assert pickle.loads(pickle.dumps(binary)) == binary
 

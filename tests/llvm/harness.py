@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, llvm
+from anytile.cuda import arch_of
 from anytile.interpreter import Interpreter, Region
 
 DTYPE_OF = {dtype.numpy: dtype for dtype in ir.DTYPES}
@@ -127,7 +128,7 @@ class Gpu(Target):
             return result
 
         copies = [torch.from_numpy(x.view(np.uint8)).cuda() for x in arrays]
-        ptx = llvm.build_ptx(function, self.sm, THREADS)
+        ptx = llvm.build_ptx(arch_of(self.sm).machine, function, THREADS)
         module = checked(*driver.cuModuleLoadData(ptx.encode() + b"\0"))
         kernel = checked(*driver.cuModuleGetFunction(module, function.name.encode()))
         words = (groups, *(copy.data_ptr() for copy in copies))

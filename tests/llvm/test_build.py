@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 
 from anytile import ir, llvm
+from anytile.cuda import arch_of
 from anytile.errors import CompileError, DeviceError, Location
 from tests.llvm import cases
 from tests.llvm.harness import THREADS, Cpu, Gpu, Map, define, load
@@ -80,7 +81,9 @@ def test_a_product_and_a_sum_are_not_contracted():
     function = define("f", 1, body)
     for machine in llvm.MACHINES.values():
         assert "fmadd" not in llvm.build_assembly(machine, [function])
-    assert "mul.rn.f32" in llvm.build_ptx(function, 90, 32)  # ptxas would fuse a plain `mul`
+    assert "mul.rn.f32" in llvm.build_ptx(
+        arch_of(90).machine, function, 32
+    )  # ptxas would fuse a plain `mul`
 
 
 def test_any_name_is_a_symbol():
@@ -134,7 +137,7 @@ def test_a_lesser_processor_can_be_chosen(monkeypatch):
 
 
 def assemble(function, sm, tmp_path):
-    ptx = llvm.build_ptx(function, sm, THREADS)
+    ptx = llvm.build_ptx(arch_of(sm).machine, function, THREADS)
     (source := tmp_path / "kernel.ptx").write_text(ptx)
     target = re.search(r"\.target (\w+)", ptx)[1]
     command = [llvm.toolkit_file("ptxas"), "-O0", f"-arch={target}", source, "-o", tmp_path / "out"]
@@ -170,7 +173,9 @@ def test_inline_ptx_reaches_the_shared_array(tmp_path):
 def test_a_pair_of_casts_is_one_instruction():
     maps = [Map(partial(ir.cast, to=ir.BF16), cases.operands(ir.F32, 1))]
     ((function, _),) = Gpu(90).functions(maps, (2,))
-    assert re.findall(r"cvt\.rn\S+", llvm.build_ptx(function, 90, 32)) == ["cvt.rn.bf16x2.f32"]
+    assert re.findall(r"cvt\.rn\S+", llvm.build_ptx(arch_of(90).machine, function, 32)) == [
+        "cvt.rn.bf16x2.f32"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -192,7 +197,7 @@ def test_faulty_inline_ptx_is_refused_at_its_line(text, constraints, message):
         ir.emit("asm", [x], [(ir.I32, ())], text=text, constraints=constraints)
 
     with pytest.raises(CompileError, match=f"kernel.py:7: .*{message}"):
-        llvm.build_ptx(define("k", 1, body), 90, 32)
+        llvm.build_ptx(arch_of(90).machine, define("k", 1, body), 32)
 
 
 def test_libdevice_is_needed_only_by_kernels_that_call_it(monkeypatch):
@@ -200,6 +205,6 @@ def test_libdevice_is_needed_only_by_kernels_that_call_it(monkeypatch):
         return define("k", 1, lambda p: ir.write(p, 0, ir.elementwise(name, ir.read(p, 0, ir.F32))))
 
     monkeypatch.setattr("pathlib.Path.is_file", lambda path: False)
-    assert "ex2.approx" in llvm.build_ptx(kernel("exp"), 90, 32)
+    assert "ex2.approx" in llvm.build_ptx(arch_of(90).machine, kernel("exp"), 32)
     with pytest.raises(DeviceError, match="needs libdevice"):
-        llvm.build_ptx(kernel("tan"), 90, 32)
+        llvm.build_ptx(arch_of(90).machine, kernel("tan"), 32)

@@ -1,169 +1,145 @@
-"""Chooses how many threads run a program, and how many programs share a block.
+"""Fills in a kernel's plan, from estimates of its occupancy, registers and bytes in flight."""
 
-Memory runs at full speed when every thread has some tens of bytes in flight, a warp's pieces fill
-whole cache lines, and a block has enough work to be worth starting.
-"""
-
-import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 from anytile import ir, passes
-from anytile.gpu.coalescing import SECTOR_BYTES, footprints_of
-from anytile.gpu.layouts.assignment import cheap_tiles
-from anytile.gpu.layouts.linear import next_power_of_two
+from anytile.cuda.arch import Arch
+from anytile.cuda.operations import WARPGROUP
+from anytile.cuda.pipelines.roles import CONSUMER
+from anytile.cuda.pipelines.schedule import Candidate, Scheduler
+from anytile.cuda.plan import Loader, Overrides, Plan
+from anytile.cuda.ptx.inline import sees_threads
+from anytile.errors import CompileError
+from anytile.gpu import planning
+from anytile.gpu.layouts.coalescing import footprints_of
+from anytile.gpu.planning import LaunchKind
+from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
-from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
-from anytile.gpu.words import VECTOR_BYTES
-from anytile.ir.threads import WARP, WARPGROUP
+from anytile.gpu.tiles.unrolling import unroll_factors
 
-SPARSE = "sparse"  # the grid leaves the GPU half empty
-THIN = "thin"  # it fills the GPU only if teams are large
-WILD_STRIDES = "wild strides"  # some argument would not do as the stride of a tensor map
-SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
-THIN_PROGRAMS = 16
-SPARSE_THREADS = 256
-STREAMING_THREADS = 512  # a multiprocessor seldom has the registers for two larger blocks
-LINE_BYTES = 128
-SHORT_ROW_BYTES = 512
-BLOCK_THREADS = 128  # of a block that holds several programs
-THREAD_BYTES = 32  # of the largest access, for each thread
-COMBINING_THREAD_BYTES = 64  # where fewer threads also mean fewer shuffles and barriers
-MOST_ELEMENTS = 32
-INTERLEAVED_ELEMENTS = 64
-INTERLEAVED_THREADS = 256
-ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
-ACCUMULATORS = 128
-CLUSTER_BLOCK_THREADS = 512
-MOST_BLOCKS = 8
+T = TypeVar("T")
 
-_NEED_ONE_BLOCK = {"dot", "scratch", "take"}
+USUAL_STAGES = 3
+_USUAL_UNROLL = 4
+_ACCUMULATORS_OF_TWO_BLOCKS = 1 << 14  # with more in each, an SM has registers for only one
+_ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 
 
-def _largest_tile(ops: list[ir.Op]) -> int:
-    return max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
+def _either(given: T | None, chosen: T) -> T:
+    return chosen if given is None else given
 
 
-def choose_cluster(function: ir.Function, hints: passes.Hints, sm: int) -> ThreadMapping | None:
-    """Several blocks, if they can hold a tile that one cannot, and that would be read again."""
+def choose_cluster(function: ir.Function, hints: passes.Hints, arch: Arch) -> ThreadMapping | None:
+    may_cluster = arch.has_clusters and not any(map(sees_threads, function.body.walk()))
+    return planning.choose_cluster(function, hints) if may_cluster else None
+
+
+def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: Overrides) -> Plan:
+    """Refuses an override that would break the kernel."""
     ops = list(function.body.walk())
-    names, largest = {op.name for op in ops}, _largest_tile(ops)
-    if sm < 90 or hints.cooperative or largest <= LARGEST_WHOLE_TILE or names & _NEED_ONE_BLOCK:
-        return None
-    threads = largest // MOST_ELEMENTS
-    is_kept = any(op.name in ("store", "atomic") and op.operands[-1].count == largest for op in ops)
-    if not is_kept or not names & {"reduce", "scan"} or threads > MOST_BLOCKS * MAX_THREADS:
-        return None
-    return ThreadMapping(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MOST_BLOCKS))
+    has_dots = any(op.name == "dot" for op in ops)
+    mapping = given.mapping or _choose_mapping(function, hints, arch, has_dots)
+    can_use_tma = (
+        arch.has_tma and hints.mapping is not LaunchKind.WILD_STRIDES and not mapping.shares_warp
+    )
+    # A user's inline PTX may count on the threads of the block, as `bar.sync` does.
+    can_specialise = (
+        mapping == ThreadMapping(CONSUMER.warps * WARP)
+        and not hints.cooperative
+        and not any(op.name == "asm" for op in ops)
+    )
+    if given.mapping:
+        _require(_allows(function, hints, arch, mapping), f"the thread mapping {mapping}")
+    _require(can_use_tma or given.loader is not Loader.TMA, "TMA")
+    _require(can_specialise or not given.producer, "a producer warp")
+
+    loader = given.loader or (Loader.TMA if can_use_tma else Loader.CP_ASYNC)
+    memory = _either(given.stage_memory, arch.shared_bytes)
+    wanted = _either(given.stages, hints.num_stages or USUAL_STAGES)
+    candidates = Scheduler(function, mapping, arch, loader).candidates.values() if has_dots else ()
+    # Each loop that is pipelined, with how many stages would fit and how many it gets.
+    rooms = [(loop, memory // loop.stage_bytes) for loop in candidates]
+    loops = [(loop, room, min(wanted, room)) for loop, room in rooms if min(wanted, room) > 1]
+    # Blocks that share an SM fill each other's gaps. With one block per SM, it must fill its own.
+    is_one_per_sm = any(
+        room < 2 * stages or _fills_the_registers(loop, mapping) for loop, room, stages in loops
+    )
+    spare_stage = all(  # unless it would crowd out another block
+        room // (stages + 1) == room // stages
+        for loop, room, stages in loops
+        if loop.only_accumulates and room > stages
+    )
+    unroll = _either(given.unroll, _choose_unroll(hints, mapping))
+    producer = _either(given.producer, can_specialise and is_one_per_sm)
+    if mapping.blocks > 1:
+        min_blocks = MAX_THREADS // mapping.block_threads
+    elif loops and mapping.threads > WARPGROUP and not is_one_per_sm and not producer:
+        # With no load to put off, the assembler may choose, and a second block may just fit.
+        min_blocks = 1 if _loads_into_registers(ops, [loop for loop, _, _ in loops]) else 0
+    else:
+        is_roomy = mapping.block_threads <= _ROOMY_BLOCK and planning.loads_in_loop(ops)
+        min_blocks = 1 if has_dots or is_roomy or unroll_factors(function, mapping, unroll) else 0
+    _require(not producer or given.min_blocks_per_sm in (None, 1), "a producer in a shared SM")
+    return Plan(
+        mapping,
+        unroll,
+        wanted if loops else 1,
+        _either(given.spare_stage, spare_stage),
+        memory,
+        loader,
+        _either(given.overlap, is_one_per_sm),
+        producer,
+        _either(given.min_blocks_per_sm, min_blocks),
+    )
 
 
-def mapping_for(function: ir.Function, sizes: Sequence[int], multiprocessors: int) -> str | None:
-    """What sets a launch apart, from its grid and integers, if that is worth compiling for."""
-    programs = math.prod(sizes[:3]) / multiprocessors
-    is_wild = any(not 0 <= x < 1 << 32 for x in sizes[3:])
-    is_thin = programs <= THIN_PROGRAMS
-    if not (is_thin or is_wild) or not loads_in_loop(ops := list(function.body.walk())):
-        return None
-    if any(op.name == "dot" for op in ops):
-        return WILD_STRIDES if is_wild else None
-    if programs <= SPARSE_PROGRAMS:
-        return SPARSE
-    return THIN if is_thin and _combines_each_load(ops) else None
+def _require(is_allowed: bool, what: str) -> None:
+    if not is_allowed:
+        raise CompileError(f"the plan cannot have {what} for this kernel, launch and GPU")
 
 
-def choose_mapping(function: ir.Function, hints: passes.Hints, sm: int) -> ThreadMapping:
-    ops = list(function.body.walk())
-    largest = _largest_tile(ops)
-    if any(op.name == "dot" for op in ops):
-        wanted = WARP * next_power_of_two(max(hints.num_warps or 4, 1))
-        threads = max(min(wanted, largest // 4), largest // ACCUMULATORS, WARP)
-        if _carried_sums(ops) >= 2 * WARPGROUP * ACCUMULATORS:
-            threads = max(threads, 2 * WARPGROUP)  # these can use all the registers that there are
-        return ThreadMapping(min(threads, MAX_THREADS))
-
+def _choose_mapping(
+    function: ir.Function, hints: passes.Hints, arch: Arch, has_dots: bool
+) -> ThreadMapping:
+    if any(map(sees_threads, function.body.walk())):
+        return ThreadMapping(planning.threads_asked_for(hints))
+    if has_dots:
+        return planning.mapping_for_dots(function, hints)
     index = passes.IndexAnalysis(function)
-    main = max(
-        footprints_of(function, index, sm).values(), key=lambda x: (x.count, x.size), default=None
-    )
-    least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
-    in_step = not hints.cooperative and all(_is_in_step(op, index) for op in ops)
-    if in_step and main and main.count > 1 and main.follows_programs and not main.adjacent_bits:
-        threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
-        programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
-        if threads * programs <= MAX_THREADS:
-            return (
-                ThreadMapping(threads, programs, interleaved=True)
-                if threads > 1
-                else ThreadMapping(1, BLOCK_THREADS)
-            )
-
-    threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
-    if main:
-        combines = _combines_each_load(ops) and hints.mapping not in (SPARSE, THIN)
-        share = COMBINING_THREAD_BYTES if combines else THREAD_BYTES
-        size = main.count * main.size
-        # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
-        to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
-        if size < SHORT_ROW_BYTES:
-            to_fill_a_line = min(to_fill_a_line, size // VECTOR_BYTES)
-        streams = not any(op.name in ("reduce", "scan", "for", "while") for op in ops)
-        wanted = min(size // share, STREAMING_THREADS if streams else MAX_THREADS)
-        threads = max(threads, wanted, to_fill_a_line)
-        if hints.mapping == SPARSE:
-            threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
-    threads = min(threads, MAX_THREADS)
-    return ThreadMapping(
-        threads, BLOCK_THREADS // threads if threads <= WARP and not hints.cooperative else 1
-    )
+    footprints = footprints_of(function, index, arch.has_vector_atomics)
+    return planning.mapping_for_memory(function, hints, index, footprints)
 
 
-def loads_in_loop(ops: list[ir.Op]) -> bool:
-    loops = (op.regions[-1] for op in ops if op.name in ("for", "while"))
-    return any(op.name == "load" and op.result.shape for body in loops for op in body.walk())
+def _allows(function: ir.Function, hints: passes.Hints, arch: Arch, mapping: ThreadMapping) -> bool:
+    names = {op.name for op in function.body.walk()}
+    if any(map(sees_threads, function.body.walk())):
+        return mapping == ThreadMapping(planning.threads_asked_for(hints))
+    if mapping.block_threads > MAX_THREADS or (mapping.programs > 1 and hints.cooperative):
+        return False
+    if mapping.blocks > 1:
+        return arch.has_clusters and planning.can_span_blocks(function, hints)
+    if mapping.shares_warp:
+        index = passes.IndexAnalysis(function)
+        return "dot" not in names and planning.can_share_warp(function, hints, index)
+    return mapping.programs == 1 or (mapping.threads == WARP and "dot" not in names)
 
 
-def _carried_sums(ops: list[ir.Op]) -> int:
-    """The most elements that one loop accumulates by products."""
-    bodies = (op.regions[0] for op in ops if op.name == "for")
-    sums = (sum(x.count for x in body.results if x.defined_by("dot")) for body in bodies)
-    return max(sums, default=0)
+def _choose_unroll(hints: passes.Hints, mapping: ThreadMapping) -> int:
+    """A sparse grid has registers to spare, and few threads to keep memory busy."""
+    if hints.mapping is not LaunchKind.SPARSE:
+        return _USUAL_UNROLL
+    return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
 
 
-def _combines_each_load(ops: list[ir.Op]) -> bool:
-    """A reduction after a loop is paid for once, and so does not count."""
-    streams = [op.regions[-1] for op in ops if op.name in ("for", "while") and loads_in_loop([op])]
-    inner = [op for body in streams for op in body.walk()]
-    return any(op.name in ("reduce", "scan") for op in inner or ops)
+def _fills_the_registers(loop: Candidate, mapping: ThreadMapping) -> bool:
+    accumulators = sum(dot.result.count for dot in loop.dots)
+    return mapping.threads > WARPGROUP and accumulators > _ACCUMULATORS_OF_TWO_BLOCKS
 
 
-def _is_in_step(op: ir.Op, index: passes.IndexAnalysis) -> bool:
-    """Whether neighbouring programs go the same way at `op`, as they must to share a warp."""
-    if op.name == "while":
-        return index.programs.is_constant(op.regions[0].results[0])
-    deciding = op.operands[: {"for": 3, "if": 1}.get(op.name, 0)]
-    return all(map(index.programs.is_constant, deciding))
-
-
-def _peak_registers(function: ir.Function) -> int:
-    """The most 32-bit registers that tiles hold at once, in all the threads of a program."""
-    cheap = cheap_tiles(function)
-
-    def held(values: tuple[ir.Value, ...] | list[ir.Value]) -> set[ir.Value]:
-        sources = (
-            x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x for x in values
-        )
-        return {x for x in sources if x.shape and x not in cheap and not isinstance(x, ir.Constant)}
-
-    def peak(block: ir.Block, live: set[ir.Value]) -> int:
-        """Walks backwards, and leaves in `live` what the block needs from before it."""
-        live |= held(block.results)
-        most = 0
-        for op in reversed(block.ops):
-            most = max(most, sum(x.count * max(x.dtype.size // 4, 1) for x in live))
-            live.difference_update(op.results)
-            for region in op.regions:
-                most = max(most, peak(region, live))
-            live |= held(op.operands)
-        live.difference_update(block.params)
-        return most
-
-    return peak(function.body, set())
+def _loads_into_registers(ops: Sequence[ir.Op], pipelined: Sequence[Candidate]) -> bool:
+    """Whether any loop does, from an array."""
+    copied = {op for loop in pipelined for op, source in loop.sources.items() if source.is_async}
+    inner = (op for loop in ops if loop.name == "for" for op in loop.regions[0].walk())
+    loads = (op for op in inner if op.name == "load" and op not in copied)
+    return any(not op.operands[0].defined_by("scratch") for op in loads)

@@ -1,38 +1,37 @@
 """The target that compiles for one GPU, and launches on it."""
 
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, llvm, passes
-from anytile.cuda.compiler import build_ptx, lower_to_threads
-from anytile.cuda.cost_model import mapping_for
+from anytile.cuda.arch import Arch, arch_of
+from anytile.cuda.compiler import plan_and_lower
 from anytile.cuda.driver import api as driver
 from anytile.cuda.driver.api import checked
 from anytile.cuda.driver.executable import Binary, Executable
+from anytile.cuda.driver.tensor_maps import takes_tensor_maps
+from anytile.cuda.plan import Overrides
 from anytile.cuda.ptx.instructions import tensor_maps
-from anytile.errors import DeviceError
-from anytile.gpu.thread_mapping import ThreadMapping
-
-OLDEST_SM = 80
+from anytile.cuda.ptx.module import build_ptx
+from anytile.gpu.planning import LaunchKind, launch_kind
 
 
 def compile_for(
-    sm: int, function: ir.Function, hints: passes.Hints, mapping: ThreadMapping | None = None
+    arch: Arch, function: ir.Function, hints: passes.Hints, overrides: Overrides = Overrides()
 ) -> Binary:
     """Needs no GPU."""
-    program = lower_to_threads(function, hints, sm, mapping)
-    parameters = "".join(x.dtype.numpy.char for x in program.function.parameters)
-    name, text = llvm.symbol_name(function.name), build_ptx(program, sm)
+    lowered = plan_and_lower(function, hints, arch, overrides)
     return Binary(
-        name,
-        text,
-        parameters,
-        program.mapping,
-        program.shared_bytes,
+        llvm.symbol_name(function.name),
+        build_ptx(lowered.threads, lowered.plan, arch),
+        "".join(x.dtype.numpy.char for x in lowered.threads.parameters),
+        lowered.plan,
+        lowered.shared_bytes,
         hints.cooperative,
-        tensor_maps(program.producer or program.function),
+        tensor_maps(lowered.threads),
     )
 
 
@@ -42,18 +41,16 @@ class Target:
 
     def __init__(self, index: int) -> None:
         self.device = driver.Device(index)
-        if self.device.sm < OLDEST_SM:
-            message = (
-                f"GPU {index} is an sm_{self.device.sm}, and sm_{OLDEST_SM} or later is needed"
-            )
-            raise DeviceError(message)
-        self.identity = f"cuda sm_{self.device.sm}"
+        arch = arch_of(self.device.sm)
+        has_tma = arch.has_tma and takes_tensor_maps(self.device)
+        self.arch = replace(arch, multiprocessors=self.device.multiprocessors, has_tma=has_tma)
+        self.identity = f"cuda {self.arch!r}"
 
-    def mapping(self, function: ir.Function, sizes: tuple[int, ...]) -> str | None:
-        return mapping_for(function, sizes, self.device.multiprocessors)
+    def mapping(self, function: ir.Function, sizes: tuple[int, ...]) -> LaunchKind | None:
+        return launch_kind(function, sizes, self.arch.multiprocessors)
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Binary:
-        return compile_for(self.device.sm, function, hints)
+        return compile_for(self.arch, function, hints)
 
     def load(self, binary: Binary) -> Executable:
         return Executable(self.device, binary)

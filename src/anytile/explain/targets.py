@@ -1,6 +1,5 @@
 """What each target makes of a kernel. None of it needs the device."""
 
-import math
 import re
 import subprocess
 import tempfile
@@ -13,15 +12,13 @@ from typing import Any, NamedTuple
 from anytile import cpu, ir, llvm, passes
 from anytile.cpu.kernel import lower
 from anytile.cpu.mapping import choose_mapping
-from anytile.cuda.compiler import ThreadProgram, build_ptx, lower_to_threads
-from anytile.cuda.cost_model import mapping_for
-from anytile.cuda.target import OLDEST_SM
+from anytile.cuda.arch import OLDEST, Arch, arch_of
+from anytile.cuda.compiler import plan_and_lower
+from anytile.cuda.plan import Overrides
+from anytile.cuda.ptx.module import build_ptx
 from anytile.errors import DeviceError, Location
 from anytile.gpu.layouts.linear import Layout, axis_bits
-from anytile.llvm.machines import gpu
-
-# Of the A100, A10, Orin, L40, H100 and B200. A mapping depends on whether a grid fills them.
-_MULTIPROCESSORS = {80: 108, 86: 72, 87: 16, 89: 142, 90: 132, 100: 148}
+from anytile.gpu.planning import launch_kind
 
 
 class Compiled(NamedTuple):
@@ -76,33 +73,42 @@ class Cpu:
 
 @dataclass(frozen=True)
 class Gpu:
-    sm: int
-    multiprocessors: int
+    arch: Arch
     guards_views = False
 
     def __str__(self) -> str:
-        return f"an sm_{self.sm} GPU"
+        return f"an {self.arch} GPU"
 
     def mapping(self, function: ir.Function, sizes: Sequence[int]) -> Any:
-        return mapping_for(function, sizes, self.multiprocessors)
+        return launch_kind(function, sizes, self.arch.multiprocessors)
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Compiled:
-        program = lower_to_threads(function, hints, self.sm)
-        ptx, mapping = build_ptx(program, self.sm), program.mapping
-        together = (
-            f"up to {mapping.programs} programs share a block" if mapping.programs > 1 else "none"
-        )
-        rings = f", {program.ring_bytes:,} of them to pipeline loads" * bool(program.ring_bytes)
+        lowered = plan_and_lower(function, hints, self.arch, Overrides())
+        plan, mapping = lowered.plan, lowered.plan.mapping
+        ptx = build_ptx(lowered.threads, plan, self.arch)
+        threads, batching = f"{mapping.threads} a program", "none"
+        shared = f"{lowered.shared_bytes:,} bytes a program"
+        if plan.producer:
+            threads += (
+                f", and {plan.producer_threads} more for a producer warp that starts its loads"
+            )
+        if mapping.blocks > 1:
+            threads += f", in a cluster of {mapping.blocks} blocks"
+        if hints.mapping:
+            threads += f"; chosen for this launch ({hints.mapping.value})"
+        if mapping.programs > 1:
+            batching = f"up to {mapping.programs} programs share a block"
+        if mapping.interleaved:
+            batching += ", their threads interleaved"
+        if lowered.stage_bytes:
+            shared += f", {lowered.stage_bytes:,} of them to pipeline loads"
         facts = {
-            "threads": f"{mapping.threads} a program"
-            + f", and {mapping.helpers} more that only start its loads" * bool(mapping.helpers)
-            + f", in a cluster of {mapping.blocks} blocks" * (mapping.blocks > 1)
-            + f"; chosen for this launch ({hints.mapping})" * bool(hints.mapping),
-            "batching": together + ", their threads interleaved" * mapping.interleaved,
+            "threads": threads,
+            "batching": batching,
             "registers": self._registers(ptx),
-            "shared": f"{program.shared_bytes:,} bytes a program{rings}",
+            "shared": shared,
         }
-        return Compiled(facts, _thread_layouts(program), ptx)
+        return Compiled(facts, _thread_layouts(lowered.distributed), ptx)
 
     def _registers(self, ptx: str) -> str:
         """Only the assembler knows them."""
@@ -112,7 +118,7 @@ class Gpu:
             return f"unknown without ptxas: {error.hint}"
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "kernel.ptx").write_text(ptx)
-            command = [str(ptxas), "-v", f"-arch={gpu(self.sm).cpu}", "kernel.ptx"]
+            command = [str(ptxas), "-v", f"-arch={self.arch.ptx_target}", "kernel.ptx"]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode or not (used := re.search(r"Used (\d+) registers", done.stderr)):
             raise DeviceError(f"ptxas failed: {done.stderr.strip()}")
@@ -122,32 +128,35 @@ class Gpu:
         )
 
 
-def _spread(layout: Layout, shape: ir.Shape) -> str:
+def _spread(tile: ir.Value) -> str:
+    layout = tile.layout
+    assert isinstance(layout, Layout)
+
     def held(bits: Sequence[int]) -> str:
-        axes = (axis_bits(shape, axis) for axis in range(len(shape)))
+        axes = (axis_bits(tile.shape, axis) for axis in range(len(tile.shape)))
         return "x".join(str(1 << len(set(bits).intersection(axis))) for axis in axes)
 
     copies = 1 << layout.threads.count(0)
     text = f"{held(layout.threads)} threads hold {held(layout.registers)} each"
-    return text + f", in {copies} copies" * (copies > 1)
+    return f"{text}, in {copies} copies" if copies > 1 else text
 
 
-def _thread_layouts(program: ThreadProgram) -> dict[tuple[Location | None, str], list[str]]:
-    plan, found = program.plan, defaultdict(list)
-    boxes = {op.location for op in plan.function.body.walk() if op.name == "copy_box"}
-    for op in plan.function.body.walk():
-        name, shape = op.name, max((x.shape for x in op.operands), key=math.prod, default=())
-        if name == "dot":
-            text = f"{plan.units[op].name.lower()}; {_spread(plan[op], op.result.shape)}"
+def _thread_layouts(function: ir.Function) -> dict[tuple[Location | None, str], list[str]]:
+    """`function` is block IR that is laid out."""
+    found = defaultdict(list)
+    by_tma = {op.location for op in function.body.walk() if op.name == "tma_load"}
+    for op in function.body.walk():
+        name = op.name
+        if name == "dot_start":
+            name, text = "dot", f"{op.attrs['unit'].name.lower()}; {_spread(op.result)}"
         elif name in ("reduce", "scan"):
-            text = _spread(plan[op], shape)
-        elif name in ("copy_to_ring", "copy_box"):
-            means = "the tensor engine (TMA)" if op.location in boxes else "asynchronous copies"
-            name, text = "load", f"pipelined through shared memory, by {means}"
-        elif name in ir.ACCESSES and shape:
-            footprint = plan.footprints[op]
-            size = footprint.size << len(footprint.vector_in(plan[op]))
-            text = f"{_spread(plan[op], shape)}, and move {_counted(size, 'byte')} at a time"
+            text = _spread(op.operands[0])
+        elif name in ("copy_to_shared", "tma_load"):
+            loader = "TMA" if op.location in by_tma else "cp.async"
+            name, text = "load", f"pipelined through shared memory, by {loader}"
+        elif name in ir.ACCESSES and (offsets := ir.Access.split(op.operands)[0].offsets).shape:
+            size = op.operands[-1].dtype.size << len(op.attrs["vector"])
+            text = f"{_spread(offsets)}, and move {_counted(size, 'byte')} at a time"
         else:
             continue
         found[op.location, name].append(text)
@@ -161,14 +170,12 @@ def target_named(name: str) -> Target:
     if name == "cpu" or name in llvm.MACHINES:
         return Cpu(llvm.MACHINES.get(name) or llvm.host())
     match = re.fullmatch(r"sm_(\d{2,3})a?", "sm_90" if name == "cuda" else name)
-    if not match or (sm := int(match[1])) < OLDEST_SM:
+    if not match or int(match[1]) < OLDEST.capability:
         known = ", ".join(["cpu", *llvm.MACHINES, "cuda"])
-        raise ValueError(f"there is no target {name}: choose {known}, or sm_{OLDEST_SM} and later")
-    return Gpu(sm, _MULTIPROCESSORS.get(sm, _MULTIPROCESSORS[90]))
+        raise ValueError(f"there is no target {name}: choose {known}, or {OLDEST} and later")
+    return Gpu(arch_of(int(match[1])))
 
 
 def target_that_ran(target: Any) -> Target:
     """For an interpreter, the target that it stands in for."""
-    if device := getattr(target, "device", None):
-        return Gpu(device.sm, device.multiprocessors)
-    return target_named(f"sm_{target.sm}" if hasattr(target, "sm") else "cpu")
+    return Gpu(target.arch) if hasattr(target, "arch") else target_named("cpu")

@@ -1,38 +1,41 @@
-"""The threads that run one program, and how several such teams share a block."""
+"""The threads that run one program, and how several programs share a block."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anytile import ir
-from anytile.gpu.layouts.linear import log2
-from anytile.ir.threads import WARP
+from anytile.gpu.layouts.linear import Layout, log2
+from anytile.gpu.thread_ir import WARP, Among, thread_index
 
-MAX_THREADS = 1024
+MAX_THREADS = 1024  # of a block
 
 
 @dataclass(frozen=True)
 class ThreadMapping:
     """A block runs up to `programs` neighbours along axis 0 of the grid; the launch says how many.
 
-    Usually a team is consecutive threads. In an `interleaved` block, which is always full,
-    consecutive threads belong to consecutive programs. A team of several `blocks` is a cluster,
-    in which each block has a whole copy of shared memory. After a block's teams come its `helpers`:
-    the threads of the producer's warpgroup, if it has one.
+    Usually a program's `threads` are consecutive. In an `interleaved` block, which is always full,
+    consecutive threads belong to consecutive programs. A program of several `blocks` is a cluster,
+    in which each block has a whole copy of shared memory.
     """
 
     threads: int
     programs: int = 1
     interleaved: bool = False
     blocks: int = 1
-    helpers: int = 0
 
     @property
     def block_threads(self) -> int:
-        return self.threads * self.programs // self.blocks + self.helpers
+        return self.threads * self.programs // self.blocks
+
+    @property
+    def scalar_layout(self) -> Layout:
+        """Every thread holds a copy."""
+        return Layout((), (0,) * self.thread_bits)
 
     @property
     def spacing(self) -> int:
-        """The distance between the threads of a team."""
+        """The distance between the threads of a program."""
         return self.programs if self.interleaved else 1
 
     @property
@@ -41,7 +44,7 @@ class ThreadMapping:
 
     @property
     def lane_bits(self) -> int:
-        """How many of the low bits of a member's number keep it within its warp."""
+        """How many of the low bits of a thread's local id keep it within its warp."""
         return min(self.thread_bits, log2(WARP // self.spacing))
 
     @property
@@ -50,28 +53,30 @@ class ThreadMapping:
         return self.lane_bits < log2(WARP)
 
     @property
-    def reach(self) -> str:
-        """The least group of threads that the hardware can synchronise and that holds a team."""
+    def barrier_scope(self) -> Among:
+        """The least group of threads that the hardware can synchronise and that holds a program."""
         if self.blocks > 1:
-            return "cluster"
-        return "block" if self.lane_bits < self.thread_bits else "warp"
+            return Among.CLUSTER
+        return Among.BLOCK if self.lane_bits < self.thread_bits else Among.WARP
 
     def local_id(self) -> ir.Value:
-        """Builds the thread's number within its team."""
+        """Builds the thread's number within its program."""
         return (thread_index() >> log2(self.spacing)) & (self.threads - 1)
 
-    def slot(self) -> ir.Value:
-        """Builds the number of the thread's team within its block."""
+    def program_in_block(self) -> ir.Value:
+        """Builds the number of the thread's program within its block."""
         if self.interleaved or self.programs == 1:
             return thread_index() & (self.programs - 1)
         return thread_index() >> self.thread_bits
 
     def allocate(self, size: int) -> ir.Value:
         """Builds the address of a new buffer in shared memory."""
-        return ir.emit("shared_buffer", [self.slot()], [(ir.U32, ())], bytes=size).result
+        return ir.emit(
+            "shared_address", [self.program_in_block()], [(ir.U32, ())], bytes=size
+        ).result
 
     def spread(self, images: Sequence[int]) -> ir.Value:
-        """Builds the image of the member's number, whose bit i goes to `images[i]`."""
+        """Builds the image of the local id, whose bit i goes to `images[i]`."""
         return linear_map(self.local_id(), images)
 
     def has_bit(self, position: int) -> ir.Value:
@@ -84,13 +89,9 @@ class ThreadMapping:
         return thread_index() & (WARP - 1 & ~(mask * self.spacing))
 
     def lane_of(self, local_id: ir.Value) -> ir.Value:
-        """Builds the lane of a member of this team that is in this warp."""
+        """Builds the lane of a thread of this program that is in this warp."""
         own = ((1 << self.lane_bits) - 1) * self.spacing
         return (thread_index() & (WARP - 1 & ~own)) | (local_id << log2(self.spacing))
-
-
-def thread_index() -> ir.Value:
-    return ir.emit("thread_index", (), [(ir.U32, ())]).result
 
 
 def linear_map(number: ir.Value, images: Sequence[int]) -> ir.Value:

@@ -1,14 +1,11 @@
 """Moves registers of any type as machine words: to and from memory, and between lanes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from anytile import ir
+from anytile.gpu.thread_ir import WORD_BYTES
 
 Registers = Sequence[ir.Value]
-
-WORD_BYTES = 4
-VECTOR_BYTES = 16
 
 
 def _unsigned(size: int) -> ir.DType:
@@ -41,23 +38,23 @@ def unpack(words: Registers, dtype: ir.DType) -> list[ir.Value]:
 
 
 def load(
-    address: ir.Value, live: ir.Value, fill: ir.Value, count: int, **attrs: Any
+    address: ir.Value, live: ir.Value, fill: ir.Value, count: int, **attrs: object
 ) -> list[ir.Value]:
     """Reads `count` adjacent elements with one instruction."""
     fills = pack([fill] * count)
-    op = ir.emit("thread_load", [address, live, *fills], [x.type for x in fills], **attrs)
+    op = ir.emit("thread_load", [address, live, *fills], [x.type for x in fills], (), **attrs)
     return unpack(op.results, fill.dtype)
 
 
-def store(address: ir.Value, live: ir.Value, registers: Registers, **attrs: Any) -> None:
-    ir.emit("thread_store", [address, live, *pack(registers)], **attrs)
+def store(address: ir.Value, live: ir.Value, registers: Registers, **attrs: object) -> None:
+    ir.emit("thread_store", [address, live, *pack(registers)], (), (), **attrs)
 
 
-def same_in_warp(word: ir.Value) -> ir.Value:
+def warp_uniform(word: ir.Value) -> ir.Value:
     """What the assembler knows that a warp agrees on, it computes once for the warp."""
     if isinstance(word, ir.Constant):
         return word
-    return ir.emit("same_in_warp", [word], [word.type]).result
+    return ir.emit("warp_uniform", [word], [word.type]).result
 
 
 def shuffle(registers: Registers, lane: ir.Value, relative: bool = False) -> list[ir.Value]:

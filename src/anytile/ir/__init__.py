@@ -61,6 +61,7 @@ from anytile.ir.control import (
     program_id,
     range_continues,
     range_is_entered,
+    region,
     while_,
 )
 from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
@@ -89,7 +90,14 @@ from anytile.ir.memory import (
     may_overlap,
     store,
 )
-from anytile.ir.operations import ELEMENTWISE, LIBRARY_FUNCTIONS, OPERATIONS, acts
+from anytile.ir.operations import (
+    ELEMENTWISE,
+    LIBRARY_FUNCTIONS,
+    OPERATIONS,
+    ORDERING,
+    Operation,
+    acts,
+)
 from anytile.ir.ordering import Cache, Order, Scope
 from anytile.ir.printer import print_function, printed_lines
 from anytile.ir.rewriter import Rewriter
@@ -110,7 +118,6 @@ from anytile.ir.shapes import (
     take_along,
     varying_axes,
 )
-from anytile.ir.threads import THREAD_OPERATIONS
 from anytile.ir.types import (
     BF16,
     BOOL,
@@ -136,6 +143,6 @@ from anytile.ir.types import (
     Shape,
     integer_type,
 )
-from anytile.ir.verifier import verify
+from anytile.ir.verifier import InvalidIR, is_access, signature, verify
 
-OPERATIONS.update(THREAD_OPERATIONS | ANNOTATIONS)
+OPERATIONS.update(ANNOTATIONS)

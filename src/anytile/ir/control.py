@@ -79,6 +79,14 @@ def if_(
     return join_branches(condition, *blocks)
 
 
+def region(build: Callable[[], object]) -> Block:
+    """A region that takes and yields nothing."""
+    block = Block()
+    with inside(block):
+        build()
+    return block
+
+
 def join_branches(condition: Value, then: Block, otherwise: Block) -> Values:
     """Ends an `if` whose blocks are built. One of pure scalar arithmetic becomes a `select`."""
     pairs = list(zip(then.results, otherwise.results, strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -21,12 +21,13 @@ class Value:
     The operators build IR. `==` is left as identity, so that values can key dictionaries.
     """
 
-    __slots__ = ("dtype", "op", "shape")
+    __slots__ = ("dtype", "layout", "op", "shape")
 
     def __init__(self, dtype: DType, shape: Shape = (), op: Op | None = None) -> None:
         self.dtype = dtype
         self.shape = shape
         self.op = op
+        self.layout: Hashable = None  # where its elements are, once a GPU's tile is laid out
 
     @property
     def type(self) -> Type:

@@ -4,7 +4,7 @@ No operation has undefined behaviour. Integers wrap; `x // 0` is 0 and `x % 0` i
 width or more (the amount is read as unsigned) moves every bit out; float to integer saturates.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ class Operation:
 
     effect: Effect = "none"
     attrs: Mapping[str, Any] = field(default_factory=dict)  # with their defaults
+    rule: Callable[[Op], bool] | None = None  # the verifier's, for an operation of a target
 
 
 @dataclass(frozen=True)

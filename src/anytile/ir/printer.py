@@ -21,7 +21,8 @@ def printed_lines(function: Function, locations: bool = False) -> Iterator[Line]
 
 
 def type_text(value: Value) -> str:
-    return f"{value.dtype}{list(value.shape) if value.shape else ''}"
+    layout = f"<{value.layout}>" if value.layout else ""
+    return f"{value.dtype}{list(value.shape) if value.shape else ''}{layout}"
 
 
 class _Printer:

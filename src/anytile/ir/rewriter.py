@@ -1,6 +1,7 @@
 """The base of most passes: copies a function through the builders, which simplify as they go."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from anytile.ir import combining, control, shapes
 from anytile.ir.arithmetic import elementwise
@@ -68,5 +69,8 @@ class Rewriter:
                 lambda carried: self.inline(first, carried)[0],
                 lambda carried: self.inline(last, carried),
             )
+        if op.name not in ("reduce", "scan"):
+            regions = [control.region(partial(self.inline, x)) for x in op.regions]
+            return emit(op.name, operands, (), regions, **op.attrs).results
         build = combining.reduce if op.name == "reduce" else combining.scan
         return build(operands, combine=lambda a, b: self.inline(first, [*a, *b]), **op.attrs)

@@ -17,7 +17,7 @@ Number = int | float
 @dataclass(frozen=True, eq=False)
 class DType:
     name: str
-    kind: Literal["bool", "signed", "unsigned", "float", "memory"]
+    kind: Literal["bool", "signed", "unsigned", "float", "memory", "handle"]
     bits: int
     numpy: np.dtype[Any]
 

@@ -1,6 +1,6 @@
 """Checks that a function is well formed: each value is in scope, and each type is right."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 
 from anytile.errors import CompileError
 from anytile.ir.core import Block, Constant, Function, Op, Type, Value
@@ -11,31 +11,50 @@ from anytile.ir.operations import (
     OPERATIONS,
 )
 from anytile.ir.ordering import LOAD_ORDERS, STORE_ORDERS, Order
-from anytile.ir.types import BOOL, I32, I64, MEMORY
+from anytile.ir.types import BOOL, I32, I64, MEMORY, DType
 
 
 class InvalidIR(CompileError):
     """A fault of the compiler, not of the kernel."""
 
 
-def verify(function: Function) -> Function:
-    _verify_block(function.body, set(), None)
+def verify(function: Function, extra_attrs: Set[str] = frozenset()) -> Function:
+    """`extra_attrs` are those that a target may have added to any operation."""
+    _verify_block(function.body, set(), None, extra_attrs)
     return function
 
 
-def _verify_block(block: Block, visible: set[Value], holder: Op | None) -> None:
+def _verify_block(
+    block: Block, visible: set[Value], holder: Op | None, extra_attrs: Set[str]
+) -> None:
     visible.update(block.params)
     for op in block.ops:
         _check_visible(op.operands, visible, op)
         for region in op.regions:
-            _verify_block(region, visible, op)
-        rule = _elementwise if op.name in ELEMENTWISE else _RULES.get(op.name)
-        if op.attrs.keys() != OPERATIONS[op.name].attrs.keys() or (rule and not rule(op)):
+            _verify_block(region, visible, op, extra_attrs)
+        if not _is_well_formed(op, extra_attrs):
             message = f"internal error: ill-formed {op.name} of {op.operands} to {op.results}"
             raise InvalidIR(message, op.location)
         visible.update(op.results)
     _check_visible(block.results, visible, holder)
     visible.difference_update(block.params, *(op.results for op in block.ops))
+
+
+def _is_well_formed(op: Op, extra_attrs: Set[str]) -> bool:
+    operation = OPERATIONS[op.name]
+    rule = _elementwise if op.name in ELEMENTWISE else operation.rule or _RULES.get(op.name)
+    if (op.attrs.keys() ^ operation.attrs.keys()) - extra_attrs:
+        return False
+    try:
+        return rule is None or rule(op)
+    except (IndexError, ValueError):  # it has too few operands or results, or too many
+        return False
+
+
+def signature(takes: Sequence[DType] = (), gives: Sequence[DType] = ()) -> Callable[[Op], bool]:
+    """The rule of an operation on scalars of fixed types."""
+    expected = [(dtype, ()) for dtype in takes], [(dtype, ()) for dtype in gives]
+    return lambda op: (_types(op.operands), _types(op.results)) == expected
 
 
 def _check_visible(values: Iterable[Value], visible: set[Value], user: Op | None) -> None:
@@ -105,14 +124,21 @@ def _dot(op: Op) -> bool:
     )
 
 
-def _accesses(op: Op) -> bool:
-    access, data = Access.split(op.operands)
-    shape, dtype = access.shape, data[0].dtype
+def is_access(access: Access) -> bool:
+    shape = access.shape
     return (
         access.base.type in ((MEMORY, ()), (MEMORY, shape))
         and _types([access.offsets, access.mask]) == [(I64, shape), (BOOL, shape)]
         and _all_are([access.start, *access.strides], (I64, ()))
         and _all_are([*access.lows, *access.highs], (I32, ()))
+    )
+
+
+def _accesses(op: Op) -> bool:
+    access, data = Access.split(op.operands)
+    shape, dtype = access.shape, data[0].dtype
+    return (
+        is_access(access)
         and len(data) == 1 + (op.attrs.get("kind") == "cas")
         and _all_are(data, (dtype, () if op.name == "load" else shape))
         and _all_are(op.results, (dtype, shape))
@@ -158,6 +184,14 @@ def _addresses(op: Op) -> bool:
 
 
 _RULES: dict[str, Callable[[Op], bool]] = {
+    "program_id": signature(gives=[I32]),
+    "num_programs": signature(gives=[I32]),
+    "scratch": signature(gives=[MEMORY]),
+    "barrier": signature(),
+    "halt": signature(),
+    "fence": lambda op: (
+        signature()(op) and (op.attrs["order"].acquires or op.attrs["order"].releases)
+    ),
     "iota": lambda op: len(op.result.shape) == 1 and op.result.dtype.is_integer,
     "broadcast_in_dim": _broadcast_in_dim,
     "reshape": lambda op: op.operands[0].count == op.result.count,

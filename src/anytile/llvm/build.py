@@ -14,7 +14,7 @@ from llvmlite import binding
 from anytile import ir
 from anytile.llvm.emitter import emit_module
 from anytile.llvm.legalise import legalise
-from anytile.llvm.machines import Machine, gpu
+from anytile.llvm.machines import Machine
 from anytile.llvm.symbols import SHARED_ARRAY, symbol_name
 from anytile.llvm.toolkit import toolkit_file
 
@@ -114,9 +114,8 @@ def undefined_symbols(data: bytes) -> set[str]:
     return {tables[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts}
 
 
-def build_ptx(function: ir.Function, sm: int, threads: int) -> str:
+def build_ptx(machine: Machine, function: ir.Function, threads: int) -> str:
     """A kernel named `symbol_name(function.name)`, for blocks of at most `threads` threads."""
-    machine = gpu(sm)
     kernel = f'!0 = !{{ptr @{symbol_name(function.name)}, !"maxntidx", i32 {threads}}}'
     text = f"{build_text(machine, [function])}!nvvm.annotations = !{{!0}}\n{kernel}\n"
     with _optimised(machine, text) as module:

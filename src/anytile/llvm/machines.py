@@ -17,6 +17,7 @@ class Machine:
     cpu: str
     features: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
+    converts_fp8: bool = False  # a GPU's `cvt` does
 
     def has(self, feature: str) -> bool:
         return feature in self.features
@@ -48,16 +49,6 @@ MACHINES = {
     "avx512": Machine(_X86, "skylake-avx512", _AVX512),
     "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", ("neon",)),
 }
-
-
-def gpu(sm: int) -> Machine:
-    """Code for sm_90a runs on Hopper alone, so later cards get sm_90, which lacks `wgmma`."""
-    name = "sm_90a" if sm == 90 else f"sm_{min(sm, 90)}"
-    return Machine("nvptx64-nvidia-cuda", name, ("ptx81",))
-
-
-def capability(machine: Machine) -> int:
-    return int(machine.cpu.removeprefix("sm_").removesuffix("a"))
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from anytile import ir
 from anytile.ir import Value
 from anytile.llvm.integers import unsigned
-from anytile.llvm.machines import Machine, capability
+from anytile.llvm.machines import Machine
 
 _PTX_ROUNDINGS = {"nearest": "rn", "zero": "rz", "down": "rm", "up": "rp"}
 _PTX_FP8 = {ir.F8E4M3: "e4m3x2", ir.F8E5M2: "e5m2x2"}
@@ -81,7 +81,7 @@ def widen(machine: Machine, x: Value) -> Value | None:
     if not machine.is_gpu:
         converts = x.dtype is ir.F16 and (machine.has("f16c") or machine.has("neon"))
         return ir.cast(x, ir.F32) if converts else None
-    if x.dtype is ir.F8E4M3 and capability(machine) >= 89:
+    if x.dtype is ir.F8E4M3 and machine.converts_fp8:
 
         def convert(*pair: Value) -> Value:
             low, high = (ir.cast(unsigned(lane), ir.U16) for lane in pair)
@@ -101,7 +101,7 @@ def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | N
         if x.count == 1:
             return _ptx(f"{cvt}.{to}.f32", to, x)
         return _in_pairs(x, to, lambda a, b: _ptx(f"{cvt}.{to}x2.f32", ir.U32, b, a))
-    if to.bits == 8 and rounding == "nearest" and capability(machine) >= 89:
+    if to.bits == 8 and rounding == "nearest" and machine.converts_fp8:
         instruction = f"{cvt}.satfinite.{_PTX_FP8[to]}.f32"
         return _in_pairs(x, to, lambda a, b: _ptx(instruction, ir.U16, b, a))
     return None

@@ -1,21 +1,24 @@
 """In: any function. Out: one without operations, or carried values, that nothing needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from anytile import ir
 
 _BOUNDS = {"for": 3, "while": 0, "if": 1}  # how many operands come before the carried values
 
 
-def remove_dead_code(function: ir.Function) -> ir.Function:
-    """Changes `function` in place, and returns it."""
-    liveness = _Liveness(function)
+def remove_dead_code(
+    function: ir.Function, is_root: Callable[[ir.Op], bool] = ir.acts
+) -> ir.Function:
+    """Keeps the roots and what they need. Changes `function` in place, and returns it."""
+    liveness = _Liveness(function, is_root)
     _sweep(function.body, liveness.ops, liveness.values)
     return function
 
 
 class _Liveness:
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, is_root: Callable[[ir.Op], bool]) -> None:
+        self._is_root = is_root
         self.ops: set[ir.Op] = set()
         self.values: set[ir.Value] = set()
         self._holders: dict[ir.Op, ir.Op | None] = {}
@@ -36,7 +39,7 @@ class _Liveness:
                 self._scan(region, op)
             if op.name in _BOUNDS:
                 self._link_carried(op)
-            if ir.acts(op):
+            if self._is_root(op):
                 self._keep(op)
 
     def _link_carried(self, op: ir.Op) -> None:

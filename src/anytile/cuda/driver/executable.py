@@ -9,12 +9,14 @@ from typing import Any
 
 from anytile.cuda.driver import api as driver
 from anytile.cuda.driver.api import checked
-from anytile.errors import LaunchError
-from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.ir.threads import WARP, TensorMap
+from anytile.cuda.driver.tensor_maps import MAP_BYTES, encoded
+from anytile.cuda.operations import TensorMap
+from anytile.cuda.pipelines.roles import REGISTERS_IN_ALL
+from anytile.cuda.plan import Plan
+from anytile.errors import CompileError, LaunchError
+from anytile.gpu.thread_ir import WARP
 
 _REMEMBERED_GRIDS = 256
-_MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 _MOST_BLOCKS_ON_LATER_AXES = 65_535
 _BLOCKS_TO_FILL_A_MULTIPROCESSOR = 16
 
@@ -28,40 +30,10 @@ class Binary:
     name: str
     text: str  # PTX
     parameters: str  # a format of `struct`
-    mapping: ThreadMapping
+    plan: Plan
     shared_bytes: int  # for each program
     cooperative: bool
     tensor_maps: tuple[TensorMap, ...]
-
-
-@lru_cache(maxsize=1024)
-def _encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
-    """A tensor map with a null base. Its last two axes take the address, as `copy_box` gives it."""
-
-    def array(element: Any, *numbers: int) -> Any:
-        return (element * len(numbers))(*numbers)
-
-    room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
-    start = -ctypes.addressof(room) % _MAP_ALIGNMENT
-    with device.current() as api:
-        status = driver.raw("cuTensorMapEncodeTiled")(
-            ctypes.byref(room, start),
-            int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}")),
-            4,
-            None,
-            array(ctypes.c_uint64, box.columns, box.rows, 1 << 28, 1 << 25),
-            array(ctypes.c_uint64, stride, 16, 1 << 32),
-            array(ctypes.c_uint32, box.columns, box.rows, 1, 1),
-            array(ctypes.c_uint32, 1, 1, 1, 1),
-            0,  # not interleaved
-            int(
-                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box.columns * box.size}B")
-            ),
-            int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
-            0,  # filled with zeros
-        )
-        checked((api.CUresult(status),), f"describing rows {stride} bytes apart")
-    return room.raw[start : start + _MAP_BYTES]
 
 
 @cache
@@ -70,9 +42,24 @@ def _loaded(device: driver.Device, binary: Binary) -> ctypes.c_void_p:
     with device.current() as api:
         function = driver.load_function(binary.name, binary.text)
         limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        most = binary.shared_bytes * binary.mapping.programs
+        most = binary.shared_bytes * binary.plan.mapping.programs
         checked(api.cuFuncSetAttribute(function, limit, most), f"loading {binary.name}")
+        if binary.plan.producer:
+            count = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+            _check_registers(
+                binary, checked(api.cuFuncGetAttribute(count, function), "asking about a kernel")
+            )
     return ctypes.c_void_p(int(function))
+
+
+def _check_registers(binary: Binary, each: int) -> None:
+    """`setmaxnreg` waits until the block has the registers that it asks for."""
+    if (needed := REGISTERS_IN_ALL // binary.plan.block_threads) > each:
+        raise CompileError(
+            f"NVIDIA's assembler gave each thread of {binary.name} {each} registers, "
+            f"and its warp roles need {needed}",
+            hint="launch it with another num_warps",
+        )
 
 
 class Executable:
@@ -80,7 +67,7 @@ class Executable:
         self.device, self.binary = device, binary
         self._function = _loaded(device, binary)
         # A launch's buffer has a pointer to each argument, and then the arguments.
-        fields = [*binary.parameters, *[f"{_MAP_BYTES}s"] * len(binary.tensor_maps)]
+        fields = [*binary.parameters, *[f"{MAP_BYTES}s"] * len(binary.tensor_maps)]
         head = "P" * len(fields)
         self._offsets = [
             struct.calcsize("".join([head, *fields[:i], "0", x[-1]])) for i, x in enumerate(fields)
@@ -93,10 +80,10 @@ class Executable:
     def bind(self, x: int, y: int, z: int, *words: Any) -> Callable[[int], None]:
         """Gives a function of the stream, which any thread may call any number of times."""
         buffer, maps = self._buffer_type(), self.binary.tensor_maps
-        encoded = [_encoded(self.device, box, box.stride(words)) for box in maps] if maps else ()
+        encodings = [encoded(self.device, box, box.stride(words)) for box in maps] if maps else ()
         pointers = map(ctypes.addressof(buffer).__add__, self._offsets)
         self._layout.pack_into(
-            buffer, 0, *pointers, *words, self._programs_for(x, y, z), x, *encoded
+            buffer, 0, *pointers, *words, self._programs_for(x, y, z), x, *encodings
         )
         launch, function = driver.raw("cuLaunchKernelEx"), self._function
         latest: tuple[int | None, bytes] = None, b""
@@ -119,7 +106,7 @@ class Executable:
         if max(y, z) > _MOST_BLOCKS_ON_LATER_AXES:
             limit = f"at most {_MOST_BLOCKS_ON_LATER_AXES:,} programs along axes 1 and 2"
             raise LaunchError(f"a grid on a GPU has {limit}, not {(x, y, z)}")
-        mapping, programs = self.binary.mapping, self.binary.mapping.programs
+        mapping, programs = self.binary.plan.mapping, self.binary.plan.mapping.programs
         wanted = self.device.multiprocessors * _BLOCKS_TO_FILL_A_MULTIPROCESSOR
         while programs > 1 and programs * mapping.threads > WARP and not mapping.interleaved:
             if programs <= x and x * y * z >= programs * wanted:
@@ -128,12 +115,16 @@ class Executable:
         return programs
 
     def _configure(self, stream: int, x: int, y: int, z: int) -> bytes:
-        binary, mapping, programs = self.binary, self.binary.mapping, self._programs_for(x, y, z)
+        binary, mapping, programs = (
+            self.binary,
+            self.binary.plan.mapping,
+            self._programs_for(x, y, z),
+        )
         grid = (
             min(-(-x // programs) * mapping.blocks, 2**32 - 1),
             y,
             z,
         )  # which the driver may refuse
-        block = programs * mapping.threads // mapping.blocks + mapping.helpers, 1, 1
+        block = programs * mapping.threads // mapping.blocks + binary.plan.producer_threads, 1, 1
         attributes = ctypes.addressof(_COOPERATIVE), binary.cooperative
         return _CONFIG.pack(*grid, *block, programs * binary.shared_bytes, stream, *attributes)

@@ -1,16 +1,17 @@
-"""Which instructions do a matrix product, and the layout in which they leave its result."""
+"""Which instructions do a dot, and the layout in which they leave its result."""
 
 from collections.abc import Sequence
 from enum import Enum
 
 from anytile import ir
+from anytile.cuda.arch import REGISTERS_PER_SM, Arch
+from anytile.cuda.operations import MMA_K_BYTES, WARPGROUP
+from anytile.gpu.block_ir import Part
 from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, log2
+from anytile.gpu.thread_ir import WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.words import WORD_BYTES
-from anytile.ir.threads import MMA_DEPTH_BYTES, WARPGROUP
 
 _WIDEST_WGMMA = 256
-_REGISTERS_IN_A_BLOCK = 1 << 16
 _FP8 = {ir.F8E4M3, ir.F8E5M2}
 
 
@@ -28,43 +29,51 @@ def bits_of(shape: ir.Shape) -> tuple[Bits, Bits, Bits]:
     return batch, axis_bits(shape, len(shape) - 2), axis_bits(shape, len(shape) - 1)
 
 
-def _factor_types(op: ir.Op, unit: Unit) -> list[ir.DType]:
+def _input_types(op: ir.Op, unit: Unit) -> list[ir.DType]:
     """The fp8 instructions sum in fewer than 32 bits. Unless that is allowed, f16 serves."""
     types = [x.dtype for x in op.operands[:2]]
     is_native = unit is Unit.WGMMA and op.attrs["precision"] == "tf32" and {*types} <= _FP8
-    if unit is Unit.FMA or (is_native and op.operands[0].shape[-1] >= MMA_DEPTH_BYTES):
+    if unit is Unit.FMA or (is_native and op.operands[0].shape[-1] >= MMA_K_BYTES):
         return types
     return [ir.F16 if dtype in _FP8 else dtype for dtype in types]
 
 
 def _can_do(unit: Unit, op: ir.Op) -> bool:
-    (a, b), (rows, columns) = _factor_types(op, unit), op.result.shape[-2:]
+    (a, b), (rows, columns) = _input_types(op, unit), op.result.shape[-2:]
     floats = (ir.F16, ir.BF16, ir.F32) if op.attrs["precision"] == "tf32" else (ir.F16, ir.BF16)
     # `wgmma` mixes signs only from PTX 8.4, which would ask for a newer driver.
     are_bytes = {a, b} <= {ir.I8, ir.U8} and (a is b or unit is Unit.MMA)
     return (
         (are_bytes or {a, b} <= _FP8 or (a is b and a in floats))
         and op.result.dtype.size <= WORD_BYTES
-        and op.operands[0].shape[-1] * a.size >= MMA_DEPTH_BYTES
+        and op.operands[0].shape[-1] * a.size >= MMA_K_BYTES
         and rows >= unit.value[0]
         and columns >= unit.value[1]
     )
 
 
-def unit_of(op: ir.Op, mapping: ThreadMapping, sm: int) -> Unit:
-    has_warpgroups = sm == 90 and mapping.threads >= WARPGROUP
-    units = [Unit.WGMMA] * has_warpgroups + [Unit.MMA]
+def unit_of(op: ir.Op, mapping: ThreadMapping, arch: Arch) -> Unit:
+    has_warpgroups = arch.has_wgmma and mapping.threads >= WARPGROUP
+    units = [Unit.WGMMA, Unit.MMA] if has_warpgroups else [Unit.MMA]
     return next((unit for unit in units if _can_do(unit, op)), Unit.FMA)
 
 
 def operand_types(op: ir.Op, unit: Unit) -> Sequence[ir.DType]:
-    """What the two factors and the accumulator are to be cast to."""
+    """What A, B and the accumulator are to be cast to."""
     size = max(WORD_BYTES, *(x.dtype.size for x in op.operands))
     wide = {4: ir.F32, 8: ir.F64}[size] if op.result.dtype.is_float else ir.integer_type(8 * size)
-    return [*_factor_types(op, unit), wide]
+    return [*_input_types(op, unit), wide]
 
 
-def result_layout(op: ir.Op, unit: Unit, mapping: ThreadMapping, keeps_rows: bool) -> Layout:
+def accumulator_layouts(function: ir.Function, mapping: ThreadMapping) -> dict[ir.Op, Layout]:
+    """For each `dot_start`."""
+    ops = [op for op in function.body.walk() if op.name in ("dot_start", "reduce")]
+    keeps_rows = sum(op.attrs.get("part") is not Part.SECOND_HALF for op in ops) > 1
+    dots = (op for op in ops if op.name == "dot_start")
+    return {op: _result_layout(op, op.attrs["unit"], mapping, keeps_rows) for op in dots}
+
+
+def _result_layout(op: ir.Op, unit: Unit, mapping: ThreadMapping, keeps_rows: bool) -> Layout:
     """With `keeps_rows`, a warp holds whole rows if it can, to reduce them or multiply again."""
     batch, rows, columns = map(list, bits_of(op.result.shape))
     if unit is Unit.FMA:
@@ -74,21 +83,22 @@ def result_layout(op: ir.Op, unit: Unit, mapping: ThreadMapping, keeps_rows: boo
         registers, threads = [columns[0], rows[3]], [*columns[1:3], *rows[:3]]
         rows, columns = rows[4:], columns[3:]
     if unit is Unit.WGMMA:
-        # A warpgroup multiplies 64 rows by a run of columns, so it is told apart by the highest.
+        # A warpgroup multiplies 64 rows by contiguous columns, so it is told apart by the highest.
         threads, rows = [*threads, *rows[:2]], rows[2:]
         registers, columns = [*registers, columns[0]], columns[:0:-1]
     while len(threads) < mapping.thread_bits:
-        # Otherwise each thread's part stays near a square, which reads the least of both factors.
+        # Otherwise each thread's part stays near a square, which reads the least of both operands.
         is_taller = len(rows) > len(columns) or (len(rows) == len(columns) and not registers)
         by_rows = unit is Unit.WGMMA or (keeps_rows and unit is Unit.MMA) or is_taller
         threads.append((batch or (rows if by_rows else columns) or rows or columns or [0]).pop(0))
     return Layout.of([*registers, *batch, *rows, *columns], threads)
 
 
-def wgmma_columns(shape: ir.Shape, layout: Layout, holds_factor: bool) -> Bits:
-    """The column bits that one instruction covers. With `holds_factor`, a is in registers."""
+def wgmma_columns(shape: ir.Shape, layout: Layout, has_a_in_registers: bool) -> Bits:
+    """The column bits that one instruction covers."""
     warps = layout.threads[log2(WARPGROUP) :]
-    # Its sums cannot be spilled, so they may take only half of a thread's registers. Beside a
-    # factor and other sums, the assembler may find no room for more than a quarter.
-    widest = min(_WIDEST_WGMMA, _REGISTERS_IN_A_BLOCK >> len(layout.threads)) >> holds_factor
-    return tuple(bit for bit in bits_of(shape)[2][: log2(widest)] if bit not in warps)
+    # Its accumulator cannot be spilled, so it may take only half of a thread's registers. Beside A
+    # and other accumulators, the assembler may find no room for more than a quarter.
+    widest = min(_WIDEST_WGMMA, REGISTERS_PER_SM >> len(layout.threads))
+    count = log2(widest // 2 if has_a_in_registers else widest)
+    return tuple(bit for bit in bits_of(shape)[2][:count] if bit not in warps)

@@ -1,90 +1,104 @@
-"""Gives the work of starting the tensor engine's copies to a warp of its own.
+"""Warp specialisation. In: block IR with channels. Out: the same, in roles.
 
-That warp, the *producer*, runs just the copies of a per-thread program, and the loops and
-arithmetic around them. It goes as far ahead of the team as the gates allow. The other warps of its
-warpgroup only come to its barriers, which so hold the whole block.
+The *producer* is one warp, which runs only the fills of TMA channels, and the loops and arithmetic
+around them. It goes as far ahead of the *consumer*, the program's own threads, as the channels
+allow. The other warps of its warpgroup only come to the barriers that hold the whole block.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from anytile import ir, passes
-from anytile.gpu import words
-from anytile.gpu.layouts.linear import log2
-from anytile.gpu.thread_mapping import ThreadMapping, thread_index
-from anytile.ir.threads import WARP, WARPGROUP
+from anytile.cuda.operations import CHANNEL_OPERATIONS, WARPGROUP, Channel, Tiles, channel_of
+from anytile.gpu import block_ir
+from anytile.gpu.thread_ir import WARP, Role
+from anytile.gpu.tiles.loops import read_only_arrays
 
 Values = Sequence[ir.Value]
 
-# Registers change hands between whole warpgroups, so the producer comes with three idle warps.
-SERVED_THREADS = 2 * WARPGROUP
-_PRODUCER_REGISTERS, _TEAM_REGISTERS = 24, 240
-_REPEATABLE = ("halt", "shared_buffer", "program_id", "num_programs")
+CONSUMER = Role("consumer", 2 * WARPGROUP // WARP, registers=240)
+_PRODUCERS_WARPGROUP = Role("producer's warpgroup", WARPGROUP // WARP, registers=24)
+_PRODUCER = Role("producer", 1)
+_IDLE = Role("idle", WARPGROUP // WARP - 1)
+
+# What a block must have been given at its launch, or the consumer would wait for ever for its own.
+REGISTERS_IN_ALL = sum(
+    WARP * x.warps * (x.registers or 0) for x in (CONSUMER, _PRODUCERS_WARPGROUP)
+)
 
 
-def _starts_copies(op: ir.Op) -> bool:
-    return op.name == "if" and any(x.name == "gate_expect" for x in op.regions[0].ops)
-
-
-def split_off_producer(function: ir.Function) -> ir.Function | None:
-    """Takes the copies out of `function`, unless they need something that only the team knows."""
-    ops = list(function.body.walk())
-    # A user's inline PTX may count on the threads of the block, as `bar.sync` does.
-    if not any(map(_starts_copies, ops)) or any(op.name == "asm" for op in ops):
+def add_producer(function: ir.Function) -> ir.Function | None:
+    """Gives None if nothing is loaded by TMA, or only the consumer can find the addresses."""
+    channels = [
+        channel_of(op) for op in function.body.walk() if op.name == "channel" and _by_tma(op)
+    ]
+    if not channels:
         return None
-    producer = passes.remove_dead_code(_Producer(function).run())
-    if any(op.name == "unknown" for op in producer.body.walk()):
+    producer = _only(function, "channel_open", "channel_fill", "channel_close")
+    if not _runs_in_one_warp(producer, function):
         return None
-    _remove_copies(function)
-    return producer
-
-
-def _remove_copies(function: ir.Function) -> ir.Function:
-    for block in [function.body, *(x for op in function.body.walk() for x in op.regions)]:
-        block.ops = [op for op in block.ops if not _starts_copies(op)]
-    return passes.remove_dead_code(function)
-
-
-class _Producer(ir.Rewriter):
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
-        if _starts_copies(op):
-            whole = ir.Rewriter(self.function)
-            whole.values = self.values
-            return whole.rewrite(op, [ir.emit("elect", [ir.TRUE], [(ir.BOOL, ())]).result])
-        if (
-            ir.OPERATIONS[op.name].effect == "none"
-            or op.regions
-            or op.name in _REPEATABLE
-            or op.attrs.get("read_only")
-            or op.attrs.get("with_producer")
-        ):
-            return super().rewrite(op, operands)
-        return ir.emit("unknown", (), [x.type for x in op.results]).results
-
-
-class _Copy(ir.Rewriter):
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
-        if op.name in ir.ELEMENTWISE:  # it has been simplified already
-            return ir.emit(op.name, operands, [op.result.type], **op.attrs).results
-        return super().rewrite(op, operands)
-
-
-def join_roles(function: ir.Function, producer: ir.Function, mapping: ThreadMapping) -> ir.Function:
-    """The program of the whole block."""
-    result, first = ir.Function(function.name, function.parameters), mapping.threads // WARP
-    idler = _remove_copies(_Copy(producer).run())
+    idle = _only(producer, "channel_open", "channel_close")
+    result = ir.Function(function.name, function.parameters)
     with ir.building(result) as params:
-        warp = words.same_in_warp(thread_index() >> log2(WARP))
+        shared = {channel: ir.emit("channel", (), [(channel, ())]).result for channel in channels}
 
-        def play(role: ir.Function) -> None:
-            _Copy(role).inline(role.body, params)
+        def play(part: ir.Function, tiles: Tiles = Tiles.WHOLE) -> None:
+            _InRole(part, shared, tiles).inline(part.body, params)
 
         def produce() -> None:
-            ir.emit("give_registers", keep=_PRODUCER_REGISTERS)
-            ir.if_(ir.equal(warp, first), lambda: play(producer), lambda: play(idler))
+            block_ir.roles({_PRODUCER: partial(play, producer), _IDLE: partial(play, idle)})
 
-        def consume() -> None:
-            ir.emit("take_registers", total=_TEAM_REGISTERS)
-            play(function)
-
-        ir.if_(warp >= first, produce, consume)
+        block_ir.roles(
+            {CONSUMER: partial(play, function, Tiles.PARTIAL), _PRODUCERS_WARPGROUP: produce}
+        )
     return result
+
+
+def _by_tma(op: ir.Op) -> bool:
+    return op.name in CHANNEL_OPERATIONS and bool(channel_of(op).tensor_maps)
+
+
+def _only(function: ir.Function, *names: str) -> ir.Function:
+    """A copy that does only these things to TMA channels, and halts where `function` does."""
+
+    def is_kept(op: ir.Op) -> bool:
+        return op.name == "halt" or (op.name in names and _by_tma(op))
+
+    return passes.remove_dead_code(ir.Rewriter(function).run(), is_kept)
+
+
+def _runs_in_one_warp(producer: ir.Function, whole: ir.Function) -> bool:
+    """Whether it needs only scalars, and only memory that the consumer cannot change."""
+    ops, constant = list(producer.body.walk()), read_only_arrays(whole)
+    pairs = zip(whole.body.params, producer.body.params, strict=True)
+    read_only = {new for old, new in pairs if old in constant}
+    filled = {x.op for op in ops if op.name == "channel_fill" for x in op.operands[2:]}
+
+    def can_run(op: ir.Op) -> bool:
+        if op in filled or (_by_tma(op) and op.name != "channel_read"):
+            return True
+        if any(x.count > 1 for x in (*op.operands, *op.results)):
+            return False
+        if op.name == "load":
+            return op.operands[0] in read_only
+        is_pure = ir.OPERATIONS[op.name].effect == "none" and op.name != "take"
+        return is_pure or op.name in ("for", "while", "if", "halt")
+
+    return all(map(can_run, ops))
+
+
+class _InRole(ir.Rewriter):
+    """Copies a function into a role, where it uses the channels that the roles share."""
+
+    def __init__(
+        self, function: ir.Function, shared: Mapping[Channel, ir.Value], tiles: Tiles
+    ) -> None:
+        super().__init__(function)
+        self.shared, self.tiles = shared, tiles
+
+    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op.name == "channel" and _by_tma(op):
+            return [self.shared[channel_of(op)]]
+        if op.name == "channel_fill" and _by_tma(op):
+            return ir.emit(op.name, operands, tiles=self.tiles).results
+        return super().rewrite(op, operands)

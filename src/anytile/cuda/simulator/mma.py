@@ -1,22 +1,22 @@
-"""Adds to the thread interpreter the matrix instructions, and the copies that feed them.
+"""Adds to the thread interpreter `mma.sync`, `wgmma`, `ldmatrix` and `cp.async`.
 
 What runs in the background keeps touching its memory until it is waited for, so a missing wait,
 fence or barrier shows as a `Hazard`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from anytile import ir
+from anytile.cuda.operations import MMA_K_BYTES, WARPGROUP
 from anytile.cuda.simulator.threads import Hazard, ThreadInterpreter, Touch, acting_as
+from anytile.gpu.thread_ir import Space
+from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.interpreter import memory
 from anytile.interpreter.casts import Array, cast
 from anytile.interpreter.program import Arrays
-from anytile.ir.threads import MMA_DEPTH_BYTES, WARPGROUP
 
 _BACKGROUND = -1  # stands for a thread, where the hardware acts for one
-_PASS_RUNNING_SUMS = ("wgmma", "wgmma_wait", "for", "if")
+_PASS_RUNNING_ACCUMULATORS = ("wgmma", "wgmma_wait", "for", "if")
 
 
 def _widened(data: Array, dtype: ir.DType) -> Array:
@@ -30,39 +30,39 @@ def swizzled(offsets: Array, width: int) -> Array:
     return offsets ^ (offsets >> 3 & width - 16)
 
 
-class MatrixInterpreter(ThreadInterpreter):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+class MmaInterpreter(ThreadInterpreter):
+    def __init__(self, mapping: ThreadMapping, shared_bytes: int, checks_bounds: bool) -> None:
+        super().__init__(mapping, shared_bytes, checks_bounds)
         # Groups of unfinished work, from the oldest. The last is still open.
         self.copies: list[list[Touch]] = [[]]
-        self.products: list[list[tuple[Touch, Arrays]]] = [[]]
+        self.wgmmas: list[list[tuple[Touch, Arrays]]] = [[]]
         self.unfenced: list[Touch] = []
         self.running: set[int] = set()
 
     def execute(self, op: ir.Op, operands: Arrays) -> Arrays:
         if (
             self.running
-            and op.name not in _PASS_RUNNING_SUMS
+            and op.name not in _PASS_RUNNING_ACCUMULATORS
             and self.running & {*map(id, operands)}
         ):
-            raise Hazard(f"{op} uses a product that was not waited for")
+            raise Hazard(f"{op} uses an accumulator that was not waited for")
         return super().execute(op, operands)
 
     def _settle(self) -> None:
         self.touches += [touch for group in self.copies for touch in group]
-        self.touches += [touch for group in self.products for touch, _ in group]
+        self.touches += [touch for group in self.wgmmas for touch, _ in group]
         super()._settle()
 
     def run_thread_store(self, op: ir.Op, address: Array, live: Array, *values: Array) -> None:
         super().run_thread_store(op, address, live, *values)
-        if op.attrs["space"] == "shared":
+        if op.attrs["space"] is Space.SHARED:
             self.unfenced.append(self.touches[-1])
 
     def run_copy_async(
         self, op: ir.Op, source: Array, live: Array, target: Array, acts: Array
     ) -> None:
         size = op.attrs["bytes"]
-        reading = acting_as(op, "thread_load", "global")
+        reading = acting_as(op, "thread_load", Space.GLOBAL)
         sources, touching = self._reach(reading, source, live & acts, size)
         data = np.zeros((len(self.threads), size), np.uint8)
         data[touching] = memory.read(sources[:, None] + np.arange(size), ir.U8)
@@ -73,16 +73,16 @@ class MatrixInterpreter(ThreadInterpreter):
         touch = self.touches.pop()
         self.copies[-1].append(touch._replace(threads=np.full(len(touch.threads), _BACKGROUND)))
 
-    def run_commit_copies(self, op: ir.Op) -> None:
+    def run_cp_async_commit(self, op: ir.Op) -> None:
         self.copies.append([])
 
-    def run_wait_copies(self, op: ir.Op) -> None:
+    def run_cp_async_wait(self, op: ir.Op) -> None:
         while len(self.copies) > op.attrs["pending"] + 1:
             finished = self.copies.pop(0)
             self.touches += finished
             self.unfenced += finished
 
-    def run_proxy_fence(self, op: ir.Op) -> None:
+    def run_fence_proxy_async(self, op: ir.Op) -> None:
         """Other threads learn of the fence only at a barrier, as if it wrote the bytes again."""
         self.touches += [x for x in self.unfenced if x.op.name == "copy_async"]
         self.unfenced = []
@@ -102,11 +102,11 @@ class MatrixInterpreter(ThreadInterpreter):
         return held.reshape(len(words), -1, 8, 16 // dtype.size)
 
     def _rows_in(self, words: Arrays, dtype: ir.DType) -> Array:
-        """Each warp's 16 rows of the first factor."""
+        """Each warp's 16 rows of A."""
         a = self._fragments(words, dtype)
         return np.block([[a[0], a[2]], [a[1], a[3]]])
 
-    def _accumulate(self, op: ir.Op, product: Array, sums: Arrays) -> Arrays:
+    def _accumulate(self, op: ir.Op, product: Array, accumulators: Arrays) -> Arrays:
         """`product` has 16 rows for each warp."""
         parts = [
             product[:, row : row + 8, block + column : block + 8 : 2].ravel()
@@ -116,7 +116,9 @@ class MatrixInterpreter(ThreadInterpreter):
         ]
         total = op.results[0].dtype
         wide = ir.F64 if total.is_float else ir.I64
-        return [cast(part + old, wide, total) for part, old in zip(parts, sums, strict=True)]
+        return [
+            cast(part + old, wide, total) for part, old in zip(parts, accumulators, strict=True)
+        ]
 
     def run_mma(self, op: ir.Op, *operands: Array) -> Arrays:
         a, b = (
@@ -126,7 +128,7 @@ class MatrixInterpreter(ThreadInterpreter):
         return self._accumulate(op, a @ np.block([b[0], b[1]]).swapaxes(1, 2), operands[6:])
 
     def _described(self, op: ir.Op, side: int, descriptor: Array, rows: int) -> tuple[Array, Array]:
-        """For each warpgroup, the rows by depth that a descriptor names; and their bytes."""
+        """For each warpgroup, the rows by K that a descriptor names; and their bytes."""
         dtype = op.attrs["ab"[side]]
         groups = self._each(descriptor).reshape(-1, WARPGROUP)
         if (groups != groups[:, :1]).any():
@@ -136,7 +138,7 @@ class MatrixInterpreter(ThreadInterpreter):
             (fields >> at & 0x3FFF).astype(np.int64) * 16 for at in (0, 16, 32)
         )
         width = 256 >> int(fields.flat[0] >> 62)
-        row, byte = np.ogrid[:rows, :MMA_DEPTH_BYTES]
+        row, byte = np.ogrid[:rows, :MMA_K_BYTES]
         if op.attrs["transposed"][side]:
             k, along = byte // dtype.size, row * dtype.size + byte % dtype.size
             offsets = (
@@ -164,18 +166,18 @@ class MatrixInterpreter(ThreadInterpreter):
         addresses = np.unique(np.concatenate(read))
         if any(np.isin(x.addresses, addresses).any() for x in self.unfenced):
             raise Hazard(f"{op} reads what was written with no proxy fence after it")
-        sums = self._accumulate(op, product.reshape(-1, 16, 2 * count), operands[:count])
-        touch = Touch(addresses, np.full(len(addresses), _BACKGROUND - 1), self.phase, op)
-        self.products[-1].append((touch, sums))
-        self.running.update(map(id, sums))
-        return sums
+        accumulators = self._accumulate(op, product.reshape(-1, 16, 2 * count), operands[:count])
+        touch = Touch(addresses, np.full(len(addresses), _BACKGROUND - 1), self.markers, op)
+        self.wgmmas[-1].append((touch, accumulators))
+        self.running.update(map(id, accumulators))
+        return accumulators
 
     def run_wgmma_commit(self, op: ir.Op) -> None:
-        self.products.append([])
+        self.wgmmas.append([])
 
-    def run_wgmma_wait(self, op: ir.Op, *sums: Array) -> Arrays:
-        while len(self.products) > op.attrs["pending"] + 1:
-            for touch, finished in self.products.pop(0):
+    def run_wgmma_wait(self, op: ir.Op, *accumulators: Array) -> Arrays:
+        while len(self.wgmmas) > op.attrs["pending"] + 1:
+            for touch, finished in self.wgmmas.pop(0):
                 self.touches.append(touch)
                 self.running.difference_update(map(id, finished))
-        return sums
+        return accumulators

@@ -1,67 +1,76 @@
-"""Adds to the thread interpreter a producer warp, which always runs as far ahead as it can.
+"""Adds to the thread interpreter warp roles. All but the first run as far ahead as they can.
 
-Its path depends on nothing that the team does, so its steps are listed first. They are then taken
-between the team's, until one has to wait.
+Their paths depend on nothing that the first does, so their steps are listed beforehand. The steps
+are then taken between those of the first role, until one has to wait.
 """
 
 import contextlib
 from collections import deque
-from typing import Any
 
 from anytile import ir
 from anytile.cuda.simulator.threads import Exit, Hazard
-from anytile.cuda.simulator.tma import BoxInterpreter
+from anytile.cuda.simulator.tma import TmaInterpreter
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.interpreter.casts import Array
 from anytile.interpreter.program import Arrays
 
-_STEPS = ("gate_wait", "gate_expect", "copy_box", "synchronize")
+Steps = deque[tuple[ir.Op, Arrays]]
+
+_STEPS = ("mbarrier_wait", "mbarrier_expect_tx", "mbarrier_arrive", "tma_load_box", "roles_barrier")
 
 
-class ProducerInterpreter(BoxInterpreter):
-    def __init__(self, producer: ir.Function | None, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.producer = producer
-        self.steps: deque[tuple[ir.Op, Arrays]] = deque()
-        self.is_listing = False
+class RoleInterpreter(TmaInterpreter):
+    def __init__(self, mapping: ThreadMapping, shared_bytes: int, checks_bounds: bool) -> None:
+        super().__init__(mapping, shared_bytes, checks_bounds)
+        self.others: list[Steps] = []
+        self.listing: Steps | None = None
 
-    def run_program(self, function: ir.Function) -> None:
-        if self.producer:
-            self.is_listing = True
+    def run_roles(self, op: ir.Op) -> None:
+        if self.listing is not None:  # roles within a role
+            return self._list(op.regions)
+        self._list(op.regions[1:])
+        self._run_ahead()
+        with contextlib.suppress(Exit):
+            self.block(op.regions[0])
+        for steps in filter(None, self.others):
+            raise Hazard(f"a role would wait for ever at {steps[0][0]}")
+        self.others = []
+
+    def _list(self, regions: tuple[ir.Block, ...]) -> None:
+        outer = self.listing
+        for region in regions:
+            self.listing = deque()
             with contextlib.suppress(Exit):
-                super().run_program(self.producer)
-            self.is_listing = False
-            self._run_ahead()
-        try:
-            super().run_program(function)
-        except Exit:
-            self._expect_no_steps()
-            raise
-        self._expect_no_steps()
-
-    def _expect_no_steps(self) -> None:
-        if self.steps:
-            raise Hazard(f"the producer would wait for ever at {self.steps[0][0]}")
+                self.block(region)
+            if not any(op.name == "roles" for op in region.ops):
+                self.others.append(self.listing)
+        self.listing = outer
 
     def execute(self, op: ir.Op, operands: Arrays) -> Arrays:
-        if not self.producer or not (op.name in _STEPS or op.name == "gate_arrive"):
+        if op.name not in _STEPS:
             return super().execute(op, operands)
-        if self.is_listing:
-            self.steps.append((op, operands))
+        if self.listing is not None:
+            self.listing.append((op, operands))
             return ()
-        if op.attrs.get("with_producer") and not (
-            self.steps and self.steps.popleft()[0].name == op.name
-        ):
-            raise Hazard(f"{op} would wait for ever for the producer")
         super().execute(op, operands)
         self._run_ahead()
         return ()
 
+    def run_roles_barrier(self, op: ir.Op) -> None:
+        for steps in self.others:
+            if not steps or steps.popleft()[0].attrs != op.attrs:
+                raise Hazard(f"{op} would wait for ever for another role")
+        self._settle()
+
     def _run_ahead(self) -> None:
-        while self.steps and not self._must_wait(*self.steps[0]):
-            super().execute(*self.steps.popleft())
+        for steps in self.others:
+            while steps and not self._is_blocked(*steps[0]):
+                super().execute(*steps.popleft())
 
-    def _must_wait(self, op: ir.Op, operands: Arrays) -> bool:
-        return op.name == "synchronize" or (op.name == "gate_wait" and self.is_shut(op, *operands))
+    def _is_blocked(self, op: ir.Op, operands: Arrays) -> bool:
+        is_waiting = op.name == "mbarrier_wait" and self.must_wait(op, *operands)
+        return is_waiting or op.name == "roles_barrier"
 
-    def run_elect(self, op: ir.Op, is_chosen: Any) -> Arrays:
-        """The producer is one warp."""
-        return [is_chosen] if self.is_listing else super().run_elect(op, is_chosen)
+    def run_elect(self, op: ir.Op, is_chosen: Array) -> Arrays:
+        """A role that is listed is one warp."""
+        return super().run_elect(op, is_chosen) if self.listing is None else [is_chosen]

@@ -8,21 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, passes
-from anytile.cuda.compiler import ThreadProgram, lower_to_threads
-from anytile.cuda.cost_model import mapping_for
-from anytile.cuda.simulator.roles import ProducerInterpreter
-from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.cuda.arch import Arch, arch_of
+from anytile.cuda.compiler import Lowered, plan_and_lower
+from anytile.cuda.plan import Overrides
+from anytile.cuda.simulator.roles import RoleInterpreter
+from anytile.gpu.planning import LaunchKind, launch_kind
 from anytile.interpreter import Region, arguments_in, report_out_of_bounds
 
 
 @dataclass(frozen=True)
 class Simulation:
     source: ir.Function
-    program: ThreadProgram
+    lowered: Lowered
 
     @property
     def text(self) -> str:
-        return str(self.program.whole)
+        return str(self.lowered.threads)
 
     def bind(self, *sizes_and_words: Any) -> Callable[[int], None]:
         return lambda stream: self.launch(*sizes_and_words)
@@ -31,11 +32,9 @@ class Simulation:
         # A pointer made from an integer may reach any array of the process.
         bases = {x for op in self.source.body.walk() for x in op.operands if x.dtype is ir.MEMORY}
         is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
-        program = self.program
-        interpreter = ProducerInterpreter(
-            program.producer, program.mapping, program.shared_bytes, is_bounded
-        )
-        interpreter.launch(program.function, (x, y, z), arguments_in(self.source, words))
+        lowered = self.lowered
+        interpreter = RoleInterpreter(lowered.plan.mapping, lowered.shared_bytes, is_bounded)
+        interpreter.launch(lowered.threads, (x, y, z), arguments_in(self.source, words))
         report_out_of_bounds(interpreter.out_of_bounds)
 
 
@@ -43,16 +42,18 @@ class SimulatedTarget:
     guards_views = False
     array_words = len(Region._fields)
 
-    def __init__(self, sm: int = 90, mapping: ThreadMapping | None = None) -> None:
-        self.sm, self.thread_mapping = sm, mapping
+    def __init__(self, arch: Arch | None = None, overrides: Overrides = Overrides()) -> None:
+        self.arch, self.overrides = arch or arch_of(90), overrides
         self.identity = ""  # its results are not worth keeping on disk
 
-    def mapping(self, function: ir.Function, sizes: tuple[int, ...]) -> str | None:
+    def mapping(self, function: ir.Function, sizes: tuple[int, ...]) -> LaunchKind | None:
         """As for a GPU so small that a test's grids fall on both sides."""
-        return mapping_for(function, sizes, multiprocessors=1)
+        return launch_kind(function, sizes, multiprocessors=1)
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Simulation:
-        return Simulation(function, lower_to_threads(function, hints, self.sm, self.thread_mapping))
+        lowered = plan_and_lower(function, hints, self.arch, self.overrides)
+        lowered.verify()
+        return Simulation(function, lowered)
 
     def load(self, binary: Simulation) -> Simulation:
         return binary

@@ -1,8 +1,8 @@
-"""Interprets a per-thread program.
+"""Interprets thread IR.
 
-It runs one team at a time. A value is one number, or an array with an entry for each member. It
+It runs one program at a time. A value is one number, or an array with an entry for each thread. It
 fails on what a GPU would get wrong only now and then: threads that touch the same bytes with no
-barrier between them, that part ways at a branch, or that stray into another team's share.
+barrier between them, that part ways at a branch, or that leave their shared memory.
 """
 
 import itertools
@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from anytile import ir
+from anytile.gpu.thread_ir import WARP, Among, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.interpreter import Interpreter, Region, memory
 from anytile.interpreter.casts import Array
 from anytile.interpreter.program import Arrays
-from anytile.ir.threads import WARP
 
 
 class Hazard(AssertionError):
@@ -30,11 +30,11 @@ class Exit(Exception):
 class Touch(NamedTuple):
     addresses: Array  # of each byte
     threads: Array
-    phase: int
+    marker: int  # how many `memory_effect` markers came before it
     op: ir.Op
 
 
-def acting_as(op: ir.Op, name: str, space: str) -> ir.Op:
+def acting_as(op: ir.Op, name: str, space: Space) -> ir.Op:
     """Stands for one of the accesses that `op` makes."""
     return ir.Op(name, (), (), {"space": space}, (), op.location)
 
@@ -50,7 +50,7 @@ class ThreadInterpreter(Interpreter):
         self.shared = self.memory.regions[self.memory.allocate(shared_bytes * mapping.programs)]
         self.threads = np.zeros(0, np.uint32)
         self.arguments: Arrays = ()
-        self.slot = self.phase = 0
+        self.in_block = self.markers = 0
         self.touches: list[Touch] = []
         self.meetings: list[ir.Op] = []  # the steps that take a whole warp or block
 
@@ -72,24 +72,31 @@ class ThreadInterpreter(Interpreter):
             ]
             for block in itertools.product(*map(range, reversed(self.grid))):
                 self.program = block[::-1]
-                paths = {self._run_team(function, arrays, slot) for slot in range(mapping.programs)}
+                paths = {
+                    self._run_threads(function, arrays, in_block)
+                    for in_block in range(mapping.programs)
+                }
                 if mapping.shares_warp and len(paths - {()}) > 1:
                     raise Hazard("programs that share a warp went different ways")
 
-    def _run_team(self, function: ir.Function, arguments: Arrays, slot: int) -> tuple[ir.Op, ...]:
-        mapping, self.slot, self.meetings, self.arguments = self.mapping, slot, [], arguments
-        first = slot if mapping.interleaved else slot * mapping.threads
+    def _run_threads(
+        self, function: ir.Function, arguments: Arrays, in_block: int
+    ) -> tuple[ir.Op, ...]:
+        mapping, self.in_block, self.meetings, self.arguments = (
+            self.mapping,
+            in_block,
+            [],
+            arguments,
+        )
+        first = in_block if mapping.interleaved else in_block * mapping.threads
         self.threads = (first + np.arange(mapping.threads) * mapping.spacing).astype(np.uint32)
         try:
-            self.run_program(function)
+            self.block(function.body, arguments)
         except Exit:
             return ()
         finally:
             self._settle()
         return tuple(self.meetings)
-
-    def run_program(self, function: ir.Function) -> None:
-        self.block(function.body, self.arguments)
 
     def _each(self, x: Array) -> Array:
         return np.broadcast_to(x, self.threads.shape)
@@ -130,25 +137,29 @@ class ThreadInterpreter(Interpreter):
             raise Hazard(f"{op} reads from another program's thread")
         return [self._each(word)[members]]
 
-    def run_same_in_warp(self, op: ir.Op, word: Array) -> Arrays:
+    def run_warp_uniform(self, op: ir.Op, word: Array) -> Arrays:
         if np.ptp(self._each(word).reshape(-1, WARP), axis=1).any():
             raise Hazard(f"the threads of a warp disagree at {op}")
         return [word]
 
-    def run_synchronize(self, op: ir.Op) -> None:
+    def run_thread_barrier(self, op: ir.Op) -> None:
         self.meetings.append(op)
-        sizes = {"warp": WARP, "block": self.mapping.block_threads, "cluster": len(self.threads)}
+        sizes = {
+            Among.WARP: WARP,
+            Among.BLOCK: self.mapping.block_threads,
+            Among.CLUSTER: len(self.threads),
+        }
         if np.ptp(self.threads // sizes[op.attrs["among"]]) == 0:
             self._settle()
 
     def run_fence(self, op: ir.Op) -> None:
         """Programs run one after another."""
 
-    def run_phase(self, op: ir.Op, *buffer: Array) -> None:
-        self.phase += 1
+    def run_memory_effect(self, op: ir.Op, *buffer: Array) -> None:
+        self.markers += 1
 
-    def run_shared_buffer(self, op: ir.Op, slot: Array) -> Arrays:
-        return [slot * op.attrs["stride"] + op.attrs["offset"]]
+    def run_shared_address(self, op: ir.Op, in_block: Array) -> Arrays:
+        return [in_block * op.attrs["stride"] + op.attrs["offset"]]
 
     def run_generic_address(self, op: ir.Op, address: Array) -> Arrays:
         return [address.astype(np.int64) + self.shared.address]
@@ -158,7 +169,7 @@ class ThreadInterpreter(Interpreter):
         self._check(touches)
 
     def _check(self, touches: Sequence[Touch]) -> None:
-        """Checks accesses that no barrier parts. One phase may write a byte many times."""
+        """Checks accesses that no barrier parts. One marker's may write a byte many times."""
         writes = np.array(
             [x.op.name in ("thread_store", "thread_atomic", "copy_async") for x in touches]
         )
@@ -173,7 +184,7 @@ class ThreadInterpreter(Interpreter):
             return np.minimum.reduceat(x, starts) != np.maximum.reduceat(x, starts)
 
         shared = varies(np.concatenate([x.threads for x in touches])[order])
-        staged = varies(np.array([x.phase for x in touches])[numbers]) | varies(writes[numbers])
+        staged = varies(np.array([x.marker for x in touches])[numbers]) | varies(writes[numbers])
         for group in np.flatnonzero(shared & staged & np.maximum.reduceat(writes[numbers], starts)):
             ops = dict.fromkeys(touches[i].op for i in np.split(numbers, starts[1:])[group])
             raise Hazard(f"threads race, with no barrier between {list(ops)}")
@@ -183,15 +194,15 @@ class ThreadInterpreter(Interpreter):
         addresses, live = self._each(address).astype(np.int64), self._each(live).copy()
         if (addresses[live] % size).any():
             raise Hazard(f"{op} is misaligned")
-        if op.attrs.get("space", "shared") in ("shared", "cluster"):
-            within = addresses[live] - self.slot * self.shared_bytes
+        if op.attrs.get("space", Space.SHARED).is_shared:
+            within = addresses[live] - self.in_block * self.shared_bytes
             if ((within < 0) | (within + size > self.shared_bytes)).any():
                 raise Hazard(f"{op} leaves its program's shared memory")
             addresses += self.shared.address
         else:
             live &= self._allowed(op, addresses, live, size)
         touched = (addresses[live, None] + np.arange(size)).ravel()
-        self.touches.append(Touch(touched, np.repeat(self.threads[live], size), self.phase, op))
+        self.touches.append(Touch(touched, np.repeat(self.threads[live], size), self.markers, op))
         return addresses[live], live
 
     def _allowed(self, op: ir.Op, addresses: Array, live: Array, size: int) -> Array:
@@ -199,7 +210,8 @@ class ThreadInterpreter(Interpreter):
         for region in self.memory.regions[1:]:
             if region.writable or op.name == "thread_load":
                 allowed |= (region.low <= addresses) & (addresses <= region.high - size)
-        self.out_of_bounds += [op] * bool((live & ~allowed).any())
+        if (live & ~allowed).any():
+            self.out_of_bounds.append(op)
         return allowed
 
     def run_thread_load(self, op: ir.Op, address: Array, live: Array, *fills: Array) -> Arrays:

@@ -1,6 +1,6 @@
 """Chooses the layout in which each operation is done.
 
-Products and accesses have layouts that suit them. Starting with the most important, each hands its
+Dots and accesses have layouts that suit them. Starting with the most important, each hands its
 choice on to the tiles around it that have none yet, and a conversion falls where two choices meet.
 """
 
@@ -8,17 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from anytile import ir
-from anytile.cuda.mma.units import result_layout, unit_of
-from anytile.gpu.coalescing import ACCESSES, Footprint
-from anytile.gpu.layouts.linear import Layout, axis_bits, bits_below, log2, moved_bits
+from anytile.gpu.block_ir import buffer_of, result_bits, source_bits
+from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
+from anytile.gpu.layouts.linear import Layout, bits_below, log2
+from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.words import VECTOR_BYTES
 
 Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None
 
 _DEEPEST_RECOMPUTATION = 24
-_KEEP_THE_LAYOUT = (*ir.ELEMENTWISE, "reshape", "address", "resume_dot", "finish_dot")
+_KEEP_THE_LAYOUT = (*ir.ELEMENTWISE, "reshape", "address", "dot_wait")
 
 
 def cheap_tiles(function: ir.Function) -> set[ir.Value]:
@@ -33,47 +33,31 @@ def cheap_tiles(function: ir.Function) -> set[ir.Value]:
     return set(depths)
 
 
-def source_bits(op: ir.Op) -> dict[int, int]:
-    """The operand's bit for each bit of a broadcast's result that is not a repetition."""
-    moved = moved_bits(op.operands[0].shape, op.result.shape, op.attrs["axes"])
-    return {new: old for old, new in moved.items()}
+class Assignment:
+    """`assignment[node]` is the layout of a tile, or of an access, reduction, scan or dot.
 
-
-def result_bits(op: ir.Op) -> dict[int, int]:
-    """For a `reduce`, the result's bit for each bit of the operand that survives."""
-    shape, axis = op.operands[0].shape, op.attrs["axis"]
-    axes = [None if i == axis else i - (i > axis) for i in range(len(shape))]
-    return moved_bits(shape, op.results[0].shape, axes)
-
-
-class Plan:
-    """`plan[node]` is the layout of a tile, or of an access, reduction, scan or product."""
+    `accumulators` are the layouts in which the target's instructions leave each dot's result.
+    """
 
     def __init__(
         self,
         function: ir.Function,
         mapping: ThreadMapping,
         footprints: Mapping[ir.Op, Footprint],
-        sm: int,
+        accumulators: Mapping[ir.Op, Layout],
     ) -> None:
-        self.function, self.mapping = function, mapping
-        self.footprints = footprints
+        self.mapping, self.footprints, self.accumulators = mapping, footprints, accumulators
         self.cheap = cheap_tiles(function)
         self._layouts: dict[Node, Layout] = {}
         self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
         ops = list(function.body.walk())
         for op in ops:
             self._link_around(op)
-        keeps_rows = sum(op.name in ("dot", "reduce") for op in ops) > 1
-        self.units = {op: unit_of(op, mapping, sm) for op in ops if op.name == "dot"}
-        chosen = {
-            op: result_layout(op, unit, mapping, keeps_rows) for op, unit in self.units.items()
-        }
-        for op, layout in chosen.items():
+        for op, layout in accumulators.items():
             self._choose(op, layout)
         for op in ops:
             if dot := _running_dot(op):  # which may not be converted while it runs
-                self._choose(op.operands[0], chosen[dot])
+                self._choose(op.operands[0], accumulators[dot])
         for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
             if node not in self._layouts:
                 self._choose(node, self._best_for(node))
@@ -84,15 +68,15 @@ class Plan:
     def _importance(self, node: Node) -> tuple[int, ...]:
         if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
             return footprint.count, 1, footprint.adjacent_bits > 0, footprint.size
-        return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("ring_tile"))
+        return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("shared_tile"))
 
     def _best_for(self, node: Node) -> Layout:
-        if isinstance(node, ir.Value) and (op := node.defined_by("ring_tile")):
-            return _along_ring(op, self.mapping)
+        if isinstance(node, ir.Value) and (op := node.defined_by("shared_tile")):
+            return _along_buffer(op, self.mapping)
         if not isinstance(node, ir.Op) or node not in self.footprints:
             return Layout.dealt(bits_below(_count(node)), 0, self.mapping.thread_bits)
         footprint = self.footprints[node]
-        if node.name == "copy_to_ring":
+        if node.name == "copy_to_shared":
             return footprint.best_layout(self.mapping)
         # The cache hides some of a load's waste, and a small tile is not worth converting.
         allowed = 2 if node.name == "load" else 0
@@ -123,7 +107,7 @@ class Plan:
             self._tie(op.results[0], [*op.results[1:], *op.operands])
         elif op.name == "take":
             self._tie(op.result, op.operands[1:])
-        elif op.name == "dot":
+        elif op.name == "dot_start":
             self._lead(op, [op.result, op.operands[2]])
         elif op.name == "scan":
             self._tie(op, [*op.operands, *op.results])
@@ -161,25 +145,22 @@ def _carried_as(op: ir.Op, position: int) -> list[ir.Value]:
     return found + [x.results[back] for x in op.regions[op.name == "while" :]]
 
 
-def _along_ring(op: ir.Op, mapping: ThreadMapping) -> Layout:
-    assert op.operands[0].op
-    along = axis_bits(op.result.shape, op.operands[0].op.attrs["axis"])
-    order = [*along, *(bit for bit in bits_below(op.result.count) if bit not in along)]
-    vector = min(
-        log2(VECTOR_BYTES // op.result.dtype.size), max(len(order) - mapping.thread_bits, 0)
-    )
-    return Layout.dealt(order, vector, mapping.thread_bits)
+def _along_buffer(op: ir.Op, mapping: ThreadMapping) -> Layout:
+    along, across = buffer_of(op.operands[0]).index_bits
+    spare = max(len(along) + len(across) - mapping.thread_bits, 0)
+    vector = min(log2(VECTOR_BYTES // op.result.dtype.size), spare)
+    return Layout.dealt([*along, *across], vector, mapping.thread_bits)
 
 
 def _running_dot(op: ir.Op) -> ir.Op | None:
-    """For the `finish_dot` after a loop, the product that the loop left running."""
-    loop = op.operands[0].defined_by("for") if op.name == "finish_dot" else None
+    """For the `dot_wait` after a loop, the dot that the loop left running."""
+    loop = op.operands[0].defined_by("for") if op.name == "dot_wait" else None
     if loop is None:
         return None
-    sums = loop.regions[0].results[loop.results.index(op.operands[0])]
-    while step := sums.defined_by("finish_dot", "resume_dot"):
-        sums = step.operands[0]
-    return sums.op
+    accumulator = loop.regions[0].results[loop.results.index(op.operands[0])]
+    while wait := accumulator.defined_by("dot_wait"):
+        accumulator = wait.operands[0]
+    return accumulator.op
 
 
 def _count(node: Node) -> int:

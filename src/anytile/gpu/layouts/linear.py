@@ -107,6 +107,14 @@ class Layout:
         copies = [0] * (thread_bits - len(threads))
         return Layout.of((bit for bit in order if bit not in threads), (*threads, *copies))
 
+    def __str__(self) -> str:
+        """Names the bit of the index that each bit sets. A dash stands for copies."""
+        registers, threads = (
+            " ".join(str(log2(bit)) if bit else "-" for bit in bits)
+            for bits in (self.registers, self.threads)
+        )
+        return f"registers({registers}) threads({threads})"
+
     @cached_property
     def indices(self) -> list[int]:
         """The element in each register of thread 0. Other threads add their own bits to these."""

@@ -1,6 +1,6 @@
 """Lowers loads, stores and atomics: each thread moves the vectors that its layout gives it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,10 +9,10 @@ from anytile.gpu import words
 from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.conversions import share
 from anytile.gpu.shared_memory.tiles import SharedTile
+from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.tiles.loops import read_only_arrays
 from anytile.gpu.words import Registers
-
-Get = Callable[[ir.Value, Layout], Registers]
 
 
 class _Piece(NamedTuple):
@@ -23,31 +23,27 @@ class _Piece(NamedTuple):
     indices: Sequence[int]
 
 
-def read_only_arrays(function: ir.Function) -> set[ir.Value]:
-    """The arrays that cannot change while the kernel runs, as far as it could tell."""
-    ops = list(function.body.walk())
-    if any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
-        return set()
-    written = {op.operands[0] for op in ops if op.name in ("store", "atomic")}
-    arrays = [x for x in function.body.params if x.dtype is ir.MEMORY]
-    return {x for x in arrays if not any(ir.may_overlap(function, x, y) for y in written)}
+def can_copy_async(load: ir.Op, size: int, is_read_only: bool) -> bool:
+    """The hardware copies whole words, `size` bytes at a time, and can only fill with zeros."""
+    fill = ir.Access.split(load.operands)[1][0]
+    may_be_stale = load.attrs["cache"] is ir.Cache.GLOBAL and not is_read_only
+    least = VECTOR_BYTES if may_be_stale else WORD_BYTES  # narrower copies go through L1
+    return size >= least and isinstance(fill, ir.Constant) and not ir.bits_of(fill)
 
 
 class Accesses:
-    """`get` gives a tile's registers, and `buffers` the shared address of each scratch buffer."""
+    """`get` gives the registers of a value."""
 
     def __init__(
-        self,
-        function: ir.Function,
-        mapping: ThreadMapping,
-        get: Get,
-        buffers: Mapping[ir.Value, ir.Value],
+        self, function: ir.Function, mapping: ThreadMapping, get: Callable[[ir.Value], Registers]
     ) -> None:
-        self.function, self.mapping, self.get, self.buffers = function, mapping, get, buffers
+        self.function, self.mapping, self.get = function, mapping, get
+        self.scratch: dict[ir.Value, ir.Value] = {}  # the shared address of each
         self.read_only = read_only_arrays(function)
         self.has_scratch = any(op.name == "scratch" for op in function.body.walk())
 
-    def load(self, op: ir.Op, layout: Layout, vector: Bits) -> Registers:
+    def load(self, op: ir.Op, layout: Layout) -> Registers:
+        vector = op.attrs["vector"]
         access, (fill, *_) = ir.Access.split(op.operands)
         is_constant = access.base in self.read_only
         bypasses_l1 = op.attrs["cache"] is ir.Cache.GLOBAL
@@ -55,46 +51,44 @@ class Accesses:
         once = op.attrs["volatile"] or (bypasses_l1 and not is_constant)
         pieces = list(self._pieces(access, layout, vector, once))
         if not is_constant:
-            self._open(op)
+            self._mark(op)
         held: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
             attrs["read_only"] = is_constant and not bypasses_l1
             for address, live, indices in pieces:
-                loaded = words.load(address, live, self.get(fill, layout)[0], len(indices), **attrs)
+                loaded = words.load(address, live, self.get(fill)[0], len(indices), **attrs)
                 held.update(zip(indices, loaded, strict=True))
         registers = [held[index] for index in layout.indices]
         return share(self.mapping, registers, layout) if once else registers
 
-    def copy(self, op: ir.Op, layout: Layout, vector: Bits, tile: SharedTile) -> None:
-        """The hardware copies whole words from global memory, and can only fill with zeros."""
-        access, (fill, *_) = ir.Access.split(op.operands)
-        size = fill.dtype.size << len(vector)
-        is_zero = isinstance(fill, ir.Constant) and not ir.bits_of(fill)
-        may_be_stale = op.attrs["cache"] is ir.Cache.GLOBAL and access.base not in self.read_only
-        least = words.VECTOR_BYTES if may_be_stale else words.WORD_BYTES  # narrower ones use L1
-        if size < least or not is_zero or self._space(access) != "global":
-            return tile.write(self.load(op, layout, vector), layout)
-        if access.base not in self.read_only:
-            self._open(op)
+    def copy_async(self, op: ir.Op, layout: Layout, tile: SharedTile) -> bool:
+        """Says whether it could."""
+        (access, (fill, *_)), vector = ir.Access.split(op.operands), op.attrs["vector"]
+        size, is_read_only = fill.dtype.size << len(vector), access.base in self.read_only
+        if self._space(access) is not Space.GLOBAL or not can_copy_async(op, size, is_read_only):
+            return False
+        if not is_read_only:
+            self._mark(op)
         acts = self.mapping.is_first_among(layout.copy_mask)
         for address, live, (index, *_) in self._pieces(access, layout, vector, once=False):
             ir.emit("copy_async", [address, live, tile.address_of(layout, index), acts], bytes=size)
+        return True
 
-    def store(self, op: ir.Op, layout: Layout, vector: Bits) -> None:
+    def store(self, op: ir.Op, layout: Layout) -> None:
         access, (value,) = ir.Access.split(op.operands)
-        held = dict(zip(layout.indices, self.get(value, layout), strict=True))
-        pieces = list(self._pieces(access, layout, vector, once=True))
-        self._open(op)
+        held = dict(zip(layout.indices, self.get(value), strict=True))
+        pieces = list(self._pieces(access, layout, op.attrs["vector"], once=True))
+        self._mark(op)
         with self._ordered(op, len(pieces)) as attrs:
             for address, live, indices in pieces:
                 words.store(address, live, [held[index] for index in indices], **attrs)
 
-    def atomic(self, op: ir.Op, layout: Layout, vector: Bits, is_used: bool) -> Registers:
+    def atomic(self, op: ir.Op, layout: Layout, is_used: bool) -> Registers:
         access, data = ir.Access.split(op.operands)
-        held = [dict(zip(layout.indices, self.get(x, layout), strict=True)) for x in data]
-        vector = vector if self._space(access) == "global" else ()
+        held = [dict(zip(layout.indices, self.get(x), strict=True)) for x in data]
+        vector = op.attrs["vector"] if self._space(access) is Space.GLOBAL else ()
         pieces = list(self._pieces(access, layout, vector, once=True))
-        self._open(op)
+        self._mark(op)
         reads = is_used or op.attrs["order"].acquires  # a reduction alone acquires nothing
         old: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
@@ -120,6 +114,7 @@ class Accesses:
         if scope is ir.Scope.BLOCK and self.mapping.blocks > 1:
             scope = ir.Scope.DEVICE  # the program has several blocks
         attrs = {**op.attrs, "scope": scope, "space": self._space(ir.Access.split(op.operands)[0])}
+        del attrs["vector"]
         if ir.is_fence(op) and (count > 1 or order is ir.Order.SEQ_CST):
             ir.fence_before(order, scope)
             yield {**attrs, "order": ir.Order.RELAXED}
@@ -127,19 +122,19 @@ class Accesses:
         else:
             yield attrs
 
-    def _space(self, access: ir.Access) -> str:
-        if access.base in self.buffers:
-            return "shared"
+    def _space(self, access: ir.Access) -> Space:
+        if access.base in self.scratch:
+            return Space.SHARED
         is_array = self.function.parameter_of(access.base) or not self.has_scratch
-        return "global" if is_array else "generic"
+        return Space.GLOBAL if is_array else Space.GENERIC
 
-    def _open(self, op: ir.Op) -> None:
+    def _mark(self, op: ir.Op) -> None:
         base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
-        if base in self.buffers:
-            ir.emit("phase", [self.buffers[base]], writes=writes)
-        if base not in self.buffers or ir.is_fence(op):
+        if base in self.scratch:
+            ir.emit("memory_effect", [self.scratch[base]], writes=writes)
+        if base not in self.scratch or ir.is_fence(op):
             parameter = None if ir.is_fence(op) else self.function.parameter_of(base)
-            ir.emit("phase", group=parameter and parameter.group, writes=writes)
+            ir.emit("memory_effect", group=parameter and parameter.group, writes=writes)
 
     def _pieces(
         self, access: ir.Access, layout: Layout, vector: Bits, once: bool
@@ -147,14 +142,14 @@ class Accesses:
         """With `once`, only the first of the threads that hold copies is live."""
 
         def scalar(x: ir.Value) -> ir.Value:
-            return self.get(x, layout)[0]
+            return self.get(x)[0]
 
         firsts = layout.without(vector)
-        buffer = self.buffers.get(access.base)
+        buffer = self.scratch.get(access.base)
         origin = scalar(access.start)
         if buffer is None and not access.base.shape:
             origin += scalar(access.base)
-        lives = [self.mapping.is_first_among(layout.copy_mask * once)] * len(firsts.indices)
+        lives = [self.mapping.is_first_among(layout.copy_mask if once else 0)] * len(firsts.indices)
         strides: dict[int, ir.Value] = {}
         for axis in range(len(access.shape)):
             distances = {bit: 1 << i for i, bit in enumerate(axis_bits(access.shape, axis))}
@@ -173,8 +168,8 @@ class Accesses:
         addresses = [origin]
         for bit in firsts.registers:
             addresses += [address + strides[bit] for address in addresses]
-        gathered = [access.offsets, access.mask, *[access.base] * bool(access.base.shape)]
-        tiles = [dict(zip(layout.indices, self.get(x, layout), strict=True)) for x in gathered]
+        gathered = [access.offsets, access.mask] + ([access.base] if access.base.shape else [])
+        tiles = [dict(zip(layout.indices, self.get(x), strict=True)) for x in gathered]
         for index, address, live in zip(firsts.indices, addresses, lives, strict=True):
             offset, mask, *base = (tile[index] for tile in tiles)
             address = sum(base, address + offset)

@@ -1,50 +1,26 @@
-"""Turns a function on tiles into the program of one thread, which holds a few elements of each.
+"""In: block IR that is laid out. Out: thread IR, in which a tile is a list of registers."""
 
-A tile becomes a list of registers in some layout. Repetitions, reshapes and cheap index tiles are
-not held at all: they are built when an operation asks for them, in the layout that it wants.
-"""
-
-import math
-from collections import ChainMap
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from anytile import ir, passes
-from anytile.cuda.mma import lowering as dots
-from anytile.cuda.mma.units import Unit
-from anytile.errors import CompileError
-from anytile.gpu import words
-from anytile.gpu.layouts.assignment import Plan, result_bits, source_bits
-from anytile.gpu.layouts.linear import Layout, axis_bits, bits_below
+from anytile.gpu import block_ir, words
+from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, buffer_of, source_bits
+from anytile.gpu.layouts.linear import Layout, axis_bits, bits_below, log2
 from anytile.gpu.lowering.accesses import Accesses
 from anytile.gpu.lowering.conversions import convert, rename
 from anytile.gpu.lowering.reductions import Combination
 from anytile.gpu.shared_memory.tiles import SharedTile, swizzled_order
-from anytile.gpu.words import WORD_BYTES, Registers
+from anytile.gpu.thread_ir import WARP, Role
+from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.words import Registers
 
 Values = Sequence[ir.Value]
-
-# Far past what fits, and so already slow; with more, assembling takes minutes.
-MAX_REGISTERS_IN_A_TILE = 512
+Rule = Callable[[ir.Op], None]
 
 # A block that may run several programs is told how many, and how many there are in all.
 GRID_PARAMETERS = (ir.Parameter("programs_in_block", ir.U32), ir.Parameter("programs", ir.U32))
-
-
-def lower(function: ir.Function, plan: Plan) -> ir.Function:
-    """Arrays become their addresses, and `program_id` comes to mean the block's number."""
-    parameters = [replace(x, dtype=_passed_as(x.dtype)) for x in function.parameters]
-    result = ir.Function(function.name, [*parameters, *GRID_PARAMETERS])
-    with ir.building(result) as (*params, in_block, in_grid):
-        program = ir.program_id(0)
-        if plan.mapping.programs > 1:
-            number = ir.cast(program, ir.U32) * in_block + plan.mapping.slot()
-            ir.if_(number >= in_grid, lambda: ir.emit("halt").results)
-            program = ir.cast(number, ir.I32)
-        lowering = _Lowering(function, plan, program, ir.cast(in_grid, ir.I32))
-        types = [_held_as(x.dtype) for x in function.parameters]
-        lowering.block(function.body, list(map(ir.cast, params, types)))
-    return result
 
 
 def _held_as(dtype: ir.DType) -> ir.DType:
@@ -55,316 +31,274 @@ def _passed_as(dtype: ir.DType) -> ir.DType:
     return ir.F64 if dtype.is_narrow_float else ir.U8 if dtype is ir.BOOL else _held_as(dtype)
 
 
-def _carried_factors(function: ir.Function) -> set[ir.Value]:
+def _carried_operands(ops: Sequence[ir.Op]) -> set[ir.Value]:
     """These results of loops stay in the words that matrix instructions take."""
-    ops = list(function.body.walk())
-    factors = {op.operands[0] for op in ops if op.name == "dot"}
+    placed = ((op.operands[0], op.result.layout) for op in ops if op.name == "to_dot_operand")
+    operands = {x for x, layout in placed if isinstance(layout, DotOperand) and layout.side == 0}
     loops = (op for op in ops if op.name == "for")
     pairs = (x for op in loops for x in zip(op.regions[0].params[1:], op.results, strict=True))
-    return {result for param, result in pairs if param in factors}
+    return {result for param, result in pairs if param in operands}
 
 
-class _Lowering:
-    """An operation that is not elementwise is lowered by the method `lower_` and its name."""
+class Lowering:
+    """A target adds to `rules` those for its own operations, and for dots."""
 
-    def __init__(
-        self, function: ir.Function, plan: Plan, program: ir.Value, programs: ir.Value
-    ) -> None:
-        self.plan, self.mapping = plan, plan.mapping
-        self.program, self.programs = program, programs  # along axis 0
-        self.scalars: dict[ir.Value, ir.Value] = {}
-        self.homes: dict[ir.Value, Layout] = {}
-        self.tiles: ChainMap[tuple[ir.Value, Layout], Registers] = ChainMap()
-        self.buffers: dict[ir.Value, ir.Value] = {}
-        self.rings: dict[ir.Value, SharedTile] = {}  # and the tiles in them
-        self.factors: ChainMap[Hashable, dots.Factor] = ChainMap()
-        self.accesses = Accesses(function, self.mapping, self.get, self.buffers)
-        self.has_volatile = any(op.attrs.get("volatile") for op in function.body.walk())
-        self.resumed = {op.operands[0] for op in function.body.walk() if op.name == "resume_dot"}
-        self.packed = _carried_factors(function)
-        self.uses = passes.use_counts(function.body)
+    def __init__(self, function: ir.Function, mapping: ThreadMapping) -> None:
+        self.function, self.mapping = function, mapping
+        self.held: dict[ir.Value, Registers] = {}
+        self.shared: dict[ir.Value, SharedTile] = {}  # buffers, and the tiles in them
+        self.accesses = Accesses(function, mapping, self.registers)
+        ops = list(function.body.walk())
+        self._has_volatile = any(op.attrs.get("volatile") for op in ops)
+        self._elects = any(op.name == "elected" for op in ops)
+        self._packed = _carried_operands(ops)
+        self._uses = passes.use_counts(function.body)
+        self.rules: dict[str, Rule] = {
+            **dict.fromkeys(ir.ELEMENTWISE, self._elementwise),
+            **dict.fromkeys(("halt", "thread_barrier", "roles_barrier"), self.copy),
+            **dict.fromkeys(("reshape", "address"), self._same_registers),
+            **dict.fromkeys(("program_id", "num_programs"), self._place_in_grid),
+            **dict.fromkeys(("reduce", "scan"), self._combine),
+            "memory_effect": self.copy,
+            "iota": self._iota,
+            "broadcast_in_dim": self._broadcast_in_dim,
+            "convert_layout": self._convert_layout,
+            "take": self._take,
+            "asm": self._asm,
+            "barrier": self._barrier,
+            "scratch": self._scratch,
+            "load": self._load,
+            "store": self._store,
+            "atomic": self._atomic,
+            "shared_buffer": self._shared_buffer,
+            "copy_to_shared": self._copy_to_shared,
+            "shared_tile": self._shared_tile,
+            "for": self._for,
+            "while": self._while,
+            "if": self._if,
+            "elected": self._elected,
+            "roles": self._roles,
+        }
+
+    def run(self) -> ir.Function:
+        """Arrays become their addresses, and `program_id` comes to mean the block's number."""
+        function, mapping = self.function, self.mapping
+        parameters = [replace(x, dtype=_passed_as(x.dtype)) for x in function.parameters]
+        result = ir.Function(function.name, [*parameters, *GRID_PARAMETERS])
+        with ir.building(result) as (*params, in_block, in_grid):
+            self._first_axis = {"program_id": ir.program_id(0)}
+            if mapping.programs > 1:
+                number = ir.cast(ir.program_id(0), ir.U32) * in_block + mapping.program_in_block()
+                ir.if_(number >= in_grid, lambda: ir.emit("halt").results)
+                self._first_axis["program_id"] = ir.cast(number, ir.I32)
+            self._first_axis["num_programs"] = ir.cast(in_grid, ir.I32)
+            for param, given in zip(function.body.params, params, strict=True):
+                self.held[param] = [ir.cast(given, _held_as(param.dtype))]
+            self._role(function.body, mapping.threads // WARP)
+        return result
+
+    def layout(self, value: ir.Value) -> Layout:
+        layout = value.layout or self.mapping.scalar_layout
+        assert isinstance(layout, Layout)
+        return layout
+
+    def registers(self, value: ir.Value) -> Registers:
+        if isinstance(value, ir.Constant):
+            scalar = ir.constant(value.value, _held_as(value.dtype))
+            return [scalar] * len(self.layout(value).indices)
+        return self.held[value]
 
     def scalar(self, value: ir.Value) -> ir.Value:
-        if isinstance(value, ir.Constant):
-            return ir.constant(value.value, _held_as(value.dtype))
-        return self.scalars[value]
+        return self.registers(value)[0]
 
-    def get(self, value: ir.Value, layout: Layout) -> Registers:
-        if not value.shape:
-            return [self.scalar(value)]
-        if 1 << len(layout.registers) > MAX_REGISTERS_IN_A_TILE:
-            size = max(value.dtype.size, WORD_BYTES)
-            raise CompileError(
-                f"a tile of shape {list(value.shape)} is too large for a GPU's registers: each "
-                f"thread needs {size << len(layout.registers):,} bytes, and may have "
-                f"{size * MAX_REGISTERS_IN_A_TILE:,}, spills included",
-                ir.current_location(),
-                "loop over smaller tiles",
-            )
-        if isinstance(value, ir.Constant):
-            return [self.scalar(value)] * len(layout.indices)
-        if (value, layout) not in self.tiles:
-            self.tiles[value, layout] = self._build(value, layout)
-        return self.tiles[value, layout]
+    def copy(self, op: ir.Op) -> None:
+        """For what is already an operation of one thread."""
+        ir.emit(op.name, [*map(self.scalar, op.operands)], (), **op.attrs)
 
-    def _build(self, value: ir.Value, layout: Layout) -> Registers:
-        if home := self.homes.get(value):
-            return convert(self.mapping, [self.tiles[value, home]], home, layout)[0]
-        if tile := self._in_ring(value):
-            return tile.read(layout)
-        op = value.op
-        assert op
-        if op.name == "iota":
-            own = ir.cast(self.mapping.spread(layout.threads), value.dtype)
-            return [own + index for index in layout.indices]
-        if op.name == "broadcast_in_dim":
-            names = source_bits(op)
-            source = layout.renamed(names)
-            return rename(self.get(op.operands[0], source), source, layout, names)
-        if op.name in ("reshape", "address"):
-            return self.get(op.operands[0], layout)
-        return self._elementwise(op, layout)
-
-    def _elementwise(self, op: ir.Op, layout: Layout) -> Registers:
-        operands = zip(*(self.get(x, layout) for x in op.operands), strict=True)
-        return [ir.elementwise(op.name, *scalars, **op.attrs) for scalars in operands]
-
-    def put(self, value: ir.Value, layout: Layout, registers: Registers) -> None:
-        if value.shape:
-            self.homes[value], self.tiles[value, layout] = layout, registers
-        else:
-            (self.scalars[value],) = registers
-
-    def block(self, block: ir.Block, scalars: Values = ()) -> None:
-        """`scalars` are its first parameters, and the others have been `put`."""
-        self.scalars.update(zip(block.params, scalars, strict=False))
+    def _block(self, block: ir.Block) -> None:
         outer = ir.current_location()
         for op in block.ops:
             ir.set_location(op.location)
-            if op.name in ("iota", "broadcast_in_dim", "reshape", "address"):
-                if not op.result.shape:
-                    (self.scalars[op.result],) = self._build(op.result, self.plan[op.result])
-            elif op.name not in ir.ELEMENTWISE:
-                getattr(self, f"lower_{op.name}", self._copy)(op)
-            elif not op.result.shape:
-                operands = map(self.scalar, op.operands)
-                self.scalars[op.result] = ir.elementwise(op.name, *operands, **op.attrs)
-            elif op.result not in self.plan.cheap:
-                layout = self.plan[op.result]
-                self.put(op.result, layout, self._elementwise(op, layout))
+            self.rules[op.name](op)
         ir.set_location(outer)
 
-    def lower_program_id(self, op: ir.Op) -> None:
-        axis = op.attrs["axis"]
-        self.scalars[op.result] = ir.program_id(axis) if axis else self.program
+    def _elementwise(self, op: ir.Op) -> None:
+        operands = zip(*map(self.registers, op.operands), strict=True)
+        self.held[op.result] = [ir.elementwise(op.name, *each, **op.attrs) for each in operands]
 
-    def lower_num_programs(self, op: ir.Op) -> None:
-        axis = op.attrs["axis"]
-        self.scalars[op.result] = ir.num_programs(axis) if axis else self.programs
+    def _same_registers(self, op: ir.Op) -> None:
+        self.held[op.result] = self.registers(op.operands[0])
 
-    def _copy(self, op: ir.Op) -> None:
-        """For what is already an operation of one thread."""
-        assert op.name == "halt" or op.name in ir.THREAD_OPERATIONS, f"{op} cannot be lowered"
-        types = [x.type for x in op.results]
-        results = ir.emit(op.name, [*map(self.scalar, op.operands)], types, **op.attrs).results
-        self.scalars.update(zip(op.results, results, strict=True))
+    def _place_in_grid(self, op: ir.Op) -> None:
+        own = ir.emit(op.name, (), [op.result.type], **op.attrs).result
+        self.held[op.result] = [own if op.attrs["axis"] else self._first_axis[op.name]]
 
-    def lower_asm(self, op: ir.Op) -> None:
-        """A user's inline PTX runs once for each register."""
-        layout, types = self.plan[op.results[0]], [(x.dtype, ()) for x in op.results]
-        inputs = [self.get(x, layout) for x in op.operands]
-        outputs = [
-            ir.emit("asm", [x[i] for x in inputs], types, **op.attrs).results
-            for i in range(len(layout.indices))
-        ]
-        for result, registers in zip(op.results, zip(*outputs, strict=True), strict=True):
-            self.put(result, layout, registers)
+    def _iota(self, op: ir.Op) -> None:
+        layout = self.layout(op.result)
+        own = ir.cast(self.mapping.spread(layout.threads), op.result.dtype)
+        self.held[op.result] = [own + index for index in layout.indices]
 
-    def lower_barrier(self, op: ir.Op) -> None:
-        if self.has_volatile:  # other programs may take such an access as a signal
-            ir.emit("fence", order=ir.Order.ACQ_REL)
-        ir.emit("barrier")
+    def _broadcast_in_dim(self, op: ir.Op) -> None:
+        (x,), names = op.operands, source_bits(op)
+        if x.layout == IN_SHARED_MEMORY:
+            self.shared[op.result] = self.shared[x].renamed(
+                {old: new for new, old in names.items()}
+            )
+        else:
+            layouts = self.layout(x), self.layout(op.result)
+            self.held[op.result] = rename(self.registers(x), *layouts, names)
 
-    def lower_scratch(self, op: ir.Op) -> None:
-        buffer = self.buffers[op.result] = self.mapping.allocate(op.attrs["bytes"])
-        self.scalars[op.result] = ir.emit("generic_address", [buffer], [(ir.I64, ())]).result
+    def _convert_layout(self, op: ir.Op) -> None:
+        (x,), target = op.operands, self.layout(op.result)
+        if x.layout == IN_SHARED_MEMORY:
+            self.held[op.result] = self.shared[x].read(target)
+        else:
+            (self.held[op.result],) = convert(self.mapping, [self.held[x]], self.layout(x), target)
 
-    def _access(self, op: ir.Op) -> tuple[ir.Op, Layout, tuple[int, ...]]:
-        layout = self.plan[op]
-        return op, layout, self.plan.footprints[op].vector_in(layout)
-
-    def lower_load(self, op: ir.Op) -> None:
-        self.put(op.result, self.plan[op], self.accesses.load(*self._access(op)))
-
-    def lower_store(self, op: ir.Op) -> None:
-        self.accesses.store(*self._access(op))
-
-    def lower_atomic(self, op: ir.Op) -> None:
-        if old := self.accesses.atomic(*self._access(op), is_used=op.result in self.uses):
-            self.put(op.result, self.plan[op], old)
-
-    def _combine(
-        self, op: ir.Op, method: Callable[..., Sequence[Registers]]
-    ) -> Sequence[Registers]:
-        (region,), layout = op.regions, self.plan[op]
-
-        def combine(left: Values, right: Values) -> Values:
-            self.block(region, [*left, *right])
-            return [self.scalar(x) for x in region.results]
-
-        tiles = [self.get(x, layout) for x in op.operands]
-        bits = axis_bits(op.operands[0].shape, op.attrs["axis"])
-        return method(Combination(self.mapping, op, combine), tiles, layout, bits)
-
-    def lower_reduce(self, op: ir.Op) -> None:
-        for result, registers in zip(
-            op.results, self._combine(op, Combination.reduce), strict=True
-        ):
-            self.put(result, self.plan[op].renamed(result_bits(op)), registers)
-
-    def lower_scan(self, op: ir.Op) -> None:
-        for result, registers in zip(op.results, self._combine(op, Combination.scan), strict=True):
-            self.put(result, self.plan[op], registers)
-
-    def _home(self, value: ir.Value) -> Layout:
-        return self.homes.get(value) or self.plan[value]
-
-    def lower_take(self, op: ir.Op) -> None:
-        (x, *indices), layout = op.operands, self.plan[op.result]
-        registers = self.get(x, self._home(x))
-        coordinates = [self.get(index, layout) for index in indices]
+    def _take(self, op: ir.Op) -> None:
+        x, *indices = op.operands
+        registers = self.registers(x)
         tile = SharedTile.allocate(self.mapping, registers[0].dtype, bits_below(x.count))
-        tile.write(registers, self._home(x))
+        tile.write(registers, self.layout(x))
         tile.start_reading()
         taken = []
-        for element in zip(*coordinates, strict=True):
+        for element in zip(*map(self.registers, indices), strict=True):
             index: ir.Value = ir.constant(0, ir.I32)
             inside: ir.Value = ir.TRUE
             for coordinate, size in zip(element, x.shape, strict=True):
                 index = index * size + coordinate
                 inside &= ir.cast(coordinate, ir.U32) < size
             taken.append(tile.read_at(index, inside))
-        self.put(op.result, layout, taken)
+        self.held[op.result] = taken
 
-    def _in_ring(self, value: ir.Value) -> SharedTile | None:
-        op = value.defined_by("broadcast_in_dim")
-        if op and op.operands[0].count == value.count and (tile := self.rings.get(op.operands[0])):
-            return tile.renamed({old: new for new, old in source_bits(op).items()})
-        return self.rings.get(value)
+    def _combine(self, op: ir.Op) -> None:
+        (region,), first = op.regions, op.operands[0]
 
-    def _product(self, op: ir.Op) -> dots.Product:
-        return dots.Product(self.mapping, op, self.plan.units[op], self.plan[op])
+        def combine(left: Values, right: Values) -> Values:
+            self.held.update(zip(region.params, ([x] for x in (*left, *right)), strict=True))
+            self._block(region)
+            return [self.scalar(x) for x in region.results]
 
-    def _factor(self, op: ir.Op, side: int) -> dots.Factor:
-        """Products that are alike share the place of a factor."""
-        key = op.operands[side], side, op.result.shape, self.plan[op], self.plan.units[op]
-        if key not in self.factors:
-            x, home = op.operands[side], self._home(op.operands[side])
-            factor = self._in_ring(x) or dots.Held(home, self.get(x, home))
-            self.factors[key] = self._product(op).place(side, factor)
-        return self.factors[key]
+        combination = Combination(self.mapping, op, combine)
+        method = combination.reduce if op.name == "reduce" else combination.scan
+        tiles = [self.registers(x) for x in op.operands]
+        results = method(tiles, self.layout(first), axis_bits(first.shape, op.attrs["axis"]))
+        self.held.update(zip(op.results, results, strict=True))
 
-    def lower_dot(self, op: ir.Op) -> None:
-        accumulator = self.get(op.operands[2], self.plan[op])
-        factors = [self._factor(op, side) for side in range(2)]
-        half = 0 if op.result in self.resumed else None
-        self.put(op.result, self.plan[op], self._product(op).start(factors, accumulator, half))
+    def _asm(self, op: ir.Op) -> None:
+        """A user's inline assembly runs once for each register."""
+        inputs, types = [*map(self.registers, op.operands)], [(x.dtype, ()) for x in op.results]
+        outputs = [
+            ir.emit("asm", [x[i] for x in inputs], types, **op.attrs).results
+            for i in range(len(self.layout(op.results[0]).indices))
+        ]
+        self.held.update(zip(op.results, zip(*outputs, strict=True), strict=True))
 
-    def lower_resume_dot(self, op: ir.Op) -> None:
-        dot = op.operands[0].op
-        assert dot
-        factors, layout = [self._factor(dot, side) for side in range(2)], self.plan[dot]
-        self.put(
-            op.result, layout, self._product(dot).start(factors, self.get(dot.result, layout), 1)
-        )
+    def _barrier(self, op: ir.Op) -> None:
+        if self._has_volatile:  # other programs may take such an access as a signal
+            ir.emit("fence", order=ir.Order.ACQ_REL)
+        if self.mapping.threads > 1:
+            ir.emit("thread_barrier", among=self.mapping.barrier_scope)
 
-    def lower_finish_dot(self, op: ir.Op) -> None:
-        (x,), layout = op.operands, self._home(op.operands[0])
-        dot, sums = x.defined_by("dot"), self.get(x, layout)
-        if not dot or self.plan.units[dot] is Unit.WGMMA:
-            if dot:  # the factors' buffers are in use until now
-                dots.mark_read([self._factor(dot, side) for side in range(2)])
-            sums = ir.emit("wgmma_wait", sums, [x.type for x in sums], **op.attrs).results
-        self.put(op.result, layout, sums)
+    def _scratch(self, op: ir.Op) -> None:
+        buffer = self.accesses.scratch[op.result] = self.mapping.allocate(op.attrs["bytes"])
+        self.held[op.result] = ir.emit("generic_address", [buffer], [(ir.I64, ())]).results
 
-    def lower_ring(self, op: ir.Op) -> None:
-        (dtype, shape), slots = op.attrs["tile"], op.attrs["slots"]
-        along = axis_bits(shape, op.attrs["axis"])
-        across = [bit for bit in bits_below(math.prod(shape)) if bit not in along]
-        order = swizzled_order(along, across, dtype.size)
-        ring = self.rings[op.result] = SharedTile.allocate(self.mapping, dtype, order, slots)
-        self.scalars[op.result] = ring.buffer
-        ir.emit("phase", [ring.buffer], writes=True)
+    def _access_layout(self, op: ir.Op) -> Layout:
+        return self.layout(ir.Access.split(op.operands)[0].offsets)
 
-    def _slot_of(self, op: ir.Op) -> SharedTile:
-        return replace(self.rings[op.operands[-2]], slot=self.scalar(op.operands[-1]))
+    def _load(self, op: ir.Op) -> None:
+        self.held[op.result] = self.accesses.load(op, self._access_layout(op))
 
-    def lower_copy_to_ring(self, op: ir.Op) -> None:
-        self.accesses.copy(*self._access(op), self._slot_of(op))
+    def _store(self, op: ir.Op) -> None:
+        self.accesses.store(op, self._access_layout(op))
 
-    def lower_ring_tile(self, op: ir.Op) -> None:
-        self.rings[op.result] = self._slot_of(op)
+    def _atomic(self, op: ir.Op) -> None:
+        is_used = op.result in self._uses
+        self.held[op.result] = self.accesses.atomic(op, self._access_layout(op), is_used)
 
-    def lower_release_rings(self, op: ir.Op) -> None:
-        dots.mark_read([self.rings[x] for x in op.operands])
+    def _shared_buffer(self, op: ir.Op) -> None:
+        buffer = buffer_of(op.result)
+        order = swizzled_order(*buffer.index_bits, buffer.element.size)
+        tile = SharedTile.allocate(self.mapping, buffer.element, order, buffer.stages)
+        self.shared[op.result], self.held[op.result] = tile, [tile.buffer]
+
+    def stage_of(self, buffer: ir.Value, stage: ir.Value) -> SharedTile:
+        return replace(self.shared[buffer], stage=self.scalar(stage))
+
+    def _copy_to_shared(self, op: ir.Op) -> None:
+        layout, target = self._access_layout(op), self.stage_of(*op.operands[-2:])
+        if not self.accesses.copy_async(op, layout, target):
+            target.write(self.accesses.load(op, layout), layout)
+
+    def _shared_tile(self, op: ir.Op) -> None:
+        self.shared[op.result] = self.stage_of(*op.operands)
 
     def _flatten(self, op: ir.Op, values: Values) -> list[ir.Value]:
         """The registers of values that become the results of a loop or branch."""
         registers: list[ir.Value] = []
         for value, result in zip(values, op.results, strict=True):
-            held = self.get(value, self.plan[result])
-            registers += words.pack(held) if result in self.packed else held
+            held = self.registers(value)
+            registers += words.pack(held) if result in self._packed else held
         return registers
 
     def _unflatten(self, op: ir.Op, values: Values, registers: Registers) -> None:
         rest = iter(registers)
         for value, result in zip(values, op.results, strict=True):
-            layout = self.plan[result]
             held: list[ir.Value] = []
-            while len(held) < len(layout.indices):
+            while len(held) < len(self.layout(result).indices):
                 word = next(rest)
-                held += words.unpack([word], value.dtype) if result in self.packed else [word]
-            self.put(value, layout, held)
+                held += words.unpack([word], value.dtype) if result in self._packed else [word]
+            self.held[value] = held
 
-    def _region(self, op: ir.Op, block: ir.Block, index: Values, carried: Registers) -> Registers:
-        """What is built inside a region is out of scope after it."""
-        self.tiles, self.factors = self.tiles.new_child(), self.factors.new_child()
-        if op.name != "if":
-            self._unflatten(op, block.params[len(index) :], carried)
-        self.block(block, index)
-        is_test = op.name == "while" and block is op.regions[0]
-        results = [self.scalar(*block.results)] if is_test else self._flatten(op, block.results)
-        self.tiles, self.factors = self.tiles.parents, self.factors.parents
-        return results
+    def _yielded(self, op: ir.Op, block: ir.Block) -> Registers:
+        self._block(block)
+        return self._flatten(op, block.results)
 
-    def lower_for(self, op: ir.Op) -> None:
-        for dot in (inner for inner in op.regions[0].ops if inner.name == "dot"):
-            for side, x in enumerate(dot.operands[:2]):
-                if (
-                    x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x
-                ) in self.homes:
-                    self._factor(dot, side)  # it does not change, so it is placed once
+    def _for(self, op: ir.Op) -> None:
+        (body,) = op.regions
+
+        def iteration(index: ir.Value, carried: Registers) -> Registers:
+            self.held[body.params[0]] = [index]
+            self._unflatten(op, body.params[1:], carried)
+            return self._yielded(op, body)
+
         start, stop, step = map(self.scalar, op.operands[:3])
-        initial = self._flatten(op, op.operands[3:])
-        final = ir.for_(
-            start, stop, step, initial, lambda i, x: self._region(op, op.regions[0], [i], x)
-        )
+        final = ir.for_(start, stop, step, self._flatten(op, op.operands[3:]), iteration)
         self._unflatten(op, op.results, final)
 
-    def lower_while(self, op: ir.Op) -> None:
+    def _while(self, op: ir.Op) -> None:
         test, body = op.regions
-        final = ir.while_(
-            self._flatten(op, op.operands),
-            lambda carried: self._region(op, test, (), carried)[0],
-            lambda carried: self._region(op, body, (), carried),
-        )
+
+        def goes_on(carried: Registers) -> ir.Value:
+            self._unflatten(op, test.params, carried)
+            self._block(test)
+            return self.scalar(*test.results)
+
+        def iteration(carried: Registers) -> Registers:
+            self._unflatten(op, body.params, carried)
+            return self._yielded(op, body)
+
+        final = ir.while_(self._flatten(op, op.operands), goes_on, iteration)
         self._unflatten(op, op.results, final)
 
-    def lower_if(self, op: ir.Op) -> None:
-        then, otherwise = op.regions
-        joined = ir.if_(
-            self.scalar(op.operands[0]),
-            lambda: self._region(op, then, (), ()),
-            lambda: self._region(op, otherwise, (), ()),
-        )
-        self._unflatten(op, op.results, joined)
+    def _if(self, op: ir.Op) -> None:
+        branches = (partial(self._yielded, op, region) for region in op.regions)
+        self._unflatten(op, op.results, ir.if_(self.scalar(op.operands[0]), *branches))
+
+    def _role(self, block: ir.Block, warps: int) -> None:
+        self._is_first_warp: ir.Value = ir.TRUE
+        if self._elects and warps > 1:
+            # After a shuffle, the assembler knows that a warp agrees, and keeps its code short.
+            (warp,) = words.shuffle([self.mapping.local_id() >> log2(WARP)], ir.constant(0, ir.U32))
+            self._is_first_warp = ir.equal(warp, 0)
+        self._block(block)
+
+    def _roles(self, op: ir.Op) -> None:
+        roles: tuple[Role, ...] = op.attrs["roles"]
+        pairs = zip(roles, op.regions, strict=True)
+        block_ir.roles({role: partial(self._role, region, role.warps) for role, region in pairs})
+
+    def _elected(self, op: ir.Op) -> None:
+        is_elected = ir.emit("elect", [self._is_first_warp], [(ir.BOOL, ())]).result
+        ir.if_(is_elected, partial(self._block, op.regions[0]))

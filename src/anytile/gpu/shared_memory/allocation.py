@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from anytile import ir
+from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.words import VECTOR_BYTES
 
 # Reuse costs a barrier, so this much is handed out afresh first.
 _UNSHARED_BYTES = 1 << 10
@@ -23,12 +23,12 @@ class _Life:
 
 
 def place_buffers(function: ir.Function, mapping: ThreadMapping) -> int:
-    """Fills in each `shared_buffer`, and gives the bytes that one program needs."""
+    """Fills in each `shared_address`, and gives the bytes that one program needs."""
     lives: dict[ir.Value, _Life] = {}
     _find_lives(function.body, lives, 0)
     placed: list[_Life] = []
     top = 0
-    for life in lives.values():
+    for life in sorted(lives.values(), key=lambda life: life.first):
         size = life.op.attrs["bytes"]
         alignment = max(min(size & -size, _SWIZZLE_BYTES), VECTOR_BYTES)
         rivals = [other for other in placed if other.last >= life.first]
@@ -55,12 +55,14 @@ def _find_lives(block: ir.Block, lives: dict[ir.Value, _Life], clock: int) -> in
         start = clock = clock + 1
         for region in op.regions:
             clock = _find_lives(region, lives, clock)
-        if op.name == "shared_buffer":
+        if op.name == "shared_address":
             lives[op.result] = _Life(op, clock, clock)
         elif op.name == "generic_address":
             lives[op.operands[0]].last = float("inf")
-        elif op.name == "phase" and op.operands:
+        elif op.name == "memory_effect" and op.operands:
             life = lives[op.operands[0]]
+            if op.attrs["discards"] and life.last == life.first:
+                life.first = clock
             life.last = max(life.last, clock)
         elif op.name in ("for", "while"):
             for life in lives.values():

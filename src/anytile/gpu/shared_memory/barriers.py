@@ -1,20 +1,24 @@
-"""Inserts the barriers that make a team's threads behave as one program.
+"""Inserts the barriers that make a program's threads behave as one.
 
-Each `phase` says what the accesses after it touch. A barrier goes before it if another thread may
-still be in an earlier phase that touches the same memory, and one of the two writes.
+Each `memory_effect` marker says what the accesses after it touch. A barrier goes before it if
+another thread may still be at an earlier one that touches the same memory, and one of them writes.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from anytile import ir
+from anytile.errors import CompileError
 from anytile.gpu.thread_mapping import ThreadMapping
 
+_COLLECTIVE = ("thread_barrier", "shuffle_lanes", "shared_address")
 
-class _Touch(NamedTuple):
+
+class _Effect(NamedTuple):
     place: range | int | None  # bytes of shared memory, a group of arrays, or anywhere
     writes: bool
 
-    def clashes(self, other: "_Touch") -> bool:
+    def conflicts(self, other: "_Effect") -> bool:
         a, b = self.place, other.place
         if isinstance(a, range) and isinstance(b, range):
             meet = a.start < b.stop and b.start < a.stop
@@ -23,62 +27,65 @@ class _Touch(NamedTuple):
         return meet and (self.writes or other.writes)
 
 
-Pending = frozenset[_Touch]
+Pending = frozenset[_Effect]
 
 
-def _touch_of(phase: ir.Op) -> _Touch:
-    if not phase.operands:
-        return _Touch(phase.attrs["group"], phase.attrs["writes"])
-    assert phase.operands[0].op
-    buffer = phase.operands[0].op.attrs
-    return _Touch(
-        range(buffer["offset"], buffer["offset"] + buffer["bytes"]), phase.attrs["writes"]
-    )
+def _effect_of(marker: ir.Op) -> _Effect:
+    if not marker.operands:
+        return _Effect(marker.attrs["group"], marker.attrs["writes"])
+    assert marker.operands[0].op
+    buffer = marker.operands[0].op.attrs
+    place = range(buffer["offset"], buffer["offset"] + buffer["bytes"])
+    return _Effect(place, marker.attrs["writes"])
 
 
-def insert_barriers(function: ir.Function, mapping: ThreadMapping) -> None:
-    # A block's shared memory may not be written before that block is known to have started.
-    starting = [_Touch(range(1 << 32), writes=False)] * (mapping.blocks > 1)
-    _Barriers(mapping).block(function.body, frozenset(starting))
+def insert_barriers(
+    function: ir.Function, mapping: ThreadMapping, divergent: Collection[ir.Op] = ()
+) -> None:
+    """Threads may part ways at the `divergent` loops and branches, so those get none inside."""
+    pending: Pending = frozenset()
+    if mapping.blocks > 1:  # a block's shared memory may not be written until it has started
+        pending = frozenset([_Effect(range(1 << 32), writes=False)])
+    _Barriers(mapping, divergent).block(function.body, pending)
 
 
 class _Barriers:
-    def __init__(self, mapping: ThreadMapping) -> None:
-        self.mapping = mapping
+    def __init__(self, mapping: ThreadMapping, divergent: Collection[ir.Op]) -> None:
+        self.mapping, self.divergent = mapping, divergent
         self.at_loop_heads: dict[ir.Op, Pending] = {}
 
     def block(self, block: ir.Block, pending: Pending) -> Pending:
         """Gives what may be unfinished at the end. A second visit only adds barriers."""
-        ops, among = [], self.mapping.reach
-        opened: Pending = frozenset()  # by the phases just before, whose accesses are yet to come
+        ops, among = [], self.mapping.barrier_scope
+        opened: Pending = frozenset()  # by the markers just before, whose accesses are yet to come
         for op in block.ops:
-            touches = self._touches(op)
-            opened = opened if op.name == "phase" else frozenset()
-            if op.name == "barrier" or any(a.clashes(b) for a in touches for b in pending):
+            effects = self._effects(op)
+            opened = opened if op.name == "memory_effect" else frozenset()
+            if any(a.conflicts(b) for a in effects for b in pending):
                 if self.mapping.threads > 1:
-                    attrs = {"among": among, "with_producer": ""}
-                    ops.append(ir.Op("synchronize", (), (), attrs, (), op.location))
+                    ops.append(ir.Op("thread_barrier", (), (), {"among": among}, (), op.location))
                 pending = opened
-            if op.name != "barrier":
-                ops.append(op)
-            if op.name == "phase":
-                pending, opened = pending | touches, opened | touches
-            elif op.name == "halt" or (op.name == "synchronize" and op.attrs["among"] == among):
+            ops.append(op)
+            if op.name == "memory_effect":
+                pending, opened = pending | effects, opened | effects
+            elif op.name in ("halt", "roles_barrier") or op.attrs.get("among") is among:
                 pending = frozenset()
-            elif op.name == "if":
+            elif op in self.divergent:
+                _refuse_collectives(op)
+                pending |= effects
+            elif op.name in ("if", "roles"):
                 pending = frozenset().union(*(self.block(x, pending) for x in op.regions))
             elif op.regions:
                 pending = self._loop(op, pending)
         block.ops = ops
         return pending
 
-    def _touches(self, op: ir.Op) -> set[_Touch]:
+    def _effects(self, op: ir.Op) -> set[_Effect]:
         """A loop is waited for once, outside it."""
-        if op.name in ("for", "while"):
-            return {
-                _touch_of(x) for region in op.regions for x in region.walk() if x.name == "phase"
-            }
-        return {_touch_of(op)} if op.name == "phase" else set()
+        if op.name in ("for", "while") or op in self.divergent:
+            inner = (x for region in op.regions for x in region.walk())
+            return {_effect_of(x) for x in inner if x.name == "memory_effect"}
+        return {_effect_of(op)} if op.name == "memory_effect" else set()
 
     def _loop(self, op: ir.Op, pending: Pending) -> Pending:
         head = pending | self.at_loop_heads.get(op, pending)
@@ -89,3 +96,13 @@ class _Barriers:
                 self.at_loop_heads[op] = head
                 return leaving
             head |= again
+
+
+def _refuse_collectives(divergent: ir.Op) -> None:
+    for op in (x for region in divergent.regions for x in region.walk()):
+        if op.name in _COLLECTIVE:
+            raise CompileError(
+                "this needs all the threads of the program, but only some of them get here",
+                op.location,
+                "move it out of the loop or branch whose condition depends on the thread's number",
+            )

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from anytile import ir
 from anytile.gpu import words
 from anytile.gpu.layouts.linear import Layout, apply, independent, inverse, log2, span
+from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping, linear_map
-from anytile.gpu.words import VECTOR_BYTES, WORD_BYTES, Registers
-from anytile.ir.threads import WARP
+from anytile.gpu.words import Registers
 
 BANK_ROW_BYTES = 128
 
@@ -62,24 +62,24 @@ class SharedTile:
     buffer: ir.Value
     dtype: ir.DType
     places: Mapping[int, int]  # each bit of the index flips these bits of the byte offset
-    slot: ir.Value | None = None  # in a ring, whose loop keeps its accesses in order
+    stage: ir.Value | None = None  # of a multi-stage buffer, whose channel orders the accesses
 
     @staticmethod
     def allocate(
-        mapping: ThreadMapping, dtype: ir.DType, order: Sequence[int], slots: int = 1
+        mapping: ThreadMapping, dtype: ir.DType, order: Sequence[int], stages: int = 1
     ) -> SharedTile:
         """Bit i of an element's position in memory flips the bits `order[i]` of its index."""
         places = {bit: position * dtype.size for bit, position in inverse(order).items()}
         return SharedTile(
-            mapping, mapping.allocate(slots * dtype.size << len(order)), dtype, places
+            mapping, mapping.allocate(stages * dtype.size << len(order)), dtype, places
         )
 
     def write(self, registers: Registers, layout: Layout) -> None:
         """Of the threads that hold copies, only the first writes."""
-        if self.slot is None:
-            ir.emit("phase", [self.buffer], writes=True)
+        if self.stage is None:
+            ir.emit("memory_effect", [self.buffer], writes=True)
         live = self.mapping.is_first_among(layout.copy_mask)
-        space = "cluster" if self.mapping.blocks > 1 else "shared"
+        space = Space.CLUSTER if self.mapping.blocks > 1 else Space.SHARED
         held = dict(zip(layout.indices, registers, strict=True))
         vector, others = self._split(layout)
         for index in span(others):
@@ -87,40 +87,30 @@ class SharedTile:
             words.store(self.address_of(layout, index), live, values, space=space)
 
     def start_reading(self) -> None:
-        if self.slot is None:
-            ir.emit("phase", [self.buffer])
+        if self.stage is None:
+            ir.emit("memory_effect", [self.buffer])
 
     def renamed(self, names: Mapping[int, int]) -> SharedTile:
         return replace(self, places={names[bit]: place for bit, place in self.places.items()})
 
-    def runs_along(self, axis: Sequence[int]) -> bool:
+    def is_contiguous_along(self, axis: Sequence[int]) -> bool:
         return self.places[axis[0]] == self.dtype.size
 
     def is_matrix(self, along: Sequence[int], across: Sequence[int]) -> bool:
         """Whether it has rows `along` one axis, which follow each other `across` the other."""
         row_bytes = min(self.dtype.size << len(along), BANK_ROW_BYTES)
-        return self.runs_along(along) and self.places[across[0]] & -row_bytes == row_bytes
+        return self.is_contiguous_along(along) and self.places[across[0]] & -row_bytes == row_bytes
 
     def address_of(self, layout: Layout, index: int) -> ir.Value:
         """Where this thread's element is, if thread 0 has `index` in the same register."""
         return self._address(
-            self.mapping.spread(self._images(layout.threads)), layout.threads, index
+            self.mapping.spread(self.offsets_of(layout.threads)), layout.threads, index
         )
 
-    def descriptor(self, along: Sequence[int], threads: Sequence[int], corner: int) -> ir.Value:
-        """How `wgmma` finds the part at `corner` of a tile in `swizzled_order(along, ...)`."""
-        row_bytes = min(self.dtype.size << len(along), BANK_ROW_BYTES)
-        later_rows = self._images(along[log2(row_bytes // self.dtype.size) :])
-        swizzle = 1 + log2(BANK_ROW_BYTES // row_bytes)
-        fields = [apply(self._places_in_turn(), corner), (*later_rows, 0)[0], 8 * row_bytes]
-        start = self._start + words.same_in_warp(self.mapping.spread(self._images(threads)))
-        constant = sum(field >> 4 << 16 * i for i, field in enumerate(fields)) | swizzle << 62
-        return ir.cast(start >> 4 & 0x3FFF, ir.U64) + constant
-
     @property
-    def _start(self) -> ir.Value:
+    def start(self) -> ir.Value:
         size = self.dtype.size << len(self.places)
-        return self.buffer if self.slot is None else self.buffer + self.slot * size
+        return self.buffer if self.stage is None else self.buffer + self.stage * size
 
     def read(self, layout: Layout, corner: int | ir.Value = 0) -> list[ir.Value]:
         """Reads the part of the tile where the bits that `layout` lacks are those of `corner`."""
@@ -131,11 +121,11 @@ class SharedTile:
 
     def read_at(self, index: ir.Value, live: ir.Value) -> ir.Value:
         """One element, or zero."""
-        return self._load(self._start + self._offset_of(index), live, 1)[0]
+        return self._load(self.start + self._offset_of(index), live, 1)[0]
 
     def _read_vectors(self, layout: Layout, corner: int | ir.Value) -> dict[int, ir.Value]:
         vector, others = self._split(layout)
-        origin, varying = self.mapping.spread(self._images(layout.threads)), list(layout.threads)
+        origin, varying = self.mapping.spread(self.offsets_of(layout.threads)), list(layout.threads)
         if isinstance(corner, ir.Value):
             origin ^= self._offset_of(corner)
             varying += [bit for bit in self.places if bit not in layout.bits]
@@ -166,7 +156,7 @@ class SharedTile:
         others = [bit for bit in layout.registers if bit not in word]
         matrices, others = others[:2], others[2:]
         givers = (*(*rows, *matrices, 0, 0)[: len(lanes)], *layout.threads[len(lanes) :])
-        origin = self.mapping.spread(self._images(givers))
+        origin = self.mapping.spread(self.offsets_of(givers))
         held: dict[int, ir.Value] = {}
         for index in span(others):
             address = self._address(origin, givers, index ^ corner)
@@ -177,16 +167,19 @@ class SharedTile:
         return held
 
     def _load(self, address: ir.Value, live: ir.Value, count: int) -> list[ir.Value]:
-        return words.load(address, live, ir.constant(0, self.dtype), count, space="shared")
+        return words.load(address, live, ir.constant(0, self.dtype), count, space=Space.SHARED)
 
-    def _images(self, bits: Sequence[int]) -> list[int]:
+    def offset_at(self, index: int) -> int:
+        return apply(self._places_in_order(), index)
+
+    def offsets_of(self, bits: Sequence[int]) -> list[int]:
         return [self.places.get(bit, 0) for bit in bits]
 
-    def _places_in_turn(self) -> list[int]:
-        return self._images([1 << i for i in range(max(self.places, default=0).bit_length())])
+    def _places_in_order(self) -> list[int]:
+        return self.offsets_of([1 << i for i in range(max(self.places, default=0).bit_length())])
 
     def _offset_of(self, index: ir.Value) -> ir.Value:
-        return linear_map(ir.cast(index, ir.U32), self._places_in_turn())
+        return linear_map(ir.cast(index, ir.U32), self._places_in_order())
 
     def _adjacent(self, bits: Sequence[int]) -> list[int]:
         """Those of `bits` that step through an aligned vector, which no other bit disturbs."""
@@ -204,7 +197,7 @@ class SharedTile:
 
     def _address(self, origin: ir.Value, varying: Sequence[int], index: int) -> ir.Value:
         """Bits that `origin` never has are added, which costs nothing in an instruction."""
-        offset, mixed = apply(self._places_in_turn(), index), 0
-        for image in self._images(varying):
+        offset, mixed = self.offset_at(index), 0
+        for image in self.offsets_of(varying):
             mixed |= image
-        return self._start + (origin ^ (offset & mixed)) + (offset & ~mixed)
+        return self.start + (origin ^ (offset & mixed)) + (offset & ~mixed)

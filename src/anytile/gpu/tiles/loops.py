@@ -1,4 +1,4 @@
-"""What the passes that move a loop's loads earlier need to know about it, and to tidy after."""
+"""What the passes that move or repeat loads need to know about loops, and to tidy after."""
 
 from collections.abc import Sequence
 
@@ -25,6 +25,16 @@ def needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
     return needed.intersection(ops)
 
 
+def read_only_arrays(function: ir.Function) -> set[ir.Value]:
+    """The arrays that cannot change while the kernel runs, as far as it could tell."""
+    ops = list(function.body.walk())
+    if any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
+        return set()
+    written = {op.operands[0] for op in ops if op.name in ("store", "atomic")}
+    arrays = [x for x in function.body.params if x.dtype is ir.MEMORY]
+    return {x for x in arrays if not any(ir.may_overlap(function, x, y) for y in written)}
+
+
 def may_load_early(function: ir.Function, loop: ir.Op, loads: Sequence[ir.Op]) -> bool:
     """Whether nothing in the loop can change what `loads` read, or keep them from happening."""
     ops = list(loop.regions[0].walk())
@@ -41,7 +51,7 @@ def speculate(function: ir.Function) -> None:
     for block in (x for op in function.body.walk() if op.name == "for" for x in op.regions):
         ops: list[ir.Op] = []
         for op in block.ops:
-            for region in op.regions * (op.name == "if"):
+            for region in op.regions if op.name == "if" else ():
                 kept: dict[ir.Op, None] = {}
                 for inner in region.ops:
                     if ir.OPERATIONS[inner.name].effect == "none" and not any(

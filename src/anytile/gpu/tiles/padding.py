@@ -1,7 +1,7 @@
 """Pads every tile to power-of-two sizes, which layouts need.
 
 The new elements hold anything. Accesses skip them, as their bounds stay as they were; reductions,
-scans, products and `take` are told to ignore them.
+scans, dots and `take` are told to ignore them.
 """
 
 from collections.abc import Sequence
@@ -47,9 +47,9 @@ class _Padding(ir.Rewriter):
                 x = ir.select(_is_real(x, axis, size), x, 0)
             return [ir.take(x, indices)]
         if op.name == "dot":
-            (a, b, accumulator), depth = operands, op.operands[0].shape[-1]
-            a = ir.select(_is_real(a, len(a.shape) - 1, depth), a, 0)
-            b = ir.select(_is_real(b, len(b.shape) - 2, depth), b, 0)
+            (a, b, accumulator), k = operands, op.operands[0].shape[-1]
+            a = ir.select(_is_real(a, len(a.shape) - 1, k), a, 0)
+            b = ir.select(_is_real(b, len(b.shape) - 2, k), b, 0)
             operands = [a, b, accumulator]
         types = [(x.dtype, _padded(x.shape)) for x in op.results]
         return ir.emit(op.name, operands, types, **op.attrs).results

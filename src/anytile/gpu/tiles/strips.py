@@ -1,16 +1,16 @@
 """Turns the work on a tile too large for registers into loops over strips of it.
 
 Each reduction or store of such a tile gets its own loop, which computes the strips again from
-memory that the kernel never writes. So does a product whose factors overflow shared memory, along
-its depth. A large tile with any other history is left whole.
+memory that the kernel never writes. So does a dot whose operands overflow shared memory, along
+K. A large tile with any other history is left whole.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from anytile import ir, passes
-from anytile.gpu.lowering.accesses import read_only_arrays
 from anytile.gpu.lowering.reductions import identity_of
+from anytile.gpu.tiles.loops import read_only_arrays
 from anytile.gpu.tiles.takes import element_along
 
 Values = Sequence[ir.Value]
@@ -19,7 +19,7 @@ Body = Callable[[Values, ir.Value, Values], Values]  # (strips, where they start
 
 LARGEST_WHOLE_TILE = 1 << 15
 STRIP_ELEMENTS = 1 << 14
-_LEAST_DEPTH = 32  # what tensor cores need of the narrowest type
+_LEAST_K = 32  # what tensor cores need of the narrowest type
 
 _REPEATABLE = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "address", "scan", "reduce", "load")
 
@@ -30,9 +30,9 @@ def cut_into_strips(function: ir.Function) -> ir.Function:
     return passes.remove_dead_code(_Cutting(function).run())
 
 
-def cut_products(function: ir.Function, most_bytes: int) -> ir.Function | None:
-    """Makes each product's two factors fit in `most_bytes`. Gives None if it can cut none."""
-    cutting = _CuttingProducts(function, most_bytes)
+def split_dots_along_k(function: ir.Function, most_bytes: int) -> ir.Function | None:
+    """Makes each dot's two operands fit in `most_bytes`. Gives None if it can cut none."""
+    cutting = _SplittingDots(function, most_bytes)
     result = cutting.run()
     return passes.remove_dead_code(result) if cutting.has_cut else None
 
@@ -64,7 +64,7 @@ class _Cutting(ir.Rewriter):
         return strips.reduce(operands, ir.combiner_of(op, self.__getitem__), identity_of(op))
 
 
-class _CuttingProducts(ir.Rewriter):
+class _SplittingDots(ir.Rewriter):
     def __init__(self, function: ir.Function, most_bytes: int) -> None:
         super().__init__(function)
         self.read_only, self.most_bytes, self.has_cut = (
@@ -77,11 +77,11 @@ class _CuttingProducts(ir.Rewriter):
         if op.name != "dot":
             return super().rewrite(op, operands)
         a, b, accumulator = operands
-        depth, last = a.shape[-1], len(a.shape) - 1
-        fitting = depth * self.most_bytes // sum(x.count * x.dtype.size for x in (a, b))
-        size = 1 << max(fitting, _LEAST_DEPTH).bit_length() - 1
+        k, last = a.shape[-1], len(a.shape) - 1
+        fitting = k * self.most_bytes // sum(x.count * x.dtype.size for x in (a, b))
+        size = 1 << max(fitting, _LEAST_K).bit_length() - 1
         strips = _Strips([(a, last), (b, last - 1)], size, {self[x] for x in self.read_only})
-        if size >= depth or not strips.is_possible:
+        if size >= k or not strips.is_possible:
             return super().rewrite(op, operands)
         self.has_cut = True
         return [strips.multiply(accumulator, op.attrs["precision"])]
@@ -151,10 +151,10 @@ class _Strips:
         return ir.reduce(self._loop(self.tiles, initial, body), self.axis, combine)
 
     def multiply(self, accumulator: ir.Value, precision: str) -> ir.Value:
-        def body(factors: Values, start: ir.Value, totals: Values) -> Values:
-            return [ir.dot(factors[0], factors[1], totals[0], precision)]
+        def body(operands: Values, start: ir.Value, totals: Values) -> Values:
+            return [ir.dot(operands[0], operands[1], totals[0], precision)]
 
-        # A narrow sum is rounded once, as in the whole product.
+        # A narrow sum is rounded once, as in the whole dot.
         dtype = accumulator.dtype
         initial = ir.cast(accumulator, ir.F32) if dtype.is_narrow_float else accumulator
         return ir.cast(self._loop(self.tiles, [initial], body)[0], dtype)

@@ -4,32 +4,34 @@ from collections.abc import Sequence
 
 from anytile import ir
 from anytile.gpu.layouts.linear import log2
+from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import may_load_early, needed_by, trip_count
 from anytile.ir.builder import hoist
 
 Values = Sequence[ir.Value]
 
-BYTES_IN_FLIGHT = 64  # for each thread
-MOST_COPIES = 4
 _MOST_INSTRUCTIONS = 1024
 _NOT_UNROLLED = ("for", "while", "if", "dot")
 
 
-def unroll_loops(function: ir.Function, mapping: ThreadMapping, is_sparse: bool) -> ir.Function:
-    """A sparse grid has registers to spare, and few threads to keep memory busy."""
-    depth = (4 if mapping.threads <= 512 else 2) if is_sparse else 1
+def unroll_loops(function: ir.Function, mapping: ThreadMapping, most: int) -> ir.Function:
+    factors = unroll_factors(function, mapping, most)
+    return _Unrolling(function, factors).run() if factors else function
+
+
+def unroll_factors(function: ir.Function, mapping: ThreadMapping, most: int) -> dict[ir.Op, int]:
+    """For the loops that are unrolled. Only one that loads little is unrolled `most` times."""
     loops = (op for op in function.body.walk() if op.name == "for")
-    copies = {op: _copies(function, op, mapping, depth) for op in loops}
-    copies = {op: count for op, count in copies.items() if count > 1}
-    return _Unrolling(function, copies).run() if copies else function
+    factors = {op: _copies(function, op, mapping, most) for op in loops}
+    return {op: count for op, count in factors.items() if count > 1}
 
 
 def _copies(
     function: ir.Function,
     loop: ir.Op,
     mapping: ThreadMapping,
-    depth: int,
+    most: int,
 ) -> int:
     ops = loop.regions[0].ops
     loads = [op for op in ops if op.name == "load"]
@@ -46,7 +48,7 @@ def _copies(
 
     instructions = sum(share(x.count) for op in ops for x in op.results)
     in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
-    most = min(depth * BYTES_IN_FLIGHT // in_flight, depth * MOST_COPIES)
+    most = min(most * VECTOR_BYTES // in_flight, most)
     return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
 
 

@@ -29,6 +29,9 @@ class Dataflow(dict[ir.Value, Fact], ABC):
             if op.name in ("for", "while", "if"):
                 self.visit_control(op)
                 continue
+            if not op.results:  # such as a GPU's warp roles, whose regions take and yield nothing
+                for region in op.regions:
+                    self.visit(region)
             for result in op.results:
                 if (fact := self.transfer(op, result)) is not None:
                     self[result] = fact

@@ -1,22 +1,26 @@
 """The thread interpreter must notice every wait, fence and barrier that is taken away."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import ThreadMapping, compiler
-from anytile.cuda.cost_model import WILD_STRIDES
+from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler, cost_model
+from anytile.cuda.simulator.target import Simulation
 from anytile.cuda.simulator.threads import Hazard
+from anytile.gpu.planning import LaunchKind
+from anytile.gpu.thread_ir import Among
 from tests.cuda import harness
 from tests.cuda.test_pipelining import matmul
-from tests.cuda.test_producers import attention
+from tests.cuda.test_roles import attention
 
 check = harness.Checker(harness.simulate)
 
 
 @pytest.fixture
 def spoil(monkeypatch):
-    """`change(op)` gives what is to stand for each operation of the per-thread program."""
+    """`change(op)` gives what is to stand for each operation of thread IR."""
 
     def install(name, change=lambda op: None):
         def rewrite(block):
@@ -24,8 +28,8 @@ def spoil(monkeypatch):
             for region in (region for op in block.ops for region in op.regions):
                 rewrite(region)
 
-        def insert_and_spoil(function, thread_mapping):
-            insert(function, thread_mapping)
+        def insert_and_spoil(function, *rest):
+            insert(function, *rest)
             rewrite(function.body)
 
         insert = compiler.insert_barriers
@@ -42,9 +46,9 @@ def _with(**attrs):
     return change
 
 
-@pytest.mark.parametrize("change", [lambda op: None, _with(among="warp")], ids=["none", "warp"])
+@pytest.mark.parametrize("change", [lambda op: None, _with(among=Among.WARP)], ids=["none", "warp"])
 def test_a_conversion_needs_its_barrier(spoil, change):
-    spoil("synchronize", change)
+    spoil("thread_barrier", change)
     with pytest.raises(Hazard, match="race"):
         check.tiles(
             lambda x: [ir.permute(x, (1, 0))], (ir.F32, (32, 32)), thread_mapping=ThreadMapping(128)
@@ -56,13 +60,13 @@ def test_arrays_need_barriers_too(spoil):
         i = ir.iota(64, ir.I64)
         ir.store(ir.Access.gather(x, i * 4 + 4), ir.load(ir.Access.gather(x, i * 4), ir.I32))
 
-    spoil("synchronize")
+    spoil("thread_barrier")
     with pytest.raises(Hazard, match="race"):
         check(shift, np.arange(80, dtype=np.int32))
 
 
 def test_programs_keep_to_their_own_shared_memory(spoil):
-    spoil("shared_buffer", _with(stride=0))
+    spoil("shared_address", _with(stride=0))
     with pytest.raises(Hazard, match="leaves its program's shared memory"):
         check.tiles(
             lambda x: [ir.take(x, [x])], (ir.I32, (32,)), thread_mapping=ThreadMapping(32, 2)
@@ -72,17 +76,17 @@ def test_programs_keep_to_their_own_shared_memory(spoil):
 @pytest.mark.parametrize(
     ("mapping", "name", "change"),
     [
-        (WILD_STRIDES, "wait_copies", _with(pending=2)),
-        (WILD_STRIDES, "proxy_fence", lambda op: None),
-        (WILD_STRIDES, "synchronize", lambda op: None),
-        (WILD_STRIDES, "wgmma_wait", _with(pending=2)),
+        (LaunchKind.WILD_STRIDES, "cp_async_wait", _with(pending=2)),
+        (LaunchKind.WILD_STRIDES, "fence_proxy_async", lambda op: None),
+        (LaunchKind.WILD_STRIDES, "thread_barrier", lambda op: None),
+        (LaunchKind.WILD_STRIDES, "wgmma_wait", _with(pending=2)),
         (None, "wgmma_wait", _with(pending=2)),
         (None, "wgmma_commit", lambda op: None),
-        (None, "gate_wait", lambda op: None),
-        (None, "gate_arrive", lambda op: None),
-        (None, "gate_expect", lambda op: None),
-        (None, "wait_copies", lambda op: None),
-        (None, "proxy_fence", lambda op: None),
+        (None, "mbarrier_wait", lambda op: None),
+        (None, "mbarrier_arrive", lambda op: None),
+        (None, "mbarrier_expect_tx", lambda op: None),
+        (None, "cp_async_wait", lambda op: None),
+        (None, "fence_proxy_async", lambda op: None),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )
@@ -96,16 +100,16 @@ def test_a_pipeline_needs_all_its_waits(spoil, mapping, name, change):
     ("name", "change"),
     [
         ("wgmma_wait", _with(pending=2)),
-        ("gate_wait", lambda op: None),
-        ("gate_arrive", lambda op: None),
-        ("wait_copies", lambda op: None),
-        ("proxy_fence", lambda op: None),
-        ("synchronize", _with(with_producer="")),
-        ("gate_open", lambda op: _with(arrivals=op.attrs["arrivals"] + 1)(op)),
+        ("mbarrier_wait", lambda op: None),
+        ("mbarrier_arrive", lambda op: None),
+        ("cp_async_wait", lambda op: None),
+        ("fence_proxy_async", lambda op: None),
+        ("roles_barrier", lambda op: op if op.attrs["number"] == 2 else None),
+        ("mbarrier_init", lambda op: _with(arrivals=op.attrs["arrivals"] + 1)(op)),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )
-@pytest.mark.usefixtures("alone")
+@pytest.mark.usefixtures("one_block_per_sm")
 def test_a_producer_and_an_overlap_need_all_their_waits(spoil, name, change):
     spoil(name, change)
     with pytest.raises(Hazard):
@@ -120,7 +124,8 @@ def test_neighbours_that_part_ways_may_not_share_a_warp():
         ir.for_(0, ir.program_id(0) + 1, 1, [], lambda i, _: store())
 
     function = harness.build(body, [np.zeros(1)])
+    plan = cost_model.choose_plan(function, passes.Hints(), arch_of(90), Overrides())
+    lowered = compiler.lower(function, replace(plan, mapping=ThreadMapping(8, 4)), arch_of(90))
+    out = np.zeros(2, np.int32)
     with pytest.raises(Hazard, match="different ways"):
-        harness.simulate(
-            function, (2, 1, 1), [np.zeros(2, np.int32)], ThreadMapping(8, 4), passes.Hints()
-        )
+        Simulation(function, lowered).launch(2, 1, 1, *harness.region(out))

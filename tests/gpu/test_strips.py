@@ -1,10 +1,12 @@
 """Tiles too large for registers. The limits are lowered, to keep the tiles of these tests small."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import compile_for, compiler
+from anytile.cuda import arch_of, compile_for, compiler
 from anytile.errors import CompileError, Location
 from anytile.gpu.tiles import strips
 from tests.cuda.harness import build, random_array, whole
@@ -48,30 +50,36 @@ def _kernel(size, compute, groups=None):
 @pytest.mark.parametrize("name", ["normalise", "cumsum", "reversed"])
 def test_code_does_not_grow_with_the_tile(name):
     kernels = (_kernel(size, lambda x: COMPUTATIONS[name](x, 0)) for size in (2**21, 2**24))
-    small, large = (len(compile_for(90, x, passes.Hints()).text) for x in kernels)
+    small, large = (len(compile_for(arch_of(90), x, passes.Hints()).text) for x in kernels)
     assert large < 1.1 * small < 200_000
 
 
 def test_a_huge_tile_that_cannot_be_read_again_is_refused():
     with pytest.raises(CompileError, match=r"kernel.py:7: .*\[4194304\] is too large"):
-        compile_for(90, _kernel(2**22, lambda x: [x + 1], groups=[0, 0]), passes.Hints())
+        compile_for(arch_of(90), _kernel(2**22, lambda x: [x + 1], groups=[0, 0]), passes.Hints())
 
 
 def test_too_much_shared_memory_is_refused():
     kernel = _kernel(2**16, lambda x: [ir.take(x, [x])])
     with pytest.raises(CompileError, match=r"kernel.py:7: .*262,144 bytes.* has 232,448"):
-        compile_for(90, kernel, passes.Hints())
+        compile_for(arch_of(90), kernel, passes.Hints())
 
 
 @pytest.fixture
 def cuts(monkeypatch):
-    """Shared memory shrinks to 16 KB. Gives what `cut_products` made."""
+    """Shared memory shrinks to 16 KB. Gives what `split_dots_along_k` made."""
     made = []
-    monkeypatch.setattr(compiler, "_shared_bytes_of", lambda sm: 16 << 10)
+    plan_and_lower = compiler.plan_and_lower
+
+    def with_little_memory(function, hints, arch, given):
+        return plan_and_lower(function, hints, replace(arch, shared_bytes=16 << 10), given)
+
+    for target in ("cuda.target", "cuda.simulator.target"):
+        monkeypatch.setattr(f"anytile.{target}.plan_and_lower", with_little_memory)
     monkeypatch.setattr(
         compiler,
-        "cut_products",
-        lambda *given: made.append(it := strips.cut_products(*given)) or it,
+        "split_dots_along_k",
+        lambda *given: made.append(it := strips.split_dots_along_k(*given)) or it,
     )
     return made
 
@@ -80,9 +88,7 @@ def cuts(monkeypatch):
 @pytest.mark.parametrize(
     ("dtype", "fastest"), [(ir.F16, (1, 1)), (ir.F32, (0, 0)), (ir.I8, (1, 0))], ids=str
 )
-def test_factors_too_large_for_shared_memory_are_cut_along_their_depth(
-    check, cuts, dtype, fastest, depth
-):
+def test_operands_too_large_for_shared_memory_are_cut_along_k(check, cuts, dtype, fastest, depth):
     check(*matmul(dtype, 64, 32, 256, fastest, depth, fill=1))
     assert cuts and all(cuts)
 
@@ -97,8 +103,10 @@ def test_a_cut_product_of_a_tile_with_itself_rounds_its_narrow_sum_once(check, c
     assert cuts and all(cuts)
 
 
-def test_factors_that_cannot_be_read_again_are_refused():
+def test_operands_that_cannot_be_read_again_are_refused():
     body, *arguments = matmul(ir.F16, 64, 64, 1024, depth=256)
-    assert compile_for(90, build(body, arguments), passes.Hints()).shared_bytes <= 227 << 10
+    assert (
+        compile_for(arch_of(90), build(body, arguments), passes.Hints()).shared_bytes <= 227 << 10
+    )
     with pytest.raises(CompileError, match="262,144 bytes of shared memory"):
-        compile_for(90, build(body, arguments, groups=[0] * 5), passes.Hints())
+        compile_for(arch_of(90), build(body, arguments, groups=[0] * 5), passes.Hints())

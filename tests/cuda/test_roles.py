@@ -1,4 +1,4 @@
-"""Blocks that are alone on a multiprocessor: producer warps, and products that are put off."""
+"""One block per SM: producer warps, and dots that are put off."""
 
 import random
 
@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import ThreadMapping, compiler
+from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler
 from tests.cuda.harness import build, random_array, whole
-from tests.cuda.test_pipelining import factor, matmul
+from tests.cuda.test_pipelining import matmul, operand
 
-pytestmark = pytest.mark.usefixtures("alone")
+pytestmark = pytest.mark.usefixtures("one_block_per_sm")
 
 
 def attention(length, dtype=ir.F16, rows=128, rounds=1, find_length=lambda length: length):
@@ -21,7 +21,7 @@ def attention(length, dtype=ir.F16, rows=128, rounds=1, find_length=lambda lengt
 
         def add(step, carried):
             key, value = (
-                factor(x, dtype, (16, 32), step, length, 32, depth_axis=0, fastest=1)
+                operand(x, dtype, (16, 32), step, length, 32, depth_axis=0, fastest=1)
                 for x in (k, v)
             )
             zero = ir.constant(0, ir.F32, (rows, 16))
@@ -39,22 +39,26 @@ def attention(length, dtype=ir.F16, rows=128, rounds=1, find_length=lambda lengt
 
 
 def _lowered(body, *arguments, **hints):
-    return compiler.lower_to_threads(build(body, arguments), passes.Hints(**hints), 90)
+    return compiler.plan_and_lower(
+        build(body, arguments), passes.Hints(**hints), arch_of(90), Overrides()
+    )
 
 
 def _by_counting(length):
     return ir.reduce_all("add", ir.select(ir.iota(128) < length, 1, ir.iota(128) * 0))
 
 
-def test_only_a_block_that_is_alone_gets_a_producer_and_an_overlap():
+def test_only_one_block_per_sm_gets_a_producer_and_an_overlap():
     def pendings(program):
-        waits = (op for op in program.function.body.walk() if op.name == "wgmma_wait")
+        waits = (op for op in program.threads.body.walk() if op.name == "wgmma_wait")
         return {op.attrs["pending"] for op in waits}
 
     large, small = (_lowered(*attention(64), num_warps=warps) for warps in (8, 4))
-    assert (large.mapping, pendings(large)) == (ThreadMapping(256, helpers=128), {0, 1})
-    assert (small.mapping, pendings(small)) == (ThreadMapping(128), {0})
-    assert not any(op.name == "copy_box" for op in large.function.body.walk())
+    assert (large.plan.block_threads, pendings(large)) == (256 + 128, {0, 1})
+    assert (small.plan.block_threads, pendings(small)) == (128, {0})
+    consumer, others = large.threads.body.ops[-1].regions
+    assert not any(op.name == "tma_load_box" for op in consumer.walk())
+    assert any(op.name == "tma_load_box" for op in others.walk())
 
 
 @pytest.mark.parametrize("length", [0, 11, 16, 32, 107, 128])
@@ -71,13 +75,13 @@ def test_attention_in_an_outer_loop(check, dtype, rows, warps):
     check(*attention(59, dtype, rows, rounds=2), num_warps=warps)
 
 
-def test_a_bound_that_takes_the_whole_team_leaves_the_copies_with_it(check):
+def test_a_bound_that_takes_the_whole_consumer_leaves_the_copies_with_it(check):
     kernel = attention(75, find_length=_by_counting)
-    assert not _lowered(*kernel, num_warps=8).producer
+    assert not _lowered(*kernel, num_warps=8).plan.producer
     check(*kernel, num_warps=8)
 
 
-def test_a_producer_loads_scalars_and_halts_with_its_team(check):
+def test_a_producer_loads_scalars_and_halts_with_its_consumer(check):
     attend, *arrays, _ = attention(0)
 
     def ragged(q, k, v, out, lengths):
@@ -86,7 +90,7 @@ def test_a_producer_loads_scalars_and_halts_with_its_team(check):
         attend(q, k, v, out, length)
 
     for lengths in np.array([[-1, 70], [48, -1]], np.int32):
-        assert _lowered(ragged, *arrays, lengths, num_warps=8).producer
+        assert _lowered(ragged, *arrays, lengths, num_warps=8).plan.producer
         check(ragged, *arrays, lengths, programs=2, num_warps=8)
 
 

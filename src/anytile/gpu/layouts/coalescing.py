@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from anytile import ir, passes
 from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, log2
+from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.words import VECTOR_BYTES
 
-ACCESSES = (*ir.ACCESSES, "copy_to_ring")
+ACCESSES = (*ir.ACCESSES, "copy_to_shared")
 SECTOR_BYTES = 32  # what global memory moves at the least
 
 
@@ -48,12 +48,16 @@ class Footprint:
 
 
 def footprints_of(
-    function: ir.Function, index: passes.IndexAnalysis, sm: int
+    function: ir.Function, index: passes.IndexAnalysis, has_vector_atomics: bool
 ) -> dict[ir.Op, Footprint]:
-    return {op: _footprint(op, index, sm) for op in function.body.walk() if op.name in ACCESSES}
+    return {
+        op: _footprint(op, index, has_vector_atomics)
+        for op in function.body.walk()
+        if op.name in ACCESSES
+    }
 
 
-def _footprint(op: ir.Op, index: passes.IndexAnalysis, sm: int) -> Footprint:
+def _footprint(op: ir.Op, index: passes.IndexAnalysis, has_vector_atomics: bool) -> Footprint:
     access, data = ir.Access.split(op.operands)
     shape, size = access.shape, data[0].dtype.size
     strides = {axis: _stride(access, axis, index) for axis in range(len(shape)) if shape[axis] > 1}
@@ -63,7 +67,7 @@ def _footprint(op: ir.Op, index: passes.IndexAnalysis, sm: int) -> Footprint:
     follows_programs = program_strides in ([size, 0], [0, size])
     if not axes or abs(strides[axes[0]] or math.inf) >= SECTOR_BYTES:
         return Footprint(order, size, 0, 0, follows_programs)
-    width = min(VECTOR_BYTES // size, shape[axes[0]]) if _may_be_wide(op, sm) else 1
+    width = min(VECTOR_BYTES // size, shape[axes[0]]) if _may_be_wide(op, has_vector_atomics) else 1
     while width > 1 and not (
         strides[axes[0]] == size and _is_whole(access, axes[0], width, size, index)
     ):
@@ -79,11 +83,11 @@ def _stride(access: ir.Access, axis: int, index: passes.IndexAnalysis) -> int | 
     return None
 
 
-def _may_be_wide(op: ir.Op, sm: int) -> bool:
+def _may_be_wide(op: ir.Op, has_vector_atomics: bool) -> bool:
     if op.name != "atomic":
         return True
     is_sum = op.attrs["kind"] == "add" and op.result.dtype in (ir.F32, ir.F16, ir.BF16)
-    return is_sum and sm >= 90
+    return is_sum and has_vector_atomics
 
 
 def _is_whole(

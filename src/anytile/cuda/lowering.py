@@ -1,0 +1,60 @@
+"""The rules that lower NVIDIA's operations of block IR to thread IR."""
+
+from anytile import ir
+from anytile.cuda import operations
+from anytile.cuda.mma.dots import Dot, InRegisters, Operand, mark_read
+from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES, MBarriers, TensorMap
+from anytile.gpu.block_ir import buffer_of
+from anytile.gpu.lowering.program import Lowering
+from anytile.gpu.thread_mapping import ThreadMapping
+
+
+class CudaLowering(Lowering):
+    def __init__(self, function: ir.Function, mapping: ThreadMapping) -> None:
+        super().__init__(function, mapping)
+        self.placed: dict[ir.Value, Operand] = {}
+        self.rules |= {
+            **dict.fromkeys(operations.BOTH_LEVELS, self.copy),
+            "mbarriers": self._mbarriers,
+            "mbarrier_at": self._mbarrier_at,
+            "tma_load": self._tma_load,
+            "to_dot_operand": self._to_dot_operand,
+            "dot_start": self._dot_start,
+            "dot_wait": self._dot_wait,
+        }
+
+    def _mbarriers(self, op: ir.Op) -> None:
+        assert isinstance(op.result.dtype, MBarriers)
+        self.held[op.result] = [self.mapping.allocate(op.result.dtype.count * MBARRIER_BYTES)]
+
+    def _mbarrier_at(self, op: ir.Op) -> None:
+        first, index = map(self.scalar, op.operands)
+        address = first + index * MBARRIER_BYTES
+        self.held[op.result] = ir.emit("as_mbarrier", [address], [(MBARRIER, ())]).results
+
+    def _tma_load(self, op: ir.Op) -> None:
+        """A tile whose rows are wider than the swizzle takes several boxes."""
+        buffer, start = buffer_of(op.operands[0]), self.stage_of(*op.operands[:2]).start
+        mbarrier, source = map(self.scalar, op.operands[2:])
+        box: TensorMap = op.attrs["tensor_map"]
+        for offset in range(0, buffer.shape[buffer.axis] * box.size, box.columns * box.size):
+            operands = [start + offset * box.rows, mbarrier, source + offset]
+            ir.emit("tma_load_box", operands, tensor_map=box)
+
+    def _to_dot_operand(self, op: ir.Op) -> None:
+        (x,) = op.operands
+        operand = self.shared.get(x) or InRegisters(self.layout(x), self.registers(x))
+        self.placed[op.result] = Dot(self.mapping, op.result).place(operand)
+
+    def _dot_start(self, op: ir.Op) -> None:
+        a, b, accumulator = op.operands
+        operands = self.placed[a], self.placed[b]
+        self.held[op.result] = Dot(self.mapping, a).start(op, operands, self.registers(accumulator))
+
+    def _dot_wait(self, op: ir.Op) -> None:
+        (x,) = op.operands
+        if dot := x.defined_by("dot_start"):  # its operands' buffers are in use until now
+            mark_read([self.placed[operand] for operand in dot.operands[:2]])
+        registers = self.registers(x)
+        types = [register.type for register in registers]
+        self.held[op.result] = ir.emit("wgmma_wait", registers, types, **op.attrs).results

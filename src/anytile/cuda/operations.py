@@ -1,0 +1,205 @@
+"""NVIDIA's operations, in block IR and in thread IR: mbarriers, TMA, channels and tensor cores."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from anytile import ir
+from anytile.gpu.block_ir import Handle, SharedBuffer, buffer_of
+from anytile.gpu.thread_ir import dtypes_of
+from anytile.ir import BOOL, F32, I32, I64, U32, U64, Operation, signature
+
+WARPGROUP = 128
+MMA_K_BYTES = 32
+MBARRIER_BYTES = 8
+
+MMA_TYPES = {
+    ir.F16: "f16",
+    ir.BF16: "bf16",
+    ir.F32: "tf32",
+    ir.I8: "s8",
+    ir.U8: "u8",
+    ir.F8E4M3: "e4m3",
+    ir.F8E5M2: "e5m2",
+}
+
+
+class TensorMap(NamedTuple):
+    """What TMA is told at launch: a box, and the distance between its rows.
+
+    The box may start at any multiple of 16 bytes, and lands swizzled by the width of its rows.
+    """
+
+    size: int  # of an element
+    columns: int
+    rows: int
+    parameter: int | None  # the stride is this argument, if any, times `scale`
+    scale: int
+
+    def stride(self, arguments: Sequence[float]) -> int:
+        return self.scale * (1 if self.parameter is None else int(arguments[self.parameter]))
+
+
+MBARRIER = Handle("mbarrier")
+
+
+class MBarriers(Handle):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"mbarriers<{count}>")
+
+
+class Channel(Handle):
+    """A queue of tiles in shared memory, with a buffer for each load and `stages` stages in each.
+
+    It is filled `prefetch` iterations before it is read: by TMA if it has `tensor_maps`, and
+    otherwise by `cp.async`. Its operations name an iteration modulo twice the number of stages,
+    which gives the stage and the parity of its use.
+    """
+
+    def __init__(
+        self, buffers: Sequence[SharedBuffer], prefetch: int, tensor_maps: Sequence[TensorMap]
+    ) -> None:
+        self.buffers, self.stages = buffers, buffers[0].stages
+        self.prefetch, self.tensor_maps = prefetch, tensor_maps
+        tiles = ", ".join(f"{x.element}{list(x.shape)}" for x in buffers)
+        super().__init__(
+            f"channel<{self.stages} x ({tiles}) by {'TMA' if tensor_maps else 'cp.async'}>"
+        )
+
+
+class Tiles(Enum):
+    """Those that a `channel_fill` loads. TMA takes only the whole ones, which no mask cuts."""
+
+    ALL = auto()
+    WHOLE = auto()
+    PARTIAL = auto()
+
+
+def channel_of(op: ir.Op) -> Channel:
+    channel = (op.operands or op.results)[0].dtype
+    if not isinstance(channel, Channel):
+        raise ValueError(f"{op} has no channel")
+    return channel
+
+
+def _on_channel(op: ir.Op, *takes: ir.DType) -> bool:
+    return signature([channel_of(op), *takes])(op)
+
+
+def _fills(op: ir.Op) -> bool:
+    _, iteration, *tiles = op.operands
+    return (
+        iteration.type == (U32, ())
+        and [x.type for x in tiles] == [(x.element, x.shape) for x in channel_of(op).buffers]
+        and all(x.defined_by("load") for x in tiles)
+        and not op.results
+    )
+
+
+def _reads(op: ir.Op) -> bool:
+    buffer = channel_of(op).buffers[op.attrs["buffer"]]
+    is_right = op.result.type == (buffer.element, buffer.shape)
+    return is_right and [x.type for x in op.operands[1:]] == [(U32, ()), (BOOL, ())]
+
+
+def _allocates_mbarriers(op: ir.Op) -> bool:
+    return isinstance(op.result.dtype, MBarriers) and not op.operands
+
+
+def _picks_mbarrier(op: ir.Op) -> bool:
+    mbarriers = op.operands[0].dtype
+    return isinstance(mbarriers, MBarriers) and signature([mbarriers, U32], [MBARRIER])(op)
+
+
+def _loads_by_tma(op: ir.Op) -> bool:
+    buffer, box = buffer_of(op.operands[0]), op.attrs["tensor_map"]
+    fits = box.size == buffer.element.size and buffer.shape[buffer.axis] % box.columns == 0
+    return fits and signature([buffer, U32, MBARRIER, I64])(op)
+
+
+def _accumulator_type(op: ir.Op) -> ir.DType | None:
+    a, b = op.attrs["a"], op.attrs["b"]
+    if a not in MMA_TYPES or b not in MMA_TYPES or (a.size, a.is_float) != (b.size, b.is_float):
+        return None
+    return F32 if a.is_float else I32
+
+
+def _mma(op: ir.Op) -> bool:
+    dtype = _accumulator_type(op)
+    return dtype is not None and signature([U32] * 6 + [dtype] * 4, [dtype] * 4)(op)
+
+
+def _wgmma(op: ir.Op) -> bool:
+    dtype, count = _accumulator_type(op), len(op.results)
+    inputs = dtypes_of(op.operands[count:])
+    step = [U32] * 4 + [U64] if inputs[0] is U32 else [U64] * 2
+    return (
+        dtype is not None
+        and count in range(4, 129, 4)
+        and signature([dtype] * count + step * (len(inputs) // len(step)), [dtype] * count)(op)
+        and len(op.attrs["transposed"]) == 2
+    )
+
+
+def _wgmma_wait(op: ir.Op) -> bool:
+    accumulators = dtypes_of(op.operands)
+    return {*accumulators} in ({F32}, {I32}) and signature(accumulators, accumulators)(op)
+
+
+# `pipelines.channels` turns these into the operations below.
+CHANNEL_OPERATIONS = {
+    "channel": Operation("reads", rule=lambda op: signature(gives=[channel_of(op)])(op)),
+    # Any number of loops may use a channel between these two. The others start with it too.
+    "channel_open": Operation("acts", rule=_on_channel),
+    "channel_close": Operation("acts", rule=_on_channel),
+    # (..., iteration, *tiles): starts to load the tiles, which are those of `load` operations.
+    "channel_fill": Operation("acts", {"tiles": Tiles.ALL}, _fills),
+    # Follows each fill, and takes its place in the iterations that have nothing left to load.
+    "channel_commit": Operation("acts", rule=_on_channel),
+    "channel_wait": Operation("acts", rule=lambda op: _on_channel(op, U32)),  # (..., iteration)
+    # (..., iteration, whether the tile is whole): the tile, which is good until its release.
+    "channel_read": Operation("acts", {"buffer": None}, _reads),
+    # (..., iteration, whether there was one). With `refills`, a fill comes before the next wait.
+    "channel_release": Operation("acts", {"refills": False}, lambda op: _on_channel(op, U32, BOOL)),
+}
+
+BLOCK_OPERATIONS = {
+    **CHANNEL_OPERATIONS,
+    "mbarriers": Operation("reads", rule=_allocates_mbarriers),
+    "mbarrier_at": Operation(rule=_picks_mbarrier),  # (mbarriers, index)
+    # (buffer, stage, mbarrier, global address): starts to load a whole tile.
+    "tma_load": Operation("acts", {"tensor_map": None}, _loads_by_tma),
+}
+
+# These mean the same at both levels.
+BOTH_LEVELS = {
+    # An mbarrier completes a phase when it has had its `arrivals`, and the bytes that they expect.
+    "mbarrier_init": Operation("acts", {"arrivals": None}, signature([MBARRIER])),
+    "mbarrier_expect_tx": Operation("acts", rule=signature([MBARRIER, U32])),  # and arrives
+    # (..., predicate): one arrival for each warp, once all its threads have come.
+    "mbarrier_arrive": Operation("acts", rule=signature([MBARRIER, BOOL])),
+    # (..., whether the phase to wait for is odd). Phase -1 is over from the start.
+    "mbarrier_wait": Operation("acts", rule=signature([MBARRIER, BOOL])),
+    "mbarrier_inval": Operation("acts", rule=signature([MBARRIER])),
+    # Shows `wgmma` and TMA what this thread has put in shared memory.
+    "fence_proxy_async": Operation("acts", rule=signature()),
+    "cp_async_commit": Operation("acts", rule=signature()),  # closes a group of `copy_async`
+    "cp_async_wait": Operation("acts", {"pending": None}, signature()),  # leaves so many groups
+}
+
+THREAD_OPERATIONS = {
+    "as_mbarrier": Operation(rule=signature([U32], [MBARRIER])),  # (shared address)
+    # (shared address, mbarrier, global address): one `cp.async.bulk.tensor`.
+    "tma_load_box": Operation("acts", {"tensor_map": None}, signature([U32, MBARRIER, I64])),
+    # (4 words of A, 2 words of B, 4 accumulators): a warp's product of 16 x 32 by 32 x 8 bytes.
+    "mma": Operation("reads", {"a": None, "b": None}, _mma),
+    # (*accumulators, then for each step 4 words or a descriptor of A, and a descriptor of B):
+    # starts a warpgroup's product of 64 rows. Until `wgmma_wait`, only `wgmma` may use its results.
+    "wgmma": Operation("acts", {"a": None, "b": None, "transposed": None, "fence": True}, _wgmma),
+    "wgmma_commit": Operation("acts", rule=signature()),  # closes a group of them
+    # (*accumulators), given back once only `pending` groups are still running.
+    "wgmma_wait": Operation("acts", {"pending": None}, _wgmma_wait),
+}
+
+ir.OPERATIONS.update(BLOCK_OPERATIONS | BOTH_LEVELS | THREAD_OPERATIONS)

@@ -1,0 +1,72 @@
+"""Finds the loads that TMA can do, and their tensor maps.
+
+A tensor map here spans all of memory, and knows nothing of an array but the stride of its rows.
+Its base is null, and two more axes take the address, so one map serves every array. No box may
+leave the map's bounds: one that lies wholly outside them faults on a null base, though it reads
+nothing. So TMA is given only whole tiles, and never masks.
+"""
+
+import operator
+from functools import reduce
+
+from anytile import ir
+from anytile.cuda.operations import TensorMap
+from anytile.gpu.layouts.coalescing import Footprint
+from anytile.gpu.shared_memory.tiles import BANK_ROW_BYTES
+from anytile.gpu.thread_ir import VECTOR_BYTES
+
+_BOX_ROWS = range(8, 257)
+_LEAST_BOX_BYTES = 32
+_LARGEST_STRIDE_SCALE = 1 << 8  # times an argument of 32 bits, it stays within a map's 40
+
+
+def is_whole(access: ir.Access) -> ir.Value:
+    """Builds whether the bounds of a view leave all its lanes live."""
+    ends = map(ir.equal, access.highs, access.shape)
+    return reduce(operator.and_, [*ends, *(ir.equal(low, 0) for low in access.lows)])
+
+
+def tensor_map_for(
+    function: ir.Function, load: ir.Op, axis: int, footprint: Footprint
+) -> TensorMap | None:
+    """For an aligned view of two axes that may be whole, and whose stride the launch can tell."""
+    access = ir.Access.split(load.operands)[0]
+    others = [i for i, size in enumerate(access.shape) if size > 1 and i != axis]
+    is_view = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
+    is_view &= not any(
+        isinstance(bound, ir.Constant) and bound.value != whole
+        for size, low, high in zip(access.shape, access.lows, access.highs, strict=True)
+        for bound, whole in ((low, 0), (high, size))
+    )
+    size, row_bytes = footprint.size, access.shape[axis] * footprint.size
+    if (
+        not (is_view and len(others) == 1)
+        or size << footprint.vector_bits < VECTOR_BYTES
+        or row_bytes < _LEAST_BOX_BYTES
+        or access.shape[others[0]] not in _BOX_ROWS
+    ):
+        return None
+    stride, scale = access.strides[others[0]], 1
+    while (op := stride.op) and (_is_scaling(op) or _is_widening(op)):
+        stride, scale = op.operands[0], scale * getattr(op.operands[-1], "value", 1)
+    box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
+    if isinstance(stride, ir.Constant):
+        return (
+            TensorMap(*box, None, scale * stride.value)
+            if 0 <= scale * stride.value < 1 << 40
+            else None
+        )
+    if stride in function.body.params and 0 < scale <= _LARGEST_STRIDE_SCALE:
+        return TensorMap(*box, function.body.params.index(stride), scale)
+    return None
+
+
+def _is_scaling(op: ir.Op) -> bool:
+    """Only in 64 bits, where it cannot wrap."""
+    return (
+        op.name == "mul" and op.result.dtype is ir.I64 and isinstance(op.operands[1], ir.Constant)
+    )
+
+
+def _is_widening(op: ir.Op) -> bool:
+    return op.name == "cast" and op.result.dtype is ir.I64 and op.operands[0].dtype.is_integer

@@ -1,0 +1,55 @@
+"""The plan: every choice that is made for a kernel on a GPU. `cost_model` fills it in."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from anytile.cuda.operations import WARPGROUP
+from anytile.gpu.thread_mapping import ThreadMapping
+
+
+class Loader(Enum):
+    """What fills the stages of a pipelined loop."""
+
+    CP_ASYNC = "cp.async"
+    TMA = "TMA"  # a loop with any load that no tensor map describes still uses `cp.async`
+
+
+@dataclass(frozen=True)
+class Plan:
+    """No choice changes a result, but for the order in which floats are summed."""
+
+    mapping: ThreadMapping  # a program's threads, the programs in a block, and the cluster
+    unroll: int  # the most that a loop of loads is unrolled
+    stages: int  # of a pipelined loop, which loads one iteration fewer ahead; 1 is no pipelining
+    spare_stage: bool  # one more, so that a loop that only accumulates need not wait to load
+    stage_memory: int  # the most bytes that the stages of one loop may take
+    loader: Loader
+    overlap: bool  # a dot that is made from another runs beside the next iteration's arithmetic
+    producer: bool  # a warp of its own starts the TMA loads
+    # How many blocks must fit on an SM, which caps each thread's registers. At 0 the assembler
+    # chooses, and saves registers by putting loads off.
+    min_blocks_per_sm: int
+
+    @property
+    def producer_threads(self) -> int:
+        """Registers change hands between whole warpgroups, so three idle warps come with it."""
+        return WARPGROUP if self.producer else 0
+
+    @property
+    def block_threads(self) -> int:
+        return self.mapping.block_threads + self.producer_threads
+
+
+class Overrides(NamedTuple):
+    """The fields of a `Plan` that are given. The cost model chooses the others to suit them."""
+
+    mapping: ThreadMapping | None = None
+    unroll: int | None = None
+    stages: int | None = None
+    spare_stage: bool | None = None
+    stage_memory: int | None = None
+    loader: Loader | None = None
+    overlap: bool | None = None
+    producer: bool | None = None
+    min_blocks_per_sm: int | None = None

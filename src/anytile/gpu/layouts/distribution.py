@@ -1,0 +1,220 @@
+"""In: block IR, and a layout for each operation. Out: the same, with layouts in its types.
+
+A tile is made in one layout, its home, and converted where an operation wants another. Broadcasts,
+reshapes and cheap index tiles have no home: they are rematerialised in each layout that wants them.
+"""
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from anytile import ir
+from anytile.errors import CompileError, Location
+from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, result_bits, source_bits
+from anytile.gpu.layouts.assignment import Assignment
+from anytile.gpu.layouts.coalescing import ACCESSES
+from anytile.gpu.layouts.linear import Layout
+from anytile.gpu.thread_ir import WORD_BYTES
+
+Values = Sequence[ir.Value]
+
+# Far past what fits, and so already slow; with more, assembling takes minutes.
+MAX_REGISTERS_IN_A_TILE = 512
+
+_VIEWS = ("iota", "broadcast_in_dim", "reshape", "address")
+
+
+def distribute(function: ir.Function, assignment: Assignment) -> ir.Function:
+    """Each access also gets the attribute `vector`: the bits that one instruction moves."""
+    result = ir.Function(function.name, function.parameters)
+    _Distribution(assignment, result.body).inline(function.body, result.body.params)
+    return result
+
+
+def _lay_out(values: Values, layouts: Sequence[Hashable]) -> None:
+    for value, layout in zip(values, layouts, strict=True):
+        value.layout = layout if value.shape else None
+
+
+class _Distribution:
+    def __init__(self, assignment: Assignment, block: ir.Block) -> None:
+        self.assignment, self.block = assignment, block
+        self.location: Location | None = None
+        self.homes: dict[ir.Value, ir.Value] = {}  # of scalars too
+        self.copies: ChainMap[tuple[ir.Value, Hashable], ir.Value] = ChainMap()
+
+    def inline(self, block: ir.Block, arguments: Values) -> None:
+        self.homes.update(zip(block.params, arguments, strict=True))
+        outer = self.location
+        for op in block.ops:
+            self.location = op.location
+            if not (op.name in _VIEWS or op.name in ir.ELEMENTWISE):
+                self.homes.update(zip(op.results, self._rewrite(op), strict=True))
+            elif not op.result.shape or not (
+                op.name in _VIEWS or op.result in self.assignment.cheap
+            ):
+                self.homes[op.result] = self._compute(op, self.assignment[op.result])
+        self.location = outer
+
+    def get(self, value: ir.Value, layout: Layout) -> ir.Value:
+        if not value.shape:
+            return self.homes.get(value, value)
+        self._check_size(value, layout)
+        if (home := self.homes.get(value)) and home.layout == layout:
+            return home
+        if (value, layout) not in self.copies:
+            self.copies[value, layout] = self._copy(value, layout)
+        return self.copies[value, layout]
+
+    def _check_size(self, value: ir.Value, layout: Layout) -> None:
+        if 1 << len(layout.registers) > MAX_REGISTERS_IN_A_TILE:
+            size = max(value.dtype.size, WORD_BYTES)
+            raise CompileError(
+                f"a tile of shape {list(value.shape)} is too large for a GPU's registers: each "
+                f"thread needs {size << len(layout.registers):,} bytes, and may have "
+                f"{size * MAX_REGISTERS_IN_A_TILE:,}, spills included",
+                self.location,
+                "loop over smaller tiles",
+            )
+
+    def _copy(self, value: ir.Value, layout: Layout) -> ir.Value:
+        if isinstance(value, ir.Constant):
+            constant = ir.Constant(value.value, value.dtype, value.shape)
+            constant.layout = layout
+            return constant
+        if source := self.homes.get(value) or self._in_shared_memory(value):
+            return self._emit("convert_layout", [source], [value], [layout])[0]
+        assert value.op
+        return self._compute(value.op, layout)
+
+    def _compute(self, op: ir.Op, layout: Layout) -> ir.Value:
+        source = layout.renamed(source_bits(op)) if op.name == "broadcast_in_dim" else layout
+        return self._like(op, [self.get(x, source) for x in op.operands], layout)[0]
+
+    def _in_shared_memory(self, value: ir.Value) -> ir.Value | None:
+        """A tile that lies in a buffer, or a permutation of one."""
+        op = value.defined_by("broadcast_in_dim")
+        is_permuted = op is not None and op.operands[0].count == value.count
+        source = self.homes.get(op.operands[0] if op and is_permuted else value)
+        if source is None or source.layout != IN_SHARED_MEMORY:
+            return None
+        return self._like(op, [source], IN_SHARED_MEMORY)[0] if op and is_permuted else source
+
+    def _in_registers(self, value: ir.Value) -> ir.Value:
+        """In whichever layout needs no conversion."""
+        home = self.homes.get(value)
+        if home and isinstance(home.layout, Layout):
+            return home
+        return self.get(value, self.assignment[value])
+
+    def _dot_operand(self, dot: ir.Op, side: int) -> ir.Value:
+        """Dots that are alike share it."""
+        value = dot.operands[side]
+        layout = DotOperand(side, dot.attrs["unit"], dot.result.shape, self.assignment[dot])
+        if (value, layout) not in self.copies:
+            source = self._in_shared_memory(value) or self._in_registers(value)
+            self.copies[value, layout] = self._emit("to_dot_operand", [source], [value], [layout])[
+                0
+            ]
+        return self.copies[value, layout]
+
+    def _rewrite(self, op: ir.Op) -> Values:
+        assignment = self.assignment
+        if op.name in ("for", "while", "if"):
+            return self._control(op)
+        if op.name == "shared_tile":
+            return self._like(op, [self.homes.get(x, x) for x in op.operands], IN_SHARED_MEMORY)
+        if op.name == "dot_start":
+            accumulator = self.get(op.operands[2], assignment[op])
+            operands = [self._dot_operand(op, 0), self._dot_operand(op, 1), accumulator]
+            return self._like(op, operands, assignment[op])
+        if op.name == "dot_wait":
+            accumulator = self._in_registers(op.operands[0])
+            return self._like(op, [accumulator], accumulator.layout)
+        if op.name == "take":
+            tile, layout = self._in_registers(op.operands[0]), assignment[op.result]
+            return self._like(op, [tile, *(self.get(x, layout) for x in op.operands[1:])], layout)
+        has_own_layout = op.name in (*ACCESSES, "reduce", "scan")
+        if has_own_layout or op.name == "asm":
+            layout = assignment[op if has_own_layout else op.results[0]]
+        else:
+            layout = assignment.mapping.scalar_layout
+        operands = [self.get(x, layout) for x in op.operands]
+        if op.name in ACCESSES:
+            return self._like(
+                op, operands, layout, vector=assignment.footprints[op].vector_in(layout)
+            )
+        return self._like(
+            op, operands, layout.renamed(result_bits(op)) if op.name == "reduce" else layout
+        )
+
+    def _control(self, op: ir.Op) -> Values:
+        if op.name == "for":
+            self._place_invariant_operands(op)
+        layouts, scalar = (
+            [self.assignment[x] for x in op.results],
+            self.assignment.mapping.scalar_layout,
+        )
+
+        def carried(values: Values) -> list[Layout]:
+            """The layouts of values that end with the carried ones."""
+            return [scalar] * (len(values) - len(layouts)) + layouts
+
+        wanted = [scalar] if op.name == "if" else carried(op.operands)
+        operands = list(map(self.get, op.operands, wanted))
+        regions = []
+        for old in op.regions:
+            is_test = op.name == "while" and old is op.regions[0]
+            params = carried(old.params) if old.params else []
+            regions.append(self._region(old, params, [scalar] if is_test else layouts))
+        return self._emit(op.name, operands, op.results, layouts, regions)
+
+    def _place_invariant_operands(self, loop: ir.Op) -> None:
+        for dot in (op for op in loop.regions[0].ops if op.name == "dot_start"):
+            for side, x in enumerate(dot.operands[:2]):
+                view = x.defined_by("broadcast_in_dim")
+                home = self.homes.get(view.operands[0] if view else x)
+                if home and isinstance(home.layout, Layout):
+                    self._dot_operand(dot, side)
+
+    def _region(
+        self, old: ir.Block, params: Sequence[Layout], results: Sequence[Layout]
+    ) -> ir.Block:
+        new = ir.Block([x.type for x in old.params])
+        _lay_out(new.params, params)
+        with self._inside(new):
+            self.inline(old, new.params)
+            new.results = list(map(self.get, old.results, results))
+        return new
+
+    @contextmanager
+    def _inside(self, block: ir.Block) -> Iterator[None]:
+        """What is built inside a region is out of scope after it."""
+        outer = self.block, self.copies
+        self.block, self.copies = block, self.copies.new_child()
+        yield
+        self.block, self.copies = outer
+
+    def _like(self, op: ir.Op, operands: Values, layout: Hashable, **more: object) -> Values:
+        """A copy of `op` whose results are in `layout`. Its regions take and yield only scalars."""
+        scalar = self.assignment.mapping.scalar_layout
+        regions = [
+            self._region(x, [scalar] * len(x.params), [scalar] * len(x.results)) for x in op.regions
+        ]
+        layouts = [layout] * len(op.results)
+        return self._emit(op.name, operands, op.results, layouts, regions, op.attrs | more)
+
+    def _emit(
+        self,
+        name: str,
+        operands: Values,
+        like: Values,
+        layouts: Sequence[Hashable],
+        regions: Sequence[ir.Block] = (),
+        attrs: Mapping[str, object] = {},
+    ) -> Values:
+        """Not by `ir.emit`, which would merge operations that differ only in their layouts."""
+        op = ir.Op(name, operands, [x.type for x in like], dict(attrs), regions, self.location)
+        _lay_out(op.results, layouts)
+        self.block.ops.append(op)
+        return op.results

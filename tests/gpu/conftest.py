@@ -1,0 +1,3 @@
+"""CUDA is the target that runs these."""
+
+from tests.cuda.conftest import check, layouts  # noqa: F401
