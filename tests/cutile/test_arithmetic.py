@@ -27,6 +27,12 @@ CASES = {
     "cdiv cannot wrap": (lambda x: ct.cdiv(x, 7), U32, (-(-U32.astype("i8") // 7)).astype("u4")),
     "cdiv of negatives": (lambda x: ct.cdiv(x, -3), I8, np.ceil(I8 / -3).astype("i1")),
     "divmod": (lambda x: divmod(x, 5)[0] * 5 + ct.divmod(x, 5)[1], I8, I8),
+    "divmod of constants": (lambda x: x * divmod(ct.float32(7), 2)[0], F32, F32 * 3),
+    "a literal past an 8-bit float": (
+        lambda x: x.astype(ct.float8_e4m3fn) < 1000,
+        np.array([0, 448], "f4"),
+        np.array([True, True]),
+    ),
     "a small power": (lambda x: x**3, F32, F32**3),
     "a power of integers": (lambda x: x**11, I8, I8**11),
     "a large odd power": (lambda x: (x * 0 - 1) ** ct.int32(2**24 + 1), F32, F32 * 0 - 1),

@@ -61,7 +61,17 @@ RULES = [
     ("tl.minimum(x, y)", [bf16(1), bf16(np.nan)], f32(1)),
     ("tl.clamp(x, 0, 1, tl.PropagateNan.ALL) != 0", [f32(np.nan)], np.True_),
     ("tl.where(x > 0, x, 0)", [f16(2)], f16(2)),
+    ("tl.clamp(x, 0, 5)", [i8(9)], i8(5)),
+    ("tl.clamp(x, -1, 300)", [u8(9)], i32(9)),
+    ("tl.clamp(x, y, z)", [i8(0), i8(-128), u8(1)], u8(1)),
+    ("x < 2**63", [f32(1)], np.True_),
+    ("tl.sigmoid(1e40)", [], f64(1)),
+    ("tl.where(x > 0, x.to(tl.float8e4b15), 0).dtype == tl.float8e4b15", [f32(1)], np.True_),
     ("tl.cdiv(x, 4)", [i32(9)], i32(3)),
+    ("tl.cdiv(x, 4)", [i32(2**31 - 1)], i32(2**29)),
+    ("tl.cdiv(x, 4)", [u8(255)], u8(64)),
+    ("tl.cdiv(x, y)", [u8(9), i32(-4)], i32(-2)),
+    ("tl.cdiv(9, -4)", [], i32(-2)),
     ("tl.umulhi(x, y)", [i32(-1), i32(4)], i32(3)),
     ("x.to(tl.int8, overflow_mode='saturate')", [i32(300)], i8(127)),
     ("x.to(tl.float16, 'rtz')", [f32(2051)], f16(2050)),
@@ -83,6 +93,17 @@ def test_rule(evaluate, expression, operands, expected):
     got = evaluate(expression, *map(np.asarray, operands))
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     assert got.tobytes() == expected.tobytes()
+
+
+def test_cdiv_rounds_up_whatever_the_signs(evaluate):
+    x, y = (v.ravel() for v in np.meshgrid(np.arange(-9, 10, dtype=i32), i32([-4, -1, 1, 4])))
+    expected = np.ceil(x / y).astype(i32).tolist()
+    assert evaluate("tl.cdiv(x, y)", x, y).tolist() == expected
+    assert evaluate("triton.cdiv(x, y)", x, y).tolist() == expected
+    for number in (int, i32, tl.constexpr):
+        pairs = zip(x.tolist(), y.tolist(), strict=True)
+        assert [triton.cdiv(number(a), number(b)) for a, b in pairs] == expected
+    assert triton.cdiv(x, -4).tolist() == np.ceil(x / -4).tolist()
 
 
 def test_assignment_makes_a_tensor_that_still_serves_as_a_constant(kernel_of):

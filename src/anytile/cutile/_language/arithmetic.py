@@ -18,7 +18,15 @@ from anytile.cutile._language import operands
 from anytile.cutile._language import rounding as _rounding
 from anytile.cutile._language.casts import convert, numeric, truth, unify
 from anytile.cutile._language.context import arithmetic, named
-from anytile.cutile._language.dtypes import DType, Kind, bool_, float32, promote
+from anytile.cutile._language.dtypes import (
+    DType,
+    Kind,
+    bool_,
+    float8_e4m3fn,
+    float8_e5m2,
+    float32,
+    promote,
+)
 from anytile.cutile._language.operands import Operand
 from anytile.cutile._language.tile import Tile, method
 from anytile.cutile._numeric_semantics import RoundingMode
@@ -168,7 +176,8 @@ def mod(x: Any, y: Any, /) -> Any:
 @arithmetic
 def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
     """`(x // y, x % y)`, for integers."""
-    if not _are_numbers(x, y) and Kind.FLOAT in (_kind(x), _kind(y)):
+    is_constant = _are_numbers(operands.known(x), operands.known(y))
+    if not is_constant and Kind.FLOAT in (_kind(x), _kind(y)):
         raise TileTypeError(
             "divmod() is not implemented for floating point values", hint="use // and %"
         )
@@ -270,6 +279,13 @@ def _shift(name: str, in_ir: str) -> Binary:
 bitwise_lshift, bitwise_rshift = _shift("lshift", "shl"), _shift("rshift", "shr")
 
 
+def _widened_beside(x: Operand, y: Operand) -> Operand:
+    """As an 8-bit float, a literal past its range would saturate, and equal the largest one."""
+    if isinstance(x, Tile) and x.dtype in (float8_e4m3fn, float8_e5m2) and not isinstance(y, Tile):
+        return convert(x, float32) if abs(y) > x.dtype._ir.largest_finite else x
+    return x
+
+
 def _comparison(name: str, short: str, build: Binary | None = None) -> Binary:
     compare = getattr(operator, short)
 
@@ -279,7 +295,8 @@ def _comparison(name: str, short: str, build: Binary | None = None) -> Binary:
     def apply(x: Any, y: Any, /) -> Any:
         if _are_numbers(x, y):
             return compare(x, y)
-        return Tile((build or compare)(*map(numeric, unify(x, y))), bool_)
+        pair = unify(_widened_beside(x, y), _widened_beside(y, x))
+        return Tile((build or compare)(*map(numeric, pair)), bool_)
 
     return apply
 

@@ -15,12 +15,12 @@ from anytile.tilelang._language.expr import (
     Expr,
     Scalar,
     Symbol,
+    TypedInt,
     Var,
     apply,
     cast,
+    ceildiv,
     expr,
-    plain,
-    plain_unless_wide,
 )
 from anytile.tilelang._language.linear import linear
 from anytile.tilelang._language.tree import (
@@ -166,7 +166,7 @@ class Builder:
     def bind(self, value: Any, name: str = "value") -> Any:
         """Evaluates `value` here, and gives something that stands for the result."""
         if not isinstance(value, Expr) or value.op in ("constant", "var", "index"):
-            return value.value if _is_int32(value) else value
+            return TypedInt(value) if _is_int32(value) else value
         if self.launch is None or (value.is_host and value.depth < _MAX_HOST_DEPTH):
             return value
         if not value.is_pure and value.op in ("add", "sub", "mul") and value.dtype._is_integer:
@@ -261,15 +261,6 @@ def index_like(x: Any) -> Expr:
     if value.dtype._is_float:
         raise TypeError(f"an extent must be an integer, not {value.dtype}")
     return cast(value, INT32 if value.dtype.bits <= 32 else INT64)
-
-
-def ceildiv(lhs: Any, rhs: Any) -> Any:
-    """The quotient of two integers, rounded up."""
-    if not isinstance(lhs, Expr) and not isinstance(rhs, Expr):
-        return plain(-(-index_like(lhs).value // index_like(rhs).value))
-    if expr(lhs).dtype._is_float or expr(rhs).dtype._is_float:
-        raise TypeError("T.ceildiv needs integers")
-    return plain_unless_wide((lhs + (rhs - 1)) // rhs)
 
 
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang._language import maths, threads
-from anytile.tilelang._language.expr import Expr, apply, cast
+from anytile.tilelang._language.expr import Expr, apply, cast, expr
 
 
 def _mask_first(function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -31,7 +31,7 @@ _BUILT_INS: dict[str, Callable[..., Expr]] = {
     "__activemask": threads.activemask,
     "__popc": lambda x: apply("popcount", cast(x, "uint32")),
     "__clz": lambda x: apply("leading_zeros", cast(x, "uint32")),
-    "__ffs": lambda x: maths.FUNCTIONS["__ffs"](cast(x, "uint32")),
+    "__ffs": lambda x: expr(maths.FUNCTIONS["__ffs"](cast(x, "uint32"))),
     **{
         f"__float2{name}_{mode}": partial(_narrowed, kind, mode)
         for name, kind in (("half", "float16"), ("bfloat16", "bfloat16"))

@@ -51,7 +51,7 @@ class dtype(str):
     _stored_as: str
     __call__: ClassVar[Callable[..., Any]]  # `pairs` gives it this
 
-    def __new__(cls, value: Any) -> dtype:
+    def __new__(cls, value: object) -> dtype:
         if isinstance(value, np.dtype) or (isinstance(value, type) and value.__module__ == "numpy"):
             value = np.dtype(value).name
         name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
@@ -102,11 +102,17 @@ UINT8, UINT32, UINT64 = dtype("uint8"), dtype("uint32"), dtype("uint64")
 FLOAT32, FLOAT64 = dtype("float32"), dtype("float64")
 
 
-def promote(a: dtype, b: dtype) -> dtype:
+def promote(*kinds: dtype) -> dtype:
     """A float wins, then the wider type, then float16 over bfloat16 and unsigned over signed."""
 
     def rank(t: dtype) -> tuple[int, ...]:
-        return t._is_float, t is not BOOL, t.bits, t == "float16" or t.startswith("u")
+        return (
+            t._is_float,
+            t is not BOOL,
+            not t._is_coded,
+            t.bits,
+            t == "float16" or t.startswith("u"),
+        )
 
-    winner = b if rank(b) > rank(a) else a
+    winner = max(kinds, key=rank)
     return FLOAT32 if winner._is_coded else winner

@@ -58,10 +58,10 @@ EVERY_LANE = State()
 
 _EVERY_FLOAT = -(1 << 1024), 1 << 1024
 
-_Operator = Callable[["Expr", Any], Any]
+_Operator = Callable[["Expr", object], "Expr"]
 
 
-def _operators(build: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
+def _operators(build: Callable[[object, object], Expr]) -> tuple[_Operator, _Operator]:
     return (
         lambda self, other: build(self, other) if is_value(other) else NotImplemented,
         lambda self, other: build(other, self) if is_value(other) else NotImplemented,
@@ -70,6 +70,10 @@ def _operators(build: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
 
 def _binary(name: str) -> tuple[_Operator, _Operator]:
     return _operators(lambda a, b: apply(name, a, b))
+
+
+def _bitwise(name: str) -> tuple[_Operator, _Operator]:
+    return _operators(lambda a, b: bitwise(name, a, b))
 
 
 class Expr(Traced):
@@ -121,7 +125,7 @@ class Expr(Traced):
             raise TypeError(f"`{self}` is not known when the kernel is compiled")
         return self.attrs["value"]
 
-    def astype(self, kind: Any) -> Expr:
+    def astype(self, kind: object) -> Expr:
         return cast(self, kind)
 
     def __repr__(self) -> str:
@@ -171,19 +175,19 @@ class Expr(Traced):
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("sub")
     __mul__, __rmul__ = _binary("mul")
-    __truediv__, __rtruediv__ = _binary("div")
+    __truediv__, __rtruediv__ = _operators(lambda a, b: _true_divide(a, b))
     __floordiv__, __rfloordiv__ = _operators(lambda a, b: divide("idiv", a, b, "down"))
     __mod__, __rmod__ = _operators(lambda a, b: divide("rem", a, b, "down"))
     __pow__, __rpow__ = _operators(lambda a, b: power(a, b))
-    __and__, __rand__ = _binary("and")
-    __or__, __ror__ = _binary("or")
-    __xor__, __rxor__ = _binary("xor")
-    __lshift__, __rlshift__ = _binary("shl")
-    __rshift__, __rrshift__ = _binary("shr")
+    __and__, __rand__ = _bitwise("and")
+    __or__, __ror__ = _bitwise("or")
+    __xor__, __rxor__ = _bitwise("xor")
+    __lshift__, __rlshift__ = _bitwise("shl")
+    __rshift__, __rrshift__ = _bitwise("shr")
     __lt__, __gt__ = _binary("lt")
     __le__, __ge__ = _binary("le")
-    __eq__ = _binary("eq")[0]
-    __ne__ = _binary("ne")[0]
+    __eq__ = _binary("eq")[0]  # type: ignore[assignment]
+    __ne__ = _binary("ne")[0]  # type: ignore[assignment]
     __hash__ = object.__hash__
 
 
@@ -193,7 +197,7 @@ _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "idiv": "//", "rem": "
 class Var(Expr):
     """A name for a value. `definition` is the expression that a binding gave it."""
 
-    def __init__(self, name: str, kind: Any = INT32, bounds: Interval | None = None) -> None:
+    def __init__(self, name: str, kind: object = INT32, bounds: Interval | None = None) -> None:
         super().__init__("var", dtype(kind), (), frozenset([self]), bounds, {})
         self.name = name
         self.definition: Expr | None = None
@@ -207,7 +211,7 @@ class Symbol(Var):
 
     _numbers = itertools.count()
 
-    def __init__(self, name: str, kind: Any = INT32, bounds: Interval | None = None) -> None:
+    def __init__(self, name: str, kind: object = INT32, bounds: Interval | None = None) -> None:
         super().__init__(name, kind, bounds)
         self.number = next(self._numbers)  # orders a kernel's parameters alike in every process
 
@@ -247,11 +251,11 @@ def constant(value: ir.Number, kind: dtype) -> Expr:
     return node("constant", kind, (), bounds=(number, number), value=number)
 
 
-def is_value(x: Any) -> bool:
+def is_value(x: object) -> bool:
     return isinstance(x, Expr | int | float | np.number | np.bool_) or hasattr(x, "_as_expr")
 
 
-def expr(x: Any) -> Expr:
+def expr(x: object) -> Expr:
     """A Python number is a bool, an int32 if it fits, or a float32."""
     if isinstance(x, Expr):
         return x
@@ -275,13 +279,34 @@ def plain(x: Any) -> Any:
     return int(x) if is_number or isinstance(x, np.integer) else x
 
 
-def plain_unless_wide(x: Any) -> Any:
-    """As `plain`, but an int64 stays one if as a Python integer it would count as an int32."""
-    is_int64 = isinstance(x, Expr) and x.is_constant and x.dtype is INT64
-    return x if is_int64 and expr(int(x)).dtype is not x.dtype else plain(x)
+class TypedInt(int):
+    """A constant that Python can use. It is no literal, so it keeps its type in `bitwise`."""
+
+    __slots__ = ()
 
 
-def cast(x: Any, to: Any, rounding: str = "nearest") -> Expr:
+def _keeping_type(method: Callable[..., int]) -> Callable[..., int]:
+    def typed(*operands: object) -> int:
+        result = method(*operands)
+        return result if result is NotImplemented else TypedInt(result)
+
+    return typed
+
+
+for _name in ("add", "sub", "mul", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(TypedInt, _method, _keeping_type(getattr(int, _method)))
+for _method in ("__neg__", "__abs__", "__invert__"):
+    setattr(TypedInt, _method, _keeping_type(getattr(int, _method)))
+
+
+def folded(x: Expr) -> Expr | int:
+    """A Python integer in place of a constant, if it would have the same type."""
+    is_integer = x.is_constant and x.dtype in (INT32, INT64)
+    return TypedInt(x) if is_integer and expr(int(x)).dtype is x.dtype else x
+
+
+def cast(x: object, to: object, rounding: str = "nearest") -> Expr:
     x, to = expr(x), dtype(to)
     if x.dtype is to:
         return x
@@ -310,26 +335,23 @@ def reinterpret(x: Expr, to: dtype) -> Expr:
     return x if x.dtype is to else node("bitcast", to, [x])
 
 
-def common(*operands: Any) -> list[Expr]:
+def common(*operands: object) -> list[Expr]:
     values = [expr(x) for x in operands]
-    kind = values[0].dtype
-    for value in values:
-        kind = promote(kind, value.dtype)
+    kind = promote(*(value.dtype for value in values))
     return [cast(value, kind) for value in values]
 
 
-_ON_BOOLEANS = {"min": "and", "max": "or"}
+_ON_BOOLEANS = {"min": "and", "mul": "and", "max": "or"}
+_LONGEST_PRODUCT = 64
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "idiv": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
 
 
-def apply(name: str, *operands: Any, **attrs: Any) -> Expr:
+def apply(name: str, *operands: object, **attrs: Any) -> Expr:
     """One of the IR's elementwise operations, after promotion."""
     args = common(*operands)
     if args[0].dtype is BOOL and name in _ON_BOOLEANS:
         name, attrs = _ON_BOOLEANS[name], {}
     operation, kind = ir.ELEMENTWISE[name], args[0].dtype
-    if name == "div" and not kind._is_float:
-        raise TypeError("`/` of two integers is ambiguous: use `//`, or cast one to a float")
     if kind._carrier.kind not in operation.kinds:
         if kind._is_float:
             raise TypeError(f"`{_SIGNS.get(name, name)}` needs integers, not {kind}")
@@ -371,7 +393,55 @@ def _simplify(name: str, args: Sequence[Expr]) -> Expr | None:
     return first if _NEUTRAL.get(name) == last.value else None
 
 
-def divide(name: str, a: Any, b: Any, rounding: str) -> Expr:
+def bitwise(name: str, a: object, b: object) -> Expr:
+    """A shift or a bitwise operator. A literal takes the type of the other operand if it fits.
+
+    Otherwise the two promote, which gives Python's value. So they do in a left shift by the width
+    or more, which could only give zero.
+    """
+    x, y = expr(a), expr(b)
+    if _takes(b, x.dtype) and not (name == "shl" and y.value >= x.dtype.bits):
+        y = cast(y, x.dtype)
+    elif _takes(a, y.dtype):
+        x = cast(x, y.dtype)
+    return apply(name, x, y)
+
+
+def _takes(x: object, kind: dtype) -> bool:
+    """Whether `x` is a literal that fits. A negative one is a mask of any unsigned type."""
+    if not isinstance(x, int | np.integer) or isinstance(x, bool | TypedInt) or kind._is_float:
+        return False
+    return _holds(kind, int(x)) or (int(x) < 0 and kind.startswith("uint"))
+
+
+def _holds(kind: dtype, number: int) -> bool:
+    return constant(number, kind).value == number
+
+
+def _true_divide(a: object, b: object) -> Expr:
+    x, y = expr(a), expr(b)
+    if x.dtype._is_float or y.dtype._is_float:
+        return apply("div", x, y)
+    if x.dtype._carrier.is_signed and y.dtype._carrier.is_signed:
+        raise TypeError("`/` of two integers is ambiguous: use `//`, or cast one to a float")
+    return divide("idiv", x, y, "zero")
+
+
+def ceildiv(lhs: object, rhs: object, span: object = None) -> Expr | int:
+    """The quotient of two integers, rounded up."""
+    a, b = common(lhs, rhs)
+    if a.dtype._is_float:
+        raise TypeError("T.ceildiv needs integers")
+    if a.is_constant and b.is_constant:
+        return folded(constant(-(-a.value // b.value), a.dtype))
+    if b.bounds[0] > 0 and _holds(a.dtype, a.bounds[1] + b.bounds[1] - 1):
+        return folded((a + (b - cast(1, b.dtype))) // b)
+    # That sum might wrap. Truncating rounds up already, unless the quotient is positive.
+    step = cast(select(b < 0, a < 0, a > 0), a.dtype)
+    return folded(divide("idiv", a - select(b < 0, -step, step), b, "zero") + step)
+
+
+def divide(name: str, a: object, b: object, rounding: str) -> Expr:
     """The quotient "idiv" or the remainder "rem"."""
     a, b = common(a, b)
     if name == "idiv" and a.dtype._is_float:
@@ -380,19 +450,25 @@ def divide(name: str, a: Any, b: Any, rounding: str) -> Expr:
     return apply(name, a, b, rounding="zero" if is_natural else rounding)
 
 
-def power(base: Any, exponent: Any) -> Expr:
-    base, exponent = expr(base), plain(exponent)
-    if not isinstance(exponent, int) or not 0 <= exponent <= 64:
-        is_whole = not (base.dtype._is_float or expr(exponent).dtype._is_float)
-        return apply("pow", cast(base, FLOAT64) if is_whole else base, exponent)
-    return math.prod([base] * exponent, start=cast(1, base.dtype))
+def power(base: object, exponent: object) -> Expr:
+    """A constant exponent that is a natural number keeps the type of the base."""
+    x, y = expr(base), expr(exponent)
+    if y.dtype._is_float or not y.is_constant or y.value < 0:
+        is_whole = not (x.dtype._is_float or y.dtype._is_float)
+        return apply("pow", cast(x, FLOAT64) if is_whole else x, y)
+    if y.value <= _LONGEST_PRODUCT:
+        return math.prod([x] * y.value, start=cast(1, x.dtype))
+    if x.dtype._is_float:  # a narrower exponent could lose the last bit, which decides the sign
+        return cast(apply("pow", cast(x, FLOAT64), y), x.dtype)
+    half, rest = divmod(y.value, 2)
+    return power(x * x, half) * power(x, rest)
 
 
-def truth(x: Any) -> Expr:
+def truth(x: object) -> Expr:
     return cast(x, BOOL)
 
 
-def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
+def select(condition: object, if_true: object, if_false: object) -> Expr:
     """Only the chosen side has effects."""
     condition, a, b = truth(condition), expr(if_true), expr(if_false)
     if a.dtype is not b.dtype:

@@ -11,9 +11,9 @@ from typing import Any
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import dense_strides
-from anytile.tilelang._language.builder import Exit, ceildiv, current, index_like
+from anytile.tilelang._language.builder import Exit, current, index_like
 from anytile.tilelang._language.dtypes import INT64, UINT32
-from anytile.tilelang._language.expr import Axis, Expr, apply, cast, expr, plain, truth
+from anytile.tilelang._language.expr import Axis, Expr, apply, cast, ceildiv, expr, plain, truth
 from anytile.tilelang._language.hints import check_hints
 from anytile.tilelang._language.linear import difference, same
 
@@ -184,7 +184,7 @@ class serial(DeviceLoop):
         builder = current()
         start, step = (builder.bind(index_like(x)) for x in (self.start, self.step))
         span = difference(index_like(self.stop), start)
-        count = ceildiv(span, step) if expr(step).bounds[0] > 0 else -(-span // step)
+        count = ceildiv(span, step)
         with builder.counting(count) as (loop, index):
             index = _as_wide_as(index, self.start, self.stop)
             yield loop, builder.bind(start + index * step, "index")

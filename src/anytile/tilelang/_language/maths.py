@@ -6,41 +6,57 @@ import builtins
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 from anytile import ir
 from anytile.tilelang._language import dtypes
 from anytile.tilelang._language import expr as exprs
 from anytile.tilelang._language.buffers import vector_axis
-from anytile.tilelang._language.builder import ceildiv, current
+from anytile.tilelang._language.builder import current
+from anytile.tilelang._language.dtypes import BOOL, FLOAT32
 from anytile.tilelang._language.expr import (
     Expr,
     apply,
+    ceildiv,
     divide,
     expr,
-    plain_unless_wide,
+    folded,
     select,
     truth,
 )
 
 
-def _function(name: str, summary: str, build: Callable[..., Any]) -> Callable[..., Any]:
-    def function(*operands: Any, span: Any = None) -> Any:
-        return plain_unless_wide(build(*map(expr, operands)))
+def _function(name: str, summary: str, build: Callable[..., Expr]) -> Callable[..., Expr | int]:
+    def function(*operands: object, span: object = None) -> Expr | int:
+        return folded(build(*(operands if name in _BITWISE else map(expr, operands))))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = summary
     return function
 
 
-def _operation(name: str, **attrs: Any) -> Callable[..., Expr]:
+def _operation(name: str, **attrs: object) -> Callable[..., Expr]:
     def build(*operands: Expr) -> Expr:
         if len(operands) != (arity := ir.ELEMENTWISE[name].arity):
             raise TypeError(f"it takes {arity} operands, not {len(operands)}")
         return apply(name, *operands, **attrs)
 
     return build
+
+
+def _like_first(build: Callable[..., Expr], least: dtypes.dtype = BOOL) -> Callable[..., Expr]:
+    """As in C, a first operand that is a float picks the function, and the others convert.
+
+    They convert to `least` if that is wider.
+    """
+
+    def converted(x: Expr, *others: Expr) -> Expr:
+        if not x.dtype._is_float:
+            return build(x, *others)
+        kind = dtypes.promote(x.dtype, least)
+        return exprs.cast(build(*(exprs.cast(y, kind) for y in (x, *others))), x.dtype)
+
+    return converted
 
 
 def _whole(rounding: str) -> Callable[[Expr], Expr]:
@@ -94,8 +110,29 @@ def _ties_away(x: Expr) -> Expr:
     return select(builtins.abs(x - whole) >= 0.5, whole + _copysign(expr(1.0), x), whole)
 
 
-_TABLE: dict[str, tuple[str, Callable[..., Any]]] = {
+def _truncated_remainder(x: Expr, y: Expr) -> Expr:
+    return divide("rem", x, y, "zero")
+
+
+def _node_quotient(x: Expr, y: Expr) -> Expr:
+    return x / y if x.dtype._is_float or y.dtype._is_float else divide("idiv", x, y, "zero")
+
+
+_NODES = ("Add", "Sub", "Mul", "EQ", "NE", "LT", "LE", "GT", "GE")  # TVM's names for operators
+# These take Python's numbers as they are, since a literal follows the other operand.
+_BITWISE = {
+    "shift_left": ("`x << y`.", partial(exprs.bitwise, "shl")),
+    "shift_right": ("`x >> y`.", partial(exprs.bitwise, "shr")),
+    "bitwise_and": ("`x & y`.", partial(exprs.bitwise, "and")),
+    "bitwise_or": ("`x | y`.", partial(exprs.bitwise, "or")),
+    "bitwise_xor": ("`x ^ y`.", partial(exprs.bitwise, "xor")),
+}
+_TABLE: dict[str, tuple[str, Callable[..., Expr]]] = {
     **{name: (f"C's `{name}`.", _operation(name)) for name in [*ir.LIBRARY_FUNCTIONS, "sqrt"]},
+    **{n: (f"C's `{n}`.", _like_first(_operation(n), FLOAT32)) for n in ("atan2", "hypot")},
+    **{n: (f"The operator `{n}`.", getattr(operator, n.lower())) for n in _NODES},
+    **_BITWISE,
+    "Div": ("`x / y`, or `truncdiv` of integers.", _node_quotient),
     "rsqrt": ("`1 / sqrt(x)`.", _operation("rsqrt")),
     "exp10": ("`10 ** x`.", _in_float32(lambda x: apply("pow", 10.0, x))),
     "sigmoid": ("`1 / (1 + exp(-x))`.", _in_float32(lambda x: 1 / (1 + apply("exp", -x)))),
@@ -113,8 +150,8 @@ _TABLE: dict[str, tuple[str, Callable[..., Any]]] = {
     "floordiv": ("`x // y`.", operator.floordiv),
     "floormod": ("`x % y`.", operator.mod),
     "truncdiv": ("The quotient, rounded towards zero.", lambda x, y: divide("idiv", x, y, "zero")),
-    "truncmod": ("The remainder of `truncdiv`.", lambda x, y: divide("rem", x, y, "zero")),
-    "fmod": ("C's `fmod`.", lambda x, y: divide("rem", x, y, "zero")),
+    "truncmod": ("The remainder of `truncdiv`.", _truncated_remainder),
+    "fmod": ("C's `fmod`.", _like_first(_truncated_remainder, FLOAT32)),
     "copysign": ("The magnitude of `x` with the sign of `y`.", _copysign),
     "nextafter": ("The float next to `x`, towards `y`.", _nextafter),
     "ldexp": ("`x * 2 ** n`.", _ldexp),
@@ -123,16 +160,11 @@ _TABLE: dict[str, tuple[str, Callable[..., Any]]] = {
     "isfinite": ("Whether it is finite.", lambda x: (x == x) & ~_is_infinite(x)),
     "popcount": ("The number of bits that are set.", _operation("popcount")),
     "clz": ("The number of leading zeros.", lambda x: cast(apply("leading_zeros", x), "int32")),
-    "shift_left": ("`x << y`.", operator.lshift),
-    "shift_right": ("`x >> y`.", operator.rshift),
-    "bitwise_and": ("`x & y`.", operator.and_),
-    "bitwise_or": ("`x | y`.", operator.or_),
-    "bitwise_xor": ("`x ^ y`.", operator.xor),
     "bitwise_not": ("`~x`.", operator.invert),
     "And": ("Whether all hold.", lambda *xs: reduce(operator.and_, map(truth, xs))),
     "Or": ("Whether any holds.", lambda *xs: reduce(operator.or_, map(truth, xs))),
     "Not": ("Whether it fails.", lambda x: ~truth(x)),
-    "align_up": ("The least multiple of `y` not below `x`.", lambda x, y: ceildiv(x, y) * y),
+    "align_up": ("The least multiple of `y` not below `x`.", lambda x, y: y * ceildiv(x, y)),
     "__ldg": ("The element itself.", lambda x: x),
     "__ffs": ("The place, from 1, of the lowest bit that is set; or 0.", _first_set),
     "likely": ("The condition itself.", lambda x: x),
@@ -145,6 +177,7 @@ _OTHER_NAMES = {
     "Max": "max",
     "Min": "min",
     "pow_of_int": "pow",
+    "Mod": "truncmod",
     "FloorDiv": "floordiv",
     "FloorMod": "floormod",
 }
@@ -152,14 +185,16 @@ FUNCTIONS = {name: _function(name, *entry) for name, entry in _TABLE.items()}
 FUNCTIONS |= {name: FUNCTIONS[usual] for name, usual in _OTHER_NAMES.items()}
 
 
-def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, span: Any = None) -> Expr:
+def cast(
+    value: object, dtype: object, round: str = "", sat: bool = True, span: object = None
+) -> Expr:
     """`value` in another type. `round` ("rn", "rz", "ru" or "rd") applies between floats."""
     value = expr(value)
     between_floats = value.dtype._is_float and dtypes.dtype(dtype)._is_float
     return exprs.cast(value, dtype, rounding_named(round or "rn") if between_floats else "nearest")
 
 
-def Cast(dtype: Any, value: Any, span: Any = None) -> Expr:
+def Cast(dtype: object, value: object, span: object = None) -> Expr:
     """`cast`, with the type first."""
     return exprs.cast(value, dtype)
 
@@ -171,18 +206,18 @@ def rounding_named(mode: str) -> str:
     return names[mode]
 
 
-def reinterpret(value: Any, dtype: Any, span: Any = None) -> Expr:
+def reinterpret(value: object, dtype: object, span: object = None) -> Expr:
     """The same bits, as another type of the same size. The two may come in either order."""
     value, dtype = (value, dtype) if exprs.is_value(value) else (dtype, value)
     return exprs.reinterpret(expr(value), dtypes.dtype(dtype))
 
 
-def if_then_else(cond: Any, t: Any, f: Any, span: Any = None) -> Any:
+def if_then_else(cond: object, t: object, f: object, span: object = None) -> Expr | int:
     """`t` where `cond` holds, else `f`."""
-    return plain_unless_wide(select(cond, t, f))
+    return folded(select(cond, t, f))
 
 
-def round(x: Any, rounding_mode: str | None = "ties-to-even", span: Any = None) -> Expr:
+def round(x: object, rounding_mode: str | None = "ties-to-even", span: object = None) -> Expr:
     """The nearest integer. The other mode is "ties-away-from-zero"."""
     modes = {"ties-to-even": _whole("nearest"), "ties-away-from-zero": _in_float32(_ties_away)}
     if (mode := rounding_mode or "ties-to-even") not in modes:
@@ -190,18 +225,18 @@ def round(x: Any, rounding_mode: str | None = "ties-to-even", span: Any = None) 
     return modes[mode](expr(x)) if expr(x).dtype._is_float else expr(x)
 
 
-def clamp(dst: Any, min_val: Any, max_val: Any) -> Expr:
+def clamp(dst: object, min_val: object, max_val: object) -> Expr:
     """`min(max(dst, min_val), max_val)`."""
     return apply("min", apply("max", dst, min_val), max_val)
 
 
-def clamp_symmetric(x: Any, limit: Any) -> Expr:
+def clamp_symmetric(x: object, limit: object) -> Expr:
     """`x`, kept between `-limit` and `limit`."""
     limit = exprs.cast(limit, expr(x).dtype)
     return clamp(x, -limit, limit)
 
 
-def infinity(dtype: Any, span: Any = None) -> Expr:
+def infinity(dtype: object, span: object = None) -> Expr:
     """Positive infinity."""
     kind = dtypes.dtype(dtype)
     if kind == "float8_e5m2":  # a cast would saturate
@@ -211,7 +246,7 @@ def infinity(dtype: Any, span: Any = None) -> Expr:
     return exprs.constant(math.inf, kind)
 
 
-def _limits(kind: dtypes.dtype) -> tuple[Any, Any]:
+def _limits(kind: dtypes.dtype) -> tuple[ir.Number, ir.Number]:
     if kind == "float4_e2m1fn":
         return -6.0, 6.0
     if kind._is_coded:
@@ -222,38 +257,38 @@ def _limits(kind: dtypes.dtype) -> tuple[Any, Any]:
     return kind._carrier.lowest >> spare, kind._carrier.highest >> spare
 
 
-def max_value(dtype: Any, span: Any = None) -> Expr:
+def max_value(dtype: object, span: object = None) -> Expr:
     """The greatest finite value of a type."""
     return const(_limits(dtypes.dtype(dtype))[1], dtype)
 
 
-def min_value(dtype: Any, span: Any = None) -> Expr:
+def min_value(dtype: object, span: object = None) -> Expr:
     """The least finite value of a type."""
     return const(_limits(dtypes.dtype(dtype))[0], dtype)
 
 
-def const(value: Any, dtype: Any = None, span: Any = None) -> Expr:
+def const(value: ir.Number, dtype: object = None, span: object = None) -> Expr:
     """A number of a given type."""
     if dtype is None or dtypes.dtype(dtype)._is_coded:
         return exprs.cast(value, dtype or expr(value).dtype)
     return exprs.constant(value, dtypes.dtype(dtype))
 
 
-def IntImm(dtype: Any, value: Any, span: Any = None) -> Expr:
+def IntImm(dtype: object, value: ir.Number, span: object = None) -> Expr:
     """A number of a given type."""
     return const(value, dtype)
 
 
-def Ramp(base: Any, stride: Any, lanes: int) -> Expr:
+def Ramp(base: object, stride: object, lanes: int) -> Expr:
     """The vector `base, base + stride, ...`, as an index."""
-    return base + vector_axis(operator.index(lanes)).index() * stride
+    return expr(base) + vector_axis(operator.index(lanes)).index() * stride
 
 
-def Broadcast(value: Any, lanes: int) -> Expr:
+def Broadcast(value: object, lanes: int) -> Expr:
     """A vector with `value` in every lane."""
     return expr(value)
 
 
-def evaluate(value: Any) -> None:
+def evaluate(value: object) -> None:
     """Evaluates an expression for its effects."""
     current().bind(value)

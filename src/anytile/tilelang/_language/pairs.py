@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from anytile.tilelang._language.dtypes import dtype
 from anytile.tilelang._language.expr import Expr, Symbol, apply, cast, expr, reinterpret
@@ -16,7 +15,7 @@ def _parts(pair: dtype) -> tuple[dtype, dtype, dtype]:
     return dtype(pair[:-2]), dtype(f"uint{pair.bits // 2}"), dtype(f"uint{pair.bits}")
 
 
-def pack(pair: dtype, first: Any, second: Any) -> Expr:
+def pack(pair: dtype, first: object, second: object) -> Expr:
     element, half, whole = _parts(pair)
     low, high = (cast(reinterpret(cast(x, element), half), whole) for x in (first, second))
     return reinterpret(low | high << element.bits, pair)
@@ -32,15 +31,15 @@ def _value_of(kind: dtype, value: object = None, second: object = None) -> Expr:
 dtype.__call__ = _value_of
 
 
-def extract_lane(vector: Any, lane: Any) -> Expr:
+def extract_lane(vector: object, lane: object) -> Expr:
     """One of a pair's two floats."""
     element, half, whole = _parts(expr(vector).dtype)
-    bits = reinterpret(expr(vector), whole) >> cast(lane * element.bits, whole)
+    bits = reinterpret(expr(vector), whole) >> cast(expr(lane) * element.bits, whole)
     return reinterpret(cast(bits, half), element)
 
 
 def _pairwise(name: str) -> Callable[..., Expr]:
-    def function(*pairs: Any) -> Expr:
+    def function(*pairs: object) -> Expr:
         results = (apply(name, *(extract_lane(x, lane) for x in pairs)) for lane in (0, 1))
         return pack(expr(pairs[0]).dtype, *results)
 

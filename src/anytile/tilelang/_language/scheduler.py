@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from anytile.tilelang._language.builder import ceildiv
 from anytile.tilelang._language.declarations import alloc_var
-from anytile.tilelang._language.expr import Expr, apply
+from anytile.tilelang._language.expr import Expr, apply, ceildiv
 from anytile.tilelang.carver.arch.driver import get_num_sms
 
 
@@ -30,7 +29,8 @@ class PersistentTileScheduler:
         self.num_workers = get_num_sms() // cluster_size if num_workers is None else num_workers
         self.swizzle_size, self.cluster_size = swizzle_size, cluster_size
         self._order = slice(None, None, 1 if column_major else -1)
-        self._length, self._breadth = (ceildiv(num_m_tiles, cluster_size), num_n_tiles)[self._order]
+        extents = [ceildiv(num_m_tiles, cluster_size), num_n_tiles]
+        self._length, self._breadth = extents[self._order]
         if stateful:
             self._tile, self._count = alloc_var("int32"), alloc_var("int32")
 

@@ -15,7 +15,6 @@ from anytile.tilelang._language.atomics import (
     atomic_or,
     atomic_store,
 )
-from anytile.tilelang._language.builder import ceildiv
 from anytile.tilelang._language.builtins import call_extern
 from anytile.tilelang._language.debug import device_assert, print
 from anytile.tilelang._language.declarations import (
@@ -41,6 +40,7 @@ from anytile.tilelang._language.declarations import (
 from anytile.tilelang._language.dtypes import dtype
 from anytile.tilelang._language.expr import Expr as PrimExpr
 from anytile.tilelang._language.expr import Symbol as Var
+from anytile.tilelang._language.expr import ceildiv
 from anytile.tilelang._language.functions import PrimFunc, macro, meta_class, prim_func
 from anytile.tilelang._language.hints import (
     annotate_compile_flags,

@@ -1,8 +1,8 @@
 """TVM's spellings of the language's scalar functions."""
 
-from anytile.tilelang._language.builder import ceildiv
 from anytile.tilelang._language.expr import Expr as PrimExpr
 from anytile.tilelang._language.expr import Symbol as Var
+from anytile.tilelang._language.expr import ceildiv
 from anytile.tilelang._language.maths import (
     FUNCTIONS,
     Cast,

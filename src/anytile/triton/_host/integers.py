@@ -3,12 +3,20 @@
 import operator
 from typing import Any
 
-from anytile.triton._language.constants import constexpr
+from anytile.triton._language import operators
+from anytile.triton._language.constants import unwrap
+from anytile.triton._language.tensors import tensor
 
 
 def cdiv(x: Any, y: Any) -> Any:
-    quotient = (x + (y - 1)) // y
-    return quotient.value if isinstance(quotient, constexpr) else quotient
+    """`x / y` rounded up. It takes arrays and PyTorch's symbolic sizes too."""
+    if isinstance(x, int) and isinstance(y, int):
+        return -(-x // y)
+    x, y = unwrap(x), unwrap(y)
+    if isinstance(x, tensor) or isinstance(y, tensor):
+        return operators.cdiv(x, y)
+    is_negative = isinstance(y, int) and y < 0
+    return (x + (y + 1 if is_negative else y - 1)) // y
 
 
 def next_power_of_2(n: int) -> int:

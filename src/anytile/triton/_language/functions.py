@@ -9,15 +9,17 @@ from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number, promote, unify
 from anytile.triton._language.operators import arithmetic, divide
-from anytile.triton._language.tensors import builtin, method, tensor, to_tensor
+from anytile.triton._language.tensors import builtin, literal_type, method, tensor, to_tensor
 
 
 def floats(name: str, *operands: Any) -> list[ir.Value]:
     """The operands in their common float type. Python's numbers follow the tensors."""
-    types = [x.dtype for x in operands if isinstance(x, tensor)] or [dtypes.float32]
-    if any(isinstance(x, float) for x in operands) and all(x.is_int() for x in types):
-        types = [dtypes.float32]
-    dtype = reduce(promote, types, types[0])
+    types = [x.dtype for x in operands if isinstance(x, tensor)]
+    if all(x.is_int() for x in types):
+        literals = [literal_type(x) for x in operands if isinstance(x, float)]
+        types = literals or types or [dtypes.float32]
+    dtype = reduce(promote, dict.fromkeys(types))
+    dtype = promote(dtype, dtype)  # which widens a type that has no arithmetic
     if not dtype.is_floating():
         raise CompileError(f"{name}() is for floats, not {dtype}", hint="cast with .to(tl.float32)")
     return [convert(x, dtype).handle for x in operands]

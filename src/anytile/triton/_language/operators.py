@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
+from functools import reduce
 from numbers import Number
 from typing import Any
 
@@ -28,6 +29,8 @@ from anytile.triton._language.tensors import (
     to_tensor,
 )
 
+Operand = tensor | ir.Number
+
 
 class PropagateNan(Enum):
     NONE = 0
@@ -37,7 +40,7 @@ class PropagateNan(Enum):
 _PROPAGATES = {PropagateNan.NONE: False, PropagateNan.ALL: True}
 
 
-def arithmetic(name: str, *operands: ir.Value, **attrs: Any) -> tensor:
+def arithmetic(name: str, *operands: ir.Value, **attrs: object) -> tensor:
     """An elementwise operation, in which booleans count as integers of one bit."""
     dtype = operands[0].dtype
     if dtype.kind in ir.ELEMENTWISE[name].kinds:
@@ -55,7 +58,7 @@ def is_pointer(x: Any) -> bool:
     return isinstance(x, tensor) and x.dtype.is_ptr()
 
 
-def _offset(pointer: tensor, count: Any, sign: int) -> tensor:
+def _offset(pointer: tensor, count: Operand, sign: int) -> tensor:
     assert isinstance(pointer.dtype, dtypes.pointer_type)
     size = sign * pointer.dtype.element_ty._ir.size
     offsets = pointer.handle + ir.cast(integer(count, "a pointer's offset"), ir.I64) * size
@@ -75,16 +78,16 @@ def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
 
 
 @builtin
-def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+def mul(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
     return arithmetic("mul", *unify(x, y))
 
 
-def divide(x: Any, y: Any, exact: bool = False) -> tensor:
+def divide(x: Operand, y: Operand, exact: bool = False) -> tensor:
     a, b = (v if v.dtype.is_float else ir.cast(v, ir.F32) for v in unify(x, y, divides=True))
     return arithmetic("div", a, b, approximate=a.dtype is ir.F32 and not exact)
 
 
-def _shift_right(x: Any, y: Any) -> tensor:
+def _shift_right(x: Operand, y: Operand) -> tensor:
     """The left operand alone says whether the sign is shifted in."""
     a, b = unify(x, y)
     if not a.dtype.is_integer or not isinstance(x, tensor):
@@ -93,7 +96,7 @@ def _shift_right(x: Any, y: Any) -> tensor:
     return tensor(ir.cast(ir.cast(a, shifted_as) >> ir.cast(b, shifted_as), a.dtype))
 
 
-def _power(x: Any, y: Any) -> tensor:
+def _power(x: Operand, y: Operand) -> tensor:
     if isinstance(y, tensor):  # its type counts, even where its value is known
         x = convert(x, common_type(x, y))
     if isinstance(exponent := known(y), int) and exponent >= 0:
@@ -114,7 +117,7 @@ def _plain(name: str, divides: bool = False) -> Callable[[Any, Any], tensor]:
     return lambda x, y: arithmetic(name, *unify(x, y, divides))
 
 
-def _as_compared(x: tensor, y: Any) -> Any:
+def _as_compared(x: tensor, y: Operand) -> Operand:
     """A literal keeps its own type in a comparison, so 1e-8 is not zero beside f16.
 
     One that the type of `x` holds exactly compares alike in that type, which saves widening `x`.
@@ -123,6 +126,8 @@ def _as_compared(x: tensor, y: Any) -> Any:
         return y
     if x.dtype.is_int():
         is_held = isinstance(y, int) and x.dtype._ir.lowest <= y <= x.dtype._ir.highest
+    elif isinstance(y, int) and abs(y) > 2**53:  # its conversion is not folded
+        is_held = False
     else:
         is_held = not rare_floats.includes(x.dtype) and known(convert(y, x.dtype)) == y
     return y if is_held else to_tensor(y)
@@ -169,12 +174,12 @@ for _name, _unreflected in _UNREFLECTED.items():
 
 
 @method
-def logical_and(x: Any, y: Any) -> tensor:
+def logical_and(x: Operand, y: Operand) -> tensor:
     return tensor(truth(x) & truth(y))
 
 
 @method
-def logical_or(x: Any, y: Any) -> tensor:
+def logical_or(x: Operand, y: Operand) -> tensor:
     return tensor(truth(x) | truth(y))
 
 
@@ -183,7 +188,11 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
     """Picks from `x` where `condition` holds, and from `y` elsewhere. Both are evaluated."""
     picks = truth(condition)
     if not (is_pointer(x) or is_pointer(y)):
-        return tensor(ir.select(picks, *unify(x, y)))
+        dtype = common_type(x, y)
+        if len(types := {v.dtype for v in (x, y) if isinstance(v, tensor)}) == 1:
+            (own,) = types
+            dtype = own if own.is_fp8() else dtype  # choosing needs no arithmetic
+        return tensor(ir.select(picks, convert(x, dtype).handle, convert(y, dtype).handle), dtype)
     if not (is_pointer(x) and is_pointer(y) and x.dtype.element_ty == y.dtype.element_ty):
         raise CompileError(f"cannot choose between {x} and {y}", hint="cast them to one type")
     offsets = ir.select(picks, x.handle, y.handle)
@@ -192,7 +201,7 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
     return tensor(offsets, dtype, ir.broadcast(base, offsets.shape) if base.shape else base)
 
 
-def _extreme(name: str, x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
+def _extreme(name: str, x: Operand, y: Operand, propagate_nan: PropagateNan) -> tensor:
     """Unlike the operators, this keeps a literal's own type, so that 1e-12 is not lost in f16."""
     propagates = choice("propagate_nan", propagate_nan, _PROPAGATES)
     types = [to_tensor(v).dtype for v in (x, y)]
@@ -202,28 +211,47 @@ def _extreme(name: str, x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
 
 
 @builtin
-def minimum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+def minimum(x: Operand, y: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
     return _extreme("min", x, y, propagate_nan)
 
 
 @builtin
-def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+def maximum(x: Operand, y: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
     return _extreme("max", x, y, propagate_nan)
 
 
+def _integer_type_of(*operands: Operand) -> dtypes.dtype:
+    """A literal has a say only if the tensors' type cannot hold it."""
+    types = [x.dtype for x in operands if isinstance(x, tensor)] or [dtypes.int1]
+    held = reduce(promote, types)._ir
+    for x in operands:
+        if isinstance(x, int) and (held is ir.BOOL or not held.lowest <= x <= held.highest):
+            types.append(to_tensor(x).dtype)
+    return reduce(promote, types)
+
+
 @method
-def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+def clamp(
+    x: Operand, min: Operand, max: Operand, propagate_nan: PropagateNan = PropagateNan.NONE
+) -> tensor:
+    if all(to_tensor(operand).dtype.is_int() for operand in (x, min, max)):
+        dtype = _integer_type_of(x, min, max)
+        x, min, max = (convert(operand, dtype) for operand in (x, min, max))
     return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
 
 
 @method
-def cdiv(x: Any, div: Any) -> Any:
-    """The quotient rounded up, for positive operands."""
-    if any(to_tensor(operand).dtype.is_floating() for operand in (x, div)):
-        return convert(
-            arithmetic("round", divide(x, div).handle, rounding="up"), to_tensor(x).dtype
-        )
-    return (x + (div - 1)) // div
+def cdiv(x: Operand, div: Operand) -> Operand:
+    """The quotient rounded up, whatever the signs."""
+    if not (isinstance(x, tensor) or isinstance(div, tensor)):
+        return -(-x // div)
+    if (dtype := common_type(x, div)).is_floating():
+        ceiling = arithmetic("round", divide(x, div).handle, rounding="up")
+        return convert(ceiling, to_tensor(x).dtype)
+    a, b = unify(convert(x, dtypes.int32 if dtype.is_bool() else dtype), div, divides=True)
+    # Truncating rounds up already, unless the quotient is positive. Adding `b - 1` could wrap.
+    step = ir.cast(ir.select(b < 0, a < 0, a > 0), a.dtype)
+    return tensor(ir.quotient(a - ir.select(b < 0, -step, step), b) + step)
 
 
 @builtin
