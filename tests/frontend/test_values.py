@@ -157,6 +157,8 @@ REFUSED = {
         ("p = OUTER ; p[0] = 9 ; r = OUTER[0]", "another variable may hold"),
         ("p = [a] ; q = p ; if a > 0: q[0] = 9 ; r = p[0]", "another variable may hold"),
         ("p = [a] ; for i in range(a): put(p, i) ; r = p[0]", "another variable may hold"),
+        ("p = [a] ; g = (v for v in p) ; if a: p[0] = 9 ; r = sum(g)", "another variable may hold"),
+        ("p = [a] ; g = lambda q=p: q[0] ; if a: p[0] = 9 ; r = g()", "another variable may hold"),
         ("p = [1] ; q = p if a > 0 else [2] ; q[0] = 9 ; r = p[0]", "another variable may hold"),
     ],
 }

@@ -1,16 +1,25 @@
 """Finds out who else holds a Python object, so that no change to it goes unseen by them."""
 
 import dataclasses
+import gc
 from collections.abc import Iterable, Iterator, Mapping
-from types import FunctionType, ModuleType
+from functools import partial
+from inspect import Signature
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 
 from anytile.frontend.joins import children_of
 from anytile.frontend.libraries import is_ours
+
+_OPAQUE_HOLDERS = Iterator, BuiltinMethodType, MethodType, CellType, partial
 
 
 def _held_by(value: object) -> Iterable[object]:
     if (children := children_of(value)) is not None:
         return children
+    if isinstance(value, _OPAQUE_HOLDERS):
+        return gc.get_referents(value)
+    if isinstance(signature := getattr(value, "__dict__", {}).get("__signature__"), Signature):
+        return [x.default for x in signature.parameters.values()]  # a function of the kernel's own
     if isinstance(value, type | ModuleType | FunctionType) or is_ours(value):
         return ()
     return getattr(value, "__dict__", {}).values()
