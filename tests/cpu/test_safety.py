@@ -1,9 +1,11 @@
+import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from anytile import ir
+from anytile import ir, runtime
 from anytile.errors import CompileError, OutOfBoundsError, OutOfBoundsWarning
 from tests.support.building import at, kernel, load, store
 
@@ -68,6 +70,23 @@ def test_an_out_of_bounds_read_gives_zero_and_warns_once(form, fenced):
     assert out[0] == 0
     with warnings.catch_warnings(action="error"):
         total.launch((1,), (x, out, 64))
+
+
+@pytest.mark.parametrize("simulator", ["", "1"])
+def test_one_launch_names_every_array_that_it_reads_outside(simulator):
+    @kernel
+    def copy(x, y, z, out):
+        chosen = replace(y, base=ir.select(ir.equal(ir.program_id(0), 0), y.base, z.base))
+        store(out, ir.iota(4), load(x, ir.iota(4)) + load(chosen, ir.iota(4)))
+
+    arrays = [np.ones(size, np.float32) for size in (3, 1, 2, 3)]
+    with (
+        runtime.interpreting(simulator),
+        pytest.warns(OutOfBoundsWarning) as seen,
+        pytest.raises(OutOfBoundsError, match="writes outside `out`"),
+    ):
+        copy.launch((64,), arrays)
+    assert re.findall("`(.)`", " ".join(str(x.message) for x in seen)) == ["x", "y", "z"]
 
 
 def test_a_stride_that_overflows_back_into_the_array_is_tested_lane_by_lane(fenced):

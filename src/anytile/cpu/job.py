@@ -20,7 +20,8 @@ MAIN_THREAD = 88
 NEXT_PROGRAM = 128
 NEXT_ARENA = 136
 OUT_OF_BOUNDS_WRITE = 144  # the first one's site, from 1, its MEMORY and its offset
-OUT_OF_BOUNDS_READ = 168
+OUT_OF_BOUNDS_READ = 168  # whether there was one
+READ_LOG = 176  # its address
 RUNNING = 192  # how many threads are in the kernel
 STOPPED = 200
 EXCEPTION = 208  # the one that stopped it: its type, value and traceback
@@ -29,15 +30,20 @@ NEXT_VISIT = 240  # when it will do so
 CLOCK = 248  # a `timespec`
 ARGUMENTS = 320
 
+# The log of out-of-bounds reads is a count, then three fields for each site and MEMORY, as above.
+MOST_LOGGED_READS = 1024
+READ_LOG_BYTES = 8 + 24 * MOST_LOGGED_READS
+
 ABSOLUTE_RECORD = 0, 4096, ir.I64.highest, 1  # a null pointer, at least, is caught
 
 _CODES = {ir.MEMORY: "4q", ir.F32: "f4x", ir.F64: "d", ir.U64: "Q"}
 
 
 def layout(dtypes: Sequence[ir.DType]) -> struct.Struct:
-    """Packs the fields up to `MAIN_THREAD` and the arguments, and zeroes those between."""
+    """Packs the fields up to `MAIN_THREAD`, `READ_LOG` and the arguments, and zeroes the rest."""
     arguments = "".join(_CODES.get(dtype, "q") for dtype in dtypes)
-    return struct.Struct(f"<11qQ{ARGUMENTS - MAIN_THREAD - 8}x{arguments}")
+    gaps = READ_LOG - MAIN_THREAD - 8, ARGUMENTS - READ_LOG - 8
+    return struct.Struct(f"<11qQ{gaps[0]}xQ{gaps[1]}x{arguments}")
 
 
 def argument_offsets(dtypes: Sequence[ir.DType]) -> list[int]:

@@ -1,8 +1,7 @@
-"""Starts a compiled kernel, and turns the out-of-bounds accesses that it noted into errors."""
+"""Starts a compiled kernel."""
 
 import ctypes
 import threading
-import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from anytile.cpu import interrupts, threads
 from anytile.cpu import job as jobs
 from anytile.cpu.kernel import Layout
 from anytile.cpu.linker import Code, Linker
-from anytile.errors import LaunchError, OutOfBoundsError, OutOfBoundsWarning
+from anytile.cpu.out_of_bounds import Reporter
+from anytile.errors import LaunchError
 
 MAX_COOPERATIVE_PROGRAMS = 1024
 _WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
@@ -67,12 +67,15 @@ class Executable:
         self._arena_bytes = _in_pages(binary.layout.arena_bytes)
         self._least_shared = 0 if binary.cooperative else 2 * _WORK_PER_THREAD // binary.layout.work
         self._batch = binary.layout.batch
-        self._warned: set[int] = set()
+        self._reporter = Reporter(binary.layout)
+        self._read_log = self._reporter.log_address
 
     def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
         programs = -(-x // self._batch) * y * z
         fixed = self._job_bytes, self._arena_bytes, self._address, threading.main_thread().ident
-        packed = self._pack(*jobs.ABSOLUTE_RECORD, x, y, z, programs, *fixed, *words)
+        packed = self._pack(
+            *jobs.ABSOLUTE_RECORD, x, y, z, programs, *fixed, self._read_log, *words
+        )
         return partial(self._start, packed, programs)
 
     def _start(self, packed: bytes, programs: int, stream: int) -> None:
@@ -92,7 +95,7 @@ class Executable:
         if (
             fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
         ) and self._reports_out_of_bounds:
-            self._report(fields)
+            self._reporter.report(fields)
 
     def _share(self, job: int, fields: memoryview, count: int) -> None:
         if self._binary.cooperative:
@@ -112,31 +115,3 @@ class Executable:
             limit = f"{MAX_COOPERATIVE_PROGRAMS:,} programs on the CPU"
             raise LaunchError(f"a cooperative launch can have {limit}, not {programs:,}")
         return programs, 1
-
-    def _describe(self, verb: str, fields: memoryview, memory: int, offset: int) -> str:
-        names = (f"`{parameter.name}`" for parameter in self._binary.layout.parameters)
-        name = dict(zip(jobs.argument_offsets(self._dtypes), names, strict=True)).get(memory)
-        if not memory:
-            return f"this {verb} at the address {offset:#x}"
-        if not name:
-            return f"this {verb} outside a local buffer, at byte {offset:,}"
-        address, low, high, writable = fields[memory // 8 : memory // 8 + 4]
-        if verb == "writes" and not writable:
-            return f"this writes to {name}, which is read-only"
-        span = f"bytes {low - address:,} up to {high - address:,}" if high > low else "no bytes"
-        return f"this {verb} outside {name}: at byte {offset:,}, where it has {span}"
-
-    def _report(self, fields: memoryview) -> None:
-        sites = self._binary.layout.sites
-        site, *access = fields[_OUT_OF_BOUNDS_WRITE : _OUT_OF_BOUNDS_WRITE + 3]
-        if site:
-            message = self._describe("writes", fields, *access)
-            raise OutOfBoundsError(
-                message, sites[site - 1], "the write was dropped; check its mask"
-            )
-        site, *access = fields[_OUT_OF_BOUNDS_READ : _OUT_OF_BOUNDS_READ + 3]
-        if site not in self._warned:
-            self._warned.add(site)
-            message = f"{self._describe('reads', fields, *access)}; it gives zero"
-            file, line = (sites[site - 1] or ("<kernel>", 0))[:2]
-            warnings.warn_explicit(message, OutOfBoundsWarning, file, line)

@@ -4,7 +4,7 @@ They copy between an array and a thread's arena, and test each live lane. Keepin
 kernels keeps those free of masks, and quick to compile.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from anytile import ir
@@ -16,16 +16,46 @@ _GROUP = 16  # lanes of a gather that are tried as one run
 FILL_BYTES = 64  # a fill may pass the end of its row by less than this
 
 
-def _note_out_of_bounds(job: V, field: V, site: V, memory: V, offset: V) -> None:
+def _note_write(job: V, site: V, memory: V, offset: V) -> None:
+    """Keeps a launch's first write outside an array."""
+    field = job + jobs.OUT_OF_BOUNDS_WRITE
+
     def describe() -> None:
-        ir.write(job, field + 8, memory)
-        ir.write(job, field + 16, offset)
+        ir.write(field, 8, memory)
+        ir.write(field, 16, offset)
 
     def claim() -> None:
-        earlier = ir.update("cas", job + field, site, ir.as_i64(0), order="relaxed")
+        earlier = ir.update("cas", field, site, ir.as_i64(0), order="relaxed")
         ir.if_(ir.equal(earlier, 0), describe)
 
-    ir.if_(ir.equal(ir.read(job, field, ir.I64, volatile=True), 0), claim)
+    ir.if_(ir.equal(ir.read(field, 0, ir.I64, volatile=True), 0), claim)
+
+
+def _note_read(job: V, site: V, memory: V, offset: V) -> None:
+    """Logs a read outside an array, unless that site's read of that array is there already."""
+    log, one = ir.read(job, jobs.READ_LOG, ir.I64), ir.as_i64(1)
+    is_first = ir.equal(ir.read(job, jobs.OUT_OF_BOUNDS_READ, ir.I64), 0)
+    ir.if_(is_first, lambda: ir.write(job, jobs.OUT_OF_BOUNDS_READ, one))
+
+    def search(i: V, found: Sequence[V]) -> list[V]:
+        logged = [ir.read(log, 24 * i + field, ir.I64) for field in (8, 16)]
+        return [found[0] | (ir.equal(logged[0], site) & ir.equal(logged[1], memory))]
+
+    def fill(entry: V) -> None:
+        ir.write(entry, 8, memory)
+        ir.write(entry, 16, offset)
+        ir.update("add", entry, site)  # last, as the host takes an entry with a site to be whole
+
+    def append() -> None:
+        at = ir.update("add", log, one, order="relaxed")
+        ir.if_(at < jobs.MOST_LOGGED_READS, lambda: fill(log + 8 + 24 * at))
+
+    def look_up() -> None:
+        (is_logged,) = ir.for_(0, count, 1, [ir.FALSE], search)
+        ir.if_(~is_logged, append)
+
+    count = ir.read(log, 0, ir.I64, volatile=True)
+    ir.if_(count < jobs.MOST_LOGGED_READS, look_up)
 
 
 def checked(
@@ -41,8 +71,7 @@ def checked(
     record, zero = Record.read(job, memory), ir.constant(0, dtype)
 
     def report() -> list[V]:
-        field = jobs.OUT_OF_BOUNDS_WRITE if writes else jobs.OUT_OF_BOUNDS_READ
-        ir.call("anytile_out_of_bounds", job, field, site, memory, offset)
+        ir.call("anytile_note_write" if writes else "anytile_note_read", job, site, memory, offset)
         return [zero]
 
     inside = record.holds(offset, dtype.size, writes)
@@ -159,7 +188,10 @@ def _lanes(
 
 
 # Those that move elements end in the element's size.
-ROUTINES: dict[str, Callable[..., None]] = {"anytile_out_of_bounds": _note_out_of_bounds}
+ROUTINES: dict[str, Callable[..., None]] = {
+    "anytile_note_write": _note_write,
+    "anytile_note_read": _note_read,
+}
 for _dtype in (ir.U8, ir.U16, ir.U32, ir.U64):
     ROUTINES[f"anytile_load_row{_dtype.size}"] = partial(_load_row, _dtype)
     ROUTINES[f"anytile_store_row{_dtype.size}"] = partial(_row, _dtype, True)

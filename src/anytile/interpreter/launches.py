@@ -1,7 +1,8 @@
 """The two ends of an interpreted launch: reading its words, and reporting what went wrong."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from anytile import ir
@@ -20,9 +21,17 @@ def arguments_in(function: ir.Function, words: Iterable[Any]) -> list[Any]:
     ]
 
 
-def report_out_of_bounds(accesses: Iterable[ir.Op]) -> None:
-    """Warns of each line's reads, and raises for the first write."""
-    for name, location in dict.fromkeys((op.name, op.location) for op in accesses):
-        if name not in ("load", "thread_load"):
-            raise OutOfBoundsError("this writes outside its array", location)
-        warnings.warn(f"{location}: this reads outside its array", OutOfBoundsWarning, 3)
+def report_out_of_bounds(
+    accesses: Iterable[ir.Op], names: Mapping[ir.Op, set[str]] = MappingProxyType({})
+) -> None:
+    """Warns of each read, and raises for the first write. `names` are the arrays, where known."""
+    ops = dict.fromkeys(accesses)
+    arrays = {op: " and ".join(f"`{x}`" for x in sorted(names.get(op, ()))) for op in ops}
+    reads = [op for op in ops if op.name in ("load", "thread_load")]
+    try:
+        for location, array in dict.fromkeys((op.location, arrays[op]) for op in reads):
+            message = f"{location}: this reads outside {array or 'its array'}"
+            warnings.warn(message, OutOfBoundsWarning, 3)
+    finally:  # a filter may have made a warning an error, and a write matters more
+        for op in (op for op in ops if op not in reads):
+            raise OutOfBoundsError(f"this writes outside {arrays[op] or 'its array'}", op.location)

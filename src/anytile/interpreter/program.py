@@ -31,6 +31,8 @@ class Interpreter:
         self.memory = Memory()
         self.routines = routines or {}
         self.out_of_bounds: list[ir.Op] = []
+        self.exceeded: dict[ir.Op, set[str]] = {}  # the arguments that each of those left
+        self._names: dict[ir.Number, str] = {}  # of the arguments, by their MEMORY
         self.printed: list[str] = []
         self.values: dict[ir.Value, Array] = {}
         self.grid: Sequence[int] = (1, 1, 1)
@@ -41,6 +43,8 @@ class Interpreter:
     ) -> None:
         self.grid = (*grid, 1, 1)[:3]
         numbers = [self.memory.add(x) if isinstance(x, Region) else x for x in arguments]
+        pairs = zip(numbers, function.parameters, strict=True)
+        self._names = {number: x.name for number, x in pairs if x.dtype is ir.MEMORY}
         with np.errstate(all="ignore"):
             arrays = [
                 np.array(number, parameter.dtype.numpy)
@@ -118,8 +122,11 @@ class Interpreter:
             live = live & (self[access.lows[axis]] <= index) & (index < self[access.highs[axis]])
         size, writes = data[0].dtype.size, op.name != "load"
         addresses, allowed = self.memory.resolve(self[access.base], offsets, size, writes)
-        if np.any(live & ~allowed):
+        if np.any(outside := live & ~allowed):
             self.out_of_bounds.append(op)
+            bases = set(np.broadcast_to(self[access.base], outside.shape)[outside].tolist())
+            names = (self._names[x] for x in bases if x in self._names)
+            self.exceeded.setdefault(op, set()).update(names)
         touching = np.asarray(live & allowed)
         return addresses[touching], touching, live
 

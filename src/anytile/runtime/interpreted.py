@@ -21,7 +21,7 @@ class InterpretedTarget:
             interpreter.launch(function, (x, y, z), arguments_in(function, words))
         finally:
             interpreter.flush()
-        report_out_of_bounds(interpreter.out_of_bounds)
+        report_out_of_bounds(interpreter.out_of_bounds, interpreter.exceeded)
 
     def synchronize(self, stream: int) -> None:
         """A launch has ended when it returns."""
