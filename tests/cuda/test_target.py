@@ -80,11 +80,10 @@ def test_only_the_assemblers_refusal_is_a_compile_error(monkeypatch, status, err
 def card(monkeypatch):
     """A mock of the driver, for an H100. Its assembler gives `registers` to each thread."""
     card = mock.Mock(sm=90, multiprocessors=132, registers=168, encoding_status=0)
-    api = mock.MagicMock()
-    api.cuGetErrorString.return_value = 0, b"invalid argument"
-    api.cuFuncSetAttribute.return_value = (0,)
-    api.cuFuncGetAttribute = lambda *_: (0, card.registers)
-    api.CUresult = lambda status: mock.MagicMock(**{"__bool__.return_value": bool(status)})
+    api = pytest.importorskip("cuda.bindings.driver")
+    monkeypatch.setattr(api, "cuGetErrorString", lambda status: (0, b"invalid argument"))
+    monkeypatch.setattr(api, "cuFuncSetAttribute", lambda *_: (0,))
+    monkeypatch.setattr(api, "cuFuncGetAttribute", lambda *_: (0, card.registers))
     card.current = lambda: nullcontext(api)
     monkeypatch.setattr(driver, "api", lambda: api)
     monkeypatch.setattr(driver, "Device", lambda index: card)

@@ -20,7 +20,7 @@ def encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
     with device.current() as api:
         status = driver.raw("cuTensorMapEncodeTiled")(
             ctypes.byref(room, start),
-            int(api.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}"]),
+            int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}")),
             4,
             None,
             (ctypes.c_uint64 * 4)(box.columns, box.rows, 1 << 28, 1 << 25),
@@ -28,7 +28,9 @@ def encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
             (ctypes.c_uint32 * 4)(box.columns, box.rows, 1, 1),
             (ctypes.c_uint32 * 4)(1, 1, 1, 1),
             0,  # not interleaved
-            int(api.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{box.columns * box.size}B"]),
+            int(
+                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box.columns * box.size}B")
+            ),
             int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
             0,  # filled with zeros
         )
