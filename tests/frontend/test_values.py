@@ -206,6 +206,12 @@ def test_a_run_time_index_past_either_end_fails_at_its_line(results, index, simu
     assert caught.value.location.excerpt()[0].strip() == f"r = x[{index}]"
 
 
+def test_a_negative_power_of_two_fails_as_in_numpy(results):
+    assert results("triton", "r = 2 ** (a + 4)").tolist() == [128, 16, 1]
+    with pytest.raises(KernelAssertionError, match="negative exponent"):
+        results("triton", "r = 2**a")
+
+
 @pytest.mark.parametrize(
     ("language", "case", "expected"),
     [

@@ -107,6 +107,8 @@ def _power(x: Operand, y: Operand) -> tensor:
         return broadcast_to_shape(result, to_tensor(x).shape)
     a, b = unify(x, y)
     if a.dtype.is_integer and ir.equals(a, 2):
+        if (is_whole := b >= 0) is not ir.TRUE:
+            ir.emit("assert", [is_whole], message="an integer cannot have a negative exponent")
         return arithmetic("shl", ir.constant(1, *a.type), b)
     if not a.dtype.is_float:
         raise CompileError("an integer's exponent must be a constant", hint="cast to a float first")
