@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import cast
 
-from anytile import check, ir
+from anytile import check, forks, ir
 from anytile.errors import CompileError
 from anytile.frontend.debugging import DEBUGGERS
 from anytile.frontend.expressions import MUTABLE, OPERATORS
@@ -43,7 +43,8 @@ def evaluating(policy: BasePolicy, evaluator: type[Evaluator], name: str = "") -
     """Within this, `call` evaluates the functions of the kernel `name`."""
     trace = Trace(policy, evaluator)
     if check.profile():
-        from anytile.check.portability import watcher_for
+        with forks.delayed():
+            from anytile.check.portability import watcher_for
 
         trace.watcher = watcher_for(type(policy).__module__.split(".")[1], name)
     token, limit, location = (
@@ -309,7 +310,8 @@ class Evaluator(Flow):
             message = "`import` is not supported in a kernel"
             raise UnsupportedSyntax(message, hint="do this in host code")
         code = compile(ast.Module([node], []), self.source.file, "exec")
-        exec(code, self.source.function.__globals__, self.variables)
+        with forks.delayed():
+            exec(code, self.source.function.__globals__, self.variables)
 
     visit_ImportFrom = visit_Import
 

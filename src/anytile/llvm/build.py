@@ -1,6 +1,5 @@
 """Runs LLVM: from functions to an object, assembly or PTX."""
 
-import os
 import re
 import struct
 import threading
@@ -11,7 +10,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from anytile import ir
+from anytile import forks, ir
 from anytile.llvm.emitter import emit_module
 from anytile.llvm.legalise import legalise
 from anytile.llvm.machines import Machine
@@ -20,9 +19,14 @@ from anytile.llvm.toolkit import toolkit_file
 
 Functions = Sequence[ir.Function]
 
-# A fork waits for the lock, so that no child starts with LLVM in the middle of something.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_lock = threading.RLock()
+
+
+@contextmanager
+def locked() -> Iterator[None]:
+    """Every call of LLVM is made inside this."""
+    with forks.delayed(), _lock:
+        yield
 
 
 @cache
@@ -75,7 +79,7 @@ def _optimise(module: Any, machine: Machine) -> None:
 @contextmanager
 def _optimised(machine: Machine, text: str, extra: str = "") -> Iterator[Any]:
     """The LLVM module for `text`, with the lock held."""
-    with lock, binding.create_context() as context:
+    with locked(), binding.create_context() as context:
         target = _target(machine)
         header = f'target triple = "{machine.triple}"\ntarget datalayout = "{target.target_data}"\n'
         with binding.parse_assembly(header + text, context) as module:
@@ -106,7 +110,7 @@ def build_assembly(machine: Machine, functions: Functions, extra: str = "") -> s
 
 def undefined_symbols(data: bytes) -> set[str]:
     """What an ELF object needs from outside."""
-    with lock, binding.ObjectFileRef.from_data(data) as file:
+    with locked(), binding.ObjectFileRef.from_data(data) as file:
         wanted = (b".symtab", b".strtab")
         tables = {part.name(): part.data() for part in file.sections() if part.name() in wanted}
     entries = struct.iter_unpack("<IxxH16x", tables[b".symtab"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from anytile.llvm.build import initialise, lock
+from anytile.llvm.build import initialise, locked
 from anytile.llvm.symbols import symbol_name
 
 _LIBRARIES_PER_LINKER = 256  # a linker keeps some kilobytes of each until it goes itself
@@ -49,7 +49,7 @@ def load_object(
         builder.import_symbol(symbol_name(name), address)
     for name in exports:
         builder.export_symbol(symbol_name(name))
-    with lock:
+    with locked():
         while _released:
             _loaded.remove(library := _released.pop())
             library._tracker.close()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from anytile import check, cpu, ir, passes
+from anytile import check, cpu, forks, ir, passes
 from anytile.caching import cached_property
 from anytile.check import journal, routines
 from anytile.check.extents import Argument
@@ -62,7 +62,8 @@ class CheckedVariant(Variant):
 
     def _make_binder(self, sizes: Sizes) -> Binder:
         if profile := check.profile():
-            from anytile.check import portability
+            with forks.delayed():
+                from anytile.check import portability
 
             for finding in portability.check_launch(profile, self.function, sizes):
                 check.record(finding)

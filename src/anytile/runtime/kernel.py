@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from anytile import ir, passes
+from anytile import forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import launcher, targets
 from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Overlaps, Slot
@@ -112,7 +112,8 @@ class Kernel:
         constants = [(slot.name, leaf) for slot, kind, leaf in given if kind == "constant"]
         make_variant = Variant
         if is_checked:
-            from anytile.runtime.checked import CheckedVariant as make_variant
+            with forks.delayed():
+                from anytile.runtime.checked import CheckedVariant as make_variant
         return make_variant(function, guards, targets.target_of(device), options.hints, constants)
 
 

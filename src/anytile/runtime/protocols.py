@@ -2,10 +2,14 @@
 
 import ctypes
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cache
+from types import ModuleType
+from typing import NamedTuple, NotRequired, Protocol, TypedDict, cast
 
 import numpy as np
 
+from anytile import forks
 from anytile.errors import LaunchError
 
 HOST = -1  # the device of host memory; a GPU is its index
@@ -13,18 +17,31 @@ LEGACY_STREAM = 1  # both protocols' name for the driver's stream 0
 PROTOCOLS = "__dlpack__", "__cuda_array_interface__"
 
 
+class _Exporter(Protocol):
+    def __dlpack__(self, **options: object) -> object: ...
+
+
+class _CudaInterface(TypedDict):
+    data: tuple[int | None, bool]  # the address, and whether it is read-only
+    typestr: str
+    shape: Sequence[int]
+    strides: NotRequired[Sequence[int] | None]
+    stream: NotRequired[int | None]
+    mask: NotRequired[object]
+
+
 class Loan(NamedTuple):
     """An array as its library describes it."""
 
-    lender: Any
+    lender: object
     address: int
-    dtype: Any  # NumPy's, or its name
+    dtype: np.dtype | str  # NumPy's, or its name
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes; None for row-major
     writable: bool
     device: int
     stream: int | None = None  # that the lender works on, if it says
-    capsule: Any = None  # DLPack's. It is never consumed, so it frees the export when it dies.
+    capsule: object = None  # DLPack's. It is never consumed, so it frees the export when it dies.
 
 
 class _Tensor(ctypes.Structure):
@@ -66,15 +83,16 @@ _IS_ON_GPU = {1: False, 2: True, 3: False, 13: True}  # host, CUDA, pinned, mana
 _READ_ONLY, _IS_COPIED = 1, 2
 
 
-def export(array: Any, **options: int) -> Any:
+def export(array: object, **options: int) -> object:
     """A DLPack capsule. The lender makes `stream`, by default the legacy one, wait for its work."""
+    exporter = cast(_Exporter, array)
     try:
-        return array.__dlpack__(max_version=_VERSION, copy=False, **options)
+        return exporter.__dlpack__(max_version=_VERSION, copy=False, **options)
     except TypeError:  # the protocol's way to find a lender that predates versions
-        return array.__dlpack__(**options)
+        return exporter.__dlpack__(**options)
 
 
-def _opened(capsule: Any) -> tuple[_Tensor, int]:
+def _opened(capsule: object) -> tuple[_Tensor, int]:
     """Its tensor and its flags."""
     if _capsule_is(capsule, name := b"dltensor"):
         return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
@@ -86,12 +104,12 @@ def _opened(capsule: Any) -> tuple[_Tensor, int]:
     return managed.tensor, managed.flags
 
 
-def _is_jax(array: Any) -> bool:
+def _is_jax(array: object) -> bool:
     jax = sys.modules.get("jax")
     return jax is not None and isinstance(array, jax.Array)
 
 
-def _by_dlpack(array: Any) -> Loan:
+def _by_dlpack(array: object) -> Loan:
     try:
         capsule = export(array)
     except (BufferError, ValueError) as error:
@@ -116,7 +134,7 @@ def _by_dlpack(array: Any) -> Loan:
     )
 
 
-def _by_cuda_interface(array: Any, interface: dict[str, Any]) -> Loan:
+def _by_cuda_interface(array: object, interface: _CudaInterface) -> Loan:
     if interface.get("mask") is not None:
         raise LaunchError("masked arrays are not supported")
     (address, is_read_only), strides = interface["data"], interface.get("strides")
@@ -134,11 +152,17 @@ def _by_cuda_interface(array: Any, interface: dict[str, Any]) -> Loan:
     )
 
 
-def _gpu_of(array: Any, address: int | None) -> int:
-    if address:
-        from anytile import cuda
+@cache
+@forks.delayed()
+def _cuda() -> ModuleType:
+    from anytile import cuda
 
-        return cuda.device_of(address)
+    return cuda
+
+
+def _gpu_of(array: object, address: int | None) -> int:
+    if address:
+        return _cuda().device_of(address)
     # An empty array has no address to ask about. As the host's, it goes with any device.
     return array.__dlpack_device__()[1] if hasattr(array, "__dlpack_device__") else HOST
 
@@ -149,7 +173,7 @@ def lends(value: object) -> bool:
     return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-def borrow(array: Any) -> Loan:
+def borrow(array: object) -> Loan:
     """Of the two protocols it prefers the one that names a stream, which a launch can then join."""
     interface = None if _is_jax(array) else getattr(array, "__cuda_array_interface__", None)
     if interface and ("stream" in interface or not hasattr(array, "__dlpack__")):

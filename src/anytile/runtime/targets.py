@@ -18,10 +18,9 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
-from anytile import check
+from anytile import check, forks
 from anytile.errors import LaunchError
 from anytile.runtime.arrays import HOST, is_tensor_type
 from anytile.runtime.cache import remembered
@@ -55,25 +54,29 @@ def target_of(device: int) -> Any:
     return _target(device, simulator if device == HOST and simulator != CHECKER else "")
 
 
-_gpus: list[Any] = []
+_targets: dict[tuple[int, str], Any] = {}
 
 
 def wait_for_gpus() -> None:
     """Waits for every stream of each GPU that a kernel has been launched on."""
-    for target in _gpus:
-        target.synchronize_all()
+    for (device, _), target in list(_targets.items()):
+        if device != HOST:
+            target.synchronize_all()
 
 
-@cache
 def _target(device: int, simulator: str) -> Any:
+    """Threads that race to make it get the same one."""
+    key = device, simulator
+    return _targets.get(key) or _targets.setdefault(key, _make_target(device, simulator))
+
+
+@forks.delayed()
+def _make_target(device: int, simulator: str) -> Any:
     # Imported here, as LLVM and the driver take long to load.
     if device != HOST or simulator == "cuda":
         from anytile import cuda
 
-        if simulator:
-            return cuda.SimulatedTarget()
-        _gpus.append(target := cuda.Target(device))
-        return target
+        return cuda.SimulatedTarget() if simulator else cuda.Target(device)
     if simulator:
         from anytile.runtime.interpreted import InterpretedTarget
 

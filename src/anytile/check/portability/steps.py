@@ -18,6 +18,9 @@ from anytile import ir
 from anytile.caching import cached_property
 from anytile.errors import Location
 
+# From Python 3.14 its first call imports a module. A fork waits for that here, but would not later.
+ast.unparse(ast.Pass())
+
 
 class Join(ast.AST):
     """Stands for the place where two paths give one variable a value each."""

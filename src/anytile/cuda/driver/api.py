@@ -1,12 +1,12 @@
 """The CUDA driver: finding it, its errors, and each device's primary context."""
 
 import ctypes
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from anytile import forks
 from anytile.errors import CompileError, DeviceError
 
 _OLDEST_VERSION = 12_010  # of CUDA: the first that reads PTX 8.1
@@ -16,7 +16,7 @@ _LOG_BYTES = 4096
 @cache
 def api() -> Any:
     try:
-        driver = importlib.import_module("cuda.bindings.driver")
+        driver = forks.imported("cuda.bindings.driver")
     except ImportError:
         message = "running on a GPU needs the cuda-bindings package, which is not installed"
         raise DeviceError(message, hint="pip install 'anytile[gpu]'") from None

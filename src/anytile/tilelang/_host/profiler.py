@@ -7,15 +7,20 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from anytile import forks
 from anytile.runtime.timing import time_calls
 from anytile.tilelang._host.arguments import default_device, stored_shape
 from anytile.tilelang._language.buffers import Buffer, Storage
 from anytile.tilelang._language.dtypes import dtype
-from anytile.tilelang._language.expr import Symbol, expr
+from anytile.tilelang._language.expr import Expr, Symbol, expr
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "min": min,
@@ -42,7 +47,7 @@ class KernelParam:
     """A kernel's parameter. A scalar's shape is empty."""
 
     dtype: dtype
-    shape: list[Any]
+    shape: list[Expr | int]
 
     @staticmethod
     def of(parameter: Symbol) -> KernelParam:
@@ -53,16 +58,15 @@ class KernelParam:
             else KernelParam(parameter.dtype, [])
         )
 
-    def torch_dtype(self) -> Any:
+    def torch_dtype(self) -> torch.dtype:
         return self.dtype.as_torch()
 
     def is_scalar(self) -> bool:
         return not self.shape
 
 
-def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, int]) -> Any:
-    import torch
-
+def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, int]) -> Tensor:
+    torch = forks.imported("torch")
     symbols = {symbol for size in param.shape for symbol in expr(size).leaves}
     missing = [f"the size `{x.name}`" for x in symbols if x.name not in sizes]
     if missing or param.is_scalar():
@@ -93,14 +97,14 @@ def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, i
 
 def get_tensor_supply(
     supply_type: TensorSupplyType = TensorSupplyType.Integer,
-) -> Callable[..., Any]:
+) -> Callable[[KernelParam], Tensor]:
     """A function that makes up a tensor for one of a kernel's `params`."""
     return lambda param: _made_up(supply_type, param, {})
 
 
 def torch_assert_close(
-    tensor_a: Any,
-    tensor_b: Any,
+    tensor_a: Tensor,
+    tensor_b: Tensor,
     rtol: float = 1e-2,
     atol: float = 1e-3,
     max_mismatched_ratio: float = 0.001,
@@ -114,8 +118,7 @@ def torch_assert_close(
     ref_name: str = "RHS",
 ) -> bool:
     """Raises `AssertionError` if more than `max_mismatched_ratio` of the elements differ."""
-    import torch
-
+    torch = forks.imported("torch")
     checked = {"shape": True, "device": check_device, "dtype": check_dtype, "layout": check_layout}
     pairs = {
         name: (getattr(tensor_a, name), getattr(tensor_b, name))
@@ -144,7 +147,7 @@ def is_on_gpu() -> bool:
 
 
 def do_bench(
-    fn: Callable[[], Any],
+    fn: Callable[[], object],
     warmup: float = 25,
     rep: float = 100,
     _n_warmup: int = 0,
@@ -152,8 +155,8 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     backend: str = "event",
     return_mode: str = "mean",
-    **options: Any,
-) -> Any:
+    **options: object,
+) -> float | list[float]:
     """The milliseconds that a call takes. It warms up for `warmup` ms, then times for `rep` ms."""
     if return_mode not in _SUMMARIES:
         raise ValueError(f"`return_mode` is one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
@@ -164,7 +167,7 @@ def do_bench(
     return found[0] if len(found) == 1 else found
 
 
-def _listed(results: Any) -> list[Any]:
+def _listed(results: object) -> list[Tensor]:
     return (
         [] if results is None else list(results) if isinstance(results, tuple | list) else [results]
     )
@@ -177,17 +180,19 @@ class Profiler:
     params: Sequence[KernelParam]
     result_idx: Sequence[int]
     supply_type: TensorSupplyType
-    func: Callable[..., Any]
+    func: Callable[..., object]
 
     def _get_inputs(
         self,
         with_output: bool = False,
         dynamic_symbolic_constraints: Mapping[str, int] | None = None,
-    ) -> list[Any]:
+    ) -> list[object]:
         params = [p for i, p in enumerate(self.params) if with_output or i not in self.result_idx]
         return [_made_up(self.supply_type, p, dynamic_symbolic_constraints or {}) for p in params]
 
-    def _results(self, reference: Callable[..., Any], inputs: Any) -> tuple[list[Any], list[Any]]:
+    def _results(
+        self, reference: Callable[..., object], inputs: Sequence[object] | None
+    ) -> tuple[list[Tensor], list[Tensor]]:
         inputs = self._get_inputs() if inputs is None else inputs
         expected = _listed(reference(*inputs))
         got = _listed(self.func(*inputs))
@@ -199,8 +204,8 @@ class Profiler:
 
     def assert_allclose(
         self,
-        reference_program: Callable[..., Any],
-        input_tensors: Sequence[Any] | None = None,
+        reference_program: Callable[..., object],
+        input_tensors: Sequence[object] | None = None,
         atol: float = 1e-2,
         rtol: float = 1e-2,
         max_mismatched_ratio: float = 0.01,
@@ -215,11 +220,13 @@ class Profiler:
 
     def manual_assert_close(
         self,
-        reference_program: Callable[..., Any],
-        input_tensors: Sequence[Any] | None = None,
-        manual_check_prog: Any = None,
+        reference_program: Callable[..., object],
+        input_tensors: Sequence[object] | None = None,
+        manual_check_prog: Callable[..., object] | None = None,
     ) -> None:
         """Calls `manual_check_prog` with the kernel's results and the reference's."""
+        if manual_check_prog is None:
+            raise TypeError("manual_assert_close() needs a `manual_check_prog`")
         manual_check_prog(*self._results(reference_program, input_tensors))
 
     def assert_consistent(self, repeat: int = 10) -> None:
@@ -229,25 +236,33 @@ class Profiler:
         for _ in range(repeat):
             self.assert_allclose(lambda *_: first, inputs, 1e-8, 1e-5, 0)
 
-    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+    def run_once(self, func: Callable[..., object] | None = None) -> object:
         """Calls the kernel, or `func`."""
         return (func or self.func)(*self._get_inputs())
 
     def do_bench(
         self,
-        func: Callable[..., Any] | None = None,
+        func: Callable[..., object] | None = None,
         warmup: float = 25,
         rep: float = 100,
         n_warmup: int = 0,
         n_repeat: int = 0,
-        input_tensors: Sequence[Any] | None = None,
+        input_tensors: Sequence[object] | None = None,
         dynamic_symbolic_constraints: Mapping[str, int] | None = None,
-        **options: Any,
-    ) -> Any:
+        quantiles: Sequence[float] | None = None,
+        return_mode: str = "mean",
+        **options: object,
+    ) -> float | list[float]:
         """Times the kernel, or `func`, as the function `do_bench` does."""
         if input_tensors is None:
             input_tensors = self._get_inputs(False, dynamic_symbolic_constraints)
-        return do_bench(partial(func or self.func, *input_tensors), warmup, rep, **options)
+        return do_bench(
+            partial(func or self.func, *input_tensors),
+            warmup,
+            rep,
+            quantiles=quantiles,
+            return_mode=return_mode,
+        )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return self.func(*args, **kwargs)

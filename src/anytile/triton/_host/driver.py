@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
-from anytile import runtime
+from anytile import forks, runtime
 
 _WARP_SIZE = 32
 
@@ -19,15 +21,16 @@ class GPUTarget:
     warp_size: int
 
 
-def _torch() -> Any:
-    import torch
-
-    return torch
+@cache
+def _torch() -> ModuleType:
+    return forks.imported("torch")
 
 
 @cache
 def _has_gpu() -> bool:
     """Asks PyTorch's own library, as `torch.cuda` may be answering for an absent device."""
+    if not (sys.modules.get("torch") or find_spec("torch")):
+        return False
     return bool(_torch().version.cuda and _torch()._C._cuda_getDeviceCount())
 
 
