@@ -62,6 +62,11 @@ def integer_facts(value: int) -> IntegerFacts:
     return IntegerFacts(dtype, 1 if value % ALIGNMENT else ALIGNMENT)
 
 
+@lru_cache(maxsize=1024)
+def layout_facts(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[IntegerFacts, ...]:
+    return tuple(map(integer_facts, (*shape, *strides)))
+
+
 def declared_integer_facts(value: int, slot: Slot) -> IntegerFacts:
     facts = integer_facts(value)
     dtype = slot.dtype or facts.dtype

@@ -1,9 +1,9 @@
 """Takes a nested argument apart into leaves: arrays, numbers and constants."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Converted(NamedTuple):
     """An object that stands for another."""
 
     kind: type
-    convert: Callable[[Any], Any]
+    convert: Callable[..., object]
     result: "Form"
 
 
@@ -28,12 +28,12 @@ class Items(NamedTuple):
 
 # The types throughout an argument. That of a leaf is just its type.
 Form = type | Converted | Items
-Leaf = tuple[Slot, Any]
+Leaf = tuple[Slot, object]
 
 _VALUE, _ITEM = operator.attrgetter("value"), operator.methodcaller("item")
 
 
-def form_of(value: Any, unwrap: Callable[[Any], Any], depth: int = 0) -> Form:
+def form_of(value: object, unwrap: Callable[[object], object], depth: int = 0) -> Form:
     check_depth(depth)
     if type(value) in PLAIN_TYPES or is_array(value):
         return type(value)
@@ -42,7 +42,7 @@ def form_of(value: Any, unwrap: Callable[[Any], Any], depth: int = 0) -> Form:
     return Converted(type(value), unwrap, _form_of_unwrapped(unwrap(value), unwrap, depth))
 
 
-def _form_of_unwrapped(value: Any, unwrap: Callable[[Any], Any], depth: int) -> Form:
+def _form_of_unwrapped(value: object, unwrap: Callable[[object], object], depth: int) -> Form:
     kind = type(value)
     if kind in PLAIN_TYPES or is_array(value):
         return kind
@@ -58,22 +58,23 @@ def _form_of_unwrapped(value: Any, unwrap: Callable[[Any], Any], depth: int) -> 
     return kind
 
 
-def flatten(slot: Slot, form: Form, value: Any) -> Iterator[Leaf]:
+def flatten(slot: Slot, form: Form, value: object) -> Iterator[Leaf]:
     if isinstance(form, Converted):
         slot = replace(slot, constant=True) if form.convert is _VALUE else slot
         yield from flatten(slot, form.result, form.convert(value))
     elif isinstance(form, Items):
+        items = cast(Sequence[object], value)
         for i, item in enumerate(form.items):
-            yield from flatten(replace(slot, name=f"{slot.name}[{i}]"), item, value[i])
+            yield from flatten(replace(slot, name=f"{slot.name}[{i}]"), item, items[i])
     else:
         yield slot, value
 
 
-def unflatten(form: Form, leaves: Iterator[Any]) -> Any:
+def unflatten(form: Form, leaves: Iterator[object]) -> object:
     """What is left of an argument once it is converted, with `leaves` in place of its own."""
     if isinstance(form, Converted):
         return unflatten(form.result, leaves)
     if isinstance(form, Items):
-        make: Any = getattr(form.kind, "_make", form.kind)
+        make: Callable[[list[object]], object] = getattr(form.kind, "_make", form.kind)
         return make([unflatten(item, leaves) for item in form.items])
     return next(leaves)

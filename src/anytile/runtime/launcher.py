@@ -16,7 +16,7 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import AnytileError, LaunchError
-from anytile.runtime import arguments, arrays, targets
+from anytile.runtime import arguments, arrays, targets, tensors
 from anytile.runtime.arguments import Slot
 from anytile.runtime.forms import Converted, Form, Items, Leaf
 from anytile.runtime.keys import constant_key
@@ -41,27 +41,46 @@ class _Code:
     integers: list[str] = field(default_factory=list)
 
 
-def _array_code(slot: Slot, value: Any) -> _Code:
-    identity = "address#, dtype#, low#, device#" + ", shape#, strides#" * slot.shaped
-    if arrays.is_tensor_type(type(value)):
-        identity += ", size#"
-        reads = [
-            "address# = a#.data_ptr(); dtype# = a#.dtype; device# = a#.get_device()",
-            "storage = a#.untyped_storage(); low# = storage.data_ptr(); size# = storage.nbytes()",
-            *["shape# = a#.shape; strides# = a#.stride()"] * slot.shaped,
-        ]
-        rest = [
-            "a#.is_cpu or gpu_of_tensor(a#)",
-            "high# = low# and low# + size#",
-            "writable# = True",
-        ]
+def _tensor_reads(slot: Slot, kind: type, is_first: bool) -> tuple[str, list[str], list[str]]:
+    """Its `identity`, `reads` and `rest`. Each call into PyTorch is a fiftieth of a launch."""
+    identity = "address#, dtype#, low#, size#, is_neg#"
+    reads = ["check_tensor(a#)"] if tensors.is_fake(kind) else []  # its `data_ptr` would warn
+    reads += [
+        "address# = a#.data_ptr(); dtype# = a#.dtype; is_neg# = a#.is_neg()",
+        "storage = a#.untyped_storage(); low# = storage.data_ptr(); size# = len(storage)",
+    ]
+    rest = ["high# = low# + size#; writable# = True"]
+    # Two devices never have memory at one address at once, so the first tensor's device is enough.
+    (reads if is_first else rest).append("device# = a#.get_device()")
+    identity += ", device#" if is_first else ""
+    if slot.shaped:
+        identity += ", shape#, strides#"
+        reads.append("shape# = a#.shape; strides# = a#.stride()")
+        fits = "address# + reach(shape#, strides#, dtype#) <= high#"
     else:
-        identity += ", high#, writable#"
+        identity += ", used#"  # as a storage may shrink under its views
+        reads.append("used# = a#.nbytes")
+        fits = "(address# + used# <= high# and a#.is_contiguous() or fits(a#, high# - address#))"
+    is_aligned = f"not (address# % {arguments.ALIGNMENT} and address# % dtype#.itemsize)"
+    is_real = "(low# or not (size# or a#.is_meta)) and (device# < 0 or a#.is_cuda)"
+    return (
+        identity,
+        reads,
+        [*rest, f"not is_neg# and {is_real} and {is_aligned} and {fits} or check_tensor(a#)"],
+    )
+
+
+def _array_code(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
+    if arrays.is_tensor_type(type(value)):
+        identity, reads, rest = _tensor_reads(slot, type(value), is_first_tensor)
+    else:
+        identity = "address#, dtype#, low#, high#, device#, writable#"
+        identity += ", shape#, strides#" if slot.shaped else ""
         names = "address#, low#, high#, writable#, device#, dtype#, shape#, strides#, owner#"
         reads, rest = [f"{names} = array# = reader#(a#)"], []
     aligned = f"not address# % {arguments.ALIGNMENT}" if slot.specialize else "False"
     sizes = ["*shape#", "*strides#"] * slot.shaped
-    size_facts = ", *map(integer_facts, shape#), *map(integer_facts, strides#)" * slot.shaped
+    size_facts = ", *layout_facts(shape#, strides#)" if slot.shaped else ""
     rest += [f"fact# = dtype#, {aligned}{size_facts}", "span# = low#, high#, address#, writable#"]
     host_words = ["address#", "low#", "high#", "writable#", *sizes]
     return _Code("array", "fact#", identity, reads, rest, host_words, ["address#", *sizes], sizes)
@@ -84,9 +103,9 @@ def _number_code(slot: Slot, value: int | float) -> _Code:
     )
 
 
-def _code_of(slot: Slot, value: Any) -> _Code:
+def _code_of(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
     if not slot.constant and arrays.is_array(value):
-        return _array_code(slot, value)
+        return _array_code(slot, value, is_first_tensor)
     if not slot.constant and isinstance(value, int | float):
         return _number_code(slot, value)
     if type(value) in arguments.EXACT_TYPES:
@@ -155,7 +174,7 @@ def launch(grid, given, options, stream):
                 if is_new:
                     at = 0; {rest}
         except (LaunchError, RuntimeError, BufferError, OverflowError) as error:
-            raise LaunchError(f"argument `{{names[at]}}`: {{error}}") from None
+            refuse(names[at], ({leaves})[at], error)
         if is_new:
             device = {device}
             key = options, device, targets.simulator, {overlaps}, {facts}
@@ -170,7 +189,8 @@ def launch(grid, given, options, stream):
                 variant.launch(bind, (x, y, z), ({arrays}), {host_words})
                 return variant
             start = bind(x, y, z, {host_words}) if device < 0 else bind(x, y, z, {gpu_words})
-            latest = remember(recent, identity, (identity, variant, device, start))
+            if {is_identified}:
+                latest = remember(recent, identity, (identity, variant, device, start))
         if device < 0:
             start(0)
         else:
@@ -200,7 +220,8 @@ def generate(
 
     `specialize(key, kinds, leaves)` makes the variant for a key that is new.
     """
-    codes = [_code_of(slot, value) for slot, value in leaves]
+    at_tensors = [i for i, (_, x) in enumerate(leaves) if arrays.is_tensor_type(type(x))]
+    codes = [_code_of(slot, x, i in at_tensors[:1]) for i, (slot, x) in enumerate(leaves)]
 
     def listed(texts: Callable[[_Code], Sequence[str]], end: str = ", ") -> str:
         return "".join(
@@ -214,8 +235,7 @@ def generate(
         devices = " == ".join(f"device{i}" for i in [*at_arrays, at_arrays[0]])
         device = f"device{at_arrays[0]} if {devices} else {device}"
     spans = ", ".join(f"span{i}" for i in at_arrays)
-    has_tensors = any(arrays.is_tensor_type(type(value)) for _, value in leaves)
-    foreign = [i for i in at_arrays if not arrays.is_tensor_type(type(leaves[i][1]))]
+    has_tensors, foreign = bool(at_tensors), [i for i in at_arrays if i not in at_tensors]
     lent = ", ".join(f"(names[{i}], array{i})" for i in foreign)
     in_order = f"start_in_order(start, variant, device, stream, {has_tensors}, [{lent}])"
     unpacking = _Unpacking(forms)
@@ -228,6 +248,7 @@ def generate(
         identities=listed(lambda code: [code.identity]),
         rest=listed(lambda code: ["at = #", *code.rest] if code.rest else [], "; "),
         device=device,
+        is_identified=f"device == device{at_tensors[0]}" if at_tensors else True,
         start_on_gpu=in_order if foreign else _START,
         overlaps=f"overlaps({spans})" if len(at_arrays) > 1 else None,
         facts=listed(lambda code: [code.fact]),
@@ -241,7 +262,10 @@ def generate(
         **{f"slot{i}": slot for i, (slot, _) in enumerate(leaves)},
         **unpacking.namespace,
         **{f"reader{i}": arrays.reader_of(leaves[i][1]) for i in at_arrays},
-        "gpu_of_tensor": arrays.gpu_of_tensor,
+        "check_tensor": tensors.check,
+        "fits": tensors.fits,
+        "reach": tensors.reach,
+        "refuse": arrays.refuse,
         "grid_sizes": grid_sizes,
         "inf": math.inf,
         "constant_key": constant_key,

@@ -23,6 +23,7 @@ from anytile.cutile._language.dtypes import OF_IR, float8_e8m0fnu, int64
 from anytile.cutile._language.memory import Layout
 from anytile.cutile._language.tile import Tile
 from anytile.errors import LaunchError
+from anytile.runtime.arrays import naming
 
 
 class _WithConstants(NamedTuple):
@@ -99,7 +100,8 @@ class Parameter:
             return _like(value, list(packed))
         if self.items:
             raise LaunchError(f"`{self.name}` takes a tuple, not {type(value).__name__}")
-        array = runtime.as_array(value)
+        with naming(self.name):
+            array = runtime.as_array(value)
         sizes = self._picked(array.shape, self.array.static_shape_dims)
         return _WithConstants(
             value, sizes, self._picked(array.strides, self.array.static_stride_dims)

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from anytile import runtime
+from anytile import forks, runtime
 from anytile.errors import LaunchError
-from anytile.runtime.arrays import device_of, is_tensor_type
+from anytile.runtime.arrays import device_of, is_tensor_type, refuse
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import Pointer
 from anytile.tilelang._language.dtypes import BOOL, dtype
 from anytile.tilelang._language.expr import Expr, Symbol, expr, host_value
 
+if TYPE_CHECKING:
+    import torch
+
 # One-byte types of PyTorch that the IR lacks.
 BIT_TYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
 _BYTES = ("int8", "uint8")
 
-Known = dict[Symbol, Any]
+Known = dict[Symbol, int]
 
 
 class Geometry(NamedTuple):
@@ -29,25 +33,28 @@ class Geometry(NamedTuple):
 
     shape: Sequence[int]
     strides: Sequence[int]
-    dtype: Any
-    device: Any  # its index, or for a tensor its `torch.device`
+    dtype: object
+    device: object  # its index, or for a tensor its `torch.device`
 
 
-def geometries(arguments: Sequence[Any]) -> tuple[Any, ...]:
+def geometries(arguments: Sequence[object], names: Iterable[str]) -> tuple[object, ...]:
     """For each array a tuple in the order of `Geometry`; for anything else, its type."""
-    if (torch := sys.modules.get("torch")) is None:
-        return tuple(map(_geometry, arguments))
-    with torch._C.DisableTorchFunction():
-        tensor = torch.Tensor
-        return tuple(
-            [
-                (x.shape, x.stride(), x.dtype, x.device) if isinstance(x, tensor) else _geometry(x)
-                for x in arguments
-            ]
-        )
+    found: list[object] = []
+    torch = sys.modules.get("torch")
+    tensor = torch.Tensor if torch else ()
+    try:
+        with torch._C.DisableTorchFunction() if torch else nullcontext():
+            for x in arguments:
+                if isinstance(x, tensor):
+                    found.append((x.shape, x.stride(), x.dtype, x.device))
+                else:
+                    found.append(_geometry(x))
+    except (LaunchError, RuntimeError) as error:
+        refuse(dict(enumerate(names)).get(len(found), str(len(found))), x, error)
+    return tuple(found)
 
 
-def _geometry(x: Any) -> Any:
+def _geometry(x: object) -> object:
     if x is None or type(x) is int or not runtime.is_array(x):
         return type(x)
     array = runtime.as_array(x)
@@ -55,17 +62,17 @@ def _geometry(x: Any) -> Any:
 
 
 class Equation(NamedTuple):
-    declared: Any
+    declared: Expr | int
     actual: int
-    complain: Callable[[Mapping[Symbol, Any]], LaunchError]
+    complain: Callable[[Mapping[Symbol, int]], LaunchError]
 
 
 def _packing(kind: dtype) -> int:
     return max(8 // kind.bits, 1)
 
 
-def _shown(sizes: Sequence[Any], known: Mapping[Symbol, Any]) -> str:
-    def shown(size: Any) -> str:
+def _shown(sizes: Sequence[Expr | int], known: Mapping[Symbol, int]) -> str:
+    def shown(size: Expr | int) -> str:
         is_known = isinstance(size, Expr) and size.leaves <= known.keys()
         return f"{size} = {host_value(size, known)}" if is_known else str(size)
 
@@ -83,7 +90,7 @@ def equations(buffer: Buffer, given: Geometry) -> Iterator[Equation]:
         shape[-1] *= packing
         strides[:-1] = [stride * packing for stride in strides[:-1]]
 
-    def wrong(what: str, actual: Sequence[int], known: Mapping[Symbol, Any]) -> LaunchError:
+    def wrong(what: str, actual: Sequence[int], known: Mapping[Symbol, int]) -> LaunchError:
         message = f"{name} must have {what} {_shown(getattr(buffer, what), known)}, but has "
         is_gapped = what == "strides" and buffer._is_dense
         hint = "pass a contiguous array, or declare a T.StridedTensor" if is_gapped else None
@@ -125,20 +132,21 @@ def check(pending: Sequence[Equation], known: Known) -> None:
             raise complain(known if fits else {})
 
 
-def stored_shape(buffer: Buffer, known: Mapping[Symbol, Any]) -> list[int]:
+def stored_shape(buffer: Buffer, known: Mapping[Symbol, int]) -> list[int]:
     shape = [host_value(size, known) for size in buffer.shape]
     if any(size < 0 for size in shape) or (shape and shape[-1] % _packing(buffer.dtype)):
         raise LaunchError(f"cannot allocate `{buffer.name}` of {buffer.dtype} with shape {shape}")
     return shape[:-1] + [size // _packing(buffer.dtype) for size in shape[-1:]]
 
 
-def default_device() -> Any:
-    import torch
-
+def default_device() -> torch.device | str:
+    torch = forks.imported("torch")
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else "cpu"
 
 
-def allocator(pointer: Pointer, known: Known, like: Any, is_zeroed: bool) -> Callable[[], Any]:
+def allocator(
+    pointer: Pointer, known: Known, like: object, is_zeroed: bool
+) -> Callable[[], object]:
     """What makes an array for `pointer`, of the library and on the device of `like`."""
     buffer = pointer.buffer
     assert buffer is not None
@@ -153,13 +161,12 @@ def allocator(pointer: Pointer, known: Known, like: Any, is_zeroed: bool) -> Cal
         is_numpy = device == runtime.HOST and not is_tensor_type(type(like))
     if is_numpy:
         return partial(np.zeros if is_zeroed else np.empty, shape, buffer.dtype._carrier.numpy)
-    import torch
-
+    torch = forks.imported("torch")
     place = default_device() if device is None else "cpu" if device == runtime.HOST else device
     factory = torch.zeros if is_zeroed else torch.empty
     make = partial(factory, shape, dtype=buffer.dtype.as_torch(), device=place)
 
-    def allocate() -> Any:
+    def allocate() -> object:
         with torch._C.DisableTorchFunction():
             return make()
 

@@ -198,7 +198,10 @@ class AutoTuneImpl(PickledByName):
         jit, ignored = self.jit_impl, self._ignored
         values, passed = jit._split(args, kwargs)
         named = frozenset([(n, key_of(n, x)) for n, x in values.items() if n not in ignored])
-        shapes = geometries([x for name, x in passed.items() if name not in ignored])
+        keyed = (
+            {name: x for name, x in passed.items() if name not in ignored} if ignored else passed
+        )
+        shapes = geometries([*keyed.values()], keyed)
         given = frozenset([*jit._names[: len(args)], *kwargs]).difference(ignored)
         if choice := self._tuner_cache.get(key := (named, shapes, given)):
             return choice

@@ -69,7 +69,7 @@ class JITImpl(PickledByName):
         """The parameters that are passed to the device."""
         for node in ast.walk(self._source.node):
             if isinstance(node, ast.FunctionDef) and any(
-                "prim_func" in ast.unparse(x) for x in node.decorator_list
+                "prim_func" in ast.dump(x) for x in node.decorator_list
             ):
                 self._is_factory = True
                 return {}
@@ -129,7 +129,7 @@ class JITImpl(PickledByName):
         known = {x: values[name] for name, x in wanted.items() if isinstance(values.get(name), int)}
         equations: list[arguments.Equation] = []
         for pointer, buffer in declared.buffer_map.items() if wanted else ():
-            if isinstance(geometry := _geometry(passed.get(pointer.name)), tuple):
+            if isinstance(geometry := _geometry(pointer.name, passed.get(pointer.name)), tuple):
                 try:
                     equations += arguments.equations(buffer, arguments.Geometry(*geometry))
                 except LaunchError as error:
@@ -172,7 +172,7 @@ class JITImpl(PickledByName):
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, **kwargs)
         values, passed = self._split(args, kwargs)
-        shapes = arguments.geometries(given := tuple(passed.values()))
+        shapes = arguments.geometries(given := tuple(passed.values()), passed)
         kernel = self._kernel(values, passed, shapes)
         if self._is_factory:
             return kernel
@@ -184,7 +184,7 @@ class JITImpl(PickledByName):
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The kernel for these arguments. Tensors may be left out, if each `T.const` is named."""
         values, passed = self._split(args, kwargs)
-        return self._kernel(values, passed, arguments.geometries(tuple(passed.values())))
+        return self._kernel(values, passed, arguments.geometries(tuple(passed.values()), passed))
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The traced function for these arguments."""
@@ -208,10 +208,10 @@ def _key(values: Values) -> tuple[Any, ...]:
     return tuple([(name, key_of(name, x)) for name, x in values.items()])
 
 
-def _geometry(argument: Any) -> Any:
+def _geometry(name: str, argument: Any) -> Any:
     if isinstance(argument, Buffer):
         return argument.shape, argument.strides, argument.dtype._stored_as, None
-    return arguments.geometries([argument])[0]
+    return arguments.geometries([argument], [name])[0]
 
 
 def _is_size(symbol: Any, func: PrimFunc) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from anytile import runtime
 from anytile.errors import AnytileError, KernelAssertionError, LaunchError, Location
 from anytile.runtime import targets
-from anytile.runtime.arrays import device_of
+from anytile.runtime.arrays import device_of, naming
 from anytile.tilelang._host import arguments
 from anytile.tilelang._host.arguments import Geometry, Known, geometries
 from anytile.tilelang._host.launch import DeviceKernel
@@ -31,7 +32,7 @@ _MAX_LAUNCHES = 1 << 16
 class _Step(NamedTuple):
     launch: Callable[..., Any]
     grid: tuple[int, ...]
-    picks: Sequence[int]  # its arguments, as positions in the call's values
+    pick: Callable[[Sequence[object]], Sequence[object]]  # its arguments, from the call's values
     options: Any
 
 
@@ -71,6 +72,7 @@ class JITKernel:
         self.latency: float | None = None
         self.ref_latency: float | None = None
         self._inputs = [p for i, p in enumerate(func.params) if i not in self.out_idx]
+        self._names = [p.name for p in self._inputs]
         self._made: list[Any] = [*(func.params[i] for i in self.out_idx), *func._workspaces]
         try:
             self._kernels = {
@@ -101,7 +103,7 @@ class JITKernel:
     def __call__(self, *args: Any, stream: Any = None, skip_tensor_validation: bool = False) -> Any:
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, stream=stream)
-        return self._run(geometries(args), args, stream)
+        return self._run(geometries(args, self._names), args, stream)
 
     def _run(self, key: tuple[Any, ...], args: Sequence[Any], stream: Any) -> Any:
         """`key` is the arguments' geometries."""
@@ -111,8 +113,8 @@ class JITKernel:
         values = [*args, *numbers]
         for allocate in allocators:
             values.append(allocate())
-        for launch, grid, picks, options in steps:
-            launch(grid, [values[i] for i in picks], options, stream)
+        for launch, grid, pick, options in steps:
+            launch(grid, pick(values), options, stream)
         if self.out_idx:
             first = len(args) + len(numbers)
             return values[first] if len(self.out_idx) == 1 else values[first:][: len(self.out_idx)]
@@ -133,7 +135,7 @@ class JITKernel:
     def _bind(self, key: tuple[Any, ...], args: Sequence[Any]) -> Known:
         """Checks the arguments, and gives the values of the symbols."""
         if len(args) != len(self._inputs):
-            names = ", ".join(p.name for p in self._inputs)
+            names = ", ".join(self._names)
             raise LaunchError(f"it takes {len(self._inputs)} arguments ({names}), not {len(args)}")
         known = {self._inputs[i]: _number(self._inputs[i], args[i]) for i in self._planned}
         equations: list[arguments.Equation] = []
@@ -142,7 +144,8 @@ class JITKernel:
             if not isinstance(p, Pointer):
                 _number(p, value)
             elif isinstance(geometry, tuple):
-                arrays.append((p.name, _device(p, value), value, 0 not in geometry[0]))
+                with naming(p.name):
+                    arrays.append((p.name, device_of(value), value, 0 not in geometry[0]))
                 equations += arguments.equations(p.buffer, Geometry(*geometry)) if p.buffer else ()
             elif value is None and not any(p in set(k.symbols) for k in self._kernels.values()):
                 sizes = (*p.buffer.shape, *p.buffer.strides) if p.buffer else ()
@@ -183,9 +186,7 @@ class JITKernel:
     def _lay_out(
         self, args: Sequence[Any], known: Known, launches: Sequence[tuple[tree.Launch, Known]]
     ) -> _Plan:
-        like = next(
-            (x for x, g in zip(args, geometries(args), strict=True) if isinstance(g, tuple)), None
-        )
+        like = next(filter(runtime.is_array, args), None)
         zeroed = self.prim_func._workspaces
         allocators = [arguments.allocator(p, known, like, zeroed.get(p, False)) for p in self._made]
         positions = {p: i for i, p in enumerate(self._inputs)}
@@ -202,7 +203,7 @@ class JITKernel:
             is_interpreted = targets.simulator not in ("", targets.CHECKER)
             if launch.is_cooperative and is_interpreted and math.prod(grid) > 1:
                 raise LaunchError("an interpreter runs one block at a time, so not `T.sync_grid`")
-            steps.append(_Step(kernel.kernel.launch, grid, picks, kernel.options))
+            steps.append(_Step(kernel.kernel.launch, grid, _picker(picks), kernel.options))
         return _Plan(numbers, allocators, steps)
 
     def _written(self, args: Sequence[Any]) -> list[Any]:
@@ -249,6 +250,12 @@ class JITKernel:
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
 
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], Sequence[object]]:
+    if len(positions) > 1:  # of fewer, `itemgetter` makes no tuple
+        return operator.itemgetter(*positions)
+    return lambda values: [values[i] for i in positions]
+
+
 class _Sizes(Known):
     def __missing__(self, symbol: Symbol) -> Any:
         raise _unbound(symbol)
@@ -261,13 +268,6 @@ def _unbound(symbol: Symbol, location: Location | None = None) -> LaunchError:
 def _first_use(symbol: Symbol, launch: tree.Launch) -> Location | None:
     users = (s for s in tree.walk(launch.body) if any(symbol in x.leaves for x in s.expressions()))
     return next(users, launch).location
-
-
-def _device(parameter: Symbol, array: Any) -> int:
-    try:
-        return device_of(array)
-    except LaunchError as error:
-        raise LaunchError(f"argument `{parameter.name}`: {error.message}") from None
 
 
 def _number(parameter: Symbol, value: Any) -> Any:

@@ -18,7 +18,7 @@ from anytile import runtime
 from anytile.errors import LaunchError
 from anytile.runtime import snapshots
 from anytile.runtime.arguments import PLAIN_TYPES
-from anytile.runtime.arrays import device_of
+from anytile.runtime.arrays import device_of, naming
 from anytile.runtime.autotune import Timing, distinct, time_configs, time_launch, without_arrays
 from anytile.triton import knobs
 from anytile.triton._errors import AutotunerError
@@ -100,13 +100,21 @@ def _arrays_named(names: Sequence[str], arguments: Arguments) -> list[object]:
     return [_array_in(arguments.get(name)) for name in names]
 
 
-def _is_on_gpu(argument: object) -> bool:
+def _devices(argument: object) -> set[int]:
     argument = _array_in(argument)
     if runtime.is_array(argument):
-        return device_of(argument) != runtime.HOST
+        return {device_of(argument)}
     if isinstance(argument, tuple | list):
-        return any(map(_is_on_gpu, argument))
-    return is_typed_pointer(argument) and memory_of(argument).device != runtime.HOST
+        return set().union(*map(_devices, argument))
+    return {memory_of(argument).device} if is_typed_pointer(argument) else set()
+
+
+def _is_on_gpu(arguments: Arguments) -> bool:
+    devices = {runtime.HOST}
+    for name, argument in arguments.items():
+        with naming(name):
+            devices |= _devices(argument)
+    return len(devices) > 1
 
 
 _type_name = functools.cache(str)
@@ -243,7 +251,7 @@ class Autotuner(KernelInterface):
         with _restore_copies.holding(self, {}):
             try:
                 if self.do_bench is benchmarking.do_bench:
-                    return [time_launch(trial, _is_on_gpu([*named.values()]), restored).median] * 3
+                    return [time_launch(trial, _is_on_gpu(named), restored).median] * 3
                 with snapshots.preserved(restored):
                     return np.resize(self.do_bench(trial, quantiles=(0.5, 0.2, 0.8)), 3).tolist()
             finally:
@@ -253,7 +261,7 @@ class Autotuner(KernelInterface):
     def _tune(self, args: Sequence[object], kwargs: Arguments) -> Config:
         positional = dict(zip(self.arg_names, args, strict=False))
         named = positional | kwargs
-        on_gpu = _is_on_gpu([*named.values()])
+        on_gpu = _is_on_gpu(named)
 
         def meaning(config: Config) -> Hashable:
             """A CPU ignores the hints."""
