@@ -1,9 +1,14 @@
 # Each target makes the virtual environment that it needs. ARGS is passed on to the program.
 PYTHON ?= python3
+NEWEST_PYTHON ?= $(PYTHON)
+LEAST_PYTHON ?= python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 BIN := .venv/bin
+# The first line needs PyTorch. The second tests generated code, and is too slow for CI to run twice.
+NOT_NEWEST := acceptance benchmarks conformance judge
+NOT_NEWEST += cpu/test_generated.py cuda gpu fuzz llvm stress
 SANITIZERS := memcheck racecheck synccheck
 
-.PHONY: demo test test-long test-gpu sanitize $(SANITIZERS) lint bench conformance fuzz
+.PHONY: demo test test-newest test-least test-long test-gpu sanitize $(SANITIZERS) lint bench conformance fuzz
 
 demo: .venv-demo/installed
 	.venv-demo/bin/anytile demo
@@ -11,7 +16,13 @@ demo: .venv-demo/installed
 test: lint
 	$(BIN)/pytest -n 2 $(ARGS)
 
-test-long: .venv/installed
+test-newest: .venv-newest/installed
+	.venv-newest/bin/pytest -n 2 --without-torch $(addprefix --ignore=tests/,$(NOT_NEWEST)) $(ARGS)
+
+test-least: .venv-least/installed
+	.venv-least/bin/pytest -n auto $(ARGS)
+
+test-long: .venv/installed test-least
 	$(BIN)/pip install --quiet -e '.[examples]'
 	$(BIN)/pytest -n auto -m 'long and not gpu' $(ARGS)
 
@@ -46,6 +57,19 @@ fuzz: .venv/installed
 
 .venv-demo/installed: pyproject.toml | .venv-demo/bin/pip
 	.venv-demo/bin/pip install --quiet -e .
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet --only-binary :all: -e '.[gpu,test]'
+	touch $@
+
+.venv-least/installed: pyproject.toml
+	$(LEAST_PYTHON) -m venv --clear .venv-least
+	.venv-least/bin/pip install --quiet uv
+	.venv-least/bin/uv pip compile --quiet pyproject.toml --extra gpu --extra judge \
+		--resolution lowest-direct --python .venv-least --output-file .venv-least/versions.txt
+	.venv-least/bin/pip install --quiet -c .venv-least/versions.txt -e '.[gpu,judge,test]'
 	touch $@
 
 .venv/installed: pyproject.toml | .venv/bin/pip

@@ -1,10 +1,33 @@
 import os
+import re
 import signal
 import tempfile
 
 import pytest
 
 from anytile import runtime
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-torch",
+        action="store_true",
+        help="leave out the files that import PyTorch, and the tests with its fixture or marker",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--without-torch") and collection_path.suffix == ".py":
+        return bool(re.search(r"^(import|from) torch\b", collection_path.read_text(), re.M)) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    def needs_torch(item):
+        return "torch" in getattr(item, "fixturenames", ()) or item.get_closest_marker("torch")
+
+    if config.getoption("--without-torch"):
+        config.hook.pytest_deselected(items=[item for item in items if needs_torch(item)])
+        items[:] = [item for item in items if not needs_torch(item)]
 
 
 def pytest_configure(config):

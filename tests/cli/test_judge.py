@@ -25,6 +25,7 @@ def status_of(name):
     return next(x.split()[2] for x in judge("list").splitlines() if x.startswith(f"{name} "))
 
 
+@pytest.mark.torch
 def test_from_the_starter_to_the_plan(tmp_path):
     assert status_of("masked-gelu") == "new" and "Next: Masked GELU" in judge("plan")
     judge("start", "masked-gelu")
@@ -39,6 +40,7 @@ def test_from_the_starter_to_the_plan(tmp_path):
     assert "1 of 13 solved" in (plan := judge("plan")) and "Next: Tiled row sum" in plan
 
 
+@pytest.mark.torch
 def test_run_shows_expected_beside_actual(tmp_path):
     source = catalog.find("row-sum").solution("triton").read_text()
     (tmp_path / "mine.py").write_text(source + "    print('\\x1b[2J')\n")
@@ -49,6 +51,7 @@ def test_run_shows_expected_beside_actual(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.torch
 def test_run_tries_every_example():
     judge("start", "row-sum", "mine.py", "--language", "cutile")
     assert "Passed 0 of 3" in judge("run", "row-sum", "mine.py", status=1)

@@ -5,6 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.torch
+
 
 def test_the_mapping_on_a_machine_with_no_gpu():
     cases = Path(__file__).with_name("without_a_gpu.py")

@@ -71,7 +71,7 @@ def launch_until_interrupted():
                 print("stopped", flush=True)
 
 
-@pytest.mark.parametrize("start", ["", "import torch; "])
+@pytest.mark.parametrize("start", ["", pytest.param("import torch; ", marks=pytest.mark.torch)])
 def test_ctrl_c_stops_a_kernel_within_a_second(start):
     script = f"{start}import tests.cpu.test_interrupts as t; t.launch_until_interrupted()"
     with subprocess.Popen(

@@ -38,7 +38,9 @@ def test_launches_come_from_many_threads():
         list(pool.map(check_numbering, [(100 + i,) for i in range(64)]))
 
 
-@pytest.mark.parametrize("start", ["", "import torch; torch.ones(1 << 22).sum()"])
+@pytest.mark.parametrize(
+    "start", ["", pytest.param("import torch; torch.ones(1 << 22).sum()", marks=pytest.mark.torch)]
+)
 def test_launches_work_before_and_after_a_fork(start):
     script = f"""
         import os

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-import torch
 
 import anytile.cutile as ct
 from anytile.errors import LaunchError
@@ -83,7 +82,7 @@ def test_what_host_code_reaches_through_a_global_recompiles(monkeypatch, read):
         assert x == shift
 
 
-def test_tensors_and_their_dtypes():
+def test_tensors_and_their_dtypes(torch):
     @ct.kernel
     def kernel(scales, out, dtype: ct.Constant):
         ct.static_assert(scales.dtype == ct.float8_e8m0fnu)

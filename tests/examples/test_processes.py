@@ -67,6 +67,7 @@ def run_twice(python, cache, *words, **variables):
 
 
 @pytest.mark.long
+@pytest.mark.torch
 def test_torchrun(python, tmp_path):
     local = "--nproc-per-node=2", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1"
     words = *RUN, "-m", "torch.distributed.run", *local, "torchrun_workers.py"

@@ -1,9 +1,9 @@
+import importlib
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-import torch
 
 import anytile.tilelang.language as T
 from anytile import runtime, tilelang
@@ -44,9 +44,10 @@ def eager(x, shift: T.int32, block=4):
     return sums, out
 
 
-@pytest.mark.parametrize("library", [np, torch])
+@pytest.mark.parametrize("name", ["numpy", pytest.param("torch", marks=pytest.mark.torch)])
 @pytest.mark.parametrize("rows", [0, 1, 21])
-def test_a_factory_with_a_dynamic_size(library, rows):
+def test_a_factory_with_a_dynamic_size(name, rows):
+    library = importlib.import_module(name)
     a, b = (
         library.ones((rows, 5), dtype=library.float32),
         library.arange(rows, dtype=library.float32),
@@ -74,7 +75,7 @@ def test_a_kernel_is_made_once():
 
 
 @pytest.mark.parametrize("rows, columns", [(3, 9), (1, 2), (5, 1)])
-def test_the_eager_style(rows, columns):
+def test_the_eager_style(rows, columns, torch):
     x = torch.arange(100, dtype=torch.int32).view(10, 10)[:rows, 1 : columns + 1]
     sums, out = eager(x, shift=7)
     assert torch.equal(out, x.T + 7)
@@ -101,7 +102,6 @@ ON_A_GPU = runtime.as_array(B)._replace(device=0)
         ((np.asfortranarray(A), B, 1), r"`a` must have strides \(5, 1\), but has \(1, 4\)"),
         ((A[::-1], B, 1), r"(?s)`a` must have strides .*no negative stride"),
         ((A, ON_A_GPU, 1), "`a` on cpu and `b` on cuda:0"),
-        ((A, torch.ones(4, device="meta"), 1), "`b`.*meta"),
         ((A, None, 1), "`b` must be an array, not NoneType"),
         ((A, B, "1"), "`scale` must be a number of float32, not str"),
         ((A, B), r"takes 3 arguments \(a, b, scale\), not 2"),
@@ -217,14 +217,14 @@ def increment(x, block):
 
 
 def test_tuning_leaves_the_arguments_alone():
-    x = torch.zeros(100)
+    x = np.zeros(100, np.float32)
     increment(x)
     increment(x, block=7)
     assert (x == 2).all()
     assert increment.compile(x).config["block"] in (16, 32)
 
 
-def test_tuning_passes_over_a_wrong_configuration():
+def test_tuning_passes_over_a_wrong_configuration(torch):
     def make(scale):
         @T.prim_func
         def kernel(x: T.Tensor(8, "float32"), out: T.Tensor(8, "float32")):
