@@ -1,14 +1,12 @@
 """The type and the value that each of Triton's rules gives."""
 
-import sys
-from types import ModuleType
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import anytile.triton as triton
 import anytile.triton.language as tl
+from anytile import dialects
 
 bf16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 f16, f32, f64 = np.float16, np.float32, np.float64
@@ -133,13 +131,14 @@ def test_a_literal_widens_to_what_its_loop_makes_of_it(kernel_of):
     ("expression", "usual", "on_an_npu"), [("not x", [1, 0], [-1, -7]), ("x or y", [4, 6], [1, 1])]
 )
 def test_only_a_program_for_an_npu_has_its_logic(
-    evaluate, monkeypatch, expression, usual, on_an_npu
+    kernel_of, monkeypatch, expression, usual, on_an_npu
 ):
-    x, y = np.array([0, 6], i32), np.array([4, 4], i32)
-    monkeypatch.delitem(sys.modules, "torch_npu", raising=False)
-    assert evaluate(expression, x, y).tolist() == usual
-    monkeypatch.setitem(sys.modules, "torch_npu", ModuleType("torch_npu"))
-    assert evaluate(expression, x, y).tolist() == on_an_npu
+    body = f"i = tl.arange(0, 2)\nx, y = 6 * i, n + i\ntl.store(out + i, {expression})"
+    kernel, out = kernel_of("out, n", body), np.zeros(2, i32)
+    for is_ascend, expected in ((False, usual), (True, on_an_npu)):
+        monkeypatch.setattr(dialects, "ascend", is_ascend)
+        kernel[(1,)](out, 4)
+        assert out.tolist() == expected
 
 
 def test_a_loop_counts_down_from_an_unsigned_bound(kernel_of):

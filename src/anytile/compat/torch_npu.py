@@ -2,4 +2,7 @@
 
 import torch
 
+from anytile import dialects
+
+dialects.ascend = True
 npu = torch.npu

@@ -2,11 +2,10 @@
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar
 
-from anytile import frontend, ir
+from anytile import dialects, frontend, ir
 from anytile.errors import CompileError
 from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruct
 from anytile.triton._language import control, dtypes, operators
@@ -48,11 +47,6 @@ def _type_of(value: object) -> object:
     if isinstance(value, tuple) and frontend.leaves(value):
         return dtypes.tuple_type(tuple(map(_type_of, value)), getattr(value, "_fields", None))
     return value.type if isinstance(value, tensor) else dtypes.constexpr_type(value)
-
-
-def _is_ascend() -> bool:
-    """Whether the program has asked for an NPU, and so for the dialect's `not`, `and` and `or`."""
-    return "torch_npu" in sys.modules
 
 
 def _as_written(x: tensor | ir.Number) -> tensor | ir.Number:
@@ -156,16 +150,20 @@ class TritonPolicy(frontend.Policy):
             )
         return ir.reshape(holds, ())
 
+    def _is_ascend(self) -> bool:
+        """A kernel that asks is compiled again if the program turns to an NPU later."""
+        return self.recorder.paths.entry(vars(dialects), "ascend") is True
+
     def logical(self, name: str, *operands: frontend.Traced) -> tensor:
         x = to_tensor(operands[0])
-        if name == "not" and x.shape and x.dtype.is_int() and _is_ascend():
+        if name == "not" and x.shape and x.dtype.is_int() and self._is_ascend():
             return operators.arithmetic("not", x.handle)
         return tensor(ir.elementwise(name, *map(truth, operands)))
 
     def evaluates_both(self, left: frontend.Traced, right: object) -> bool:
         """As Triton does, of those that it accepts."""
         tensors = [x for x in (left, right) if isinstance(x, tensor)]
-        return len(tensors) < 2 or all(x.dtype.is_bool() for x in tensors) or _is_ascend()
+        return len(tensors) < 2 or all(x.dtype.is_bool() for x in tensors) or self._is_ascend()
 
     def deciding_operand(
         self, name: frontend.Connective, left: frontend.Traced, right: object
@@ -173,7 +171,7 @@ class TritonPolicy(frontend.Policy):
         if not (isinstance(left, tensor) and isinstance(right, tensor | int | float)):
             return self.connect(name, left, right)
         if isinstance(right, tensor):
-            is_boolean = (left.dtype.is_bool() and right.dtype.is_bool()) or _is_ascend()
+            is_boolean = (left.dtype.is_bool() and right.dtype.is_bool()) or self._is_ascend()
         else:
             is_boolean = right == 0 or (right == 1 and left.dtype.is_bool())
         if is_boolean:  # or as good as one, where a constant keeps Triton's type for the result
