@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from anytile import frontend, runtime
+from anytile import forks, frontend, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.runtime.keys import Identity, constant_key
@@ -67,12 +67,12 @@ class JITImpl(PickledByName):
     @cached_property
     def _types(self) -> dict[str, Any]:
         """The parameters that are passed to the device."""
-        for node in ast.walk(self._source.node):
-            if isinstance(node, ast.FunctionDef) and any(
-                "prim_func" in ast.dump(x) for x in node.decorator_list
-            ):
-                self._is_factory = True
-                return {}
+        functions = [x for x in ast.walk(self._source.node) if isinstance(x, ast.FunctionDef)]
+        with forks.delayed():  # from Python 3.14, `unparse` imports a module
+            decorators = [ast.unparse(x) for node in functions for x in node.decorator_list]
+        if any("prim_func" in text for text in decorators):
+            self._is_factory = True
+            return {}
         types = run_time_parameters(self._source, annotations_of(self._source))
         self._is_factory = False if types else None
         return types
