@@ -75,6 +75,7 @@ class Form:
 
     text: str
     kind: Kind = Kind.EXACT
+    over: tuple[Operand, ...] = ()  # if given, the only operands to try
 
     @cached_property
     def arity(self) -> int:
@@ -182,7 +183,8 @@ def _operands(arity: int, types: Sequence[str]) -> Iterator[tuple[Operand, ...]]
 
 
 def cases(form: Form, types: Sequence[str]) -> list[Case]:
-    every = [Case(form, operands) for operands in _operands(form.arity, types)]
+    chosen = itertools.product(form.over, repeat=form.arity)
+    every = [Case(form, x) for x in (chosen if form.over else _operands(form.arity, types))]
     if form.kind not in (Kind.SHIFT, Kind.POWER):
         return every
     # An original may fold these with Python's integers, which would never end.

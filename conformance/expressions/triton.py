@@ -10,6 +10,7 @@ import numpy as np
 from anytile import frontend, ir
 from anytile.triton import language
 from anytile.triton._language.policy import TritonPolicy
+from anytile.triton.language.extra import libdevice
 from conformance.expressions.cases import (
     CONDITION,
     FLOATS,
@@ -20,6 +21,7 @@ from conformance.expressions.cases import (
     Constant,
     Form,
     Kind,
+    Literal,
     Operand,
     Variable,
     forms,
@@ -36,6 +38,9 @@ from conformance.expressions.comparison import (
     of_number,
 )
 
+# Triton's libdevice looks its operands' types up in a table, which has no others.
+_IN_LIBDEVICE = tuple(Variable(f"{kind}{n}") for kind in ("int", "uint", "float") for n in (32, 64))
+_LITERALS = (Literal(2), Literal(0.5))
 _FORMS = [
     *OPERATORS,
     *forms("tl.{}(a)", "abs floor ceil sqrt_rn"),
@@ -49,6 +54,11 @@ _FORMS = [
     *forms("tl.{}(a, 0)", "sum min max argmin argmax xor_sum reduce_or", Kind.TYPE_ONLY),
     *forms("tl.{}(a, 0)", "cumsum cumprod softmax", Kind.TYPE_ONLY),
     Form("tl.max(a, 0, return_indices=True)[0]", Kind.TYPE_ONLY),
+    *(
+        Form(f"libdevice.{name}({operands})", Kind.TYPE_ONLY, (*_IN_LIBDEVICE, *literals))
+        for name in libdevice.__all__
+        for operands, literals in [("a", _LITERALS), ("a, b", _LITERALS), ("a, b, c", ())]
+    ),
 ]
 
 _OTHER_FLOATS = ("fp8e4b8", "fp8e4b15", "fp8e5b16")
@@ -70,6 +80,7 @@ class Original:
     def __init__(self) -> None:
         os.environ["TRITON_INTERPRET"] = "1"
         import triton.language as tl
+        from triton.language.extra.cuda import libdevice
         from triton.runtime import interpreter
 
         self.tl, self.interpreter = tl, interpreter
@@ -79,7 +90,15 @@ class Original:
         builder.options = replace(builder.options, sanitize_overflow=False)
         interpreter._patch_lang(tl.standard.cdiv.fn)
         interpreter._patch_lang(FunctionType((lambda: None).__code__, {"tl": tl}))
-        self.namespace = {"tl": tl, "min": tl.core.builtin_min, "max": tl.core.builtin_max}
+        interpreter._patch_builtin(libdevice, builder, interpreter._LangPatchScope())
+        builder.create_extern_elementwise = self._zeros  # it cannot call libdevice
+        self.namespace = {"tl": tl, "libdevice": libdevice}
+        self.namespace |= {"min": tl.core.builtin_min, "max": tl.core.builtin_max}
+
+    def _zeros(self, *arguments: object) -> object:
+        dtype = arguments[4].scalar
+        data = np.zeros(LANES, self.interpreter._get_np_dtype(dtype))
+        return self.interpreter.TensorHandle(data, dtype)
 
     def evaluate(self, function: FunctionType, operands: Sequence[Operand]) -> Result:
         arguments = [self._argument(x, i) for i, x in enumerate(operands)]
@@ -109,7 +128,7 @@ class Original:
 
 class Anytile:
     def __init__(self) -> None:
-        self.namespace = {"tl": language, **TritonPolicy.builtins}
+        self.namespace = {"tl": language, "libdevice": libdevice, **TritonPolicy.builtins}
 
     def evaluate(self, function: FunctionType, operands: Sequence[Operand]) -> Result:
         block = ir.Block([(ir.BOOL, (LANES,))])
