@@ -35,6 +35,11 @@ def _truncated(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _integer_power(x: np.ndarray, n: np.ndarray) -> np.ndarray:
+    wide = np.float64 if x.dtype.kind == "f" else np.uint64
+    return x.astype(wide) ** n.astype(wide)
+
+
 def _leading_zeros(x: np.ndarray) -> np.ndarray:
     bits = 8 * x.itemsize
     return np.vectorize(lambda n: bits - (int(n) % 2**bits).bit_length())(x)
@@ -65,7 +70,7 @@ _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
     "neg": np.negative,
-    "pow_of_int": lambda x, n: x ** n.astype(x.dtype),
+    "pow_of_int": _integer_power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "exp10": lambda x: 10.0**x,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

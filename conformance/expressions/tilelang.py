@@ -188,14 +188,14 @@ def _has_an_inexact_constant(x: Mismatch) -> bool:
         return False
     if x.name in _OF_FLOATS or x.name.startswith("ieee_"):
         inexact = [n for n in x.case.literals if isinstance(n, float) and float(np.float32(n)) != n]
-        if inexact and set(x.case.types) <= {"float64"}:
+        if inexact and (set(x.case.types) <= {"float64"} or x.name == "ldexp"):
             return True
     narrow = [Constant(type, 0.1) for type in FLOATS if type != "float64"]
     return any(operand in narrow for operand in x.case.operands)
 
 
 def _shifts_every_bit_out(x: Mismatch) -> bool:
-    if x.name not in ("<<", "shift_left") or not x.changes(_WHOLE, ["int32"]):
+    if x.name not in ("<<", "shift_left") or not x.changes(_WHOLE, ["int32", "int64"]):
         return False
     count, width = x.case.operands[1], language.dtype(x.theirs.type).bits
     return isinstance(count, Literal) and count.value >= width

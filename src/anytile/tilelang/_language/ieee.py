@@ -11,7 +11,16 @@ from collections.abc import Callable
 from typing import Any
 
 from anytile.tilelang._language.dtypes import FLOAT64, INT64
-from anytile.tilelang._language.expr import Expr, apply, cast, common, constant, reinterpret, select
+from anytile.tilelang._language.expr import (
+    Expr,
+    apply,
+    cast,
+    common,
+    constant,
+    expr,
+    reinterpret,
+    select,
+)
 from anytile.tilelang._language.maths import FUNCTIONS, rounding_named
 
 # Below the first, an error may be too small for a float64, so it is computed at a larger scale.
@@ -84,8 +93,14 @@ _ROUNDED: dict[str, Callable[..., Rounded]] = {
 }
 
 
+def _converted(*operands: object) -> list[Expr]:
+    """As in C, a first operand that is a float picks the function, and the others convert."""
+    kind = expr(operands[0]).dtype
+    return common(*(cast(x, kind) if kind._is_float else x for x in operands))
+
+
 def _rounded(name: str, mode: str, *operands: Any) -> Expr:
-    rounding, values = rounding_named(mode), common(*operands)
+    rounding, values = rounding_named(mode), _converted(*operands)
     kind = values[0].dtype
     if not kind._is_float:
         raise TypeError(f"IEEE arithmetic needs floats, not {kind}")
@@ -103,6 +118,7 @@ def ieee_add(x: Any, y: Any, rounding_mode: str = "rn") -> Expr:
 
 def ieee_sub(x: Any, y: Any, rounding_mode: str = "rn") -> Expr:
     """`x - y`, rounded as for `ieee_add`."""
+    x, y = _converted(x, y)
     return _rounded("add", rounding_mode, x, -y)
 
 

@@ -92,9 +92,14 @@ def _nextafter(x: Expr, y: Expr) -> Expr:
 
 
 def _ldexp(x: Expr, exponent: Expr) -> Expr:
-    half = exprs.cast(exponent, dtypes.INT32) // 2
-    low, high = (apply("exp2", exprs.cast(n, dtypes.FLOAT64)) for n in (half, exponent - half))
-    return exprs.cast(x * low * high, x.dtype)
+    """In three steps, each by a normal float64. Only the last can round a result that is not 0."""
+    whole = exprs.cast(clamp(exprs.cast(exponent, FLOAT32), -2200, 2200), dtypes.INT64)
+    last = clamp(whole, -1022, 1023)
+    first = (whole - last) // 2
+    result = exprs.cast(x, dtypes.FLOAT64)
+    for step in (first, whole - last - first, last):
+        result *= exprs.reinterpret((step + 1023) << 52, dtypes.FLOAT64)
+    return exprs.cast(result, x.dtype)
 
 
 def _first_set(x: Expr) -> Expr:
@@ -152,8 +157,8 @@ _TABLE: dict[str, tuple[str, Callable[..., Expr]]] = {
     "truncdiv": ("The quotient, rounded towards zero.", lambda x, y: divide("idiv", x, y, "zero")),
     "truncmod": ("The remainder of `truncdiv`.", _truncated_remainder),
     "fmod": ("C's `fmod`.", _like_first(_truncated_remainder, FLOAT32)),
-    "copysign": ("The magnitude of `x` with the sign of `y`.", _copysign),
-    "nextafter": ("The float next to `x`, towards `y`.", _nextafter),
+    "copysign": ("The magnitude of `x` with the sign of `y`.", _like_first(_copysign, FLOAT32)),
+    "nextafter": ("The float next to `x`, towards `y`.", _like_first(_nextafter)),
     "ldexp": ("`x * 2 ** n`.", _ldexp),
     "isnan": ("Whether it is NaN.", lambda x: x != x),
     "isinf": ("Whether it is infinite.", _is_infinite),
