@@ -121,7 +121,7 @@ def awkward_floats(dtype, seed, reach):
     ],
 )
 def test_directed_rounding(ours, exactly, arity, dtype, mode):
-    reach = min(np.finfo(dtype).maxexp - 1, 400 if arity == 3 else 1023)
+    reach = np.finfo(dtype).maxexp - 1
     inputs = [awkward_floats(dtype, seed, reach) for seed in range(arity)]
     rows = zip(*(x.tolist() for x in inputs), strict=True)
     expected = [directed(exactly(*map(Fraction, row)), dtype, mode) for row in rows]
@@ -135,6 +135,15 @@ def test_directed_roots_bracket_the_root():
     assert all(
         Fraction(a) ** 2 < v < Fraction(b) ** 2 for a, v, b in zip(low, x, high, strict=True)
     )
+
+
+def test_ldexp_takes_any_exponent():
+    x, n = np.array([5e-324, 0.0, 1e308, math.inf]), np.array([2090, 5000, -2090, -5000], np.int32)
+    np.testing.assert_array_equal(apply(T.ldexp, x, n), np.ldexp(x, n))
+
+
+def test_a_formula_of_constants_is_a_constant():
+    assert (T.ldexp(1.5, 4).value, T.copysign(2.0, -0.0).value) == (24, -2)
 
 
 def test_terms_that_cancel_give_minus_zero_when_rounding_down():

@@ -29,7 +29,17 @@ _ABANDONED_SECONDS = 3600  # a draft this old has lost its writer
 _OWN_NAME = re.compile(r"[0-9a-f]{64}(?P<draft>\.[0-9a-f]{16})?")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Those that shape the code made from an IR. The interpreter evaluates the GPU's static indices.
-_COMPILER_PACKAGES = "ir", "interpreter", "passes", "llvm", "cpu", "gpu", "cuda", "check"
+_COMPILER_PACKAGES = (
+    "ir",
+    "interpreter",
+    "numerics",
+    "passes",
+    "llvm",
+    "cpu",
+    "gpu",
+    "cuda",
+    "check",
+)
 
 
 def _root() -> Path:
@@ -49,7 +59,7 @@ def _compiler_identity() -> str:
 def compiled(target: Any, function: ir.Function, hints: passes.Hints) -> Any:
     if not target.identity:  # what it compiles to cannot be stored
         return target.compile(function, hints)
-    locations = [op.location for op in function.body.walk() if op.name in ir.ACCESSES]
+    locations = [op.location for op in function.body.walk() if op.name in (*ir.ACCESSES, "while")]
     key = target.identity, hints, function.parameters, ir.print_function(function), locations
     return remembered(repr(key), lambda: target.compile(function, hints))
 

@@ -1,13 +1,12 @@
 """Conversions between element types, by value and by bits."""
 
-from typing import Any
-
-from anytile import ir
+from anytile import ir, numerics
 from anytile.cutile._exception import TileTypeError
-from anytile.cutile._language import operands, small_floats
+from anytile.cutile._language import operands
 from anytile.cutile._language import rounding as _rounding
 from anytile.cutile._language.context import in_kernel, operation
 from anytile.cutile._language.dtypes import (
+    SMALL_FLOATS,
     DType,
     Kind,
     bool_,
@@ -15,6 +14,7 @@ from anytile.cutile._language.dtypes import (
     float8_e8m0fnu,
     float64,
     promote,
+    tfloat32,
     uint8,
 )
 from anytile.cutile._language.operands import Operand
@@ -24,7 +24,7 @@ from anytile.cutile._numeric_semantics import RoundingMode
 
 def numeric(x: Tile) -> ir.Value:
     """The elements of `x`, in a type in which the IR knows their values."""
-    return small_floats.decode(x._value, x.dtype)
+    return SMALL_FLOATS[x.dtype].decode(x._value) if x.dtype in SMALL_FLOATS else x._value
 
 
 def convert(x: Operand, to: DType, rounding: str = "nearest") -> Tile:
@@ -32,8 +32,10 @@ def convert(x: Operand, to: DType, rounding: str = "nearest") -> Tile:
     if isinstance(x, Tile) and x.dtype is to:
         return x
     value = ir.constant(x, ir.F64) if isinstance(x, float) else numeric(operands.tile(x))
-    if to in small_floats.TYPES:
-        return Tile(small_floats.encode(value, to, rounding), to)
+    if to is tfloat32:
+        return Tile(numerics.round_to_tf32(value, rounding), to)
+    if to in SMALL_FLOATS:
+        return Tile(SMALL_FLOATS[to].encode(value, rounding), to)
     return Tile(ir.cast(value, to._ir, rounding), to)
 
 
@@ -42,7 +44,7 @@ def unify(x: Operand, y: Operand) -> tuple[Tile, Tile]:
     return convert(x, dtype), convert(y, dtype)
 
 
-def widen(x: Any, to: DType, what: str) -> ir.Value:
+def widen(x: object, to: DType, what: str) -> ir.Value:
     """The implicit conversion, which never narrows."""
     x = operands.operand(x, what)
     check_widens(operands.loose_type(x), to, f"the {what}")
@@ -53,7 +55,7 @@ def truth(x: Operand) -> ir.Value:
     return convert(x, bool_)._value
 
 
-def construct(dtype: DType, value: Any) -> Tile:
+def _construct(dtype: DType, value: object = 0, /) -> Tile:
     """`dtype(value)`, where a string such as "-inf" can spell a float."""
     in_kernel()
     if isinstance(value, str) and dtype._kind >= Kind.FLOAT:
@@ -64,16 +66,19 @@ def construct(dtype: DType, value: Any) -> Tile:
     return convert(operands.operand(value, f"argument of {dtype}()"), dtype)
 
 
+DType.__call__ = _construct  # type: ignore[method-assign]
+
+
 def _cast_modes(source: DType, to: DType) -> list[RoundingMode]:
     if to is float8_e8m0fnu:
         return [RoundingMode.RZ, RoundingMode.RP]
-    directed = [RoundingMode.RZ] if to in small_floats.TYPES else list(_rounding.DIRECTIONS)
+    directed = [RoundingMode.RZ] if to in (tfloat32, *SMALL_FLOATS) else list(_rounding.DIRECTIONS)
     return [RoundingMode.RN, *directed, *[RoundingMode.RA] * (source is not float64)]
 
 
 @method()
 @operation
-def astype(x: Any, /, dtype: Any, *, rounding_mode: RoundingMode | None = None) -> Tile:
+def astype(x: object, /, dtype: object, *, rounding_mode: RoundingMode | None = None) -> Tile:
     """Converts by value. Floats round to nearest even; to an integer they truncate and saturate."""
     x, to = operands.operand(x), operands.dtype(dtype)
     source = operands.tile(x).dtype
@@ -95,7 +100,7 @@ def astype(x: Any, /, dtype: Any, *, rounding_mode: RoundingMode | None = None) 
 
 
 @operation
-def bitcast(x: Any, /, dtype: Any) -> Tile:
+def bitcast(x: object, /, dtype: object) -> Tile:
     """Keeps the bits, and reads them as `dtype`."""
     x, to = operands.tile(x), operands.dtype(dtype)
     if bool_ in (x.dtype, to):
@@ -126,7 +131,7 @@ def _regroup(x: Tile, to: DType) -> Tile:
 
 
 @operation
-def pack_to_bytes(x: Any, /) -> Tile:
+def pack_to_bytes(x: object, /) -> Tile:
     """The bytes of `x` as a row of uint8, in row-major and little-endian order."""
     if (x := operands.tile(x)).dtype is bool_:
         raise TileTypeError("pack_to_bytes from a bool_ tile has no defined bytes")
@@ -134,7 +139,7 @@ def pack_to_bytes(x: Any, /) -> Tile:
 
 
 @operation
-def unpack_from_bytes(x: Any, /, dtype: Any) -> Tile:
+def unpack_from_bytes(x: object, /, dtype: object) -> Tile:
     """The inverse of `pack_to_bytes`, but for the shape: the result is a row."""
     x, to = operands.tile(x), operands.dtype(dtype)
     if x.ndim != 1:

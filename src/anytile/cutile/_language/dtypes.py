@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.cutile._exception import TileTypeError, TileValueError
 
 
@@ -22,7 +21,10 @@ _BY_NAME: dict[str, DType] = {}
 
 
 class DType:
-    """An element type. In a kernel, calling it makes a scalar: `ct.float16(0.5)`."""
+    """An element type. In a kernel, calling it makes a scalar: `ct.float16(0.5)`.
+
+    `casts` attaches that method, as it does those of a tile.
+    """
 
     def __init__(self, name: str, held_as: ir.DType, kind: Kind, bitwidth: int = 0) -> None:
         self.name = self.__name__ = name
@@ -39,11 +41,6 @@ class DType:
 
     def __reduce__(self) -> str:
         return self.name
-
-    def __call__(self, value: Any = 0, /) -> Any:
-        from anytile.cutile._language.casts import construct  # which needs this module
-
-        return construct(self, value)
 
 
 bool_ = DType("bool_", ir.BOOL, Kind.BOOL)
@@ -69,9 +66,14 @@ tfloat32 = DType("tfloat32", ir.F32, Kind.RESTRICTED_FLOAT)
 float8_e8m0fnu = DType("float8_e8m0fnu", ir.U8, Kind.RESTRICTED_FLOAT)
 float8_e5m3fnu = DType("float8_e5m3fnu", ir.U8, Kind.RESTRICTED_FLOAT)
 float4_e2m1fn = DType("float4_e2m1fn", ir.U8, Kind.RESTRICTED_FLOAT, bitwidth=4)
+SMALL_FLOATS = {
+    float8_e8m0fnu: numerics.E8M0,
+    float8_e5m3fnu: numerics.UE5M3,
+    float4_e2m1fn: numerics.E2M1,
+}
 
 
-def dtype_of_spelling(value: Any) -> DType | None:
+def dtype_of_spelling(value: object) -> DType | None:
     """The type that one of ours, of NumPy's or of PyTorch's stands for."""
     if isinstance(value, DType):
         return value

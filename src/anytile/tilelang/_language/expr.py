@@ -15,8 +15,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.frontend import Traced
+from anytile.interpreter import Interpreter
 from anytile.interpreter.arithmetic import evaluate
 from anytile.passes.analysis.intervals import Interval, hull, interval_of
 from anytile.tilelang._language.dtypes import (
@@ -311,9 +312,7 @@ def cast(x: object, to: object, rounding: str = "nearest") -> Expr:
     if x.dtype is to:
         return x
     if x.dtype._is_coded or to._is_coded or to.bits < 8:
-        from anytile.tilelang._language.narrow import cast_narrow
-
-        return cast_narrow(x, to)
+        return _cast_narrow(x, to)
     if x.is_constant and rounding == "nearest":
         source = ir.constant(x.value, x.dtype._carrier)
         if to._is_float and (abs(x.value) < 2**53 or (x.dtype, to) == (FLOAT32, FLOAT64)):
@@ -322,6 +321,30 @@ def cast(x: object, to: object, rounding: str = "nearest") -> Expr:
             return constant(ir.cast(source, to._carrier).value, to)  # type: ignore[attr-defined]
     bounds = None if x.dtype._is_float or to is BOOL else x.bounds
     return node("cast", to, [x], bounds=bounds, rounding=rounding)
+
+
+_SMALL_FLOATS = {"float4_e2m1fn": numerics.E2M1, "float8_e8m0fnu": numerics.E8M0}
+
+
+def _cast_narrow(x: Expr, to: dtype) -> Expr:
+    """To or from a type that the IR lacks: four-bit numbers, and bare exponents."""
+    if to.lanes == 2 and x.dtype.lanes == 1:
+        return to(x, x)
+    for kind in (x.dtype, to):
+        if kind._is_coded and kind not in _SMALL_FLOATS:
+            raise TypeError(f"{kind} holds two values, and cannot be cast")
+    if x.dtype._is_coded:
+        code = node("bitcast", UINT8, [x])
+        return cast(formula(_SMALL_FLOATS[x.dtype].decode, FLOAT32, code), to)
+    if to == "float8_e8m0fnu":
+        code = formula(numerics.E8M0.encode, UINT8, cast(x, FLOAT32), rounding="up")
+    elif to._is_coded:  # a NaN gives the largest positive value, as on a GPU
+        x = cast(x, FLOAT32)
+        code = formula(numerics.E2M1.encode, UINT8, select(x != x, math.inf, x))
+    else:
+        byte = dtype(to._stored_as)
+        code = cast(cast(x, INT32) << 4, byte) >> cast(4, byte)
+    return node("bitcast", to, [code])
 
 
 def reinterpret(x: Expr, to: dtype) -> Expr:
@@ -374,6 +397,17 @@ def apply(name: str, *operands: object, **attrs: Any) -> Expr:
         return simpler
     bounds = interval_of(name, [x.bounds for x in args], attrs.get("rounding"))
     return node(name, result, args, bounds=bounds, **attrs)
+
+
+def formula(build: Callable[..., ir.Value], kind: dtype, *args: Expr, **options: Hashable) -> Expr:
+    """What `build(*values, **options)` makes of elementwise IR, such as one of `numerics`."""
+    x = node("formula", kind, args, build=build, options=tuple(options.items()))
+    return constant(host_value(x, {}), kind) if all(arg.is_constant for arg in args) else x
+
+
+def built(x: Expr, *operands: ir.Value) -> ir.Value:
+    """The IR of a formula."""
+    return x.attrs["build"](*operands, **dict(x.attrs["options"]))
 
 
 def _simplify(name: str, args: Sequence[Expr]) -> Expr | None:
@@ -490,9 +524,14 @@ def host_value(x: Any, known: Mapping[Any, Any]) -> Any:
 
 
 def computed(x: Expr, operands: Sequence[Any]) -> Any:
-    """An elementwise operation, on numbers or NumPy arrays in place of its arguments."""
+    """An elementwise operation or a formula, with numbers or NumPy arrays as its arguments."""
     carriers = [arg.dtype._carrier for arg in x.args]
     arrays = [np.asarray(v).astype(t.numpy) for v, t in zip(operands, carriers, strict=True)]
+    if x.op == "formula":
+        with ir.building(function := ir.Function("", [ir.Parameter("", t) for t in carriers])):
+            function.body.results = [built(x, *function.body.params)]
+        with np.errstate(all="ignore"):
+            return Interpreter().block(function.body, arrays)[0]
     attrs = {**ir.ELEMENTWISE[x.op].attrs, **x.attrs}
     if "to" in attrs:
         attrs["to"] = x.dtype._carrier

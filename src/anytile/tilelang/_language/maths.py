@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.tilelang._language import dtypes
 from anytile.tilelang._language import expr as exprs
 from anytile.tilelang._language.buffers import vector_axis
@@ -73,33 +73,21 @@ def _in_float32(build: Callable[..., Expr]) -> Callable[..., Expr]:
     return widened
 
 
-def _bits(x: Expr) -> Expr:
-    return exprs.reinterpret(x, dtypes.dtype(f"int{x.dtype.bits}"))
+def _of_common(build: Callable[..., ir.Value]) -> Callable[..., Expr]:
+    def promoted(*operands: Expr) -> Expr:
+        values = exprs.common(*operands)
+        return exprs.formula(build, values[0].dtype, *values)
+
+    return promoted
 
 
-def _copysign(x: Expr, y: Expr) -> Expr:
-    x, y = exprs.common(x, y)
-    return select(_bits(y) < 0, -builtins.abs(x), builtins.abs(x))
-
-
-def _nextafter(x: Expr, y: Expr) -> Expr:
-    x, y = exprs.common(x, y)
-    bits = _bits(x)
-    step = exprs.cast(select((x < y) == (x > 0), 1, -1), bits.dtype)
-    least = _copysign(exprs.reinterpret(exprs.cast(1, bits.dtype), x.dtype), y)
-    moved = select(x == 0, least, exprs.reinterpret(bits + step, x.dtype))
-    return select((x != x) | (y != y), x + y, select(x == y, y, moved))
+_copysign, _nextafter = _of_common(numerics.copysign), _of_common(numerics.nextafter)
 
 
 def _ldexp(x: Expr, exponent: Expr) -> Expr:
-    """In three steps, each by a normal float64. Only the last can round a result that is not 0."""
-    whole = exprs.cast(clamp(exprs.cast(exponent, FLOAT32), -2200, 2200), dtypes.INT64)
-    last = clamp(whole, -1022, 1023)
-    first = (whole - last) // 2
-    result = exprs.cast(x, dtypes.FLOAT64)
-    for step in (first, whole - last - first, last):
-        result *= exprs.reinterpret((step + 1023) << 52, dtypes.FLOAT64)
-    return exprs.cast(result, x.dtype)
+    whole = exponent if exponent.dtype._is_integer else exprs.cast(exponent, dtypes.INT32)
+    (value,) = exprs.common(x)
+    return exprs.cast(exprs.formula(numerics.ldexp, value.dtype, value, whole), x.dtype)
 
 
 def _first_set(x: Expr) -> Expr:
@@ -108,11 +96,6 @@ def _first_set(x: Expr) -> Expr:
 
 def _is_infinite(x: Expr) -> Expr:
     return builtins.abs(exprs.common(x, 0.0)[0]) == math.inf
-
-
-def _ties_away(x: Expr) -> Expr:
-    whole = _whole("zero")(x)
-    return select(builtins.abs(x - whole) >= 0.5, whole + _copysign(expr(1.0), x), whole)
 
 
 def _truncated_remainder(x: Expr, y: Expr) -> Expr:
@@ -224,7 +207,8 @@ def if_then_else(cond: object, t: object, f: object, span: object = None) -> Exp
 
 def round(x: object, rounding_mode: str | None = "ties-to-even", span: object = None) -> Expr:
     """The nearest integer. The other mode is "ties-away-from-zero"."""
-    modes = {"ties-to-even": _whole("nearest"), "ties-away-from-zero": _in_float32(_ties_away)}
+    away = _in_float32(_of_common(numerics.round_half_away))
+    modes = {"ties-to-even": _whole("nearest"), "ties-away-from-zero": away}
     if (mode := rounding_mode or "ties-to-even") not in modes:
         raise ValueError(f"Invalid rounding mode {mode!r}: it is one of {', '.join(modes)}")
     return modes[mode](expr(x)) if expr(x).dtype._is_float else expr(x)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
+from anytile import ir, numerics
 from anytile.errors import CompileError
 from anytile.tilelang._language.builder import current, new_variable
 from anytile.tilelang._language.dtypes import BOOL, FLOAT32, FLOAT64, UINT32, UINT64, dtype
-from anytile.tilelang._language.expr import Expr, apply, cast, constant, select
+from anytile.tilelang._language.expr import Expr, apply, cast, formula
 from anytile.tilelang._language.loops import (
     get_block_binding,
     get_thread_binding,
@@ -17,8 +17,6 @@ from anytile.tilelang._language.loops import (
 )
 
 _PHILOX = "curandStatePhilox4_32_10_t"
-_MULTIPLIERS = constant(0xD2511F53, UINT32), constant(0xCD9E8D57, UINT32)
-_KEY_STEPS = constant(0x9E3779B9, UINT32), constant(0xBB67AE85, UINT32)
 
 
 @dataclass
@@ -29,7 +27,9 @@ class _Generator:
     spares: dict[dtype, tuple[Expr, Expr]]  # whether a normal value is left over, and that value
 
 
-def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _PHILOX) -> None:
+def rng_init(
+    seed: Expr | int, seq: Expr | int | None = None, off: Expr | int = 0, generator: str = _PHILOX
+) -> None:
     """Starts the thread at number `off` of stream `seq`, which is by default its own."""
     builder = current()
     if generator != _PHILOX:
@@ -53,8 +53,13 @@ def _state() -> _Generator:
     return state
 
 
-def _halves(x: Expr) -> list[Expr]:
-    return [cast(x, UINT32), cast(x >> 32, UINT32)]
+def _word_of_stream(seed: ir.Value, sequence: ir.Value, position: ir.Value) -> ir.Value:
+    def halves(x: ir.Value) -> list[ir.Value]:
+        return [ir.cast(x, ir.U32), ir.cast(x >> 32, ir.U32)]
+
+    words = numerics.philox(halves(position >> 2) + halves(sequence), halves(seed))
+    low, high = (ir.select(ir.equal(position & 1, 0), *words[i : i + 2]) for i in (0, 2))
+    return ir.select(ir.equal(position & 2, 0), low, high)
 
 
 def rng_rand() -> Expr:
@@ -62,14 +67,7 @@ def rng_rand() -> Expr:
     builder, state = current(), _state()
     position = builder.bind(state.position)
     builder.store(state.position, position + 1)
-    words, key = _halves(position >> 2) + _halves(state.sequence), _halves(state.seed)
-    for _ in range(10):
-        pairs = [(_MULTIPLIERS[1], words[2]), (_MULTIPLIERS[0], words[0])]
-        highs = [apply("mulhi", *p) ^ words[2 * i + 1] ^ key[i] for i, p in enumerate(pairs)]
-        words = [builder.bind(x) for i, (a, b) in enumerate(pairs) for x in (highs[i], a * b)]
-        key = [k + step for k, step in zip(key, _KEY_STEPS, strict=True)]
-    low, high = (select(position & 1, words[i + 1], words[i]) for i in (0, 2))
-    return builder.bind(select(position & 2, high, low))
+    return builder.bind(formula(_word_of_stream, UINT32, state.seed, state.sequence, position))
 
 
 def _open_unit(kind: dtype) -> Expr:

@@ -121,7 +121,7 @@ def _passes_several(guard: Expr, along: AxisSet, others: AxisSet) -> bool:
 
 
 def _is_data(x: Expr) -> bool:
-    return x.op not in ir.ELEMENTWISE and x.op not in ("index", "var", "constant")
+    return x.op not in ir.ELEMENTWISE and x.op not in ("index", "var", "constant", "formula")
 
 
 def _tried(x: Expr, known: dict[Any, Any]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from anytile import ir
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
-from anytile.tilelang._language.expr import RUNNING, Axis, Expr, cast, expr
+from anytile.tilelang._language.expr import RUNNING, Axis, Expr, built, cast, expr
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import Annotator
 from anytile.tilelang._lower.memory import Address, Place
@@ -81,6 +81,9 @@ class Values:
 
     def _elementwise(self, x: Expr) -> Tile:
         return lift(lambda *xs: ir.elementwise(x.op, *xs, **x.attrs), *map(self, x.args))
+
+    def _of_formula(self, x: Expr) -> Tile:
+        return lift(partial(built, x), *map(self, x.args))
 
     def _of_constant(self, x: Expr) -> Tile:
         return Tile(ir.constant(x.value, x.dtype._carrier))

@@ -14,7 +14,7 @@ import numpy as np
 
 from anytile import runtime
 from anytile.runtime.timing import time_calls
-from anytile.triton._host import driver
+from anytile.triton._host.devices import current_device
 
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "min": min,
@@ -42,7 +42,7 @@ def do_bench(
         for tensor in grad_to_none or ():
             tensor.grad = None
 
-    times = time_calls(fn, driver.current_device() != runtime.HOST, warmup, rep, clear_gradients)
+    times = time_calls(fn, current_device() != runtime.HOST, warmup, rep, clear_gradients)
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     found = np.quantile(times, quantiles).tolist()
@@ -51,7 +51,7 @@ def do_bench(
 
 def do_bench_cudagraph(fn: Callable[[], Any], rep: float = 20, *args: Any, **kwargs: Any) -> Any:
     """As `do_bench`, of a captured graph where there is a GPU."""
-    if driver.current_device() == runtime.HOST:
+    if current_device() == runtime.HOST:
         return do_bench(fn, 0, rep, *args, **kwargs)
     cuda = sys.modules["torch"].cuda
     fn()

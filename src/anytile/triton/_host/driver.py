@@ -1,15 +1,18 @@
 """What libraries ask the driver about the device that their kernels will run on."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
-from anytile import forks, runtime
+from anytile import forks
+from anytile.triton._host.benchmarking import do_bench
+from anytile.triton._host.devices import current_device, has_gpu
+
+if TYPE_CHECKING:
+    import torch
 
 _WARP_SIZE = 32
 
@@ -26,23 +29,11 @@ def _torch() -> ModuleType:
     return forks.imported("torch")
 
 
-@cache
-def _has_gpu() -> bool:
-    """Asks PyTorch's own library, as `torch.cuda` may be answering for an absent device."""
-    if not (sys.modules.get("torch") or find_spec("torch")):
-        return False
-    return bool(_torch().version.cuda and _torch()._C._cuda_getDeviceCount())
-
-
-def current_device() -> int:
-    return _torch().cuda.current_device() if "torch" in sys.modules and _has_gpu() else runtime.HOST
-
-
 class _Utilities:
-    def get_device_properties(self, device: Any = None) -> dict[str, int]:
+    def get_device_properties(self, device: object = None) -> dict[str, int]:
         """On a CPU, a multiprocessor is a core, and the other limits are an H100's."""
         units, shared, clock, bus = os.cpu_count() or 1, 232448, 1_000_000, 64
-        if _has_gpu():
+        if has_gpu():
             gpu = _torch().cuda.get_device_properties(device)
             units, shared = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
             clock, bus = (getattr(gpu, x, 0) for x in ("memory_clock_rate", "memory_bus_width"))
@@ -70,22 +61,22 @@ class Driver:
         return max(current_device(), 0)
 
     def set_current_device(self, device: int) -> None:
-        if _has_gpu():
+        if has_gpu():
             _torch().cuda.set_device(device)
 
     def get_current_stream(self, device: int | None = None) -> int:
-        return _torch().cuda.current_stream(device).cuda_stream if _has_gpu() else 0
+        return _torch().cuda.current_stream(device).cuda_stream if has_gpu() else 0
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return _torch().cuda.get_device_capability(device) if _has_gpu() else (0, 0)
+        return _torch().cuda.get_device_capability(device) if has_gpu() else (0, 0)
 
     def get_current_target(self) -> GPUTarget:
-        if not _has_gpu():
+        if not has_gpu():
             return GPUTarget("cpu", 0, _WARP_SIZE)
         major, minor = self.get_device_capability()
         return GPUTarget("cuda", 10 * major + minor, _WARP_SIZE)
 
-    def get_active_torch_device(self) -> Any:
+    def get_active_torch_device(self) -> "torch.device":
         """A GPU wherever tensors can be made on one, as they can under the device mapping."""
         try:
             _torch().empty(0, device="cuda")
@@ -93,17 +84,15 @@ class Driver:
             return _torch().device("cpu")
         return _torch().device(f"cuda:{self.get_current_device()}")
 
-    def get_device_interface(self) -> Any:
+    def get_device_interface(self) -> ModuleType:
         return _torch().cuda
 
-    def get_benchmarker(self) -> Callable[..., Any]:
-        from anytile.triton._host.benchmarking import do_bench
-
+    def get_benchmarker(self) -> Callable[..., object]:
         return do_bench
 
 
 active = default = Driver()
 
 
-def set_allocator(allocator: Any) -> None:
+def set_allocator(allocator: object) -> None:
     """No kernel needs the global scratch memory that this would allocate."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from anytile import ir, runtime
 from anytile.errors import LaunchError
-from anytile.triton._host import driver
+from anytile.triton._host.devices import current_device
 from anytile.triton._language import dtypes
 
 _LOWEST_ADDRESS = 4096  # so that a null pointer is caught
@@ -60,7 +60,7 @@ def memory_of(pointer: Any) -> runtime.Array:
         runtime.as_array, filter(runtime.is_array, getattr(pointer, "__dict__", {}).values())
     )
     storage = next((x for x in held if x.low <= address <= x.high), None) or runtime.Array(
-        address, _LOWEST_ADDRESS, ir.I64.highest, True, driver.current_device(), ir.U8, (), ()
+        address, _LOWEST_ADDRESS, ir.I64.highest, True, current_device(), ir.U8, (), ()
     )
     # Every byte is an element: one axis runs down from the address, and the other up.
     shape = max(address - storage.low, 0) + 1, storage.high - address
@@ -86,7 +86,7 @@ class MockTensor:
         return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
 
     def _array(self) -> runtime.Array:
-        return runtime.Array(0, 0, 0, False, driver.current_device(), ir.U8, (0,), (1,))
+        return runtime.Array(0, 0, 0, False, current_device(), ir.U8, (0,), (1,))
 
 
 @dataclass

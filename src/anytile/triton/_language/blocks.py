@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partialmethod
 from typing import Any
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import integer, scalar_integer
@@ -177,8 +177,7 @@ class tensor_descriptor(_Window):
         block = self._read(access, self.padding)
         if not (self.round_f32_to_tf32 and block.handle.dtype is ir.F32):
             return block
-        bits = ir.bitcast(block.handle, ir.U32)
-        nearest = ir.bitcast((bits + (bits >> 13 & 1) + 0xFFF) >> 13 << 13, ir.F32)
+        nearest = numerics.round_to_tf32(block.handle)  # but a NaN keeps its bits
         return tensor(ir.select(ir.is_nan(block.handle), block.handle, nearest))
 
     def load(self, offsets: Any) -> tensor:

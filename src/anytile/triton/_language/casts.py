@@ -2,20 +2,27 @@
 
 from typing import Any
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.errors import CompileError
-from anytile.triton._language import dtypes, rare_floats
+from anytile.triton._language import dtypes
 from anytile.triton._language.dtypes import as_dtype, bfloat16, float16, float32, float64
 from anytile.triton._language.tensors import choice, literal_type, method, tensor, to_tensor
 
 _ROUNDINGS = {None: "nearest", "rtne": "nearest", "rtz": "zero"}
 _SATURATES = {None: False, "trunc": False, "saturate": True}
 
+# The types that the IR lacks. A tensor holds their codes.
+SMALL_FLOATS = {
+    dtypes.float8e4b15: numerics.E4M3B15,
+    dtypes.float8e4b8: numerics.E4M3B8,
+    dtypes.float8e5b16: numerics.E5M2B16,
+}
+
 
 @method
 def cast(
-    input: Any,
-    dtype: Any,
+    input: object,
+    dtype: object,
     fp_downcast_rounding: str | None = None,
     bitcast: bool = False,
     overflow_mode: str | None = None,
@@ -48,7 +55,9 @@ def cast(
 tensor.to = cast  # type: ignore[attr-defined]
 
 
-def convert(x: Any, to: dtypes.dtype, rounding: str = "nearest", saturate: bool = False) -> tensor:
+def convert(
+    x: object, to: dtypes.dtype, rounding: str = "nearest", saturate: bool = False
+) -> tensor:
     """A Python number goes straight to `to`, with no rounding to a type of its own first."""
     if isinstance(x, float) and to.is_floating():
         x = tensor(ir.constant(x, ir.F64))
@@ -56,9 +65,9 @@ def convert(x: Any, to: dtypes.dtype, rounding: str = "nearest", saturate: bool 
         return x
     if x.dtype.is_ptr() or to.is_ptr():
         return _convert_pointer(x, to)
-    value = rare_floats.decode(x.handle, x.dtype) if rare_floats.includes(x.dtype) else x.handle
-    if rare_floats.includes(to):
-        return tensor(rare_floats.encode(value, to, rounding), to)
+    value = SMALL_FLOATS[x.dtype].decode(x.handle) if x.dtype in SMALL_FLOATS else x.handle
+    if to in SMALL_FLOATS:
+        return tensor(SMALL_FLOATS[to].encode(ir.cast(value, ir.F32, rounding), rounding), to)
     return tensor(ir.cast(value, to._ir, rounding, saturate), to)
 
 
@@ -97,7 +106,7 @@ def promote(a: dtypes.dtype, b: dtypes.dtype, divides: bool = False) -> dtypes.d
         return float64
     if float32 in (a, b) or divides or (bfloat16 in (a, b) and a != b and float16 not in (a, b)):
         return float32
-    return a if a == b and not rare_floats.includes(a) else float16
+    return a if a == b and a not in SMALL_FLOATS else float16
 
 
 def common_type(a: Any, b: Any, divides: bool = False) -> dtypes.dtype:
@@ -115,18 +124,18 @@ def common_type(a: Any, b: Any, divides: bool = False) -> dtypes.dtype:
     return promote(types[0], types[1], divides)
 
 
-def unify(a: Any, b: Any, divides: bool = False) -> tuple[ir.Value, ir.Value]:
+def unify(a: object, b: object, divides: bool = False) -> tuple[ir.Value, ir.Value]:
     dtype = common_type(a, b, divides)
     return convert(a, dtype).handle, convert(b, dtype).handle
 
 
-def number(x: Any) -> ir.Value:
+def number(x: object) -> ir.Value:
     """The value of a tensor that is not of pointers, in a type that the IR computes with."""
     dtype = to_tensor(x).dtype
     return convert(x, promote(dtype, dtype)).handle
 
 
-def integer(x: Any, what: str) -> ir.Value:
+def integer(x: object, what: str) -> ir.Value:
     if not (x := to_tensor(x)).dtype.is_int():
         raise CompileError(
             f"{what} must be of integers, not {x}", hint="cast it with .to(tl.int32)"
@@ -134,11 +143,11 @@ def integer(x: Any, what: str) -> ir.Value:
     return x.handle
 
 
-def scalar_integer(x: Any, what: str) -> ir.Value:
+def scalar_integer(x: object, what: str) -> ir.Value:
     if (value := integer(x, what)).count != 1:
         raise CompileError(f"{what} must be a scalar, not {x}", hint="reduce it, as tl.max does")
     return ir.reshape(value, ())
 
 
-def truth(x: Any) -> ir.Value:
+def truth(x: object) -> ir.Value:
     return convert(x, dtypes.int1).handle

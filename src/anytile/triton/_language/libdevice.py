@@ -1,13 +1,15 @@
 """The functions of CUDA's libdevice, and Ascend's additions to it, as tables."""
 
 import math
-from collections.abc import Callable
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.errors import CompileError
-from anytile.triton._language import dtypes, functions, special
+from anytile.numerics import special
+from anytile.triton._language import dtypes, functions
 from anytile.triton._language.casts import convert, integer, promote
 from anytile.triton._language.functions import floats, widened
 from anytile.triton._language.operators import where
@@ -15,40 +17,21 @@ from anytile.triton._language.tensors import builtin, tensor, to_tensor
 
 Value = ir.Value
 Rule = Callable[..., Value]
+Argument = tensor | ir.Number
 
-_ROUNDINGS = {"rn": "nearest", "rz": "zero", "rd": "down", "ru": "up"}
+_DIRECTIONS = {"rz": "zero", "rd": "down", "ru": "up"}
+_ROUNDINGS = {"rn": "nearest", **_DIRECTIONS}
 
 
-def _operation(name: str, **attrs: Any) -> Rule:
+def _operation(name: str, **attrs: object) -> Rule:
     return partial(ir.elementwise, name, **attrs)
 
 
 _nearest, _truncated = _operation("round"), _operation("round", rounding="zero")
 
 
-def _bits(x: Value) -> Value:
-    return ir.bitcast(x, ir.integer_type(x.dtype.bits))
-
-
 def _unsigned(x: Value) -> Value:
     return ir.cast(x, ir.integer_type(x.dtype.bits, signed=False))
-
-
-def _copysign(x: Value, sign: Value) -> Value:
-    return ir.select(_bits(sign) < 0, -ir.absolute(x), ir.absolute(x))
-
-
-def _round_half_away(x: Value) -> Value:
-    whole = _truncated(x)
-    away = whole + _copysign(ir.constant(1, x.dtype), x)
-    return ir.select(ir.absolute(x - whole) >= 0.5, away, whole)
-
-
-def _nextafter(x: Value, towards: Value) -> Value:
-    step = ir.select(ir.equal(x < towards, x > 0), _bits(x) + 1, _bits(x) - 1)
-    least = _copysign(ir.bitcast(ir.constant(1, step.dtype), x.dtype), towards)
-    moved = ir.select(ir.equal(x, 0), least, ir.bitcast(step, x.dtype))
-    return ir.select(ir.is_nan(x), x, ir.select((x < towards) | (x > towards), moved, towards))
 
 
 def _remainder(x: Value, y: Value) -> Value:
@@ -57,57 +40,20 @@ def _remainder(x: Value, y: Value) -> Value:
     rest = ir.remainder(ir.absolute(x), size * 2)
     once = rest - size
     rest = ir.select(rest * 2 <= size, rest, ir.select(once * 2 < size, once, once - size))
-    return ir.select(_bits(x) < 0, -rest, rest)
+    return ir.select(numerics.signed_bits(x) < 0, -rest, rest)
 
 
-def _logb(x: Value) -> Value:
-    size = ir.absolute(ir.cast(x, ir.F64))
-    is_tiny = size < 2.0**-1000
-    exponent = (_bits(ir.select(is_tiny, size * 2.0**100, size)) >> 52) - 1023
-    exponent = ir.cast(ir.select(is_tiny, exponent - 100, exponent), x.dtype)
-    return ir.select(ir.equal(x, 0), -math.inf, ir.select(_is_finite(x), exponent, ir.absolute(x)))
-
-
-def _is_finite(x: Value) -> Value:
-    return ir.absolute(x) < math.inf
-
-
-def _ldexp(x: Any, exponent: Any) -> tensor:
+def _ldexp(x: Argument, exponent: Argument) -> tensor:
     (value,) = floats("ldexp", x)
-    left = ir.clamp(ir.cast(integer(exponent, "the exponent"), ir.I64), -2200, 2200)
-    result = ir.cast(value, ir.F64)
-    for parts in (3, 2, 1):  # each factor is a normal f64
-        part = ir.quotient(left, parts)
-        result, left = result * ir.bitcast((part + 1023) << 52, ir.F64), left - part
-    return tensor(ir.cast(result, value.dtype))
+    return tensor(numerics.ldexp(value, integer(exponent, "the exponent")))
 
 
 def _in_double(rule: Rule) -> Rule:
     return lambda *xs: ir.cast(rule(*(ir.cast(x, ir.F64) for x in xs)), xs[0].dtype)
 
 
-def _sum_and_error(a: Value, b: Value) -> tuple[Value, Value]:
-    total = a + b
-    late = total - a
-    return total, (a - (total - late)) + (b - late)
-
-
-def _odd_sum(a: Value, b: Value) -> Value:
-    """Rounds to odd, so that a later rounding to f32 comes right in every mode."""
-    total, error = _sum_and_error(a, b)
-    is_exact = ir.equal(error, 0) | ~_is_finite(total) | ir.equal(_bits(total) & 1, 1)
-    return ir.select(is_exact, total, _nextafter(total, error * math.inf))
-
-
-def _directed(name: str, exact: Rule, rounding: str) -> Rule:
-    def rule(*xs: Value) -> Value:
-        if xs[0].dtype is ir.F64:
-            raise CompileError(
-                f"{name} of float64 can only round to nearest", hint=f"use {name}_rn"
-            )
-        return ir.cast(exact(*(ir.cast(x, ir.F64) for x in xs)), xs[0].dtype, rounding)
-
-    return rule
+def _directed_reciprocal(rounding: str, x: Value) -> Value:
+    return numerics.directed(ir.constant(1, x.dtype), x, name="div", rounding=rounding)
 
 
 def _norm(*xs: Value) -> Value:
@@ -118,58 +64,52 @@ def _reciprocal(rule: Rule) -> Rule:
     return _in_double(lambda *xs: 1 / rule(*xs))
 
 
-# Each with its rounding to nearest, and its way of giving an f64 that rounds right to f32.
-_ROUNDED: dict[str, tuple[Rule, Rule]] = {
-    "add": (_operation("add"), _odd_sum),
-    "sub": (_operation("sub"), lambda a, b: _odd_sum(a, -b)),
-    "fma": (ir.fma, lambda a, b, c: _odd_sum(a * b, c)),
-    "rcp": (lambda x: 1 / x, lambda x: 1 / x),
-    **{name: (_operation(name), _operation(name)) for name in ("mul", "div", "sqrt")},
-}
-
+_ROUNDED = ("add", "sub", "mul", "div", "sqrt", "fma")
 _ON_FLOATS: dict[str, Rule] = {
     **{name: _operation(name) for name in (*ir.LIBRARY_FUNCTIONS, "sqrt", "rsqrt")},
     **{f"fast_{x}f": _operation(x) for x in ("sin", "cos", "tan", "exp", "tanh", "pow")},
     **{f"fast_{x}f": _operation(x) for x in ("log", "log2", "log10")},
-    **{f"{name}_rn": rules[0] for name, rules in _ROUNDED.items()},
+    **{f"{name}_rn": _operation(name) for name in _ROUNDED},
     **{
-        f"{name}_{mode}": _directed(name, rules[1], _ROUNDINGS[mode])
-        for name, rules in _ROUNDED.items()
-        for mode in ("rz", "rd", "ru")
+        f"{name}_{mode}": partial(numerics.directed, name=name, rounding=rounding)
+        for name in _ROUNDED
+        for mode, rounding in _DIRECTIONS.items()
     },
+    **{f"rcp_{mode}": partial(_directed_reciprocal, x) for mode, x in _DIRECTIONS.items()},
+    **dict.fromkeys(("rcp_rn", "reciprocal"), lambda x: 1 / x),
     **dict.fromkeys(("rint", "nearbyint"), _nearest),
     **dict.fromkeys(("exp10", "fast_exp10f"), lambda x: ir.elementwise("pow", 10, x)),
-    **dict.fromkeys(("finitef", "isfinited"), _is_finite),
+    **dict.fromkeys(("finitef", "isfinited"), numerics.is_finite),
     **dict.fromkeys(("norm3d", "norm4d"), _in_double(_norm)),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), _reciprocal(_norm)),
     **{
-        x: _in_double(getattr(special, x)) for x in ("erfinv", "erfcinv", "erfcx", "sinpi", "cospi")
+        rule.__name__: _in_double(rule)
+        for rule in (special.erfinv, special.erfcinv, special.erfcx, special.sinpi, special.cospi)
     },
     **{f"j{n}": _in_double(partial(special.bessel_j, n)) for n in (0, 1)},
     **{f"y{n}": _in_double(partial(special.bessel_y, n)) for n in (0, 1)},
     **{f"cyl_bessel_i{n}": _in_double(partial(special.bessel_i, n)) for n in (0, 1)},
-    "copysign": _copysign,
+    "copysign": numerics.copysign,
     "fast_dividef": _operation("div", approximate=True),
     "fdim": lambda x, y: ir.select(x <= y, 0, x - y),
     "fmod": ir.remainder,
     "gamma": _operation("tgamma"),
-    "ilogb": lambda x: ir.select(ir.is_nan(x), ir.I32.lowest, ir.cast(_logb(x), ir.I32)),
+    "ilogb": lambda x: ir.select(ir.is_nan(x), ir.I32.lowest, ir.cast(numerics.logb(x), ir.I32)),
     "isinf": lambda x: ir.equal(ir.absolute(x), math.inf),
     "isnan": ir.is_nan,
     "llrint": lambda x: ir.cast(_nearest(x), ir.I64),
-    "llround": lambda x: ir.cast(_round_half_away(x), ir.I64),
-    "logb": _logb,
-    "nextafter": _nextafter,
+    "llround": lambda x: ir.cast(numerics.round_half_away(x), ir.I64),
+    "logb": numerics.logb,
+    "nextafter": numerics.nextafter,
     "normcdf": _in_double(lambda x: special.erfc(x * -math.sqrt(0.5)) * 0.5),
     "normcdfinv": _in_double(lambda p: special.erfcinv(p * 2) * -math.sqrt(2)),
     "rcbrt": _reciprocal(_operation("cbrt")),
-    "reciprocal": lambda x: 1 / x,
     "relu": lambda x: ir.maximum(x, 0, propagate_nan=True),
     "remainder": _in_double(_remainder),
-    "round": _round_half_away,
+    "round": numerics.round_half_away,
     "rsqrt_rn": _reciprocal(special.sqrt),
     "saturatef": lambda x: ir.clamp(x, 0, 1),
-    "signbit": lambda x: ir.cast(_bits(x) < 0, ir.I32),
+    "signbit": lambda x: ir.cast(numerics.signed_bits(x) < 0, ir.I32),
     "trunc": _truncated,
 }
 
@@ -215,35 +155,24 @@ _ON_INTEGERS: dict[str, Rule] = {
 }
 
 
-def _from_integer(x: Value, to: ir.DType, rounding: str) -> Value:
-    """With a directed rounding. The two halves of `x` are exact in f64."""
-    x = ir.cast(x, ir.integer_type(64, x.dtype.is_signed))
-    halves = ir.cast(x >> 32 << 32, ir.F64), ir.cast(x & 0xFFFFFFFF, ir.F64)
-    if to is ir.F32:
-        return ir.cast(_odd_sum(*halves), to, rounding)
-    total, error = _sum_and_error(*halves)
-    overshot = {"up": error > 0, "down": error < 0, "zero": error * total < 0}[rounding]
-    return ir.select(overshot, _nextafter(total, error * math.inf), total)
-
-
 def _signed(x: Value) -> tensor:
     """Triton types a conversion's unsigned result as signed, which decides `>>`, `<` and casts."""
-    return tensor(_bits(x) if x.dtype in (ir.U32, ir.U64) else x)
+    return tensor(numerics.signed_bits(x) if x.dtype in (ir.U32, ir.U64) else x)
 
 
-def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Any], tensor]:
-    def function(x: Any) -> tensor:
+def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Argument], tensor]:
+    def function(x: Argument) -> tensor:
         value = convert(x, dtypes.FROM_IR[source]).handle
         if to.is_integer:
             value = ir.elementwise("round", value, rounding=rounding)
         elif source.is_integer and rounding != "nearest":
-            return tensor(_from_integer(value, to, rounding))
+            return tensor(numerics.integer_to_float(value, to, rounding))
         return _signed(ir.cast(value, to, rounding))
 
     return function
 
 
-def _reinterpreter(source: ir.DType, to: ir.DType) -> Callable[[Any], tensor]:
+def _reinterpreter(source: ir.DType, to: ir.DType) -> Callable[[Argument], tensor]:
     return lambda x: _signed(ir.bitcast(convert(x, dtypes.FROM_IR[source]).handle, to))
 
 
@@ -259,7 +188,7 @@ _SAME_WIDTHS = [("int", "float"), ("uint", "float"), ("longlong", "double")]
 
 
 def _on_floats(name: str, rule: Rule) -> Callable[..., tensor]:
-    def function(*operands: Any) -> tensor:
+    def function(*operands: Argument) -> tensor:
         values = floats(name, *operands)
         if name in ("nextafter", "copysign", "signbit") or name.endswith(("_rz", "_rd", "_ru")):
             return tensor(rule(*values))
@@ -270,7 +199,7 @@ def _on_floats(name: str, rule: Rule) -> Callable[..., tensor]:
 
 
 def _on_integers(name: str, rule: Rule) -> Callable[..., tensor]:
-    def function(*operands: Any) -> tensor:
+    def function(*operands: Argument) -> tensor:
         values = [integer(x, f"the operands of {name}") for x in operands]
         dtype = reduce(promote, [dtypes.FROM_IR[x.dtype] for x in values])._ir
         return tensor(rule(*(ir.cast(x, ir.U32 if dtype is ir.BOOL else dtype) for x in values)))
@@ -278,32 +207,34 @@ def _on_integers(name: str, rule: Rule) -> Callable[..., tensor]:
     return function
 
 
-def _power(x: Any, y: Any) -> tensor:
+def _power(x: Argument, y: Argument) -> tensor:
     if to_tensor(x).dtype.is_int() and to_tensor(y).dtype.is_int():
-        return to_tensor(x) ** y
+        return operator.pow(to_tensor(x), y)
     result = _on_floats("pow", _operation("pow"))(x, y)
     if not to_tensor(y).dtype.is_int() or (not isinstance(y, tensor) and abs(y) <= 256):
         return result
     # As a float, a large odd exponent is rounded to an even one.
-    signed = _on_floats("copysign", _copysign)(result, x)
+    signed = _on_floats("copysign", numerics.copysign)(result, x)
     is_odd = ir.not_equal(to_tensor(y).handle & 1, 0)
     return where(tensor(is_odd), signed, result)
 
 
-def _add_distance(x: Any, y: Any, total: Any) -> tensor:
+def _add_distance(x: Argument, y: Argument, total: Argument) -> tensor:
     """`total` is unsigned in C, which must not decide how `x` and `y` compare."""
     distance = _on_integers("sad", lambda a, b: ir.select(a > b, a - b, b - a))(x, y).handle
     return tensor(distance + ir.cast(integer(total, "the operands of sad"), distance.dtype))
 
 
-def _half_of_double(shift: int) -> Callable[[Any], tensor]:
-    return lambda x: tensor(ir.cast(_bits(convert(x, dtypes.float64).handle) >> shift, ir.I32))
+def _half_of_double(shift: int) -> Callable[[Argument], tensor]:
+    return lambda x: tensor(
+        ir.cast(numerics.signed_bits(convert(x, dtypes.float64).handle) >> shift, ir.I32)
+    )
 
 
-def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _named(name: str, function: Callable[..., tensor]) -> Callable[..., tensor]:
     """Keywords such as `arg0` and `arg1` sort as their operands do, but for `atan2(y, x)`."""
 
-    def positional(*operands: Any, **named: Any) -> Any:
+    def positional(*operands: Argument, **named: Argument) -> tensor:
         keys = sorted(named, reverse=name == "atan2" and "y" in named)
         return function(*operands, *(named[key] for key in keys))
 
@@ -311,7 +242,7 @@ def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return builtin(positional)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., tensor]] = {
     **{name: _on_floats(name, rule) for name, rule in _ON_FLOATS.items()},
     **{name: _on_integers(name, rule) for name, rule in _ON_INTEGERS.items()},
     **{
@@ -341,7 +272,11 @@ _C_NAMES = {"fabs": "abs", "powi": "pow", "finite": "finitef", "frsqrt_rn": "rsq
 
 @builtin
 def extern_elementwise(
-    lib_name: str, lib_path: str, args: Any, arg_type_symbol_dict: Any, is_pure: bool
+    lib_name: str,
+    lib_path: str,
+    args: Sequence[Argument],
+    arg_type_symbol_dict: Mapping[tuple[dtypes.dtype, ...], tuple[str, dtypes.dtype]],
+    is_pure: bool,
 ) -> tensor:
     """Calls a function of libdevice by its symbol. No other library can be linked."""
     types = tuple(to_tensor(x).dtype for x in args)
@@ -351,7 +286,7 @@ def extern_elementwise(
         )
     symbol, result = arg_type_symbol_dict[types]
     stem = symbol.removeprefix("__nv_")
-    for name in (stem, stem[:-1] * (stem[-1:] in "fd"), stem[1:] * (stem[:1] in "fd")):
+    for name in (stem, re.sub("[fd]$", "", stem), re.sub("^[fd]", "", stem)):
         if function := FUNCTIONS.get(_C_NAMES.get(name, name)):
             return convert(function(*args), result)
     raise CompileError(

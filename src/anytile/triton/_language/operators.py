@@ -8,8 +8,9 @@ from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
-from anytile.triton._language import dtypes, rare_floats
+from anytile.triton._language import dtypes
 from anytile.triton._language.casts import (
+    SMALL_FLOATS,
     common_type,
     convert,
     integer,
@@ -131,7 +132,7 @@ def _as_compared(x: tensor, y: Operand) -> Operand:
     elif isinstance(y, int) and abs(y) > 2**53:  # its conversion is not folded
         is_held = False
     else:
-        is_held = not rare_floats.includes(x.dtype) and known(convert(y, x.dtype)) == y
+        is_held = x.dtype not in SMALL_FLOATS and known(convert(y, x.dtype)) == y
     return y if is_held else to_tensor(y)
 
 

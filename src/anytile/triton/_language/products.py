@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from anytile import ir
+from anytile import ir, numerics
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number
@@ -102,17 +102,7 @@ def _from_e2m1(packed: ir.Value, axis: int) -> ir.Value:
     shape = (*packed.shape[:axis], 2 * packed.shape[axis], *packed.shape[axis + 1 :])
     at = ir.coordinates(shape, axis)
     code = ir.cast(ir.take_along(packed, axis, at >> 1), ir.I32) >> (at & 1) * 4
-    exponent, fraction = (code >> 1) & 3, code & 1
-    halves = ir.select(ir.equal(exponent, 0), fraction, (fraction + 2) << (exponent - 1))
-    return ir.cast(halves, ir.F32) * ir.select(
-        ir.equal(code & 8, 0), ir.constant(0.5, ir.F32), -0.5
-    )
-
-
-def _from_e8m0(scale: ir.Value) -> ir.Value:
-    exponent = ir.cast(ir.bitcast(scale, ir.U8), ir.U32)
-    power = ir.bitcast(ir.maximum(exponent << 23, 1 << 22), ir.F32)
-    return ir.select(ir.equal(exponent, 0xFF), math.nan, power)
+    return numerics.E2M1.decode(code)
 
 
 def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.Value:
@@ -137,7 +127,9 @@ def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.V
     if factors.dtype is ir.I8 and held_as.bits == 16:  # Ascend's form, an exponent without a bias
         factors += 127
     is_power = factors.dtype.is_integer and factors.dtype.bits == 8
-    factors = _from_e8m0(factors) if is_power else ir.cast(factors, ir.F32)
+    factors = (
+        numerics.E8M0.decode(ir.bitcast(factors, ir.U8)) if is_power else ir.cast(factors, ir.F32)
+    )
     return x * ir.take_along(factors, depth, stretch)
 
 
