@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 __all__ = [
     "AnytileError",
     "CompileError",
+    "DeadlockError",
     "DeviceError",
     "KernelAssertionError",
     "LaunchError",
@@ -104,6 +105,10 @@ class LaunchError(AnytileError, TypeError, ValueError):
 
 class DeviceError(AnytileError, RuntimeError):
     """The GPU or its driver is missing, or refused a request."""
+
+
+class DeadlockError(AnytileError, RuntimeError):
+    """Every running program of a launch waits for something that will not happen."""
 
 
 class OutOfBoundsError(AnytileError, IndexError):

@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from anytile import ir, passes, runtime
-from anytile.errors import LaunchError
+from anytile import ir, passes
 from tests.support.building import at, kernel, load, store
 
 
@@ -99,16 +98,3 @@ def test_a_program_may_wait_for_an_earlier_one():
     flags = np.array([1] + [0] * 500, np.int32)
     chain.launch((500,), (flags, np.zeros(4096, np.float32)))
     np.testing.assert_array_equal(flags, np.arange(1, 502))
-
-
-def test_a_cooperative_launch_runs_all_its_programs_at_once():
-    @kernel
-    def meet(arrived):
-        ir.atomic("add", at(arrived, ir.as_i64(0)), ir.constant(1, ir.I32))
-        wait_for(arrived, ir.as_i64(0), ir.num_programs(0))
-
-    arrived, together = np.zeros(1, np.int32), runtime.Options(passes.Hints(cooperative=True))
-    meet.launch((5,), [arrived], together)
-    assert arrived[0] == 5
-    with pytest.raises(LaunchError, match="cooperative launch can have 1,024"):
-        meet.launch((1025,), [arrived], together)

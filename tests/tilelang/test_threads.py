@@ -167,7 +167,7 @@ def test_a_barrier_for_the_grid(run, target):
                 T.sync_grid()
 
     x = np.array([1, 2], np.int32)
-    if target in ("cpu", "gpu"):
+    if target != "cuda-threads":
         assert run(kernel, x).tolist() == [74, 53]
     else:
         with pytest.raises(LaunchError, match="sync_grid"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from anytile import ir, passes
+from anytile import ir, numerics, passes
 from anytile.check.shadows import Origin, Provenance, Shadow, Undefined, Wrapped, merged, only
 from anytile.check.state import SITE_BITS, Header, Role
 from anytile.check.survey import Survey, annotation_of
@@ -25,7 +25,8 @@ class Site(NamedTuple):
     """A place that can be at fault.
 
     `kind` is "access" for a `watch`. For a `flag` it is "index", "tile", "overflow", or the use
-    that an undefined value is put to: "value", "address", "mask" or "branch".
+    that an undefined value is put to: "value", "address", "mask" or "branch". For a loop that may
+    wait it is "wait".
     """
 
     kind: str
@@ -72,6 +73,7 @@ class _Instrumenter(ir.Rewriter):
     def __init__(self, survey: Survey, tested: Collection[ir.Op]) -> None:
         super().__init__(survey.function)
         self.survey = survey
+        self.waits = ir.Waits(survey.function)
         self.sites: dict[Site, int] = {}
         self.undefined = Undefined(self, survey.flow)
         self.wrapped = Wrapped(self, survey.flow, tested)
@@ -84,7 +86,15 @@ class _Instrumenter(ir.Rewriter):
         results = getattr(self, f"_{op.name}", super().rewrite)(op, operands)
         for shadow in self.shadows:
             shadow.follow(op, results)
+        self._observe(op.results, results)
         return results
+
+    def _observe(self, olds: Values, values: Values) -> None:
+        """Tells the schedule whether a program that may wait is getting anywhere."""
+        for old, x in zip(olds, values, strict=True):
+            if old in self.waits.state and x.dtype is not ir.MEMORY:
+                bits = numerics.signed_bits(x) if x.dtype.is_float else x
+                self.call("observe", ir.reduce_all("add", ir.as_i64(bits)))
 
     def site(self, site: Site) -> int:
         if len(self.sites) + 1 >> SITE_BITS:
@@ -224,6 +234,7 @@ class _Instrumenter(ir.Rewriter):
 
     def _enter(self, op: ir.Op, block: ir.Block, index: Values, passed: Values) -> Values:
         values = self._without_shadows(op.results, carried(op, block.params), passed)
+        self._observe(block.params, [*index, *values])
         return self.inline(block, [*index, *values])
 
     def _iterate(self, op: ir.Op, index: Values, passed: Values) -> Values:
@@ -246,8 +257,10 @@ class _Instrumenter(ir.Rewriter):
             return continues
 
         def body(passed: Values) -> Values:
-            if op in self.survey.waiting_loops:
-                self.call("poll", self.survey.waiting_loops[op])
+            if op in self.waits.loops:
+                inner = (x for region in op.regions for x in region.walk())
+                site = self.site(Site("wait", op.location))
+                self.call("poll", any(map(ir.is_coherent, inner)), site)
                 is_aborted = header_field(self.result.body.params[-1], "is_aborted")
                 ir.if_(ir.not_equal(is_aborted, 0), lambda: ir.emit("halt").results)
             return self._iterate(op, (), passed)

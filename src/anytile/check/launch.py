@@ -19,7 +19,7 @@ from anytile.check.findings import Finding
 from anytile.check.instrument import Instrumented
 from anytile.check.lowering import staging_size
 from anytile.check.messages import Describer
-from anytile.check.schedule import MOST_WORKERS, Schedule
+from anytile.check.schedule import Schedule
 from anytile.check.state import (
     CACHED_WINDOWS,
     NARROW_PROGRAMS,
@@ -63,15 +63,15 @@ class CheckedLaunch:
         self._mappings = ExitStack()
         self._windows: dict[int, list[int]] = {}  # each one's two planes
 
-    def run(self, work: Callable[[int, int], None], is_cooperative: bool) -> None:
+    def run(self, work: Callable[[int, int], None]) -> None:
         """`work(address, size)` runs a worker on the state that lies there."""
         programs = math.prod(self._grid)
-        if programs > (limit := MOST_WORKERS if is_cooperative else 1 << SEGMENT_BITS - 2):
-            what = "cooperative" if is_cooperative else "checked"
-            raise LaunchError(f"a {what} launch can have {limit:,} programs, not {programs:,}")
+        if programs > (limit := 1 << SEGMENT_BITS - 2):
+            raise LaunchError(f"a checked launch can have {limit:,} programs, not {programs:,}")
         with self._mappings:
             address, size = self._lay_out(programs)
-            self._schedule = Schedule(self._state, partial(self._serve, work, address, size))
+            serve = partial(self._serve, work, address, size)
+            self._schedule = Schedule(self._state, serve, self._sites)
             try:
                 self._schedule.run()
             finally:

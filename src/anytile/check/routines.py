@@ -64,14 +64,19 @@ def _next(address: V, finished: V) -> None:
     state.set(finished=state.finished + finished, knowledge=0, polls=0)
 
 
-def _poll(address: V, is_atomic: V) -> None:
+def _observe(address: V, word: V) -> None:
+    state = Fields(Header, address)
+    state.set(digest=state.digest * 1_000_003 + word)
+
+
+def _poll(address: V, is_atomic: V, site: V) -> None:
     """Counts an iteration of a loop that may wait. One that stores, or is plain, seldom does."""
     state = Fields(Header, address)
     cost = ir.select(
         is_set(state.has_stored), ir.quotient(_PATIENCE, state.patience), _PATIENCE // 2
     )
     polls = state.polls + ir.select(is_set(is_atomic), cost, 1)
-    state.set(polls=polls, has_stored=0)
+    state.set(polls=polls, has_stored=0, wait=site)
     ir.if_(polls >= _PATIENCE, lambda: call_back(state, Event.WAITS))
 
 
@@ -296,8 +301,9 @@ def _lane(address: V, purpose: V, lane: V, offset: V) -> None:
     )
 
 
-_OWN = _next, _poll, _meet, _fault, _flag, _axis, _access, _stored, _walk, _window, _row, _lane
+_SCHEDULING = _next, _observe, _poll
+_OWN = _meet, _fault, _flag, _axis, _access, _stored, _walk, _window, _row, _lane
 ROUTINES: dict[str, Callable[..., None]] = {
     f"anytile_check_{routine.__name__.lstrip('_')}": routine
-    for routine in (*_OWN, races.cell, races.order)
+    for routine in (*_SCHEDULING, *_OWN, races.cell, races.order)
 }

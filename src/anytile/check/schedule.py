@@ -10,20 +10,26 @@ Program 0 is held back only until another waits, which may be for it.
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from anytile.check.instrument import Site
 from anytile.check.state import PROGRAM_FIELDS, Header
+from anytile.interpreter import MOST_RESIDENT, Watchdog
 
-MOST_WORKERS = 1024
+_REMEMBERED_DIGESTS = 1 << 20
 _FIRST_PATIENCE, _MOST_PATIENCE = 2, 64  # for how many iterations a loop that stores runs at once
 
 
 class Schedule:
     """`work` runs programs until none is left to start."""
 
-    def __init__(self, state: Header, work: Callable[[], None]) -> None:
+    def __init__(self, state: Header, work: Callable[[], None], sites: Sequence[Site]) -> None:
         self._state = state
         self._work = work
+        self._sites = sites
+        self._watchdog = Watchdog(())  # the digests cover what the programs read
+        self._digests: set[int] = set()
+        self._novelties = self._turns = 0
         self._waiting: deque[threading.Semaphore] = deque()
         self._threads: list[threading.Thread] = []
         self._allowed = 1
@@ -61,14 +67,29 @@ class Schedule:
         self._stalls = self._stalls + 1 if state.finished == self._finished else 0
         self._finished = state.finished
         if self._stalls >= workers:
-            self._allowed, self._stalls = min(2 * workers, MOST_WORKERS), 0
+            self._allowed, self._stalls = min(2 * workers, MOST_RESIDENT), 0
         return workers < self._allowed and state.started < state.programs
+
+    def _watch_for_deadlock(self) -> None:
+        state, workers = self._state, len(self._waiting) + 1
+        digest, state.digest = hash((state.program, state.wait, state.digest)), 0
+        if len(self._digests) > _REMEMBERED_DIGESTS:
+            self._digests.clear()
+        if digest not in self._digests:
+            self._digests.add(digest)
+            self._novelties += 1
+        self._turns = (self._turns + 1) % workers
+        unstarted = state.programs - state.started
+        if not self._turns and (not unstarted or workers == MOST_RESIDENT):
+            progress, wait = (state.finished, self._novelties), self._sites[state.wait - 1]
+            self._watchdog.check(lambda: progress, wait.location, unstarted)
 
     def wait(self) -> None:
         """Lets the other programs run, and returns when it is this one's turn again."""
         state = self._state
         state.polls, state.patience = 0, min(state.patience + 1, _MOST_PATIENCE)
         state.turn_of_zero = min(state.turn_of_zero, state.started)
+        self._watch_for_deadlock()
         wants_another = self._wants_another()
         if state.is_aborted or not (wants_another or self._waiting):
             return

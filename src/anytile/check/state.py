@@ -70,6 +70,8 @@ class Header(ctypes.Structure):
         "staging addresses "
         # The schedule. Unless program 0 has the first turn, the last program has it.
         "started finished polls patience has_stored is_aborted turn_of_zero "
+        # The site of the latest loop to poll, and a hash of the `ir.Waits.state` since a switch.
+        "wait digest "
         # The running program. Accesses before `block_met` or `warp_met` are behind a barrier.
         "program first_segment segment block_met warp_met knowledge callback "
         # The access. `offsets`, `mask`, `threads` and `values` are the addresses of tiles, or null.

@@ -73,8 +73,7 @@ class Survey:
         self.arrays += [Array(base, None, Region(is_shared=False)) for base in scratch]
         self._numbers = {array.base: number for number, array in enumerate(self.arrays)}
 
-        loops = {op: [x for r in op.regions for x in r.walk()] for op in ops if op.name == "while"}
-        in_while = {op for inner in loops.values() for op in inner}
+        in_while = {x for op in ops if op.name == "while" for r in op.regions for x in r.walk()}
         self.roles = {op: _role(op, op in in_while) for op in ops if op.name in ir.ACCESSES}
         self.reached = {op: self._arrays_of(op.operands[0]) for op in self.roles}
         self.has_threads = False
@@ -85,12 +84,6 @@ class Survey:
             if not any(x.region.is_observed and not x.is_local for x in arrays):
                 self.roles[op] &= ~_ORDERING
         self.synchronises = any(role & _ORDERING for role in self.roles.values())
-        polled = {op: list(filter(self._may_wait, inner)) for op, inner in loops.items()}
-        self.waiting_loops = {  # with whether each polls atomically
-            op: any(self.roles[x] & Role.ATOMIC for x in reads)
-            for op, reads in polled.items()
-            if reads
-        }
 
     def _arrays_of(self, base: ir.Value) -> list[int]:
         roots = self.flow.upstream([base], lambda x: x.dtype is ir.MEMORY)
@@ -112,12 +105,3 @@ class Survey:
                 array.buffer = annotation.attrs["buffer"]
                 array.name = annotation.attrs["buffer"].name
                 region.is_shared = annotation.attrs["buffer"].is_shared
-
-    def _may_wait(self, op: ir.Op) -> bool:
-        """Whether it reads what another program may write."""
-        if not op.results or op not in self.roles:
-            return False
-        arrays = (self.arrays[number] for number in self.reached[op])
-        return any(
-            not x.is_local and (self.roles[op] & Role.ATOMIC or x.region.is_tracked) for x in arrays
-        )

@@ -25,7 +25,7 @@ class Target:
 
     def compile(self, function: ir.Function, hints: passes.Hints) -> Binary:
         lowered, layout = lower(function, self.machine, hints.mapping or Mapping())
-        return Binary(build(self.machine, lowered), layout, hints.cooperative)
+        return Binary(build(self.machine, lowered), layout)
 
     def load(self, binary: Binary, reports_out_of_bounds: bool = True) -> Executable:
         return Executable(binary, self._linker, reports_out_of_bounds)

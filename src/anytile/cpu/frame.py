@@ -9,7 +9,7 @@ from anytile.cpu.tiles import Buffer, Tile, fill, machine_type
 from anytile.errors import Location
 
 CACHE_LINE = 64
-_LASTING_BYTES = 512
+LASTING_BYTES = 512
 
 
 class Frame:
@@ -24,13 +24,13 @@ class Frame:
         self.arena = arena
         self.records: dict[ir.Value, Record] = {}  # of the arguments, read before any loop
         self.position = 0
-        self.arena_bytes = _LASTING_BYTES
+        self.arena_bytes = LASTING_BYTES
         self.sites: list[Location | None] = []
         self.registers = 16 if machine.is_x86 and machine.vector_bytes < 64 else 32
         self.lanes = machine.vector_bytes // 4  # of one register, for 32-bit elements
         self.width = 2 * self.lanes  # two registers at a time stand in for unrolling
         # The start, the end and the last position of each span in use, in order.
-        self._taken: list[tuple[int, int, float]] = [(0, _LASTING_BYTES, math.inf)]
+        self._taken: list[tuple[int, int, float]] = [(0, LASTING_BYTES, math.inf)]
 
     def record(self, memory: ir.Value) -> Record:
         return self.records.get(memory) or Record.read(self.job, memory)
@@ -42,7 +42,7 @@ class Frame:
 
     def lasting_word(self) -> int:
         """Where the latest site may keep a hint from one program to the next. Sites may share."""
-        return len(self.sites) * 8 % _LASTING_BYTES
+        return len(self.sites) * 8 % LASTING_BYTES
 
     def reserve(self, size: int, until: float) -> int:
         size = -(-(size + FILL_BYTES) // CACHE_LINE) * CACHE_LINE

@@ -68,6 +68,7 @@ def _poll(job: V) -> None:
         ir.call("PyGILState_Release", state)
         ir.write(job, jobs.IN_PYTHON, ir.as_i64(0))
         ir.update("exchange", job + jobs.STOPPED, ir.as_i64(status))
+        ir.update("or", job + jobs.UNFINISHED, ir.as_i64(status))
 
     def watch_clock() -> None:
         ir.call("clock_gettime", time.CLOCK_MONOTONIC, job + jobs.CLOCK)

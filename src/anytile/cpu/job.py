@@ -16,6 +16,11 @@ ARENAS = 64  # their offset from the job
 ARENA_PITCH = 72
 KERNEL = 80
 MAIN_THREAD = 88
+# These four are for a round of suspended workers, and zero before the first.
+ARENA_TABLE = 96  # the address of their arenas' addresses
+WORKERS = 104
+SPIN_FUEL = 112
+END_OF_ROUND = 120  # a worker that finishes this program, or a later one, starts no other
 # What threads write is kept off the cache lines that they only read.
 NEXT_PROGRAM = 128
 NEXT_ARENA = 136
@@ -28,6 +33,9 @@ EXCEPTION = 208  # the one that stopped it: its type, value and traceback
 IN_PYTHON = 232  # whether the main thread has left the kernel to run signal handlers
 NEXT_VISIT = 240  # when it will do so
 CLOCK = 248  # a `timespec`
+UNFINISHED = 264  # whether it was stopped, or a worker was suspended
+HALTED = 272  # whether a program failed an assertion
+RESUMED_KERNEL = 280  # in a round, where `KERNEL` is the routine that calls it
 ARGUMENTS = 320
 
 # The log of out-of-bounds reads is a count, then three fields for each site and MEMORY, as above.

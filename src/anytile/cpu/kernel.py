@@ -10,8 +10,10 @@ from anytile.cpu.mapping import Mapping
 from anytile.cpu.orient import orient_accesses
 from anytile.cpu.products import convert_operands
 from anytile.cpu.program import ProgramLowering
+from anytile.cpu.resumable import make_resumable
 from anytile.cpu.rows import separate_rows
 from anytile.cpu.tiles import Values
+from anytile.cpu.waits import WaitLayout, WaitLowering, claim_arena, end_round_after
 from anytile.errors import Location
 
 _TYPICAL_TRIPS = 16
@@ -26,6 +28,7 @@ class Layout:
     arena_bytes: int
     batch: int
     work: int  # roughly how many elements one program moves or computes
+    waits: WaitLayout
 
 
 def _work(block: ir.Block) -> int:
@@ -61,15 +64,21 @@ def lower(
     function = convert_operands(orient_accesses(separate_rows(function)), machine)
     function = ir.hoist_invariants(passes.remove_dead_code(function))
     dtypes = [parameter.dtype for parameter in function.parameters]
+    waits = ir.Waits(function)
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):
         turn = _claim(job, jobs.NEXT_ARENA, ir.as_i64(1))
         arenas, pitch = (ir.read(job, x, ir.I64) for x in (jobs.ARENAS, jobs.ARENA_PITCH))
         arena = job + arenas + turn * pitch
+        if waits.loops:
+            arena = claim_arena(job, turn, arena)
         frame = Frame(machine, job, arena, mapping.streams)
+        waiting = WaitLowering(function, waits, frame)
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
         width = ir.quotient(width + (mapping.batch - 1), mapping.batch)
-        chunk, total = ir.read(job, jobs.CHUNK, ir.I64), width * height * depth
+        # A program that waits would hold up the rest of its chunk.
+        chunk = ir.as_i64(1) if waits.loops else ir.read(job, jobs.CHUNK, ir.I64)
+        total = width * height * depth
         offsets = jobs.argument_offsets(dtypes)
         arguments = [_argument(job, *pair) for pair in zip(offsets, dtypes, strict=True)]
         arrays = [x for x, dtype in zip(arguments, dtypes, strict=True) if dtype is ir.MEMORY]
@@ -77,7 +86,8 @@ def lower(
 
         def run_program(_: ir.Value, state: Values) -> Values:
             x, y, z, fuel = state
-            fuel = ProgramLowering(function, frame, (x, y, z), grid, fuel).run_program(arguments)
+            lowering = ProgramLowering(function, frame, waiting, (x, y, z), grid, fuel)
+            fuel = lowering.run_program(arguments)
             ends_row = ir.equal(x + 1, width)
             ends_plane = ends_row & ir.equal(y + 1, height)
             y = ir.select(ends_plane, 0, y + ir.as_i64(ends_row))
@@ -88,17 +98,23 @@ def lower(
             program = [first - row * width, ir.remainder(row, height), ir.quotient(row, height)]
             end = ir.minimum(first + chunk, total)
             *_, fuel = ir.for_(first, end, 1, [*program, fuel], run_program)
+            if waits.loops:
+                end_round_after(job, first)
             return [_claim(job, jobs.NEXT_PROGRAM, chunk), fuel]
 
         start = [_claim(job, jobs.NEXT_PROGRAM, chunk), interrupts.FULL_TANK]
         ir.while_(start, lambda xs: xs[0] < total, run_chunk)
         if mapping.streams and machine.is_x86:  # its streaming stores are not otherwise ordered
             ir.emit("asm", text="sfence", constraints="")
+    lowered, wait_layout = passes.remove_dead_code(lowered), waiting.layout()
+    if wait_layout.sites:
+        lowered = make_resumable(lowered, frame)
     layout = Layout(
         function.parameters,
         tuple(frame.sites),
         frame.arena_bytes,
         mapping.batch,
         _work(function.body),
+        wait_layout,
     )
-    return passes.remove_dead_code(lowered), layout
+    return lowered, layout

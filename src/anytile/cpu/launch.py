@@ -7,29 +7,32 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from anytile import ir
 from anytile.cpu import interrupts, threads
 from anytile.cpu import job as jobs
 from anytile.cpu.kernel import Layout
 from anytile.cpu.linker import Code, Linker
 from anytile.cpu.out_of_bounds import Reporter
-from anytile.errors import LaunchError
+from anytile.cpu.rounds import Rounds
+from anytile.interpreter import Region
 
-MAX_COOPERATIVE_PROGRAMS = 1024
 _WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
 _CHUNKS_PER_THREAD = 32
+_WORK_PER_ROUND = 1 << 22  # for each thread, while some program waits
 _OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
     jobs.OUT_OF_BOUNDS_WRITE // 8,
     jobs.OUT_OF_BOUNDS_READ // 8,
 )
-_STOPPED, _IN_PYTHON = jobs.STOPPED // 8, jobs.IN_PYTHON // 8
+_UNFINISHED, _IN_PYTHON = jobs.UNFINISHED // 8, jobs.IN_PYTHON // 8
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64)  # it takes a job
 
 
 @dataclass(frozen=True)
 class Binary:
     code: Code
     layout: Layout
-    cooperative: bool
 
 
 class _Workspace(threading.local):
@@ -59,13 +62,13 @@ class Executable:
         library = linker.load(binary.code)
         weakref.finalize(self, library.release)
         self._address = library[binary.code.name]
-        self._call = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._address)
+        self._call = _Entry(self._address)
         self._dtypes = [parameter.dtype for parameter in binary.layout.parameters]
         job = jobs.layout(self._dtypes)
         self._pack = job.pack
         self._job_bytes = _in_pages(job.size)
         self._arena_bytes = _in_pages(binary.layout.arena_bytes)
-        self._least_shared = 0 if binary.cooperative else 2 * _WORK_PER_THREAD // binary.layout.work
+        self._least_shared = 2 * _WORK_PER_THREAD // binary.layout.work
         self._batch = binary.layout.batch
         self._reporter = Reporter(binary.layout)
         self._read_log = self._reporter.log_address
@@ -89,29 +92,48 @@ class Executable:
             self._call(job)
         else:
             fields[jobs.CHUNK // 8] = chunk
-            self._share(job, fields, count)
-        if fields[_STOPPED]:
-            interrupts.raise_kept(fields)
+            self._share(job, count)
+        if fields[_UNFINISHED]:
+            self._finish(job, fields, programs, count)
         if (
             fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
         ) and self._reports_out_of_bounds:
             self._reporter.report(fields)
 
-    def _share(self, job: int, fields: memoryview, count: int) -> None:
-        if self._binary.cooperative:
-            threads.run_together(self._call, job, count, partial(fields.__setitem__, _STOPPED, 1))
-        else:
-            threads.run_shared(
-                self._linker, self._linker.address_of("anytile_take_part"), job, count
-            )
+    def _share(self, job: int, count: int) -> None:
+        threads.run_shared(self._linker, self._linker.address_of("anytile_take_part"), job, count)
 
     def _division(self, programs: int) -> tuple[int, int]:
         """How many threads to use, and how many programs each claims at a time."""
-        if not self._binary.cooperative:
-            worthwhile = programs * self._binary.layout.work // _WORK_PER_THREAD
-            count = max(1, min(threads.thread_count(), programs, worthwhile))
-            return count, -(-programs // (count * _CHUNKS_PER_THREAD))
-        if programs > MAX_COOPERATIVE_PROGRAMS:
-            limit = f"{MAX_COOPERATIVE_PROGRAMS:,} programs on the CPU"
-            raise LaunchError(f"a cooperative launch can have {limit}, not {programs:,}")
-        return programs, 1
+        worthwhile = programs * self._binary.layout.work // _WORK_PER_THREAD
+        count = max(1, min(threads.thread_count(), programs, worthwhile))
+        return count, -(-programs // (count * _CHUNKS_PER_THREAD))
+
+    def _finish(self, job: int, fields: memoryview, programs: int, count: int) -> None:
+        """Resumes the suspended workers, unless or until a signal's handler raises."""
+        if not fields[jobs.STOPPED // 8]:
+            # Handlers run between the rounds too, and may launch.
+            block, _ = _workspace.block, _workspace.grow(0)
+            self._run_rounds(job, fields, programs, count)
+            _workspace.block = block
+        if fields[jobs.STOPPED // 8]:
+            interrupts.raise_kept(fields)
+
+    def _run_rounds(self, job: int, fields: memoryview, programs: int, count: int) -> None:
+        layout, routine = self._binary.layout, self._linker.address_of("anytile_resume_workers")
+        fields[jobs.KERNEL // 8], fields[jobs.RESUMED_KERNEL // 8] = routine, self._address
+        call = _Entry(routine)
+
+        def resume(workers: int) -> None:
+            if min(count, workers) == 1:
+                call(job)
+            else:
+                self._share(job, count)
+
+        shape = fields[jobs.NEXT_ARENA // 8], self._arena_bytes // 8
+        arenas = np.ndarray(shape, np.int64, fields, self._job_bytes)
+        offsets = zip(jobs.argument_offsets(self._dtypes), self._dtypes, strict=True)
+        records = [fields[x // 8 : x // 8 + 3] for x, dtype in offsets if dtype is ir.MEMORY]
+        arrays = [Region(address, low, high) for address, low, high in records]
+        quota = count * _WORK_PER_ROUND // layout.work + count
+        Rounds(fields, arenas, layout.waits, programs).run(resume, quota, arrays)

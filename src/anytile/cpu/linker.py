@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from anytile import ir, llvm
-from anytile.cpu import interrupts, pool, routines
+from anytile.cpu import interrupts, pool, routines, waits
 
 Remember = Callable[[str, Callable[[], Any]], Any]
 
-ROUTINES = routines.ROUTINES | pool.ROUTINES | interrupts.ROUTINES
+ROUTINES = routines.ROUTINES | pool.ROUTINES | interrupts.ROUTINES | waits.ROUTINES
 _IMPORTS = {"memmove": ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0} | interrupts.IMPORTS
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from anytile import ir
 from anytile.cpu import interrupts
@@ -21,6 +20,7 @@ from anytile.cpu.tiles import (
     Buffer,
     Elementwise,
     Iota,
+    Memo,
     Point,
     Tile,
     Uniform,
@@ -33,6 +33,7 @@ from anytile.cpu.tiles import (
 )
 from anytile.cpu.transpose import transpose
 from anytile.cpu.views import LoweredView
+from anytile.cpu.waits import WaitLowering
 from anytile.errors import CompileError
 
 Homes = Sequence[Buffer | None]  # where each carried value is kept, unless in registers
@@ -46,7 +47,7 @@ class _Addresses(Tile):
         self.job = job
         self.memories = memories
 
-    def _compute(self, point: Point, memo: Any) -> ir.Value:
+    def _compute(self, point: Point, memo: Memo) -> ir.Value:
         return ir.read(self.job, self.memories.lanes(point, memo), ir.I64, point.shape)
 
 
@@ -64,10 +65,17 @@ class ProgramLowering(ir.Rewriter):
     """An operation that is not elementwise is lowered by the method `_` and its name."""
 
     def __init__(
-        self, function: ir.Function, frame: Frame, program: Values, grid: Values, fuel: ir.Value
+        self,
+        function: ir.Function,
+        frame: Frame,
+        waits: WaitLowering,
+        program: Values,
+        grid: Values,
+        fuel: ir.Value,
     ) -> None:
         super().__init__(function)
         self.frame = frame
+        self.waits = waits
         self.plan = Plan(function)
         self.program = program
         self.grid = grid
@@ -75,7 +83,7 @@ class ProgramLowering(ir.Rewriter):
         self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
         self._overwritten: dict[ir.Op, list[Buffer]] = {}  # what each store reads and replaces
         self._packed: dict[ir.Op, Right] = {}  # the right operands that their loops do not change
-        self._communicates = any(map(ir.is_strong, function.body.walk()))
+        self._communicates = bool(waits.loops) or any(map(ir.is_strong, function.body.walk()))
 
     def run_program(self, arguments: Values) -> ir.Value:
         """Gives the fuel that is left."""
@@ -87,12 +95,18 @@ class ProgramLowering(ir.Rewriter):
         scalar = ir.constant(value.value, machine_type(value.dtype))
         return Uniform(scalar, value.shape) if value.shape else scalar
 
+    def inline(self, block: ir.Block, arguments: Sequence[Lowered] = ()) -> Sequence[Lowered]:
+        self.waits.record(block.params, arguments)
+        return super().inline(block, arguments)
+
     def rewrite(self, op: ir.Op, operands: Sequence[Lowered]) -> Sequence[Lowered]:
         self.frame.position = self.plan.positions.get(op, self.frame.position)
         if op.name not in (*ir.ELEMENTWISE, "reduce", "for", "while"):
             operands = [self._out_of_registers(op, x) for x in operands]
         if op.name not in ir.ELEMENTWISE:
-            return getattr(self, f"_{op.name}")(op, *operands) or ()
+            results = getattr(self, f"_{op.name}")(op, *operands) or ()
+            self.waits.record(op.results, results)
+            return results
         if not op.result.shape:
             return super().rewrite(op, operands)
         return self._recipe(op, Elementwise(op.name, op.result.dtype, operands, **op.attrs))
@@ -198,7 +212,8 @@ class ProgramLowering(ir.Rewriter):
             return [LoweredAccess(self.frame, op, operands).load(until)]
         view, writer = LoweredView(self.frame, op, operands), plan.first_conflict(op)
         is_updated = writer and plan.positions[writer] == until and _same_row(op, writer)
-        tile = view.load_view(plan, may_borrow=not writer or bool(is_updated))
+        spans_wait = any(plan.positions[op] < plan.positions[x] <= until for x in self.waits.loops)
+        tile = view.load_view(plan, may_borrow=(not writer or bool(is_updated)) and not spans_wait)
         if writer and is_updated:
             self._overwritten.setdefault(writer, []).extend(tile.sources)
         return [tile]
@@ -241,6 +256,7 @@ class ProgramLowering(ir.Rewriter):
         ir.call(op.attrs["symbol"], *scalars)
 
     def _halt(self, op: ir.Op) -> None:
+        ir.write(self.frame.job, jobs.HALTED, ir.as_i64(1))
         ir.emit("halt")
 
     def _homes(self, op: ir.Op) -> Homes:
@@ -314,9 +330,15 @@ class ProgramLowering(ir.Rewriter):
 
     def _while(self, op: ir.Op, *initial: Lowered) -> list[Lowered]:
         (homes, registers), (test, body) = self._enter_loop(op, initial), op.regions
+
+        def continues(registers: Values) -> ir.Value:
+            self.waits.spin(op)
+            return self.inline(test, self._resume(op, homes, registers))[0]
+
+        self.waits.enter(op)
         registers = ir.while_(
             registers,
-            lambda registers: self.inline(test, self._resume(op, homes, registers))[0],
+            continues,
             lambda registers: self._run(body, homes, self._resume(op, homes, registers)),
         )
         return self._resume(op, homes, registers)

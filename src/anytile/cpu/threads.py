@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 
@@ -82,18 +81,6 @@ def run_shared(linker: Linker, kernel: int, job: int, count: int) -> None:
         parallel(kernel, job, count, 0)
     else:
         _pool(linker).run(kernel, job, count)
-
-
-def run_together(
-    call: Callable[[int], None], job: int, count: int, stop: Callable[[], None]
-) -> None:
-    """Calls `call(job)` on exactly `count` threads at once. `stop` makes them all return."""
-    with ThreadPoolExecutor(count) as workers:
-        try:
-            wait([workers.submit(call, job) for _ in range(count)])
-        except BaseException:
-            stop()
-            raise
 
 
 def aligned_bytes(size: int) -> tuple[np.ndarray[tuple[int], np.dtype[np.uint8]], int]:

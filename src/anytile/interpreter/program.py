@@ -1,8 +1,10 @@
-"""Runs a function, one program at a time."""
+"""Runs a function, one program at a time. A program that waits lets the others run."""
 
 import itertools
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,13 +13,36 @@ from anytile.errors import CompileError, KernelAssertionError
 from anytile.interpreter import memory, tiles
 from anytile.interpreter.arithmetic import evaluate
 from anytile.interpreter.casts import Array
+from anytile.interpreter.deadlocks import MOST_RESIDENT, Watchdog
 from anytile.interpreter.memory import Memory, Region
 
 Arrays = Sequence[Array]
+Steps = Generator[ir.Op, None, Arrays]  # it yields each loop that it waits in
+
+_SPINS = 64  # after which a loop lets others run, even if it polls something new each time
 
 
 class _Halt(Exception):
     pass
+
+
+def _indices(start: Array, stop: Array, step: Array) -> Iterator[Array]:
+    indices = range(int(start), int(stop), int(step)) if step else ()
+    return (np.array(index, start.dtype) for index in indices)
+
+
+def _bytes_of(values: Mapping[ir.Value, Array], wanted: Iterable[ir.Value]) -> bytes:
+    return b"".join(values[x].tobytes() for x in wanted if x in values)
+
+
+@dataclass
+class _Resident:
+    """A program that has started."""
+
+    program: tuple[int, ...]
+    values: dict[ir.Value, Array]
+    steps: Steps
+    wait: ir.Op | None = None
 
 
 class Interpreter:
@@ -50,12 +75,69 @@ class Interpreter:
                 np.array(number, parameter.dtype.numpy)
                 for number, parameter in zip(numbers, function.parameters, strict=True)
             ]
-            for program in itertools.product(*map(range, reversed(self.grid))):
-                self.program = program[::-1]
-                try:
-                    self.block(function.body, arrays)
-                except _Halt:
-                    continue
+            waits = ir.Waits(function)
+            programs = (
+                _Resident(program[::-1], {}, self._steps(function.body, arrays, waits))
+                for program in itertools.product(*map(range, reversed(self.grid)))
+            )
+            self._run_in_rounds(programs, waits)
+
+    def _run_in_rounds(self, programs: Iterator[_Resident], waits: ir.Waits) -> None:
+        waiting: list[_Resident] = []
+        watchdog, unstarted = Watchdog(self.memory.regions), math.prod(self.grid)
+
+        def state() -> Hashable:
+            each = ((x.program, x.wait, _bytes_of(x.values, waits.state)) for x in waiting)
+            return hash(frozenset(each))
+
+        while waiting or unstarted:
+            while unstarted and len(waiting) < MOST_RESIDENT:
+                unstarted -= 1
+                waiting += filter(self._resume, [next(programs)])
+            # Each round turns back, so that a chain of waits in either order takes few.
+            waiting = list(filter(self._resume, reversed(waiting)))
+            if waiting and (wait := min(waiting, key=lambda x: x.program).wait):
+                watchdog.check(state, wait.location, unstarted)
+
+    def _resume(self, resident: _Resident) -> bool:
+        """Gives whether it waits, rather than having ended."""
+        self.program, self.values = resident.program, resident.values
+        try:
+            resident.wait = next(resident.steps, None)
+        except _Halt:
+            return False
+        return resident.wait is not None
+
+    def _steps(self, block: ir.Block, arguments: Arrays, waits: ir.Waits) -> Steps:
+        """As `block`, for one that may wait."""
+        if waits.holders.isdisjoint(block.ops):
+            return self.block(block, arguments)
+        self.values.update(zip(block.params, arguments, strict=True))
+        for op in block.ops:
+            operands = [self[x] for x in op.operands]
+            if op in waits.holders:
+                results = yield from self._control_steps(op, operands, waits)
+            else:
+                results = self.execute(op, operands)
+            self.values.update(zip(op.results, map(np.asarray, results), strict=True))
+        return [self[x] for x in block.results]
+
+    def _control_steps(self, op: ir.Op, operands: Arrays, waits: ir.Waits) -> Steps:
+        if op.name == "if":
+            return (yield from self._steps(op.regions[0 if operands[0] else 1], (), waits))
+        if op.name == "for":
+            carried = operands[3:]
+            for index in _indices(*operands[:3]):
+                carried = yield from self._steps(op.regions[0], [index, *carried], waits)
+            return carried
+        (test, body), carried = op.regions, operands
+        polls, polled, spins = [x.result for x in waits.loops.get(op, ())], None, 0
+        while (yield from self._steps(test, carried, waits))[0]:
+            before, polled, spins = polled, _bytes_of(self.values, polls), spins + 1
+            if polls and (polled == before or spins % _SPINS == 0):
+                yield op
+            carried = yield from self._steps(body, carried, waits)
+        return carried
 
     def __getitem__(self, value: ir.Value) -> Array:
         if isinstance(value, ir.Constant):
@@ -84,8 +166,8 @@ class Interpreter:
 
     def run_for(self, op: ir.Op, start: Array, stop: Array, step: Array, *initial: Array) -> Arrays:
         carried: Arrays = initial
-        for index in range(int(start), int(stop), int(step)) if step else ():
-            carried = self.block(op.regions[0], [np.array(index, start.dtype), *carried])
+        for index in _indices(start, stop, step):
+            carried = self.block(op.regions[0], [index, *carried])
         return carried
 
     def run_while(self, op: ir.Op, *initial: Array) -> Arrays:

@@ -144,5 +144,6 @@ from anytile.ir.types import (
     integer_type,
 )
 from anytile.ir.verifier import InvalidIR, is_access, signature, verify
+from anytile.ir.waits import Waits, is_coherent
 
 OPERATIONS.update(ANNOTATIONS)

@@ -35,6 +35,8 @@ class _Liveness:
     def _scan(self, block: ir.Block, holder: ir.Op | None) -> None:
         for op in block.ops:
             self._holders[op] = holder
+            if _may_wait(op):
+                self._keep(op)
             for region in op.regions:
                 self._scan(region, op)
             if op.name in _BOUNDS:
@@ -58,6 +60,11 @@ class _Liveness:
             if op.name not in ("for", "if") and op.regions:
                 self._pending += op.regions[0].results
             op = self._holders[op]
+
+
+def _may_wait(op: ir.Op) -> bool:
+    inner = (x for region in op.regions for x in region.walk())
+    return op.name == "while" and any(map(ir.is_coherent, inner))
 
 
 def _sweep(block: ir.Block, ops: set[ir.Op], values: set[ir.Value]) -> None:

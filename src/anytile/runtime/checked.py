@@ -86,7 +86,7 @@ class CheckedVariant(Variant):
             bind(1, 1, 1, *words, state, state, state + size, True)(0)
 
         launch = CheckedLaunch(self._survey, instrumented, grid, arrays)
-        return lambda stream: launch.run(work, self.hints.cooperative)
+        return lambda stream: launch.run(work)
 
     def launch(self, bind: Binder, grid: Grid, arrays: Sequence[Any], *words: Any) -> None:
         arguments = arguments_in(self.function, words)

@@ -200,9 +200,8 @@ class JITKernel:
                 picks.append(positions.get(symbol, len(args) + len(numbers)))
                 numbers += [] if symbol in positions else [values[symbol]]
             grid = tuple(host_value(size, values) for size in launch.grid)
-            is_interpreted = targets.simulator not in ("", targets.CHECKER)
-            if launch.is_cooperative and is_interpreted and math.prod(grid) > 1:
-                raise LaunchError("an interpreter runs one block at a time, so not `T.sync_grid`")
+            if launch.is_cooperative and targets.simulator == "cuda" and math.prod(grid) > 1:
+                raise LaunchError("the simulator runs one block at a time, so not `T.sync_grid`")
             steps.append(_Step(kernel.kernel.launch, grid, _picker(picks), kernel.options))
         return _Plan(numbers, allocators, steps)
 
