@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from anytile import ir, passes
+from anytile import cpu, ir, passes
 from anytile.errors import KernelAssertionError
 from tests.support.building import kernel, load, store
 
@@ -44,3 +44,18 @@ def test_a_failed_assertion_raises_and_stops_its_program(every_target):
     assert out[0] == 0
     positive.launch((1,), [np.array([1, 2, 3, 4]), out])
     assert out[0] == 1
+
+
+def test_a_launch_that_proves_its_assertions_does_not_wait_for_the_log(monkeypatch):
+    @kernel
+    def few(out):
+        ir.emit("assert", [ir.program_id(0) < 3], message="too many programs")
+        store(out, ir.program_id(0), ir.constant(1, ir.I32))
+
+    waits, out = [], np.zeros(4, np.int32)
+    monkeypatch.setattr(cpu.Target, "synchronize", lambda target, stream: waits.append(stream))
+    few.launch((3,), [out])
+    assert (out.tolist(), waits) == ([1, 1, 1, 0], [])
+    with pytest.raises(KernelAssertionError, match="too many programs"):
+        few.launch((4,), [out])
+    assert (out.tolist(), len(waits)) == ([1, 1, 1, 0], 1)

@@ -29,6 +29,11 @@ class Reports(list[ir.Op]):
 
     LOG_BYTES = 1 << 24
 
+    def are_reached_in(self, function: ir.Function) -> bool:
+        """Whether the lowered `function` still writes to its log, once its guards are settled."""
+        log = function.body.params[-1]
+        return any(x is log for op in function.body.walk() for x in op.operands)
+
     def reset(self, log: Log) -> None:
         log[: _LOG_HEADER + int(log[:_WORD].view(np.int64)[0])] = 0
 

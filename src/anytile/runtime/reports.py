@@ -23,6 +23,13 @@ def bind_reporting(
     return lambda stream: _launch(target, reports, bind, stream, *words)
 
 
+def bind_without_log(
+    no_log: tuple[int, ...], bind: Callable[..., Callable[[int], None]], *words: float
+) -> Callable[[int], None]:
+    """For a launch that has proved every assertion, and so need not wait for the kernel."""
+    return bind(*words, *no_log)
+
+
 def _launch(target: Any, reports: passes.Reports, bind: Any, stream: int, *words: Any) -> None:
     if target not in _logs.by_target:
         _logs.by_target[target] = target.shared_buffer(passes.Reports.LOG_BYTES)

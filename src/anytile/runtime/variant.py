@@ -12,7 +12,7 @@ from anytile.caching import cached_property
 from anytile.passes.analysis.flow import Flow
 from anytile.runtime import cache
 from anytile.runtime.interpreted import InterpretedTarget, target_that_stops
-from anytile.runtime.reports import bind_reporting
+from anytile.runtime.reports import bind_reporting, bind_without_log
 
 Binder = Callable[..., Callable[[int], None]]  # from (x, y, z, *words) to what starts on a stream
 Sizes = tuple[int, ...]  # the grid's three, then the integer arguments
@@ -129,7 +129,10 @@ class Variant:
             self.binary = cache.compiled(self.target, function, hints)
             bind = self.target.load(self.binary).bind
             if reports := self._prepared[1]:
-                bind = partial(bind_reporting, self.target, reports, bind)
+                if reports.are_reached_in(function):
+                    bind = partial(bind_reporting, self.target, reports, bind)
+                else:
+                    bind = partial(bind_without_log, (0,) * self.target.array_words, bind)
             self._compiled[proven, hints] = bind
         return self._compiled[proven, hints]
 
