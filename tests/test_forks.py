@@ -74,7 +74,7 @@ def output_of(script, tmp_path):
     root, environment = os.path.dirname(os.path.dirname(__file__)), dict(os.environ)
     environment["ANYTILE_CACHE_DIR"] = str(tmp_path)
     done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
 

@@ -26,7 +26,7 @@ _OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
     jobs.OUT_OF_BOUNDS_READ // 8,
 )
 _UNFINISHED, _IN_PYTHON = jobs.UNFINISHED // 8, jobs.IN_PYTHON // 8
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64)  # it takes a job
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # it takes a job
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,11 @@ class Executable:
         self._call = _Entry(self._address)
         self._dtypes = [parameter.dtype for parameter in binary.layout.parameters]
         job = jobs.layout(self._dtypes)
-        self._pack = job.pack
+        self._pack = partial(job.pack, *jobs.ABSOLUTE_RECORD)
+        self._packed_part = slice(job.size)
         self._job_bytes = _in_pages(job.size)
         self._arena_bytes = _in_pages(binary.layout.arena_bytes)
+        self._one_thread_bytes = self._job_bytes + self._arena_bytes
         self._least_shared = 2 * _WORK_PER_THREAD // binary.layout.work
         self._batch = binary.layout.batch
         self._reporter = Reporter(binary.layout)
@@ -76,18 +78,19 @@ class Executable:
     def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
         programs = -(-x // self._batch) * y * z
         fixed = self._job_bytes, self._arena_bytes, self._address, threading.main_thread().ident
-        packed = self._pack(
-            *jobs.ABSOLUTE_RECORD, x, y, z, programs, *fixed, self._read_log, *words
-        )
-        return partial(self._start, packed, programs)
+        packed = self._pack(x, y, z, programs, *fixed, self._read_log, *words)
+        return lambda stream: self._start(packed, programs)  # quicker to call than a `partial`
 
-    def _start(self, packed: bytes, programs: int, stream: int) -> None:
-        count, chunk = (1, 0) if programs <= self._least_shared else self._division(programs)
+    def _start(self, packed: bytes, programs: int) -> None:
+        count, needed = 1, self._one_thread_bytes
+        if programs > self._least_shared:
+            count, chunk = self._division(programs)
+            needed = self._job_bytes + count * self._arena_bytes
         size, memory, fields, job = _workspace.block
         # A signal handler that launches must leave the interrupted job alone.
-        if size < (needed := self._job_bytes + count * self._arena_bytes) or fields[_IN_PYTHON]:
+        if size < needed or fields[_IN_PYTHON]:
             size, memory, fields, job = _workspace.grow(needed)
-        memory[: len(packed)] = packed
+        memory[self._packed_part] = packed
         if count == 1:
             self._call(job)
         else:
