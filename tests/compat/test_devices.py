@@ -10,16 +10,32 @@ import pytest
 pytestmark = pytest.mark.torch
 
 
-def test_the_mapping_on_a_machine_with_no_gpu():
-    cases = Path(__file__).with_name("without_a_gpu.py")
+HERE = Path(__file__).parent
+
+
+def without_a_gpu(*arguments, timeout):
     done = subprocess.run(
-        [sys.executable, "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short", cases],
+        [sys.executable, *map(str, arguments)],
         env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
+def test_the_mapping_on_a_machine_with_no_gpu(marks):
+    cases = [HERE / "mapped" / name for name in ("basics.py", "survival.py", "compiled.py")]
+    run = "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short"
+    without_a_gpu(*run, "-m", marks, *cases, timeout=900)
+
+
+@pytest.mark.parametrize(
+    "sizes", [(40, 1, 2), pytest.param((2000, 3, 100), marks=pytest.mark.long)]
+)
+def test_pytorchs_own_samples(sizes):
+    without_a_gpu(HERE / "samples.py", *sizes, timeout=3600)
 
 
 def test_installing_after_torch_maps_devices_and_says_so_once(python):
@@ -56,5 +72,47 @@ def test_with_a_gpu_npu_means_cuda_and_cuda_is_untouched(python):
             assert torch.empty(2).device == torch.device("cpu")
         double = torch.compile(lambda x: (x + x).to("cpu"), backend="eager", fullgraph=True)
         assert double(torch.ones(1)).item() == 2
+        assert not torch.overrides.has_torch_function((torch.ones(1),))
+        """
+    )
+
+
+@pytest.mark.long
+def test_an_unknown_dynamo_stops_only_compiling(python):
+    python(
+        """
+        import pytest, torch, torch._dynamo, anytile
+        del torch._dynamo.utils.run_node
+        anytile.install()
+        torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()
+        with pytest.raises(anytile.errors.AnytileError, match="cannot follow torch.compile"):
+            torch.compile(torch.neg)
+        """
+    )
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_compiles_npu_and_keeps_its_fast_paths(python):
+    python(
+        """
+        import torch, anytile
+        from torch import nn
+        layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        model, x = nn.TransformerEncoder(layer, 2).cuda().eval(), torch.randn(2, 3, 16).cuda()
+        padding = torch.tensor([[False, False, True], [False] * 3]).cuda()
+        encode = torch.no_grad()(lambda: model(x, src_key_padding_mask=padding))
+        expected = encode()
+        anytile.install()
+        assert encode().equal(expected)
+
+        def function(x):
+            for _ in range(2):
+                torch._dynamo.graph_break()
+            return x + x, x * x
+
+        twice, square = torch.compile(function, backend="aot_eager")(torch.full((1,), 3).npu())
+        assert (twice.item(), square.item()) == (6, 9)
+        move = lambda x: x.to("npu") + torch.ones(1, device="npu")
+        assert torch.compile(move, backend="aot_eager", fullgraph=True)(torch.ones(1)).is_cuda
         """
     )

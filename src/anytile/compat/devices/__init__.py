@@ -4,60 +4,54 @@ This package is imported only once the user has imported PyTorch.
 """
 
 import functools
-import threading
-from collections.abc import Callable
-from typing import Any
+import sys
+from typing import NoReturn
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from anytile.compat.devices import npu
+from anytile.compat.aliases import after_import
+from anytile.compat.devices import modes, npu
+from anytile.errors import AnytileError
 
 
-def _enter_everywhere(mode: TorchFunctionMode) -> None:
-    """Enters `mode` for good, and again in the places that PyTorch does not carry it to."""
+def _refuse_to_compile(cause: Exception, *args: object, **kwargs: object) -> NoReturn:
+    raise AnytileError(
+        f"the device mapping cannot follow torch.compile in PyTorch {torch.__version__}",
+        hint="use PyTorch 2.10 to 2.14, or import anytile.triton, anytile.cutile or "
+        "anytile.tilelang directly and start the program with plain `python`",
+    ) from cause
 
-    def within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            if mode in torch.overrides._get_current_function_mode_stack():
-                return function(*args, **kwargs)
-            with mode:
-                return function(*args, **kwargs)
 
-        return call
+def _adapt_dynamo(mode: modes.Mapping) -> None:
+    """Dynamo's insides change between releases. Optimisers import it too, and must still work."""
+    try:
+        from anytile.compat.devices import tracing
 
-    mode.__enter__()
-    # A new thread starts with no modes.
-    thread: Any = threading.Thread
-    thread._bootstrap_inner = within_mode(thread._bootstrap_inner)
-
-    # A mode is off during the calls that it handles, and two kinds of them call the user back.
-    run_backward = within_mode(torch.autograd.graph._engine_run_backward)
-    torch.autograd._engine_run_backward = torch.autograd.graph._engine_run_backward = run_backward
-    register_kernel = torch.library.CustomOpDef.register_kernel
-
-    def register_mapped_kernel(op: Any, kinds: Any, function: Any = None, /) -> Any:
-        if kinds is not None:
-            kinds = [*map(mode.real_kind, [kinds] if isinstance(kinds, str) else kinds)]
-
-        def register(function: Callable[..., Any]) -> Callable[..., Any]:
-            register_kernel(op, kinds, within_mode(function))
-            return function
-
-        return register(function) if function else register
-
-    torch.library.CustomOpDef.register_kernel = register_mapped_kernel
+        tracing.install(mode)
+    except (AttributeError, ImportError) as error:
+        vars(sys.modules["torch._dynamo"])["optimize"] = functools.partial(
+            _refuse_to_compile, error
+        )
 
 
 def install() -> None:
     npu.install()
+    mode: modes.Mapping
     # Unlike `is_available`, this does not start the driver, which would break a later fork.
     if torch.cuda.device_count():
-        _enter_everywhere(npu.NpuIsCuda())
+        mode = npu.NpuIsCuda()
     else:
-        from anytile.compat.devices import host_api, tensors
+        from anytile.compat.devices import (
+            autocast,
+            copies,
+            generators,
+            gradients,
+            host_api,
+            tensors,
+        )
 
-        host_api.install()
-        _enter_everywhere(tensors.CpuIsGpu())
+        for part in (host_api, autocast, generators, copies, gradients):
+            part.install()
+        mode = tensors.CpuIsGpu()
+    modes.enter_everywhere(mode)
+    after_import("torch._dynamo", functools.partial(_adapt_dynamo, mode))

@@ -1,46 +1,72 @@
-"""Tells users' code, which is shown a GPU, from PyTorch's and ours, which must see the truth."""
+"""Caller detection: users' code is shown a GPU, while PyTorch's and ours must see the truth."""
 
 import functools
 import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
-from typing import Any
+from typing import TypeVar
 
 from torch.compiler import is_dynamo_compiling
 from torch.jit import _builtins as script_builtins
 
 __tracebackhide__ = True
 
-# These pass on a call from somewhere else. So does code with no module, which `eval` runs.
-_RELAY_FUNCTIONS = ("__torch_function__", "handle_torch_function")
-_RELAY_MODULES = (None, f"{__package__}.npu")
+Function = Callable[..., object]
+_Replacement = TypeVar("_Replacement", bound=Function)
+
+# These pass on a call from somewhere else. So do this package, and code that `eval` runs.
+_RELAYS = ("__torch_function__", "handle_torch_function")
+# These are shown the GPU too. The parts of PyTorch among them only keep autocast's state.
+_LIKE_USERS = ("torch.amp.autocast_mode", "torch.cuda.amp.common", "anytile.tilelang._host.devices")
+
+original_of: dict[Function, Function] = {}
+stand_in_of: dict[Function, Function] = {}
+
+
+def is_user(module: str) -> bool:
+    return module.partition(".")[0] not in ("torch", "anytile") or module in _LIKE_USERS
 
 
 def caller_is_user() -> bool:
-    """Whether the function that asks this was called by users' code."""
-    frame: FrameType | None = sys._getframe(2)
+    """Whether the call that reached this package came from users' code."""
+    frame: FrameType | None = sys._getframe(1)
     while frame:
         module = frame.f_globals.get("__name__")
-        if module not in _RELAY_MODULES and frame.f_code.co_name not in _RELAY_FUNCTIONS:
-            return str(module).partition(".")[0] not in ("torch", "anytile")
+        if module and not module.startswith(__package__) and frame.f_code.co_name not in _RELAYS:
+            return is_user(module)
         frame = frame.f_back
     return False
 
 
-def _switch(original: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def switch(*args: Any, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling() and caller_is_user():
-            return stand_in(*args, **kwargs)
-        return original(*args, **kwargs)
+def replaces(owner: object, name: str) -> Callable[[_Replacement], _Replacement]:
+    """Puts the decorated function in place of `owner.name`, which becomes its first argument."""
 
-    if operator := script_builtins._find_builtin(original):
-        script_builtins._register_builtin(switch, operator)
-    return switch
+    def install(replacement: _Replacement) -> _Replacement:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def call(*args: object, **kwargs: object) -> object:
+            return replacement(original, *args, **kwargs)
+
+        # TorchScript knows some functions by their identity, and so does Dynamo.
+        if operator := script_builtins._find_builtin(original):
+            script_builtins._register_builtin(call, operator)
+        setattr(owner, name, call)
+        if isinstance(owner, ModuleType):
+            original_of[call] = original
+        return replacement
+
+    return install
 
 
-def show_users(module: ModuleType, **stand_ins: Callable[..., Any]) -> None:
+def _switch(stand_in: Function, original: Function, /, *args: object, **kwargs: object) -> object:
+    if not is_dynamo_compiling() and caller_is_user():
+        return stand_in(*args, **kwargs)
+    return original(*args, **kwargs)
+
+
+def show_users(module: ModuleType, **stand_ins: Function) -> None:
     """Sends users' calls of a module's functions, and no others, to `stand_ins`."""
     for name, stand_in in stand_ins.items():
-        if original := getattr(module, name, None):  # Versions of PyTorch differ.
-            setattr(module, name, _switch(original, stand_in))
+        replaces(module, name)(functools.partial(_switch, stand_in))
+        stand_in_of[getattr(module, name)] = stand_in

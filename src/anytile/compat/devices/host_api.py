@@ -1,19 +1,15 @@
 """Stand-ins for `torch.cuda` and the other host calls that name a GPU, on a machine with none."""
 
 import contextlib
-import functools
 import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from anytile.compat.aliases import after_import
 from anytile.compat.devices import places, streams, tensors
-from anytile.compat.devices.callers import caller_is_user, show_users
+from anytile.compat.devices.callers import Function, replaces, show_users
 from anytile.errors import DeviceError
 
 # Persistent kernels divide the count by their cluster size, and must not get an empty grid.
@@ -42,73 +38,54 @@ class DeviceProperties:
     gcnArchName: str = "anytile CPU"
 
 
-def _properties(device: Any = None) -> DeviceProperties:
+def _properties(device: object = None) -> DeviceProperties:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return DeviceProperties(max(torch.get_num_threads(), _LEAST_MULTIPROCESSORS), memory)
 
 
-def _constant(value: Any) -> Callable[..., Any]:
+def _constant(value: object) -> Function:
     return lambda *args, **kwargs: value
 
 
-def _set_device(device: Any) -> None:
-    if places.is_gpu(device) and device != -1 and (place := places.named(device)):
-        places.gpu.index = place.index
+def _index(device: object) -> int:
+    """As in PyTorch, -1 means no GPU."""
+    place = places.named(device) if places.is_gpu(device) and device != -1 else None
+    return place.index if place else -1
 
 
-class _DeviceScope:
-    """`torch.cuda.device`. Libraries keep one and enter it many times."""
-
-    def __init__(self, device: Any) -> None:
-        self._device = device
-
-    def __enter__(self) -> None:
-        if not is_dynamo_compiling():
-            self._outer = places.gpu.index
-            _set_device(self._device)
-
-    def __exit__(self, *exception: object) -> None:
-        if not is_dynamo_compiling():
-            places.gpu.index = self._outer
+def _exchange_device(index: int) -> int:
+    """What `torch.cuda.device` enters and leaves by, in compiled code too."""
+    outer = places.gpu.index
+    if index >= 0:
+        places.gpu.index = index
+    return outer
 
 
-class _DeviceOf(_DeviceScope):
-    def __init__(self, tensor: torch.Tensor) -> None:
-        super().__init__(None if is_dynamo_compiling() else places.known(tensor))
+def _set_device(device: object) -> None:
+    _exchange_device(_index(device))
 
 
-def _trace_device_scopes() -> None:
-    """Dynamo would take our class for PyTorch's, and call CUDA in its place."""
-    managers = sys.modules["torch._dynamo"].variables.ctx_manager
-    getattr(managers, "_device_context_manager_map", {}).pop(_DeviceScope, None)
+def _device_of(tensor: torch.Tensor) -> torch.cuda.device:
+    return torch.cuda.device(-1 if is_dynamo_compiling() else places.common([tensor]))
 
 
 class _Graph:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         raise DeviceError("CUDA graphs need a GPU: work on the CPU cannot be captured and replayed")
 
 
 @contextlib.contextmanager
-def _no_range(*args: Any, **kwargs: Any) -> Iterator[None]:
+def _no_range(*args: object, **kwargs: object) -> Iterator[None]:
     yield
 
 
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, torch._C.Generator)
-
-
-class Generator(torch.Generator, metaclass=_AnyGenerator):
-    def __new__(cls, device: Any = "cpu") -> Any:
-        return torch._C.Generator(tensors.real_device(device))
-
-
 def _default_device() -> torch.device:
-    return places.named(torch.utils._device.CURRENT_DEVICE) or torch.get_default_device()
+    device = tensors.default_device()
+    return places.named(device) or device or places.HOST
 
 
 _NOTHING = _constant(None)
-_COMMON: dict[str, Any] = {
+_COMMON: dict[str, Function] = {
     "is_available": _constant(True),
     "device_count": _constant(1),
     "current_stream": streams.current_stream,
@@ -120,12 +97,12 @@ _COMMON: dict[str, Any] = {
     **dict.fromkeys(["memory_allocated", "max_memory_allocated"], _constant(0)),
     **dict.fromkeys(["memory_reserved", "max_memory_reserved"], _constant(0)),
 }
-_ACCELERATOR: dict[str, Any] = {
+_ACCELERATOR: dict[str, Function] = {
     "current_accelerator": _constant(torch.device("cuda")),
     "current_device_index": lambda: places.gpu.index,
     "set_device_index": _set_device,
 }
-_CUDA: dict[str, Any] = {
+_CUDA: dict[str, Function] = {
     "init": places.announce,
     "is_initialized": lambda: places.gpu.used,
     "current_device": lambda: places.gpu.index,
@@ -141,61 +118,7 @@ _CUDA: dict[str, Any] = {
     "stream": streams.stream,
     "default_stream": streams.default_stream,
     "is_current_stream_capturing": _constant(False),
-    # The host and the GPU draw from one generator.
-    **dict.fromkeys(["manual_seed", "manual_seed_all"], torch.default_generator.manual_seed),
-    **dict.fromkeys(["seed", "seed_all"], torch.default_generator.seed),
-    "initial_seed": torch.initial_seed,
-    "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state_all": lambda new_states: torch.set_rng_state(new_states[0]),
 }
-
-
-def _map_mixed_precision() -> None:
-    """Makes a user's request for the GPU's mixed precision one for the CPU's."""
-    start_autocast, start_scaler = torch.autocast.__init__, torch.amp.GradScaler.__init__
-
-    @functools.wraps(start_autocast)
-    def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
-        # PyTorch's own code turns the GPU's autocast off in places, and must not touch the CPU's.
-        if places.is_gpu(device_type) and (type(self) is not torch.autocast or caller_is_user()):
-            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
-        start_autocast(self, device_type, dtype, *args, **kwargs)
-
-    @functools.wraps(start_scaler)
-    def scaler(self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
-        start_scaler(self, tensors.real_device(device), *args, **kwargs)
-
-    def for_the_cpu(decorator: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, device_type="cuda", **kwargs: decorator(
-            *args, device_type=tensors.real_device(device_type), **kwargs
-        )
-
-    def autocast_dtype(device_type: str = "cuda") -> torch.dtype:
-        active = places.is_gpu(device_type) and torch.is_autocast_enabled("cpu")
-        return torch.get_autocast_dtype("cpu" if active else device_type)
-
-    torch.autocast.__init__, torch.amp.GradScaler.__init__ = autocast, scaler
-    decorators = {
-        name: for_the_cpu(getattr(torch.amp, name)) for name in ("custom_fwd", "custom_bwd")
-    }
-    show_users(torch.amp, **decorators)
-    show_users(torch.cuda.amp, **decorators)
-    show_users(
-        torch,
-        is_autocast_enabled=lambda device_type="cuda": torch._C.is_autocast_enabled(
-            tensors.real_device(device_type)
-        ),
-        get_autocast_dtype=autocast_dtype,
-        get_autocast_gpu_dtype=autocast_dtype,
-    )
-
-
-def _restore(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
-    """Loads a saved storage onto the host or the GPU, and declines any other place."""
-    if place := places.named(location):
-        setattr(storage, places.MARK, place)
-        return storage
-    return None
 
 
 def install() -> None:
@@ -205,12 +128,12 @@ def install() -> None:
         streams.Event,
         _Graph,
     )
-    torch.cuda.device, torch.cuda.device_of = _DeviceScope, _DeviceOf
-    after_import("torch._dynamo", _trace_device_scopes)
-    torch.cuda.default_generators = (torch.default_generator,)
-    torch.cuda.get_rng_state = lambda device=None: torch.get_rng_state()
-    torch.cuda.set_rng_state = lambda new_state, device=None: torch.set_rng_state(new_state)
-    torch.Generator = Generator
+    for name in ("_exchange_device", "_maybe_exchange_device"):
+        replaces(torch.cuda, name)(lambda original, index: _exchange_device(index))
+    replaces(torch.cuda.device, "__init__")(
+        lambda start, scope, device: start(scope, _index(device))
+    )
+    torch.cuda.device_of = _device_of
     # A compiled function that synchronises calls this from within PyTorch.
     torch.accelerator.synchronize = lambda device=None: None
     show_users(torch, get_default_device=_default_device)
@@ -221,5 +144,3 @@ def install() -> None:
         range=_no_range,
         **dict.fromkeys(["mark", "range_push", "range_pop", "range_start", "range_end"], _NOTHING),
     )
-    _map_mixed_precision()
-    torch.serialization.register_package(0, _NOTHING, _restore)

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import TorchFunctionMode
+
+from anytile.compat.devices.callers import Function
+from anytile.compat.devices.modes import Args, Keywords, Mapping
 
 __tracebackhide__ = True
 
@@ -20,46 +21,43 @@ _DEVICE_POSITION = {
 }
 
 
-def respell(device: Any) -> Any:
+def respell(device: object) -> object:
     if isinstance(device, str) and device.startswith("npu"):
         return "cuda" + device[3:]
     return device
 
 
 def replace_device(
-    replace: Callable[[Any], Any], func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    replace: Callable[[object], object], func: Function, args: Args, kwargs: Keywords
+) -> tuple[Args, Keywords]:
     """Returns the arguments of a call to PyTorch, with `replace` applied to its device."""
     if "device" in kwargs:
         return args, {**kwargs, "device": replace(kwargs["device"])}
-    if is_dynamo_compiling():  # It cannot look up every function in a table.
-        at = 1 if func is torch.Tensor.to else len(args)
-    else:
-        at = _DEVICE_POSITION.get(func, len(args))
+    at = _DEVICE_POSITION.get(func, len(args))
     if at < len(args):
         return (*args[:at], replace(args[at]), *args[at + 1 :]), kwargs
     return args, kwargs
 
 
-class NpuIsCuda(TorchFunctionMode):
+class NpuIsCuda(Mapping):
     """The whole mapping on a machine with a GPU."""
 
-    real_kind = staticmethod(respell)
+    real_device = staticmethod(respell)
 
     def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if not (kwargs or is_dynamo_compiling() or func in _DEVICE_POSITION):
-            return func(*args)
-        args, kwargs = replace_device(respell, func, args, kwargs or {})
+        self, func: Function, types: object, args: Args = (), kwargs: Keywords | None = None
+    ) -> object:
+        kwargs = kwargs or {}
+        if not is_dynamo_compiling() and (kwargs or func in _DEVICE_POSITION):
+            args, kwargs = replace_device(respell, func, args, kwargs)
         return func(*args, **kwargs)
 
 
-def _npu(movable: Any, *args: Any, **kwargs: Any) -> Any:
+def _npu(movable: torch.Tensor | torch.nn.Module, *args: object, **kwargs: object) -> object:
     return movable.cuda(*args, **kwargs)
 
 
-def _from_cuda(name: str) -> Any:
+def _from_cuda(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(f"module 'torch.npu' has no attribute {name!r}")
     return getattr(torch.cuda, name)

@@ -1,23 +1,32 @@
 """Remembers which device each CPU tensor would be on, if the machine had a GPU.
 
-The place is a mark on the storage, so views share it and it dies with the memory. A tensor made
-out of our sight (by autograd or compiled code) has none.
+This is the tensor's place. It is a mark on the storage, so views share it and it dies with the
+memory. Nothing is marked until the program names a GPU. From then on, a storage that has no mark
+gets `default.place` when it is first seen.
 """
 
+import contextlib
+import functools
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch._C import DisableTorchFunction
+from torch._C._functorch import is_functionaltensor, is_functorch_wrapped_tensor
 
 from anytile.compat.devices.npu import respell
 
 HOST = torch.device("cpu")
 MARK = "_anytile_place"
-_SEQUENCES = (list, tuple)
+
+
+class _Default(threading.local):
+    """Autograd and compiled graphs make tensors out of our sight, so they set this as they run."""
+
+    place = HOST
 
 
 @dataclass
@@ -27,6 +36,9 @@ class _Gpu:
 
 
 gpu = _Gpu()
+default = _Default()
+_disguises: dict[torch.device, torch.device] = {}
+_disguised_places: dict[int, torch.device] = {}  # by the identity of their disguises
 
 
 def announce() -> None:
@@ -35,77 +47,156 @@ def announce() -> None:
         print('anytile: there is no GPU, so "cuda" and "npu" mean the CPU', file=sys.stderr)
 
 
-def is_gpu(device: Any) -> bool:
+@contextlib.contextmanager
+def defaulting_to(place: torch.device) -> Iterator[None]:
+    outer, default.place = default.place, place
+    try:
+        yield
+    finally:
+        default.place = outer
+
+
+def disguised(place: torch.device) -> torch.device:
+    """What PyTorch's own code reads as a GPU tensor's device. It equals the CPU's.
+
+    When this very object comes back, as in `x.to(y.device)`, it names `place` again.
+    """
+    disguise = _disguises.get(place) or _disguises.setdefault(place, torch.device("cpu"))
+    _disguised_places[id(disguise)] = place
+    return disguise
+
+
+def undisguised(device: object) -> object:
+    return _disguised_places.get(id(device), device)
+
+
+def is_gpu(device: object) -> bool:
     """Whether an argument names a GPU. It may be anything: `to` also takes dtypes and tensors."""
     if isinstance(device, str):
-        return respell(device).partition(":")[0] == "cuda"
+        return device.partition(":")[0] in ("cuda", "npu")
     return device.type == "cuda" if isinstance(device, torch.device) else type(device) is int
 
 
-def named(device: Any) -> torch.device | None:
+def real_device(device: object) -> object:
+    return "cpu" if is_gpu(device) else device
+
+
+def named(device: object) -> torch.device | None:
     """The place that an argument names, if it is the host or a GPU."""
-    if is_gpu(device):
-        announce()
-        index = device if type(device) is int else torch.device(respell(device)).index
-        return torch.device("cuda", gpu.index if index is None else index)
-    if isinstance(device, str | torch.device) and torch.device(device).type == "cpu":
-        return HOST
-    return None
-
-
-def _storage(tensor: Tensor) -> torch.UntypedStorage | None:
-    with DisableTorchFunction():
-        try:
-            return tensor.untyped_storage() if tensor.is_cpu else None
-        except RuntimeError:  # Sparse and batched tensors have none.
-            return None
-
-
-def known(tensor: Tensor) -> torch.device | None:
-    storage = _storage(tensor)
-    if storage is None:
+    device = undisguised(device)
+    if not isinstance(device, str | torch.device) and not is_gpu(device):
         return None
-    # Memory that cannot be resized is borrowed from the host, as by `from_numpy`.
-    return getattr(storage, MARK, None) or (None if storage.resizable() else HOST)
+    place = _parsed(device, gpu.index)
+    if place is not None and place is not HOST:
+        announce()
+    return place
 
 
-def assumed(tensor: Tensor) -> torch.device:
-    """The place of a CPU tensor. Gradients and the like are on the GPU, if that is in use."""
-    return known(tensor) or (torch.device("cuda", gpu.index) if gpu.used else HOST)
+@functools.cache
+def _parsed(device: str | torch.device | int, current: int) -> torch.device | None:
+    with DisableTorchFunction():
+        parsed = (
+            torch.device("cuda", device) if type(device) is int else torch.device(respell(device))
+        )
+        if parsed.type == "cuda":
+            return torch.device("cuda", current if parsed.index is None else parsed.index)
+    return HOST if parsed.type == "cpu" else None
 
 
-def put(tensor: Tensor, place: torch.device) -> None:
-    if (storage := _storage(tensor)) is not None:
+def storage_of(tensor: Tensor) -> UntypedStorage | None:
+    """The storage that has a tensor's mark, if it may have one."""
+    with DisableTorchFunction():
+        return _storage(tensor)
+
+
+def _storage(tensor: Tensor) -> UntypedStorage | None:
+    if is_functorch_wrapped_tensor(tensor):
+        inner = _storage(torch.func.debug_unwrap(tensor))
+        if not is_functionaltensor(tensor):
+            return inner
+        own = tensor.untyped_storage()  # Each write replaces the inner one.
+        if place := marked(own) or marked(inner):
+            mark(own, place)
+        return own
+    if type(tensor) is not Tensor and hasattr(tensor, "__tensor_flatten__"):
+        parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return next((_storage(part) for part in parts if isinstance(part, Tensor)), None)
+    try:
+        return tensor.untyped_storage() if tensor.is_cpu else None
+    except RuntimeError:
+        if tensor.is_mkldnn:
+            return None
+        with torch.no_grad():
+            return _storage(tensor._values() if tensor.is_sparse else tensor.values())
+
+
+def marked(storage: UntypedStorage | None) -> torch.device | None:
+    return getattr(storage, MARK, None)
+
+
+def mark(storage: UntypedStorage | None, place: torch.device) -> None:
+    if storage is not None:
         setattr(storage, MARK, place)
 
 
-def _common(operands: Iterable[Any]) -> torch.device | None:
-    """Where an operation's result goes: to a GPU operand's place, else to the host if all are."""
-    common: torch.device | None = HOST
+def put(tensor: Tensor, place: torch.device) -> None:
+    if gpu.used:
+        mark(storage_of(tensor), place)
+
+
+def of(tensor: Tensor) -> torch.device:
+    return common([tensor])
+
+
+def common(operands: Iterable[object]) -> torch.device:
+    """Where an operation's result goes: to a GPU operand's place, or else to the host."""
+    if not gpu.used:
+        return HOST
+    with DisableTorchFunction():
+        return _common(operands)
+
+
+def _common(operands: Iterable[object]) -> torch.device:
+    """This marks every operand, so that a view of one is never taken for a new tensor."""
+    found = HOST
     for operand in operands:
         if isinstance(operand, Tensor):
-            place = known(operand)
-        elif isinstance(operand, _SEQUENCES) and operand and isinstance(operand[0], Tensor):
+            storage = _storage(operand)
+            place = getattr(storage, MARK, None)
+            if place is None:
+                # Memory that cannot be resized is borrowed from the host, as by `from_numpy`.
+                place = default.place if storage is not None and storage.resizable() else HOST
+                mark(storage, place)
+        elif isinstance(operand, list | tuple) and operand and isinstance(operand[0], Tensor):
             place = _common(operand)
         else:
             continue
-        if place is None:
-            common = None
-        elif place is not HOST:
-            return place
-    return common
+        if found is HOST:
+            found = place
+    return found
 
 
-def inherit(result: Any, operands: tuple[Any, ...]) -> None:
-    """Places the new tensors in an operation's result."""
+def settle(result: object, place: torch.device) -> None:
+    """Puts the new tensors in an operation's result at `place`."""
+    if gpu.used:
+        with DisableTorchFunction():
+            _settle(result, place)
+
+
+def _settle(result: object, place: torch.device) -> None:
     if isinstance(result, Tensor):
-        if operands and result is operands[0]:
-            return
         storage = _storage(result)
-        # A view of borrowed memory stays on the host, whatever it took its shape from.
-        is_new = storage is not None and not hasattr(storage, MARK) and storage.resizable()
-        if is_new and (place := _common(operands)):
-            setattr(storage, MARK, place)
-    elif isinstance(result, _SEQUENCES) and result and isinstance(result[0], Tensor):
+        if not hasattr(storage, MARK):
+            mark(storage, place)
+    elif isinstance(result, list | tuple) and result and not isinstance(result[0], int | float):
         for item in result:
-            inherit(item, operands)
+            _settle(item, place)
+    elif isinstance(result, dict):
+        _settle([*result.values()], place)
+
+
+def inherit(result: object, operands: Iterable[object]) -> None:
+    """Puts the new tensors in an operation's result where its operands are."""
+    if gpu.used:
+        with DisableTorchFunction():
+            _settle(result, _common(operands))

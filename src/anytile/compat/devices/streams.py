@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -12,13 +12,13 @@ _thread = threading.local()
 
 
 class Event(torch.Event):
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         return super().__new__(cls, device="cpu")
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         self._seconds: float | None = None
 
-    def record(self, stream: Any = None) -> None:
+    def record(self, stream: object = None) -> None:
         self._seconds = time.perf_counter()
 
     def elapsed_time(self, end_event: Self) -> float:
@@ -30,7 +30,7 @@ class Event(torch.Event):
     def query(self) -> bool:
         return True
 
-    def wait(self, stream: Any = None) -> None:
+    def wait(self, stream: object = None) -> None:
         pass
 
     def synchronize(self) -> None:
@@ -42,10 +42,10 @@ class Stream(torch.Stream):
     device = torch.device("cuda", 0)
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         return super().__new__(cls, device="cpu")
 
-    def __init__(self, device: Any = None, priority: int = 0, **kwargs: Any) -> None:
+    def __init__(self, device: object = None, priority: int = 0, **kwargs: object) -> None:
         self.priority = priority
         self._scopes: list[contextlib.ExitStack] = []
 
@@ -81,11 +81,11 @@ class Stream(torch.Stream):
 _DEFAULT = Stream()
 
 
-def default_stream(device: Any = None) -> Stream:
+def default_stream(device: object = None) -> Stream:
     return _DEFAULT
 
 
-def current_stream(device: Any = None) -> Stream:
+def current_stream(device: object = None) -> Stream:
     return vars(_thread).get("stream", _DEFAULT)
 
 

@@ -1,79 +1,138 @@
 """Makes CPU tensors stand in for GPU ones: what they report, and when a move copies them."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import torch
-import torch.utils._device as default_device
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled, _len_torch_function_stack
+from torch._ops import OpOverload
 from torch.compiler import is_dynamo_compiling
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext, _device_constructors
 
-from anytile.compat.devices import places
-from anytile.compat.devices.callers import caller_is_user
+from anytile.compat.devices import autocast, copies, generators, gradients, numerics, places
+from anytile.compat.devices.callers import Function, caller_is_user
+from anytile.compat.devices.modes import Args, Keywords, Mapping
 from anytile.compat.devices.npu import replace_device, respell
-from anytile.compat.devices.places import HOST
+from anytile.compat.devices.places import HOST, real_device
 
 __tracebackhide__ = True
 
-Args = tuple[Any, ...]
-Keywords = dict[str, Any]
-Handler = Callable[[Any, Args, Keywords], Any]
+Handler = Callable[[Function, Args, Keywords], object]
 
-# What PyTorch's own code reads as the device of a GPU tensor. When this very object comes back,
-# as in `x.to(y.device)`, it is no request to move to the host.
-SAME_PLACE = torch.device("cpu")
-
-
-def real_device(device: Any) -> Any:
-    return "cpu" if places.is_gpu(device) else device
+_HANDLERS: dict[Function, Handler] = {}
+_CONVERSIONS = (torch.tensor, torch.as_tensor, torch.asarray)
+_METADATA = {
+    *(Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.ndim.__get__, Tensor.is_contiguous),
+    *(Tensor.size, Tensor.stride, Tensor.dim, Tensor.numel, Tensor.data_ptr, Tensor.element_size),
+}
+_NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype, type(None)}
 
 
-def _place_named(device: Any) -> torch.device | None:
-    return None if device is SAME_PLACE else places.named(device)
+def _handles(*funcs: Function) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _HANDLERS.update(dict.fromkeys(funcs, handler))
+        return handler
+
+    return register
 
 
-def _arrive(result: Any, source: Any, place: torch.device | None) -> Any:
-    """Puts `result` at `place`, copying it if it is still the memory of `source`, elsewhere."""
-    if place is None or not isinstance(result, Tensor):
+def _run_at(place: torch.device, func: Function, args: Args, kwargs: Keywords) -> object:
+    """Makes a call with the generator, the autocast and the numerics of `place`."""
+    if places.gpu.used and generators.draws(func) and kwargs.get("generator") is None:
+        func = functools.partial(generators.draw_at, place, func)
+    if place is HOST:
+        return func(*args, **kwargs)
+    if rule := numerics.RULES.get(func):
+        func, args, kwargs = rule, (func, args, kwargs), {}
+    if _is_any_autocast_enabled():
+        return autocast.call_on_the_gpu(func, args, kwargs)
+    return func(*args, **kwargs)
+
+
+def _compute(func: Function, args: Args, kwargs: Keywords) -> object:
+    """A call that names no device. It runs where its operands are."""
+    if not places.gpu.used:
+        return func(*args, **kwargs)
+    operands = (*args, *kwargs.values()) if kwargs else args
+    if generators.draws(func) or func in numerics.RULES or _is_any_autocast_enabled():
+        place = places.common(operands)
+        result = _run_at(place, func, args, kwargs)
+        places.settle(result, place)
         return result
-    if not isinstance(source, Tensor):
-        moved = place is not HOST and places.known(result) is HOST
-    else:
-        moved = places.gpu.used and result is source and places.known(source) != place
-    if moved:
-        result = result.to(copy=True)
-    places.put(result, place)
+    result = func(*args, **kwargs)
+    if type(result) not in _NOT_TENSORS:
+        places.inherit(result, operands)
     return result
 
 
-def _call(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """Any function without a handler of its own, factories among them."""
-    device = kwargs.get("device")
-    default = default_device.CURRENT_DEVICE
-    if default and device is None and func in default_device._device_constructors():
-        device = default if places.is_gpu(default) else None
+def _arrive(result: object, source: object, place: torch.device | None) -> object:
+    """Puts `result` at `place`, copying it if its memory is an operand's that lies elsewhere."""
+    if place is None or not places.gpu.used or not isinstance(result, Tensor):
+        return result
+    tensor, storage = result, places.storage_of(result)
+    origin = places.of(source) if isinstance(source, Tensor) else HOST
+    is_borrowed = not (isinstance(source, Tensor) or storage is None or storage.resizable())
+    if (places.marked(storage) or (HOST if is_borrowed else place)) != place:
+        tensor = tensor.to(copy=True)
+    if origin != place and isinstance(source, Tensor) and tensor.grad_fn is not None:
+        gradients.move_back(tensor.grad_fn, origin, place)
+    places.put(tensor, place)
+    return tensor
+
+
+def default_device() -> torch.device | None:
+    """That of `with torch.device(...)` or `set_default_device`, whose mode is beneath ours."""
+    modes = reversed(_get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), None)
+
+
+def _create(func: Function, args: Args, kwargs: Keywords) -> object:
+    """A call that may be given a device."""
     if kwargs.get("pin_memory"):
         kwargs = {**kwargs, "pin_memory": False}
-    if device is None:
-        result = func(*args, **kwargs)
-        places.inherit(result, (*args, *kwargs.values()))
-        return result
-    place = _place_named(device)
-    result = func(*args, **{**kwargs, "device": real_device(device)})
+    device = kwargs.get("device")
+    if device is None and _len_torch_function_stack() and func in _device_constructors():
+        device = default_device()
+    if (place := places.named(device)) is None:
+        return _compute(func, args, kwargs)
+    places.common((*args, *kwargs.values()))
+    result = _run_at(place, func, args, {**kwargs, "device": real_device(device)})
     if result is kwargs.get("out"):
         return result
-    return _arrive(result, args[0] if args else kwargs.get("data", kwargs.get("obj")), place)
+    source = args[0] if args else kwargs.get("data", kwargs.get("obj"))
+    return _arrive(result, source, place)
 
 
-def _to(func: Any, args: Args, kwargs: Keywords) -> Any:
+def _lowered(func: Function, args: Args, kwargs: Keywords) -> object:
+    """An operator of a compiled graph, where a move is a plain copy and each device is the CPU."""
+    place = places.default.place
+    places.common((*args, *kwargs.values()))
+    args, kwargs = replace_device(real_device, func, args, kwargs)
+    result = _run_at(place, func, args, kwargs)
+    places.settle(result, place)
+    return result
+
+
+@_handles(*_CONVERSIONS, torch.arange, torch.linspace, torch.logspace, torch.eye, torch.full)
+@_handles(torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.randint)
+def _create_from_numbers(func: Function, args: Args, kwargs: Keywords) -> object:
+    """A GPU tensor that gives a size or a value is read as a number, and decides no place."""
+    source = args[0] if args else kwargs.get("data", kwargs.get("obj"))
+    is_placed = kwargs.get("device") is not None or kwargs.get("out") is not None
+    is_converted = func in _CONVERSIONS and isinstance(source, Tensor)
+    if places.gpu.used and not (is_placed or is_converted):
+        kwargs = {**kwargs, "device": default_device() or HOST}
+    return _create(func, args, kwargs)
+
+
+@_handles(Tensor.to, Tensor.type_as)
+def _to(func: Function, args: Args, kwargs: Keywords) -> object:
     target = args[1] if len(args) > 1 else None
     target = kwargs.get("device", kwargs.get("tensor", kwargs.get("other", target)))
-    if isinstance(target, Tensor):
-        place = places.assumed(target) if target.is_cpu else None
-    else:
-        place = _place_named(target)
+    place = places.of(target) if isinstance(target, Tensor) else places.named(target)
     args, kwargs = replace_device(real_device, func, args, kwargs)
     result = func(*args, **kwargs)
     if place is None:
@@ -81,187 +140,147 @@ def _to(func: Any, args: Args, kwargs: Keywords) -> Any:
     return _arrive(result, args[0], place)
 
 
-def _cuda(
-    tensor: Tensor,
-    device: Any = None,
-    non_blocking: bool = False,
-    memory_format: torch.memory_format = torch.preserve_format,
-) -> Tensor:
-    target = "cuda" if device is None else device
-    return _to(Tensor.to, (tensor, target), {"memory_format": memory_format})
+@_handles(Tensor.cuda)
+def _cuda(func: Function, args: Args, kwargs: Keywords) -> object:
+    device = args[1] if len(args) > 1 else kwargs.get("device")
+    options = {name: value for name, value in kwargs.items() if name != "device"}
+    return _to(Tensor.to, (args[0], "cuda" if device is None else device), options)
+
+
+@_handles(Tensor.cpu)
+def _cpu(func: Function, args: Args, kwargs: Keywords) -> object:
+    return _arrive(func(*args, **kwargs), args[0], HOST)
+
+
+@_handles(Tensor.pin_memory)
+def _pin_memory(func: Function, args: Args, kwargs: Keywords) -> object:
+    return _arrive(Tensor.clone(args[0]), args[0], HOST)
 
 
 class _SamePlaceType(str):
     """A GPU tensor's `type()`. As in `x.type(y.type())`, it is no request to move to the host."""
 
 
-def _type(func: Any, args: Args, kwargs: Keywords) -> Any:
+@_handles(Tensor.type)
+def _type(func: Function, args: Args, kwargs: Keywords) -> object:
     """A type such as `torch.FloatTensor` names the host too."""
-    result = _call(func, args, kwargs)
+    result, place = func(*args, **kwargs), places.of(args[0])
     if isinstance(result, str):
-        return result if places.assumed(args[0]) is HOST else _SamePlaceType(result)
+        return result if place is HOST else _SamePlaceType(result)
     target = args[1] if len(args) > 1 else kwargs["dtype"]
     is_move = not isinstance(target, torch.dtype | _SamePlaceType)
-    return _arrive(result, args[0], HOST if is_move else None)
+    return _arrive(result, args[0], HOST if is_move else place)
 
 
-def _numpy(func: Any, args: Args, kwargs: Keywords) -> Any:
+@_handles(Tensor.numpy)
+def _numpy(func: Function, args: Args, kwargs: Keywords) -> object:
     """`force` includes a move to the host."""
     x = args[0]
     return func(_arrive(x, x, HOST) if kwargs.get("force") else x, *args[1:], **kwargs)
 
 
-def _name_device(func: Any, args: Args, kwargs: Keywords) -> Any:
+@_handles(Tensor.__dlpack__)
+def _dlpack(func: Function, args: Args, kwargs: Keywords) -> object:
+    return copies.export(func, *args, **kwargs)
+
+
+@_handles(torch._pack_padded_sequence, torch._pad_packed_sequence)
+def _pack(func: Function, args: Args, kwargs: Keywords) -> object:
+    """The lengths of sequences are always on the host."""
+    data, lengths = cast(Args, func(*args, **kwargs))
+    places.put(lengths, HOST)
+    places.inherit(data, args)
+    return data, lengths
+
+
+@_handles(Tensor.grad.__get__)
+def _grad(func: Function, args: Args, kwargs: Keywords) -> object:
+    if (gradient := func(*args)) is not None:
+        places.put(gradient, places.of(args[0]))
+    return gradient
+
+
+@_handles(torch.autograd.grad)
+def _grads(func: Function, args: Args, kwargs: Keywords) -> object:
+    found = cast(Args, func(*args, **kwargs))
+    for gradient, x in zip(found, cast(Args, args[1]), strict=True):
+        if gradient is not None:
+            # An edge of the graph has no place of its own.
+            beside = [x] if isinstance(x, Tensor) else [*args, *kwargs.values()]
+            places.put(gradient, places.common(beside))
+    return found
+
+
+@_handles(Tensor.register_hook)
+def _register_hook(func: Function, args: Args, kwargs: Keywords) -> object:
+    if not places.gpu.used:
+        return func(*args, **kwargs)
+    place, hook = places.of(args[0]), cast(Function, args[1])
+
+    @functools.wraps(hook)
+    def placed(gradient: Tensor) -> object:
+        places.settle(gradient, place)
+        return hook(gradient)
+
+    return func(args[0], placed)
+
+
+@_handles(Tensor.record_stream)
+def _record_stream(func: Function, args: Args, kwargs: Keywords) -> None:
+    """Nothing is still running when memory is freed."""
+
+
+@_handles(torch.device, torch._C._nn._parse_to)
+def _name_device(func: Function, args: Args, kwargs: Keywords) -> object:
     """`torch.device` and its kin keep the GPU's name. The tensors made there are what we map."""
-    args, kwargs = replace_device(
-        lambda device: f"cuda:{device}" if type(device) is int else respell(device),
-        func,
-        args,
-        kwargs,
-    )
+    args, kwargs = replace_device(_spelled_out, func, args, kwargs)
     return func(*args, **kwargs)
 
 
-def _device(func: Any, args: Args, kwargs: Keywords) -> torch.device:
-    real = func(*args)
-    if real != HOST or (place := places.assumed(args[0])) is HOST:
-        return real
-    return place if caller_is_user() else SAME_PLACE
+def _spelled_out(device: object) -> object:
+    return f"cuda:{device}" if type(device) is int else respell(device)
 
 
-def _reports(on_gpu: Callable[[torch.device], Any]) -> Handler:
-    def report(func: Any, args: Args, kwargs: Keywords) -> Any:
-        if args[0].is_cpu and (place := places.assumed(args[0])) is not HOST and caller_is_user():
-            return on_gpu(place)
-        return func(*args, **kwargs)
-
-    return report
-
-
-def _multiply(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """PyTorch has `out_dtype` only on a GPU. Here the operands take that type."""
-    kwargs = dict(kwargs)
-    if args and isinstance(args[-1], torch.dtype):
-        args, kwargs["out_dtype"] = args[:-1], args[-1]
-    if not (dtype := kwargs.pop("out_dtype", None)):
-        return _call(func, args, kwargs)
-
-    def converted(value: Any) -> Any:
-        return _to(Tensor.to, (value, dtype), {}) if isinstance(value, Tensor) else value
-
-    kwargs = {name: x if name == "out" else converted(x) for name, x in kwargs.items()}
-    with torch.autocast("cpu", enabled=False):  # it would narrow them again
-        return _call(func, tuple(map(converted, args)), kwargs)
-
-
-def _count(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """`histc` takes integers only on a GPU."""
-    if not args or args[0].is_floating_point() or "out" in kwargs:
-        return _call(func, args, kwargs)
-    result = func(args[0].double(), *args[1:], **kwargs).to(args[0].dtype)
-    places.inherit(result, args)
-    return result
-
-
-def _normalize(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """On a GPU, unlike the CPU, these sum their gradients in f32, and autocast makes them f32."""
-    x = args[0] if args else kwargs["input"]
-    is_narrow = x.dtype in (torch.float16, torch.bfloat16)
-    # A call with `out` has neither gradients nor autocast, and must write that very tensor.
-    if not is_narrow or places.assumed(x) is HOST or kwargs.get("out") is not None:
-        return _call(func, args, kwargs)
-
-    def widened(value: Any) -> Any:
-        return value.float() if isinstance(value, Tensor) else value
-
-    result = func(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()})
-    is_typed = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
-    if not (is_typed or torch.is_autocast_enabled("cpu")):
-        result = result.to(x.dtype)
-    places.inherit(result, (x,))
-    return result
-
-
-def _widen_in_autocast(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """A GPU's autocast computes these in f32. The CPU's leaves them narrow, and they overflow."""
-    if not torch.is_autocast_enabled("cpu") or kwargs.get("out") is not None:
-        return _call(func, args, kwargs)
-
-    def widened(value: Any) -> Any:
-        is_narrow = isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
-        if is_narrow and places.assumed(value) is not HOST:
-            return _to(Tensor.to, (value, torch.float32), {})
-        return value
-
-    return _call(func, tuple(map(widened, args)), {k: widened(v) for k, v in kwargs.items()})
-
-
-_WIDE_IN_AUTOCAST = (
-    *("sum", "prod", "cumsum", "cumprod", "logsumexp", "softplus", "softmin"),
-    *("norm", "vector_norm", "matrix_norm", "rms_norm", "renorm", "normalize"),
-    *("pow", "__pow__", "__rpow__", "square", "reciprocal", "__rdiv__", "rsqrt"),
-    *("exp", "expm1", "log", "log2", "log10", "log1p", "dist", "cosine_similarity"),
-    *("acos", "asin", "tan", "cosh", "sinh", "erfinv"),
-)
-
-_HANDLERS: dict[Any, Handler] = {
-    **{
-        getattr(owner, name): _widen_in_autocast
-        for owner in (torch, Tensor, functional, torch.linalg)
-        for name in _WIDE_IN_AUTOCAST
-        if hasattr(owner, name)
-    },
-    **dict.fromkeys((functional.layer_norm, functional.group_norm), _normalize),
-    **{
-        getattr(owner, name): _normalize
-        for owner in (torch, Tensor, functional)
-        for name in ("softmax", "log_softmax")
-    },
-    **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
-    **dict.fromkeys((torch.histc, Tensor.histc), _count),
-    Tensor.to: _to,
-    Tensor.type_as: _to,
-    Tensor.type: _type,
-    Tensor.numpy: _numpy,
-    Tensor.cuda: lambda func, args, kwargs: _cuda(*args, **kwargs),
-    Tensor.cpu: lambda func, args, kwargs: _arrive(func(*args, **kwargs), args[0], HOST),
-    Tensor.pin_memory: lambda func, args, kwargs: _arrive(args[0].clone(), args[0], HOST),
-    Tensor.record_stream: lambda func, args, kwargs: None,
-    torch.device: _name_device,
-    torch._C._nn._parse_to: _name_device,
-    Tensor.device.__get__: _device,
-    Tensor.is_cuda.__get__: _reports(lambda place: True),
-    Tensor.is_cpu.__get__: _reports(lambda place: False),
-    Tensor.get_device: _reports(lambda place: place.index),
-    torch.get_device: _reports(lambda place: place.index),
+# What a GPU tensor tells users, given its place.
+REPORTS: dict[str, Callable[[torch.device], object]] = {
+    "device": lambda place: place,
+    "is_cuda": lambda place: True,
+    "is_cpu": lambda place: False,
+    "get_device": lambda place: place.index,
 }
 
 
-_NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype}
+def _report(name: str, func: Function, args: Args, kwargs: Keywords) -> object:
+    if (place := places.common(args or kwargs.values())) is HOST:
+        return func(*args, **kwargs)
+    if caller_is_user():
+        return REPORTS[name](place)
+    return places.disguised(place) if name == "device" else func(*args, **kwargs)
 
 
-def _traced(func: Any, args: Args, kwargs: Keywords) -> Any:
-    """What `torch.compile` sees of the mapping. It cannot trace places, so a move does nothing."""
-    if func is Tensor.cuda:
-        return args[0]
-    args, kwargs = replace_device(real_device, func, args, kwargs)
-    return func(*args, **kwargs)
+_handles(Tensor.device.__get__)(functools.partial(_report, "device"))
+_handles(Tensor.is_cuda.__get__)(functools.partial(_report, "is_cuda"))
+_handles(Tensor.is_cpu.__get__)(functools.partial(_report, "is_cpu"))
+_handles(Tensor.get_device, torch.get_device)(functools.partial(_report, "get_device"))
 
 
-class CpuIsGpu(TorchFunctionMode):
+class CpuIsGpu(Mapping):
     """The mapping of tensors on a machine with no GPU."""
 
-    real_kind = staticmethod(real_device)
+    real_device = staticmethod(real_device)
 
     def __torch_function__(
-        self, func: Any, types: Any, args: Args = (), kwargs: Keywords | None = None
-    ) -> Any:
-        if is_dynamo_compiling():
-            return _traced(func, args, kwargs or {})
-        if kwargs or func in _HANDLERS or default_device.CURRENT_DEVICE:
-            return _HANDLERS.get(func, _call)(func, args, kwargs or {})
-        # Most calls come this way, `x.shape` among them.
-        result = func(*args)
-        if type(result) not in _NOT_TENSORS:
-            places.inherit(result, args)
-        return result
+        self, func: Function, types: object, args: Args = (), kwargs: Keywords | None = None
+    ) -> object:
+        kwargs = kwargs or {}
+        # A call that Dynamo traces goes into its graph as it is.
+        if is_dynamo_compiling() or func in _METADATA:
+            return func(*args, **kwargs)
+        if handler := _HANDLERS.get(func):
+            return handler(func, args, kwargs)
+        is_operator = isinstance(func, OpOverload) and func.namespace in ("aten", "prims")
+        if is_operator and places.default.place is not HOST:
+            return _lowered(func, args, kwargs)
+        if "device" in kwargs or "pin_memory" in kwargs or _len_torch_function_stack():
+            return _create(func, args, kwargs)
+        return _compute(func, args, kwargs)

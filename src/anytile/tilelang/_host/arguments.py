@@ -13,6 +13,7 @@ import numpy as np
 from anytile import forks, runtime
 from anytile.errors import LaunchError
 from anytile.runtime.arrays import device_of, is_tensor_type, refuse
+from anytile.tilelang._host.devices import program_uses_gpu
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import Pointer
 from anytile.tilelang._language.dtypes import BOOL, dtype
@@ -20,6 +21,7 @@ from anytile.tilelang._language.expr import Expr, Symbol, expr, host_value
 
 if TYPE_CHECKING:
     import torch
+    from torch import Tensor
 
 # One-byte types of PyTorch that the IR lacks.
 BIT_TYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
@@ -144,10 +146,17 @@ def default_device() -> torch.device | str:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else "cpu"
 
 
+def program_device() -> torch.device | str:
+    """For a tensor that has no argument to lie beside."""
+    return "cuda" if program_uses_gpu() else default_device()
+
+
 def allocator(
-    pointer: Pointer, known: Known, like: object, is_zeroed: bool
-) -> Callable[[], object]:
-    """What makes an array for `pointer`, of the library and on the device of `like`."""
+    pointer: Pointer, known: Known, args: Sequence[object], is_zeroed: bool
+) -> Callable[[Sequence[object]], object]:
+    """What makes an array for `pointer`, of the library and on the device of a call's first."""
+    first = next((i for i, x in enumerate(args) if runtime.is_array(x)), None)
+    like = None if first is None else args[first]
     buffer = pointer.buffer
     assert buffer is not None
     shape = stored_shape(buffer, known)
@@ -160,14 +169,20 @@ def allocator(
     else:
         is_numpy = device == runtime.HOST and not is_tensor_type(type(like))
     if is_numpy:
-        return partial(np.zeros if is_zeroed else np.empty, shape, buffer.dtype._carrier.numpy)
+        make = np.zeros if is_zeroed else np.empty
+        return lambda args: make(shape, buffer.dtype._carrier.numpy)
     torch = forks.imported("torch")
-    place = default_device() if device is None else "cpu" if device == runtime.HOST else device
     factory = torch.zeros if is_zeroed else torch.empty
-    make = partial(factory, shape, dtype=buffer.dtype.as_torch(), device=place)
+    make_tensor = partial(factory, shape, dtype=buffer.dtype.as_torch())
+    if first is None:
+        return lambda args: make_tensor(device=program_device())
+    place = torch.device("cpu") if device == runtime.HOST else device
 
-    def allocate() -> object:
+    def allocate(args: Sequence[Tensor]) -> object:
         with torch._C.DisableTorchFunction():
-            return make()
+            made = make_tensor(device=place)
+            if device == runtime.HOST:  # The device mapping keeps its mark on the storage.
+                vars(made.untyped_storage()).update(vars(args[first].untyped_storage()))
+            return made
 
     return allocate

@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
     """A call's values are its arguments, then `numbers`, then the arrays that it allocates."""
 
     numbers: list[int]
-    allocators: Sequence[Callable[[], Any]]
+    allocators: Sequence[Callable[[Sequence[object]], object]]
     steps: Sequence[_Step]
 
 
@@ -112,7 +112,7 @@ class JITKernel:
         numbers, allocators, steps = self._plans.get(key) or self._plan(key, args)
         values = [*args, *numbers]
         for allocate in allocators:
-            values.append(allocate())
+            values.append(allocate(args))
         for launch, grid, pick, options in steps:
             launch(grid, pick(values), options, stream)
         if self.out_idx:
@@ -186,9 +186,8 @@ class JITKernel:
     def _lay_out(
         self, args: Sequence[Any], known: Known, launches: Sequence[tuple[tree.Launch, Known]]
     ) -> _Plan:
-        like = next(filter(runtime.is_array, args), None)
         zeroed = self.prim_func._workspaces
-        allocators = [arguments.allocator(p, known, like, zeroed.get(p, False)) for p in self._made]
+        allocators = [arguments.allocator(p, known, args, zeroed.get(p, False)) for p in self._made]
         positions = {p: i for i, p in enumerate(self._inputs)}
         positions |= {p: i - len(self._made) for i, p in enumerate(self._made)}
         numbers, steps = list[int](), []

@@ -13,7 +13,7 @@ import numpy as np
 
 from anytile import forks
 from anytile.runtime.timing import time_calls
-from anytile.tilelang._host.arguments import default_device, stored_shape
+from anytile.tilelang._host.arguments import default_device, program_device, stored_shape
 from anytile.tilelang._language.buffers import Buffer, Storage
 from anytile.tilelang._language.dtypes import dtype
 from anytile.tilelang._language.expr import Expr, Symbol, expr
@@ -76,7 +76,7 @@ def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, i
         )
     kind, known = param.dtype, {x: sizes[x.name] for x in symbols}
     shape = stored_shape(Buffer(param.shape, kind, Storage("global")), known)
-    values = torch.empty(shape, dtype=torch.float32, device=default_device())
+    values = torch.empty(shape, dtype=torch.float32, device=program_device())
     if kind.bits < 8 or kind._is_coded:
         return values.random_(0, 256).to(torch.uint8).view(kind.as_torch())
     if supply is TensorSupplyType.Auto:
@@ -91,8 +91,7 @@ def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, i
         "Zero": values.zero_,
         "One": lambda: values.fill_(1),
     }
-    with torch._C.DisableTorchFunction():  # a copy has no device under the mapping, so it suits any
-        return fills[supply.name]().to(kind.as_torch(), copy=True)
+    return fills[supply.name]().to(kind.as_torch())
 
 
 def get_tensor_supply(

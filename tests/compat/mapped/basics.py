@@ -1,4 +1,4 @@
-"""The device mapping, as a script sees it. `test_devices.py` runs this under `anytile run`."""
+"""The mapping, as a script sees it. `test_devices.py` runs this folder under `anytile run`."""
 
 import copy
 import importlib.metadata
@@ -14,15 +14,7 @@ import torch
 import torch.utils.checkpoint
 import triton
 
-GPU, HOST = torch.device("cuda:0"), torch.device("cpu")
-
-
-def on_gpu(tensor):
-    return (tensor.device, tensor.is_cuda, tensor.is_cpu) == (GPU, True, False)
-
-
-def on_host(tensor):
-    return (tensor.device, tensor.is_cuda, tensor.is_cpu) == (HOST, False, True)
+from tests.compat.mapped.where import GPU, HOST, on_gpu, on_host
 
 
 @pytest.fixture(autouse=True)
@@ -140,7 +132,7 @@ def test_memory_is_freed_with_its_tensor():
 def test_a_launcher_sees_the_truth():
     x = torch.ones(1, device="cuda")
     with torch._C.DisableTorchFunction():
-        assert on_host(x)
+        assert (x.device, x.is_cuda, x.is_cpu) == (HOST, False, True)
     assert eval("x.device.type, x.is_cuda", {"__name__": "anytile.runtime", "x": x}) == ("cpu", 0)
 
 

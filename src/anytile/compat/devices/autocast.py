@@ -1,0 +1,148 @@
+"""Gives GPU tensors CUDA's autocast, and keeps the CPU's from them.
+
+PyTorch keeps the state of both as it always does. But it sends only real GPU tensors to CUDA's
+autocast kernels, which cast no others. So a call on GPU tensors includes their dispatch key, and
+the kernels are ours. They sit under composite operators too, as PyTorch's own do.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from anytile.compat.aliases import after_import
+from anytile.compat.devices import places
+from anytile.compat.devices.callers import Function, replaces, show_users
+from anytile.compat.devices.modes import Args, Keywords
+from anytile.compat.devices.npu import respell
+
+__tracebackhide__ = True
+
+_NARROWED = """
+    addbmm addmm addmv addr baddbmm bmm chain_matmul einsum linalg_multi_dot linalg_vecdot linear
+    matmul mm mv prelu scaled_dot_product_attention _scaled_dot_product_flash_attention
+    conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d convolution
+    _convolution gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell
+"""
+_WIDENED = """
+    acos asin cosh erfinv exp expm1 log log10 log1p log2 pow reciprocal rsqrt sinh softplus tan
+    cumprod cumsum log_softmax logsumexp prod softmax sum cdist cosine_similarity dist pdist
+    frobenius_norm group_norm layer_norm linalg_matrix_norm linalg_vector_norm native_layer_norm
+    norm nuclear_norm renorm rms_norm binary_cross_entropy_with_logits cosine_embedding_loss
+    hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss multi_margin_loss
+    multilabel_margin_loss nll_loss nll_loss2d poisson_nll_loss smooth_l1_loss soft_margin_loss
+    triplet_margin_loss upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d upsample_trilinear3d _upsample_bicubic2d_aa
+    _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d
+"""
+_PROMOTED = """
+    addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot
+"""
+# A GPU casts these inside cuDNN's operator, which the CPU never reaches.
+_RECURRENT = ("gru", "lstm", "rnn_relu", "rnn_tanh")
+
+Policy = Callable[[list[object]], torch.dtype | None]
+
+
+def _is_eligible(value: object) -> bool:
+    """What a composite operator has just computed has no mark yet, and is on the GPU."""
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        return False
+    on_host = places.marked(places.storage_of(value)) is places.HOST
+    return value.dtype != torch.float64 and not on_host
+
+
+def _narrow(arguments: list[object]) -> torch.dtype:
+    return torch.get_autocast_dtype("cuda")
+
+
+def _widen(arguments: list[object]) -> torch.dtype | None:
+    """A type that the call asks for wins."""
+    return None if any(isinstance(x, torch.dtype) for x in arguments) else torch.float32
+
+
+def _promote(arguments: list[Tensor]) -> torch.dtype | None:
+    is_wide = any(_is_eligible(x) and x.dtype == torch.float32 for x in arguments)
+    return torch.float32 if is_wide else None
+
+
+def _cast_and_call(policy: Policy, op: Function, /, *args: object, **kwargs: object) -> object:
+    with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCUDA)):
+        if dtype := policy(tree_leaves((args, kwargs))):
+            args, kwargs = tree_map_only(_is_eligible, lambda x: x.to(dtype), (args, kwargs))
+        return op(*args, **kwargs)
+
+
+@functools.cache
+def _kernels() -> torch.library.Library:
+    """They stay registered for as long as the cache holds their library."""
+    library = torch.library.Library("aten", "IMPL")
+    policies: dict[str, Policy] = {_NARROWED: _narrow, _WIDENED: _widen, _PROMOTED: _promote}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that PyTorch's kernels are overridden
+        for names, policy in policies.items():
+            for name in names.split():
+                packet = getattr(torch.ops.aten, name)
+                for op in (getattr(packet, overload) for overload in packet.overloads()):
+                    if name in _RECURRENT or _has_autocast(op):
+                        kernel = functools.partial(_cast_and_call, policy, op)
+                        library.impl(op, kernel, "AutocastCUDA")
+    return library
+
+
+def _has_autocast(op: torch._ops.OpOverload) -> bool:
+    """Some overloads are TorchScript's own, and unknown to the dispatcher."""
+    is_dispatched = torch._C._dispatch_has_kernel(op.name())
+    return is_dispatched and op.has_kernel_for_dispatch_key(DispatchKey.AutocastCUDA)
+
+
+def call_on_the_gpu(func: Function, args: Args, kwargs: Keywords) -> object:
+    if torch.is_autocast_enabled("cuda"):
+        _kernels()
+    with (
+        torch._C._IncludeDispatchKeyGuard(DispatchKey.AutocastCUDA),
+        torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)),
+    ):
+        return func(*args, **kwargs)
+
+
+def _cast_inputs(
+    original: Function, inputs: object, device_type: str, dtype: torch.dtype
+) -> object:
+    """The rule that `register_autocast` gives a custom operator."""
+    if device_type != "cuda":
+        return original(inputs, device_type, dtype)
+    return tree_map_only(_is_eligible, lambda x: x.to(dtype), inputs)
+
+
+def _checkpoint_both_states() -> None:
+    """A recomputation restores the CPU's autocast, and that of one other kind of device."""
+    torch.utils.checkpoint.DefaultDeviceType.set_device_type("cuda")
+
+
+def _respelling(function: Function) -> Function:
+    def call(*args: object, **kwargs: object) -> object:
+        return function(*map(respell, args), **{name: respell(x) for name, x in kwargs.items()})
+
+    return call
+
+
+def install() -> None:
+    after_import("torch.utils.checkpoint", _checkpoint_both_states)
+    for module in (torch.library, torch._library.custom_ops):
+        replaces(module, "_cast")(_cast_inputs)
+
+    @replaces(torch.autocast, "__init__")
+    def start(original: Function, /, *args: object, **kwargs: object) -> None:
+        _respelling(original)(*args, **kwargs)
+
+    for module, names in (
+        (torch, ("is_autocast_enabled", "get_autocast_dtype")),
+        (torch.amp, ("custom_fwd", "custom_bwd")),
+    ):
+        show_users(module, **{name: _respelling(getattr(module, name)) for name in names})

@@ -1,0 +1,130 @@
+"""Gives the GPU random numbers of its own, so that its draws and seeds leave the host's alone."""
+
+import copy
+import functools
+import os
+import threading
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from anytile.compat.devices import places
+from anytile.compat.devices.callers import Function, caller_is_user, replaces
+
+__tracebackhide__ = True
+
+# The names of the functions, methods and operators that may draw from a default generator.
+_RANDOM = """
+    bernoulli binomial cauchy exponential geometric log_normal multinomial normal poisson rand
+    rand_like randint randint_like randn randn_like random randperm uniform kaiming_uniform
+    sample_dirichlet standard_gamma gumbel_softmax rrelu rrelu_with_noise dropout dropout1d
+    rrelu_with_noise_functional dropout2d dropout3d alpha_dropout feature_alpha_dropout
+    feature_dropout native_dropout normal_functional fractional_max_pool2d fractional_max_pool3d
+    fractional_max_pool2d_with_indices fractional_max_pool3d_with_indices gru lstm rnn_relu rnn_tanh
+    multi_head_attention_forward scaled_dot_product_attention
+"""
+_SALT = 0x9E3779B9  # One seed gives a GPU other numbers than it gives the host.
+_GPU_STATE = "_anytile_gpu_state"
+
+_drawing = threading.RLock()
+
+
+class GpuGenerator(torch._C.Generator):
+    device = torch.device("cuda", 0)
+
+    def manual_seed(self, seed: int) -> Self:
+        super().manual_seed(int(seed) ^ _SALT)
+        return self
+
+    def initial_seed(self) -> int:
+        return super().initial_seed() ^ _SALT
+
+    def seed(self) -> int:
+        return super().seed() ^ _SALT
+
+    def clone_state(self) -> Self:
+        return copy.copy(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return GpuGenerator, (), super().__reduce__()[2]
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class Generator(torch.Generator, metaclass=_AnyGenerator):
+    def __new__(cls, device: object = "cpu") -> torch._C.Generator:
+        if places.is_gpu(places.undisguised(device)):
+            return GpuGenerator().manual_seed(torch._C.Generator().initial_seed())
+        return torch._C.Generator.__new__(torch._C.Generator if cls is Generator else cls, device)
+
+
+_default = GpuGenerator().manual_seed(torch.initial_seed())
+
+
+@functools.lru_cache(4096)
+def draws(func: Function) -> bool:
+    return getattr(func, "__name__", "").partition(".")[0].strip("_") in _RANDOM.split()
+
+
+def draw_at(place: torch.device, func: Function, /, *args: object, **kwargs: object) -> object:
+    """Most functions take no generator, so the host's is lent the state of the GPU's."""
+    host = torch.default_generator
+    with _drawing:
+        if place is places.HOST:
+            return func(*args, **kwargs)
+        own_state = host.get_state()
+        host.set_state(_default.get_state())
+        try:
+            return func(*args, **kwargs)
+        finally:
+            _default.set_state(host.get_state())
+            host.set_state(own_state)
+
+
+def _save_both_states() -> None:
+    """PyTorch's own code saves only the host's state, to replay a draw as `checkpoint` does."""
+
+    @replaces(torch.random, "get_rng_state")
+    def get_rng_state(original: Function) -> object:
+        state: Tensor = original()
+        if places.gpu.used and not caller_is_user():
+            setattr(state.untyped_storage(), _GPU_STATE, _default.get_state())
+        return state
+
+    @replaces(torch.random, "set_rng_state")
+    def set_rng_state(original: Function, new_state: Tensor) -> None:
+        original(new_state)
+        if (gpu_state := getattr(new_state.untyped_storage(), _GPU_STATE, None)) is not None:
+            _default.set_state(gpu_state)
+
+    torch.get_rng_state = torch.random.get_rng_state
+    torch.set_rng_state = torch.random.set_rng_state
+
+
+def _seed(seed: int) -> None:
+    _default.manual_seed(seed)
+
+
+def _set_state(new_state: Tensor, device: object = None) -> None:
+    _default.set_state(new_state)
+
+
+def install() -> None:
+    os.register_at_fork(
+        before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_drawing.release
+    )
+    _save_both_states()
+    torch.Generator = Generator
+    cuda = torch.cuda
+    cuda.default_generators = (_default,)
+    cuda.manual_seed = cuda.manual_seed_all = _seed
+    cuda.seed = cuda.seed_all = lambda: _default.seed()
+    cuda.initial_seed = lambda: _default.initial_seed()
+    cuda.get_rng_state = lambda device=None: _default.get_state()
+    cuda.set_rng_state = _set_state
+    cuda.get_rng_state_all = lambda: [_default.get_state()]
+    cuda.set_rng_state_all = lambda new_states: _set_state(new_states[0])

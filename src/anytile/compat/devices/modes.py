@@ -1,0 +1,69 @@
+"""Keeps the mapping's torch function mode on everywhere, and out of PyTorch's own decisions."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterable
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+from anytile.compat.devices.callers import Function, replaces
+
+__tracebackhide__ = True
+
+Args = tuple[object, ...]
+Keywords = dict[str, object]
+
+
+class Mapping(TorchFunctionMode):
+    """A mode that sees each of PyTorch's calls, in order to map the devices in it."""
+
+    real_device: Callable[[object], object]
+
+    def call(self, function: Function, /, *args: object, **kwargs: object) -> object:
+        if self in _get_current_function_mode_stack():
+            return function(*args, **kwargs)
+        with self:
+            return function(*args, **kwargs)
+
+
+def _keep_fast_paths(mode: Mapping) -> None:
+    """Attention and the encoder leave their fused kernels if any mode is on. Ours is no reason."""
+
+    @replaces(torch.overrides, "has_torch_function")
+    def has_torch_function(original: Function, arguments: Iterable[object]) -> object:
+        if is_dynamo_compiling() or _get_current_function_mode_stack() != [mode]:
+            return original(arguments)
+        with torch.overrides._pop_mode_temporarily():
+            return original(arguments)
+
+
+def _map_custom_operators(mode: Mapping) -> None:
+    @replaces(torch.library.CustomOpDef, "register_kernel")
+    def register_kernel(
+        original: Function,
+        op: object,
+        device_types: str | Iterable[str] | None,
+        function: Function | None = None,
+    ) -> Function:
+        kinds = [device_types] if isinstance(device_types, str) else device_types
+
+        def register(function: Function) -> Function:
+            mapped = functools.wraps(function)(lambda *args, **kw: mode.call(function, *args, **kw))
+            original(op, kinds and [*map(mode.real_device, kinds)], mapped)
+            return function
+
+        return register(function) if function else register
+
+
+def enter_everywhere(mode: Mapping) -> None:
+    """Enters `mode` for good, and again in the places that PyTorch does not carry it to."""
+    mode.__enter__()
+    # A new thread starts with no modes.
+    replaces(threading.Thread, "_bootstrap_inner")(mode.call)
+    # A mode is off during the calls that it handles, and two kinds of them call the user back.
+    replaces(torch.autograd.graph, "_engine_run_backward")(mode.call)
+    torch.autograd._engine_run_backward = torch.autograd.graph._engine_run_backward
+    _map_custom_operators(mode)
+    _keep_fast_paths(mode)
