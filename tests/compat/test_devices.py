@@ -50,7 +50,9 @@ def test_installing_after_torch_maps_devices_and_says_so_once(python):
         assert not early.is_cuda and early.cpu() is early
         print("host only so far", file=sys.stderr)
         early.cuda().zero_()
-        assert early.tolist() == [1, 1] and zeros(1, device="npu").is_cuda
+        from anytile import dialects
+        assert not dialects.ascend and torch.npu.is_available() and not dialects.ascend
+        assert early.tolist() == [1, 1] and zeros(1, device="npu").is_cuda and dialects.ascend
         """
     )
     notice = 'anytile: there is no GPU, so "cuda" and "npu" mean the CPU'

@@ -7,6 +7,7 @@ from types import ModuleType, SimpleNamespace
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from anytile import dialects
 from anytile.compat.devices.callers import Function
 from anytile.compat.devices.modes import Args, Keywords, Mapping
 
@@ -23,6 +24,7 @@ _DEVICE_POSITION = {
 
 def respell(device: object) -> object:
     if isinstance(device, str) and device.startswith("npu"):
+        dialects.ascend = True
         return "cuda" + device[3:]
     return device
 
@@ -54,6 +56,7 @@ class NpuIsCuda(Mapping):
 
 
 def _npu(movable: torch.Tensor | torch.nn.Module, *args: object, **kwargs: object) -> object:
+    dialects.ascend = True
     return movable.cuda(*args, **kwargs)
 
 
