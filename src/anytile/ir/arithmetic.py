@@ -17,13 +17,20 @@ from anytile.ir.types import BOOL, DType
 
 def elementwise(name: str, *operands: Operand, **attrs: Any) -> Value:
     operation = ELEMENTWISE[name]
-    data = operands[1:] if name == "select" else operands
-    dtype = next(x.dtype for x in data if isinstance(x, Value))
+    # Most of a compilation is spent here, so these are plain loops.
+    for x in operands[1:] if name == "select" else operands:
+        if isinstance(x, Value):
+            dtype = x.dtype
+            break
+    else:
+        raise TypeError(f"{name} needs an operand with a type")
     values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
     shape = values[0].shape
-    if any(x.shape != shape for x in values):
-        shape = broadcast_shapes(*(x.shape for x in values))
-        values = [broadcast(x, shape) for x in values]
+    for value in values:
+        if value.shape != shape:
+            shape = broadcast_shapes(*(x.shape for x in values))
+            values = [broadcast(x, shape) for x in values]
+            break
     if operation.commutes and isinstance(values[0], Constant):
         values.reverse()
     if operation.attrs:

@@ -36,6 +36,10 @@ def emit_module(machine: Machine, functions: Sequence[ir.Function]) -> str:
 class _Emitter(Writer):
     """An operation that is not elementwise is written by the method `emit_` and its name."""
 
+    def __init__(self, machine: Machine, module_globals: dict[str, str]) -> None:
+        super().__init__(machine, module_globals)
+        self.checked: set[tuple[object, ...]] = set()
+
     def function(self, function: ir.Function) -> str:
         body = function.body
         self.returns = type_of(body.results[0]) if len(body.results) == 1 else "void"
@@ -177,9 +181,16 @@ class _Emitter(Writer):
     def emit_intrinsic(self, op: ir.Op, *operands: ir.Value) -> Names:
         return [self.call(type_of(op.result), op.attrs["symbol"], [*map(self.typed, operands)])]
 
+    def _check_once(self, op: ir.Op) -> None:
+        """A kernel repeats an instruction for each register."""
+        kinds = [(type(x), x.dtype) for x in (*op.operands, *op.results)]
+        if (key := (op.attrs["text"], op.attrs["constraints"], *kinds)) not in self.checked:
+            check_inline_ptx(op)
+            self.checked.add(key)
+
     def emit_asm(self, op: ir.Op, *operands: ir.Value) -> Names:
         if self.machine.is_gpu:
-            check_inline_ptx(op)
+            self._check_once(op)
         constraints, effects, attributes = "".join(op.attrs["constraints"].split()), "", PURE
         if op.attrs["volatile"]:
             effects, attributes = "sideeffect ", "nounwind convergent"

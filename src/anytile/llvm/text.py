@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from anytile import ir
 from anytile.llvm.machines import Machine
@@ -52,6 +52,7 @@ def literal(constant: ir.Constant) -> str:
     return splat(type_name(dtype), number, constant.shape)
 
 
+@lru_cache(maxsize=1024)  # a GPU kernel repeats a few texts of inline PTX many times
 def quoted(text: str) -> str:
     escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
     return f'"{"".join(escaped)}"'

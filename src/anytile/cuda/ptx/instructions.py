@@ -225,6 +225,9 @@ class _Selection(ir.Rewriter):
                 change = "inc" if role.registers == most else "dec"
                 asm(f"setmaxnreg.{change}.sync.aligned.u32 {role.registers};")
             self.warps = range(first, first + role.warps)
+            # Each role finds the shared buffers anew, which spares a register across the branch.
+            for buffer in (x for x in self.function.body.ops if x.name == "shared_address"):
+                (self.values[buffer.result],) = _shared_address(buffer, self.operands(buffer))
             self.inline(op.regions[number])
 
         def choose(number: int, first: int) -> None:

@@ -241,7 +241,7 @@ def translate(
         if statement and not statement.startswith(".reg"):
             try:
                 program.run(statement)
-            except (TypeError, ValueError, StopIteration):  # operands that do not fit the opcode
+            except (TypeError, ValueError):  # operands that do not fit the opcode
                 raise Untranslatable from None
     unset = ir.constant(0, ir.U64)
     return [reinterpreted(registers.get(f"${i}", unset), x) for i, x in enumerate(outputs)]
