@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -80,6 +81,23 @@ def test_what_host_code_reaches_through_a_global_recompiles(monkeypatch, read):
         monkeypatch.setattr(SETTINGS, "shift", shift)
         ct.launch(None, (1,), kernel, (x,))
         assert x == shift
+
+
+@pytest.mark.parametrize("annotation", [None, ct.Constant])
+def test_an_attribute_that_a_dataclass_does_not_declare(annotation):
+    @dataclasses.dataclass
+    class Settings:
+        name: str = "a"
+        scale = 0
+
+    @ct.kernel
+    def kernel(x, settings: annotation):
+        ct.scatter(x, 0, settings.scale)
+
+    for scale in (2, 3):
+        (settings := Settings()).scale = scale
+        ct.launch(None, (1,), kernel, (x := np.zeros(1, np.int32), settings))
+        assert x == scale
 
 
 def test_tensors_and_their_dtypes(torch):

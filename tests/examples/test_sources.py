@@ -168,6 +168,13 @@ def test_encodings_and_line_ends(imported, head, newline, encoding):
     assert module.kernel.src == "def kernel(x):\n    tl.store(x, tl.load(x) + 1)\n"
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_text_is_not_warned_about_twice(imported):
+    with pytest.warns(SyntaxWarning):
+        module = imported(IMPORTS + TRITON.replace("+ 1", "+ 1 if x is not 1 else 0"))
+    assert launched(vars(module)) == 1
+
+
 def test_an_entry_of_linecache_counts_only_if_it_is_the_real_text(monkeypatch):
     entry = 0, None, (IMPORTS + TRITON).splitlines(keepends=True), "<cell>"
     monkeypatch.setitem(linecache.cache, "<cell>", entry)
@@ -189,8 +196,8 @@ def test_an_assertion_that_pytest_has_rewritten():
 
 def test_a_loader_that_rewrites_what_it_imports(tmp_path):
     class Loader(importlib.machinery.SourceFileLoader):
-        def source_to_code(self, data, path):
-            return super().source_to_code(data.replace(b"(x):\n    ", b"(x):\n    id(x);"), path)
+        def source_to_code(self, data, *args):
+            return super().source_to_code(data.replace(b"(x):\n    ", b"(x):\n    id(x);"), *args)
 
     (path := tmp_path / "hooked.py").write_text(IMPORTS + TRITON)
     spec = importlib.util.spec_from_loader("hooked", Loader("hooked", str(path)))

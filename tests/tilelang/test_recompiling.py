@@ -12,7 +12,7 @@ import anytile.tilelang.language as T
 from anytile import tilelang
 
 HEAD = """
-import enum, types
+import enum, sys, types
 import numpy as np
 import anytile.tilelang.language as T
 from anytile import tilelang
@@ -23,7 +23,12 @@ def helper():
     return SCALE
 
 module, NAME, array = types.ModuleType("module"), "one", np.ones(1)
+sys.modules["settings_of_a_test"], module.scale = module, 1
 module.helper, Mode = helper, enum.Enum("Mode", "ONE TWO")
+
+def imported():
+    from settings_of_a_test import scale
+    return scale
 
 @T.macro
 def macro():
@@ -62,6 +67,7 @@ CHANGES = [
     ("helper()", "SCALE = 2"),
     ("helper()", "helper = lambda: 2"),
     ("module.helper()", "SCALE = 2"),
+    ("imported()", "module.scale = 2"),
     ("Mode[NAME.upper()].value", "NAME = 'two'"),
     ("int(array[0] * array.shape[0])", "array[0] = 2"),
 ]
@@ -112,6 +118,20 @@ def test_a_counter_or_a_global_that_is_hidden_recompiles_nothing(monkeypatch):
     kernels = scaled(first), scaled(second)
     monkeypatch.setitem(globals(), "size", 7)
     assert (scaled(first), scaled(second)) == kernels
+
+
+def test_a_variable_that_the_factory_goes_on_to_change_recompiles_nothing():
+    @tilelang.jit
+    def make(value):
+        @T.prim_func
+        def store(out: T.Tensor((1,), "float32")):
+            with T.Kernel(1):
+                out[0] = value
+
+        value += 1
+        return store
+
+    assert make(1) is make(1)
 
 
 def test_a_change_to_a_declared_shape_is_solved_again():

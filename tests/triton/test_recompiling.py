@@ -9,17 +9,18 @@ import weakref
 from collections import ChainMap, UserDict, defaultdict, deque
 from dataclasses import InitVar, asdict, dataclass
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property, partial, singledispatch
 from operator import attrgetter
 from types import MappingProxyType, ModuleType, SimpleNamespace
 from typing import NamedTuple
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
-import torch
 
 import anytile.triton as triton
 import anytile.triton.language as tl
+from anytile.errors import CompileError
 
 
 def scale_of(settings):
@@ -97,7 +98,7 @@ def nested():
     return SimpleNamespace(inner=Scaler())
 
 
-def model():
+def model(torch):
     outer = torch.nn.Module()
     outer.layers = torch.nn.ModuleList([torch.nn.LayerNorm(4, eps=1)])
     return outer
@@ -137,6 +138,19 @@ class Derived(Scaler):
         return cls.scale
 
 
+def dispatcher():
+    function, items = singledispatch(lambda x: 0), [1]
+    function.register(int, lambda x: items[0])
+    return SimpleNamespace(function=function, items=items)
+
+
+def matched(x):
+    match x:
+        case Scaler(scale=1):
+            return 1
+    return 2
+
+
 class Mode(enum.Enum):
     ONE, TWO = 1, 2
 
@@ -158,6 +172,8 @@ HELPERS = {
     "fresh_of": lambda x: x.fresh.scale,
     "mode_of": lambda x: Mode[x.name.upper()].value,
     "asdict": asdict,
+    "matched": matched,
+    "cached_of": lambda x: x.cached,
     "by_getter": lambda x: attrgetter("scale")(x),
 }
 
@@ -182,9 +198,6 @@ CASES = [
     ("x().scale", lambda: class_reading([1]), "x.items[0] = 2"),
     ("x().scale", lambda: class_reading([1]), "x.offset = 1"),
     ("logged(x)", lambda: {"scale": 1, "reads": 0}, "x['scale'] = 2"),
-    ("x.layers[0].eps", model, "x.layers[0].eps = 2"),
-    ("x.layers[0].eps", model, "x.layers[0] = type(x.layers[0])(4, eps=2)"),
-    ("eps_of(x)", model, "x.layers[0].eps = 2"),
     ("x.get()", module_with_helper, "x.scale = 2"),
     ("through(x)", module_with_helper, "x.scale = 2"),
     ("x.get()", module_with_helper, "x.get.__code__ = (lambda: 2).__code__"),
@@ -194,12 +207,15 @@ CASES = [
     ("calling(x)", Derived, "x.scale = 2"),
     ("named(x, 'scale')", Scaler, "x.scale = 2"),
     ("probing(x)", Scaler, "x.more = 2"),
+    ("matched(x)", Scaler, "x.scale = 2"),
+    ("x.function(0)", dispatcher, "x.items[0] = 2"),
     ("by_getter(x)", Scaler, "x.scale = 2"),
     ("asdict(x)['scale']", Fields, "x.scale = 2"),
     ("vars(x)['scale']", Fields, "x.scale = 2"),
     ("x.fresh.scale", Derived, "x.scale = 2"),
     ("fresh_of(x)", Derived, "x.scale = 2"),
     ("x.cached", Derived, "x.scale = 2; del x.cached"),
+    ("cached_of(x)", Derived, "x.cached = 2"),
     ("x.loaded", Derived, "x.scale = 2"),
     ("x.of_class()", lambda: type("Sub", (Derived,), {})(), "type(x).scale = 2"),
     ("x.a.scale * x.b.scale", two_names, "x.b = type(x)(scale=2)"),
@@ -215,8 +231,6 @@ CASES = [
     ("x[1:][0]", lambda: [0, 1], "x[1] = 2"),
     ("x.max()", lambda: np.ones((300, 300))[:, ::2], "x[299, 149] = 2"),
     ("x.shape[0]", lambda: np.ones((1, 2)), "x = x.T"),
-    ("x.size(0)", lambda: torch.ones(1), "x.resize_(2)"),
-    ("x.item()", lambda: torch.ones(1), "x = x + 1"),
     ("1 + isinstance(x, float)", lambda: 1, "x = 1.0"),
     ("abs(1)", int, "abs = lambda x: 2"),
 ]
@@ -229,6 +243,21 @@ def test_a_change_to_what_a_global_leads_to_recompiles(kernel_of, expression, ma
     assert kernel[(1,)](out) is kernel[(1,)](out) and out == 1
     exec(change, kernel.__globals__)
     assert kernel[(1,)](out) is kernel[(1,)](out) and out == 2
+
+
+@pytest.mark.parametrize(
+    ("expression", "make", "change"),
+    [
+        ("x.layers[0].eps", model, "x.layers[0].eps = 2"),
+        ("x.layers[0].eps", model, "x.layers[0] = type(x.layers[0])(4, eps=2)"),
+        ("eps_of(x)", model, "x.layers[0].eps = 2"),
+        ("x.size(0)", lambda torch: torch.ones(1), "x.resize_(2)"),
+        ("x.item()", lambda torch: torch.ones(1), "x = x + 1"),
+    ],
+)
+def test_a_change_to_a_module_or_a_tensor_recompiles(kernel_of, torch, expression, make, change):
+    make = partial(make, torch)
+    test_a_change_to_what_a_global_leads_to_recompiles(kernel_of, expression, make, change)
 
 
 @pytest.mark.parametrize("parameter", ["xs", "xs: tl.constexpr"])
@@ -256,6 +285,8 @@ def test_a_constant_nan_keeps_its_sign(kernel_of):
         ("probing(x)", Scaler, "x.step = 1"),
         ("x.scale", Scaler, "x = type(x)()"),
         ("x.scale / 1e9", lambda: Fields(1e9), "x.scale = float('1e9')"),
+        ("abs(1)", int, "abs = tl = 5"),
+        ("named(x, 'scale')", lambda: MagicMock(scale=1), "pass"),
         ("x[0]", lambda: [1, 1], "x[1] = 2"),
         ("x[0]", lambda: np.ones(2), "x[1] = 2"),
         ("len(x)", lambda: np.ones(1), "x[0] = 2"),
@@ -315,6 +346,11 @@ class Undeclared:
 
     def __post_init__(self, given):
         vars(self).update(scale=given, itself=self, table=np.zeros(1) if given else None)
+
+
+@dataclass
+class Named:
+    name: str = ""
 
 
 @dataclass(slots=True)
@@ -389,3 +425,10 @@ def test_equal_constants_share_a_variant_until_one_changes(kernel_of, make):
     for x in (second, first, second):
         kernel[(1,)](out, x)
         assert out == x.scale
+
+
+def test_a_branch_cannot_choose_between_undeclared_attributes(kernel_of):
+    kernel = kernel_of("out, n, a, b", "tl.store(out, (a if n > 2 else b).scale)")
+    a, b = having(Named)(1), having(Named)(2)
+    with pytest.raises(CompileError, match="this expression"):
+        kernel[(1,)](np.zeros(1), 2, a, b)

@@ -67,6 +67,9 @@ def uses_of(code: CodeType) -> Uses:
             ] if name == "CALL" and argument == 3:
                 uses.probed.add(probed)
                 terms[-4] = name
+            case [*_, _Constant(tuple(keywords))] if name == "MATCH_CLASS":
+                uses.attributes.update(keywords)
+                terms.append(name)
             case _:
                 terms += _terms(instruction)
     uses.paths.extend(x for x in terms if isinstance(x, Path))

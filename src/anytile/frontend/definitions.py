@@ -13,6 +13,7 @@ from typing import NamedTuple
 Definition = ast.FunctionDef | ast.Lambda
 
 _FUTURE = __future__.annotations.compiler_flag  # `exec` passes its caller's on
+_FILE = "<anytile source>"
 _IMPORTS = ast.Import, ast.ImportFrom
 
 
@@ -39,7 +40,9 @@ def definition_in(text: str, function: FunctionType) -> Definition | None:
 @lru_cache(maxsize=256)
 def _definition(text: str, code: CodeType, importer: _Importer) -> Definition | None:
     wanted = _without_lines(code)
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+    # Python has warned about this text already. `catch_warnings` is not safe among threads.
+    warnings.filterwarnings("ignore", module=_FILE)
+    with suppress(SyntaxError, ValueError):
         for module in _compilations(text, code, importer):
             twins = [x for x in codes_in(module) if x.co_name == code.co_name]
             for twin in sorted(twins, key=lambda x: (x != code, _start(x) != _start(code))):
@@ -88,19 +91,19 @@ def _compilations(text: str, code: CodeType, importer: _Importer) -> Iterator[Co
 
 @lru_cache(maxsize=16)
 def _parsed(text: str) -> ast.Module:
-    return ast.parse(text)
+    return ast.parse(text, _FILE)
 
 
 @lru_cache(maxsize=16)
 def _compiled(statements: tuple[ast.stmt, ...], flags: int) -> CodeType:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return compile(ast.Module(list(statements), []), "<text>", "exec", flags, dont_inherit=True)
+    return compile(ast.Module(list(statements), []), _FILE, "exec", flags, dont_inherit=True)
 
 
 @lru_cache(maxsize=2)
 def _compiled_by_pytest(text: str, rewriter: ModuleType, config: object) -> CodeType:
-    rewriter.rewrite_asserts(tree := ast.parse(text), text.encode(), None, config)
-    return compile(tree, "<text>", "exec", dont_inherit=True)
+    rewriter.rewrite_asserts(tree := ast.parse(text, _FILE), text.encode(), None, config)
+    return compile(tree, _FILE, "exec", dont_inherit=True)
 
 
 def first_line(node: ast.stmt | ast.Lambda) -> int:

@@ -198,9 +198,10 @@ class Expressions(ControlFlow):
         return [] if (value := self._outer_value(name)) is MISSING else [value]
 
     def _outer_value(self, name: str) -> object:
+        paths = self.trace.recorder.paths
         if name in self.source.annotation_variables:
-            return self.source.annotation_variables[name]
-        return self.trace.recorder.paths.variable(self.source.function, name)
+            return paths.start(self.source.annotation_variables[name])
+        return paths.variable(self.source.function, name)
 
     def _adopt(self, value: object) -> object:
         """`Policy.adopt`, of a value that may be from outside and is not yet used."""
@@ -288,10 +289,11 @@ class Expressions(ControlFlow):
         return self._adopt(value)
 
     def visit_Subscript(self, node: ast.Subscript) -> object:
-        owner: Any = self.trace.recorder.original(self.visit(node.value, is_used=False))
+        owner = self.trace.recorder.original(self.visit(node.value, is_used=False))
         index = self.visit(node.slice)
         self.locate(node)
-        self.trace.recorder.read(value := owner[index], operator.getitem, owner, index)
+        value = cast("Mapping[object, object]", owner)[index]
+        self.trace.recorder.read(value, operator.getitem, owner, index)
         return self._adopt(value)
 
     def visit_Slice(self, node: ast.Slice) -> slice:

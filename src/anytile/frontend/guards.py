@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import contextvars
 import hashlib
 import itertools
 import keyword
 import operator
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import NoneType
-from typing import NamedTuple, cast
+from types import MappingProxyType, NoneType
+from typing import cast
 
 import numpy as np
 
 _SCALARS = frozenset([int, float, bool, complex, str, bytes, range, NoneType, type(...)])
 _CHUNK = 1 << 14
+FAILED = object()  # the value of a read that raises
+
+
+def hides_builtin(namespace: Mapping[str, object], name: str) -> bool:
+    """A later `max = 3` does not: the kernel could not call it."""
+    return name in namespace and callable(namespace[name])
+
+
 _INLINE: dict[object, str] = {
+    hides_builtin: "({1} in {0} and callable({0}[{1}]))",
     operator.getitem: "{0}[{1}]",
     operator.contains: "{1} in {0}",
     operator.is_: "{0} is {1}",
 }
-FAILED = object()  # the value of a read that raises
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +42,18 @@ class Read:
     order: int = field(default_factory=itertools.count().__next__)
 
 
-class Guard(NamedTuple):
-    read: Read
-    value: object
-
-
 class Guards:
-    """`hold()` reads each path again. It is generated code, as every launch calls it."""
+    """What each read gave. `hold()` tests that in generated code, as every launch calls it."""
 
-    def __init__(self, guards: Iterable[Guard] = ()) -> None:
-        self._guards = tuple(guards)
-        self.hold = _generate(dict(self._guards))
+    def __init__(self, expected: Mapping[Read, object] = MappingProxyType({})) -> None:
+        self.expected = expected = dict(expected)
+        self.hold = _generate(expected)
 
-    def __iter__(self) -> Iterator[Guard]:
-        return iter(self._guards)
+    def __len__(self) -> int:
+        return len(self.expected)
+
+    def __or__(self, other: Guards) -> Guards:
+        return Guards(holding(self.expected | other.expected))
 
     # Paths start in this process's modules and closures, which are neither copied nor pickled.
     def __deepcopy__(self, memo: object) -> Guards:
@@ -107,6 +114,16 @@ def digest(array: np.ndarray) -> tuple[object, ...]:
 
 def failing(expected: Mapping[Read, object]) -> dict[Read, object]:
     """The reads that now give something else, with what they give."""
+    # In an empty context, a property that calls the language fails, and builds nothing.
+    return contextvars.Context().run(_failing, expected)
+
+
+def holding(expected: Mapping[Read, object]) -> dict[Read, object]:
+    changed = failing(expected)
+    return {read: value for read, value in expected.items() if read not in changed}
+
+
+def _failing(expected: Mapping[Read, object]) -> dict[Read, object]:
     values: dict[Read, object] = {}
     changed: dict[Read, object] = {}
     for read in _with_operands(expected):

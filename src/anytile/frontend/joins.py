@@ -84,11 +84,25 @@ def widen(policy: Policy, value: object, other: object) -> object:
         are_sequences = isinstance(value, tuple | list) and isinstance(other, tuple | list)
         if not (are_sequences or type(value) is type(other)) or len(children) != len(others):
             raise Mismatch
+        if dataclasses.is_dataclass(value) and not _have_same_undeclared(value, other):
+            raise Mismatch
         widened = [widen(policy, a, b) for a, b in zip(children, others, strict=True)]
         return _map_children(value, children, widened)
     if not isinstance(value, Traced) and is_same_constant(value, other):
         return value
     return policy.widen(value, other)
+
+
+def _have_same_undeclared(a: object, b: object) -> bool:
+    """Only the fields of a dataclass are merged. What a `cached_property` holds follows them."""
+    first, second = getattr(a, "__dict__", {}), getattr(b, "__dict__", {})
+    assert dataclasses.is_dataclass(a)
+    declared = {field.name for field in dataclasses.fields(a)}
+    return all(
+        first.get(name) is second.get(name) or is_same_constant(first.get(name), second.get(name))
+        for name in first.keys() | second.keys()
+        if name not in declared and not hasattr(getattr(type(a), name, None), "__get__")
+    )
 
 
 def exact_type(a: ir.DType, b: ir.DType) -> ir.DType | None:

@@ -25,6 +25,11 @@ def is_ours(value: object) -> bool:
     return package_of(value) == "anytile"
 
 
+def is_language(value: object) -> bool:
+    """Whether it is one of our packages, such as `tl`."""
+    return isinstance(value, ModuleType) and "__path__" in vars(value) and is_ours(value)
+
+
 def is_library(value: object) -> bool:
     """Whether it belongs to Python, NumPy, PyTorch or anytile."""
     if isinstance(value, FunctionType) and "__create_fn__." in value.__code__.co_qualname:

@@ -1,11 +1,13 @@
 """The path by which a trace reached each object outside the kernel, and what each path gave."""
 
+import builtins
 import operator
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import TypeVar
 
-from anytile.frontend.guards import Read, is_plain
+from anytile.frontend.guards import Read, hides_builtin, is_plain
+from anytile.frontend.libraries import is_language
 
 _T = TypeVar("_T")
 
@@ -25,7 +27,8 @@ class Paths:
         return id(value) in self._by_id
 
     def start(self, value: _T) -> _T:
-        self._by_id.setdefault(id(value), (value, value))
+        if not is_plain(value):
+            self._by_id.setdefault(id(value), (value, value))
         return value
 
     def to(self, value: object) -> object:
@@ -55,6 +58,8 @@ class Paths:
         """A number or a string is expected again. Of an object, only what is read from it is."""
         if type(value) is not tuple and is_plain(value):
             self.expected.setdefault(read, value)
+        elif is_language(value):  # a script may reuse the name `T` once its kernels have run
+            self.start(value)
         elif (first := self._by_id.setdefault(id(value), (read, value))[0]) is not read:
             self.expect(True, operator.is_, read, first)  # later reads go by the first path
         self._values[read] = value
@@ -68,19 +73,19 @@ class Paths:
             return MISSING
         return self.found(self.read(function, owner, *keys), value)
 
-    def entry(self, namespace: Mapping[str, object], name: str) -> object:
-        if name not in namespace:
-            self.expect(False, operator.contains, namespace, name)
-            return MISSING
-        return self.step(operator.getitem, namespace, name)
-
     def stored(self, owner: object, name: str) -> object:
         """What the `__dict__` of `owner` holds."""
         namespace = self.step(vars, self.start(owner))
-        return self.entry(namespace, name) if isinstance(namespace, Mapping) else MISSING
+        if isinstance(namespace, Mapping) and name not in namespace:
+            self.expect(False, operator.contains, namespace, name)
+        return self.step(operator.getitem, namespace, name)
 
-    def variable(self, function: FunctionType, name: str) -> object:
+    def variable(self, function: FunctionType, name: str, is_global: bool = False) -> object:
         """A closure variable of `function`, or else a global."""
-        if name not in (names := function.__code__.co_freevars):
-            return self.entry(function.__globals__, name)
-        return self.step(getattr, (function.__closure__ or ())[names.index(name)], "cell_contents")
+        if name in (names := function.__code__.co_freevars) and not is_global:
+            cell = (function.__closure__ or ())[names.index(name)]
+            return self.step(getattr, cell, "cell_contents")
+        if name not in function.__globals__:
+            test = hides_builtin if callable(vars(builtins).get(name)) else operator.contains
+            self.expect(False, test, function.__globals__, name)
+        return self.step(operator.getitem, function.__globals__, name)

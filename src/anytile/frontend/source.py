@@ -8,8 +8,8 @@ from types import CodeType, FunctionType
 
 from anytile.caching import cached_property
 from anytile.errors import CompileError, Location
-from anytile.frontend import texts
 from anytile.frontend.definitions import Definition, definition_in
+from anytile.frontend.texts import register, stack, texts_of
 
 # Why a function has no source, and what to do about it.
 _EDITED = (
@@ -34,7 +34,7 @@ class Source:
 
     def __init__(self, function: FunctionType) -> None:
         self.function = function
-        self.file, self._texts = texts.texts_of(function)
+        self.file, self._texts = texts_of(function)
         self.annotation_variables: dict[str, object] = {}
         if ".<locals>." in function.__code__.co_qualname:
             with suppress(CompileError):  # it is raised again if the function is ever called
@@ -80,7 +80,7 @@ class Source:
         """The same function, with `text` as its definition."""
         source = object.__new__(Source)
         source.function, source.annotation_variables = self.function, self.annotation_variables
-        source.file = texts.register(f"{self.function.__qualname__}, edited", text)
+        source.file = register(f"{self.function.__qualname__}, edited", text)
         try:
             nodes = [x for x in ast.parse(text).body if isinstance(x, ast.FunctionDef)]
         except SyntaxError as error:
@@ -100,7 +100,7 @@ def _annotation_variables(node: Definition, code: CodeType) -> dict[str, object]
     names = {x.id for a in annotations if a for x in ast.walk(a) if isinstance(x, ast.Name)}
     names -= set(code.co_freevars)
     found: dict[str, object] = {}
-    for frame in texts.stack() if names else ():
+    for frame in stack() if names else ():
         outer = frame.f_code
         is_around = code.co_qualname.startswith(f"{outer.co_qualname}.<locals>.")
         if is_around and outer.co_filename == code.co_filename:

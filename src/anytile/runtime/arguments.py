@@ -1,6 +1,7 @@
 """How arguments are passed, and the facts about them that a kernel is compiled for."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,6 +12,15 @@ ALIGNMENT = 16
 MAX_NESTING = 32
 EXACT_TYPES = frozenset((int, bool, str, type(None)))  # equal values of one of these act alike
 PLAIN_TYPES = EXACT_TYPES | {float}
+
+
+class Kind(Enum):
+    """How a leaf of an argument reaches the kernel."""
+
+    ARRAY = auto()
+    INTEGER = auto()
+    SCALAR = auto()
+    CONSTANT = auto()
 
 
 @dataclass(frozen=True)

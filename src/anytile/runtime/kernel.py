@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anytile import forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import launcher, targets
-from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Overlaps, Slot
+from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Kind, Overlaps, Slot
 from anytile.runtime.arrays import HOST, dtype_named
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
 from anytile.runtime.variant import Guards, Variant, uncollected
@@ -25,8 +25,10 @@ class Options(NamedTuple):
 
 _DEFAULTS = Options()
 
+_Key = tuple[Options, int, str, Overlaps, *tuple[object, ...]]  # device, simulator, leaves' facts
+
 # Builds the function's body from a value for each slot, and gives the guards on what it read.
-Tracer = Callable[[ir.Function, list[Any], Options], Guards | None]
+Tracer = Callable[[ir.Function, list[object], Options], Guards | None]
 
 
 class Kernel:
@@ -41,7 +43,7 @@ class Kernel:
         name: str,
         slots: Sequence[Slot],
         trace: Tracer,
-        unwrap: Callable[[Any], Any] = lambda value: value,
+        unwrap: Callable[[object], object] = lambda value: value,
     ) -> None:
         self.name = name
         self.slots = tuple(slots)
@@ -52,7 +54,11 @@ class Kernel:
         self.launch: Callable[..., Variant] = self._dispatch
 
     def _dispatch(
-        self, grid: Any, arguments: Sequence[Any], options: Options = _DEFAULTS, stream: Any = None
+        self,
+        grid: object,
+        arguments: Sequence[object],
+        options: Options = _DEFAULTS,
+        stream: object = None,
     ) -> Variant:
         """An empty grid compiles the kernel and runs nothing. `stream` defaults to PyTorch's."""
         # The form of a leaf is its type, so most launches need not look into their arguments.
@@ -69,7 +75,7 @@ class Kernel:
             error.message = f"{self.name}: {error.message}"
         return error._for_user()
 
-    def _find_launcher(self, arguments: Sequence[Any]) -> Callable[..., Variant]:
+    def _find_launcher(self, arguments: Sequence[object]) -> Callable[..., Variant]:
         if len(arguments) != len(self.slots):
             raise LaunchError(f"it takes {len(self.slots)} arguments, not {len(arguments)}")
         pairs = zip(self.slots, arguments, strict=True)
@@ -87,29 +93,24 @@ class Kernel:
         self,
         forms: Sequence[Form],
         slots: Sequence[Slot],
-        key: tuple[Any, ...],
-        kinds: Sequence[str],
-        leaves: Sequence[Any],
+        key: _Key,
+        kinds: Sequence[Kind],
+        leaves: Sequence[object],
     ) -> Variant:
-        options, device, simulator, overlaps, *facts = key
+        (options, device, simulator, overlaps), facts = key[:4], key[4:]
         if is_checked := simulator == targets.CHECKER:
             if device != HOST:
                 raise LaunchError("the checker runs on the CPU, but these arrays are on a GPU")
             # Arrays at one address may differ in their elements, so each keeps its own value.
             overlaps = overlaps and tuple((group, i) for i, (group, _) in enumerate(overlaps))
         signature = _Signature(overlaps)
-        makers = [
-            (lambda params, leaf=leaf: leaf)
-            if kind == "constant"
-            else getattr(signature, kind)(slot, fact)
-            for slot, kind, fact, leaf in zip(slots, kinds, facts, leaves, strict=True)
-        ]
+        makers = [signature.add(*leaf) for leaf in zip(kinds, slots, facts, leaves, strict=True)]
         function = ir.Function(self.name, signature.parameters, is_checked)
         with ir.building(function) as params:
-            values: Iterator[Any] = iter([make(params) for make in makers])
+            values: Iterator[object] = iter([make(params) for make in makers])
         guards = self._trace(function, [unflatten(form, values) for form in forms], options)
         given = zip(slots, kinds, leaves, strict=True)
-        constants = [(slot.name, leaf) for slot, kind, leaf in given if kind == "constant"]
+        constants = [(slot.name, leaf) for slot, kind, leaf in given if kind is Kind.CONSTANT]
         make_variant = Variant
         if is_checked:
             with forks.delayed():
@@ -117,31 +118,43 @@ class Kernel:
         return make_variant(function, guards, targets.target_of(device), options.hints, constants)
 
 
-_Maker = Callable[[Sequence[ir.Value]], Any]
+_Maker = Callable[[Sequence[ir.Value]], object]
+_ArrayFacts = tuple[object, bool, *tuple[IntegerFacts, ...]]  # dtype, alignment, sizes and strides
 
 
 class _Signature:
-    """Lists the parameters. Each method adds a leaf's, and gives what makes its value of them."""
+    """Lists the parameters. Adding a leaf's gives what makes its value of them."""
 
     def __init__(self, overlaps: Overlaps) -> None:
         self.parameters: list[ir.Parameter] = []
         self._overlaps = overlaps
         self._arrays: list[int] = []
 
+    def add(self, kind: Kind, slot: Slot, facts: object, leaf: object) -> _Maker:
+        match kind, facts:
+            case Kind.ARRAY, tuple(facts):
+                return self._array(slot, facts)
+            case Kind.INTEGER, IntegerFacts() as facts:
+                return self._integer(slot, facts)
+            case Kind.SCALAR, str(dtype_name):
+                return self._scalar(slot, dtype_name)
+        assert kind is Kind.CONSTANT
+        return lambda params: leaf
+
     def _add(self, parameter: ir.Parameter) -> int:
         self.parameters.append(parameter)
         return len(self.parameters) - 1
 
-    def integer(self, slot: Slot, facts: IntegerFacts) -> _Maker:
+    def _integer(self, slot: Slot, facts: IntegerFacts) -> Callable[[Sequence[ir.Value]], ir.Value]:
         at = self._add(ir.Parameter(slot.name, facts.dtype, facts.divisor))
         return lambda params: ir.constant(1, facts.dtype) if facts.is_one else params[at]
 
-    def scalar(self, slot: Slot, dtype_name: str) -> _Maker:
+    def _scalar(self, slot: Slot, dtype_name: str) -> _Maker:
         dtype = _SCALARS[dtype_name]
         at = self._add(ir.Parameter(slot.name, ir.F64 if dtype.is_narrow_float else dtype))
         return lambda params: ir.cast(params[at], dtype)
 
-    def array(self, slot: Slot, facts: tuple[Any, ...]) -> _Maker:
+    def _array(self, slot: Slot, facts: _ArrayFacts) -> _Maker:
         name, (foreign_dtype, is_aligned, *size_facts) = slot.name, facts
         bit_type = next((x for x in slot.bit_types if str(foreign_dtype) == f"torch.{x}"), None)
         try:
@@ -155,7 +168,7 @@ class _Signature:
         # An array that is passed twice is one value, which lets its loads fuse with its stores.
         at, rank = self._arrays[twin], len(size_facts) // 2
         names = [f"{name}.{part}{axis}" for part in ("size", "stride") for axis in range(rank)]
-        sizes = [self.integer(Slot(x), fact) for x, fact in zip(names, size_facts, strict=True)]
+        sizes = [self._integer(Slot(x), fact) for x, fact in zip(names, size_facts, strict=True)]
 
         def make(params: Sequence[ir.Value]) -> ArrayValue:
             values = tuple([size(params) for size in sizes])

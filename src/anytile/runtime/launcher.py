@@ -10,17 +10,21 @@ import math
 import operator
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from types import FunctionType
+from typing import TypeVar, cast
 
 from anytile import ir
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import arguments, arrays, targets, tensors
-from anytile.runtime.arguments import Slot
+from anytile.runtime.arguments import Kind, Slot
 from anytile.runtime.forms import Converted, Form, Items, Leaf
 from anytile.runtime.keys import constant_key
 from anytile.runtime.streams import start_in_order
+from anytile.runtime.variant import Variant
+
+_T = TypeVar("_T")
 
 _REMEMBERED = 512  # launches, and variants: one that is needed again is traced again
 _NO_LAUNCH = None, None, None, None
@@ -31,7 +35,7 @@ _F32_OVERFLOW = 2.0**128 - 2.0**103
 class _Code:
     """Python text, in which `#` stands for the leaf's number and `a#` is the leaf."""
 
-    kind: str  # "array", "integer", "scalar" or "constant"
+    kind: Kind
     fact: str  # what the kernel is compiled for
     identity: str = "a#"  # all that a launch depends on
     reads: list[str] = field(default_factory=list)  # statements that `identity` needs
@@ -79,11 +83,13 @@ def _array_code(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
         names = "address#, low#, high#, writable#, device#, dtype#, shape#, strides#, owner#"
         reads, rest = [f"{names} = array# = reader#(a#)"], []
     aligned = f"not address# % {arguments.ALIGNMENT}" if slot.specialize else "False"
-    sizes = ["*shape#", "*strides#"] * slot.shaped
+    sizes = ["*shape#", "*strides#"] if slot.shaped else []
     size_facts = ", *layout_facts(shape#, strides#)" if slot.shaped else ""
     rest += [f"fact# = dtype#, {aligned}{size_facts}", "span# = low#, high#, address#, writable#"]
     host_words = ["address#", "low#", "high#", "writable#", *sizes]
-    return _Code("array", "fact#", identity, reads, rest, host_words, ["address#", *sizes], sizes)
+    return _Code(
+        Kind.ARRAY, "fact#", identity, reads, rest, host_words, ["address#", *sizes], sizes
+    )
 
 
 def _number_code(slot: Slot, value: int | float) -> _Code:
@@ -93,13 +99,13 @@ def _number_code(slot: Slot, value: int | float) -> _Code:
             raise LaunchError(f"argument `{slot.name}` is declared as {dtype}, but is a float")
         is_plain = slot.specialize and not slot.dtype
         call = "integer_facts(a#)" if is_plain else "declared_integer_facts(a#, slot#)"
-        return _Code("integer", "fact#", "a#", [], [f"fact# = {call}"], ["a#"], ["a#"], ["a#"])
+        return _Code(Kind.INTEGER, "fact#", "a#", [], [f"fact# = {call}"], ["a#"], ["a#"], ["a#"])
     word = "a# != 0" if dtype is ir.BOOL else "float(a#)"
     if dtype is ir.F32:
         word = f"{word} if {-_F32_OVERFLOW} < a# < {_F32_OVERFLOW} else a# * inf"
     identity = "a# or str(a#)"  # as 0.0 equals -0.0
     return _Code(
-        "scalar", repr(dtype.name), identity, [], [f"word# = {word}"], ["word#"], ["word#"]
+        Kind.SCALAR, repr(dtype.name), identity, [], [f"word# = {word}"], ["word#"], ["word#"]
     )
 
 
@@ -109,8 +115,8 @@ def _code_of(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
     if not slot.constant and isinstance(value, int | float):
         return _number_code(slot, value)
     if type(value) in arguments.EXACT_TYPES:
-        return _Code("constant", "a#")
-    return _Code("constant", "fact#", "fact#", ["fact# = constant_key(a#)"])
+        return _Code(Kind.CONSTANT, "a#")
+    return _Code(Kind.CONSTANT, "fact#", "fact#", ["fact# = constant_key(a#)"])
 
 
 class _Unpacking:
@@ -118,7 +124,7 @@ class _Unpacking:
 
     def __init__(self, forms: Sequence[Form]) -> None:
         self.tests: list[str] = []
-        self.namespace: dict[str, Any] = {}
+        self.namespace: dict[str, object] = {}
         self._leaves, self._nodes = itertools.count(), itertools.count()
         self.arguments = "".join(self._visit(form, None) + ", " for form in forms)
 
@@ -137,7 +143,7 @@ class _Unpacking:
         return name
 
 
-def grid_sizes(grid: Any) -> tuple[int, int, int]:
+def grid_sizes(grid: Sequence[int]) -> tuple[int, int, int]:
     try:
         x, y, z = map(operator.index, (*grid, 1, 1)[:3])
         if len(grid) <= 3 and 0 <= x | y | z <= 0x7FFFFFFF and x * y * z < 1 << 62:
@@ -170,7 +176,7 @@ def launch(grid, given, options, stream):
                 repeated, variant, device, start = latest
                 if identity != repeated:
                     _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
-                is_new = variant is None or not variant.is_current()
+                is_new = variant is None or variant.is_current and not variant.is_current()
                 if is_new:
                     at = 0; {rest}
         except (LaunchError, RuntimeError, BufferError, OverflowError) as error:
@@ -179,7 +185,7 @@ def launch(grid, given, options, stream):
             device = {device}
             key = options, device, targets.simulator, {overlaps}, {facts}
             variant = variants.get(key)
-            if variant is None or not variant.is_current():
+            if variant is None or variant.is_current and not variant.is_current():
                 variant = remember(variants, key, specialize(key, kinds, ({leaves})))
             sizes = x, y, z, {integers}
             bind = variant.binders.get(sizes) or variant.binder_for(sizes)
@@ -202,7 +208,7 @@ def launch(grid, given, options, stream):
 _START = "start(targets.current_stream(device) if stream is None else stream_handle(stream))"
 
 
-def _remember(memory: OrderedDict[Any, Any], key: Any, value: Any) -> Any:
+def _remember(memory: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T:
     memory[key] = value
     if len(memory) > _REMEMBERED:
         memory.popitem(last=False)
@@ -212,10 +218,10 @@ def _remember(memory: OrderedDict[Any, Any], key: Any, value: Any) -> Any:
 def generate(
     forms: Sequence[Form],
     leaves: Sequence[Leaf],
-    specialize: Callable[..., Any],
-    dispatch: Callable[..., Any],
+    specialize: Callable[..., Variant],
+    dispatch: Callable[..., Variant],
     named: Callable[[AnytileError], AnytileError],
-) -> Callable[..., Any]:
+) -> Callable[..., Variant]:
     """The launcher gives the variant that it ran, and leaves other forms to `dispatch`.
 
     `specialize(key, kinds, leaves)` makes the variant for a key that is new.
@@ -228,7 +234,7 @@ def generate(
             text.replace("#", str(i)) + end for i, code in enumerate(codes) for text in texts(code)
         )
 
-    at_arrays = [i for i, code in enumerate(codes) if code.kind == "array"]
+    at_arrays = [i for i, code in enumerate(codes) if code.kind is Kind.ARRAY]
     found = ", ".join(f"(names[{i}], device{i}, a{i}, high{i} - low{i})" for i in at_arrays)
     device = f"targets.common_device([{found}])"
     if at_arrays:
@@ -253,11 +259,11 @@ def generate(
         overlaps=f"overlaps({spans})" if len(at_arrays) > 1 else None,
         facts=listed(lambda code: [code.fact]),
         integers=listed(lambda code: code.integers),
-        arrays=listed(lambda code: ["a#"] * (code.kind == "array")),
+        arrays=listed(lambda code: ["a#"] if code.kind is Kind.ARRAY else []),
         host_words=listed(lambda code: code.host_words),
         gpu_words=listed(lambda code: code.gpu_words),
     )
-    namespace: dict[str, Any] = {
+    namespace: dict[str, object] = {
         **vars(arguments),
         **{f"slot{i}": slot for i, (slot, _) in enumerate(leaves)},
         **unpacking.namespace,
@@ -286,5 +292,6 @@ def generate(
         "variants": OrderedDict(),
     }
     exec(compile(text, "<anytile launcher>", "exec"), namespace)
-    namespace["launch"].__defaults__ = dispatch.__defaults__
-    return namespace["launch"]
+    launch = cast(FunctionType, namespace["launch"])
+    launch.__defaults__ = dispatch.__defaults__
+    return launch

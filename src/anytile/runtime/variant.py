@@ -66,7 +66,7 @@ class Variant:
     """The usual code assumes that no offset wraps. A launch that cannot show it gets other code."""
 
     is_checked = False
-    description: Any = None  # what its language gives back from a launch
+    description: object = None  # what its language gives back from a launch
 
     def __init__(
         self,
@@ -74,10 +74,10 @@ class Variant:
         guards: Guards | None,
         target: Any,
         hints: passes.Hints,
-        constants: Sequence[tuple[str, Any]] = (),
+        constants: Sequence[tuple[str, object]] = (),
     ):
         self.function = function
-        self.is_current = guards.hold if guards else lambda: True
+        self.is_current = guards.hold if guards else None  # which spares most launches a call
         stop = next((op for op in function.body.walk() if op.name == "breakpoint"), None)
         self.target: Any = target_that_stops(stop, target, self.is_checked) if stop else target
         self.hints = hints

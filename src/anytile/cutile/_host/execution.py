@@ -9,9 +9,9 @@ import pkgutil
 import re
 import sys
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, Self, TypeVar
 
 from anytile import frontend, ir, runtime
 from anytile.cutile._exception import TileTypeError
@@ -22,6 +22,7 @@ from anytile.cutile._language.policy import Policy
 from anytile.errors import CompileError, LaunchError, Location
 
 T = TypeVar("T")
+Function = Callable[..., object]
 
 _HINT_VALUES: dict[str, Sequence[int]] = {
     "num_ctas": (1, 2, 4, 8, 16),
@@ -49,7 +50,7 @@ class ByTarget(Generic[T]):
         return isinstance(other, ByTarget) and self._values == other._values
 
 
-def _check_hints(hints: dict[str, Any]) -> None:
+def _check_hints(hints: dict[str, object]) -> None:
     for name, hint in hints.items():
         if (allowed := _HINT_VALUES.get(name)) is None:
             raise TypeError(f"a kernel has no hint `{name}`; it has {', '.join(_HINT_VALUES)}")
@@ -66,10 +67,12 @@ class kernel:
     The hints `num_ctas`, `occupancy`, `opt_level` and `num_worker_warps` are checked and ignored.
     """
 
-    def __new__(cls, function: Any = None, /, **hints: Any) -> Any:
-        return functools.partial(cls, **hints) if function is None else super().__new__(cls)
+    def __new__(cls, function: Function | None = None, /, **hints: object) -> Self:
+        if function is None:  # it is a decorator, and Python then calls no `__init__`
+            return typing.cast(Self, functools.partial(cls, **hints))
+        return super().__new__(cls)
 
-    def __init__(self, function: Any = None, /, **hints: Any) -> None:
+    def __init__(self, function: Function | None = None, /, **hints: object) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError("`kernel` must decorate a Python function")
         _check_hints(hints)
@@ -86,17 +89,17 @@ class kernel:
         slots = [parameter.slot for parameter in self._parameters]
         self._kernel = runtime.Kernel(function.__name__, slots, self._trace, parameters.unwrap)
 
-    def replace_hints(self, **hints: Any) -> kernel:
+    def replace_hints(self, **hints: object) -> kernel:
         """A kernel with other hints. It shares the compiled code, which no hint changes."""
         _check_hints(hints)
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("Tile kernels cannot be called directly: use ct.launch")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """By name where the kernel has taken its function's, and otherwise as that function."""
         name = f"{self._pyfunc.__module__}:{self._pyfunc.__qualname__}"
         if "<" not in name and getattr(pkgutil.resolve_name(name), "_pyfunc", None) is self._pyfunc:
@@ -104,7 +107,7 @@ class kernel:
         return type(self), (self._pyfunc,)
 
     def _trace(
-        self, function: ir.Function, values: list[Any], _: runtime.Options
+        self, function: ir.Function, values: Sequence[object], _: runtime.Options
     ) -> frontend.Guards:
         policy, token = Policy(), _context.current.set(_context.Context())
         try:
@@ -126,7 +129,7 @@ class kernel:
     def _location(self) -> Location:
         return Location(self._source.file, self._source.node.lineno, self._source.node.col_offset)
 
-    def _start(self, stream: Any, grid: Any, arguments: Sequence[Any]) -> runtime.Variant:
+    def _start(self, stream: object, grid: object, arguments: Sequence[object]) -> runtime.Variant:
         if self._packs and len(arguments) == len(self._parameters):
             arguments = list(map(Parameter.pack, self._parameters, arguments))
         return self._kernel.launch(grid, arguments, _OPTIONS, stream)
@@ -136,10 +139,10 @@ _OPTIONS = runtime.Options()
 
 
 def launch(
-    stream: Any,
+    stream: object,
     grid: tuple[int, ...],
     kernel: kernel,
-    kernel_args: Sequence[Any],
+    kernel_args: Sequence[object],
     /,
     *,
     programmatic_dependent_launch: bool = False,
@@ -159,13 +162,13 @@ def launch(
 _Kernel = kernel
 
 
-def function(func: Any = None, /, *, host: bool = False, tile: bool = True) -> Any:
+def function(func: Function | None = None, /, *, host: bool = False, tile: bool = True) -> Function:
     """Says where a function may be called. One with no decorator may be called anywhere."""
     if func is None:
         return functools.partial(function, host=host, tile=tile)
 
     @functools.wraps(func)
-    def restricted(*args: Any, **kwargs: Any) -> Any:
+    def restricted(*args: object, **kwargs: object) -> object:
         context = _context.current.get() if host else _context.in_kernel()
         trace = frontend.current_trace.get()
         if context is None or trace is None or (host and context.static):

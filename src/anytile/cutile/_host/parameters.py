@@ -9,6 +9,8 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from anytile import ir, runtime
@@ -39,12 +41,21 @@ class _Record(NamedTuple):
 
     kind: Any
     fields: tuple[Any, ...]
+    others: object  # any attributes that it does not declare, which are constants
+
+
+@lru_cache(maxsize=256)
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 def unwrap(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type | runtime.Static):
-        fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
-        return _Record(runtime.Static(type(value)), fields)
+        names, held = _field_names(kind := type(value)), runtime.attributes_of(value)
+        others = {name: x for name, x in held.items() if name not in names}
+        fields = tuple([getattr(value, name) for name in names])
+        constants = runtime.Static(SimpleNamespace(**others)) if others else None
+        return _Record(runtime.Static(kind), fields, constants)
     return value
 
 
@@ -128,6 +139,8 @@ class Parameter:
             record = object.__new__(value.kind)
             for field, item in zip(dataclasses.fields(record), value.fields, strict=True):
                 object.__setattr__(record, field.name, Parameter(self.name).receive(item))
+            for name, item in vars(value.others or SimpleNamespace()).items():
+                object.__setattr__(record, name, item)
             return record
         if not isinstance(value, tuple | list):
             return value

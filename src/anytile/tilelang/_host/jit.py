@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import SupportsIndex, TypedDict, cast
 
 from anytile import forks, frontend, runtime
 from anytile.caching import cached_property
@@ -22,10 +22,17 @@ from anytile.tilelang._language.functions import PrimFunc, annotations_of, run_t
 
 _OWN_KEYS = {int, str, dtype, type(None)}
 
-Values = dict[str, Any]
+Values = dict[str, object]
 
 
-def key_of(name: str, value: Any) -> Hashable:
+class _Options(TypedDict):
+    out_idx: int | Sequence[int] | None
+    pass_configs: Mapping[object, object] | None
+    target: object
+    execution_backend: str | None
+
+
+def key_of(name: str, value: object) -> Hashable:
     if type(value) in _OWN_KEYS:
         return value
     try:
@@ -39,7 +46,7 @@ class PickledByName:
 
     __qualname__: str
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         name = self.__qualname__
         holder = getattr(sys.modules.get(self.__module__), name, None)
         return name if holder is self else super().__reduce_ex__(protocol)
@@ -51,9 +58,9 @@ class JITImpl(PickledByName):
     That kernel is made again once a variable that it read has changed.
     """
 
-    def __init__(self, function: FunctionType, options: Mapping[str, Any]) -> None:
+    def __init__(self, function: FunctionType, options: _Options) -> None:
         functools.update_wrapper(self, function)
-        self._function, self._options = function, dict(options)
+        self._function, self._options = function, options
         self._source = frontend.Source(function)
         self.signature = self._source.signature
         parameters = self.signature.parameters.values()
@@ -65,7 +72,7 @@ class JITImpl(PickledByName):
         self._is_factory: bool | None = None
 
     @cached_property
-    def _types(self) -> dict[str, Any]:
+    def _types(self) -> dict[str, object]:
         """The parameters that are passed to the device."""
         functions = [x for x in ast.walk(self._source.node) if isinstance(x, ast.FunctionDef)]
         with forks.delayed():  # from Python 3.14, `unparse` imports a module
@@ -77,7 +84,7 @@ class JITImpl(PickledByName):
         self._is_factory = False if types else None
         return types
 
-    def _split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Values, Values]:
+    def _split(self, args: Sequence[object], kwargs: Mapping[str, object]) -> tuple[Values, Values]:
         """The compile-time arguments, and those for the device."""
         given = dict(zip(self._names, args, strict=False))
         if len(args) > len(given) or (kwargs and not given.keys().isdisjoint(kwargs)):
@@ -92,7 +99,11 @@ class JITImpl(PickledByName):
     def _trace(self, values: Values, passed: Values) -> PrimFunc:
         if self._is_factory is not False:
             named = dict(values)
-            args = [*map(named.pop, self._names), *named.pop("*")] if "*" in named else []
+            args = (
+                [*map(named.pop, self._names), *cast(Sequence[object], named.pop("*"))]
+                if "*" in named
+                else []
+            )
             recorder = frontend.Recorder()
             recorder.argument([*args, *named.values()])
             recorder.call(self._function, args, named)
@@ -126,7 +137,7 @@ class JITImpl(PickledByName):
         wanted = declared._wanted_constants
         for name in values.keys() - self._own(values).keys() - wanted.keys():
             raise LaunchError(f"{self._function.__name__}: there is no parameter `{name}`")
-        known = {x: values[name] for name, x in wanted.items() if isinstance(values.get(name), int)}
+        known = {x: n for name, x in wanted.items() if isinstance(n := values.get(name), int)}
         equations: list[arguments.Equation] = []
         for pointer, buffer in declared.buffer_map.items() if wanted else ():
             if isinstance(geometry := _geometry(pointer.name, passed.get(pointer.name)), tuple):
@@ -137,7 +148,7 @@ class JITImpl(PickledByName):
         arguments.solve(equations, known)
         # The stride of an axis of one element means nothing, so any value will do.
         strides = {x for p, b in declared.buffer_map.items() if p.name in passed for x in b.strides}
-        constants = {
+        constants: Values = {
             name: 1 for name, x in wanted.items() if x in strides and not _is_size(x, declared)
         }
         constants |= {name: known[x] for name, x in wanted.items() if x in known}
@@ -149,26 +160,27 @@ class JITImpl(PickledByName):
             )
         return constants
 
-    def _kernel(self, values: Values, passed: Values, shapes: tuple[Any, ...]) -> JITKernel:
+    def _kernel(self, values: Values, passed: Values, shapes: tuple[Hashable, ...]) -> JITKernel:
         """Looks first by the arguments as they came, and then by what they mean."""
         call = _key(values), tuple(passed), shapes
         if (kernel := self._by_call.get(call)) and kernel.prim_func._guards.hold():
             return kernel
         key = frozenset(call[0]), _key(self._constants(values, passed)) if self._types else None
-        if key not in self._kernels or not self._kernels[key].prim_func._guards.hold():
+        if not ((kernel := self._kernels.get(key)) and kernel.prim_func._guards.hold()):
             func = self._trace(values, passed)
             if not isinstance(func, PrimFunc):
                 raise CompileError(
                     f"{self._function.__name__} must return a @T.prim_func, not {func!r:.80}"
                 )
-            self._kernels[key] = JITKernel(func, **self._options)
-        if len(self._by_call) > REMEMBERED_CALLS:
-            self._by_call.clear()
+            kernel = self._kernels[key] = JITKernel(func, **self._options)
         if Buffer not in shapes:
-            self._by_call[call] = self._kernels[key]
-        return self._kernels[key]
+            self._by_call[call] = kernel
+        for memory in (self._kernels, self._by_call, self._signatures):
+            for oldest in list(memory)[:-REMEMBERED_CALLS]:
+                memory.pop(oldest, None)
+        return kernel
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, **kwargs)
         values, passed = self._split(args, kwargs)
@@ -181,63 +193,70 @@ class JITImpl(PickledByName):
             raise LaunchError(f"{self._function.__name__}: argument `{missing}` is missing")
         return kernel._run(shapes, given, None)
 
-    def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+    def compile(self, *args: object, **kwargs: object) -> JITKernel:
         """The kernel for these arguments. Tensors may be left out, if each `T.const` is named."""
         values, passed = self._split(args, kwargs)
         return self._kernel(values, passed, arguments.geometries(tuple(passed.values()), passed))
 
-    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+    def get_tir(self, *args: object, **kwargs: object) -> PrimFunc:
         """The traced function for these arguments."""
         return self._trace(*self._split(args, kwargs))
 
-    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+    def get_kernel_source(self, *args: object, **kwargs: object) -> str:
         """The tile IR for these arguments, as text."""
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def par_compile(
-        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+        self,
+        configs: Iterable[Sequence[object] | Values],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
     ) -> list[JITKernel | None]:
         """The kernel for each tuple or dictionary of arguments."""
         funcs = [self.get_tir(**x) if isinstance(x, dict) else self.get_tir(*x) for x in configs]
         return par_compile(funcs, ignore_error=ignore_error, **self._options)
 
 
-def _key(values: Values) -> tuple[Any, ...]:
+def _key(values: Values) -> tuple[Hashable, ...]:
     if _OWN_KEYS.issuperset(map(type, values.values())):
         return tuple(values.items())
     return tuple([(name, key_of(name, x)) for name, x in values.items()])
 
 
-def _geometry(name: str, argument: Any) -> Any:
+def _geometry(name: str, argument: object) -> object:
     if isinstance(argument, Buffer):
         return argument.shape, argument.strides, argument.dtype._stored_as, None
     return arguments.geometries([argument], [name])[0]
 
 
-def _is_size(symbol: Any, func: PrimFunc) -> bool:
+def _is_size(symbol: object, func: PrimFunc) -> bool:
     return any(size is symbol for buffer in func.buffer_map.values() for size in buffer.shape)
 
 
 def jit(
-    func: Any = None,
+    func: FunctionType | PrimFunc | None = None,
     *,
     out_idx: int | Sequence[int] | None = None,
-    target: Any = None,
-    target_host: Any = None,
+    target: object = None,
+    target_host: object = None,
     execution_backend: str | None = None,
     verbose: bool | None = None,
-    pass_configs: Mapping[Any, Any] | None = None,
+    pass_configs: Mapping[object, object] | None = None,
     debug_root_path: str | None = None,
-    compile_flags: Any = None,
-) -> Any:
+    compile_flags: Sequence[str] | str | None = None,
+) -> JITKernel | JITImpl | Callable[[FunctionType | PrimFunc], JITKernel | JITImpl]:
     """Marks a factory of `prim_func`s, which then returns kernels, or a kernel's own function.
 
     The options are those of `JITKernel`.
     """
-    options = {"out_idx": out_idx, "pass_configs": pass_configs, "target": target}
-    options["execution_backend"] = execution_backend
+    options = _Options(
+        out_idx=out_idx,
+        pass_configs=pass_configs,
+        target=target,
+        execution_backend=execution_backend,
+    )
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: FunctionType | PrimFunc) -> JITKernel | JITImpl:
         if isinstance(function, PrimFunc):
             return JITKernel(function, **options)
         return JITImpl(function, options)

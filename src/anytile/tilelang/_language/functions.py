@@ -25,8 +25,8 @@ _ARRAY_TYPES = ("Tensor", "StridedTensor", "Buffer")
 
 
 def annotations_of(
-    source: frontend.Source, names: Callable[[], Mapping[str, Any]] = dict
-) -> dict[str, Any]:
+    source: frontend.Source, names: Callable[[], Mapping[str, object]] = dict
+) -> dict[str, object]:
     """Evaluates those that are strings, with `names` and the closure. One that fails stays text."""
     found = dict((function := source.function).__annotations__)
     found.pop("return", None)
@@ -41,7 +41,9 @@ def annotations_of(
     return found
 
 
-def run_time_parameters(source: frontend.Source, annotations: Mapping[str, Any]) -> dict[str, Any]:
+def run_time_parameters(
+    source: frontend.Source, annotations: Mapping[str, object]
+) -> dict[str, object]:
     """The type of each parameter that a call passes to the device, in order.
 
     `A: T.Tensor(...)` may also be a statement of the body; here that gives a bare `Pointer`.
@@ -64,14 +66,14 @@ def run_time_parameters(source: frontend.Source, annotations: Mapping[str, Any])
     }
 
 
-def _parameter(name: str, kind: Any) -> tuple[Symbol, Any]:
+def _parameter(name: str, kind: object) -> tuple[Symbol, Symbol | Buffer]:
     """A new parameter, and what the body sees of it."""
     if isinstance(kind, Buffer):
         return (pointer := Pointer(name)), pointer.declare(kind)
     if isinstance(kind, Pointer) or kind is declarations.ptr or kind is HANDLE:
         symbol: Symbol = Pointer(name, getattr(kind, "takes_integers", True))
     else:
-        symbol = Scalar(name, kind) if isinstance(kind, dtype) else kind
+        symbol = kind if isinstance(kind, Symbol) else Scalar(name, dtype(kind))
     return symbol, symbol
 
 
@@ -81,9 +83,9 @@ class PrimFunc:
     def __init__(
         self,
         source: frontend.Source,
-        types: Mapping[str, Any],
-        arguments: Mapping[str, Any],
-        constants: Mapping[str, Any] | None,
+        types: Mapping[str, object],
+        arguments: Mapping[str, object],
+        constants: Mapping[str, object] | None,
     ) -> None:
         builder = Builder(constants)
         made = {name: _parameter(name, kind) for name, kind in types.items()}
@@ -110,12 +112,12 @@ class PrimFunc:
 
     def _with_guards(self, guards: frontend.Guards) -> PrimFunc:
         twin = copy.copy(self)
-        twin._guards = frontend.Guards([*self._guards, *guards])
+        twin._guards = self._guards | guards
         return twin
 
-    def _find_outputs(self, result: Any, builder: Builder) -> None:
+    def _find_outputs(self, result: object, builder: Builder) -> None:
         results = [] if result is None else result if isinstance(result, tuple | list) else [result]
-        buffers = [pointer.buffer for pointer in builder.outputs]
+        buffers: list[object] = [pointer.buffer for pointer in builder.outputs]
         if sorted(map(id, results)) != sorted(map(id, buffers)):
             message = "a function must return all its tensors from T.empty, and nothing else"
             raise CompileError(message, self._location)
@@ -127,7 +129,7 @@ class PrimFunc:
         """The tensor that each array parameter is declared as."""
         return {p: p.buffer for p in self.params if isinstance(p, Pointer) and p.buffer}
 
-    def with_attr(self, key: str, value: Any) -> PrimFunc:
+    def with_attr(self, key: str, value: object) -> PrimFunc:
         """A copy, with one more of `attrs`."""
         twin = copy.copy(self)
         twin.attrs = {**self.attrs, key: value}
@@ -150,7 +152,9 @@ def _on_host(body: tree.Body) -> tree.Body:
     return body
 
 
-def prim_func(func: Any = None, **options: Any) -> Any:
+def prim_func(
+    func: FunctionType | None = None, **options: object
+) -> PrimFunc | Callable[..., object]:
     """Traces a function whose parameters are all annotated, for `tilelang.compile`."""
     if func is None:
         return prim_func
@@ -168,7 +172,7 @@ def prim_func(func: Any = None, **options: Any) -> Any:
 class Macro:
     """A function that is evaluated in line. A parameter annotated `T.Ref` can be assigned to."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._call, self._references = function, set()
         if isinstance(function, FunctionType):
@@ -178,10 +182,10 @@ class Macro:
             self._references = {name for name, kind in kinds if kind is Ref or kind is Symbol}
         self._signature = inspect.signature(function)
 
-    def __get__(self, owner: Any, kind: Any = None) -> Any:
+    def __get__(self, owner: object, kind: type | None = None) -> Macro | MethodType:
         return self if owner is None else MethodType(self, owner)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         current()
         bound = self._signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
@@ -190,7 +194,7 @@ class Macro:
         return self._call(*bound.args, **bound.kwargs)
 
 
-def _reference(name: str, value: Any) -> Any:
+def _reference(name: str, value: object) -> object:
     if (element := element_of(value)) is not None:
         return Ref(element.attrs["buffer"]._load([frozen(index) for index in element.args]))
     if not hasattr(value, "shape"):
@@ -198,7 +202,7 @@ def _reference(name: str, value: Any) -> Any:
     return frozen(value)
 
 
-def macro(func: Any = None) -> Any:
+def macro(func: Callable[..., object] | None = None) -> Callable[..., object]:
     """Marks a function that kernels call, so that its loops and branches run on the device."""
     return macro if func is None else Macro(func)
 

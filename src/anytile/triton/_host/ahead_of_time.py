@@ -1,7 +1,7 @@
 """`triton.compile`: compiles a kernel from the types of its arguments."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from anytile.errors import LaunchError
 from anytile.triton._host.compiled import CompiledKernel
@@ -45,4 +45,4 @@ def compile(
 
     arguments = {name(k): _example(x) for k, x in src.signature.items() if x != "constexpr"}
     arguments |= {name(key): value for key, value in src.constants.items()}
-    return src.fn.warmup(grid=(1,), **arguments, **options or {})
+    return cast(CompiledKernel, src.fn.warmup(grid=(1,), **arguments, **options or {}))

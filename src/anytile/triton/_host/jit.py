@@ -10,7 +10,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Self, SupportsIndex, TypedDict, Unpack, cast, overload
 
 from anytile import frontend, ir, runtime
 from anytile.caching import cached_property
@@ -24,42 +24,45 @@ from anytile.triton._language.constants import unwrap
 from anytile.triton._language.policy import TritonPolicy
 from anytile.triton._language.tensors import known
 
+# Its sizes, or a function that gives them from the arguments by name.
+Grid = Sequence[int] | Callable[[dict[str, object]], Sequence[int]]
+Function = Callable[..., object]
+
 
 class KernelInterface:
-    """What `kernel[grid](...)` launches. `fn` is the kernel or function that it wraps."""
+    """What `kernel[grid](...)` launches. Its `fn` is the kernel or function that it wraps."""
 
-    fn: Any
+    run: Function  # takes the arguments and options, with `grid` and `warmup`
 
-    def __class_getitem__(cls, item: Any) -> type:
+    def __class_getitem__(cls, item: object) -> type:
         return cls
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+    def __getitem__(self, grid: Grid) -> Function:
         launch = functools.partial(self.run, grid=grid, warmup=False)
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(launch)
         return launch
 
-    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+    def warmup(self, *args: object, **kwargs: object) -> object:
         """Compiles without running. One of PyTorch's types may stand for an array."""
-        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+        return self.run(*map(MockTensor.wrap_dtype, args), warmup=True, **kwargs)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """By name, as a function pickles, even from under other decorators."""
-        function = _layers(self)[-1]
+        function = cast(FunctionType, _layers(self)[-1])
         name = f"{function.__module__}:{function.__qualname__}"
         if "<" not in name and self in (layers := _layers(pkgutil.resolve_name(name))):
             return _layer_named, (name, layers.index(self))
         return super().__reduce_ex__(protocol)
 
 
-def _layers(kernel: Any) -> list[Any]:
-    return [kernel, *_layers(kernel.fn)] if isinstance(kernel, KernelInterface) else [kernel]
+def _layers(kernel: object) -> list[object]:
+    if isinstance(kernel, KernelInterface) and hasattr(kernel, "fn"):
+        return [kernel, *_layers(kernel.fn)]
+    return [kernel]
 
 
-def _layer_named(name: str, depth: int) -> Any:
+def _layer_named(name: str, depth: int) -> object:
     return _layers(pkgutil.resolve_name(name))[depth]
 
 
@@ -67,26 +70,27 @@ class JITFunction(KernelInterface):
     """A kernel, or a function that kernels call. Calls are always inlined."""
 
     __name__: str
+    fn: Function
     _has_own_run = False
 
     def __init_subclass__(cls) -> None:
         cls._has_own_run = True
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name == "run":
             self._has_own_run = True
 
     def __init__(
         self,
-        fn: FunctionType,
-        version: Any = None,
+        fn: Function,
+        version: object = None,
         do_not_specialize: Iterable[int | str] | None = None,
         do_not_specialize_on_alignment: Iterable[int | str] | None = None,
         debug: bool | None = None,
         noinline: bool | None = None,
-        repr: Callable[[Any], str] | None = None,
-        launch_metadata: Callable[..., Any] | None = None,
+        repr: Callable[[object], str] | None = None,
+        launch_metadata: Callable[..., object] | None = None,
     ) -> None:
         function = inspect.unwrap(fn)
         if not isinstance(function, FunctionType):
@@ -97,7 +101,7 @@ class JITFunction(KernelInterface):
         self._repr = repr
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
-        self.pre_run_hooks: list[Callable[..., Any]] = []
+        self.pre_run_hooks: list[Callable[..., object]] = []
         self._source = frontend.Source(function)
         self.signature = self._source.signature
         self.arg_names = list(self.signature.parameters)
@@ -111,11 +115,11 @@ class JITFunction(KernelInterface):
     def __repr__(self) -> str:
         return f"JITFunction({self.module}:{self.fn.__qualname__})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_launch"}
 
     @property
-    def __globals__(self) -> dict[str, Any]:
+    def __globals__(self) -> dict[str, object]:
         return self._source.function.__globals__
 
     @property
@@ -147,13 +151,13 @@ class JITFunction(KernelInterface):
         return [x for x in named if isinstance(x, JITFunction)]
 
     # Libraries that make one kernel from the text of another read these, and set those cached.
-    def get_capture_scope(self) -> dict[str, Any]:
+    def get_capture_scope(self) -> dict[str, object]:
         return self.__globals__ | dict(inspect.getclosurevars(self._source.function).nonlocals)
 
     def parse(self) -> ast.Module:
         return ast.parse(self.src)
 
-    def repr(self, specialization: Any) -> str:
+    def repr(self, specialization: object) -> str:
         return self._repr(specialization) if self._repr else f"{self.module}.{self.__name__}"
 
     @cached_property
@@ -172,10 +176,10 @@ class JITFunction(KernelInterface):
     def def_file_col_number(self) -> int:
         return self._source.node.col_offset + 1
 
-    def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
+    def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         if (trace := frontend.current_trace.get()) is None:
             raise _CalledOnHost(
                 f"cannot call {self.__name__} outside of the scope of a kernel",
@@ -184,7 +188,7 @@ class JITFunction(KernelInterface):
         trace.recorder.paths.expect(self._source, getattr, self, "_source")  # `src` may be set
         return frontend.call(self._source, args, kwargs)
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+    def __getitem__(self, grid: Grid) -> Function:
         """Goes past `run`, unless that has hooks or was replaced."""
         if self.pre_run_hooks or grid is None or self._has_own_run:
             return super().__getitem__(grid)
@@ -192,7 +196,9 @@ class JITFunction(KernelInterface):
             return super().__getitem__(grid)
         return MethodType(self._launch, grid)
 
-    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
+    def run(
+        self, *args: object, grid: Grid, warmup: bool = False, **kwargs: object
+    ) -> CompiledKernel:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
         return self._launch((0,) if warmup else grid, *args, **kwargs)
@@ -208,7 +214,7 @@ class JITFunction(KernelInterface):
         return launching.generate(kernel, parameters, bool(self.debug), describe)
 
     def _trace(
-        self, function: ir.Function, values: Sequence[Any], options: runtime.Options
+        self, function: ir.Function, values: Sequence[object], options: runtime.Options
     ) -> frontend.Guards:
         policy = TritonPolicy(bool(options.language), options.hints.num_warps or USUAL_WARPS)
         try:
@@ -225,7 +231,21 @@ class _CalledOnHost(LaunchError, RuntimeError):
     pass
 
 
-def jit(fn: Any = None, **options: Any) -> Any:
+class _Options(TypedDict, total=False):
+    version: object
+    do_not_specialize: Iterable[int | str] | None
+    do_not_specialize_on_alignment: Iterable[int | str] | None
+    debug: bool | None
+    noinline: bool | None
+    repr: Callable[[object], str] | None
+    launch_metadata: Callable[..., object] | None
+
+
+@overload
+def jit(fn: Function, **options: Unpack[_Options]) -> JITFunction: ...
+@overload
+def jit(fn: None = None, **options: Unpack[_Options]) -> Callable[[Function], JITFunction]: ...
+def jit(fn: Function | None = None, **options: Unpack[_Options]) -> object:
     """Decorates a kernel. `options` are the keyword parameters of `JITFunction`."""
     return functools.partial(jit, **options) if fn is None else JITFunction(fn, **options)
 
@@ -233,19 +253,19 @@ def jit(fn: Any = None, **options: Any) -> Any:
 class ConstexprFunction:
     """A Python function of constants, which both kernels and host code can call."""
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Function) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Self | MethodType:
         return self if instance is None else MethodType(self, instance)
 
-    def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, _semantic: object = None, **kwargs: object) -> object:
         if trace := frontend.current_trace.get():
             trace.recorder.call(self.fn, args, kwargs)
         named = {name: known(unwrap(value)) for name, value in kwargs.items()}
         return self.fn(*known(unwrap(args)), **named)
 
 
-def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
+def constexpr_function(fn: Function) -> ConstexprFunction:
     return ConstexprFunction(fn)

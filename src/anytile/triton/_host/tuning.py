@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol, TypedDict
+from typing import Protocol, TypedDict, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -190,10 +190,10 @@ class Autotuner(KernelInterface):
         self.do_bench = do_bench or benchmarking.do_bench
         self.use_cuda_graph, self.cache_results = use_cuda_graph, cache_results
         self.cache: dict[tuple[object, ...], Config] = {}
-        self.base_fn = self.fn
-        while not inspect.isfunction(self.base_fn):
-            self.base_fn = self.base_fn.fn
-        self.__name__ = self.base_fn.__name__
+        inner: object = fn
+        while not inspect.isfunction(inner):
+            inner = cast(Launchable, inner).fn
+        self.base_fn, self.__name__ = inner, inner.__name__
 
     def _save(self, arguments: Arguments, reset_only: bool = False) -> None:
         snapshots.zero(_arrays_named(self.reset_to_zero, arguments))

@@ -152,7 +152,7 @@ class TritonPolicy(frontend.Policy):
 
     def _is_ascend(self) -> bool:
         """A kernel that asks is compiled again if the program turns to an NPU later."""
-        return self.recorder.paths.entry(vars(dialects), "ascend") is True
+        return self.recorder.paths.step(getattr, dialects, "ascend") is True
 
     def logical(self, name: str, *operands: frontend.Traced) -> tensor:
         x = to_tensor(operands[0])
