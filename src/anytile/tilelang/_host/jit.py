@@ -184,7 +184,8 @@ class JITImpl(PickledByName):
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, **kwargs)
         values, passed = self._split(args, kwargs)
-        shapes = arguments.geometries(given := tuple(passed.values()), passed)
+        given = tuple(passed.values())
+        shapes = arguments.geometries(given, passed) if given else ()
         kernel = self._kernel(values, passed, shapes)
         if self._is_factory:
             return kernel
