@@ -80,6 +80,27 @@ def test_with_a_gpu_npu_means_cuda_and_cuda_is_untouched(python):
 
 
 @pytest.mark.long
+def test_installing_after_a_compilation(python):
+    python(
+        """
+        import os
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        import torch, anytile
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+        anytile.install()
+
+        @torch.compile(backend="aot_eager", fullgraph=True)
+        def function(x):
+            with torch.cuda.device(x.device), torch.autocast("cuda"):
+                return x @ x, torch.cuda.is_available()
+
+        product, is_available = function(torch.ones(1, 1, device="cuda"))
+        assert product.is_cuda and product.dtype == torch.float16 and is_available
+        """
+    )
+
+
+@pytest.mark.long
 def test_an_unknown_dynamo_stops_only_compiling(python):
     python(
         """

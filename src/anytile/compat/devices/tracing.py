@@ -60,6 +60,7 @@ def _hide(mode: Mapping) -> None:
 
 def _know_replacements() -> None:
     """Dynamo's tables hold a function or our replacement, whichever had its name at the time."""
+    trace_rules.clear_lru_cache()
     handlers = TorchInGraphFunctionVariable._get_handlers()
     for table in (handlers, constant_fold_functions, constant_fold_functions_need_guards):
         for pair in original_of.items():
