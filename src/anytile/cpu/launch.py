@@ -79,29 +79,30 @@ class Executable:
         programs = -(-x // self._batch) * y * z
         fixed = self._job_bytes, self._arena_bytes, self._address, threading.main_thread().ident
         packed = self._pack(x, y, z, programs, *fixed, self._read_log, *words)
-        return lambda stream: self._start(packed, programs)  # quicker to call than a `partial`
 
-    def _start(self, packed: bytes, programs: int) -> None:
-        count, needed = 1, self._one_thread_bytes
-        if programs > self._least_shared:
-            count, chunk = self._division(programs)
-            needed = self._job_bytes + count * self._arena_bytes
-        size, memory, fields, job = _workspace.block
-        # A signal handler that launches must leave the interrupted job alone.
-        if size < needed or fields[_IN_PYTHON]:
-            size, memory, fields, job = _workspace.grow(needed)
-        memory[self._packed_part] = packed
-        if count == 1:
-            self._call(job)
-        else:
-            fields[jobs.CHUNK // 8] = chunk
-            self._share(job, count)
-        if fields[_UNFINISHED]:
-            self._finish(job, fields, programs, count)
-        if (
-            fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
-        ) and self._reports_out_of_bounds:
-            self._reporter.report(fields)
+        def start(stream: int) -> None:
+            count, needed = 1, self._one_thread_bytes
+            if programs > self._least_shared:
+                count, chunk = self._division(programs)
+                needed = self._job_bytes + count * self._arena_bytes
+            size, memory, fields, job = _workspace.block
+            # A signal handler that launches must leave the interrupted job alone.
+            if size < needed or fields[_IN_PYTHON]:
+                size, memory, fields, job = _workspace.grow(needed)
+            memory[self._packed_part] = packed
+            if count == 1:
+                self._call(job)
+            else:
+                fields[jobs.CHUNK // 8] = chunk
+                self._share(job, count)
+            if fields[_UNFINISHED]:
+                self._finish(job, fields, programs, count)
+            if (
+                fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
+            ) and self._reports_out_of_bounds:
+                self._reporter.report(fields)
+
+        return start
 
     def _share(self, job: int, count: int) -> None:
         threads.run_shared(self._linker, self._linker.address_of("anytile_take_part"), job, count)

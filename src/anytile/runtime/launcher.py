@@ -27,6 +27,7 @@ from anytile.runtime.variant import Variant
 _T = TypeVar("_T")
 
 _REMEMBERED = 512  # launches, and variants: one that is needed again is traced again
+_COMPARED_IN_PAIRS = 6  # arrays; more are quicker to sort
 _NO_LAUNCH = None, None, None, None
 _F32_OVERFLOW = 2.0**128 - 2.0**103
 
@@ -67,11 +68,8 @@ def _tensor_reads(slot: Slot, kind: type, is_first: bool) -> tuple[str, list[str
         fits = "(address# + used# <= high# and a#.is_contiguous() or fits(a#, high# - address#))"
     is_aligned = f"not (address# % {arguments.ALIGNMENT} and address# % dtype#.itemsize)"
     is_real = "(low# or not (size# or a#.is_meta)) and (device# < 0 or a#.is_cuda)"
-    return (
-        identity,
-        reads,
-        [*rest, f"not is_neg# and {is_real} and {is_aligned} and {fits} or check_tensor(a#)"],
-    )
+    rest.append(f"not is_neg# and {is_real} and {is_aligned} and {fits} or check_tensor(a#)")
+    return identity, reads, rest
 
 
 def _array_code(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
@@ -85,7 +83,7 @@ def _array_code(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
     aligned = f"not address# % {arguments.ALIGNMENT}" if slot.specialize else "False"
     sizes = ["*shape#", "*strides#"] if slot.shaped else []
     size_facts = ", *layout_facts(shape#, strides#)" if slot.shaped else ""
-    rest += [f"fact# = dtype#, {aligned}{size_facts}", "span# = low#, high#, address#, writable#"]
+    rest.append(f"fact# = dtype#, {aligned}{size_facts}")
     host_words = ["address#", "low#", "high#", "writable#", *sizes]
     return _Code(
         Kind.ARRAY, "fact#", identity, reads, rest, host_words, ["address#", *sizes], sizes
@@ -117,6 +115,15 @@ def _code_of(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
     if type(value) in arguments.EXACT_TYPES:
         return _Code(Kind.CONSTANT, "a#")
     return _Code(Kind.CONSTANT, "fact#", "fact#", ["fact# = constant_key(a#)"])
+
+
+def _overlaps_text(at_arrays: Sequence[int]) -> str:
+    spans = ", ".join(f"(low{i}, high{i}, address{i}, writable{i})" for i in at_arrays)
+    if len(at_arrays) > _COMPARED_IN_PAIRS:
+        return f"overlaps({spans})"
+    pairs = itertools.combinations(at_arrays, 2)
+    apart = " and ".join(f"(high{i} <= low{j} or high{j} <= low{i})" for i, j in pairs)
+    return f"None if {apart} else overlaps({spans})" if apart else "None"
 
 
 class _Unpacking:
@@ -240,7 +247,6 @@ def generate(
     if at_arrays:
         devices = " == ".join(f"device{i}" for i in [*at_arrays, at_arrays[0]])
         device = f"device{at_arrays[0]} if {devices} else {device}"
-    spans = ", ".join(f"span{i}" for i in at_arrays)
     has_tensors, foreign = bool(at_tensors), [i for i in at_arrays if i not in at_tensors]
     lent = ", ".join(f"(names[{i}], array{i})" for i in foreign)
     in_order = f"start_in_order(start, variant, device, stream, {has_tensors}, [{lent}])"
@@ -256,7 +262,7 @@ def generate(
         device=device,
         is_identified=f"device == device{at_tensors[0]}" if at_tensors else True,
         start_on_gpu=in_order if foreign else _START,
-        overlaps=f"overlaps({spans})" if len(at_arrays) > 1 else None,
+        overlaps=_overlaps_text(at_arrays),
         facts=listed(lambda code: [code.fact]),
         integers=listed(lambda code: code.integers),
         arrays=listed(lambda code: ["a#"] if code.kind is Kind.ARRAY else []),
