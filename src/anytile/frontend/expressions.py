@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from anytile import ir
+from anytile import forks, ir
 from anytile.errors import CompileError, Location
 from anytile.frontend.control import ControlFlow, Thunk
 from anytile.frontend.debugging import is_debugger
@@ -129,7 +129,8 @@ class Expressions(ControlFlow):
             self.locate(node)  # until it moves on to one of its parts
         try:
             if not (visitor := getattr(self, f"visit_{type(node).__name__}", None)):
-                word = ast.unparse(node).split()[0].strip("(:")
+                with forks.delayed():  # from Python 3.14, `unparse` imports a module
+                    word = ast.unparse(node).split()[0].strip("(:")
                 raise UnsupportedSyntax(
                     f"`{word}` is not supported in a kernel", hint="do this in host code"
                 )

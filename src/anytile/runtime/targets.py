@@ -18,7 +18,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 from anytile import check, forks
 from anytile.errors import LaunchError
@@ -86,7 +87,7 @@ def _make_target(device: int, simulator: str) -> Any:
     return cpu.Target(remembered)
 
 
-def _torch_on_gpu() -> Any:
+def _torch_on_gpu() -> ModuleType | None:
     torch = sys.modules.get("torch")
     return torch if torch and torch.cuda._initialized and torch.version.cuda else None
 
@@ -116,13 +117,13 @@ def _find_current_stream(device: int) -> int:
 current_stream: Callable[[int], int] = _find_current_stream
 
 
-def stream_handle(stream: Any, device: int = 0) -> int:
+def stream_handle(stream: object, device: int = 0) -> int:
     """The driver's handle for a stream of any library; for None, of PyTorch's current one."""
     if stream is None:
         return current_stream(device)
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     try:
-        return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+        return int(cast(int, getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))))
     except (TypeError, ValueError):
         raise LaunchError(f"expected a CUDA stream, not {type(stream).__name__}") from None

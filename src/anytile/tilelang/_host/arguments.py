@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 BIT_TYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
 _BYTES = ("int8", "uint8")
 
-Known = dict[Symbol, int]
+Known = dict[Symbol, float]
 
 
 class Geometry(NamedTuple):
@@ -66,14 +66,14 @@ def _geometry(x: object) -> object:
 class Equation(NamedTuple):
     declared: Expr | int
     actual: int
-    complain: Callable[[Mapping[Symbol, int]], LaunchError]
+    complain: Callable[[Mapping[Symbol, float]], LaunchError]
 
 
 def _packing(kind: dtype) -> int:
     return max(8 // kind.bits, 1)
 
 
-def _shown(sizes: Sequence[Expr | int], known: Mapping[Symbol, int]) -> str:
+def _shown(sizes: Sequence[Expr | int], known: Mapping[Symbol, float]) -> str:
     def shown(size: Expr | int) -> str:
         is_known = isinstance(size, Expr) and size.leaves <= known.keys()
         return f"{size} = {host_value(size, known)}" if is_known else str(size)
@@ -92,7 +92,7 @@ def equations(buffer: Buffer, given: Geometry) -> Iterator[Equation]:
         shape[-1] *= packing
         strides[:-1] = [stride * packing for stride in strides[:-1]]
 
-    def wrong(what: str, actual: Sequence[int], known: Mapping[Symbol, int]) -> LaunchError:
+    def wrong(what: str, actual: Sequence[int], known: Mapping[Symbol, float]) -> LaunchError:
         message = f"{name} must have {what} {_shown(getattr(buffer, what), known)}, but has "
         is_gapped = what == "strides" and buffer._is_dense
         hint = "pass a contiguous array, or declare a T.StridedTensor" if is_gapped else None
@@ -134,7 +134,7 @@ def check(pending: Sequence[Equation], known: Known) -> None:
             raise complain(known if fits else {})
 
 
-def stored_shape(buffer: Buffer, known: Mapping[Symbol, int]) -> list[int]:
+def stored_shape(buffer: Buffer, known: Mapping[Symbol, float]) -> list[int]:
     shape = [host_value(size, known) for size in buffer.shape]
     if any(size < 0 for size in shape) or (shape and shape[-1] % _packing(buffer.dtype)):
         raise LaunchError(f"cannot allocate `{buffer.name}` of {buffer.dtype} with shape {shape}")

@@ -137,7 +137,9 @@ class JITImpl(PickledByName):
         wanted = declared._wanted_constants
         for name in values.keys() - self._own(values).keys() - wanted.keys():
             raise LaunchError(f"{self._function.__name__}: there is no parameter `{name}`")
-        known = {x: n for name, x in wanted.items() if isinstance(n := values.get(name), int)}
+        known: arguments.Known = {
+            x: n for name, x in wanted.items() if isinstance(n := values.get(name), int)
+        }
         equations: list[arguments.Equation] = []
         for pointer, buffer in declared.buffer_map.items() if wanted else ():
             if isinstance(geometry := _geometry(pointer.name, passed.get(pointer.name)), tuple):

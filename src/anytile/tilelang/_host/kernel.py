@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,29 +17,27 @@ from anytile.runtime.arrays import device_of, naming
 from anytile.tilelang._host import arguments
 from anytile.tilelang._host.arguments import Geometry, Known, geometries
 from anytile.tilelang._host.launch import DeviceKernel
+from anytile.tilelang._host.profiler import KernelParam, Profiler, TensorSupplyType
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.builder import Pointer
 from anytile.tilelang._language.expr import Expr, Symbol, host_value
 from anytile.tilelang._language.functions import PrimFunc
-
-if TYPE_CHECKING:
-    from anytile.tilelang._host.profiler import Profiler
 
 REMEMBERED_CALLS = 1024
 _MAX_LAUNCHES = 1 << 16
 
 
 class _Step(NamedTuple):
-    launch: Callable[..., Any]
+    launch: Callable[..., object]
     grid: tuple[int, ...]
     pick: Callable[[Sequence[object]], Sequence[object]]  # its arguments, from the call's values
-    options: Any
+    options: runtime.Options
 
 
 class _Plan(NamedTuple):
     """A call's values are its arguments, then `numbers`, then the arrays that it allocates."""
 
-    numbers: list[int]
+    numbers: list[float]
     allocators: Sequence[Callable[[Sequence[object]], object]]
     steps: Sequence[_Step]
 
@@ -56,11 +54,11 @@ class JITKernel:
         func: PrimFunc,
         out_idx: int | Sequence[int] | None = None,
         execution_backend: str | None = None,
-        target: Any = None,
-        target_host: Any = None,
+        target: object = None,
+        target_host: object = None,
         verbose: bool | None = None,
-        pass_configs: Mapping[Any, Any] | None = None,
-        compile_flags: Any = None,
+        pass_configs: Mapping[object, object] | None = None,
+        compile_flags: object = None,
     ) -> None:
         if not isinstance(func, PrimFunc):
             raise TypeError(f"expected a @T.prim_func, not {type(func).__name__}")
@@ -73,11 +71,11 @@ class JITKernel:
         self.ref_latency: float | None = None
         self._inputs = [p for i, p in enumerate(func.params) if i not in self.out_idx]
         self._names = [p.name for p in self._inputs]
-        self._made: list[Any] = [*(func.params[i] for i in self.out_idx), *func._workspaces]
+        self._made = [*(cast(Pointer, func.params[i]) for i in self.out_idx), *func._workspaces]
         try:
             self._kernels = {
                 launch: DeviceKernel(
-                    self._name, launch, self._inputs + self._made, self.pass_configs
+                    self._name, launch, [*self._inputs, *self._made], self.pass_configs
                 )
                 for launch in tree.walk(func._body)
                 if isinstance(launch, tree.Launch)
@@ -86,10 +84,10 @@ class JITKernel:
             raise error._for_user()  # noqa: B904
         needed = {leaf for x in self._host_expressions() for leaf in x.leaves}
         self._planned = [i for i, p in enumerate(self._inputs) if p in needed]
-        self._plans: dict[Any, _Plan] = {}
+        self._plans: dict[object, _Plan] = {}
 
     def _host_expressions(self) -> Iterator[Expr]:
-        for p in self._inputs + self._made:
+        for p in [*self._inputs, *self._made]:
             if isinstance(p, Pointer) and p.buffer:
                 yield from (x for x in (*p.buffer.shape, *p.buffer.strides) if isinstance(x, Expr))
         pending = list(self.prim_func._body)
@@ -100,12 +98,14 @@ class JITKernel:
                 yield from statement.expressions()
                 pending += [inner for body in statement.bodies() for inner in body]
 
-    def __call__(self, *args: Any, stream: Any = None, skip_tensor_validation: bool = False) -> Any:
+    def __call__(
+        self, *args: object, stream: object = None, skip_tensor_validation: bool = False
+    ) -> object:
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, stream=stream)
         return self._run(geometries(args, self._names), args, stream)
 
-    def _run(self, key: tuple[Any, ...], args: Sequence[Any], stream: Any) -> Any:
+    def _run(self, key: tuple[object, ...], args: Sequence[object], stream: object) -> object:
         """`key` is the arguments' geometries."""
         if self._planned and len(args) == len(self._inputs):
             key += tuple([args[i] for i in self._planned])
@@ -120,7 +120,7 @@ class JITKernel:
             return values[first] if len(self.out_idx) == 1 else values[first:][: len(self.out_idx)]
         return None
 
-    def _plan(self, key: tuple[Any, ...], args: Sequence[Any]) -> _Plan:
+    def _plan(self, key: tuple[object, ...], args: Sequence[object]) -> _Plan:
         try:
             known = self._bind(key, args)
             plan = self._lay_out(args, known, list(self._launches(self.prim_func._body, known)))
@@ -132,7 +132,7 @@ class JITKernel:
         self._plans[key] = plan
         return plan
 
-    def _bind(self, key: tuple[Any, ...], args: Sequence[Any]) -> Known:
+    def _bind(self, key: tuple[object, ...], args: Sequence[object]) -> Known:
         """Checks the arguments, and gives the values of the symbols."""
         if len(args) != len(self._inputs):
             names = ", ".join(self._names)
@@ -184,13 +184,13 @@ class JITKernel:
                         yield from self._launches(inner, _Sizes(known | {index: i}))
 
     def _lay_out(
-        self, args: Sequence[Any], known: Known, launches: Sequence[tuple[tree.Launch, Known]]
+        self, args: Sequence[object], known: Known, launches: Sequence[tuple[tree.Launch, Known]]
     ) -> _Plan:
         zeroed = self.prim_func._workspaces
         allocators = [arguments.allocator(p, known, args, zeroed.get(p, False)) for p in self._made]
         positions = {p: i for i, p in enumerate(self._inputs)}
         positions |= {p: i - len(self._made) for i, p in enumerate(self._made)}
-        numbers, steps = list[int](), []
+        numbers, steps = list[float](), []
         for launch, values in launches:
             kernel, picks = self._kernels[launch], []
             for symbol in kernel.symbols:
@@ -204,7 +204,7 @@ class JITKernel:
             steps.append(_Step(kernel.kernel.launch, grid, _picker(picks), kernel.options))
         return _Plan(numbers, allocators, steps)
 
-    def _written(self, args: Sequence[Any]) -> list[Any]:
+    def _written(self, args: Sequence[object]) -> list[object]:
         """The arrays among `args` that a call may change."""
         storages, declared = tree.written(self.prim_func._body), self.prim_func.buffer_map
         pairs = zip(self._inputs, args, strict=False)
@@ -225,25 +225,21 @@ class JITKernel:
         print(self.get_kernel_source())
 
     @property
-    def params(self) -> list[Any]:
+    def params(self) -> list[KernelParam]:
         """Each parameter's `shape` and `dtype`."""
-        from anytile.tilelang._host.profiler import KernelParam
-
         return [KernelParam.of(p) for p in self.prim_func.params]
 
-    def get_profiler(self, tensor_supply_type: Any = None) -> Profiler:
+    def get_profiler(self, tensor_supply_type: TensorSupplyType | None = None) -> Profiler:
         """Something that checks and times the kernel, on arguments that it makes up."""
-        from anytile.tilelang._host.profiler import Profiler, TensorSupplyType
-
         return Profiler(
             self.params, self.out_idx, tensor_supply_type or TensorSupplyType.Auto, self
         )
 
-    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+    def run_once(self, func: Callable[..., object] | None = None) -> object:
         """Calls the kernel on made-up arguments."""
         return self.get_profiler().run_once(func)
 
-    def get_tuner_result(self) -> dict[str, Any]:
+    def get_tuner_result(self) -> dict[str, object]:
         """What an autotuner found."""
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
@@ -255,7 +251,7 @@ def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], Sequence[o
 
 
 class _Sizes(Known):
-    def __missing__(self, symbol: Symbol) -> Any:
+    def __missing__(self, symbol: Symbol) -> float:
         raise _unbound(symbol)
 
 
@@ -268,7 +264,7 @@ def _first_use(symbol: Symbol, launch: tree.Launch) -> Location | None:
     return next(users, launch).location
 
 
-def _number(parameter: Symbol, value: Any) -> Any:
+def _number(parameter: Symbol, value: object) -> int | float:
     kind = parameter.dtype
     number = value.item() if isinstance(value, np.generic) else value
     if isinstance(parameter, Pointer):
@@ -292,9 +288,9 @@ def _outputs(func: PrimFunc, out_idx: int | Sequence[int] | None) -> list[int]:
     return list(dict.fromkeys(index % count for index in indices))
 
 
-def compile(func: PrimFunc, out_idx: Any = None, *options: Any, **named: Any) -> JITKernel:
+def compile(func: PrimFunc, *options: Any, **named: Any) -> JITKernel:
     """Makes a `JITKernel`, whose parameters it takes."""
-    return JITKernel(func, out_idx, *options, **named)
+    return JITKernel(func, *options, **named)
 
 
 def par_compile(

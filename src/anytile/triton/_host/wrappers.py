@@ -9,10 +9,9 @@ from typing import Any
 
 from anytile import ir, runtime
 from anytile.errors import LaunchError
+from anytile.runtime.arrays import LOWEST_ADDRESS
 from anytile.triton._host.devices import current_device
 from anytile.triton._language import dtypes
-
-_LOWEST_ADDRESS = 4096  # so that a null pointer is caught
 
 
 def as_tl_dtype(dtype: Any) -> dtypes.dtype:
@@ -60,7 +59,7 @@ def memory_of(pointer: Any) -> runtime.Array:
         runtime.as_array, filter(runtime.is_array, getattr(pointer, "__dict__", {}).values())
     )
     storage = next((x for x in held if x.low <= address <= x.high), None) or runtime.Array(
-        address, _LOWEST_ADDRESS, ir.I64.highest, True, current_device(), ir.U8, (), ()
+        address, LOWEST_ADDRESS, ir.I64.highest, True, current_device(), ir.U8, (), ()
     )
     # Every byte is an element: one axis runs down from the address, and the other up.
     shape = max(address - storage.low, 0) + 1, storage.high - address
