@@ -40,6 +40,11 @@ def _integer_power(x: np.ndarray, n: np.ndarray) -> np.ndarray:
     return x.astype(wide) ** n.astype(wide)
 
 
+def _ldexp(x: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """A GPU converts a NaN exponent to 0."""
+    return np.ldexp(x, np.nan_to_num(n.astype(float)).clip(-9999, 9999).astype(np.int32))
+
+
 def _leading_zeros(x: np.ndarray) -> np.ndarray:
     bits = 8 * x.itemsize
     return np.vectorize(lambda n: bits - (int(n) % 2**bits).bit_length())(x)
@@ -75,7 +80,7 @@ _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "exp10": lambda x: 10.0**x,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf),
-    "ldexp": lambda x, n: np.ldexp(x, np.clip(n.astype(float), -9999, 9999).astype(np.int32)),
+    "ldexp": _ldexp,
     "popcount": lambda x: np.bitwise_count(x.astype(f"u{x.itemsize}")),
     "clz": _leading_zeros,
     **{

@@ -190,10 +190,6 @@ _DIFFERENCES = [
         "cdiv rounds up for any signs, and does not overflow",
         lambda x: x.name == "cdiv" and is_ceiling(x),
     ),
-    Difference(
-        "libdevice lacks directed rounding in float64",
-        lambda x: x.ours is None and "of float64 can only round to nearest" in x.detail,
-    ),
     Difference("As in 3.7, minimum, maximum, clamp and fma may widen", _widens_beside_a_literal),
     Difference("As in 3.7, a literal keeps its type in a comparison", _compares_with_a_literal),
     Difference(
