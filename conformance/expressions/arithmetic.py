@@ -97,10 +97,10 @@ _OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
 
 def apply(name: str, result: str, *operands: np.ndarray) -> np.ndarray:
     """Floats are computed in float64, and rounded to the type `result`."""
-    if name not in _OPERATIONS:
-        raise NoValue
     if name == "select":
         return np.where(*operands)
+    if name not in _OPERATIONS:
+        raise NoValue
     wide = [x.astype(np.float64) if x.dtype.name in FLOATS else x for x in operands]
     if name == "floordiv" and result in FLOATS:  # the quotient is rounded before the floor
         wide = [apply("div", result, *operands).astype(np.float64), np.array(1.0)]
