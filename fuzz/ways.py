@@ -1,22 +1,20 @@
 """Runs a kernel's source text in each way that there is, having traced it once."""
 
 import linecache
-import os
 import types
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 
 from anytile import cpu, cuda, llvm, passes, runtime
-from anytile.cuda.target import compile_for
+from anytile.compiler import Assumptions, Compiler
 from anytile.runtime import cache as disk
-from anytile.runtime import variant as variants
-from anytile.runtime.interpreted import InterpretedTarget
+from anytile.runtime.context import Sizes, Traced
+from anytile.runtime.interpreted import bind_interpreted
 from fuzz.model import Program, Values
 
 FILE = "<fuzzed kernel>"
@@ -32,16 +30,15 @@ def module_of(source: str, file: str = FILE) -> Any:
 
 
 @cache
-def _cpu_target(name: str) -> cpu.Target:
-    with mock.patch.dict(os.environ, ANYTILE_CPU=name if name in PROCESSORS else ""):
-        target = cpu.Target(disk.remembered)
-    target.machine = llvm.MACHINES.get(name, target.machine)
-    return target
+def _backend(way: str) -> Any:
+    if way in ("threads", "ptx"):
+        return cuda.SimulatedBackend()
+    return cpu.Backend(cpu.Target(llvm.MACHINES.get(way) or llvm.host()), disk.remembered)
 
 
 class _Launch(NamedTuple):
-    variant: variants.Variant
-    sizes: variants.Sizes
+    variant: Traced
+    sizes: Sizes
     words: tuple[Any, ...]
 
 
@@ -50,15 +47,11 @@ def _held_back() -> Iterator[list[_Launch]]:
     """Launches are traced and listed, and do not run."""
     launches: list[_Launch] = []
 
-    def watcher(variant: variants.Variant, sizes: variants.Sizes, make: Any) -> Any:
+    def watcher(variant: Traced, sizes: Sizes, make: Any) -> Any:
         return lambda *words: lambda stream: launches.append(_Launch(variant, sizes, words))
 
-    variants.watchers.append(watcher)
-    try:
-        with runtime.interpreting():
-            yield launches
-    finally:
-        variants.watchers.remove(watcher)
+    with runtime.watching(watcher), runtime.interpreting():
+        yield launches
 
 
 class OnHost:
@@ -70,26 +63,28 @@ class OnHost:
         arrays = [array.view(self._memory[array.buffer.name]) for array in program.arrays()]
         with _held_back() as self._launches:
             module_of(source).launch(*arrays)
-        self._readied = cache(self._ready)
+        self._specialised = cache(self._specialise)
 
-    def _ready(self, number: int, is_for_gpu: bool) -> tuple[Any, passes.Hints]:
-        variant, sizes, _ = self._launches[number]
-        target = cuda.SimulatedTarget() if is_for_gpu else _cpu_target("native")
-        readied = variants.Variant(variant.function, (), target, variant.hints).readied(sizes)
-        return readied.function, readied.hints
+    def _specialise(self, number: int, is_for_gpu: bool) -> tuple[Any, passes.Hints]:
+        (variant, sizes, _), target = (
+            self._launches[number],
+            _backend("threads" if is_for_gpu else "native").target,
+        )
+        compiler = Compiler(variant.function, target, variant.hints)
+        specialised = compiler.specialise(Assumptions.of_launch(variant.function, sizes))
+        return specialised.function, specialised.hints
 
     def build(self, way: str) -> list[Callable[[], Any]]:
         """Compiles each launch, and gives what loads and binds those that can run here."""
         binders = []
         for number, (variant, _, words) in enumerate(self._launches):
             if way == "interpreter":
-                binders.append(partial(InterpretedTarget().bind, variant.function, *words))
+                binders.append(partial(bind_interpreted, variant.function, *words))
             elif way == "ptx":
-                compile_for(cuda.arch_of(90), *self._readied(number, True))
+                _backend(way).target.real.compile(*self._specialised(number, True))
             else:
-                target: Any = cuda.SimulatedTarget() if way == "threads" else _cpu_target(way)
-                binary = target.compile(*self._readied(number, way == "threads"))
-                binders.append(partial(_bound, target, binary, words))
+                binary = _backend(way).target.compile(*self._specialised(number, way == "threads"))
+                binders.append(partial(_bound, _backend(way), binary, words))
         return binders
 
     def run(self, way: str) -> dict[str, Values] | None:
@@ -105,8 +100,8 @@ class OnHost:
         return self._memory
 
 
-def _bound(target: Any, binary: Any, words: tuple[Any, ...]) -> Callable[[int], None]:
-    return target.load(binary).bind(*words)
+def _bound(backend: Any, binary: Any, words: tuple[Any, ...]) -> Callable[[int], None]:
+    return backend.load(binary).bind(*words)
 
 
 def run_on_tensors(

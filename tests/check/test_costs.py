@@ -14,7 +14,7 @@ from tests.support import kernels
     "seed", [*range(12), *(pytest.param(x, marks=pytest.mark.long) for x in range(12, 400))]
 )
 def test_generated_kernels_give_the_interpreters_results(seed):
-    kernels.check(seed, runtime.targets.CHECKER)
+    kernels.check(seed, runtime.Mode.CHECKER)
 
 
 def test_the_record_says_what_was_launched():

@@ -20,7 +20,7 @@ def test_programs_are_batched_where_neighbours_are_adjacent(count, order, is_bat
     out = np.full(count + 1, -1, np.float32)
     variant = row_sums.launch((count,), (x, out, 50, *(s // 4 for s in x.strides)))
     np.testing.assert_array_equal(out, [*x.sum(1), -1])
-    assert (variant.binary.layout.batch > 1) == is_batched
+    assert (variant.artifact.binary.layout.batch > 1) == is_batched
 
 
 @pytest.mark.parametrize(("columns", "batch"), [(48, 16), (2, 1)])
@@ -35,7 +35,7 @@ def test_a_batch_ends_where_a_remainder_may_start_again(columns, batch):
     out = np.zeros(480, np.float32)
     variant = column_sums.launch((480,), (x, out, columns))
     np.testing.assert_array_equal(out, x.sum(1).ravel())
-    assert variant.binary.layout.batch == batch
+    assert variant.artifact.binary.layout.batch == batch
 
 
 @pytest.mark.parametrize("skipped", [0, 1, 16])
@@ -60,7 +60,7 @@ def test_code_size_does_not_grow_with_the_tile():
             e = ir.elementwise("exp", load(x, ir.iota(lanes)))
             store(x, ir.iota(lanes), e / ir.reduce_with("add", e, 0))
 
-        return len(softmax.launch((0,), [np.zeros(1, np.float32)]).binary.code.data)
+        return len(softmax.launch((0,), [np.zeros(1, np.float32)]).artifact.binary.code.data)
 
     assert size(1 << 20) < 1.2 * size(1 << 10)
 

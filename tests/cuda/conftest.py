@@ -6,7 +6,7 @@ import pytest
 from anytile import cuda, runtime
 from anytile.cuda import Loader, cost_model
 from anytile.gpu.layouts import assignment
-from anytile.gpu.layouts.linear import Layout
+from anytile.gpu.linear_layout import Layout
 from tests.cuda import harness
 
 
@@ -36,7 +36,7 @@ def texts(monkeypatch):
     found, simulate = [], cuda.SimulatedTarget.compile
 
     def record(target, function, hints):
-        found.append(cuda.compile_for(cuda.arch_of(90), function, hints).text)
+        found.append(target.real.compile(function, hints).text)
         return simulate(target, function, hints)
 
     monkeypatch.setattr(cuda.SimulatedTarget, "compile", record)

@@ -58,13 +58,15 @@ def region(x):
 def simulate(function, grid, arguments, overrides, hints, sm=90):
     regions = map(region, arguments)
     words = [word for x in regions for word in (x if isinstance(x, Region) else [x])]
-    simulation = cuda.SimulatedTarget(cuda.arch_of(sm), overrides).compile(function, hints)
+    simulation = cuda.SimulatedTarget(cuda.arch_of(sm)).compile(
+        function, hints._replace(overrides=overrides)
+    )
     simulation.launch(*grid, *words)
 
 
 @cache
 def gpu():
-    return cuda.Target(0)
+    return cuda.Backend(0)
 
 
 def run_on_gpu(function, grid, arguments, overrides, hints):
@@ -74,15 +76,19 @@ def run_on_gpu(function, grid, arguments, overrides, hints):
     views = {key: torch.from_numpy(x.reshape(-1).view(np.uint8)) for key, x in arrays.items()}
     tensors = {key: x.cuda() for key, x in views.items()}
     words = [tensors[id(x)].data_ptr() if id(x) in arrays else x for x in arguments]
-    binary = cuda.compile_for(gpu().arch, function, hints, overrides)
+    binary = gpu().target.compile(function, hints._replace(overrides=overrides))
     gpu().load(binary).bind(*grid, *words)(0)
     for key, view in views.items():
         view.copy_(tensors[key])
 
 
+def compile_for(arch, function, hints):
+    return cuda.Target(arch).compile(function, hints)
+
+
 def assemble(function, sm=90, overrides=cuda.Overrides(), hints=passes.Hints()):  # noqa: B008
     """Gives the binary, and what ptxas says of its resources."""
-    binary = cuda.compile_for(arch := cuda.arch_of(sm), function, hints, overrides)
+    binary = compile_for(arch := cuda.arch_of(sm), function, hints._replace(overrides=overrides))
     target = arch.ptx_target
     command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", "/dev/null", "-"]
     done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)

@@ -65,7 +65,7 @@ def test_small_programs_share_a_warp_and_keep_loads_in_flight():
 
 
 def test_a_sparse_grid_gets_more_threads():
-    usual, sparse = (compiled(*row_sum(256), mapping=x)[0] for x in (None, LaunchKind.SPARSE))
+    usual, sparse = (compiled(*row_sum(256), launch_kind=x)[0] for x in (None, LaunchKind.SPARSE))
     assert usual.plan.mapping.threads < sparse.plan.mapping.threads
 
 
@@ -100,13 +100,16 @@ def test_pairs_are_split_in_registers():
     ],
 )
 def test_products_use_the_tensor_cores(sm, choice, instructions):
-    binary, _ = compiled(*matmul(ir.F16, 128, 256, 32, depth=256), sm=sm, mapping=choice)
+    binary, _ = compiled(*matmul(ir.F16, 128, 256, 32, depth=256), sm=sm, launch_kind=choice)
     assert all(name in binary.text for name in instructions)
 
 
 def test_a_negative_argument_rules_out_tensor_maps():
     body, *arguments = matmul(ir.F16, 64, 16, 16)
-    choices = [launch_kind(build(body, arguments), (9, 1, 1, 64, x), 1) for x in (0, -272)]
+    choices = [
+        launch_kind(build(body, arguments), [(n, n) for n in (9, 1, 1, 64, x)], 1)
+        for x in (0, -272)
+    ]
     assert choices == [None, LaunchKind.WILD_STRIDES]
 
 
@@ -119,9 +122,11 @@ def test_a_loop_that_reduces_gets_fewer_threads_only_in_a_full_grid():
         ir.store(whole(target, (), ir.F32), *ir.for_(0, n, 4096, [ir.constant(0, ir.F32)], add))
 
     function = build(body, [np.zeros(1), np.zeros(1), 4096])
-    choices = (launch_kind(function, (programs, 1, 1), 1) for programs in (4, 16, 17))
+    choices = (
+        launch_kind(function, [(programs, programs), (1, 1), (1, 1)], 1) for programs in (4, 16, 17)
+    )
     plans = (
-        cost_model.choose_plan(function, passes.Hints(mapping=x), arch_of(90), Overrides())
+        cost_model.choose_plan(function, passes.Hints(launch_kind=x), arch_of(90), Overrides())
         for x in choices
     )
     assert [plan.mapping for plan in plans] == [

@@ -17,7 +17,9 @@ from tests.cuda.harness import random_array, whole
 @pytest.fixture(params=["tma", "cp.async"])
 def loader(check, request):
     """With TMA, where the kernel allows it, and without."""
-    return partial(check, mapping=LaunchKind.WILD_STRIDES if request.param == "cp.async" else None)
+    return partial(
+        check, launch_kind=LaunchKind.WILD_STRIDES if request.param == "cp.async" else None
+    )
 
 
 def operand(base, dtype, shape, step, depth, pitch, *, depth_axis, fastest, fill=0):

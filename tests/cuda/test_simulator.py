@@ -7,7 +7,7 @@ import pytest
 
 from anytile import ir, passes
 from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler, cost_model
-from anytile.cuda.simulator.target import Simulation
+from anytile.cuda.simulator.backend import Simulation
 from anytile.cuda.simulator.threads import Hazard
 from anytile.gpu.planning import LaunchKind
 from anytile.gpu.thread_ir import Among
@@ -74,7 +74,7 @@ def test_programs_keep_to_their_own_shared_memory(spoil):
 
 
 @pytest.mark.parametrize(
-    ("mapping", "name", "change"),
+    ("kind", "name", "change"),
     [
         (LaunchKind.WILD_STRIDES, "cp_async_wait", _with(pending=2)),
         (LaunchKind.WILD_STRIDES, "fence_proxy_async", lambda op: None),
@@ -90,10 +90,10 @@ def test_programs_keep_to_their_own_shared_memory(spoil):
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )
-def test_a_pipeline_needs_all_its_waits(spoil, mapping, name, change):
+def test_a_pipeline_needs_all_its_waits(spoil, kind, name, change):
     spoil(name, change)
     with pytest.raises(Hazard):
-        check(*matmul(ir.F16, 64, 16, 32, depth=240), mapping=mapping)
+        check(*matmul(ir.F16, 64, 16, 32, depth=240), launch_kind=kind)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import anytile.triton.language as tl
 from anytile import cuda, ir, llvm, passes
 from anytile.cuda.driver import api as driver
 from anytile.errors import CompileError, DeviceError, KernelAssertionError, LaunchError
-from tests.cuda.harness import build, gpu, whole
+from tests.cuda.harness import build, compile_for, gpu, whole
 from tests.cuda.test_pipelining import matmul
 
 
@@ -31,7 +31,7 @@ def torch():
 
 
 def _failure_of(setup):
-    code = f"{setup}\nfrom anytile import cuda\ncuda.Target(0)"
+    code = f"{setup}\nfrom anytile import cuda\ncuda.Backend(0)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     return done.stderr
 
@@ -79,14 +79,14 @@ def test_only_the_assemblers_refusal_is_a_compile_error(monkeypatch, status, err
 @pytest.fixture
 def card(monkeypatch):
     """A mock of the driver, for an H100. Its assembler gives `registers` to each thread."""
-    card = mock.Mock(sm=90, multiprocessors=132, registers=168, encoding_status=0)
+    card = mock.Mock(capability=90, multiprocessors=132, registers=168, encoding_status=0)
     api = pytest.importorskip("cuda.bindings.driver")
     monkeypatch.setattr(api, "cuGetErrorString", lambda status: (0, b"invalid argument"))
     monkeypatch.setattr(api, "cuFuncSetAttribute", lambda *_: (0,))
     monkeypatch.setattr(api, "cuFuncGetAttribute", lambda *_: (0, card.registers))
     card.current = lambda: nullcontext(api)
     monkeypatch.setattr(driver, "api", lambda: api)
-    monkeypatch.setattr(driver, "Device", lambda index: card)
+    monkeypatch.setattr(driver, "Card", lambda index: card)
     monkeypatch.setattr(driver, "raw", lambda name: lambda *_: card.encoding_status)
     monkeypatch.setattr(driver, "load_function", lambda name, ptx: 1)
     return card
@@ -96,31 +96,31 @@ def card(monkeypatch):
 def test_a_driver_that_refuses_our_tensor_maps_gets_cp_async(card, status, instruction):
     card.encoding_status = status
     body, *arguments = matmul(ir.F16, 64, 16, 32)
-    binary = cuda.Target(0).compile(build(body, arguments), passes.Hints())
+    binary = cuda.Backend(0).target.compile(build(body, arguments), passes.Hints())
     assert instruction in binary.text and bool(binary.tensor_maps) == (status == 0)
 
 
 def test_roles_that_would_wait_for_registers_are_refused_at_load(card):
     body, *arguments = matmul(ir.F16, 128, 16, 32)
-    target, plan = cuda.Target(0), cuda.Overrides(cuda.ThreadMapping(256), producer=True)
-    binary = cuda.compile_for(target.arch, build(body, arguments), passes.Hints(), plan)
+    backend, plan = cuda.Backend(0), cuda.Overrides(cuda.ThreadMapping(256), producer=True)
+    binary = backend.target.compile(build(body, arguments), passes.Hints(overrides=plan))
     card.registers = 160
     with pytest.raises(CompileError, match="160 registers, and its warp roles need 168"):
-        target.load(binary)
+        backend.load(binary)
     card.registers = 168
-    target.load(binary)
+    backend.load(binary)
 
 
 def test_ptx_without_launch_bounds_is_refused(monkeypatch):
     build_ptx = llvm.build_ptx
     monkeypatch.setattr(llvm, "build_ptx", lambda *x: build_ptx(*x).replace(".maxntid", "//"))
     with pytest.raises(CompileError, match="no launch bounds"):
-        cuda.compile_for(cuda.arch_of(90), build(lambda x: None, [np.zeros(1)]), passes.Hints())
+        compile_for(cuda.arch_of(90), build(lambda x: None, [np.zeros(1)]), passes.Hints())
 
 
 def test_a_binary_needs_no_card_and_pickles():
     function = build(lambda x: ir.store(whole(x, (8,), ir.I32), ir.iota(8)), [np.zeros(1)])
-    binary = cuda.compile_for(cuda.arch_of(80), function, passes.Hints())
+    binary = compile_for(cuda.arch_of(80), function, passes.Hints())
     assert ".target sm_80" in binary.text
     assert pickle.loads(pickle.dumps(binary)) == binary
 
@@ -194,7 +194,23 @@ def test_a_cooperative_launch(torch):
         ir.store(whole(x, (8,), ir.I32), ir.iota(8))
 
     x = torch.zeros(5, 8, dtype=torch.int32, device="cuda")
-    binary = gpu().compile(build(body, [np.zeros(1)]), passes.Hints(cooperative=True))
+    binary = gpu().target.compile(build(body, [np.zeros(1)]), passes.Hints(cooperative=True))
     gpu().load(binary).bind(5, 1, 1, x.data_ptr())(0)
     assert x.tolist() == [list(range(8))] * 5
     assert cuda.device_of(x.data_ptr()) == 0
+
+
+@pytest.mark.gpu
+def test_a_graph_captures_a_launch_with_an_assertion(torch):
+    @triton.jit(debug=True)
+    def checked_increment(x_ptr):
+        x = tl.load(x_ptr)
+        tl.device_assert(x >= 0, "negative")
+        tl.store(x_ptr, x + 1)
+
+    x, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    checked_increment[(1,)](x)
+    with torch.cuda.graph(graph):
+        checked_increment[(1,)](x)
+    graph.replay()
+    assert x.item() == 2

@@ -6,9 +6,10 @@ import runpy
 import numpy as np
 import pytest
 
+from anytile import runtime
+from anytile.compiler import Assumptions, Compiler
 from anytile.explain.accesses import verdicts
 from anytile.explain.targets import target_named
-from anytile.runtime import variant
 
 KERNEL = """
 import anytile.triton as triton
@@ -25,7 +26,7 @@ def kernel(p, q, n):
 
 
 @pytest.fixture
-def last_store(tmp_path, monkeypatch):
+def last_store(tmp_path):
     def explain(arguments, target="cpu", grid=4):
         (path := tmp_path / "kernel.py").write_text(KERNEL.format(f"tl.store({arguments})"))
         seen = []
@@ -34,13 +35,15 @@ def last_store(tmp_path, monkeypatch):
             seen.append((found, sizes))
             return lambda *words: lambda stream: None
 
-        monkeypatch.setattr(variant, "watchers", [note])
         arrays = np.zeros(64, np.float32), np.zeros(64, np.int32)
-        runpy.run_path(str(path))["kernel"][(grid,)](*arrays, 3)
+        with runtime.watching(note):
+            runpy.run_path(str(path))["kernel"][(grid,)](*arrays, 3)
         ((found, sizes),), chosen = seen, target_named(target)
-        readied = variant.Variant(found.function, (), chosen, found.hints).readied(sizes)
-        verdict = list(verdicts(readied, chosen.guards_views))[-1]
-        stores = [op for op in readied.function.body.walk() if op.name == "store"]
+        specialised = Compiler(found.function, chosen, found.hints).specialise(
+            Assumptions.of_launch(found.function, sizes)
+        )
+        verdict = list(verdicts(specialised, chosen.tests_guards))[-1]
+        stores = [op for op in specialised.function.body.walk() if op.name == "store"]
         assert len(stores) == 1 + any("run-time test" in x.text for x in verdict.notes)
         return verdict
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import arch_of, compile_for, compiler
+from anytile.cuda import arch_of, compiler
 from anytile.errors import CompileError, Location
 from anytile.gpu.tiles import strips
-from tests.cuda.harness import build, random_array, whole
+from tests.cuda.harness import build, compile_for, random_array, whole
 from tests.cuda.test_pipelining import matmul
 
 
@@ -74,8 +74,7 @@ def cuts(monkeypatch):
     def with_little_memory(function, hints, arch, given):
         return plan_and_lower(function, hints, replace(arch, shared_bytes=16 << 10), given)
 
-    for target in ("cuda.target", "cuda.simulator.target"):
-        monkeypatch.setattr(f"anytile.{target}.plan_and_lower", with_little_memory)
+    monkeypatch.setattr("anytile.cuda.target.plan_and_lower", with_little_memory)
     monkeypatch.setattr(
         compiler,
         "split_dots_along_k",

@@ -6,7 +6,7 @@ import pytest
 from anytile import ir, passes
 from anytile.cuda import Loader, Overrides, ThreadMapping, arch_of, compiler, operations
 from anytile.gpu import block_ir, thread_ir
-from anytile.gpu.layouts.linear import Layout
+from anytile.gpu.linear_layout import Layout
 from tests.cuda.harness import build, whole
 from tests.cuda.test_pipelining import matmul
 from tests.cuda.test_roles import attention

@@ -79,7 +79,7 @@ def refuse(device):
 
 zeros = torch.zeros
 torch.zeros = lambda size, device: zeros(size)
-torch.cuda.device_count, runtime.target_of = lambda: 1, refuse
+torch.cuda.device_count, runtime.backend_of = lambda: 1, refuse
 """
 
 

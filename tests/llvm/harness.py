@@ -31,9 +31,17 @@ def define(name, count, body):
     return ir.verify(function)
 
 
+def build_object(machine, functions, extra=""):
+    return llvm.build_object(machine, llvm.build_text(machine, functions), extra)
+
+
+def build_assembly(machine, functions):
+    return llvm.build_assembly(machine, llvm.build_text(machine, functions))
+
+
 def load(machine, functions, imports=None, extra=""):
     """A callable for each function, which takes arrays and integers."""
-    code = llvm.build_object(machine, functions, extra)
+    code = build_object(machine, functions, extra)
     library = llvm.load_object(code, [function.name for function in functions], imports)
 
     def wrap(function):

@@ -14,7 +14,7 @@ from anytile import ir, llvm
 from anytile.cuda import arch_of
 from anytile.errors import CompileError, DeviceError, Location
 from tests.llvm import cases
-from tests.llvm.harness import THREADS, Cpu, Gpu, Map, define, load
+from tests.llvm.harness import THREADS, Cpu, Gpu, Map, build_assembly, build_object, define, load
 
 HOST = llvm.host()
 QUICK = (ir.I8, ir.U64, ir.F8E4M3, ir.F16, ir.BF16, ir.F32, ir.F64)
@@ -44,12 +44,12 @@ def everything(dtype, shape):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_code_needs_only_the_c_library(dtype, name):
     functions = [everything(dtype, shape) for shape in ((), (8,))]
-    code = llvm.build_object(llvm.MACHINES[name], functions)
+    code = build_object(llvm.MACHINES[name], functions)
     assert llvm.undefined_symbols(code) <= llvm.C_LIBRARY
 
 
 def test_undefined_symbols_are_listed_and_loading_them_raises():
-    code = llvm.build_object(HOST, [define("f", 0, lambda: ir.call("not_anywhere"))])
+    code = build_object(HOST, [define("f", 0, lambda: ir.call("not_anywhere"))])
     assert llvm.undefined_symbols(code) == {"not_anywhere"}
     with pytest.raises(RuntimeError):
         llvm.load_object(code, ["f"])
@@ -66,7 +66,7 @@ def test_inner_loops_stay_in_vectors(name):
         maps += [Map(partial(ir.cast, to=dtype), [wide])]
         maps += [Map(partial(ir.cast, to=ir.F32), cases.operands(dtype, 1))]
     built = Cpu(machine).functions(maps, (machine.vector_bytes,))
-    assembly = llvm.build_assembly(machine, [function for function, _ in built])
+    assembly = build_assembly(machine, [function for function, _ in built])
     assert not re.findall(
         r"\t(call\w*|bl|vp?insr\w|vp?extr[bwd]|v\w+[a-df-z]ss)\t",
         assembly.replace("broadcast", " "),
@@ -80,7 +80,7 @@ def test_a_product_and_a_sum_are_not_contracted():
 
     function = define("f", 1, body)
     for machine in llvm.MACHINES.values():
-        assert "fmadd" not in llvm.build_assembly(machine, [function])
+        assert "fmadd" not in build_assembly(machine, [function])
     assert "mul.rn.f32" in llvm.build_ptx(
         arch_of(90).machine, function, 32
     )  # ptxas would fuse a plain `mul`

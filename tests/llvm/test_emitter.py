@@ -10,7 +10,7 @@ import pytest
 from anytile import ir, llvm
 from anytile.errors import CompileError
 from tests.llvm import cases
-from tests.llvm.harness import CPUS, Map, define, interpret, load
+from tests.llvm.harness import CPUS, Map, build_assembly, build_object, define, interpret, load
 from tests.support import casts
 
 HOST = llvm.host()
@@ -129,7 +129,7 @@ def test_a_streaming_write_bypasses_the_cache():
     function = ir.Function("copy", [ir.Parameter(name, ir.I64) for name in "ab"])
     with ir.building(function) as params:
         body(*params)
-    assert "vmovntps" in llvm.build_assembly(llvm.MACHINES["haswell"], [function])
+    assert "vmovntps" in build_assembly(llvm.MACHINES["haswell"], [function])
     source, buffer = np.arange(32, dtype=np.float32), np.zeros(48, np.float32)
     out = buffer[-buffer.ctypes.data % 64 // 4 :][:32]
     load(HOST, [function])[0](out, source)
@@ -223,7 +223,7 @@ def test_scalar_parameters_follow_the_c_convention():
     function = ir.Function("total", [ir.Parameter(str(dtype), dtype) for dtype in dtypes])
     with ir.building(function) as params:
         function.body.results = [sum(ir.cast(x, ir.F64) for x in params)]
-    library = llvm.load_object(llvm.build_object(HOST, [function]), ["total"])
+    library = llvm.load_object(build_object(HOST, [function]), ["total"])
     c = ctypes
     types = (c.c_bool, c.c_int8, c.c_float, c.c_uint16, c.c_double, c.c_uint16)
     total = c.CFUNCTYPE(c.c_double, *types)(library["total"])
@@ -243,4 +243,4 @@ def test_inline_assembly_with_two_results():
 def test_a_tile_operation_is_refused():
     function = define("f", 0, lambda: ir.emit("program_id", [], [(ir.I32, ())], axis=0).result)
     with pytest.raises(CompileError, match="program_id was not lowered"):
-        llvm.build_object(HOST, [function])
+        build_object(HOST, [function])

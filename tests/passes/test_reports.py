@@ -53,7 +53,7 @@ def test_a_launch_that_proves_its_assertions_does_not_wait_for_the_log(monkeypat
         store(out, ir.program_id(0), ir.constant(1, ir.I32))
 
     waits, out = [], np.zeros(4, np.int32)
-    monkeypatch.setattr(cpu.Target, "synchronize", lambda target, stream: waits.append(stream))
+    monkeypatch.setattr(cpu.Backend, "synchronize", lambda backend, stream: waits.append(stream))
     few.launch((3,), [out])
     assert (out.tolist(), waits) == ([1, 1, 1, 0], [])
     with pytest.raises(KernelAssertionError, match="too many programs"):

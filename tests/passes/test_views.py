@@ -9,7 +9,9 @@ PARAMETERS = {"x": ir.MEMORY, "out": ir.MEMORY, "n": ir.I32}
 def finished(build, sizes=(100, 1, 1, 5000), tests_guards=True):
     prepared, _ = passes.prepare(function(build, **PARAMETERS))
     return passes.finish(
-        prepared, passes.Prover(prepared, tests_guards).proven(sizes), tests_guards
+        prepared,
+        passes.Prover(prepared, tests_guards).proven([(x, x) for x in sizes]),
+        tests_guards,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from anytile import cuda, ir, runtime
 from anytile.errors import LaunchError
-from anytile.runtime import protocols, targets
+from anytile.runtime import backends, protocols
 from tests.support.building import kernel, load, store
 
 
@@ -41,15 +41,17 @@ class Interface:
 
 
 class Gpu:
-    guards_views, identity, array_words = False, "", 1
+    """A back end, and its target."""
+
+    tests_guards, identity, array_words = False, "", 1
 
     def __init__(self):
-        self.log, self.capturing = [], None
+        self.log, self.capturing, self.target = [], None, self
 
-    def mapping(self, *_):
+    def launch_kind(self, *_):
         return None
 
-    compile = mapping
+    compile = synchronize_all = launch_kind
 
     def load(self, binary):
         return self
@@ -68,8 +70,8 @@ class Gpu:
 def gpu(monkeypatch):
     target = Gpu()
     monkeypatch.setattr(cuda, "device_of", lambda address: 1)
-    monkeypatch.setattr(targets, "target_of", lambda device: target)
-    monkeypatch.setattr(targets, "current_stream", lambda device: 0)
+    monkeypatch.setattr("anytile.runtime.kernel.backend_of", lambda *_: target)
+    monkeypatch.setattr(backends, "current_stream", lambda device: 0)
     return target
 
 

@@ -9,12 +9,12 @@ from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
-from anytile import cpu, ir, llvm
+from anytile import cpu, ir, llvm, runtime
 from anytile.cpu import job as jobs
 from anytile.cpu import linker
-from anytile.runtime import targets
+from anytile.runtime import backends
 
-WAY = "qemu"
+WAY = runtime.Mode.SIMULATOR  # whose back end it stands in for
 MACHINE = llvm.MACHINES["aarch64"]
 LINKER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 BASE = 1 << 45  # where the guest maps the job, its arenas and the arrays
@@ -106,10 +106,9 @@ class Guest:
         self.launches += 1
 
 
-class EmulatedTarget(cpu.Target):
+class EmulatedBackend(cpu.Backend):
     def __init__(self, folder):
-        super().__init__(lambda key, make: make())
-        self.machine, self.identity = MACHINE, repr(MACHINE)
+        super().__init__(cpu.Target(MACHINE), lambda key, make: make())
         self.folder, self.guests = folder, []
 
     @property
@@ -123,11 +122,10 @@ class EmulatedTarget(cpu.Target):
 
 @contextmanager
 def available():
-    """Gives the target of the launches inside `runtime.interpreting(WAY)`."""
-    usual = targets._target
+    """Gives the back end of the launches inside `runtime.interpreting(WAY)`."""
     with tempfile.TemporaryDirectory() as folder:
-        target = EmulatedTarget(folder)
-        with mock.patch.object(
-            targets, "_target", lambda device, way: target if way == WAY else usual(device, way)
+        backend = EmulatedBackend(folder)
+        with mock.patch.dict(
+            backends._backends, {(runtime.Device.of(runtime.HOST), True): backend}
         ):
-            yield target
+            yield backend

@@ -8,8 +8,9 @@ import pytest
 
 import anytile.triton as triton
 import anytile.triton.language as tl
+from anytile import runtime
 from anytile.errors import LaunchError
-from anytile.runtime import autotune, targets
+from anytile.runtime import autotune
 
 
 @triton.jit
@@ -116,7 +117,7 @@ def product(a, out, K: tl.constexpr):
 def test_a_kernel_too_large_for_shared_memory_is_out_of_resources():
     a, out = np.ones(64 * 2048, np.float16), np.zeros(64 * 64, np.float32)
     configs = [triton.Config({"K": k}) for k in (2048, 16)]
-    with targets.interpreting("cuda"):
+    with runtime.interpreting("cuda"):
         with pytest.raises(triton.runtime.errors.OutOfResources, match=r"tl\.dot") as caught:
             product[(1,)](a, out, 2048)
         triton.autotune(configs, [], do_bench=lambda f, quantiles: f() and 1)(product)[(1,)](a, out)

@@ -14,7 +14,7 @@ from anytile.cli.program import (
     warn_of_late_options,
 )
 
-_OPTIONS = {"--kernel", "--target", "--asm", "--no-ir", "--all"}
+_OPTIONS = {"--kernel", "--target", "--lowered", "--asm", "--no-ir", "--all"}
 
 
 def explain(
@@ -35,6 +35,9 @@ def explain(
             "It need not be in this machine. By default, the one that ran the kernel.",
         ),
     ] = None,
+    lowered: Annotated[
+        bool, typer.Option("--lowered", help="Add each level of IR between tiles and assembly.")
+    ] = False,
     assembly: Annotated[bool, typer.Option("--asm", help="Add the assembly, or the PTX.")] = False,
     no_ir: Annotated[bool, typer.Option("--no-ir", help="Leave out the source and IR.")] = False,
     every: Annotated[
@@ -52,5 +55,5 @@ def explain(
     except ValueError as error:
         refuse(str(error))
     warn_of_late_options(_OPTIONS, args)
-    request = Request(kernels or [], chosen, not no_ir, assembly, every)
+    request = Request(kernels or [], chosen, not no_ir, lowered, assembly, every)
     sys.exit(run([script, *(args or [])], module, request))

@@ -13,7 +13,6 @@ from typing import Any
 import pytest
 
 from anytile import check, runtime
-from anytile.runtime.targets import CHECKER
 
 _Wrapper = Generator[None, Any, None]
 
@@ -28,7 +27,7 @@ class Checking:
         environment = session.enter_context(pytest.MonkeyPatch.context())
         environment.setenv(check.JOURNAL, self._journal)
         environment.setenv("CUDA_VISIBLE_DEVICES", "")
-        session.enter_context(runtime.interpreting(CHECKER))
+        session.enter_context(runtime.interpreting(runtime.Mode.CHECKER))
 
     def _settle(self, report: Any) -> None:
         """Charges `report` with all that has happened since the last one."""

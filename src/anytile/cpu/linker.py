@@ -2,14 +2,12 @@
 
 import ctypes
 import inspect
-from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anytile import ir, llvm
+from anytile.compiler import Remember
 from anytile.cpu import interrupts, pool, routines, waits
-
-Remember = Callable[[str, Callable[[], Any]], Any]
 
 ROUTINES = routines.ROUTINES | pool.ROUTINES | interrupts.ROUTINES | waits.ROUTINES
 _IMPORTS = {"memmove": ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0} | interrupts.IMPORTS
@@ -17,14 +15,16 @@ _IMPORTS = {"memmove": ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0} 
 
 class Code(NamedTuple):
     name: str
+    text: str  # LLVM's
     data: bytes
     routines: tuple[str, ...]  # those that it calls
 
 
 def build(machine: llvm.Machine, function: ir.Function) -> Code:
     called = dict.fromkeys(op.attrs["symbol"] for op in function.body.walk() if op.name == "call")
-    data = llvm.build_object(machine, [function], pool.INVOKE * ("anytile_invoke" in called))
-    return Code(function.name, data, tuple(name for name in called if name in ROUTINES))
+    text = llvm.build_text(machine, [function])
+    data = llvm.build_object(machine, text, pool.INVOKE if "anytile_invoke" in called else "")
+    return Code(function.name, text, data, tuple(name for name in called if name in ROUTINES))
 
 
 def routine(name: str) -> ir.Function:
@@ -37,8 +37,6 @@ def routine(name: str) -> ir.Function:
 
 
 class Linker:
-    """`remember(key, make)` may give what `make()` gave in an earlier process."""
-
     def __init__(self, machine: llvm.Machine, remember: Remember) -> None:
         self._machine = machine
         self._remember = remember

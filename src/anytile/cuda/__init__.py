@@ -5,8 +5,8 @@
 
 from anytile.cuda.arch import Arch, arch_of
 from anytile.cuda.driver.api import device_of
-from anytile.cuda.driver.executable import Binary
+from anytile.cuda.driver.backend import Backend
 from anytile.cuda.plan import Loader, Overrides, Plan
-from anytile.cuda.simulator.target import SimulatedTarget
-from anytile.cuda.target import Target, compile_for
+from anytile.cuda.simulator.backend import SimulatedBackend, SimulatedTarget
+from anytile.cuda.target import Binary, Target
 from anytile.gpu.thread_mapping import ThreadMapping

@@ -41,7 +41,9 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     has_dots = any(op.name == "dot" for op in ops)
     mapping = given.mapping or _choose_mapping(function, hints, arch, has_dots)
     can_use_tma = (
-        arch.has_tma and hints.mapping is not LaunchKind.WILD_STRIDES and not mapping.shares_warp
+        arch.has_tma
+        and hints.launch_kind is not LaunchKind.WILD_STRIDES
+        and not mapping.shares_warp
     )
     # A user's inline PTX may count on the threads of the block, as `bar.sync` does.
     can_specialise = (
@@ -127,7 +129,7 @@ def _allows(function: ir.Function, hints: passes.Hints, arch: Arch, mapping: Thr
 
 def _choose_unroll(hints: passes.Hints, mapping: ThreadMapping) -> int:
     """A sparse grid has registers to spare, and few threads to keep memory busy."""
-    if hints.mapping is not LaunchKind.SPARSE:
+    if hints.launch_kind is not LaunchKind.SPARSE:
         return _USUAL_UNROLL
     return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
 

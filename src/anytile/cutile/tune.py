@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from anytile import runtime
 from anytile.cutile._host.execution import kernel as _Kernel
 from anytile.runtime.autotune import Timing, time_configs, time_launch
+from anytile.runtime.backends import Streams
 
 __all__ = ["Measurement", "TuningResult", "exhaustive_search"]
 
@@ -73,12 +74,13 @@ def exhaustive_search(
         chosen = kernel if isinstance(kernel, _Kernel) else kernel(config)
         chosen = chosen.replace_hints(**hints_fn(config)) if hints_fn else chosen
         grid, arguments = grid_fn(config), args_fn(config)
-        target = chosen._start(stream, grid, arguments).target
+        backend = chosen._start(stream, grid, arguments).backend
         if 0 in grid:  # It would win, by doing nothing.
             raise ValueError(f"the grid {grid} is empty")
-        on_gpu = target is not runtime.target_of(runtime.HOST)
-        if on_gpu:  # The clock is read on PyTorch's current stream, so the timed launches go there.
-            target.synchronize(runtime.stream_handle(stream, 0))
+        on_gpu = isinstance(backend, Streams)
+        if backend and on_gpu:
+            # The clock is read on PyTorch's current stream, so the timed launches go there.
+            backend.synchronize(runtime.stream_handle(stream, 0))
         return time_launch(functools.partial(chosen._start, None, grid, arguments), on_gpu)
 
     results = time_configs(search_space, time_of, is_exhaustive=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from anytile import ir
+from anytile.compiler import Specialised
 from anytile.errors import Location
 from anytile.passes.analysis.remarks import find_remarks
-from anytile.runtime.variant import Readied
 
 COMBINING = ("dot", "reduce", "scan")
 _MOST_NOTES = 3
@@ -26,9 +26,9 @@ class Verdict(NamedTuple):
     notes: tuple[Note, ...] = ()
 
 
-def verdicts(readied: Readied, tests_guards: bool) -> Iterator[Verdict]:
+def verdicts(specialised: Specialised, tests_guards: bool) -> Iterator[Verdict]:
     """For each access, and each operation that combines lanes, in their order."""
-    function = readied.prepared
+    function = specialised.prepared
     remarks = find_remarks(function)
     # What prints and assertions were lowered to write to.
     logs = [
@@ -49,7 +49,7 @@ def verdicts(readied: Readied, tests_guards: bool) -> Iterator[Verdict]:
             elif op.name in COMBINING and guarded.isdisjoint(op.results):
                 yield _combination(op)
             elif op.name == "if" and (guards := _guards_in(op.operands[0])):
-                doubts = [_doubt(x, tests_guards) for x in guards if x not in readied.proven]
+                doubts = [_doubt(x, tests_guards) for x in guards if x not in specialised.proven]
                 taken = op.regions[bool(doubts) and not tests_guards]
                 yield from visit(taken, [*notes, *dict.fromkeys(doubts)])
             else:

@@ -4,14 +4,16 @@ import os
 import re
 import reprlib
 from collections import Counter
+from typing import Any
 
 from anytile import ir
+from anytile.compiler import Assumptions, Compiler, Specialised
 from anytile.errors import AnytileError, Location
 from anytile.explain.accesses import COMBINING, Note, verdicts
 from anytile.explain.listing import Passage, Span, callers, definition_of, passages
 from anytile.explain.page import Cell, Page
-from anytile.explain.targets import Compiled, Target
-from anytile.runtime.variant import Readied, Sizes, Variant
+from anytile.explain.targets import Compiled, Target, describe
+from anytile.runtime.context import Sizes, Traced
 
 _SIDE_BY_SIDE = 120  # columns
 _LABEL = 14
@@ -22,22 +24,24 @@ _COLOURS = {"view": "green", "mixed": "yellow", "gather": "red"}
 
 def write_report(
     page: Page,
-    variant: Variant,
+    variant: Traced,
     sizes: Sizes,
     target: Target,
     others: int,
     shows_ir: bool,
+    shows_lowering: bool,
     shows_assembly: bool,
 ) -> bool:
     """Says whether `target` compiles it. `others` counts the variants left out."""
     definition = definition_of(variant.function)
-    readied = Variant(variant.function, None, target, variant.hints).readied(sizes)
+    assumptions = Assumptions.of_launch(variant.function, sizes)
+    specialised = Compiler[Any](variant.function, target, variant.hints).specialise(assumptions)
     page.title(f"{variant.function.name} on {target}")
     try:
-        compiled = target.compile(readied.function, readied.hints)
+        compiled = describe(target, specialised.function, specialised.hints)
     except AnytileError as error:
         place = f"{_path(str(error.location))}: " * bool(error.location)
-        compiled = Compiled({"error": place + error.message, "hint": error.hint or ""}, {}, "")
+        compiled = Compiled({"error": place + error.message, "hint": error.hint or ""}, {}, "", {})
     hints = {"num_warps": variant.hints.num_warps, "num_stages": variant.hints.num_stages}
     facts = {
         "source": definition and f"{_path(definition.file)}:{definition.first}",
@@ -49,11 +53,14 @@ def write_report(
     for label, text in (facts | compiled.facts).items():
         if text:
             page.row([_LABEL], Cell(f"  {label}", "dim"), Cell(str(text)))
-    _write_accesses(page, readied, target, compiled, definition)
+    _write_accesses(page, specialised, target, compiled, definition)
     if shows_ir:
         page.heading("Source and IR")
-        for passage in passages(readied.function, definition):
+        for passage in passages(specialised.function, definition):
             _write_passage(page, passage, definition)
+    for level, function in compiled.levels.items() if shows_lowering else ():
+        page.heading(level)
+        page.verbatim(f"{function}\n")
     if shows_assembly and compiled.assembly:
         page.heading("Assembly")
         page.verbatim(compiled.assembly)
@@ -82,9 +89,13 @@ def _line_number(location: Location | None) -> str:
 
 
 def _write_accesses(
-    page: Page, readied: Readied, target: Target, compiled: Compiled, definition: Span | None
+    page: Page,
+    specialised: Specialised,
+    target: Target,
+    compiled: Compiled,
+    definition: Span | None,
 ) -> None:
-    counts = Counter(verdicts(readied, target.guards_views))
+    counts = Counter(verdicts(specialised, target.tests_guards))
     page.heading("Accesses and layouts")
     for verdict, count in counts.items():
         subject = verdict.subject + f", {count} times" * (count > 1)

@@ -17,8 +17,9 @@ from anytile.explain.listing import definition_of
 from anytile.explain.page import Page
 from anytile.explain.report import write_report
 from anytile.explain.targets import Target, target_that_ran
-from anytile.runtime import variant
-from anytile.runtime.variant import Binder, Sizes, Variant, uncollected
+from anytile.runtime import watching
+from anytile.runtime.context import Binder, Sizes, Traced
+from anytile.runtime.variant import uncollected
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Request:
     kernels: Sequence[str]  # patterns of names; none means every kernel
     targets: Sequence[Target]
     shows_ir: bool
+    shows_lowering: bool
     shows_assembly: bool
     every_variant: bool
 
@@ -34,11 +36,11 @@ class Launches:
     """Only notes them, so that what an autotuner times is not disturbed."""
 
     def __init__(self) -> None:
-        self.sizes: dict[Variant, Sizes] = {}  # of each one's latest launch
-        self.turns: dict[Variant, int] = {}
+        self.sizes: dict[Traced, Sizes] = {}  # of each one's latest launch
+        self.order: dict[Traced, int] = {}
         self._count = 0
 
-    def watch(self, variant: Variant, sizes: Sizes, make: Callable[[], Binder]) -> Binder:
+    def watch(self, variant: Traced, sizes: Sizes, make: Callable[[], Binder]) -> Binder:
         self._note(variant, sizes)  # first, as one target may refuse what another compiles
         bind = make()
 
@@ -53,18 +55,19 @@ class Launches:
 
         return noting_bind
 
-    def _note(self, variant: Variant, sizes: Sizes) -> None:
+    def _note(self, variant: Traced, sizes: Sizes) -> None:
         self._count += 1
-        self.sizes[variant], self.turns[variant] = sizes, self._count
+        self.sizes[variant], self.order[variant] = sizes, self._count
 
 
 def run(argv: list[str], is_module: bool, request: Request) -> Any:
     """Gives what `sys.exit` takes: the program's status, or 1 if something went unexplained."""
     launches, out, owner = Launches(), sys.stdout, os.getpid()
-    variant.watchers.append(launches.watch)
-    with chdir("."):  # pages name files from here, wherever the program went
+    with (
+        watching(launches.watch),
+        chdir("."),
+    ):  # pages name files from here, wherever the program went
         status = _run_program(argv, is_module)
-    variant.watchers.remove(launches.watch)
     if os.getpid() != owner:  # a fork of the program
         return status
     with uncollected():
@@ -94,21 +97,21 @@ def _run_program(argv: list[str], is_module: bool) -> Any:
 
 
 def _explain(launches: Launches, request: Request, page: Page) -> bool:
-    def matching(pattern: str) -> list[Variant]:
+    def matching(pattern: str) -> list[Traced]:
         return [x for x in launches.sizes if fnmatchcase(x.function.name, pattern)]
 
-    patterns, kernels = request.kernels or ["*"], dict[Any, list[Variant]]()
+    patterns, kernels = request.kernels or ["*"], dict[Any, list[Traced]]()
     for x in dict.fromkeys(x for pattern in patterns for x in matching(pattern)):
         kernels.setdefault((x.function.name, definition_of(x.function)), []).append(x)
     is_complete = True
     for variants in kernels.values():
         shown = (
-            variants if request.every_variant else [max(variants, key=launches.turns.__getitem__)]
+            variants if request.every_variant else [max(variants, key=launches.order.__getitem__)]
         )
         for x in shown:
             for target in request.targets or [target_that_ran(x.target)]:
                 others = len(variants) - len(shown)
-                shows = request.shows_ir, request.shows_assembly
+                shows = request.shows_ir, request.shows_lowering, request.shows_assembly
                 is_complete &= write_report(page, x, launches.sizes[x], target, others, *shows)
     names = ", ".join(dict.fromkeys(x.function.name for x in launches.sizes))
     for pattern in (x for x in patterns if not matching(x)):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anytile import ir
-from anytile.gpu.layouts.linear import Layout, axis_bits, bits_below, moved_bits
+from anytile.gpu.linear_layout import Layout, axis_bits, bits_below, moved_bits
 from anytile.gpu.thread_ir import Role
 from anytile.ir import Operation
 

@@ -11,10 +11,11 @@ from enum import Enum
 from anytile import ir, passes
 from anytile.gpu.layouts.assignment import cheap_tiles
 from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
-from anytile.gpu.layouts.linear import next_power_of_two
+from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
+from anytile.passes.analysis.intervals import Interval
 
 
 class LaunchKind(Enum):
@@ -74,11 +75,11 @@ def choose_cluster(function: ir.Function, hints: passes.Hints) -> ThreadMapping 
 
 
 def launch_kind(
-    function: ir.Function, sizes: Sequence[int], multiprocessors: int
+    function: ir.Function, ranges: Sequence[Interval], multiprocessors: int
 ) -> LaunchKind | None:
-    """`sizes` are those of the grid, and then the integer arguments."""
-    programs = math.prod(sizes[:3]) / multiprocessors
-    is_wild = any(not 0 <= x < 1 << 32 for x in sizes[3:])
+    """`ranges` are those of the grid's sizes, and then of the integer arguments."""
+    programs = math.prod(most for _, most in ranges[:3]) / multiprocessors
+    is_wild = any(least < 0 or most >> 32 for least, most in ranges[3:])
     is_thin = programs <= THIN_PROGRAMS
     if not (is_thin or is_wild) or not loads_in_loop(ops := list(function.body.walk())):
         return None
@@ -113,7 +114,7 @@ def mapping_for_memory(
     main = max(footprints.values(), key=lambda x: (x.count, x.size), default=None)
     least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
     in_step = can_share_warp(function, hints, index)
-    if in_step and main and main.count > 1 and main.follows_programs and not main.adjacent_bits:
+    if in_step and main and main.count > 1 and main.follows_programs:
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
         programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
         if threads * programs <= MAX_THREADS:
@@ -125,7 +126,7 @@ def mapping_for_memory(
 
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
     if main:
-        combines = _combines_each_load(ops) and hints.mapping not in (
+        combines = _combines_each_load(ops) and hints.launch_kind not in (
             LaunchKind.SPARSE,
             LaunchKind.THIN,
         )
@@ -138,7 +139,7 @@ def mapping_for_memory(
         streams = not any(op.name in ("reduce", "scan", "for", "while") for op in ops)
         wanted = min(size // share, STREAMING_THREADS if streams else MAX_THREADS)
         threads = max(threads, wanted, to_fill_a_line)
-        if hints.mapping is LaunchKind.SPARSE:
+        if hints.launch_kind is LaunchKind.SPARSE:
             threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
     threads = min(threads, MAX_THREADS)
     return ThreadMapping(

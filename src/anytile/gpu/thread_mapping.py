@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anytile import ir
-from anytile.gpu.layouts.linear import Layout, log2
+from anytile.gpu.linear_layout import Layout, log2
 from anytile.gpu.thread_ir import WARP, Among, thread_index
 
 MAX_THREADS = 1024  # of a block

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from anytile import ir
 from anytile.gpu import block_ir, thread_ir
 from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, result_bits, source_bits
-from anytile.gpu.layouts.linear import Layout, bits_below
+from anytile.gpu.linear_layout import Layout, bits_below
 
 _TILE_ACCESSES = ("load", "store", "atomic", "scratch", "address", "barrier")
 

@@ -46,6 +46,7 @@ from anytile.ir.combining import (
     arg_extreme,
     combiner_of,
     dot,
+    identity_of,
     reduce,
     reduce_all,
     reduce_with,

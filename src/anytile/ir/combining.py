@@ -6,10 +6,11 @@ from typing import Any
 from anytile.errors import CompileError
 from anytile.ir.arithmetic import cast, elementwise, equal, is_nan, select
 from anytile.ir.builder import current_location, emit, inside
+from anytile.ir.constants import constant
 from anytile.ir.core import Block, Constant, Op, Value
 from anytile.ir.operations import ELEMENTWISE
 from anytile.ir.shapes import broadcast, coordinates, reshape
-from anytile.ir.types import F32
+from anytile.ir.types import F32, Number
 
 Values = Sequence[Value]
 Combiner = Callable[[Values, Values], Values]
@@ -91,6 +92,25 @@ def arg_extreme(name: str, x: Value, axis: int, propagate_nan: bool = False) -> 
 
     value, index = reduce([_accumulable(x), coordinates(x.shape, axis)], axis, combine)
     return cast(value, x.dtype), index
+
+
+def identity_of(op: Op) -> Value | None:
+    """The value that changes nothing, if a reduction or scan is by one well-known operation."""
+    (region,) = op.regions
+    if len(region.ops) != 1 or len(op.operands) != 1:
+        return None
+    inner, dtype = region.ops[0], op.operands[0].dtype
+    if {*inner.operands} != {*region.params} or region.results != [inner.result]:
+        return None
+    identities: dict[str, Number]
+    if dtype.is_float:
+        infinity = float("inf" if inner.attrs.get("propagate_nan") else "nan")
+        identities = {"add": -0.0, "mul": 1, "min": infinity, "max": -infinity}
+    else:
+        identities = {"add": 0, "mul": 1, "min": dtype.highest, "max": dtype.lowest}
+        identities |= {"and": -1, "or": 0, "xor": 0}
+    known = inner.name in identities and not dtype.saturates
+    return constant(identities[inner.name], dtype) if known else None
 
 
 def combiner_of(op: Op, outer: Callable[[Value], Value]) -> Combiner:

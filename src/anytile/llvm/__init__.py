@@ -7,6 +7,7 @@ from anytile.llvm.build import (
     build_assembly,
     build_object,
     build_ptx,
+    build_text,
     undefined_symbols,
 )
 from anytile.llvm.legalise import legalise

@@ -97,14 +97,16 @@ def build_text(machine: Machine, functions: Functions) -> str:
     return emit_module(machine, [legalise(machine, function) for function in functions])
 
 
-def build_object(machine: Machine, functions: Functions, extra: str = "") -> bytes:
+def build_object(machine: Machine, text: str, extra: str = "") -> bytes:
     """`extra` is the text of another LLVM module, which is linked in."""
-    with _optimised(machine, build_text(machine, functions), extra) as module:
+    with _optimised(machine, text, extra) as module:
         return _target(machine).emit_object(module)
 
 
-def build_assembly(machine: Machine, functions: Functions, extra: str = "") -> str:
-    with _optimised(machine, build_text(machine, functions), extra) as module:
+def build_assembly(machine: Machine, text: str) -> str:
+    """Its comments mark the spills."""
+    with _optimised(machine, text) as module:
+        _target(machine).set_asm_verbosity(True)
         return _target(machine).emit_assembly(module)
 
 

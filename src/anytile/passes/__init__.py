@@ -1,6 +1,7 @@
 """Private. The target-neutral rewrites, in their order."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from anytile import ir
 from anytile.passes.accumulators import fuse_accumulators
@@ -12,7 +13,7 @@ from anytile.passes.bounds import drop_settled_bounds
 from anytile.passes.carried import simplify_carried
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.guards import Proven, Prover, resolve_guards
-from anytile.passes.reports import Reports, lower_reports
+from anytile.passes.reports import Reports, lower_reports, writes_log
 from anytile.passes.views import raise_views
 
 
@@ -22,7 +23,8 @@ class Hints(NamedTuple):
     num_warps: int | None = None
     num_stages: int | None = None
     cooperative: bool = False  # all programs must run at once
-    mapping: Any = None  # what the target chose for the size of the grid
+    launch_kind: Hashable = None  # what the target finds to set the launch's sizes apart
+    overrides: Hashable = None  # of the target's own choices
 
 
 def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:

@@ -16,11 +16,11 @@ from anytile.passes.views import indexing_operations
 Proven = frozenset[ir.Op]
 
 
-def _magnitude(size: int) -> Interval:
-    """The numbers of the same sign and bit length."""
-    bits = abs(size).bit_length()
-    low, high = (1 << bits) >> 1, (1 << bits) - 1
-    return (low, high) if size >= 0 else (-high, -low)
+def _magnitude(interval: Interval) -> Interval:
+    """Widens it to all the numbers that have the sign and bit length of one of its ends."""
+    low, high = interval
+    below, above = 1 << abs(low).bit_length(), 1 << abs(high).bit_length()
+    return below >> 1 if low >= 0 else 1 - below, above - 1 if high >= 0 else -(above >> 1)
 
 
 def _holds(op: ir.Op, ranges: Ranges) -> bool:
@@ -49,14 +49,14 @@ class Prover:
         ranges = self._index.ranges_given(sizes)
         return frozenset(op for op in claims if _holds(op, ranges))
 
-    def proven(self, sizes: Sequence[int]) -> Proven:
-        """What holds for the grid's three sizes, followed by the integer arguments."""
+    def proven(self, sizes: Sequence[Interval]) -> Proven:
+        """What holds in these ranges of the grid's three sizes, and of the integer arguments."""
         magnitudes = tuple(map(_magnitude, sizes))
         if magnitudes in self._by_magnitude:
             return self._by_magnitude[magnitudes]
         proven = self.always | self._prove(self._open, magnitudes)
         doubtful = [op for op in self._open if op not in proven]
-        if only_here := self._prove(doubtful, [(size, size) for size in sizes]):
+        if only_here := self._prove(doubtful, sizes):
             return proven | only_here
         self._by_magnitude[magnitudes] = proven
         return proven

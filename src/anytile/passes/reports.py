@@ -4,13 +4,15 @@ The log is of i64 words. It starts with the number of bytes claimed and a record
 assertion. Each record starts with its operation's number, from 1, and its program's id.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir
+from anytile.errors import Location
 
 _WORD = 8
 _RECORD_HEADER = 4 * _WORD
@@ -20,62 +22,77 @@ _LOG_HEADER = _FAILURE + _RECORD_HEADER
 Log = NDArray[np.uint8]
 
 
-def _padded_size(x: ir.Value) -> int:
-    return -(-x.count * x.dtype.size // _WORD) * _WORD
+def _padded_size(x: ir.Type) -> int:
+    dtype, shape = x
+    return -(-math.prod(shape) * dtype.size // _WORD) * _WORD
 
 
-class Reports(list[ir.Op]):
-    """The operations that write to a kernel's log, and the means to read it."""
+class Report(NamedTuple):
+    """An assertion, which has a `message`, or a print of some `tiles`."""
+
+    location: Location | None
+    message: str
+    render: Callable[[Sequence[int], Sequence[NDArray[np.generic]]], str] | None
+    tiles: tuple[ir.Type, ...]
+
+
+class Reports(list[Report]):
+    """What writes to a kernel's log, and the means to read it."""
 
     LOG_BYTES = 1 << 24
-
-    def are_reached_in(self, function: ir.Function) -> bool:
-        """Whether the lowered `function` still writes to its log, once its guards are settled."""
-        log = function.body.params[-1]
-        return any(x is log for op in function.body.walk() for x in op.operands)
 
     def reset(self, log: Log) -> None:
         log[: _LOG_HEADER + int(log[:_WORD].view(np.int64)[0])] = 0
 
-    def _header(self, log: Log, at: int) -> tuple[ir.Op, tuple[int, ...]] | None:
+    def _header(self, log: Log, at: int) -> tuple[Report, tuple[int, ...]] | None:
         if at + _RECORD_HEADER > len(log):
             return None
         number, *program = log[at : at + _RECORD_HEADER].view(np.int64).tolist()
         return (self[number - 1], tuple(program)) if number else None
 
-    def failure(self, log: Log) -> tuple[ir.Op, tuple[int, ...]] | None:
+    def failure(self, log: Log) -> tuple[Report, tuple[int, ...]] | None:
         return self._header(log, _FAILURE)
 
     def printed(self, log: Log) -> Iterator[str]:
         """The texts, by program and then in the order of printing."""
-        records: list[tuple[Any, str]] = []
+        records: list[tuple[tuple[int, ...], str]] = []
         at = _LOG_HEADER
         while header := self._header(log, at):
-            (op, program), arrays = header, []
+            (report, program), arrays = header, []
             at += _RECORD_HEADER
-            for x in op.operands:
-                arrays.append(
-                    log[at:][: x.count * x.dtype.size].view(x.dtype.numpy).reshape(x.shape)
-                )
-                at += _padded_size(x)
-            records.append((program[::-1], op.attrs["render"](program, arrays)))
+            for dtype, shape in report.tiles:
+                arrays.append(np.ndarray(shape, dtype.numpy, log, at))
+                at += _padded_size((dtype, shape))
+            assert report.render
+            records.append((program[::-1], report.render(program, arrays)))
         yield from (text for _, text in sorted(records, key=lambda record: record[0]))
         if at - _LOG_HEADER < log[:_WORD].view(np.int64)[0]:
             yield f"[a launch prints {self.LOG_BYTES >> 20} MB of values; the rest was dropped]\n"
 
 
 def lower_reports(function: ir.Function) -> tuple[ir.Function, Reports]:
-    reports = Reports(op for op in function.body.walk() if op.name in ("print", "assert"))
-    if not reports:
-        return function, reports
+    ops = [op for op in function.body.walk() if op.name in ("print", "assert")]
+    if not ops:
+        return function, Reports()
     log = ir.Parameter("<log>", ir.MEMORY, 16, group=-1)
-    return _Lowering(function, reports).run([log]), reports
+    return _Lowering(function, ops).run([log]), Reports(map(_report, ops))
+
+
+def _report(op: ir.Op) -> Report:
+    tiles = tuple(x.type for x in op.operands)
+    return Report(op.location, op.attrs.get("message", ""), op.attrs.get("render"), tiles)
+
+
+def writes_log(function: ir.Function) -> bool:
+    """For a function with a log, whether it still writes there once its guards are settled."""
+    log = function.body.params[-1]
+    return any(x is log for op in function.body.walk() for x in op.operands)
 
 
 class _Lowering(ir.Rewriter):
-    def __init__(self, function: ir.Function, reports: Reports) -> None:
+    def __init__(self, function: ir.Function, reporting: Sequence[ir.Op]) -> None:
         super().__init__(function)
-        self.numbers = {op: ir.constant(i + 1, ir.I64) for i, op in enumerate(reports)}
+        self.numbers = {op: ir.constant(i + 1, ir.I64) for i, op in enumerate(reporting)}
 
     def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
         if op.name == "print":
@@ -99,7 +116,7 @@ class _Lowering(ir.Rewriter):
             ir.store(self._at(record + (axis + 1) * _WORD, index), index)
 
     def _print(self, op: ir.Op, operands: Sequence[ir.Value]) -> None:
-        size = ir.constant(_RECORD_HEADER + sum(map(_padded_size, operands)), ir.I64)
+        size = ir.constant(_RECORD_HEADER + sum(_padded_size(x.type) for x in operands), ir.I64)
         record = ir.atomic("add", self._at(0, size), size, order="relaxed") + _LOG_HEADER
 
         def write() -> None:
@@ -108,7 +125,7 @@ class _Lowering(ir.Rewriter):
             at = record + _RECORD_HEADER
             for x in operands:
                 ir.store(self._at(at, x), x)
-                at += _padded_size(x)
+                at += _padded_size(x.type)
 
         ir.if_(record + size <= Reports.LOG_BYTES, write)
 

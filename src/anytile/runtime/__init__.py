@@ -2,8 +2,9 @@
 
 from anytile.runtime.arguments import ArrayValue, Slot, Static
 from anytile.runtime.arrays import HOST, Array, as_array, dtype_named, is_array
+from anytile.runtime.backends import Device, backend_of, stream_handle
+from anytile.runtime.context import Mode, checking, interpreting, overriding, watching
 from anytile.runtime.dynamo import hidden_from_dynamo, is_watched_by_dynamo
 from anytile.runtime.kernel import Kernel, Options
 from anytile.runtime.keys import attributes_of
-from anytile.runtime.targets import checking, interpreting, stream_handle, target_of
 from anytile.runtime.variant import Guards, Variant

@@ -1,7 +1,6 @@
 """Keeps compiled kernels on disk, in ANYTILE_CACHE_DIR or the user's cache folder.
 
-The key is the IR itself, so whatever changes a kernel's meaning changes its key. The cache is
-disposable: an entry that cannot be read or written costs a compilation.
+The cache is disposable: an entry that cannot be read or written costs a compilation.
 
 Entries are spread over 256 folders, each with its share of the limit. So a writer keeps the whole
 cache within that limit by looking at one small folder.
@@ -16,12 +15,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import llvmlite
 
 import anytile
-from anytile import ir, passes
+
+T = TypeVar("T")
 
 _FOLDER_BYTES = (1 << 30) // 256
 _DISK_BLOCK = 4096
@@ -34,6 +34,7 @@ _COMPILER_PACKAGES = (
     "interpreter",
     "numerics",
     "passes",
+    "compiler",
     "llvm",
     "cpu",
     "gpu",
@@ -56,15 +57,7 @@ def _compiler_identity() -> str:
     return f"{anytile.__version__} {llvmlite.__version__} {stamps}"
 
 
-def compiled(target: Any, function: ir.Function, hints: passes.Hints) -> Any:
-    if not target.identity:  # what it compiles to cannot be stored
-        return target.compile(function, hints)
-    locations = [op.location for op in function.body.walk() if op.name in (*ir.ACCESSES, "while")]
-    key = target.identity, hints, function.parameters, ir.print_function(function), locations
-    return remembered(repr(key), lambda: target.compile(function, hints))
-
-
-def remembered(key: str, make: Callable[[], Any]) -> Any:
+def remembered(key: str, make: Callable[[], T]) -> T:
     text = (_compiler_identity() + key).encode(errors="backslashreplace")
     name, root = hashlib.sha256(text).hexdigest(), _root()
     path = root / name[:2] / name

@@ -13,38 +13,42 @@ from anytile.check.launch import CheckedLaunch
 from anytile.check.lowering import as_worker
 from anytile.check.shadows import may_wrap
 from anytile.check.survey import Survey
+from anytile.cpu.launch import Executable
+from anytile.cpu.mapping import Mapping
 from anytile.interpreter import Region, arguments_in
+from anytile.passes.analysis.intervals import Interval
 from anytile.runtime.arrays import as_array, is_tensor_type
-from anytile.runtime.variant import Binder, Sizes, Variant
+from anytile.runtime.context import Binder, Sizes
+from anytile.runtime.variant import Variant
 
 cpu.ROUTINES.update(routines.ROUTINES)
 
 Grid = tuple[int, int, int]
 
 
-class _WorkerTarget:
-    """The CPU target, for instrumented functions. What it loads runs one worker."""
+class _WorkerTarget(cpu.Target):
+    """The CPU target, for instrumented functions. What it compiles runs one worker."""
 
-    guards_views = True
+    @property
+    def identity(self) -> str:
+        return f"{super().identity} checked"
 
-    def __init__(self, target: cpu.Target) -> None:
-        self._target = target
-        self.identity = f"{target.identity} checked"
-        self.array_words = target.array_words
-        self.shared_buffer = target.shared_buffer
-        self.synchronize = target.synchronize
+    def launch_kind(self, function: ir.Function, ranges: Sequence[Interval]) -> Mapping:
+        return Mapping()
 
-    def mapping(self, function: ir.Function, sizes: Sizes) -> None:
-        return None
-
-    def compile(self, function: ir.Function, hints: passes.Hints) -> Any:
-        return self._target.compile(as_worker(function), hints)
-
-    def load(self, binary: Any) -> Any:
-        return self._target.load(binary, reports_out_of_bounds=False)
+    def compile(self, function: ir.Function, hints: passes.Hints) -> cpu.Binary:
+        return super().compile(as_worker(function), hints)
 
 
-_worker_target = cache(_WorkerTarget)
+class _WorkerBackend(cpu.Backend):
+    def __init__(self, usual: cpu.Backend) -> None:
+        self.target, self.linker = _WorkerTarget(usual.target.machine), usual.linker
+
+    def load(self, binary: cpu.Binary) -> Executable:
+        return Executable(binary, self.linker, reports_out_of_bounds=False)
+
+
+_worker_backend = cache(_WorkerBackend)
 
 
 class CheckedVariant(Variant):
@@ -70,13 +74,12 @@ class CheckedVariant(Variant):
         tested = may_wrap(self.function, self._survey.candidates, sizes)
         if tested not in self._by_wrapping:
             instrumented = instrument(self._survey, tested)
-            inner = Variant(
-                instrumented.function, None, _worker_target(self.target), passes.Hints()
-            )
+            assert isinstance(self.backend, cpu.Backend)
+            inner = Variant(instrumented.function, _worker_backend(self.backend), passes.Hints())
             self._by_wrapping[tested] = instrumented, inner
         instrumented, inner = self._by_wrapping[tested]
         bind = inner._make_binder(sizes)
-        self.binary = inner.binary
+        self.artifact = inner.artifact
         return partial(self._prepare, instrumented, bind)
 
     def _prepare(

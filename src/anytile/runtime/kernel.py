@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from anytile import forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
-from anytile.runtime import launcher, targets
+from anytile.runtime import launcher
 from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Kind, Overlaps, Slot
-from anytile.runtime.arrays import HOST, dtype_named
+from anytile.runtime.arrays import dtype_named
+from anytile.runtime.backends import Device, DeviceKind, backend_of
+from anytile.runtime.context import Context, Mode
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
+from anytile.runtime.interpreted import is_interpreted
 from anytile.runtime.variant import Guards, Variant, uncollected
 
 _SCALARS = {dtype.name: dtype for dtype in ir.DTYPES}
@@ -25,7 +28,7 @@ class Options(NamedTuple):
 
 _DEFAULTS = Options()
 
-_Key = tuple[Options, int, str, Overlaps, *tuple[object, ...]]  # device, simulator, leaves' facts
+_Key = tuple[Options, int, Context, Overlaps, *tuple[object, ...]]  # with the leaves' facts
 
 # Builds the function's body from a value for each slot, and gives the guards on what it read.
 Tracer = Callable[[ir.Function, list[object], Options], Guards | None]
@@ -97,9 +100,10 @@ class Kernel:
         kinds: Sequence[Kind],
         leaves: Sequence[object],
     ) -> Variant:
-        (options, device, simulator, overlaps), facts = key[:4], key[4:]
-        if is_checked := simulator == targets.CHECKER:
-            if device != HOST:
+        (options, ordinal, context, overlaps), facts = key[:4], key[4:]
+        device, mode = Device.of(ordinal), context.mode
+        if is_checked := mode is Mode.CHECKER:
+            if device.kind is not DeviceKind.CPU:
                 raise LaunchError("the checker runs on the CPU, but these arrays are on a GPU")
             # Arrays at one address may differ in their elements, so each keeps its own value.
             overlaps = overlaps and tuple((group, i) for i, (group, _) in enumerate(overlaps))
@@ -115,7 +119,9 @@ class Kernel:
         if is_checked:
             with forks.delayed():
                 from anytile.runtime.checked import CheckedVariant as make_variant
-        return make_variant(function, guards, targets.target_of(device), options.hints, constants)
+        backend = None if is_interpreted(function, device, mode) else backend_of(device, mode)
+        hints = options.hints._replace(overrides=context.overrides)
+        return make_variant(function, backend, hints, guards, constants, context.watchers)
 
 
 _Maker = Callable[[Sequence[ir.Value]], object]

@@ -17,7 +17,7 @@ from typing import TypeVar, cast
 
 from anytile import ir
 from anytile.errors import AnytileError, LaunchError
-from anytile.runtime import arguments, arrays, targets, tensors
+from anytile.runtime import arguments, arrays, backends, context, tensors
 from anytile.runtime.arguments import Kind, Slot
 from anytile.runtime.forms import Converted, Form, Items, Leaf
 from anytile.runtime.keys import constant_key
@@ -179,7 +179,7 @@ def launch(grid, given, options, stream):
         try:
             {enter}:
                 at = 0; {reads}
-                identity = x, y, z, options, targets.simulator, {identities}
+                identity = x, y, z, options, (how := context.current), {identities}
                 repeated, variant, device, start = latest
                 if identity != repeated:
                     _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
@@ -190,7 +190,7 @@ def launch(grid, given, options, stream):
             refuse(names[at], ({leaves})[at], error)
         if is_new:
             device = {device}
-            key = options, device, targets.simulator, {overlaps}, {facts}
+            key = options, device, how, {overlaps}, {facts}
             variant = variants.get(key)
             if variant is None or variant.is_current and not variant.is_current():
                 variant = remember(variants, key, specialize(key, kinds, ({leaves})))
@@ -212,7 +212,7 @@ def launch(grid, given, options, stream):
     except AnytileError as error:
         raise named(error)
 """
-_START = "start(targets.current_stream(device) if stream is None else stream_handle(stream))"
+_START = "start(backends.current_stream(device) if stream is None else stream_handle(stream))"
 
 
 def _remember(memory: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T:
@@ -243,7 +243,7 @@ def generate(
 
     at_arrays = [i for i, code in enumerate(codes) if code.kind is Kind.ARRAY]
     found = ", ".join(f"(names[{i}], device{i}, a{i}, high{i} - low{i})" for i in at_arrays)
-    device = f"targets.common_device([{found}])"
+    device = f"backends.common_device([{found}])"
     if at_arrays:
         devices = " == ".join(f"device{i}" for i in [*at_arrays, at_arrays[0]])
         device = f"device{at_arrays[0]} if {devices} else {device}"
@@ -293,8 +293,9 @@ def generate(
         "remember": _remember,
         "specialize": specialize,
         "start_in_order": start_in_order,
-        "stream_handle": targets.stream_handle,
-        "targets": targets,
+        "stream_handle": backends.stream_handle,
+        "backends": backends,
+        "context": context,
         "variants": OrderedDict(),
     }
     exec(compile(text, "<anytile launcher>", "exec"), namespace)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from anytile.runtime.targets import wait_for_gpus
+from anytile.runtime.backends import wait_for_gpus
 
 _CACHE_BYTES = 256 << 20  # more than any GPU's L2
 _MOST_CALLS = 10_000

@@ -5,17 +5,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from anytile import ir, passes
 from anytile.caching import cached_property
+from anytile.compiler import Artifact, Assumptions, Compiler, Resources
 from anytile.passes.analysis.flow import Flow
-from anytile.runtime import cache
-from anytile.runtime.interpreted import InterpretedTarget, target_that_stops
-from anytile.runtime.reports import bind_reporting, bind_without_log
-
-Binder = Callable[..., Callable[[int], None]]  # from (x, y, z, *words) to what starts on a stream
-Sizes = tuple[int, ...]  # the grid's three, then the integer arguments
+from anytile.runtime.backends import Backend
+from anytile.runtime.cache import remembered
+from anytile.runtime.context import Binder, Sizes, Watcher
+from anytile.runtime.interpreted import bind_interpreted
+from anytile.runtime.reports import with_reports
 
 _REMEMBERED_SIZES = 1024
 
@@ -53,15 +53,6 @@ _paused: set[object] = set()
 os.register_at_fork(after_in_child=_resume_collection)
 
 
-class Readied(NamedTuple):
-    """A variant as its target gets it, for one size of launch."""
-
-    prepared: ir.Function  # with its guards still in it
-    proven: passes.Proven
-    function: ir.Function
-    hints: passes.Hints
-
-
 class Variant:
     """The usual code assumes that no offset wraps. A launch that cannot show it gets other code."""
 
@@ -71,21 +62,22 @@ class Variant:
     def __init__(
         self,
         function: ir.Function,
-        guards: Guards | None,
-        target: Any,
+        backend: Backend[Any] | None,
         hints: passes.Hints,
+        guards: Guards | None = None,
         constants: Sequence[tuple[str, object]] = (),
+        watchers: Sequence[Watcher] = (),
     ):
-        self.function = function
+        """With no `backend`, the interpreter runs it."""
+        self.function, self.backend, self.hints = function, backend, hints
+        self.target: object = backend and backend.target
         self.is_current = guards.hold if guards else None  # which spares most launches a call
-        stop = next((op for op in function.body.walk() if op.name == "breakpoint"), None)
-        self.target: Any = target_that_stops(stop, target, self.is_checked) if stop else target
-        self.hints = hints
-        self.constants = constants  # the arguments that are compiled in, by name
+        self.constants = list(constants)  # the arguments that are compiled in, by name
         self.binders: dict[Sizes, Binder] = {}
-        self.binary: Any = None  # the latest to be compiled
-        self._finished: dict[passes.Proven, ir.Function] = {}
-        self._compiled: dict[tuple[passes.Proven, passes.Hints], Binder] = {}
+        self.artifact: Artifact[Any] | None = None  # for the latest new size of launch
+        self._watchers = watchers
+        self._compiler = backend and Compiler(function, backend.target, hints, remembered)
+        self._loaded: dict[int, Binder] = {}  # by the identity of a binary of the compiler's
 
     @cached_property
     def written(self) -> set[str]:
@@ -96,24 +88,15 @@ class Variant:
         pairs = zip(body.params, self.function.parameters, strict=True)
         return {parameter.name for value, parameter in pairs if value in reached}
 
-    @cached_property
-    def _prepared(self) -> tuple[ir.Function, passes.Reports, passes.Prover]:
-        function, reports = passes.prepare(self.function)
-        return function, reports, passes.Prover(function, self.target.guards_views)
-
-    def readied(self, sizes: Sizes) -> Readied:
-        prepared, _, prover = self._prepared
-        proven = prover.proven(sizes)
-        if proven not in self._finished:
-            self._finished[proven] = passes.finish(prepared, proven, self.target.guards_views)
-        function = self._finished[proven]
-        hints = self.hints._replace(mapping=self.target.mapping(function, sizes))
-        return Readied(prepared, proven, function, hints)
+    def resources(self) -> Resources | None:
+        return (
+            self.backend.measure(self.artifact.binary) if self.backend and self.artifact else None
+        )
 
     @uncollected()
     def binder_for(self, sizes: Sizes) -> Binder:
         make: Callable[[], Binder] = partial(self._make_binder, sizes)
-        for watcher in watchers:
+        for watcher in self._watchers:
             make = partial(watcher, self, sizes, make)
         bind = make()
         if len(self.binders) > _REMEMBERED_SIZES:
@@ -122,20 +105,11 @@ class Variant:
         return bind
 
     def _make_binder(self, sizes: Sizes) -> Binder:
-        if isinstance(self.target, InterpretedTarget):
-            return partial(self.target.bind, self.function)
-        _, proven, function, hints = self.readied(sizes)
-        if (proven, hints) not in self._compiled:
-            self.binary = cache.compiled(self.target, function, hints)
-            bind = self.target.load(self.binary).bind
-            if reports := self._prepared[1]:
-                if reports.are_reached_in(function):
-                    bind = partial(bind_reporting, self.target, reports, bind)
-                else:
-                    bind = partial(bind_without_log, (0,) * self.target.array_words, bind)
-            self._compiled[proven, hints] = bind
-        return self._compiled[proven, hints]
-
-
-# Tools that see each new size of launch. One is given the means to make the binder, and gives it.
-watchers: list[Callable[[Variant, Sizes, Callable[[], Binder]], Binder]] = []
+        if not (self.backend and self._compiler):
+            return partial(bind_interpreted, self.function)
+        artifact = self._compiler.compile(Assumptions.of_launch(self.function, sizes))
+        if (key := id(artifact.binary)) not in self._loaded:
+            bind = self.backend.load(artifact.binary).bind
+            self._loaded[key] = with_reports(bind, artifact, self.backend)
+        self.artifact = artifact
+        return self._loaded[key]

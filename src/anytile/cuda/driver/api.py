@@ -67,12 +67,12 @@ def device_of(address: int) -> int:
     return int(checked(api().cuPointerGetAttribute(ordinal, address), "finding an array's GPU"))
 
 
-class Device:
+class Card:
     def __init__(self, index: int) -> None:
         self.handle = checked(api().cuDeviceGet(index), f"opening GPU {index}")
         self.context = checked(api().cuDevicePrimaryCtxRetain(self.handle), f"opening GPU {index}")
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
-        self.sm = 10 * major + minor
+        self.capability = 10 * major + minor
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
 
     def attribute(self, name: str) -> int:

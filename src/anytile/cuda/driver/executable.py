@@ -1,18 +1,16 @@
-"""A compiled kernel, and launching it in as few steps as Python allows."""
+"""Loads a binary, and launches it in as few steps as Python allows."""
 
 import ctypes
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
 
+from anytile.compiler import Resources
 from anytile.cuda.driver import api as driver
 from anytile.cuda.driver.api import checked
 from anytile.cuda.driver.tensor_maps import MAP_BYTES, encoded
-from anytile.cuda.operations import TensorMap
 from anytile.cuda.pipelines.roles import REGISTERS_IN_ALL
-from anytile.cuda.plan import Plan
+from anytile.cuda.target import Binary
 from anytile.errors import CompileError, LaunchError
 from anytile.gpu.thread_ir import WARP
 
@@ -25,31 +23,22 @@ _CONFIG = struct.Struct("7IPPI0P")
 _COOPERATIVE = ctypes.create_string_buffer(struct.pack("I4xi60x", 2, 1))  # a `CUlaunchAttribute`
 
 
-@dataclass(frozen=True)
-class Binary:
-    name: str
-    text: str  # PTX
-    parameters: str  # a format of `struct`
-    plan: Plan
-    shared_bytes: int  # for each program
-    cooperative: bool
-    tensor_maps: tuple[TensorMap, ...]
-
-
 @cache
-def _loaded(device: driver.Device, binary: Binary) -> ctypes.c_void_p:
+def _loaded(card: driver.Card, binary: Binary) -> tuple[ctypes.c_void_p, Resources]:
     """Once and for good: a captured graph may launch it after its kernel is forgotten."""
-    with device.current() as api:
-        function = driver.load_function(binary.name, binary.text)
-        limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    doing = f"loading {binary.name}"
+    with card.current() as api:
+        function, names = driver.load_function(binary.name, binary.text), api.CUfunction_attribute
+        limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         most = binary.shared_bytes * binary.plan.mapping.programs
-        checked(api.cuFuncSetAttribute(function, limit, most), f"loading {binary.name}")
-        if binary.plan.producer:
-            count = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
-            _check_registers(
-                binary, checked(api.cuFuncGetAttribute(count, function), "asking about a kernel")
-            )
-    return ctypes.c_void_p(int(function))
+        checked(api.cuFuncSetAttribute(function, limit, most), doing)
+        registers, spill_bytes = (
+            checked(api.cuFuncGetAttribute(name, function), doing)
+            for name in (names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
+        )
+    if binary.plan.producer:
+        _check_registers(binary, registers)
+    return ctypes.c_void_p(int(function)), Resources(registers, spill_bytes, binary.shared_bytes)
 
 
 def _check_registers(binary: Binary, each: int) -> None:
@@ -63,9 +52,9 @@ def _check_registers(binary: Binary, each: int) -> None:
 
 
 class Executable:
-    def __init__(self, device: driver.Device, binary: Binary) -> None:
-        self.device, self.binary = device, binary
-        self._function = _loaded(device, binary)
+    def __init__(self, card: driver.Card, binary: Binary) -> None:
+        self.card, self.binary = card, binary
+        self._function, self.resources = _loaded(card, binary)
         # A launch's buffer has a pointer to each argument, and then the arguments.
         fields = [*binary.parameters, *[f"{MAP_BYTES}s"] * len(binary.tensor_maps)]
         head = "P" * len(fields)
@@ -77,10 +66,10 @@ class Executable:
         self._programs_for = lru_cache(_REMEMBERED_GRIDS)(self._count_programs)
         self._config_for = lru_cache(_REMEMBERED_GRIDS)(self._configure)
 
-    def bind(self, x: int, y: int, z: int, *words: Any) -> Callable[[int], None]:
+    def bind(self, x: int, y: int, z: int, *words: float) -> Callable[[int], None]:
         """Gives a function of the stream, which any thread may call any number of times."""
         buffer, maps = self._buffer_type(), self.binary.tensor_maps
-        encodings = [encoded(self.device, box, box.stride(words)) for box in maps] if maps else ()
+        encodings = [encoded(self.card, box, box.stride(words)) for box in maps] if maps else ()
         pointers = map(ctypes.addressof(buffer).__add__, self._offsets)
         self._layout.pack_into(
             buffer, 0, *pointers, *words, self._programs_for(x, y, z), x, *encodings
@@ -95,7 +84,7 @@ class Executable:
                 latest = _, config = stream, self._config_for(stream, x, y, z)
             if launch(config, function, buffer, None):
                 # The driver refuses a thread that has no context, or that of another device.
-                with self.device.current() as api:
+                with self.card.current() as api:
                     status = launch(config, function, buffer, None)
                     checked((api.CUresult(status),), f"launching {self.binary.name}")
 
@@ -107,7 +96,7 @@ class Executable:
             limit = f"at most {_MOST_BLOCKS_ON_LATER_AXES:,} programs along axes 1 and 2"
             raise LaunchError(f"a grid on a GPU has {limit}, not {(x, y, z)}")
         mapping, programs = self.binary.plan.mapping, self.binary.plan.mapping.programs
-        wanted = self.device.multiprocessors * _BLOCKS_TO_FILL_A_MULTIPROCESSOR
+        wanted = self.card.multiprocessors * _BLOCKS_TO_FILL_A_MULTIPROCESSOR
         while programs > 1 and programs * mapping.threads > WARP and not mapping.interleaved:
             if programs <= x and x * y * z >= programs * wanted:
                 break

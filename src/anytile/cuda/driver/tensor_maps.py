@@ -13,11 +13,11 @@ _MAP_ALIGNMENT = 64
 
 
 @lru_cache(maxsize=1024)
-def encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
+def encoded(card: driver.Card, box: TensorMap, stride: int) -> bytes:
     """A map with a null base. Its last two axes take the address, as `tma_load_box` gives it."""
     room = ctypes.create_string_buffer(MAP_BYTES + _MAP_ALIGNMENT)
     start = -ctypes.addressof(room) % _MAP_ALIGNMENT
-    with device.current() as api:
+    with card.current() as api:
         status = driver.raw("cuTensorMapEncodeTiled")(
             ctypes.byref(room, start),
             int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}")),
@@ -38,7 +38,7 @@ def encoded(device: driver.Device, box: TensorMap, stride: int) -> bytes:
     return room.raw[start : start + MAP_BYTES]
 
 
-def takes_tensor_maps(device: driver.Device) -> bool:
+def takes_tensor_maps(card: driver.Card) -> bool:
     """The driver's manual asks for strides that grow from axis to axis, and ours overlap.
 
     Drivers accept them today. With one that does not, loops are loaded by `cp.async`.
@@ -46,7 +46,7 @@ def takes_tensor_maps(device: driver.Device) -> bool:
     box = TensorMap(size=2, columns=64, rows=64, parameter=None, scale=1)
     try:
         for stride in (0, 16, 4096, (1 << 40) - 16):
-            encoded(device, box, stride)
+            encoded(card, box, stride)
     except DeviceError:
         return False
     return True

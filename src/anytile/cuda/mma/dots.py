@@ -8,7 +8,7 @@ from anytile.cuda.mma.units import Unit, bits_of, wgmma_columns
 from anytile.cuda.operations import WARPGROUP
 from anytile.gpu import words
 from anytile.gpu.block_ir import DotOperand, Part
-from anytile.gpu.layouts.linear import Layout, log2, span
+from anytile.gpu.linear_layout import Layout, log2, span
 from anytile.gpu.shared_memory.tiles import BANK_ROW_BYTES, SharedTile, swizzled_order
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping

@@ -7,7 +7,7 @@ from anytile import ir
 from anytile.cuda.arch import REGISTERS_PER_SM, Arch
 from anytile.cuda.operations import MMA_K_BYTES, WARPGROUP
 from anytile.gpu.block_ir import Part
-from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, log2
+from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2
 from anytile.gpu.thread_ir import WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 

@@ -11,7 +11,7 @@ from anytile.cuda.operations import TensorMap
 from anytile.cuda.pipelines.tma import tensor_map_for
 from anytile.cuda.plan import Loader, Plan
 from anytile.gpu.layouts.coalescing import footprints_of
-from anytile.gpu.layouts.linear import axis_bits
+from anytile.gpu.linear_layout import axis_bits
 from anytile.gpu.lowering.accesses import can_copy_async
 from anytile.gpu.thread_ir import WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping

@@ -8,7 +8,7 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, TensorMap
 from anytile.cuda.ptx import memory
 from anytile.cuda.ptx.asm import Values, asm, listed, listed_if_many, predicated, special
-from anytile.gpu.layouts.linear import log2
+from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, Among, Role
 from anytile.gpu.thread_mapping import ThreadMapping
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,17 @@ def _format(tile: Tile, match: re.Match[str], flags: str) -> Format:
         )
     width, modulus = match["width"], 1 << max(32, tile.dtype.bitwidth)
     pattern = f"%{flags}{width}{match['precision'] or ''}{code}"
-    as_text = f"%{'-' * ('-' in flags)}{width}s"
+    return partial(_text, code, pattern, f"%{'-' if '-' in flags else ''}{width}s", modulus)
 
-    def text(number: Any) -> str:
-        if code in "aA":
-            digits = re.sub(r"\.?0*p", "p", number.hex())
-            return as_text % (digits.upper() if code == "A" else digits)
-        if code in "uoxX":
-            number %= modulus
-            return ((pattern if number else pattern.replace("#", "")) % number).replace("0o", "0")
-        return pattern % number if math.isfinite(number) else as_text % (f"%{code}" % number)
 
-    return text
+def _text(code: str, pattern: str, as_text: str, modulus: int, number: Any) -> str:
+    if code in "aA":
+        digits = re.sub(r"\.?0*p", "p", number.hex())
+        return as_text % (digits.upper() if code == "A" else digits)
+    if code in "uoxX":
+        number %= modulus
+        return ((pattern if number else pattern.replace("#", "")) % number).replace("0o", "0")
+    return pattern % number if math.isfinite(number) else as_text % (f"%{code}" % number)
 
 
 def _python_format(tile: Tile, specification: str) -> Format:
@@ -60,16 +60,15 @@ def _nested(elements: Any, text: Format) -> str:
     return f"[{', '.join(_nested(each, text) for each in elements)}]"
 
 
-def _emit(pieces: Sequence[Piece]) -> None:
-    def render(program: Sequence[int], arrays: Sequence[Any]) -> str:
-        tiles = (x.astype(np.float64) if x.dtype.kind not in "biu" else x for x in arrays)
-        return "".join(
-            piece if isinstance(piece, str) else _nested(next(tiles).tolist(), piece[1])
-            for piece in pieces
-        )
+def _render(pieces: Sequence[str | Format], program: Sequence[int], arrays: Sequence[Any]) -> str:
+    tiles = (x.astype(np.float64) if x.dtype.kind not in "biu" else x for x in arrays)
+    return "".join(x if isinstance(x, str) else _nested(next(tiles).tolist(), x) for x in pieces)
 
+
+def _emit(pieces: Sequence[Piece]) -> None:
     values = [numeric(piece[0]) for piece in pieces if not isinstance(piece, str)]
-    ir.emit("print", values, render=render)
+    formats = [piece if isinstance(piece, str) else piece[1] for piece in pieces]
+    ir.emit("print", values, render=partial(_render, formats))
 
 
 def interpolate(value: Any, specification: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from anytile import ir
 from anytile.gpu.block_ir import buffer_of, result_bits, source_bits
 from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
-from anytile.gpu.layouts.linear import Layout, bits_below, log2
+from anytile.gpu.linear_layout import Layout, bits_below, log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from anytile import ir, passes
-from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, log2
+from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 
@@ -20,7 +20,7 @@ class Footprint:
     size: int  # of an element
     adjacent_bits: int  # how many of the first are likely to step through adjacent elements
     vector_bits: int  # how many of the first one instruction may move
-    follows_programs: bool  # whether the next program takes the adjacent elements
+    follows_programs: bool  # whether the next program takes the adjacent elements, and no lane does
 
     @property
     def count(self) -> int:
@@ -63,16 +63,15 @@ def _footprint(op: ir.Op, index: passes.IndexAnalysis, has_vector_atomics: bool)
     strides = {axis: _stride(access, axis, index) for axis in range(len(shape)) if shape[axis] > 1}
     axes = sorted(strides, key=lambda axis: (abs(strides[axis] or math.inf), -axis))
     order = tuple(bit for axis in axes for bit in axis_bits(shape, axis))
-    program_strides = [index.programs[x].stride for x in (access.start, access.offsets)]
-    follows_programs = program_strides in ([size, 0], [0, size])
     if not axes or abs(strides[axes[0]] or math.inf) >= SECTOR_BYTES:
-        return Footprint(order, size, 0, 0, follows_programs)
+        program_strides = [index.programs[x].stride for x in (access.start, access.offsets)]
+        return Footprint(order, size, 0, 0, program_strides in ([size, 0], [0, size]))
     width = min(VECTOR_BYTES // size, shape[axes[0]]) if _may_be_wide(op, has_vector_atomics) else 1
     while width > 1 and not (
         strides[axes[0]] == size and _is_whole(access, axes[0], width, size, index)
     ):
         width //= 2
-    return Footprint(order, size, log2(shape[axes[0]]), log2(width), follows_programs)
+    return Footprint(order, size, log2(shape[axes[0]]), log2(width), follows_programs=False)
 
 
 def _stride(access: ir.Access, axis: int, index: passes.IndexAnalysis) -> int | None:

@@ -13,7 +13,7 @@ from anytile.errors import CompileError, Location
 from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, result_bits, source_bits
 from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import ACCESSES
-from anytile.gpu.layouts.linear import Layout
+from anytile.gpu.linear_layout import Layout
 from anytile.gpu.thread_ir import WORD_BYTES
 
 Values = Sequence[ir.Value]

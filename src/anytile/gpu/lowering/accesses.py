@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from anytile import ir
 from anytile.gpu import words
-from anytile.gpu.layouts.linear import Bits, Layout, axis_bits, span
+from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.conversions import share
 from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from anytile import ir
 from anytile.gpu import words
-from anytile.gpu.layouts.linear import Layout, apply, span
+from anytile.gpu.linear_layout import Layout, apply, span
 from anytile.gpu.shared_memory.tiles import SharedTile, order_between
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.words import Registers

@@ -7,7 +7,7 @@ from functools import partial
 from anytile import ir, passes
 from anytile.gpu import block_ir, words
 from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, buffer_of, source_bits
-from anytile.gpu.layouts.linear import Layout, axis_bits, bits_below, log2
+from anytile.gpu.linear_layout import Layout, axis_bits, bits_below, log2
 from anytile.gpu.lowering.accesses import Accesses
 from anytile.gpu.lowering.conversions import convert, rename
 from anytile.gpu.lowering.reductions import Combination

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from anytile import ir
 from anytile.gpu import words
-from anytile.gpu.layouts.linear import Layout, span
+from anytile.gpu.linear_layout import Layout, span
 from anytile.gpu.lowering.conversions import convert
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.words import Registers
@@ -23,32 +23,13 @@ class Partial:
     exists: ir.Value = ir.TRUE
 
 
-def identity_of(op: ir.Op) -> ir.Value | None:
-    """The value that changes nothing, if a reduction or scan is by one well-known operation."""
-    (region,) = op.regions
-    if len(region.ops) != 1 or len(op.operands) != 1:
-        return None
-    inner, dtype = region.ops[0], op.operands[0].dtype
-    if {*inner.operands} != {*region.params} or region.results != [inner.result]:
-        return None
-    identities: dict[str, ir.Number]
-    if dtype.is_float:
-        infinity = float("inf" if inner.attrs.get("propagate_nan") else "nan")
-        identities = {"add": -0.0, "mul": 1, "min": infinity, "max": -infinity}
-    else:
-        identities = {"add": 0, "mul": 1, "min": dtype.highest, "max": dtype.lowest}
-        identities |= {"and": -1, "or": 0, "xor": 0}
-    known = inner.name in identities and not dtype.saturates
-    return ir.constant(identities[inner.name], dtype) if known else None
-
-
 class Combination:
     """One `reduce` or `scan` operation being lowered."""
 
     def __init__(self, mapping: ThreadMapping, op: ir.Op, combine: ir.Combiner) -> None:
         self.mapping = mapping
         self.combine = combine
-        self.identity = identity_of(op)
+        self.identity = ir.identity_of(op)
         self.reverse: bool = op.attrs.get("reverse", False)
 
     def reduce(

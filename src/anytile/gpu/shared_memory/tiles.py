@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from anytile import ir
 from anytile.gpu import words
-from anytile.gpu.layouts.linear import Layout, apply, independent, inverse, log2, span
+from anytile.gpu.linear_layout import Layout, apply, independent, inverse, log2, span
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping, linear_map
 from anytile.gpu.words import Registers

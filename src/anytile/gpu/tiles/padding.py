@@ -7,8 +7,7 @@ scans, dots and `take` are told to ignore them.
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.gpu.layouts.linear import next_power_of_two
-from anytile.gpu.lowering.reductions import identity_of
+from anytile.gpu.linear_layout import next_power_of_two
 
 Values = Sequence[ir.Value]
 
@@ -59,7 +58,7 @@ class _Padding(ir.Rewriter):
         real = _is_real(tiles[0], axis, op.operands[0].shape[axis])
         if real is ir.TRUE or (op.name == "scan" and not op.attrs["reverse"]):
             return super().rewrite(op, tiles)
-        if (identity := identity_of(op)) is not None:
+        if (identity := ir.identity_of(op)) is not None:
             return super().rewrite(op, [ir.select(real, tiles[0], identity)])
 
         def combine(left: Values, right: Values) -> Values:

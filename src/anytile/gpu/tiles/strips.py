@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from anytile import ir, passes
-from anytile.gpu.lowering.reductions import identity_of
 from anytile.gpu.tiles.loops import read_only_arrays
 from anytile.gpu.tiles.takes import element_along
 
@@ -61,7 +60,7 @@ class _Cutting(ir.Rewriter):
         if op.name == "store":
             strips.store(op, operands)
             return ()
-        return strips.reduce(operands, ir.combiner_of(op, self.__getitem__), identity_of(op))
+        return strips.reduce(operands, ir.combiner_of(op, self.__getitem__), ir.identity_of(op))
 
 
 class _SplittingDots(ir.Rewriter):

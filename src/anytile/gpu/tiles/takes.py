@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anytile import ir, passes
-from anytile.gpu.layouts.linear import bits_below, span
+from anytile.gpu.linear_layout import bits_below, span
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
 

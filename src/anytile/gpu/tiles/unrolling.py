@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.gpu.layouts.linear import log2
+from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import may_load_early, needed_by, trip_count

@@ -35,7 +35,7 @@ class Server:
             torch.zeros(1, device="cuda")  # This prints the mapping's notice, which is dropped.
             return Ready(None)
         try:
-            runtime.target_of(torch.zeros(1, device="cuda").get_device())
+            runtime.backend_of(runtime.Device.of(torch.zeros(1, device="cuda").get_device()))
         except Exception as error:
             hint = "to judge on the CPU, set CUDA_VISIBLE_DEVICES to nothing"
             raise SystemExit(f"the GPU cannot be used: {error}\n{hint}") from None

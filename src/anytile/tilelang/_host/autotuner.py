@@ -12,7 +12,7 @@ from typing import NamedTuple, Self, TypedDict, TypeVar, Unpack
 
 from anytile import runtime
 from anytile.errors import CompileError
-from anytile.runtime import targets
+from anytile.runtime import backends
 from anytile.runtime.arrays import device_of
 from anytile.runtime.autotune import Timing, time_configs, time_launch
 from anytile.runtime.snapshots import preserved
@@ -113,7 +113,7 @@ def _tune(
 
     def timed(call: Callable[..., object], kernel: JITKernel, inputs: Sequence[object]) -> Timing:
         devices = [device_of(x) for x in inputs if runtime.is_array(x)]
-        on_gpu = any(x != runtime.HOST for x in devices or [targets.common_device([])])
+        on_gpu = any(x != runtime.HOST for x in devices or [backends.common_device([])])
         return time_launch(functools.partial(call, *inputs), on_gpu, kernel._written(inputs))
 
     def time_of(number: int) -> Timing:

@@ -12,7 +12,7 @@ import numpy as np
 
 from anytile import runtime
 from anytile.errors import AnytileError, KernelAssertionError, LaunchError, Location
-from anytile.runtime import targets
+from anytile.runtime import backends, context
 from anytile.runtime.arrays import device_of, naming
 from anytile.tilelang._host import arguments
 from anytile.tilelang._host.arguments import Geometry, Known, geometries
@@ -155,7 +155,7 @@ class JITKernel:
                     f"argument `{p.name}` must be an array, not {type(value).__name__}"
                 )
         if len({device for _, device, _, _ in arrays}) > 1:
-            targets.common_device(arrays)
+            backends.common_device(arrays)
         arguments.solve(equations, known)
         arguments.check(equations, known)
         # What remains is a size of an array that is None, or the stride of a unit axis.
@@ -199,7 +199,11 @@ class JITKernel:
                 picks.append(positions.get(symbol, len(args) + len(numbers)))
                 numbers += [] if symbol in positions else [values[symbol]]
             grid = tuple(host_value(size, values) for size in launch.grid)
-            if launch.is_cooperative and targets.simulator == "cuda" and math.prod(grid) > 1:
+            if (
+                launch.is_cooperative
+                and context.current.mode is runtime.Mode.SIMULATOR
+                and math.prod(grid) > 1
+            ):
                 raise LaunchError("the simulator runs one block at a time, so not `T.sync_grid`")
             steps.append(_Step(kernel.kernel.launch, grid, _picker(picks), kernel.options))
         return _Plan(numbers, allocators, steps)

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from anytile import runtime
+from anytile.caching import cached_property
+from anytile.compiler import Resources
 from anytile.errors import SharedMemoryError
 from anytile.triton._errors import out_of_resources
 from anytile.triton._host import driver
@@ -13,8 +15,12 @@ USUAL_WARPS, _USUAL_STAGES = 4, 3
 
 
 class CompiledKernel:
-    # Occupancy formulas divide by these. The compiler picks its own mapping, so they are nominal.
-    n_regs, n_spills, n_max_threads = 32, 0, 1024
+    """Occupancy formulas divide a GPU's limits by `n_regs` times `num_warps`, and by `shared`.
+
+    So these two are kept from zero, and from values for which no program would fit.
+    """
+
+    n_max_threads = 1024
 
     def __init__(
         self,
@@ -27,11 +33,26 @@ class CompiledKernel:
         self._kernel, self._variant, self._options = kernel, variant, options
         self._constants = {i: x for i, x in enumerate(arguments) if kernel.slots[i].constant}
 
+    @cached_property
+    def _resources(self) -> Resources:
+        return self._variant.resources() or Resources(0, 0, 0)  # the interpreter has none
+
+    @property
+    def n_regs(self) -> int:
+        threads = driver.WARP_SIZE * (self._options.hints.num_warps or USUAL_WARPS)
+        return max(min(self._resources.registers, driver.REGISTERS // threads), 1)
+
+    @property
+    def n_spills(self) -> int:
+        """In words of four bytes."""
+        return self._resources.spill_bytes // 4
+
     @property
     def asm(self) -> dict[str, str]:
         """anytile's IR, and on a GPU its PTX. Triton's own stages do not exist."""
         stages = {"anytile": str(self._variant.function)}
-        if ptx := getattr(self._variant.binary, "text", None):
+        artifact = self._variant.artifact
+        if ptx := artifact and getattr(artifact.binary, "text", None):
             stages["ptx"] = ptx
         return stages
 
@@ -44,7 +65,7 @@ class CompiledKernel:
             num_warps=hints.num_warps or USUAL_WARPS,
             num_stages=_USUAL_STAGES if hints.num_stages is None else hints.num_stages,
             num_ctas=1,
-            shared=1,
+            shared=max(min(self._resources.shared_bytes, driver.SHARED_BYTES), 1),
             global_scratch_size=0,
             debug=self._options.language,
         )

@@ -14,7 +14,8 @@ from anytile.triton._host.devices import current_device, has_gpu
 if TYPE_CHECKING:
     import torch
 
-_WARP_SIZE = 32
+WARP_SIZE = 32
+REGISTERS, SHARED_BYTES = 65536, 232448  # an H100's, for each multiprocessor and each block
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def _torch() -> ModuleType:
 class _Utilities:
     def get_device_properties(self, device: object = None) -> dict[str, int]:
         """On a CPU, a multiprocessor is a core, and the other limits are an H100's."""
-        units, shared, clock, bus = os.cpu_count() or 1, 232448, 1_000_000, 64
+        units, shared, clock, bus = os.cpu_count() or 1, SHARED_BYTES, 1_000_000, 64
         if has_gpu():
             gpu = _torch().cuda.get_device_properties(device)
             units, shared = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
@@ -40,8 +41,8 @@ class _Utilities:
         return {
             **dict.fromkeys(("multiprocessor_count", "num_aicore", "num_vectorcore"), units),
             "max_shared_mem": shared,
-            "max_num_regs": 65536,
-            "warpSize": _WARP_SIZE,
+            "max_num_regs": REGISTERS,
+            "warpSize": WARP_SIZE,
             "sm_clock_rate": clock,
             "mem_clock_rate": clock,
             "mem_bus_width": bus,
@@ -72,9 +73,9 @@ class Driver:
 
     def get_current_target(self) -> GPUTarget:
         if not has_gpu():
-            return GPUTarget("cpu", 0, _WARP_SIZE)
+            return GPUTarget("cpu", 0, WARP_SIZE)
         major, minor = self.get_device_capability()
-        return GPUTarget("cuda", 10 * major + minor, _WARP_SIZE)
+        return GPUTarget("cuda", 10 * major + minor, WARP_SIZE)
 
     def get_active_torch_device(self) -> "torch.device":
         """A GPU wherever tensors can be made on one, as they can under the device mapping."""

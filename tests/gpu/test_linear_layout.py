@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from anytile.gpu.layouts.linear import (
+from anytile.gpu.linear_layout import (
     Layout,
     apply,
     axis_bits,

@@ -1,0 +1,90 @@
+"""The context of a launch: how it is run, and which tools watch it.
+
+Tools such as the checker must see the launches of every thread, so a process has one context at a
+time. A launch reads it once, and it is part of the key of the variant, which is handed it.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from anytile import check, ir, passes
+
+Start = Callable[[int], None]  # it takes a stream
+Binder = Callable[..., Start]  # it takes (x, y, z, *words)
+Sizes = tuple[int, ...]  # the grid's three, then the integer arguments
+
+
+class Mode(StrEnum):
+    """What runs kernels on host arrays. The values are those of ANYTILE_INTERPRET."""
+
+    NATIVE = ""
+    INTERPRETER = "1"
+    SIMULATOR = "cuda"  # of a GPU's threads
+    CHECKER = "check"  # the CPU target, with the checker on
+
+
+class Traced(Protocol):
+    """What a watcher sees of a variant."""
+
+    function: ir.Function
+    hints: passes.Hints
+    constants: list[tuple[str, object]]  # the arguments that are compiled in, by name
+    target: object  # None for the interpreter
+
+
+# It sees each new size of launch. It is given the means to make the binder, and gives one.
+Watcher = Callable[[Traced, Sizes, Callable[[], Binder]], Binder]
+
+
+class Context(NamedTuple):
+    mode: Mode = Mode.NATIVE
+    watchers: tuple[Watcher, ...] = ()
+    overrides: Hashable = None  # of the target's choices, such as the fields of a GPU's plan
+
+
+def _mode_of_environment() -> Mode:
+    if os.environ.get(check.JOURNAL):
+        return Mode.CHECKER
+    name = os.environ.get("ANYTILE_INTERPRET", "").strip().lower().removeprefix("0")
+    return Mode(name) if name in list(Mode) else Mode.INTERPRETER
+
+
+current = Context(_mode_of_environment())
+
+
+@contextmanager
+def _using(context: Context) -> Iterator[None]:
+    global current
+    outer, current = current, context
+    try:
+        yield
+    finally:
+        current = outer
+
+
+@contextmanager
+def interpreting(mode: str = Mode.INTERPRETER) -> Iterator[None]:
+    with _using(current._replace(mode=Mode(mode))):
+        yield
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    with _using(current._replace(watchers=(*current.watchers, watcher))):
+        yield
+
+
+@contextmanager
+def overriding(overrides: Hashable) -> Iterator[None]:
+    with _using(current._replace(overrides=overrides)):
+        yield
+
+
+@contextmanager
+def checking(on_launch: check.LaunchWatcher | None = None) -> Iterator[check.Record]:
+    """Checks launches, and gives what they were seen to do."""
+    with interpreting(Mode.CHECKER), check.collecting(on_launch) as record:
+        yield record
