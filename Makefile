@@ -34,8 +34,8 @@ sanitize: $(SANITIZERS)
 # cuda-bindings asks for functions that the driver lacks, and each would count as an API error.
 $(SANITIZERS): .venv/installed
 	compute-sanitizer --tool $@ --target-processes all --report-api-errors no --error-exitcode 1 \
-		$(BIN)/pytest tests/cuda -m 'gpu and not long' \
-		-k 'pipelining or producers or products or benchmark_dots' $(ARGS)
+		$(BIN)/pytest tests/gpu tests/cuda -m 'gpu and not long' \
+		-k 'pipelining or roles or plans or products or benchmark_dots' $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
