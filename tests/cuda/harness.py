@@ -38,7 +38,7 @@ def build(body, arguments, groups=None):
     return ir.verify(passes.remove_dead_code(function))
 
 
-def _copies(arguments):
+def copies(arguments):
     """Aligned copies, with an array that is given twice copied once."""
     made = {}
     for x in arguments:
@@ -106,7 +106,7 @@ class Checker:
         self, body, *arguments, programs=1, thread_mapping=None, groups=None, plan=None, **hints
     ):
         function, grid = build(body, arguments, groups), (programs, 1, 1)
-        expected, found = _copies(arguments), _copies(arguments)
+        expected, found = copies(arguments), copies(arguments)
         interpreter = Interpreter()
         interpreter.launch(function, grid, [*map(region, expected)])
         assert not interpreter.out_of_bounds

@@ -81,6 +81,19 @@ def test_a_long_row_is_read_once_by_a_cluster_or_again_in_strips():
     assert compiled(body, sm=80)[0].plan.mapping.blocks == 1
 
 
+@pytest.mark.parametrize("size", [2**13, 2**16])
+def test_programs_that_wait_for_each_other_take_no_more_threads_than_they_must(size):
+    normalise = mapped((size,), ir.F32, lambda x: x / ir.reduce_with("add", x, 0))
+
+    def after_a_barrier(source, target, flag):
+        ir.while_([], lambda _: ir.load(whole(flag, (), ir.I32), ir.I32, volatile=True) < 1, list)
+        normalise(source, target)
+
+    waiting = compiled(after_a_barrier, *[np.zeros(1)] * 3, spills=True)[0].plan.mapping
+    assert waiting == ThreadMapping(max(128, size // 128))
+    assert compiled(normalise)[0].plan.mapping.threads > waiting.threads
+
+
 def test_pairs_are_split_in_registers():
     def swap(x):
         first, second = (ir.slice_along(x, 1, start, 1) for start in range(2))

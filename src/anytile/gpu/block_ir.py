@@ -82,7 +82,7 @@ def source_bits(op: ir.Op) -> dict[int, int]:
 def result_bits(op: ir.Op) -> dict[int, int]:
     """For a `reduce`, the result's bit for each bit of the operand that survives."""
     shape, axis = op.operands[0].shape, op.attrs["axis"]
-    axes = [None if i == axis else i - (i > axis) for i in range(len(shape))]
+    axes = [*range(axis), None, *range(axis, len(shape) - 1)]
     return moved_bits(shape, op.results[0].shape, axes)
 
 

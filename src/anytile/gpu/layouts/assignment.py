@@ -142,7 +142,7 @@ def _carried_as(op: ir.Op, position: int) -> list[ir.Value]:
     """The values that become a result of a loop or branch, or stand for it inside."""
     back = position - len(op.results)
     found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]
-    return found + [x.results[back] for x in op.regions[op.name == "while" :]]
+    return found + [x.results[back] for x in (op.regions if op.name == "if" else op.regions[-1:])]
 
 
 def _along_buffer(op: ir.Op, mapping: ThreadMapping) -> Layout:

@@ -67,7 +67,7 @@ def _through_memory(
     size = sum(tile[0].dtype.size for tile in tiles) << len(source.bits)
     rounds: list[int] = []
     # The last bit is kept if possible, as it makes the accesses twice as wide.
-    while common and size >> len(rounds) > _BUFFER_BYTES << (len(common) == 1):
+    while common and size >> len(rounds) > _BUFFER_BYTES * (2 if len(common) == 1 else 1):
         rounds.append(common.pop())
     written, read = source.without(rounds), target.without(rounds)
     buffers = [

@@ -123,7 +123,9 @@ class Combination:
             return {index: Partial(element) for index, element in elements.items()}
         mask, thread = sum(bits), self.mapping.spread(layout.threads)
         return {
-            index: Partial(element, ir.not_equal((thread | index) & mask, mask * self.reverse))
+            index: Partial(
+                element, ir.not_equal((thread | index) & mask, mask if self.reverse else 0)
+            )
             for index, element in elements.items()
         }
 

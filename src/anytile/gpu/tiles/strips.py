@@ -127,7 +127,8 @@ class _Strips:
         if x.op.name == "broadcast_in_dim":
             axes = x.op.attrs["axes"]
             return [(x.op.operands[0], axes.index(axis))] if axis in axes else []
-        axis += x.op.name == "reduce" and x.op.attrs["axis"] <= axis
+        if x.op.name == "reduce" and x.op.attrs["axis"] <= axis:
+            axis += 1
         return [(operand, axis) for operand in x.op.operands if operand.shape]
 
     def store(self, op: ir.Op, operands: Values) -> None:
@@ -160,7 +161,7 @@ class _Strips:
 
     @property
     def _first(self) -> int:
-        return (self.length - self.size) * self.reverse
+        return self.length - self.size if self.reverse else 0
 
     def _loop(self, operands: Sequence[Cut], initial: Values, body: Body) -> Values:
         ends = [

@@ -51,7 +51,7 @@ def _bit_map(sources: Array, inside: Array) -> tuple[int, list[int]] | None:
     first = int(inside.argmax())
     bits = bits_below(len(sources))
     images = [
-        int(sources[first ^ bit] ^ sources[first]) * bool(inside[first ^ bit]) for bit in bits
+        int(sources[first ^ bit] ^ sources[first]) if inside[first ^ bit] else 0 for bit in bits
     ]
     moved, corner = [image for image in images if image], int(sources[first])
     if any(image & (image - 1) for image in moved) or len({*moved}) < len(moved):
