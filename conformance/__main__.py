@@ -81,6 +81,9 @@ def main(
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("", total=len(cases))
         verdicts |= runner.run(cases, lambda: progress.advance(task))
+    for case, (outcome, reason) in verdicts.items():
+        if outcome is Outcome.SKIPPED and suite.skips_upstream(reason):
+            verdicts[case] = Verdict(Outcome.EXCLUDED, f"skips on an H100 too: {reason}")
     report.show(suite, verdicts)
     report.write(verdicts, output)
     outcomes = {verdict.outcome for verdict in verdicts.values()}

@@ -43,21 +43,20 @@ def _share(part: int, whole: int) -> str:
 
 
 def show(suite: Suite, verdicts: Verdicts) -> None:
+    """The figure is the passes over the cases that were collected and not excluded."""
+
     def reasons(*outcomes: Outcome) -> list[str]:
         return [verdict.reason for verdict in verdicts.values() if verdict.outcome in outcomes]
 
     Console(width=_WIDTH).print(_table(verdicts))
-    skips, exclusions = reasons(Outcome.SKIPPED), reasons(Outcome.EXCLUDED)
-    uncounted = [reason for reason in skips if suite.skips_upstream(reason)]
     _list_reasons("The commonest faults:", reasons(*FAULTS), _COMMONEST_FAULTS)
-    _list_reasons("Excluded:", exclusions)
-    _list_reasons("Skipped, and counted:", [it for it in skips if not suite.skips_upstream(it)])
-    _list_reasons("Skipped on an H100 too, and not counted:", uncounted)
+    _list_reasons("Skipped, and counted as not passed:", reasons(Outcome.SKIPPED))
+    _list_reasons("Excluded:", reasons(Outcome.EXCLUDED))
 
-    passed, counted = len(reasons(Outcome.PASSED)), len(verdicts) - len(uncounted)
-    print(f"\n{suite.source}: passed {_share(passed, counted)}")
-    if exclusions:
-        print(f"Of the cases not excluded: {_share(passed, counted - len(exclusions))}")
+    collected = len(verdicts)
+    excluded, passed = len(reasons(Outcome.EXCLUDED)), len(reasons(Outcome.PASSED))
+    share = _share(passed, collected - excluded)
+    print(f"\n{suite.source}: collected {collected}, excluded {excluded}, passed {share}")
     if unreached := reasons(Outcome.PENDING):
         print(f"The run was interrupted. Cases that it did not finish: {len(unreached)}")
     if unlisted := [case for case in verdicts if case == file_of(case)]:

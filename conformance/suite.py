@@ -17,6 +17,12 @@ def run_as_main(script: Path) -> None:
     runpy.run_path(str(script), run_name="__main__")
 
 
+def is_on_gpu() -> bool:
+    from anytile.triton.runtime import driver
+
+    return driver.active.get_current_target().backend != "cpu"
+
+
 @dataclass(frozen=True)
 class Suite:
     """Paths are relative to the checkout.
@@ -39,7 +45,7 @@ class Suite:
     exclusions: Mapping[str, str] = field(default_factory=dict)
     # A reason for not running a pytest item, or None: for a cap on sizes, say.
     exclude_if: Callable[[Any], str | None] = lambda item: None
-    # The reasons for which upstream would skip a case on an H100 too. Those leave the count.
+    # The reasons for which upstream would skip a case on an H100 too. Such a case is excluded.
     upstream_skips: Sequence[str] = ()
 
     def files(self, checkout: Path) -> list[str]:

@@ -1,6 +1,10 @@
 """cuTile's own tests, but for the files that test its compiler's private parts throughout."""
 
+import subprocess
 from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
 
 from conformance.suite import Suite
 
@@ -25,7 +29,6 @@ _REASONS = {
         "mma.py::test_ampere_fp8_error",
         "tiled_view.py::test_tiled_view_traversal_steps_version_error",
     ],
-    "runs itself in a process that lacks the stand-ins": ["assert.py"],
     "writes past its array, which the CPU target reports": [
         "atomic.py::test_mixed_scalar_tile_atomic[True]"
     ],
@@ -55,6 +58,19 @@ _REASONS = {
         "tuple_comprehension.py::test_tuple_comprehension_walrus_operator_in_if",
     ],
 }
+
+
+@pytest.fixture(autouse=True)
+def _give_a_child_the_stand_ins(request, monkeypatch):
+    """The tests of `ct.assert_` run their own file as a program."""
+
+    def run(command, **options):
+        python, *arguments = command
+        return subprocess.run([python, _STAND_INS / "run_script.py", *arguments], **options)
+
+    if request.path.name == "test_assert.py":
+        monkeypatch.setattr(request.module, "subprocess", SimpleNamespace(run=run))
+
 
 SUITE = Suite(
     "NVIDIA/cutile-python at 9c3ee3cc",

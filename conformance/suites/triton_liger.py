@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from conformance.suite import Suite
+from conformance.suite import Suite, is_on_gpu
 
 _FOLDER = "test/transformers"
 _OTHER_LANGUAGES = ("*cute*", "*cutile*")
@@ -20,12 +20,6 @@ _SIZE = re.compile(r"[A-Z]{1,3}|bs|bsz|batch.*|.*(seq_len|size|dim|heads|len|emb
 _MOST_CONFIGURATIONS = 3
 
 
-def _is_on_gpu():
-    import triton
-
-    return triton.runtime.driver.active.get_current_target().backend != "cpu"
-
-
 @pytest.fixture(autouse=True)
 def _tune_among_a_few(monkeypatch):
     """A GPU compiles every configuration, which would take a minute for each test of an MLP."""
@@ -35,12 +29,12 @@ def _tune_among_a_few(monkeypatch):
         configs = upstream(self, kwargs)
         return random.Random(0).sample(configs, min(len(configs), _MOST_CONFIGURATIONS))
 
-    if _is_on_gpu():
+    if is_on_gpu():
         monkeypatch.setattr(Autotuner, "prune_configs", prune)
 
 
 def _is_too_large(item):
-    if _is_on_gpu():
+    if is_on_gpu():
         return None
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     sizes = [x for name, x in parameters.items() if type(x) is int and _SIZE.fullmatch(name)]

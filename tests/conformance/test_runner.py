@@ -109,7 +109,7 @@ def test_every_outcome_is_counted_and_explained(conformance, tmp_path):
         "hangs": ["crashed", "still running after 4 s"],
         "teardown": ["failed", "OSError: in teardown"],
         "skips": ["skipped", "needs CUDA"],
-        "skips_upstream": ["skipped", "needs AMD hardware"],
+        "skips_upstream": ["excluded", "skips on an H100 too: needs AMD hardware"],
         "xfails": ["skipped", "known"],
         "ir": ["excluded", "reads IR"],
         "ir_free": ["passed", ""],
@@ -127,9 +127,8 @@ def test_every_outcome_is_counted_and_explained(conformance, tmp_path):
     }
     assert done.returncode == 1 and "\x1b" not in done.stdout
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert "tests/test_mixed.py 3 2 2 3 3" in lines
-    assert "made/up: passed 24 of 36 (66.6%)" in lines
-    assert "Of the cases not excluded: 24 of 33 (72.7%)" in lines
+    assert "tests/test_mixed.py 3 2 2 2 4" in lines
+    assert "made/up: collected 37, excluded 4, passed 24 of 33 (72.7%)" in lines
     assert "in test_hangs" in (tmp_path / "output/failures.txt").read_text()
     assert len(set((tmp_path / "up stream/processes").read_text().split())) == 2
 
@@ -159,6 +158,34 @@ def test_the_wrong_checkout_is_refused(conformance, tmp_path):
     (tmp_path / "up stream/examples").rename(tmp_path / "elsewhere")
     done, results = conformance()
     assert done.returncode == 2 and "examples/*.py" in done.stderr and results is None
+
+
+def test_a_triton_case_that_also_reads_ir_keeps_its_check_of_numbers(conformance, tmp_path):
+    suite = """
+        from conformance.suite import Suite
+        from conformance.suites.triton import _check_numbers_alone
+
+        SUITE = Suite("made/up", tests=["test_loops.py"])
+    """
+    tests = """
+        import numpy as np, pytest, triton, triton.language as tl
+
+        @pytest.mark.parametrize("expected", [7, 8])
+        def test_tl_range_fuse(expected):
+            @triton.jit
+            def kernel(out):
+                tl.store(out, 7)
+
+            out = np.zeros(1, np.int32)
+            compiled = kernel[(1,)](out)
+            ttgir = compiled.asm["ttgir"]
+            assert "scf.for" in ttgir
+            assert out[0] == expected, "wrong number"
+    """
+    (tmp_path / "suite.py").write_text(textwrap.dedent(suite))
+    (tmp_path / "up stream/test_loops.py").write_text(textwrap.dedent(tests))
+    _, results = conformance()
+    assert list(results.values()) == [["passed", ""], ["failed", "AssertionError: wrong number"]]
 
 
 @pytest.mark.parametrize("file", sorted(suites.SUITES.glob("*.py")), ids=lambda file: file.stem)
