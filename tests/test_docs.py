@@ -1,4 +1,4 @@
-"""Runs the manual's programs, and follows its links."""
+"""Runs the manual's programs, follows its links, and checks its listings."""
 
 import re
 import subprocess
@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from docs import levels
+
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+FOLDERS = ("src", "tests", "benchmarks", "conformance", "fuzz")
+SOURCES = [file.as_posix() for folder in FOLDERS for file in (ROOT / folder).rglob("*.py")]
 
 # A block that starts with an import is a whole program. Others are fragments.
 PROGRAMS = [
@@ -42,3 +46,15 @@ def test_links_lead_somewhere(name):
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\(docs/(\w+\.md)", PAGES["README.md"].read_text())
     assert {*listed, "README.md"} == PAGES.keys()
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_files_that_a_page_names_exist(name):
+    """A path may leave out its first folders, as `cpu/dot.py` does."""
+    for path in re.findall(r"`((?:\w+/)+\w+\.py)`", PAGES[name].read_text()):
+        assert path.startswith("build/") or any(x.endswith(f"/{path}") for x in SOURCES), path
+
+
+def test_the_listings_of_each_level_are_up_to_date():
+    page = levels.PAGE.read_text()
+    assert page == levels.refreshed(page), "run `python -m docs.levels`, and read the page again"

@@ -7,6 +7,9 @@ program cannot race with itself.
 
 An access races with a cell's if one writes, one is not atomic, and nothing orders them. So the
 order in which programs happen to run does not matter.
+
+The cells are plain arrays, taken a page at a time. Smaller blocks or a hash table would save memory
+on scattered accesses, but dense ones would lose their vectors, and be ten or more times slower.
 """
 
 import ctypes

@@ -130,6 +130,7 @@ class Product:
         is_narrow = b.vectors <= _NARROW_VECTORS
         is_worth_a_copy = isinstance(a, Prefetching) and is_narrow and panels > 2
         self.a = self.frame.copy(a) if is_worth_a_copy else self.frame.as_buffer(a)
+        # With a wider panel, unrolling makes LLVM spill.
         is_unrolled = is_narrow and not self.method.instruction and not b.steps % _UNROLLED_STEPS
         self.steps_at_once = _UNROLLED_STEPS if is_unrolled else 1
         self.b = b

@@ -1,7 +1,8 @@
 """Fetches what a view will touch next, where the hardware's prefetcher would not.
 
 That one rests while a program computes, cannot follow short rows, and is slow to start on each page
-of a lone stream. On several plain streams it does better than we can.
+of a lone stream. On several plain streams it does better than we can, so we neither prefetch those
+nor unroll a lone stream into several.
 """
 
 import math
