@@ -67,8 +67,8 @@ def address_of(base: ir.Value) -> ir.Value:
     return ir.emit("address", [base], [(ir.I64, ())]).result
 
 
-class _Instrumenter(ir.Rewriter):
-    """An operation that is not simply copied is rewritten by the method `_` and its name."""
+class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
+    """An operation that has no rule is simply copied."""
 
     def __init__(self, survey: Survey, tested: Collection[ir.Op]) -> None:
         super().__init__(survey.function)
@@ -81,9 +81,10 @@ class _Instrumenter(ir.Rewriter):
         self.shadows: Sequence[Shadow] = self.undefined, self.wrapped, self.provenance
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
-        if op.name in ("if", "for", "while"):
-            return getattr(self, f"_{op.name}")(op, operands)
-        results = getattr(self, f"_{op.name}", super().rewrite)(op, operands)
+        rule = self.rules.get(op.name, ir.Rewriter.rewrite)
+        results = rule(self, op, operands)
+        if op.name in ("if", "for", "while"):  # their rules carry the shadows
+            return results
         for shadow in self.shadows:
             shadow.follow(op, results)
         self._observe(op.results, results)
@@ -116,16 +117,17 @@ class _Instrumenter(ir.Rewriter):
 
     # Annotations
 
-    def _undefined(self, op: ir.Op, operands: Values) -> Values:
+    @ir.rule("undefined", "attributed")
+    def _annotated(self, op: ir.Op, operands: Values) -> Values:
         return operands[:1]
 
-    _attributed = _undefined
-
+    @ir.rule("rendezvous")
     def _rendezvous(self, op: ir.Op, operands: Values) -> Values:
         if self.survey.has_threads:
             self.call("meet", op.attrs["scope"] == "block")
         return ()
 
+    @ir.rule("within")
     def _within(self, op: ir.Op, operands: Values) -> Values:
         (_, live, *details), is_outside = operands, ir.FALSE
         rank = len(details) // 2
@@ -142,6 +144,7 @@ class _Instrumenter(ir.Rewriter):
 
     # Accesses
 
+    @ir.rule("load", "store", "atomic")
     def _access(self, op: ir.Op, operands: Values) -> Values:
         survey, (access, data) = self.survey, ir.Access.split(operands)
         mask = access.mask
@@ -171,8 +174,6 @@ class _Instrumenter(ir.Rewriter):
                 if array.region.is_tracked:
                     self.call("stored")
         return () if op.name == "store" else super().rewrite(op, operands)
-
-    _load = _store = _atomic = _access
 
     def _flag_shadows(self, op: ir.Op, site: Site, access: ir.Access, is_its: ir.Value) -> None:
         """A load whose mask is undefined only gives an undefined value: that is a bounds check."""
@@ -223,6 +224,7 @@ class _Instrumenter(ir.Rewriter):
     def _flag_branch(self, op: ir.Op, *conditions: ir.Value) -> None:
         self.flag(Site("branch", op.location), self.undefined.of_all(conditions))
 
+    @ir.rule("if")
     def _if(self, op: ir.Op, operands: Values) -> Values:
         def side(block: ir.Block) -> Values:
             self.inline(block)
@@ -241,6 +243,7 @@ class _Instrumenter(ir.Rewriter):
         self._enter(op, op.regions[-1], index, passed)
         return self._with_shadows(op.results, op.regions[-1].results)
 
+    @ir.rule("for")
     def _for(self, op: ir.Op, operands: Values) -> Values:
         self._flag_branch(op, *op.operands[:3])
         if (start := op.operands[0]) in self.wrapped.shadows:
@@ -250,6 +253,7 @@ class _Instrumenter(ir.Rewriter):
         passed = ir.for_(start, stop, step, initial, lambda i, xs: self._iterate(op, [i], xs))
         return self._without_shadows(op.results, op.results, passed)
 
+    @ir.rule("while")
     def _while(self, op: ir.Op, operands: Values) -> Values:
         def test(passed: Values) -> ir.Value:
             (continues,) = self._enter(op, op.regions[0], (), passed)

@@ -61,8 +61,8 @@ def _same_row(load: ir.Op, writer: ir.Op) -> bool:
     return is_alike and place == other
 
 
-class ProgramLowering(ir.Rewriter):
-    """An operation that is not elementwise is lowered by the method `_` and its name."""
+class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
+    """Each operation that is not elementwise is lowered by its rule."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class ProgramLowering(ir.Rewriter):
         if op.name not in (*ir.ELEMENTWISE, "reduce", "for", "while"):
             operands = [self._out_of_registers(op, x) for x in operands]
         if op.name not in ir.ELEMENTWISE:
-            results = getattr(self, f"_{op.name}")(op, *operands) or ()
+            results = self.rules[op.name](self, op, *operands) or ()
             self.waits.record(op.results, results)
             return results
         if not op.result.shape:
@@ -140,24 +140,30 @@ class ProgramLowering(ir.Rewriter):
             return [transpose(buffer, tile, self.frame.lanes)]
         return [fill(buffer, tile, self.frame.width)]
 
+    @ir.rule("program_id")
     def _program_id(self, op: ir.Op) -> Values:
         return [ir.cast(self.program[op.attrs["axis"]], ir.I32)]
 
+    @ir.rule("num_programs")
     def _num_programs(self, op: ir.Op) -> Values:
         return [ir.cast(self.grid[op.attrs["axis"]], ir.I32)]
 
+    @ir.rule("iota")
     def _iota(self, op: ir.Op) -> list[Lowered]:
         return self._recipe(op, Iota(*op.result.type, {}))
 
+    @ir.rule("broadcast_in_dim")
     def _broadcast_in_dim(self, op: ir.Op, x: Lowered) -> list[Lowered]:
         if not isinstance(x, Tile):
             return self._recipe(op, Uniform(x, op.result.shape))
         return self._recipe(op, Broadcast(x, op.result.shape, op.attrs["axes"]))
 
+    @ir.rule("reshape")
     def _reshape(self, op: ir.Op, x: Tile) -> list[Lowered]:
         offset = self.frame.copy(x, self.plan.last_read[op.result]).offset
         return [Buffer.dense(x.dtype, op.result.shape, self.frame.arena, offset)]
 
+    @ir.rule("take")
     def _take(self, op: ir.Op, x: Tile, *indices: Lowered) -> list[Lowered]:
         if not isinstance(x, Buffer):
             x = self.frame.copy(x, self.plan.last_read.get(op.result, 0))
@@ -167,6 +173,7 @@ class ProgramLowering(ir.Rewriter):
     def _combination(self, op: ir.Op, tiles: Sequence[Tile], width: int) -> Combination:
         return Combination(op, tiles, lambda a, b: self.inline(op.regions[0], [*a, *b]), width)
 
+    @ir.rule("reduce")
     def _reduce(self, op: ir.Op, *tiles: Tile) -> Sequence[Lowered]:
         # Where there is little else to do, more accumulators hide the combination's latency.
         is_light = len(tiles) == 1 and self.plan.costs.get(op.operands[0], 0) <= 2 * CHEAP
@@ -180,11 +187,13 @@ class ProgramLowering(ir.Rewriter):
         combination.reduce(results := [self._buffer_for(x) for x in op.results])
         return results
 
+    @ir.rule("scan")
     def _scan(self, op: ir.Op, *tiles: Tile) -> Sequence[Lowered]:
         results = [self._buffer_for(x) for x in op.results]
         self._combination(op, tiles, self.frame.lanes).scan(results)
         return results
 
+    @ir.rule("dot")
     def _dot(self, op: ir.Op, a: Tile, b: Tile, accumulator: Tile) -> list[Lowered]:
         result = self._destination(op.result, accumulator, a, b)
         Product(result, a, self._packed.get(op) or self._right(op, b), accumulator).build()
@@ -200,6 +209,7 @@ class ProgramLowering(ir.Rewriter):
                 self._packed[op] = self._right(op, b)
                 self._packed[op].keep_packed(self.plan.positions[body])
 
+    @ir.rule("load")
     def _load(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
         ir.fence_before(op.attrs["order"])
         loaded = self._read(op, operands)
@@ -218,6 +228,7 @@ class ProgramLowering(ir.Rewriter):
             self._overwritten.setdefault(writer, []).extend(tile.sources)
         return [tile]
 
+    @ir.rule("store")
     def _store(self, op: ir.Op, *operands: Lowered) -> None:
         ir.fence_before(op.attrs["order"])
         if not is_view(op):
@@ -228,10 +239,12 @@ class ProgramLowering(ir.Rewriter):
         may_stream = self.frame.streams and not self._communicates and self.plan.is_write_only(op)
         LoweredView(self.frame, op, operands).store_view(value, may_stream, self.plan.is_busy)
 
+    @ir.rule("atomic")
     def _atomic(self, op: ir.Op, *operands: Lowered) -> list[Lowered]:
         until = self.plan.last_read.get(op.result, 0)
         return [LoweredAccess(self.frame, op, operands).atomic(until)]
 
+    @ir.rule("scratch")
     def _scratch(self, op: ir.Op) -> Values:
         frame, size = self.frame, op.attrs["bytes"]
         record = frame.reserve(CACHE_LINE + size, math.inf)
@@ -240,21 +253,26 @@ class ProgramLowering(ir.Rewriter):
             ir.write(frame.arena, record + 8 * field, value)
         return [frame.arena + record - frame.job]
 
+    @ir.rule("address")
     def _address(self, op: ir.Op, memory: Lowered) -> list[Lowered]:
         if not isinstance(memory, Tile):
             return [ir.read(self.frame.job, memory, ir.I64)]
         return [self.frame.copy(_Addresses(self.frame.job, memory), self.plan.last_read[op.result])]
 
+    @ir.rule("barrier")
     def _barrier(self, op: ir.Op) -> None:
         if self._communicates:
             ir.emit("fence", order=ir.Order.SEQ_CST)
 
+    @ir.rule("asm")
     def _asm(self, op: ir.Op, *operands: Lowered) -> None:
         raise CompileError("this inline PTX can only run on an NVIDIA GPU", op.location)
 
+    @ir.rule("call")
     def _call(self, op: ir.Op, *scalars: ir.Value) -> None:
         ir.call(op.attrs["symbol"], *scalars)
 
+    @ir.rule("halt")
     def _halt(self, op: ir.Op) -> None:
         ir.write(self.frame.job, jobs.HALTED, ir.as_i64(1))
         ir.emit("halt")
@@ -299,6 +317,7 @@ class ProgramLowering(ir.Rewriter):
         registers, fuel = self._send_home(homes, results), self._fuel - interrupts.cost(block)
         return [*registers, interrupts.refuelled(self.frame.job, fuel) if repeats else fuel]
 
+    @ir.rule("if")
     def _if(self, op: ir.Op, condition: ir.Value) -> list[Lowered]:
         homes, fuel = self._homes(op), self._fuel
 
@@ -318,6 +337,7 @@ class ProgramLowering(ir.Rewriter):
         self._pack_invariant_operands(body)
         return homes, [*self._send_home(homes, initial), self._fuel]
 
+    @ir.rule("for")
     def _for(
         self, op: ir.Op, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: Lowered
     ) -> list[Lowered]:
@@ -328,6 +348,7 @@ class ProgramLowering(ir.Rewriter):
 
         return self._resume(op, homes, ir.for_(start, stop, step, registers, body))
 
+    @ir.rule("while")
     def _while(self, op: ir.Op, *initial: Lowered) -> list[Lowered]:
         (homes, registers), (test, body) = self._enter_loop(op, initial), op.regions
 

@@ -45,8 +45,8 @@ class _Resident:
     wait: ir.Op | None = None
 
 
-class Interpreter:
-    """An operation with effects or regions is run by the method named `run_` and its name.
+class Interpreter(ir.Dispatcher[Arrays | None]):
+    """Each operation with effects or regions is run by its rule.
 
     An out-of-bounds access gives zero or is dropped, and is listed in `out_of_bounds`.
     `routines` are the functions that `call` names.
@@ -156,29 +156,35 @@ class Interpreter:
             return [evaluate(op.name, op.operands[-1].dtype, operands, op.attrs)]
         if op.name in tiles.PURE_RULES:
             return [tiles.PURE_RULES[op.name](op, *operands)]
-        return getattr(self, f"run_{op.name}")(op, *operands) or ()
+        return self.rules[op.name](self, op, *operands) or ()
 
+    @ir.rule("program_id")
     def run_program_id(self, op: ir.Op) -> Arrays:
         return [np.array(self.program[op.attrs["axis"]], np.int32)]
 
+    @ir.rule("num_programs")
     def run_num_programs(self, op: ir.Op) -> Arrays:
         return [np.array(self.grid[op.attrs["axis"]], np.int32)]
 
+    @ir.rule("for")
     def run_for(self, op: ir.Op, start: Array, stop: Array, step: Array, *initial: Array) -> Arrays:
         carried: Arrays = initial
         for index in _indices(start, stop, step):
             carried = self.block(op.regions[0], [index, *carried])
         return carried
 
+    @ir.rule("while")
     def run_while(self, op: ir.Op, *initial: Array) -> Arrays:
         (test, body), carried = op.regions, list(initial)
         while self.block(test, carried)[0]:
             carried = list(self.block(body, carried))
         return carried
 
+    @ir.rule("if")
     def run_if(self, op: ir.Op, condition: Array) -> Arrays:
         return self.block(op.regions[0 if condition else 1])
 
+    @ir.rule("halt")
     def run_halt(self, op: ir.Op) -> None:
         raise _Halt
 
@@ -189,9 +195,11 @@ class Interpreter:
 
         return combine
 
+    @ir.rule("reduce")
     def run_reduce(self, op: ir.Op, *operands: Array) -> Arrays:
         return tiles.reduce(operands, self._combiner(op), **op.attrs)
 
+    @ir.rule("scan")
     def run_scan(self, op: ir.Op, *operands: Array) -> Arrays:
         return tiles.scan(operands, self._combiner(op), **op.attrs)
 
@@ -212,16 +220,19 @@ class Interpreter:
         touching = np.asarray(live & allowed)
         return addresses[touching], touching, live
 
+    @ir.rule("load")
     def run_load(self, op: ir.Op, *operands: Array) -> Arrays:
         addresses, touching, live = self._lanes(op)
         result = np.where(live, np.zeros_like(operands[-1]), operands[-1])
         result[touching] = memory.read(addresses, op.result.dtype)
         return [result]
 
+    @ir.rule("store")
     def run_store(self, op: ir.Op, *operands: Array) -> None:
         addresses, touching, _ = self._lanes(op)
         memory.write(addresses, operands[-1][touching])
 
+    @ir.rule("atomic")
     def run_atomic(self, op: ir.Op, *operands: Array) -> Arrays:
         addresses, touching, _ = self._lanes(op)
         data = [self[x][touching] for x in ir.Access.split(op.operands)[1]]
@@ -242,18 +253,23 @@ class Interpreter:
             memory.write(address, value)
         return old
 
+    @ir.rule("scratch")
     def run_scratch(self, op: ir.Op) -> Arrays:
         return [np.array(self.memory.allocate(op.attrs["bytes"]), np.int64)]
 
+    @ir.rule("address")
     def run_address(self, op: ir.Op, base: Array) -> Arrays:
         return [self.memory.resolve(base, np.zeros_like(base), 0, False)[0]]
 
+    @ir.rule("barrier")
     def run_barrier(self, op: ir.Op) -> None:
         """Operations already finish one after another."""
 
+    @ir.rule("print")
     def run_print(self, op: ir.Op, *operands: Array) -> None:
         self.printed.append(op.attrs["render"](self.program, operands))
 
+    @ir.rule("breakpoint")
     def run_breakpoint(self, op: ir.Op, *operands: Array) -> None:
         arrays = [
             self.run_address(op, x)[0] if value.dtype is ir.MEMORY else x
@@ -267,6 +283,7 @@ class Interpreter:
         sys.stdout.write("".join(self.printed))
         self.printed.clear()
 
+    @ir.rule("assert")
     def run_assert(self, op: ir.Op, condition: Array) -> None:
         if not condition.all():
             raise KernelAssertionError(op.attrs["message"], op.location)
@@ -280,21 +297,27 @@ class Interpreter:
         )
         return addresses
 
+    @ir.rule("read")
     def run_read(self, op: ir.Op, address: Array, offset: Array) -> Arrays:
         return [memory.read(self._machine_lanes(op, address, offset, op.result), op.result.dtype)]
 
+    @ir.rule("write")
     def run_write(self, op: ir.Op, address: Array, offset: Array, value: Array) -> None:
         memory.write(self._machine_lanes(op, address, offset, op.operands[-1]), value)
 
+    @ir.rule("update")
     def run_update(self, op: ir.Op, address: Array, *data: Array) -> Arrays:
         address = self._machine_lanes(op, address, np.zeros_like(address), op.result)
         return [self.update(op, address, *data)]
 
+    @ir.rule("call")
     def run_call(self, op: ir.Op, *arguments: Array) -> None:
         self.block(self.routines[op.attrs["symbol"]].body, arguments)
 
+    @ir.rule("asm")
     def run_asm(self, op: ir.Op, *operands: Array) -> None:
         raise CompileError("inline assembly cannot be interpreted", op.location)
 
+    @ir.rule("prefetch")
     def run_prefetch(self, op: ir.Op, address: Array, offset: Array) -> None:
         """Only a hint."""

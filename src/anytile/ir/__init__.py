@@ -66,6 +66,7 @@ from anytile.ir.control import (
     while_,
 )
 from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
+from anytile.ir.dispatch import Dispatcher, rule
 from anytile.ir.hoisting import hoist_invariants
 from anytile.ir.machine import (
     all_lanes,

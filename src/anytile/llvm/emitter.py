@@ -33,8 +33,8 @@ def emit_module(machine: Machine, functions: Sequence[ir.Function]) -> str:
     return "\n".join([*module.values(), attributes, ""])
 
 
-class _Emitter(Writer):
-    """An operation that is not elementwise is written by the method `emit_` and its name."""
+class _Emitter(Writer, ir.Dispatcher[Names | None]):
+    """Each operation that is not elementwise is written by its rule."""
 
     def __init__(self, machine: Machine, module_globals: dict[str, str]) -> None:
         super().__init__(machine, module_globals)
@@ -67,8 +67,8 @@ class _Emitter(Writer):
         for op in ops:
             if op.name in ir.ELEMENTWISE:
                 names[op.results[0]] = select_instruction(self, op)
-            elif method := getattr(self, f"emit_{op.name}", None):
-                names.update(zip(op.results, method(op, *op.operands) or (), strict=True))
+            elif rule := self.rules.get(op.name):
+                names.update(zip(op.results, rule(self, op, *op.operands) or (), strict=True))
             else:
                 raise CompileError(f"internal error: {op.name} was not lowered", op.location)
 
@@ -117,6 +117,7 @@ class _Emitter(Writer):
         for line, name in enumerate(carried, first_phi):
             self.lines[line] += f", [{name}, {self.label}]"
 
+    @ir.rule("if")
     def emit_if(self, op: ir.Op, condition: ir.Value) -> Names:
         then, otherwise, end = self.fresh(), self.fresh(), self.fresh()
         self.do(f"br {self.typed(condition)}, label {then}, label {otherwise}")
@@ -128,6 +129,7 @@ class _Emitter(Writer):
         self.begin(end)
         return self._join(op.results, *edges)
 
+    @ir.rule("while")
     def emit_while(self, op: ir.Op, *initial: ir.Value) -> Names:
         before, head, body, end = self.label, self.fresh(), self.fresh(), self.fresh()
         self.do(f"br label {head}")
@@ -150,6 +152,7 @@ class _Emitter(Writer):
         below, above = (self.let(f"icmp {sign}{c} {kind} {a}, {b}") for c in ("lt", "gt"))
         return self.let(f"select i1 {up}, i1 {below}, i1 {self.let(f'and i1 {down}, {above}')}")
 
+    @ir.rule("for")
     def emit_for(
         self, op: ir.Op, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: ir.Value
     ) -> Names:
@@ -171,13 +174,16 @@ class _Emitter(Writer):
         self.begin(end)
         return self._join(initial, (entering[1:], before), (results, latch))
 
+    @ir.rule("halt")
     def emit_halt(self, op: ir.Op) -> None:
         self._leave(self.fresh())
 
+    @ir.rule("call")
     def emit_call(self, op: ir.Op, *arguments: ir.Value) -> Names:
         kind, symbol = type_of(op.result) if op.results else "void", symbol_name(op.attrs["symbol"])
         return [self.call(kind, symbol, [*map(self.typed, arguments)])] * len(op.results)
 
+    @ir.rule("intrinsic")
     def emit_intrinsic(self, op: ir.Op, *operands: ir.Value) -> Names:
         return [self.call(type_of(op.result), op.attrs["symbol"], [*map(self.typed, operands)])]
 
@@ -188,6 +194,7 @@ class _Emitter(Writer):
             check_inline_ptx(op)
             self.checked.add(key)
 
+    @ir.rule("asm")
     def emit_asm(self, op: ir.Op, *operands: ir.Value) -> Names:
         if self.machine.is_gpu:
             self._check_once(op)
@@ -208,6 +215,7 @@ class _Emitter(Writer):
 
     # Vectors
 
+    @ir.rule("iota")
     def emit_iota(self, op: ir.Op) -> Names:
         dtype, count = op.result.dtype, op.result.count
         return [f"<{', '.join(f'{type_name(dtype)} {dtype.wrap(i)}' for i in range(count))}>"]
@@ -228,22 +236,27 @@ class _Emitter(Writer):
         mask = f"<{len(lanes)} x i32> <{', '.join([f'i32 {lane}' for lane in lanes])}>"
         return self.let(f"shufflevector {self._vector(a)}, {self._vector(b)}, {mask}")
 
+    @ir.rule("broadcast_in_dim")
     def emit_broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Names:
         assert x.count == 1, f"{op} is not a splat"
         return [self._shuffle(x, x, [0] * op.result.count)]
 
+    @ir.rule("shuffle")
     def emit_shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Names:
         return [self._shuffle(a, b, op.attrs["lanes"])]
 
+    @ir.rule("extract")
     def emit_extract(self, op: ir.Op, vector: ir.Value) -> Names:
         return [self._lane(vector, op.attrs["lane"])]
 
+    @ir.rule("all")
     def emit_all(self, op: ir.Op, mask: ir.Value) -> Names:
         if self.machine.is_x86 or mask.count == 1:
             bits = self.let(f"bitcast {self.typed(mask)} to i{mask.count}")
             return [self.let(f"icmp eq i{mask.count} {bits}, -1")]
         return [self.call("i1", f"llvm.vector.reduce.and.v{mask.count}i1", [self.typed(mask)])]
 
+    @ir.rule("pack")
     def emit_pack(self, op: ir.Op, *scalars: ir.Value) -> Names:
         if len(scalars) == 1:
             return [self[scalars[0]]]
@@ -270,6 +283,7 @@ class _Emitter(Writer):
         symbol = f"llvm.masked.{name}.{overload(*data.type)}.v{data.count}p0"
         return symbol, [f"i32 {data.dtype.size}", mask]
 
+    @ir.rule("read")
     def emit_read(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> Names:
         pointer, kind = self._pointer(address, offset), type_of(op.result)
         if offset.count > 1:
@@ -278,6 +292,7 @@ class _Emitter(Writer):
         load = "load volatile" if op.attrs["volatile"] else "load"
         return [self.let(f"{load} {kind}, {pointer}, align {self._alignment(op.result)}")]
 
+    @ir.rule("write")
     def emit_write(self, op: ir.Op, address: ir.Value, offset: ir.Value, value: ir.Value) -> None:
         pointer = self._pointer(address, offset)
         if offset.count > 1:
@@ -292,6 +307,7 @@ class _Emitter(Writer):
         else:
             self.do(f"store {self.typed(value)}, {pointer}, align {self._alignment(value)}")
 
+    @ir.rule("update")
     def emit_update(
         self, op: ir.Op, address: ir.Value, value: ir.Value, *expected: ir.Value
     ) -> Names:
@@ -305,9 +321,11 @@ class _Emitter(Writer):
         kind = "xchg" if kind == "exchange" else kind
         return [self.let(f"atomicrmw {kind} {pointer}, {new} {order}")]
 
+    @ir.rule("fence")
     def emit_fence(self, op: ir.Op) -> None:
         self.do(f"fence {_ORDERS[op.attrs['order']][0]}")
 
+    @ir.rule("prefetch")
     def emit_prefetch(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> None:
         # Except on Zen, the first level has few slots for misses, and the current loads need them.
         locality = _EVERY_CACHE if self.machine.cpu.startswith("znver") else _OUTER_CACHES

@@ -41,9 +41,9 @@ _SIGN = ir.I32.lowest
 
 def expand(machine: Machine, name: str, *operands: Value) -> Value | None:
     """The function `name`, unless it is left to the library."""
-    method = getattr(_Polynomials(machine), name, None)
-    if method and operands[0].dtype is ir.F32 and not machine.is_gpu:
-        return method(*operands)
+    polynomials = _Polynomials(machine)
+    if name in polynomials.rules and operands[0].dtype is ir.F32 and not machine.is_gpu:
+        return polynomials.rules[name](polynomials, *operands)
     return None
 
 
@@ -79,7 +79,7 @@ def _power_of_two(rounded: Value, offset: int = 0) -> Value:
     return _float(_bits(rounded) + (offset - 127) << 23)
 
 
-class _Polynomials:
+class _Polynomials(ir.Dispatcher[Value]):
     """Each public method is the operation of that name."""
 
     def __init__(self, machine: Machine) -> None:
@@ -110,6 +110,7 @@ class _Polynomials:
         rounded = self._mul_add(x, 1 / math.log(2), _ROUNDER)
         return self._subtract(x, rounded - _ROUNDER, _LN_2), rounded
 
+    @ir.rule("exp")
     def exp(self, x: Value) -> Value:
         def in_range(x: Value) -> Value:
             rest, rounded = self._reduce_by_ln_2(x)
@@ -117,6 +118,7 @@ class _Polynomials:
 
         return _zero_below(-104.0, _at_most(x, 90.0), in_range)
 
+    @ir.rule("exp2")
     def exp2(self, x: Value) -> Value:
         def in_range(x: Value) -> Value:
             rounded = x + _ROUNDER
@@ -131,14 +133,17 @@ class _Polynomials:
         small = self._mul_add(rest * rest, self._horner(rest, _EXP), rest)
         return self._mul_add(small, power, power - 2.0**exponent)
 
+    @ir.rule("expm1")
     def expm1(self, x: Value) -> Value:
         half = self._scaled_expm1(_at_most(_at_least(x, -20.0), 89.0), -1)
         return ir.select(ir.absolute(x) < 2.0**-25, x, half + half)
 
+    @ir.rule("tanh")
     def tanh(self, x: Value) -> Value:
         expm1 = self._scaled_expm1(_at_most(ir.absolute(x), 10.0) * 2.0, 0)
         return _with_sign_of(x, expm1 / (expm1 + 2.0))
 
+    @ir.rule("erf")
     def erf(self, x: Value) -> Value:
         size = _at_most(ir.absolute(x), 4.0)
         near = self._mul_add(size, self._horner(size * size, _ERF), size)
@@ -160,25 +165,30 @@ class _Polynomials:
         special = ir.select(ir.equal(x, 0), -math.inf, ir.select(x < 0, math.nan, x))
         return ir.select((x > 0) & (x < math.inf), logarithm, special)
 
+    @ir.rule("log")
     def log(self, x: Value, plus: Value | None = None) -> Value:
         exponent, rest, correction = self._split_logarithm(x)
         low = self._mul_add(exponent, _LN_2[1], correction + plus if plus else correction) + rest
         return self._unless_special(x, self._mul_add(exponent, _LN_2[0], low))
 
+    @ir.rule("log1p")
     def log1p(self, x: Value) -> Value:
         total = x + 1.0
         lost = x - (total - 1.0)
         return ir.select(ir.equal(x, 0), x, self.log(total, plus=lost / total))
 
+    @ir.rule("log2")
     def log2(self, x: Value) -> Value:
         exponent, rest, correction = self._split_logarithm(x)
         log = rest + correction
         fraction = self._mul_add(log, 1 / math.log(2) - 1, correction) + rest
         return self._unless_special(x, fraction + exponent)
 
+    @ir.rule("sin")
     def sin(self, x: Value) -> Value:
         return self._unless_huge("sin", x, _with_sign_of(x, self._sine(ir.absolute(x), 0)))
 
+    @ir.rule("cos")
     def cos(self, x: Value) -> Value:
         return self._unless_huge("cos", x, self._sine(ir.absolute(x), 1))
 

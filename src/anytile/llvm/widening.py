@@ -36,38 +36,44 @@ def _picked(a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
     return ir.shuffle(a, b, [*lanes, *[lanes[-1]] * added])
 
 
-class _Widener(ir.Rewriter):
+class _Widener(ir.Rewriter, ir.Dispatcher[Values | None]):
     def __getitem__(self, value: ir.Value) -> ir.Value:
         if isinstance(value, ir.Constant):
             return ir.constant(value.value, value.dtype, _widened(value))
         return self.values[value]
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
-        method = getattr(self, f"_{op.name}", None)
-        if method and any(map(_is_odd, (*op.operands, *op.results))):
-            return method(op, *operands) or ()
+        rule = self.rules.get(op.name)
+        if rule and any(map(_is_odd, (*op.operands, *op.results))):
+            return rule(self, op, *operands) or ()
         return super().rewrite(op, operands)
 
     def _own_lanes(self, old: ir.Value) -> ir.Value:
         """With copies of the last lane as the added ones."""
         return _picked(self[old], self[old], range(old.count))
 
+    @ir.rule("iota")
     def _iota(self, op: ir.Op) -> Values:
         return [ir.iota(_widened(op.result)[0], op.result.dtype)]
 
+    @ir.rule("broadcast_in_dim")
     def _broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Values:
         return [ir.broadcast(x, _widened(op.result))]
 
+    @ir.rule("pack")
     def _pack(self, op: ir.Op, *scalars: ir.Value) -> Values:
         return [ir.pack([*scalars, *scalars][: _widened(op.result)[0]])]
 
+    @ir.rule("shuffle")
     def _shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Values:
         count = op.operands[0].count
-        return [_picked(a, b, [i + (a.count - count) * (i >= count) for i in op.attrs["lanes"]])]
+        return [_picked(a, b, [i if i < count else a.count + i - count for i in op.attrs["lanes"]])]
 
+    @ir.rule("all")
     def _all(self, op: ir.Op, mask: ir.Value) -> Values:
         return [ir.all_lanes(self._own_lanes(op.operands[0]))]
 
+    @ir.rule("read")
     def _read(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> Values:
         dtype, (width,) = op.result.dtype, _widened(op.result)
         if offset.shape:
@@ -78,9 +84,12 @@ class _Widener(ir.Rewriter):
             piece = ir.read(address, offset + lanes.start * dtype.size, dtype, shape, **op.attrs)
             repeated = [i % len(lanes) for i in range(width)]
             piece = ir.shuffle(piece, piece, repeated) if shape else ir.broadcast(piece, (width,))
-            vector = ir.shuffle(vector, piece, [i + width * (i in lanes) for i in range(width)])
+            vector = ir.shuffle(
+                vector, piece, [width + i if i in lanes else i for i in range(width)]
+            )
         return [vector]
 
+    @ir.rule("write")
     def _write(self, op: ir.Op, address: ir.Value, offset: ir.Value, value: ir.Value) -> None:
         if offset.shape:
             return ir.write(

@@ -58,6 +58,7 @@ class MmaInterpreter(ThreadInterpreter):
         if op.attrs["space"] is Space.SHARED:
             self.unfenced.append(self.touches[-1])
 
+    @ir.rule("copy_async")
     def run_copy_async(
         self, op: ir.Op, source: Array, live: Array, target: Array, acts: Array
     ) -> None:
@@ -73,20 +74,24 @@ class MmaInterpreter(ThreadInterpreter):
         touch = self.touches.pop()
         self.copies[-1].append(touch._replace(threads=np.full(len(touch.threads), _BACKGROUND)))
 
+    @ir.rule("cp_async_commit")
     def run_cp_async_commit(self, op: ir.Op) -> None:
         self.copies.append([])
 
+    @ir.rule("cp_async_wait")
     def run_cp_async_wait(self, op: ir.Op) -> None:
         while len(self.copies) > op.attrs["pending"] + 1:
             finished = self.copies.pop(0)
             self.touches += finished
             self.unfenced += finished
 
+    @ir.rule("fence_proxy_async")
     def run_fence_proxy_async(self, op: ir.Op) -> None:
         """Other threads learn of the fence only at a barrier, as if it wrote the bytes again."""
         self.touches += [x for x in self.unfenced if x.op.name == "copy_async"]
         self.unfenced = []
 
+    @ir.rule("load_matrices")
     def run_load_matrices(self, op: ir.Op, address: Array) -> Arrays:
         addresses, _ = self._reach(op, address, np.array(True), 16)
         matrices = memory.read(addresses[:, None] + np.arange(0, 16, 2), ir.U16).reshape(
@@ -120,6 +125,7 @@ class MmaInterpreter(ThreadInterpreter):
             cast(part + old, wide, total) for part, old in zip(parts, accumulators, strict=True)
         ]
 
+    @ir.rule("mma")
     def run_mma(self, op: ir.Op, *operands: Array) -> Arrays:
         a, b = (
             self._rows_in(operands[:4], op.attrs["a"]),
@@ -151,6 +157,7 @@ class MmaInterpreter(ThreadInterpreter):
             raise Hazard(f"{op} leaves shared memory")
         return _widened(memory.read(addresses, ir.U8), dtype), addresses.ravel()
 
+    @ir.rule("wgmma")
     def run_wgmma(self, op: ir.Op, *operands: Array) -> Arrays:
         count, product, read = len(op.results), np.array(0), []
         width = 4 if op.operands[count].dtype is ir.U32 else 1
@@ -172,9 +179,11 @@ class MmaInterpreter(ThreadInterpreter):
         self.running.update(map(id, accumulators))
         return accumulators
 
+    @ir.rule("wgmma_commit")
     def run_wgmma_commit(self, op: ir.Op) -> None:
         self.wgmmas.append([])
 
+    @ir.rule("wgmma_wait")
     def run_wgmma_wait(self, op: ir.Op, *accumulators: Array) -> Arrays:
         while len(self.wgmmas) > op.attrs["pending"] + 1:
             for touch, finished in self.wgmmas.pop(0):

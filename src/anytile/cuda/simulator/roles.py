@@ -25,6 +25,7 @@ class RoleInterpreter(TmaInterpreter):
         self.others: list[Steps] = []
         self.listing: Steps | None = None
 
+    @ir.rule("roles")
     def run_roles(self, op: ir.Op) -> None:
         if self.listing is not None:  # roles within a role
             return self._list(op.regions)
@@ -56,6 +57,7 @@ class RoleInterpreter(TmaInterpreter):
         self._run_ahead()
         return ()
 
+    @ir.rule("roles_barrier")
     def run_roles_barrier(self, op: ir.Op) -> None:
         for steps in self.others:
             if not steps or steps.popleft()[0].attrs != op.attrs:

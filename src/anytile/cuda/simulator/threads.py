@@ -122,12 +122,15 @@ class ThreadInterpreter(Interpreter):
     def run_halt(self, op: ir.Op) -> None:
         raise Exit
 
+    @ir.rule("thread_index")
     def run_thread_index(self, op: ir.Op) -> Arrays:
         return [self.threads]
 
+    @ir.rule("join_halves")
     def run_join_halves(self, op: ir.Op, low: Array, high: Array) -> Arrays:
         return [low.astype(np.uint32) | high.astype(np.uint32) << 16]
 
+    @ir.rule("shuffle_lanes")
     def run_shuffle_lanes(self, op: ir.Op, word: Array, lane: Array) -> Arrays:
         self.meetings.append(op)
         lane = lane ^ self.threads if op.attrs["relative"] else lane
@@ -137,11 +140,13 @@ class ThreadInterpreter(Interpreter):
             raise Hazard(f"{op} reads from another program's thread")
         return [self._each(word)[members]]
 
+    @ir.rule("warp_uniform")
     def run_warp_uniform(self, op: ir.Op, word: Array) -> Arrays:
         if np.ptp(self._each(word).reshape(-1, WARP), axis=1).any():
             raise Hazard(f"the threads of a warp disagree at {op}")
         return [word]
 
+    @ir.rule("thread_barrier")
     def run_thread_barrier(self, op: ir.Op) -> None:
         self.meetings.append(op)
         sizes = {
@@ -152,15 +157,19 @@ class ThreadInterpreter(Interpreter):
         if np.ptp(self.threads // sizes[op.attrs["among"]]) == 0:
             self._settle()
 
+    @ir.rule("fence")
     def run_fence(self, op: ir.Op) -> None:
         """Programs run one after another."""
 
+    @ir.rule("memory_effect")
     def run_memory_effect(self, op: ir.Op, *buffer: Array) -> None:
         self.markers += 1
 
+    @ir.rule("shared_address")
     def run_shared_address(self, op: ir.Op, in_block: Array) -> Arrays:
         return [in_block * op.attrs["stride"] + op.attrs["offset"]]
 
+    @ir.rule("generic_address")
     def run_generic_address(self, op: ir.Op, address: Array) -> Arrays:
         return [address.astype(np.int64) + self.shared.address]
 
@@ -214,6 +223,7 @@ class ThreadInterpreter(Interpreter):
             self.out_of_bounds.append(op)
         return allowed
 
+    @ir.rule("thread_load")
     def run_thread_load(self, op: ir.Op, address: Array, live: Array, *fills: Array) -> Arrays:
         dtype = op.results[0].dtype
         addresses, touching = self._reach(op, address, live, dtype.size * len(fills))
@@ -222,12 +232,14 @@ class ThreadInterpreter(Interpreter):
         results[:, touching] = memory.read(addresses + offsets, dtype)
         return list(results)
 
+    @ir.rule("thread_store")
     def run_thread_store(self, op: ir.Op, address: Array, live: Array, *values: Array) -> None:
         size = values[0].itemsize
         addresses, touching = self._reach(op, address, live, size * len(values))
         stacked = np.stack([self._each(x)[touching] for x in values], axis=1)
         memory.write(addresses[:, None] + np.arange(len(values)) * size, stacked)
 
+    @ir.rule("thread_atomic")
     def run_thread_atomic(self, op: ir.Op, address: Array, live: Array, *values: Array) -> Arrays:
         dtype = op.operands[-1].dtype
         elements = [values] if op.attrs["kind"] == "cas" else [[x] for x in values]

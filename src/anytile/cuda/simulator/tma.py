@@ -69,30 +69,36 @@ class TmaInterpreter(MmaInterpreter):
         live = self.threads == 0 if live is None else live
         self._reach(acting_as(op, name, Space.SHARED), address, live, 8)
 
+    @ir.rule("elect")
     def run_elect(self, op: ir.Op, is_chosen: Array) -> Arrays:
         if self._each(is_chosen).sum() != WARP:
             raise Hazard(f"{op} is not for one warp")
         return [np.array(True)]
 
+    @ir.rule("as_mbarrier")
     def run_as_mbarrier(self, op: ir.Op, address: Array) -> Arrays:
         return [address]
 
+    @ir.rule("mbarrier_init")
     def run_mbarrier_init(self, op: ir.Op, address: Array) -> None:
         self._touch_mbarrier(op, "thread_store", address)
         self.mbarriers[int(self._uniform(op, address))] = _MBarrier(op.attrs["arrivals"])
 
+    @ir.rule("mbarrier_inval")
     def run_mbarrier_inval(self, op: ir.Op, address: Array) -> None:
         self._touch_mbarrier(op, "thread_store", address)
         if self.mbarriers.pop(int(self._uniform(op, address))).landing:
             raise Hazard(f"{op} comes before its copy has been waited for")
         self.known_over.clear()
 
+    @ir.rule("mbarrier_expect_tx")
     def run_mbarrier_expect_tx(self, op: ir.Op, address: Array, size: Array) -> None:
         mbarrier = self._mbarrier(op, address)
         mbarrier.arrived += 1
         mbarrier.bytes_due += int(self._uniform(op, size))
         mbarrier.advance()
 
+    @ir.rule("mbarrier_arrive")
     def run_mbarrier_arrive(self, op: ir.Op, address: Array, live: Array) -> None:
         mbarrier, live = self._mbarrier(op, address), live & (self.threads % WARP == 0)
         self._touch_mbarrier(op, "thread_load", address, live)
@@ -103,6 +109,7 @@ class TmaInterpreter(MmaInterpreter):
     def must_wait(self, op: ir.Op, address: Array, is_odd: Array) -> bool:
         return bool(self._mbarrier(op, address).phase % 2 == self._uniform(op, is_odd))
 
+    @ir.rule("mbarrier_wait")
     def run_mbarrier_wait(self, op: ir.Op, address: Array, is_odd: Array) -> None:
         mbarrier = self._mbarrier(op, address)
         self._touch_mbarrier(op, "thread_load", address, np.array(True))
@@ -111,6 +118,7 @@ class TmaInterpreter(MmaInterpreter):
         self.known_over.update(map(id, mbarrier.before))
         mbarrier.landing.clear()
 
+    @ir.rule("tma_load_box")
     def run_tma_load_box(self, op: ir.Op, target: Array, address: Array, source: Array) -> None:
         box, mbarrier = op.attrs["tensor_map"], self._mbarrier(op, address)
         start, first = (int(self._uniform(op, x)) for x in (target, source))

@@ -41,14 +41,18 @@ class Server:
             raise SystemExit(f"the GPU cannot be used: {error}\n{hint}") from None
         return Ready(torch.cuda.get_device_name())
 
-    def answer(self, request: Load | Call | Measure) -> Any:
+    def answer(self, request: Load | Call | Measure) -> Outcome | Speed | Fault | None:
         try:
-            return getattr(self, f"_{type(request).__name__.lower()}")(request)
+            match request:
+                case Load():
+                    self._solve = loading.load_solve(*request)
+                    return None
+                case Call():
+                    return self._call(request)
+                case Measure():
+                    return self._measure(request)
         except BaseException as error:
             return loading.fault_of(error)
-
-    def _load(self, request: Load) -> None:
-        self._solve = loading.load_solve(*request)
 
     def _call(self, request: Call) -> Outcome:
         placed = {name: _to_device(x) for name, x in (request.inputs | request.outputs).items()}

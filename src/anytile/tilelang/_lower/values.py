@@ -23,8 +23,8 @@ def _reads_memory(x: Expr) -> bool:
     return any(isinstance(leaf, Storage) for leaf in x.leaves)
 
 
-class Values:
-    """An expression that is not elementwise is evaluated by the method `_of_` and its name."""
+class Values(ir.Dispatcher[Tile]):
+    """An expression that has no rule is elementwise."""
 
     def __init__(
         self, launch: tree.Launch, known: Mapping[Any, Tile], places: Mapping[Storage, Place]
@@ -58,8 +58,8 @@ class Values:
         if self.wanted is not EVERYWHERE and RUNNING not in x.leaves and _reads_memory(x):
             key = (x, self.wanted)
         if key not in self.memo:
-            rule = getattr(self, f"_of_{x.op}", self._elementwise)
-            self.memo[key] = rule(x)
+            rule = self.rules.get(x.op, Values._elementwise)
+            self.memo[key] = rule(self, x)
         return self.memo[key]
 
     def _only_if(self, condition: Tile, is_true: bool, x: Expr) -> Tile:
@@ -70,39 +70,45 @@ class Values:
         tile, self.wanted = self(x), outer
         return tile
 
-    def _of_and(self, x: Expr) -> Tile:
+    @ir.rule("and", "or")
+    def _of_logic(self, x: Expr) -> Tile:
         if x.dtype._carrier is ir.BOOL:
             first = self(x.args[0])
             second = self._only_if(first, x.op == "and", x.args[1])
             return lift(partial(ir.elementwise, x.op), first, second)
         return self._elementwise(x)
 
-    _of_or = _of_and
-
     def _elementwise(self, x: Expr) -> Tile:
         return lift(lambda *xs: ir.elementwise(x.op, *xs, **x.attrs), *map(self, x.args))
 
+    @ir.rule("formula")
     def _of_formula(self, x: Expr) -> Tile:
         return lift(partial(built, x), *map(self, x.args))
 
+    @ir.rule("constant")
     def _of_constant(self, x: Expr) -> Tile:
         return Tile(ir.constant(x.value, x.dtype._carrier))
 
+    @ir.rule("var")
     def _of_var(self, x: Expr) -> Tile:
         return self.known[x]
 
+    @ir.rule("index")
     def _of_index(self, x: Expr) -> Tile:
         axis: Axis = x.attrs["axis"]
         if axis in self:
             return Tile(ir.iota(axis.size, x.dtype._carrier), (axis,))
         return lift(lambda index: ir.cast(index, x.dtype._carrier), self.known[axis])
 
+    @ir.rule("cast")
     def _of_cast(self, x: Expr) -> Tile:
         return lift(lambda a: ir.cast(a, x.dtype._carrier, **x.attrs), self(x.args[0]))
 
+    @ir.rule("bitcast")
     def _of_bitcast(self, x: Expr) -> Tile:
         return lift(lambda a: ir.bitcast(a, x.dtype._carrier), self(x.args[0]))
 
+    @ir.rule("select")
     def _of_select(self, x: Expr) -> Tile:
         condition, sides = self(x.args[0]), []
         for side, is_chosen in zip(x.args[1:], (True, False), strict=True):
@@ -135,6 +141,7 @@ class Values:
             limits = [self(size).value for size in sizes]
             ir.expect_within([index.to(axes) for index in indices], limits, live, buffer.name)
 
+    @ir.rule("load")
     def _of_load(self, x: Expr) -> Tile:
         buffer = x.attrs["buffer"]
         self._expect_inside(x)
@@ -165,6 +172,7 @@ class Values:
         scope = "device" if element.attrs["buffer"].data.is_global else "block"
         return self.address(element).update(kind, value, self.mask, lanes, order=order, scope=scope)
 
+    @ir.rule("atomic")
     def _of_atomic(self, x: Expr) -> Tile:
         for mask in self._outer_masks:  # as in `0 <= x < n`, it may have happened already
             if (x, mask) in self.memo:
@@ -172,6 +180,7 @@ class Values:
         element, value = x.args
         return self.update(element, x.attrs["name"], self(value), self.lanes, x.attrs["order"])
 
+    @ir.rule("watch")
     def _of_watch(self, x: Expr) -> Tile:
         (element,), carrier = x.args, x.dtype._carrier
         if not element.attrs["buffer"].data.is_global:
@@ -180,16 +189,19 @@ class Values:
         bits = self.update(element, "or", nothing, (), x.attrs["order"])
         return lift(lambda value: ir.bitcast(value, carrier), bits)
 
+    @ir.rule("reduce")
     def _of_reduce(self, x: Expr) -> Tile:
         attrs = dict(x.attrs)
         return self(x.args[0]).reduced(attrs.pop("name"), [attrs.pop("axis")], **attrs)
 
+    @ir.rule("scan")
     def _of_scan(self, x: Expr) -> Tile:
         tile, axis = self(x.args[0]), x.attrs["axis"]
         axes = tile.axes if axis in tile.axes else (*tile.axes, axis)
         value = ir.scan_with(x.attrs["name"], tile.to(axes), axes.index(axis), x.attrs["reverse"])
         return Tile.of(value, axes)
 
+    @ir.rule("dot")
     def _of_dot(self, x: Expr) -> Tile:
         (a, b, start), (m, k, n) = map(self, x.args), x.attrs["axes"]
         batch = ordered({*a.axes, *b.axes, *start.axes} - {m, k, n})
@@ -197,6 +209,7 @@ class Values:
         precision = "tf32" if a.value.dtype is ir.F32 else "ieee"
         return Tile.of(ir.dot(*operands, precision), (*batch, m, n))
 
+    @ir.rule("running")
     def _of_running(self, x: Expr) -> Tile:
         return self.mask.any_within(self.threads)
 
@@ -212,12 +225,14 @@ class Values:
     def _besides_threads(self, *tiles: Tile) -> Axes:
         return ordered({axis for tile in tiles for axis in tile.axes}.difference(self.threads))
 
+    @ir.rule("shuffle")
     def _of_shuffle(self, x: Expr) -> Tile:
         """The first argument, as the thread that the second names has it."""
         others = self._besides_threads(*(tiles := list(map(self, x.args))))
         value, source = self._by_thread(others, *tiles)
         return self._from_threads(others, ir.take_along(value, len(others), source))
 
+    @ir.rule("across")
     def _of_across(self, x: Expr) -> Tile:
         """Reduces, or scans, each group of adjacent threads."""
         others = self._besides_threads(tile := self(x.args[0]))
@@ -229,6 +244,7 @@ class Values:
         totals = ir.broadcast_in_dim(ir.reduce_with(name, groups, last), groups.shape, range(last))
         return self._from_threads(others, totals)
 
+    @ir.rule("allreduce")
     def _of_allreduce(self, x: Expr) -> Tile:
         """Reduces along axes of threads, by an expression of two variables."""
         tile, ((left, right), combined) = self(x.args[0]), x.attrs["function"]

@@ -44,8 +44,8 @@ def vectorize(
     _Vectorizer(launch, variance, values, forces_scratch).run(launch.body)
 
 
-class _Vectorizer:
-    """A statement is run by the method `_run_` and its class's name."""
+class _Vectorizer(ir.Dispatcher[None]):
+    """A statement is run by the rule for its class."""
 
     def __init__(
         self, launch: tree.Launch, variance: Variance, values: Values, forces_scratch: bool
@@ -82,14 +82,15 @@ class _Vectorizer:
             ir.set_location(statement.location)
             self.values.memo = {}
             try:
-                getattr(self, f"_run_{type(statement).__name__}")(statement)
+                self.rules[type(statement)](self, statement)
                 self.values.annotator.end_statement()
             except ValueError as error:
                 if isinstance(error, CompileError):
                     raise
                 raise CompileError(str(error), statement.location) from error
 
-    def _run_Allocate(self, allocation: tree.Allocate) -> None:
+    @ir.rule(tree.Allocate)
+    def _run_allocate(self, allocation: tree.Allocate) -> None:
         values, storage = self.values, allocation.storage
         values.owners[storage] = owners = ordered(self.variance.axes[allocation])
         if allocation in self.scratch:
@@ -103,7 +104,8 @@ class _Vectorizer:
         else:
             values.tiles[storage] = new_contents(registers.zeros(storage.root, owners), storage)
 
-    def _run_Let(self, let: tree.Let) -> None:
+    @ir.rule(tree.Let)
+    def _run_let(self, let: tree.Let) -> None:
         self.values.known[let.name] = self.values(let.value)
 
     def _check_vectors(self, store: tree.Store) -> None:
@@ -111,11 +113,13 @@ class _Vectorizer:
         for axis in filter(is_vector, extra):
             raise ValueError(f"a vector of {axis.size} elements needs a slice of that length")
 
-    def _run_Store(self, store: tree.Store) -> None:
+    @ir.rule(tree.Store)
+    def _run_store(self, store: tree.Store) -> None:
         self._check_vectors(store)
         self.values.store(store.target, self.values(store.value), self.values.mask)
 
-    def _run_Update(self, update: tree.Update) -> None:
+    @ir.rule(tree.Update)
+    def _run_update(self, update: tree.Update) -> None:
         self._check_vectors(update)
         values, target, kind, storage = self.values, update.target, update.kind, update.storage
         value, mask = values(update.value), values.mask
@@ -174,7 +178,8 @@ class _Vectorizer:
         sides = (partial(self._from, storages, before, side) for side in (then, otherwise))
         tiles.update(zip(storages, ir.if_(condition, *sides), strict=True))
 
-    def _run_If(self, branch: tree.If) -> None:
+    @ir.rule(tree.If)
+    def _run_if(self, branch: tree.If) -> None:
         values = self.values
         condition = values(branch.condition)
         if not condition.axes:
@@ -187,7 +192,8 @@ class _Vectorizer:
                 self.run(branch.otherwise)
         return None
 
-    def _run_Lanes(self, lanes: tree.Lanes) -> None:
+    @ir.rule(tree.Lanes)
+    def _run_lanes(self, lanes: tree.Lanes) -> None:
         with self.values.annotator.inside(lanes):
             self._run_side_by_side(lanes)
 
@@ -200,7 +206,8 @@ class _Vectorizer:
         with values.where(EVERYWHERE, ordered(lanes.axes)):
             return self._branch(lanes, is_reached, partial(self.run, lanes.body))
 
-    def _run_Loop(self, loop: tree.Loop) -> None:
+    @ir.rule(tree.Loop)
+    def _run_loop(self, loop: tree.Loop) -> None:
         values, storages = self.values, self._carried(loop)
         before = [values.tiles[storage] for storage in storages]
         count = None if loop.count is None else values(loop.count)
@@ -256,20 +263,24 @@ class _Vectorizer:
         initial = [first, staying(first), *before]
         return ir.while_(initial, lambda carried: ir.reduce_all("or", carried[1]), iterate)[2:]
 
-    def _run_Barrier(self, barrier: tree.Barrier) -> None:
+    @ir.rule(tree.Barrier)
+    def _run_barrier(self, barrier: tree.Barrier) -> None:
         # A block's own accesses are in order already. Only other blocks can tell the difference.
         if self.has_global_atomics:
             ir.emit("barrier")
         ir.rendezvous("block")
 
-    def _run_Rendezvous(self, rendezvous: tree.Rendezvous) -> None:
+    @ir.rule(tree.Rendezvous)
+    def _run_rendezvous(self, rendezvous: tree.Rendezvous) -> None:
         ir.rendezvous(rendezvous.scope)
 
-    def _run_Assert(self, check: tree.Assert) -> None:
+    @ir.rule(tree.Assert)
+    def _run_assert(self, check: tree.Assert) -> None:
         holds = lift(lambda live, x: ~live | x, self.values.mask, self.values(check.condition))
         ir.emit("assert", [holds.value], message=check.message)
 
-    def _run_Breakpoint(self, point: tree.Breakpoint) -> None:
+    @ir.rule(tree.Breakpoint)
+    def _run_breakpoint(self, point: tree.Breakpoint) -> None:
         tiles = [(self.values(value), own) for value, own in point.values]
         shown = [x.to([*ordered(set(x.axes).difference(own)), *own]) for x, own in tiles]
 
@@ -278,7 +289,8 @@ class _Vectorizer:
 
         self._branch(point, self.values.mask.any_within(()).value, stop)
 
-    def _run_Print(self, line: tree.Print) -> None:
+    @ir.rule(tree.Print)
+    def _run_print(self, line: tree.Print) -> None:
         values = self.values
         tiles = [values.mask] if line.value is None else [values.mask, values(line.value)]
         axes = ordered([*values.lanes, *(axis for tile in tiles for axis in tile.axes)])
