@@ -96,6 +96,13 @@ def test_installing_after_a_compilation(python):
 
         product, is_available = function(torch.ones(1, 1, device="cuda"))
         assert product.is_cuda and product.dtype == torch.float16 and is_available
+
+        @torch.compile(backend="aot_eager")
+        def seeded(x):
+            torch.manual_seed(1)
+            return torch.rand_like(x)
+
+        assert seeded(product).equal(seeded(product))
         """
     )
 

@@ -153,3 +153,30 @@ def test_control_flow_and_functions(compile):
     x = torch.ones(2, device="cuda", requires_grad=True)
     (y := function(x)).sum().backward()
     assert on_gpu(y) and on_gpu(x.grad) and x.grad.tolist() == y.tolist() == [-2, -2]
+
+
+def test_a_generator_and_a_seed(compile):
+    def function(x):
+        torch.manual_seed(1)
+        return torch.rand_like(x) + torch.rand(2, device="cuda", generator=generator)
+
+    x, generator = torch.ones(2, device="cuda"), torch.Generator("cuda").manual_seed(2)
+    compiled = compile(function, fullgraph=False)
+    first, second = compiled(x), compiled(x)
+    generator.manual_seed(2)
+    assert on_gpu(first) and not first.equal(second) and first.equal(compiled(x))
+
+
+def test_an_operator_sees_the_gpu_while_it_is_traced(compile):
+    @torch.library.triton_op("compiled::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        assert x.is_cuda
+        out = torch.empty(4, device="cuda")
+        torch.library.wrap_triton(double)[(1,)](x, out)
+        return out
+
+    twice.register_autograd(lambda ctx, gradient: twice(gradient.contiguous()))
+    x = torch.ones(4, device="cuda", requires_grad=True)
+    y = compile(lambda x: twice(x + 1) * 3)(x)
+    y.sum().backward()
+    assert on_gpu(y) and y.tolist() == [12] * 4 and x.grad.tolist() == [6] * 4

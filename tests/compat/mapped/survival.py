@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -60,6 +61,10 @@ WAYS = {
     "deepcopy a parameter": lambda x: copy.deepcopy(nn.Parameter(x)),
     "deepcopy an attribute": with_attribute,
     "clone the storage": lambda x: x.new_empty(0).set_(x.untyped_storage().clone()),
+    "set_": lambda x: x.set_(),
+    "update a sparse tensor": lambda x: x.to_sparse().add_(x.to_sparse()).zero_(),
+    "a module moved beside it": lambda x: nn.Linear(1, 1).to(x).weight,
+    "a module moved from the GPU": lambda x: nn.Linear(1, 1).cuda().to(tensor=x).weight,
     "share_memory_": lambda x: x.share_memory_(),
     "dlpack": torch.from_dlpack,
     "a capsule": lambda x: dlpack.from_dlpack(dlpack.to_dlpack(x[1:])),
@@ -200,6 +205,34 @@ def test_gradients_cross_back_over_each_move():
     assert on_host(given) and on_host(host.grad) and host.grad.tolist() == [8, 8]
 
 
+def test_the_gradient_of_an_unused_output_has_a_place(device):
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(ctx, used, unused):
+            assert AT[device](used) and AT[device](unused)
+            return used * 2 + unused * 3
+
+    x = torch.ones(1, device=device, requires_grad=True)
+    Pair.apply(x)[0].backward()
+    assert x.grad.item() == 2
+
+
+@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_hook_leaves_a_host_tensor_on_the_host(register):
+    def hook(value):
+        log.copy_(value.detach())
+
+    log = torch.Tensor(1)  # which the mapping has not seen yet
+    x = torch.ones(1, device="cuda", requires_grad=True)
+    getattr(x, register)(hook)
+    x.sum().backward()
+    assert on_host(log) and log.item() == 1
+
+
 def test_gradients_are_where_their_tensors_are(device):
     x = torch.ones(2, device=device, requires_grad=True)
     for move in (torch.Tensor.cpu, torch.Tensor.cuda):
@@ -259,6 +292,34 @@ def test_the_host_and_the_gpu_draw_apart():
     for twin in (copy.deepcopy(generator), generator.clone_state(), generator):
         assert torch.rand(4, device=twin.device, generator=twin).equal(on_the_gpu)
         assert twin.device.type == "cuda"
+
+
+def test_a_custom_operator_with_a_random_name_draws_anew(device):
+    @torch.library.custom_op(f"survival_{device}::dropout", mutates_args=())
+    def dropout(x: torch.Tensor) -> torch.Tensor:
+        return torch.rand_like(x)
+
+    x = torch.ones(8, device=device)
+    assert not dropout(x).equal(dropout(x))
+
+
+@pytest.mark.parametrize("module", [torch, torch.cuda, torch.cuda.random], ids=lambda x: x.__name__)
+def test_another_threads_draw_does_not_undo_a_seed(module):
+    class Slow(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            drawing.set()
+            seeded.wait(0.1)
+
+    drawing, seeded = threading.Event(), threading.Event()
+    module.manual_seed(1)
+    x = torch.ones(1, device="cuda").as_subclass(Slow)
+    (thread := threading.Thread(target=torch.bernoulli, args=(x,))).start()
+    drawing.wait()
+    module.manual_seed(2)
+    seeded.set()
+    thread.join()
+    assert module.initial_seed() == 2
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])

@@ -66,6 +66,15 @@ def _cuda(storage: UntypedStorage, device: object = None, non_blocking: bool = F
     return _move(storage, places.named("cuda" if device is None else device))
 
 
+def _set(original: Function, tensor: Tensor, /, *args: object, **kwargs: object) -> object:
+    """With no source, `set_` gives the tensor a new storage."""
+    if args or kwargs:
+        return original(tensor, *args, **kwargs)
+    place = places.of(tensor)
+    places.settle(original(tensor), place)
+    return tensor
+
+
 def export(original: Function, tensor: Tensor, /, *args: object, **kwargs: object) -> object:
     """A DLPack capsule has no room for a place, so its importer looks up the address."""
     if places.of(tensor) is not HOST:
@@ -107,6 +116,7 @@ def install() -> None:
     replaces(UntypedStorage, "clone")(_clone)
     replaces(UntypedStorage, "cpu")(_cpu)
     UntypedStorage.cuda = _cuda
+    replaces(Tensor, "set_")(_set)
     replaces(torch.utils.dlpack, "to_dlpack")(export)
     torch.to_dlpack = torch.utils.dlpack.to_dlpack
     replaces(torch._C, "_from_dlpack")(_import)

@@ -67,6 +67,10 @@ _default = GpuGenerator().manual_seed(torch.initial_seed())
 
 @functools.lru_cache(4096)
 def draws(func: Function) -> bool:
+    """A library's operator may have one of the names, but the mapping sees its own draws."""
+    module = getattr(func, "__module__", None) or ""
+    if module.startswith("torch._ops.") and module not in ("torch._ops.aten", "torch._ops.prims"):
+        return False
     return getattr(func, "__name__", "").partition(".")[0].strip("_") in _RANDOM.split()
 
 
@@ -85,24 +89,24 @@ def draw_at(place: torch.device, func: Function, /, *args: object, **kwargs: obj
             host.set_state(own_state)
 
 
-def _save_both_states() -> None:
+def _between_draws(func: Function, /, *args: object, **kwargs: object) -> object:
+    """Another thread's draw would undo a change of state, or show the wrong generator's."""
+    with _drawing:
+        return func(*args, **kwargs)
+
+
+def _get_both_states(original: Function) -> Tensor:
     """PyTorch's own code saves only the host's state, to replay a draw as `checkpoint` does."""
+    state: Tensor = original()
+    if places.gpu.used and not caller_is_user():
+        setattr(state.untyped_storage(), _GPU_STATE, _default.get_state())
+    return state
 
-    @replaces(torch.random, "get_rng_state")
-    def get_rng_state(original: Function) -> object:
-        state: Tensor = original()
-        if places.gpu.used and not caller_is_user():
-            setattr(state.untyped_storage(), _GPU_STATE, _default.get_state())
-        return state
 
-    @replaces(torch.random, "set_rng_state")
-    def set_rng_state(original: Function, new_state: Tensor) -> None:
-        original(new_state)
-        if (gpu_state := getattr(new_state.untyped_storage(), _GPU_STATE, None)) is not None:
-            _default.set_state(gpu_state)
-
-    torch.get_rng_state = torch.random.get_rng_state
-    torch.set_rng_state = torch.random.set_rng_state
+def _set_both_states(original: Function, new_state: Tensor) -> None:
+    original(new_state)
+    if (gpu_state := getattr(new_state.untyped_storage(), _GPU_STATE, None)) is not None:
+        _default.set_state(gpu_state)
 
 
 def _seed(seed: int) -> None:
@@ -113,18 +117,27 @@ def _set_state(new_state: Tensor, device: object = None) -> None:
     _default.set_state(new_state)
 
 
+_CUDA: dict[str, Function] = {
+    **dict.fromkeys(["manual_seed", "manual_seed_all"], _seed),
+    **dict.fromkeys(["seed", "seed_all"], _default.seed),
+    "initial_seed": _default.initial_seed,
+    "get_rng_state": lambda device=None: _default.get_state(),
+    "get_rng_state_all": lambda: [_default.get_state()],
+    "set_rng_state": _set_state,
+    "set_rng_state_all": lambda new_states: _set_state(new_states[0]),
+}
+
+
 def install() -> None:
     os.register_at_fork(
         before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_drawing.release
     )
-    _save_both_states()
-    torch.Generator = Generator
-    cuda = torch.cuda
-    cuda.default_generators = (_default,)
-    cuda.manual_seed = cuda.manual_seed_all = _seed
-    cuda.seed = cuda.seed_all = lambda: _default.seed()
-    cuda.initial_seed = lambda: _default.initial_seed()
-    cuda.get_rng_state = lambda device=None: _default.get_state()
-    cuda.set_rng_state = _set_state
-    cuda.get_rng_state_all = lambda: [_default.get_state()]
-    cuda.set_rng_state_all = lambda new_states: _set_state(new_states[0])
+    torch.Generator, torch.cuda.default_generators = Generator, (_default,)
+    replaces(torch.random, "get_rng_state")(_get_both_states)
+    replaces(torch.random, "set_rng_state")(_set_both_states)
+    vars(torch.cuda.random).update(_CUDA)
+    host_names = "manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state"
+    for package, names in ((torch, host_names), (torch.cuda, _CUDA)):
+        for name in names:
+            replaces(package.random, name)(_between_draws)
+            setattr(package, name, getattr(package.random, name))

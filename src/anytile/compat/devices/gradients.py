@@ -1,7 +1,5 @@
 """Puts each gradient where its tensor is. Autograd computes them out of the mapping's sight."""
 
-import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -15,6 +13,8 @@ from anytile.compat.devices.callers import Function, replaces
 __tracebackhide__ = True
 
 Gradients = tuple[Tensor | None, ...]
+
+_GIVEN_AT = "_anytile_gradients_place"
 
 
 def runs_at(node: Node, place: torch.device) -> None:
@@ -45,13 +45,16 @@ def _nodes(roots: list[tuple[Node, torch.device]]) -> Iterator[tuple[Node, torch
             roots += [(child, place) for child, _ in node.next_functions]
 
 
-def _before(given_at: torch.device, default: torch.device, gradients: Gradients) -> None:
-    places.settle(gradients, given_at)
-    places.default.place = default
+def _apply(original: Function, node: BackwardCFunction, *gradients: object) -> object:
+    """A node that is written in Python makes its tensors in sight, unless it is compiled.
 
-
-def _after(default: torch.device, gradients: Gradients, given: Gradients) -> None:
-    places.default.place = default
+    A hook would come too early to see the zeros that stand for the gradients of unused outputs.
+    """
+    if not places.gpu.used:
+        return original(node, *gradients)
+    places.settle(gradients, node.metadata.get(_GIVEN_AT, places.default.place))
+    with places.defaulting_to(node.metadata.get(places.MARK, places.HOST)):
+        return original(node, *gradients)
 
 
 def _run_backward(
@@ -67,17 +70,14 @@ def _run_backward(
         (x.grad_fn, places.of(x)) if isinstance(x, Tensor) else (x.node, places.common([given]))
         for x, given in zip(outputs, gradients, strict=True)
     ]
-    default = places.common(outputs)
-    with places.defaulting_to(default), contextlib.ExitStack() as hooks:
-        for node, given_at in _nodes(roots):
-            # A node that is written in Python makes its tensors in sight, unless it is compiled.
-            if isinstance(node, BackwardCFunction):
-                inside = node.metadata.get(places.MARK, places.HOST)
-                before = functools.partial(_before, given_at, inside)
-                hooks.enter_context(node.register_prehook(before))
-                hooks.enter_context(node.register_hook(functools.partial(_after, default)))
+    for node, given_at in _nodes(roots):
+        if isinstance(node, BackwardCFunction):
+            node.metadata[_GIVEN_AT] = given_at
+    with places.defaulting_to(places.common(outputs)):
         return original(outputs, gradients, *args, **kwargs)
 
 
 def install() -> None:
     replaces(torch.autograd.graph, "_engine_run_backward")(_run_backward)
+    for name in vars(BackwardCFunction).keys() & {"apply", "apply_boxed"}:  # the second is recent
+        replaces(BackwardCFunction, name)(_apply)

@@ -40,6 +40,14 @@ def _keep_fast_paths(mode: Mapping) -> None:
 
 
 def _map_custom_operators(mode: Mapping) -> None:
+    def mapped(function: Function) -> Function:
+        return functools.wraps(function)(lambda *args, **kw: mode.call(function, *args, **kw))
+
+    @replaces(torch.library.CustomOpDef, "register_fake")
+    def register_fake(original: Function, op: object, function: Function, /) -> Function:
+        original(op, mapped(function))
+        return function
+
     @replaces(torch.library.CustomOpDef, "register_kernel")
     def register_kernel(
         original: Function,
@@ -50,8 +58,7 @@ def _map_custom_operators(mode: Mapping) -> None:
         kinds = [device_types] if isinstance(device_types, str) else device_types
 
         def register(function: Function) -> Function:
-            mapped = functools.wraps(function)(lambda *args, **kw: mode.call(function, *args, **kw))
-            original(op, kinds and [*map(mode.real_device, kinds)], mapped)
+            original(op, kinds and [*map(mode.real_device, kinds)], mapped(function))
             return function
 
         return register(function) if function else register

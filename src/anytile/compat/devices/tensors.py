@@ -52,12 +52,20 @@ def _run_at(place: torch.device, func: Function, args: Args, kwargs: Keywords) -
     return func(*args, **kwargs)
 
 
+@functools.lru_cache(4096)
+def _needs_place_first(func: Function) -> bool:
+    """An update in place may replace the storage that has the mark, as a sparse tensor's does."""
+    name = getattr(func, "__name__", "")
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    return is_in_place or generators.draws(func) or func in numerics.RULES
+
+
 def _compute(func: Function, args: Args, kwargs: Keywords) -> object:
     """A call that names no device. It runs where its operands are."""
     if not places.gpu.used:
         return func(*args, **kwargs)
     operands = (*args, *kwargs.values()) if kwargs else args
-    if generators.draws(func) or func in numerics.RULES or _is_any_autocast_enabled():
+    if _needs_place_first(func) or _is_any_autocast_enabled():
         place = places.common(operands)
         result = _run_at(place, func, args, kwargs)
         places.settle(result, place)
@@ -211,7 +219,7 @@ def _grads(func: Function, args: Args, kwargs: Keywords) -> object:
     return found
 
 
-@_handles(Tensor.register_hook)
+@_handles(Tensor.register_hook, Tensor.register_post_accumulate_grad_hook)
 def _register_hook(func: Function, args: Args, kwargs: Keywords) -> object:
     if not places.gpu.used:
         return func(*args, **kwargs)
@@ -220,7 +228,8 @@ def _register_hook(func: Function, args: Args, kwargs: Keywords) -> object:
     @functools.wraps(hook)
     def placed(gradient: Tensor) -> object:
         places.settle(gradient, place)
-        return hook(gradient)
+        with places.defaulting_to(HOST):  # for the tensors that the hook is the first to touch
+            return hook(gradient)
 
     return func(args[0], placed)
 
@@ -230,7 +239,16 @@ def _record_stream(func: Function, args: Args, kwargs: Keywords) -> None:
     """Nothing is still running when memory is freed."""
 
 
-@_handles(torch.device, torch._C._nn._parse_to)
+@_handles(torch._C._nn._parse_to)
+def _parse_to(func: Function, args: Args, kwargs: Keywords) -> object:
+    """`Module.to` takes a tensor too, for its type and its place."""
+    device, *others = cast(Args, _name_device(func, args, kwargs))
+    target = args[0] if args else kwargs.get("device", kwargs.get("tensor"))
+    place = places.of(target) if isinstance(target, Tensor) else places.undisguised(target)
+    return place if isinstance(place, torch.device) and places.is_gpu(place) else device, *others
+
+
+@_handles(torch.device)
 def _name_device(func: Function, args: Args, kwargs: Keywords) -> object:
     """`torch.device` and its kin keep the GPU's name. The tensors made there are what we map."""
     args, kwargs = replace_device(_spelled_out, func, args, kwargs)

@@ -7,6 +7,7 @@ So one set of rules serves eager code, Dynamo's shapes and types, and the back e
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from types import CodeType
 
@@ -22,15 +23,17 @@ from torch._dynamo.variables import (
     TensorVariable,
     TorchInGraphFunctionVariable,
 )
+from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.torch import (
     constant_fold_functions,
     constant_fold_functions_need_guards,
 )
 from torch._dynamo.variables.torch_function import SymbolicTorchFunctionState
+from torch._library.utils import Kernel
 from torch.autograd.function import BackwardCFunction
 
 import anytile
-from anytile.compat.devices import gradients, npu, places
+from anytile.compat.devices import generators, gradients, npu, places
 from anytile.compat.devices.callers import Function, is_user, original_of, replaces, stand_in_of
 from anytile.compat.devices.modes import Args, Mapping
 from anytile.compat.devices.places import HOST
@@ -40,6 +43,13 @@ __tracebackhide__ = True
 _Graph = Callable[..., Sequence[object]]
 
 _OUR_FILES = os.path.dirname(anytile.__file__) + os.sep
+
+
+class _Compiled(threading.local):
+    place = HOST  # of the graph that the back end is at work on
+
+
+_compiled = _Compiled()
 
 
 def _hide(mode: Mapping) -> None:
@@ -100,6 +110,12 @@ def _place_of(node: fx.Node) -> torch.device:
 def _show_the_gpu() -> None:
     """Traced code gets the answers that it would get if it ran."""
     from anytile.compat.devices.tensors import REPORTS
+
+    @replaces(VariableBuilder, "_wrap")
+    def wrap(original: Function, builder: VariableBuilder, value: object) -> object:
+        if isinstance(value, generators.GpuGenerator):  # Dynamo knows a generator by its exact type
+            return builder.wrap_user_defined(value)
+        return original(builder, value)
 
     def answer(name: str, original: Function, tensor: TensorVariable, *args: object) -> object:
         place = _place_of(tensor.as_proxy().node)
@@ -175,6 +191,13 @@ def _run_graph(
 
 
 def _place_outputs() -> None:
+    @replaces(Kernel, "__call__")
+    def run_fake(original: Function, /, *args: object, **kwargs: object) -> object:
+        """The back end makes a custom operator's fake arguments out of sight."""
+        if _compiled.place is not HOST:
+            places.settle([*args, *kwargs.values()], _compiled.place)
+        return original(*args, **kwargs)
+
     @replaces(OutputGraph, "call_user_compiler")
     def compile_graph(
         original: Callable[..., _Graph],
@@ -190,8 +213,12 @@ def _place_outputs() -> None:
         # PyTorch's caches know a graph by its text and its inputs' real devices.
         inputs = [*map(_place_of, graph.find_nodes(op="placeholder"))]
         tag = f"{torch.compiler.config.cache_key_tag} anytile {anytile.__version__} {inputs}"
-        with torch.compiler.config.patch(cache_key_tag=tag):
-            compiled = original(output, module, *args)
+        outer, _compiled.place = _compiled.place, place
+        try:
+            with torch.compiler.config.patch(cache_key_tag=tag):
+                compiled = original(output, module, *args)
+        finally:
+            _compiled.place = outer
         return functools.partial(_run_graph, compiled, place, output_places)
 
 
