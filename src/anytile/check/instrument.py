@@ -16,8 +16,6 @@ from anytile.check.survey import Survey, annotation_of
 from anytile.errors import CompileError, Location
 from anytile.passes.analysis.flow import carried
 
-Values = Sequence[ir.Value]
-
 STATE = ir.Parameter("<checker>", ir.MEMORY, 16, group=-2)
 
 
@@ -63,11 +61,7 @@ def state_word(state: ir.Value, offset: int) -> ir.Value:
     return ir.load(ir.Access.gather(state, ir.as_i64(offset)), ir.I64, volatile=True)
 
 
-def address_of(base: ir.Value) -> ir.Value:
-    return ir.emit("address", [base], [(ir.I64, ())]).result
-
-
-class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
+class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
     """An operation that has no rule is simply copied."""
 
     def __init__(self, survey: Survey, tested: Collection[ir.Op]) -> None:
@@ -80,7 +74,7 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
         self.provenance = Provenance(self, survey.flow, [x.base for x in survey.arrays])
         self.shadows: Sequence[Shadow] = self.undefined, self.wrapped, self.provenance
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         rule = self.rules.get(op.name, ir.Rewriter.rewrite)
         results = rule(self, op, operands)
         if op.name in ("if", "for", "while"):  # their rules carry the shadows
@@ -90,7 +84,7 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
         self._observe(op.results, results)
         return results
 
-    def _observe(self, olds: Values, values: Values) -> None:
+    def _observe(self, olds: ir.Values, values: ir.Values) -> None:
         """Tells the schedule whether a program that may wait is getting anywhere."""
         for old, x in zip(olds, values, strict=True):
             if old in self.waits.state and x.dtype is not ir.MEMORY:
@@ -104,9 +98,10 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
         return self.sites.setdefault(site, len(self.sites) + 1)
 
     def call(self, routine: str, *arguments: ir.Operand) -> None:
-        ir.call(f"anytile_check_{routine}", address_of(self.result.body.params[-1]), *arguments)
+        state = ir.address_of(self.result.body.params[-1])
+        ir.call(f"anytile_check_{routine}", state, *arguments)
 
-    def flag(self, site: Site, origins: ir.Value, details: Callable[[], Values] = tuple) -> None:
+    def flag(self, site: Site, origins: ir.Value, details: Callable[[], ir.Values] = tuple) -> None:
         """Reports the lanes of the shadow `origins` that are faulty."""
 
         def report() -> None:
@@ -118,17 +113,17 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
     # Annotations
 
     @ir.rule("undefined", "attributed")
-    def _annotated(self, op: ir.Op, operands: Values) -> Values:
+    def _annotated(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         return operands[:1]
 
     @ir.rule("rendezvous")
-    def _rendezvous(self, op: ir.Op, operands: Values) -> Values:
+    def _rendezvous(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if self.survey.has_threads:
             self.call("meet", op.attrs["scope"] == "block")
         return ()
 
     @ir.rule("within")
-    def _within(self, op: ir.Op, operands: Values) -> Values:
+    def _within(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         (_, live, *details), is_outside = operands, ir.FALSE
         rank = len(details) // 2
         for index, size in zip(details[:rank], details[rank:], strict=True):
@@ -145,7 +140,7 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
     # Accesses
 
     @ir.rule("load", "store", "atomic")
-    def _access(self, op: ir.Op, operands: Values) -> Values:
+    def _access(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         survey, (access, data) = self.survey, ir.Access.split(operands)
         mask = access.mask
         threads: ir.Value = ir.constant(ir.WHOLE_PROGRAM, ir.I16, access.shape)
@@ -206,13 +201,13 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
 
     # Control flow. Each shadow that a value has is carried after the values.
 
-    def _with_shadows(self, results: Values, olds: Values) -> list[ir.Value]:
+    def _with_shadows(self, results: ir.Values, olds: ir.Values) -> list[ir.Value]:
         """What is carried for `olds`, which stand for `results`."""
         pairs = list(zip(results, olds, strict=True))
         shadows = [s[old] for s in self.shadows for result, old in pairs if result in s.tracked]
         return [*map(self.__getitem__, olds), *shadows]
 
-    def _without_shadows(self, results: Values, olds: Values, passed: Values) -> Values:
+    def _without_shadows(self, results: ir.Values, olds: ir.Values, passed: ir.Values) -> ir.Values:
         """Undoes `_with_shadows`, and gives `olds` their shadows."""
         pending = iter(passed[len(results) :])
         for shadow in self.shadows:
@@ -225,8 +220,8 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
         self.flag(Site("branch", op.location), self.undefined.of_all(conditions))
 
     @ir.rule("if")
-    def _if(self, op: ir.Op, operands: Values) -> Values:
-        def side(block: ir.Block) -> Values:
+    def _if(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        def side(block: ir.Block) -> ir.Values:
             self.inline(block)
             return self._with_shadows(op.results, block.results)
 
@@ -234,17 +229,17 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
         passed = ir.if_(operands[0], *(partial(side, block) for block in op.regions))
         return self._without_shadows(op.results, op.results, passed)
 
-    def _enter(self, op: ir.Op, block: ir.Block, index: Values, passed: Values) -> Values:
+    def _enter(self, op: ir.Op, block: ir.Block, index: ir.Values, passed: ir.Values) -> ir.Values:
         values = self._without_shadows(op.results, carried(op, block.params), passed)
         self._observe(block.params, [*index, *values])
         return self.inline(block, [*index, *values])
 
-    def _iterate(self, op: ir.Op, index: Values, passed: Values) -> Values:
+    def _iterate(self, op: ir.Op, index: ir.Values, passed: ir.Values) -> ir.Values:
         self._enter(op, op.regions[-1], index, passed)
         return self._with_shadows(op.results, op.regions[-1].results)
 
     @ir.rule("for")
-    def _for(self, op: ir.Op, operands: Values) -> Values:
+    def _for(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         self._flag_branch(op, *op.operands[:3])
         if (start := op.operands[0]) in self.wrapped.shadows:
             self.wrapped.shadows[op.regions[0].params[0]] = self.wrapped[start]
@@ -254,17 +249,16 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[Values]):
         return self._without_shadows(op.results, op.results, passed)
 
     @ir.rule("while")
-    def _while(self, op: ir.Op, operands: Values) -> Values:
-        def test(passed: Values) -> ir.Value:
+    def _while(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        def test(passed: ir.Values) -> ir.Value:
             (continues,) = self._enter(op, op.regions[0], (), passed)
             self._flag_branch(op, *op.regions[0].results)
             return continues
 
-        def body(passed: Values) -> Values:
+        def body(passed: ir.Values) -> ir.Values:
             if op in self.waits.loops:
-                inner = (x for region in op.regions for x in region.walk())
                 site = self.site(Site("wait", op.location))
-                self.call("poll", any(map(ir.is_coherent, inner)), site)
+                self.call("poll", any(map(ir.is_coherent, op.nested())), site)
                 is_aborted = header_field(self.result.body.params[-1], "is_aborted")
                 ir.if_(ir.not_equal(is_aborted, 0), lambda: ir.emit("halt").results)
             return self._iterate(op, (), passed)

@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from anytile import ir, passes
-from anytile.check.instrument import STATE, address_of, header_field, state_word
+from anytile.check.instrument import STATE, header_field, state_word
 from anytile.check.state import ArrayRecord, array_offset
-
-Values = Sequence[ir.Value]
 
 _SANE_STRIDE = 1 << 38  # so that no sum of reaches overflows
 
@@ -46,7 +44,7 @@ class _Worker(ir.Rewriter):
                 for number in sorted({x.attrs["array"] for x in watches if x.attrs["only_bounds"]})
             }
 
-            def run(program: Values) -> Values:
+            def run(program: ir.Values) -> ir.Values:
                 self.program = program[0]
                 self.inline(old.body, params)
                 return self._next_program(1)
@@ -55,13 +53,13 @@ class _Worker(ir.Rewriter):
         return self.result
 
     def _call(self, routine: str, *arguments: ir.Operand) -> None:
-        ir.call(f"anytile_check_{routine}", address_of(self.state), *arguments)
+        ir.call(f"anytile_check_{routine}", ir.address_of(self.state), *arguments)
 
-    def _next_program(self, finished: int) -> Values:
+    def _next_program(self, finished: int) -> ir.Values:
         self._call("next", finished)
         return [header_field(self.state, "program")]
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "num_programs":
             return [ir.cast(self.grid[op.attrs["axis"]], ir.I32)]
         if op.name == "program_id":
@@ -86,13 +84,11 @@ class _Worker(ir.Rewriter):
                 addresses.append(0)
                 continue
             start = self.staging + position * staged_pitch(x.count)
-            strides = ir.dense_strides(x.shape, x.dtype.size)
-            origin = [0] * len(x.shape)
-            ir.store(ir.Access.view(self.state, x.shape, start, strides, origin, x.shape), x)
-            addresses.append(address_of(self.state) + start)
+            ir.store(ir.Access.dense(self.state, *x.type, start), x)
+            addresses.append(ir.address_of(self.state) + start)
         return addresses
 
-    def _watch(self, op: ir.Op, access: ir.Access, data: Values) -> None:
+    def _watch(self, op: ir.Op, access: ir.Access, data: ir.Values) -> None:
         (threads, value), shape = data, access.shape
         is_live = ir.TRUE
         if ir.is_uniform(access.offsets):
@@ -112,7 +108,7 @@ class _Worker(ir.Rewriter):
                 None if ir.equals(threads, ir.WHOLE_PROGRAM) else threads,
                 value if value.shape == shape else None,
             ]
-            where = address_of(access.base), access.start, len(shape)
+            where = ir.address_of(access.base), access.start, len(shape)
             self._call("access", op.attrs["site"], *where, *self._staged(tiles))
 
         if op.attrs["only_bounds"]:

@@ -11,9 +11,7 @@ from typing import NamedTuple
 
 from anytile import ir, passes
 from anytile.errors import Location
-from anytile.passes.analysis.flow import Flow, is_scratch
-
-Values = Sequence[ir.Value]
+from anytile.passes.analysis.flow import Flow
 
 _MOST_ORIGINS = 255
 
@@ -48,7 +46,7 @@ class Shadow:
         self.shadows: dict[ir.Value, ir.Value] = {}
         self.origins: dict[Origin, int] = {}
         self._buffers: dict[ir.Value, ir.Value] = {}  # each scratch buffer's twin
-        self._rules: dict[str, Callable[[ir.Op], Values]] = {
+        self._rules: dict[str, Callable[[ir.Op], ir.Values]] = {
             "attributed": self._attributed,
             "broadcast_in_dim": self._broadcast_in_dim,
             "reshape": self._reshape,
@@ -66,11 +64,11 @@ class Shadow:
     def of_all(self, olds: Iterable[ir.Value]) -> ir.Value:
         return merged(map(self.__getitem__, olds))
 
-    def follow(self, op: ir.Op, results: Values) -> None:
+    def follow(self, op: ir.Op, results: ir.Values) -> None:
         if op.name in ("store", "atomic") and op.operands[0] in self._buffers:
             self._write(op)
         elif any(x in self.tracked for x in op.results):
-            shadows: Values
+            shadows: ir.Values
             if op.name in ir.ELEMENTWISE:
                 of_operands = [self[x] for x in op.operands]
                 shadows = [self._elementwise(op, self.new.operands(op), of_operands, results[0])]
@@ -78,7 +76,7 @@ class Shadow:
                 shadows = self._rules.get(op.name, self._any_other)(op)
             self._keep(op.results, shadows)
 
-    def _keep(self, olds: Values, shadows: Values) -> None:
+    def _keep(self, olds: ir.Values, shadows: ir.Values) -> None:
         for old, shadow in zip(olds, shadows, strict=False):
             if old in self.tracked:
                 self.shadows[old] = ir.broadcast(shadow, old.shape)
@@ -89,28 +87,30 @@ class Shadow:
         number = self.origins.setdefault(origin, len(self.origins) + 1)
         return ir.select(lanes, ir.constant(number, ir.U8), 0)
 
-    def _elementwise(self, op: ir.Op, xs: Values, shadows: Values, result: ir.Value) -> ir.Value:
+    def _elementwise(
+        self, op: ir.Op, xs: ir.Values, shadows: ir.Values, result: ir.Value
+    ) -> ir.Value:
         """By default, only a `select` is followed, and then only the side that it takes."""
         return ir.select(xs[0], *shadows[1:])
 
-    def _any_other(self, op: ir.Op) -> Values:
+    def _any_other(self, op: ir.Op) -> ir.Values:
         return [self.of_all(x for x in op.operands if x.shape == y.shape) for y in op.results]
 
-    def _attributed(self, op: ir.Op) -> Values:
+    def _attributed(self, op: ir.Op) -> ir.Values:
         return [self[op.operands[0]]]
 
-    def _broadcast_in_dim(self, op: ir.Op) -> Values:
+    def _broadcast_in_dim(self, op: ir.Op) -> ir.Values:
         return [ir.broadcast_in_dim(self[op.operands[0]], op.result.shape, op.attrs["axes"])]
 
-    def _reshape(self, op: ir.Op) -> Values:
+    def _reshape(self, op: ir.Op) -> ir.Values:
         return [ir.reshape(self[op.operands[0]], op.result.shape)]
 
-    def _take(self, op: ir.Op) -> Values:
+    def _take(self, op: ir.Op) -> ir.Values:
         x, *indices = op.operands
         taken = ir.take(self[x], [self.new[i] for i in indices]) if x in self.shadows else clean()
         return [merged([taken, self.of_all(indices)])]
 
-    def _dot(self, op: ir.Op) -> Values:
+    def _dot(self, op: ir.Op) -> ir.Values:
         (a, b, accumulator), shape = map(self.__getitem__, op.operands), op.result.shape
         *batch, rows, columns = range(len(shape))
 
@@ -121,19 +121,19 @@ class Shadow:
 
         return [merged([accumulator, across(a, columns, rows), across(b, rows, columns)])]
 
-    def _reduce(self, op: ir.Op) -> Values:
+    def _reduce(self, op: ir.Op) -> ir.Values:
         """It is a second operation, so that the first is compiled as it would be unchecked."""
-        build: Callable[..., Values] = ir.reduce if op.name == "reduce" else ir.scan
+        build: Callable[..., ir.Values] = ir.reduce if op.name == "reduce" else ir.scan
         (region,), shadows = op.regions, [self[x] for x in op.operands]
         if len(shadows) == 1 and [x.name for x in region.ops] in (["add"], ["min"], ["max"]):
             return build(shadows, combine=lambda a, b: [ir.maximum(a[0], b[0])], **op.attrs)
         count = len(shadows)
 
-        def combine(left: Values, right: Values) -> Values:
+        def combine(left: ir.Values, right: ir.Values) -> ir.Values:
             xs = dict(zip(region.params, [*left[:count], *right[:count]], strict=True))
             own = dict(zip(region.params, [*left[count:], *right[count:]], strict=True))
 
-            def pairs(olds: Values) -> tuple[Values, Values]:
+            def pairs(olds: ir.Values) -> tuple[ir.Values, ir.Values]:
                 values = [xs.get(x) or self.new[x] for x in olds]
                 return values, [own.get(x) or self[x] for x in olds]
 
@@ -147,8 +147,8 @@ class Shadow:
 
         return build([*self.new.operands(op), *shadows], combine=combine, **op.attrs)[count:]
 
-    def _scratch(self, op: ir.Op) -> Values:
-        self._buffers[op.result] = ir.emit("scratch", (), [op.result.type], **op.attrs).result
+    def _scratch(self, op: ir.Op) -> ir.Values:
+        self._buffers[op.result] = ir.scratch(op.attrs["bytes"])
         return []
 
     def _in_twin(self, op: ir.Op) -> tuple[ir.Access, ir.DType]:
@@ -171,7 +171,7 @@ class Shadow:
             shadow = shadow if op.attrs["kind"] == "exchange" else merged([held, shadow])
         ir.store(access, ir.cast(shadow, bits) * (bits.highest // 255))
 
-    def _load(self, op: ir.Op) -> Values:
+    def _load(self, op: ir.Op) -> ir.Values:
         shadow, padding = self._held(op), self[op.operands[-1]]
         if not ir.equals(padding, 0):
             live = ir.Access.split(self.new.operands(op))[0].live_lanes()
@@ -179,7 +179,7 @@ class Shadow:
         return [shadow]
 
     def of_address(self, access: ir.Access) -> ir.Value:
-        base = () if is_scratch(access.base) else [access.base]
+        base = () if ir.is_scratch(access.base) else [access.base]
         return self.of_all([*base, access.start, access.offsets, *access.strides])
 
     def of_liveness(self, access: ir.Access) -> ir.Value:
@@ -194,12 +194,14 @@ class Undefined(Shadow):
         super().__init__(new, flow.downstream(seeds))
         self._rules["undefined"] = self._undefined
 
-    def _undefined(self, op: ir.Op) -> Values:
+    def _undefined(self, op: ir.Op) -> ir.Values:
         x, lanes = op.operands
         origin = Origin(op.location, op.attrs["cause"], op.attrs["label"])
         return [merged([self[x], self._starting(self.new[lanes], origin)])]
 
-    def _elementwise(self, op: ir.Op, xs: Values, shadows: Values, result: ir.Value) -> ir.Value:
+    def _elementwise(
+        self, op: ir.Op, xs: ir.Values, shadows: ir.Values, result: ir.Value
+    ) -> ir.Value:
         if op.name == "select":
             return merged([shadows[0], ir.select(xs[0], *shadows[1:])])
         shadow = merged(shadows)
@@ -209,7 +211,7 @@ class Undefined(Shadow):
                 shadow = only(ir.not_equal(x, absorbing) | ir.not_equal(own, 0), shadow)
         return shadow
 
-    def _load(self, op: ir.Op) -> Values:
+    def _load(self, op: ir.Op) -> ir.Values:
         return [merged([*super()._load(op), self.of_liveness(ir.Access.split(op.operands)[0])])]
 
 
@@ -239,7 +241,7 @@ def _may_start_a_wrap(op: ir.Op) -> bool:
 def _keeps_a_wrap(x: ir.Value) -> bool:
     """Whether `x` is wrong if an operand has wrapped, rather than some bits cut out of a hash."""
     op = x.op
-    if x.dtype.is_float or (x.dtype is ir.MEMORY and not is_scratch(x)):
+    if x.dtype.is_float or (x.dtype is ir.MEMORY and not ir.is_scratch(x)):
         return False
     if not op or x.dtype is ir.BOOL:
         return True
@@ -251,7 +253,7 @@ def _keeps_a_wrap(x: ir.Value) -> bool:
     if op.name == "shr":
         return not op.operands[0].defined_by("shl")
     if op.name in ir.ACCESSES:
-        return is_scratch(op.operands[0])
+        return ir.is_scratch(op.operands[0])
     return op.name not in ("rem", "popcount", "leading_zeros")
 
 
@@ -281,7 +283,9 @@ class Wrapped(Shadow):
         super().__init__(new, flow.downstream([op.result for op in tested], _keeps_a_wrap))
         self.tested = tested
 
-    def _elementwise(self, op: ir.Op, xs: Values, shadows: Values, result: ir.Value) -> ir.Value:
+    def _elementwise(
+        self, op: ir.Op, xs: ir.Values, shadows: ir.Values, result: ir.Value
+    ) -> ir.Value:
         if op.name == "select":
             return super()._elementwise(op, xs, shadows, result)
         shadow = merged(shadows)
@@ -292,10 +296,10 @@ class Wrapped(Shadow):
                 shadow = only(x | ir.not_equal(own, 0), shadow)
         return shadow
 
-    def _reduce(self, op: ir.Op) -> Values:
+    def _reduce(self, op: ir.Op) -> ir.Values:
         if op not in self.tested:
             return super()._reduce(op)
-        build: Callable[..., Values] = ir.reduce if op.name == "reduce" else ir.scan
+        build: Callable[..., ir.Values] = ir.reduce if op.name == "reduce" else ir.scan
         terms = [ir.as_i64(self.new[op.operands[0]])]
         (exact,) = build(terms, combine=lambda a, b: [a[0] + b[0]], **op.attrs)
         wraps = ir.not_equal(ir.as_i64(ir.cast(exact, op.result.dtype)), exact)
@@ -312,10 +316,10 @@ class Provenance(Shadow):
 
     dtype = ir.I32
 
-    def __init__(self, new: ir.Rewriter, flow: Flow, arrays: Values) -> None:
+    def __init__(self, new: ir.Rewriter, flow: Flow, arrays: ir.Values) -> None:
         pointers = flow.downstream(arrays, lambda x: x.dtype is ir.MEMORY)
         super().__init__(new, pointers.difference(arrays))
         self.shadows = {x: ir.constant(number, ir.I32) for number, x in enumerate(arrays)}
 
-    def _take(self, op: ir.Op) -> Values:
+    def _take(self, op: ir.Op) -> ir.Values:
         return [ir.take(self[op.operands[0]], self.new.operands(op)[1:])]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from anytile import ir
 from anytile.check.shadows import wrapping_candidates
 from anytile.check.state import Role
-from anytile.passes.analysis.flow import Flow, is_scratch
+from anytile.passes.analysis.flow import Flow
 
 _ORDERING = Role.ACQUIRES | Role.RELEASES
 
@@ -38,7 +38,7 @@ class Array:
 
     @property
     def is_local(self) -> bool:
-        return is_scratch(self.base)
+        return ir.is_scratch(self.base)
 
 
 def annotation_of(op: ir.Op) -> ir.Op | None:
@@ -73,7 +73,7 @@ class Survey:
         self.arrays += [Array(base, None, Region(is_shared=False)) for base in scratch]
         self._numbers = {array.base: number for number, array in enumerate(self.arrays)}
 
-        in_while = {x for op in ops if op.name == "while" for r in op.regions for x in r.walk()}
+        in_while = {x for op in ops if op.name == "while" for x in op.nested()}
         self.roles = {op: _role(op, op in in_while) for op in ops if op.name in ir.ACCESSES}
         self.reached = {op: self._arrays_of(op.operands[0]) for op in self.roles}
         self.has_threads = False

@@ -1,6 +1,5 @@
 """Lowers reductions and scans."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from anytile import ir
@@ -11,35 +10,13 @@ from anytile.cpu.tiles import (
     Memo,
     Point,
     Tile,
-    Values,
     each_index,
     inner_axis,
     sweep,
 )
 
-_IDENTITIES: dict[str, Callable[[ir.DType], ir.Number]] = {
-    "add": lambda dtype: -0.0,
-    "mul": lambda dtype: 1,
-    "and": lambda dtype: -1,
-    "or": lambda dtype: 0,
-    "xor": lambda dtype: 0,
-    "min": lambda dtype: math.inf if dtype.is_float else dtype.highest,
-    "max": lambda dtype: -math.inf if dtype.is_float else dtype.lowest,
-}
 
-
-def _identity(region: ir.Block) -> ir.Value | None:
-    op = region.results[0].defined_by(*_IDENTITIES)
-    if not op or len(region.results) > 1 or set(op.operands) != set(region.params):
-        return None
-    dtype = op.result.dtype
-    if dtype.saturates:
-        return None
-    ignores_nan = dtype.is_float and op.attrs.get("propagate_nan") is False
-    return ir.constant(math.nan if ignores_nan else _IDENTITIES[op.name](dtype), dtype)
-
-
-def _pick(values: Values, lanes: Sequence[int]) -> Values:
+def _pick(values: ir.Values, lanes: Sequence[int]) -> ir.Values:
     if len(lanes) == 1:
         return [ir.extract(x, lanes[0]) if x.shape else x for x in values]
     return [ir.shuffle(x, x, lanes) for x in values]
@@ -56,21 +33,21 @@ class Combination:
         self.reverse: bool = op.attrs.get("reverse", False)
         self.width = width
         self.is_horizontal = self.axis == inner_axis(self.shape)
-        self._identity = _identity(op.regions[0])
+        self._identity = ir.identity_of(op)
         self._combine = combine
         self._longest_chain = 4 if any(x.dtype.is_narrow_float for x in tiles) else 128
 
-    def combine(self, left: Values, right: Values) -> Values:
+    def combine(self, left: ir.Values, right: ir.Values) -> ir.Values:
         return [ir.broadcast(x, right[0].shape) for x in self._combine(left, right)]
 
-    def _read(self, point: Point) -> Values:
+    def _read(self, point: Point) -> ir.Values:
         memo: Memo = {}
         return [tile.lanes(point, memo) for tile in self.tiles]
 
-    def _nothing(self, shape: ir.Shape) -> Values:
+    def _nothing(self, shape: ir.Shape) -> ir.Values:
         return [ir.broadcast(self._identity or ir.constant(0, x.dtype), shape) for x in self.tiles]
 
-    def _extend(self, total: Values, values: Values, is_first: ir.Value) -> Values:
+    def _extend(self, total: ir.Values, values: ir.Values, is_first: ir.Value) -> ir.Values:
         """Combines with a running total, which is `_nothing` if this is the first step."""
         combined = self.combine([ir.broadcast(x, values[0].shape) for x in total], values)
         if self._identity:
@@ -83,9 +60,9 @@ class Combination:
             step *= self._longest_chain
         return step
 
-    def _fold(self, point: Point, stop: int, step: int) -> Values:
-        def fold(start: ir.Value, end: ir.Value, pitch: int) -> Values:
-            def body(i: ir.Value, total: Values) -> Values:
+    def _fold(self, point: Point, stop: int, step: int) -> ir.Values:
+        def fold(start: ir.Value, end: ir.Value, pitch: int) -> ir.Values:
+            def body(i: ir.Value, total: ir.Values) -> ir.Values:
                 if pitch == step:
                     values = self._read(point.moved(self.axis, i))
                 else:
@@ -98,7 +75,7 @@ class Combination:
             return self._read(point)
         return fold(ZERO, ir.as_i64(stop), self._first_pitch(stop, step))
 
-    def _across_lanes(self, values: Values) -> Values:
+    def _across_lanes(self, values: ir.Values) -> ir.Values:
         if (count := values[0].count) == 1:
             return values
         half = count // 2
@@ -106,7 +83,7 @@ class Combination:
         total = self._across_lanes(self.combine(*halves))
         return self.combine(total, _pick(values, [count - 1])) if count % 2 else total
 
-    def reduce_row(self, index: Index) -> Values:
+    def reduce_row(self, index: Index) -> ir.Values:
         width = min(self.width, self.length)
         whole, point = self.length - self.length % width, Point(index, self.axis, width)
         total = self._across_lanes(self._fold(point, whole, width))
@@ -119,7 +96,7 @@ class Combination:
         sweep((*self.shape[: self.axis], 1, *self.shape[self.axis + 1 :]), self.width, body)
 
     def reduce(self, results: Sequence[Buffer]) -> None:
-        def put(point: Point, values: Values) -> None:
+        def put(point: Point, values: ir.Values) -> None:
             index = point.at[: self.axis] + point.at[self.axis + 1 :]
             for buffer, value in zip(results, values, strict=True):
                 buffer.put(Point(index, inner_axis(buffer.shape), point.width), value)
@@ -129,7 +106,7 @@ class Combination:
         else:
             self._each_column(lambda point: put(point, self._fold(point, self.length, 1)))
 
-    def _scan_lanes(self, values: Values) -> Values:
+    def _scan_lanes(self, values: ir.Values) -> ir.Values:
         count, distance = values[0].count, 1
         while distance < count:
             sources = [i + (distance if self.reverse else -distance) for i in range(count)]
@@ -145,8 +122,8 @@ class Combination:
 
     def scan(self, results: Sequence[Buffer]) -> None:
         def step(
-            point: Point, done: ir.Value, start: ir.Value, total: Values, before: Values
-        ) -> Values:
+            point: Point, done: ir.Value, start: ir.Value, total: ir.Values, before: ir.Values
+        ) -> ir.Values:
             """Scans the lanes that follow the `done` first ones, and gives the new total.
 
             That counts from lane `start`. `before`, if given, is the total up to there.
@@ -164,11 +141,11 @@ class Combination:
                 _pick(values, [0 if self.reverse else span - 1]) if self.is_horizontal else values
             )
 
-        def scan_runs(point: Point, stop: int, least: int) -> Values:
+        def scan_runs(point: Point, stop: int, least: int) -> ir.Values:
             """Scans `stop` lanes, `least` at a time, in runs of runs. Gives their total."""
 
-            def run(start: ir.Value, end: ir.Value, pitch: int, before: Values) -> Values:
-                def body(i: ir.Value, total: Values) -> Values:
+            def run(start: ir.Value, end: ir.Value, pitch: int, before: ir.Values) -> ir.Values:
+                def body(i: ir.Value, total: ir.Values) -> ir.Values:
                     if pitch == least:
                         return step(point, i, start, total, before)
                     so_far = total

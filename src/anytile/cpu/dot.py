@@ -15,13 +15,12 @@ from anytile.cpu.tiles import (
     Index,
     Point,
     Tile,
-    Values,
     converted,
     each_index,
     each_strip,
 )
 
-Reader = Callable[[ir.Value], Values]  # from a step to a panel's vectors of words
+Reader = Callable[[ir.Value], ir.Values]  # from a step to a panel's vectors of words
 
 _MOST_ROWS = 8
 _NARROW_VECTORS = 2  # a step of such a panel is so short that the loop's own work shows
@@ -54,7 +53,7 @@ class Right:
     def _keep(self, vectors: Sequence[Point]) -> None:
         panel = self._kept_panel(vectors[0])
 
-        def pack(step: ir.Value, _: Values) -> None:
+        def pack(step: ir.Value, _: ir.Values) -> None:
             self._pack(vectors, panel, step)
 
         ir.for_(0, self.steps, 1, (), pack)
@@ -105,10 +104,10 @@ class Right:
     def _places(self, vectors: Sequence[Point], step: ir.Value) -> list[Point]:
         return [Point((step, ir.as_i64(i * self.lanes)), 1, x.width) for i, x in enumerate(vectors)]
 
-    def _read(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> Values:
+    def _read(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> ir.Values:
         return [panel.lanes(x) for x in self._places(vectors, step)]
 
-    def _pack(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> Values:
+    def _pack(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> ir.Values:
         words = [self._words(x, step) for x in vectors]
         for place, word in zip(self._places(vectors, step), words, strict=True):
             panel.put(place, word)
@@ -176,7 +175,7 @@ class Product:
             for at in starts
         ]
 
-        def advance(totals: Values, step: ir.Value) -> Values:
+        def advance(totals: ir.Values, step: ir.Value) -> ir.Values:
             fetch(step)
             ys = read(step)
             sums: list[ir.Value] = []

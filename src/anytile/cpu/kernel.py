@@ -12,7 +12,6 @@ from anytile.cpu.products import convert_operands
 from anytile.cpu.program import ProgramLowering
 from anytile.cpu.resumable import make_resumable
 from anytile.cpu.rows import separate_rows
-from anytile.cpu.tiles import Values
 from anytile.cpu.waits import WaitLayout, WaitLowering, claim_arena, end_round_after
 from anytile.errors import Location
 
@@ -84,7 +83,7 @@ def lower(
         arrays = [x for x, dtype in zip(arguments, dtypes, strict=True) if dtype is ir.MEMORY]
         frame.records = {memory: jobs.Record.read(job, memory) for memory in arrays}
 
-        def run_program(_: ir.Value, state: Values) -> Values:
+        def run_program(_: ir.Value, state: ir.Values) -> ir.Values:
             x, y, z, fuel = state
             lowering = ProgramLowering(function, frame, waiting, (x, y, z), grid, fuel)
             fuel = lowering.run_program(arguments)
@@ -93,7 +92,7 @@ def lower(
             y = ir.select(ends_plane, 0, y + ir.as_i64(ends_row))
             return [ir.select(ends_row, 0, x + 1), y, z + ir.as_i64(ends_plane), fuel]
 
-        def run_chunk(state: Values) -> Values:
+        def run_chunk(state: ir.Values) -> ir.Values:
             (first, fuel), row = state, ir.quotient(state[0], width)
             program = [first - row * width, ir.remainder(row, height), ir.quotient(row, height)]
             end = ir.minimum(first + chunk, total)

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from anytile import ir
 
-Values = Sequence[ir.Value]
-
 
 def orient_accesses(function: ir.Function) -> ir.Function:
     return _Orienter(function).run()
@@ -50,7 +48,7 @@ def _along(access: ir.Access, axes: Sequence[int]) -> ir.Access:
 
 
 class _Orienter(ir.Rewriter):
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name not in ir.ACCESSES:
             return super().rewrite(op, operands)
         access, data = ir.Access.split(operands)

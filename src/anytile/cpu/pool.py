@@ -7,7 +7,6 @@ workers that took one. So it never waits for a worker to wake.
 from collections.abc import Callable
 
 from anytile import ir
-from anytile.cpu.tiles import Values
 
 V = ir.Value
 
@@ -39,7 +38,7 @@ def _work(pool: V) -> None:
         ir.call("anytile_invoke", _peek(pool, _KERNEL), _peek(pool, _JOB))
         _update("add", pool, _FINISHED, 1)
 
-    def take(tickets: V) -> Values:
+    def take(tickets: V) -> ir.Values:
         ir.if_(ir.equal(_update("cas", pool, _TICKETS, tickets - 1, tickets), tickets), run)
         return [ir.as_i64(0)]
 
@@ -52,11 +51,11 @@ def _work(pool: V) -> None:
         )
         ir.call("pthread_mutex_unlock", pool + MUTEX)
 
-    def idle(spins: V) -> Values:
+    def idle(spins: V) -> ir.Values:
         ir.if_(spins < _SPINS, lambda: ir.call("sched_yield"), sleep)
         return [ir.select(spins < _SPINS, spins + 1, 0)]
 
-    def poll(spins: Values) -> Values:
+    def poll(spins: ir.Values) -> ir.Values:
         tickets = _peek(pool, _TICKETS)
         return ir.if_(tickets > 0, lambda: take(tickets), lambda: idle(spins[0]))
 

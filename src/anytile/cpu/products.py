@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from anytile import ir, llvm
 
-Values = Sequence[ir.Value]
-
 
 class Method(NamedTuple):
     """How products are summed. An `instruction` takes a word of steps of the depth in each lane."""
@@ -54,7 +52,7 @@ def method_for(machine: llvm.Machine, a: ir.Value, b: ir.Value, accumulator: ir.
     return Method(dtype, dtype, dtype)
 
 
-def _with_other_sign(a: ir.Value, b: ir.Value, accumulator: ir.Value, to: ir.DType) -> Values:
+def _with_other_sign(a: ir.Value, b: ir.Value, accumulator: ir.Value, to: ir.DType) -> ir.Values:
     """Moves the bytes of `b` into the range of `to`, and takes off what that adds to each row."""
     shift, rank = to.lowest - b.dtype.lowest, len(a.shape)
     excess = ir.reduce_with("add", ir.cast(a, ir.I32), rank - 1) * shift
@@ -69,7 +67,7 @@ class _Converter(ir.Rewriter):
         super().__init__(function)
         self.machine = machine
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "dot":
             (a, b, accumulator), method = operands, method_for(self.machine, *operands)
             if {b.dtype, method.right} == _BYTES:

@@ -24,7 +24,6 @@ from anytile.cpu.tiles import (
     Point,
     Tile,
     Uniform,
-    Values,
     Vector,
     fill,
     inner_axis,
@@ -69,8 +68,8 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         function: ir.Function,
         frame: Frame,
         waits: WaitLowering,
-        program: Values,
-        grid: Values,
+        program: ir.Values,
+        grid: ir.Values,
         fuel: ir.Value,
     ) -> None:
         super().__init__(function)
@@ -85,7 +84,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         self._packed: dict[ir.Op, Right] = {}  # the right operands that their loops do not change
         self._communicates = bool(waits.loops) or any(map(ir.is_strong, function.body.walk()))
 
-    def run_program(self, arguments: Values) -> ir.Value:
+    def run_program(self, arguments: ir.Values) -> ir.Value:
         """Gives the fuel that is left."""
         return self._run(self.function.body, (), arguments)[-1]
 
@@ -141,11 +140,11 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         return [fill(buffer, tile, self.frame.width)]
 
     @ir.rule("program_id")
-    def _program_id(self, op: ir.Op) -> Values:
+    def _program_id(self, op: ir.Op) -> ir.Values:
         return [ir.cast(self.program[op.attrs["axis"]], ir.I32)]
 
     @ir.rule("num_programs")
-    def _num_programs(self, op: ir.Op) -> Values:
+    def _num_programs(self, op: ir.Op) -> ir.Values:
         return [ir.cast(self.grid[op.attrs["axis"]], ir.I32)]
 
     @ir.rule("iota")
@@ -245,7 +244,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         return [LoweredAccess(self.frame, op, operands).atomic(until)]
 
     @ir.rule("scratch")
-    def _scratch(self, op: ir.Op) -> Values:
+    def _scratch(self, op: ir.Op) -> ir.Values:
         frame, size = self.frame, op.attrs["bytes"]
         record = frame.reserve(CACHE_LINE + size, math.inf)
         start = frame.arena + (record + CACHE_LINE)
@@ -291,7 +290,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         is_light = self.plan.costs.get(body.results[i], 0) <= 2 * CHEAP and not self.plan.is_busy
         return op.name == "for" and is_short and is_light
 
-    def _send_home(self, homes: Homes, values: Sequence[Lowered]) -> Values:
+    def _send_home(self, homes: Homes, values: Sequence[Lowered]) -> ir.Values:
         """Writes each tile to its home, which the others may still read, and gives the rest."""
         pairs = list(zip(homes, values, strict=True))
         registers = [whole(x) if isinstance(x, Tile) else x for home, x in pairs if not home]
@@ -311,7 +310,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
 
     def _run(
         self, block: ir.Block, homes: Homes, arguments: Sequence[Lowered], repeats: bool = True
-    ) -> Values:
+    ) -> ir.Values:
         results = self.inline(block, arguments)
         self.frame.position = self.plan.positions[block]
         registers, fuel = self._send_home(homes, results), self._fuel - interrupts.cost(block)
@@ -321,14 +320,14 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     def _if(self, op: ir.Op, condition: ir.Value) -> list[Lowered]:
         homes, fuel = self._homes(op), self._fuel
 
-        def branch(block: ir.Block) -> Values:
+        def branch(block: ir.Block) -> ir.Values:
             self._fuel = fuel
             return self._run(block, homes, (), repeats=False)
 
         registers = ir.if_(condition, *(partial(branch, block) for block in op.regions))
         return self._resume(op, homes, registers)
 
-    def _enter_loop(self, op: ir.Op, initial: Sequence[Lowered]) -> tuple[Homes, Values]:
+    def _enter_loop(self, op: ir.Op, initial: Sequence[Lowered]) -> tuple[Homes, ir.Values]:
         homes, body = self._homes(op), op.regions[-1]
         params = body.params[len(body.params) - len(homes) :]
         for home, param, result in zip(homes, params, body.results, strict=True):
@@ -343,7 +342,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     ) -> list[Lowered]:
         homes, registers = self._enter_loop(op, initial)
 
-        def body(index: ir.Value, registers: Values) -> Values:
+        def body(index: ir.Value, registers: ir.Values) -> ir.Values:
             return self._run(op.regions[0], homes, [index, *self._resume(op, homes, registers)])
 
         return self._resume(op, homes, ir.for_(start, stop, step, registers, body))
@@ -352,7 +351,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     def _while(self, op: ir.Op, *initial: Lowered) -> list[Lowered]:
         (homes, registers), (test, body) = self._enter_loop(op, initial), op.regions
 
-        def continues(registers: Values) -> ir.Value:
+        def continues(registers: ir.Values) -> ir.Value:
             self.waits.spin(op)
             return self.inline(test, self._resume(op, homes, registers))[0]
 
@@ -364,7 +363,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         )
         return self._resume(op, homes, registers)
 
-    def _resume(self, op: ir.Op, homes: Homes, registers: Values) -> list[Lowered]:
+    def _resume(self, op: ir.Op, homes: Homes, registers: ir.Values) -> list[Lowered]:
         """Goes on from what `op` carries, and gives its values."""
         pending, self._fuel = iter(registers), registers[-1]
         return [

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from anytile import ir
 from anytile.cpu.frame import Frame
-from anytile.cpu.tiles import Values
 from anytile.cpu.waits import POINT, SUSPEND
 
 
@@ -25,13 +24,13 @@ def _last_point(op: ir.Op) -> int:
     return max((_last_point(x) for region in op.regions for x in region.ops), default=0)
 
 
-def _part(ops: Sequence[ir.Op], results: Values = ()) -> ir.Block:
+def _part(ops: Sequence[ir.Op], results: ir.Values = ()) -> ir.Block:
     part = ir.Block()
     part.ops, part.results = list(ops), list(results)
     return part
 
 
-def _split(ops: Sequence[ir.Op], results: Values) -> list[ir.Block]:
+def _split(ops: Sequence[ir.Op], results: ir.Values) -> list[ir.Block]:
     """Each operation that may suspend is a part of its own. A part yields what later ones use."""
     parts, needed = [], dict.fromkeys(results)
     for run in reversed([list(run) for _, run in itertools.groupby(ops, _last_point)]):
@@ -57,14 +56,14 @@ class _Resumable(ir.Rewriter):
             self._frame.arena_bytes += -(-old.count * old.dtype.size // 8) * 8
         return self._slots[old]
 
-    def _save(self, olds: Values, values: Values) -> None:
+    def _save(self, olds: ir.Values, values: ir.Values) -> None:
         for old, value in zip(olds, values, strict=True):
             ir.write(self[self._frame.arena], self._slot(old), value)
 
-    def _restore(self, olds: Values) -> Values:
+    def _restore(self, olds: ir.Values) -> ir.Values:
         return [ir.read(self[self._frame.arena], self._slot(x), *x.type) for x in olds]
 
-    def inline(self, block: ir.Block, arguments: Values = ()) -> Values:
+    def inline(self, block: ir.Block, arguments: ir.Values = ()) -> ir.Values:
         if not any(map(_last_point, block.ops)):
             return super().inline(block, arguments)
         self.values.update(zip(block.params, arguments, strict=True))
@@ -81,7 +80,7 @@ class _Resumable(ir.Rewriter):
         ir.if_(is_due, lambda: self._save(part.results, copy(part)))
         self.values.update(zip(part.results, self._restore(part.results), strict=True))
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name not in ("call", "for", "while") or not _last_point(op):
             return super().rewrite(op, operands)
         if op.name == "call":
@@ -90,7 +89,7 @@ class _Resumable(ir.Rewriter):
             return ir.if_(ir.not_equal(point, 0), lambda: ir.emit("halt").results)
         first, last = op.regions[0], op.regions[-1]
 
-        def enter(arguments: Values) -> Values:
+        def enter(arguments: ir.Values) -> ir.Values:
             self._save(first.params, arguments)
             return self.inline(first, arguments)
 

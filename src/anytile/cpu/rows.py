@@ -3,12 +3,8 @@
 Memory then sees one long stream rather than several that take turns, which it serves faster.
 """
 
-from collections.abc import Sequence
-
 from anytile import ir, passes
 from anytile.cpu.accesses import is_view
-
-Values = Sequence[ir.Value]
 
 _LEAST_ROW_BYTES = 256  # of a tile; below it, the loop's own work would outweigh the gain
 
@@ -74,14 +70,14 @@ class _Separator(ir.Rewriter):
         self.chosen = chosen
         self.rows: dict[ir.Value, ir.Value] = {}
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op not in self.chosen:
             return super().rewrite(op, operands)
         (body,), (start, stop, step, *_) = op.regions, operands
         height = next(x.shape[0] for x in op.results if x.shape)
         homes = {x: _scratch_for(x) for x in op.results if x.shape}
 
-        def run_row(row: ir.Value, _: Values) -> Values:
+        def run_row(row: ir.Value, _: ir.Values) -> ir.Values:
             self.rows = {}
             initial = [self._row_of(x, row) if x.shape else self[x] for x in op.operands[3:]]
             results = ir.for_(
@@ -99,7 +95,7 @@ class _Separator(ir.Rewriter):
             for x in op.results
         ]
 
-    def _iterate(self, body: ir.Block, row: ir.Value, arguments: Values) -> Values:
+    def _iterate(self, body: ir.Block, row: ir.Value, arguments: ir.Values) -> ir.Values:
         pairs = list(zip(body.params, arguments, strict=True))
         self.values |= {param: x for param, x in pairs if not x.shape}
         self.rows = {param: x for param, x in pairs if x.shape}
@@ -127,7 +123,7 @@ class _Separator(ir.Rewriter):
             return ir.slice_along(whole, 0, ir.cast(row, ir.I32), 1)
         return ir.broadcast_in_dim(whole, shape, [None, *range(1, len(shape))])
 
-    def _row_by(self, op: ir.Op, row: ir.Value) -> Values:
+    def _row_by(self, op: ir.Op, row: ir.Value) -> ir.Values:
         if op.name == "load":
             access, (padding,) = ir.Access.split(self.operands(op))
             lows, highs = ((ir.as_i64(xs[0]) - row, xs[1]) for xs in (access.lows, access.highs))
@@ -143,11 +139,9 @@ class _Separator(ir.Rewriter):
 
 
 def _scratch_for(tile: ir.Value) -> ir.Value:
-    return ir.emit("scratch", (), [(ir.MEMORY, ())], bytes=tile.count * tile.dtype.size).result
+    return ir.scratch(tile.count * tile.dtype.size)
 
 
 def _rows_from(scratch: ir.Value, row: ir.Value, like: ir.Value) -> ir.Access:
-    strides = ir.dense_strides(like.shape, like.dtype.size)
-    return ir.Access.view(
-        scratch, like.shape, row * strides[0], strides, [0] * len(strides), like.shape
-    )
+    pitch = ir.dense_strides(like.shape, like.dtype.size)[0]
+    return ir.Access.dense(scratch, *like.type, row * pitch)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.cpu.tiles import Buffer, Memo, Point, Tile, Values, sources_of
+from anytile.cpu.tiles import Buffer, Memo, Point, Tile, sources_of
 
 _LARGEST_STEP = 4
 
@@ -30,7 +30,7 @@ class Taken(Tile):
         self.source = source
         self.indices = indices
 
-    def _spacing(self, indices: Values) -> int | None:
+    def _spacing(self, indices: ir.Values) -> int | None:
         """In elements, between the lanes that `indices` name."""
         total = 0
         for step, stride in zip(map(_step, indices), self.source.strides, strict=True):
@@ -48,7 +48,7 @@ class Taken(Tile):
         for index, size in zip(indices, source.shape, strict=True):
             inside &= ir.cast(index, ir.U32) < size
 
-        def gathered() -> Values:
+        def gathered() -> ir.Values:
             offsets = ir.select(
                 inside, source.offset_of(tuple(map(ir.as_i64, indices))), source.offset
             )
@@ -56,7 +56,7 @@ class Taken(Tile):
             lanes = ir.read(source.address, offsets, self.dtype, offsets.shape)
             return [ir.broadcast(ir.select(inside, lanes, 0), point.shape)]
 
-        def spaced(spacing: int) -> Values:
+        def spaced(spacing: int) -> ir.Values:
             span = abs(spacing) * (point.width - 1) + 1
             lowest = 0 if spacing > 0 else point.width - 1
             offset = source.offset_of(tuple(ir.as_i64(ir.extract(x, lowest)) for x in indices))

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from anytile import ir
 
-Values = Sequence[ir.Value]
 Index = tuple[ir.Value, ...]
 
 ZERO = ir.constant(0, ir.I64)
@@ -80,7 +79,7 @@ class Buffer(Tile):
     """Lane `i` is at `address + offset + sum(i[k] * strides[k])`."""
 
     def __init__(
-        self, dtype: ir.DType, shape: ir.Shape, address: ir.Value, offset: int, strides: Values
+        self, dtype: ir.DType, shape: ir.Shape, address: ir.Value, offset: int, strides: ir.Values
     ) -> None:
         super().__init__(dtype, shape, {self: True})
         self.address = address

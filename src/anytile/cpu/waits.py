@@ -59,7 +59,7 @@ class WaitLowering:
         self.loops = waits.loops
         self._frame = frame
         self._sites: list[Location | None] = []
-        self._nested = {op for loop in waits.loops for x in loop.regions for op in x.walk()}
+        self._nested = {op for loop in waits.loops for op in loop.nested()}
         polls = {op.result: None for ops in waits.loops.values() for op in ops}
         self._polls = [x for x in polls if not x.shape]
         ops = list(function.body.walk())

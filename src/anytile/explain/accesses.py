@@ -84,7 +84,7 @@ def _combination(op: ir.Op) -> Verdict:
 def _verdict(function: ir.Function, op: ir.Op, notes: Sequence[Note]) -> Verdict:
     access, data = ir.Access.split(op.operands)
     parameter, dtype = function.parameter_of(access.base), data[0].dtype
-    array = parameter.name if parameter else "scratch" if access.base.defined_by("scratch") else "?"
+    array = parameter.name if parameter else "scratch" if ir.is_scratch(access.base) else "?"
     long_axes = [axis for axis, size in enumerate(access.shape) if size > 1]
     gathered = access.gathered_axes
     kind = "gather" if gathered == set(long_axes) else "mixed" if gathered else "view"

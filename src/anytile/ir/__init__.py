@@ -30,6 +30,7 @@ from anytile.ir.arithmetic import (
     quotient,
     remainder,
     select,
+    widened,
 )
 from anytile.ir.builder import (
     building,
@@ -65,7 +66,7 @@ from anytile.ir.control import (
     region,
     while_,
 )
-from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value
+from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value, Values
 from anytile.ir.dispatch import Dispatcher, rule
 from anytile.ir.hoisting import hoist_invariants
 from anytile.ir.machine import (
@@ -85,11 +86,14 @@ from anytile.ir.machine import (
 from anytile.ir.memory import (
     ACCESSES,
     Access,
+    address_of,
     atomic,
     is_fence,
+    is_scratch,
     is_strong,
     load,
     may_overlap,
+    scratch,
     store,
 )
 from anytile.ir.operations import (

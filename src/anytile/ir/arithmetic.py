@@ -12,7 +12,7 @@ from anytile.ir.core import Constant, Operand, Value
 from anytile.ir.folding import fold
 from anytile.ir.operations import ELEMENTWISE
 from anytile.ir.shapes import broadcast, broadcast_in_dim, broadcast_shapes, compact, varying_axes
-from anytile.ir.types import BOOL, DType
+from anytile.ir.types import BOOL, F32, DType
 
 
 def elementwise(name: str, *operands: Operand, **attrs: Any) -> Value:
@@ -56,6 +56,11 @@ def cast(x: Value, to: DType, rounding: str = "nearest", saturate: bool = False)
     rounding = rounding if x.dtype.is_float and to.is_float else "nearest"
     saturate = saturate and x.dtype.is_integer and to.is_integer
     return elementwise("cast", x, to=to, rounding=rounding, saturate=saturate)
+
+
+def widened(x: Value) -> Value:
+    """A narrow float as f32, and anything else as it is."""
+    return cast(x, F32) if x.dtype.is_narrow_float else x
 
 
 def bitcast(x: Value, to: DType) -> Value:

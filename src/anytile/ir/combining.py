@@ -1,18 +1,18 @@
 """Builds the operations that combine elements: reductions, scans and matrix products."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 from anytile.errors import CompileError
-from anytile.ir.arithmetic import cast, elementwise, equal, is_nan, select
+from anytile.ir.arithmetic import cast, elementwise, equal, is_nan, select, widened
 from anytile.ir.builder import current_location, emit, inside
 from anytile.ir.constants import constant
-from anytile.ir.core import Block, Constant, Op, Value
+from anytile.ir.core import Block, Constant, Op, Value, Values
 from anytile.ir.operations import ELEMENTWISE
 from anytile.ir.shapes import broadcast, coordinates, reshape
-from anytile.ir.types import F32, Number
+from anytile.ir.types import Number
 
-Values = Sequence[Value]
 Combiner = Callable[[Values, Values], Values]
 
 
@@ -56,22 +56,18 @@ def _region(tiles: Values, combine: Combiner) -> Block:
 
 def reduce_with(name: str, x: Value, axis: int, **attrs: Any) -> Value:
     """Reduces by one elementwise operation. Narrow floats accumulate in f32 and round once."""
-    return cast(reduce([_accumulable(x)], axis, _by_operation(name, attrs))[0], x.dtype)
+    return cast(reduce([widened(x)], axis, _by_operation(name, attrs))[0], x.dtype)
 
 
 def reduce_all(name: str, x: Value, **attrs: Any) -> Value:
-    result = _accumulable(x)
+    result = widened(x)
     while result.shape:
         result = reduce_with(name, result, 0, **attrs)
     return cast(result, x.dtype)
 
 
 def scan_with(name: str, x: Value, axis: int, reverse: bool = False, **attrs: Any) -> Value:
-    return cast(scan([_accumulable(x)], axis, _by_operation(name, attrs), reverse)[0], x.dtype)
-
-
-def _accumulable(x: Value) -> Value:
-    return cast(x, F32) if x.dtype.is_narrow_float else x
+    return cast(scan([widened(x)], axis, _by_operation(name, attrs), reverse)[0], x.dtype)
 
 
 def _by_operation(name: str, attrs: dict[str, Any]) -> Combiner:
@@ -90,7 +86,7 @@ def arg_extreme(name: str, x: Value, axis: int, propagate_nan: bool = False) -> 
         wins |= ties & (i < j)
         return select(wins, a, b), select(wins, i, j)
 
-    value, index = reduce([_accumulable(x), coordinates(x.shape, axis)], axis, combine)
+    value, index = reduce([widened(x), coordinates(x.shape, axis)], axis, combine)
     return cast(value, x.dtype), index
 
 
@@ -104,8 +100,9 @@ def identity_of(op: Op) -> Value | None:
         return None
     identities: dict[str, Number]
     if dtype.is_float:
-        infinity = float("inf" if inner.attrs.get("propagate_nan") else "nan")
-        identities = {"add": -0.0, "mul": 1, "min": infinity, "max": -infinity}
+        identities = {"add": -0.0, "mul": 1, "min": math.nan, "max": math.nan}
+        if inner.attrs.get("propagate_nan"):
+            identities |= {"min": math.inf, "max": -math.inf}
     else:
         identities = {"add": 0, "mul": 1, "min": dtype.highest, "max": dtype.lowest}
         identities |= {"and": -1, "or": 0, "xor": 0}

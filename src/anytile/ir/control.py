@@ -1,15 +1,13 @@
 """Builds loops and branches, and reads where a program stands in its grid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from anytile.ir.arithmetic import absolute, cast, select
 from anytile.ir.builder import emit, hoist, inside
 from anytile.ir.constants import constant
-from anytile.ir.core import Block, Constant, Operand, Value
+from anytile.ir.core import Block, Constant, Operand, Value, Values
 from anytile.ir.operations import OPERATIONS
 from anytile.ir.types import I32, I64, integer_type
-
-Values = Sequence[Value]
 
 
 def program_id(axis: int) -> Value:

@@ -13,6 +13,7 @@ from anytile.ir.types import DType, Number, Shape
 
 Operand: TypeAlias = "Value | Number"
 Type = tuple[DType, Shape]
+Values = Sequence["Value"]
 
 
 class Value:
@@ -135,6 +136,11 @@ class Op:
     def result(self) -> Value:
         (result,) = self.results
         return result
+
+    def nested(self) -> Iterator[Op]:
+        """The operations in its regions, at any depth."""
+        for region in self.regions:
+            yield from region.walk()
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.location}>"

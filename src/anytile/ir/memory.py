@@ -11,8 +11,8 @@ from anytile.ir.constants import TRUE, constant, equals
 from anytile.ir.core import Function, Op, Operand, Value
 from anytile.ir.machine import as_i64
 from anytile.ir.ordering import Cache, Order, Scope
-from anytile.ir.shapes import broadcast, compact, coordinates, varying_axes
-from anytile.ir.types import I32, I64, DType, Shape
+from anytile.ir.shapes import broadcast, compact, coordinates, dense_strides, varying_axes
+from anytile.ir.types import I32, I64, MEMORY, DType, Shape
 
 ACCESSES = ("load", "store", "atomic", "watch")  # the last is the checker's, and no target's
 
@@ -68,6 +68,12 @@ class Access:
         )
 
     @staticmethod
+    def dense(base: Value, dtype: DType, shape: Shape, start: Operand = 0) -> Access:
+        """A whole tile in row-major order."""
+        strides = dense_strides(shape, dtype.size)
+        return Access.view(base, shape, start, strides, [0] * len(shape), shape)
+
+    @staticmethod
     def split(operands: Sequence[Value]) -> tuple[Access, Sequence[Value]]:
         """Parts an operation's operands into its access and its data."""
         base, start, offsets, mask, *rest = operands
@@ -109,6 +115,19 @@ class Access:
 
     def as_gather(self) -> Access:
         return Access.gather(self.base, self.lane_offsets(), self.live_lanes())
+
+
+def scratch(size: int) -> Value:
+    """The base of `size` bytes that are the program's own."""
+    return emit("scratch", (), [(MEMORY, ())], bytes=size).result
+
+
+def is_scratch(base: Value) -> bool:
+    return base.defined_by("scratch") is not None
+
+
+def address_of(base: Value) -> Value:
+    return emit("address", [base], [(I64, base.shape)]).result
 
 
 def load(
@@ -163,7 +182,7 @@ def may_overlap(function: Function, a: Value, b: Value) -> bool:
     first, second = function.parameter_of(a), function.parameter_of(b)
     if first and second:
         return first.group == second.group
-    return not ((first or a.defined_by("scratch")) and (second or b.defined_by("scratch")))
+    return not ((first or is_scratch(a)) and (second or is_scratch(b)))
 
 
 def is_fence(op: Op) -> bool:

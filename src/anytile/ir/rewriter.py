@@ -6,10 +6,8 @@ from functools import partial
 from anytile.ir import combining, control, shapes
 from anytile.ir.arithmetic import elementwise
 from anytile.ir.builder import building, current_location, emit, set_location
-from anytile.ir.core import Block, Constant, Function, Op, Parameter, Value
+from anytile.ir.core import Block, Constant, Function, Op, Parameter, Value, Values
 from anytile.ir.operations import ELEMENTWISE
-
-Values = Sequence[Value]
 
 
 class Rewriter:

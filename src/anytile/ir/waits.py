@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from anytile.ir.core import Block, Function, Op, Value
-from anytile.ir.memory import is_strong, may_overlap
+from anytile.ir.memory import is_scratch, is_strong, may_overlap
 from anytile.ir.operations import OPERATIONS
 from anytile.ir.ordering import Cache
 
@@ -47,34 +47,27 @@ class Waits:
                 self._note_state(op)
 
     def _polls(self, loop: Op) -> list[Op]:
-        inner = _within(loop)
+        inner = list(loop.nested())
         if any(op.name == "call" for op in inner):  # the checker's, which switches programs itself
             return []
         reads = [op for op in inner if op.name in _READS]
         shared = list(filter(self._is_shared, reads))
         deciding = _Dependences(loop).upstream(loop.regions[0].results)
-        if any(_is_local(op) and op.result in deciding for op in reads):
+        if any(is_scratch(op.operands[0]) and op.result in deciding for op in reads):
             return shared  # any of them may have been stored there
         return [op for op in shared if op.result in deciding]
 
     def _is_shared(self, read: Op) -> bool:
-        is_written = any(may_overlap(self._function, read.operands[0], x) for x in self._written)
-        return not _is_local(read) and (is_coherent(read) or is_written)
+        base = read.operands[0]
+        is_written = any(may_overlap(self._function, base, x) for x in self._written)
+        return not is_scratch(base) and (is_coherent(read) or is_written)
 
     def _note_state(self, loop: Op) -> None:
         dependences, first = _Dependences(loop), loop.regions[0]
         control = first.results if loop.name == "while" else first.params[:1]
         deciding = dependences.upstream([*control, *dependences.effects])
-        reads = (op.result for op in _within(loop) if op.name in _READS)
+        reads = (op.result for op in loop.nested() if op.name in _READS)
         self.state |= deciding.intersection([*first.params, *reads])
-
-
-def _within(loop: Op) -> list[Op]:
-    return [op for region in loop.regions for op in region.walk()]
-
-
-def _is_local(read: Op) -> bool:
-    return read.operands[0].defined_by("scratch") is not None
 
 
 class _Dependences:
@@ -89,7 +82,7 @@ class _Dependences:
         if OPERATIONS[op.name].effect == "acts":
             self.effects += [*op.operands, *conditions]
         if op.name not in ("if", "for", "while"):
-            inner = [x for each in _within(op) for x in each.operands]
+            inner = [x for each in op.nested() for x in each.operands]
             self._sources.update({x: [*op.operands, *inner] for x in op.results})
             return
         first, last = op.regions[0], op.regions[-1]

@@ -6,19 +6,17 @@ and no operation depends on a case that LLVM leaves undefined. The meaning is th
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 from anytile import ir
-from anytile.ir import Value
+from anytile.ir import Value, Values
 from anytile.llvm import integers, maths, native, outlining
 from anytile.llvm.casts import cast
 from anytile.llvm.integers import unsigned
 from anytile.llvm.machines import Machine
 from anytile.llvm.widening import widen_vectors
-
-Values = Sequence[Value]
 
 _BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
 

@@ -1,6 +1,6 @@
 """Cuts a long block into parts, which become functions: LLVM's time is quadratic in their size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from anytile import ir
@@ -14,16 +14,10 @@ class Part(NamedTuple):
     outputs: Sequence[ir.Value]
 
 
-def _within(op: ir.Op) -> Iterator[ir.Op]:
-    yield op
-    for region in op.regions:
-        yield from region.walk()
-
-
 def _inputs(ops: Sequence[ir.Op]) -> list[ir.Value]:
     used: list[ir.Value] = []
     made: set[ir.Value] = set()
-    for op in (inner for outer in ops for inner in _within(outer)):
+    for op in (inner for outer in ops for inner in (outer, *outer.nested())):
         used += [*op.operands, *(x for region in op.regions for x in region.results)]
         made.update(op.results, *(region.params for region in op.regions))
     return [x for x in dict.fromkeys(used) if x not in made and not isinstance(x, ir.Constant)]
@@ -31,7 +25,7 @@ def _inputs(ops: Sequence[ir.Op]) -> list[ir.Value]:
 
 def parts_of(block: ir.Block) -> list[Part]:
     """A block that is short enough has no parts."""
-    sizes = [sum(1 for _ in _within(op)) for op in block.ops]
+    sizes = [1 + len(list(op.nested())) if op.regions else 1 for op in block.ops]
     if sum(sizes) <= LONGEST_BLOCK:
         return []
     runs: list[list[ir.Op]] = []

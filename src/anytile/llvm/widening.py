@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from anytile import ir
 
-Values = Sequence[ir.Value]
-
 
 def widen_vectors(function: ir.Function) -> ir.Function:
     values = (x for op in function.body.walk() for x in (*op.operands, *op.results))
@@ -36,13 +34,13 @@ def _picked(a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
     return ir.shuffle(a, b, [*lanes, *[lanes[-1]] * added])
 
 
-class _Widener(ir.Rewriter, ir.Dispatcher[Values | None]):
+class _Widener(ir.Rewriter, ir.Dispatcher[ir.Values | None]):
     def __getitem__(self, value: ir.Value) -> ir.Value:
         if isinstance(value, ir.Constant):
             return ir.constant(value.value, value.dtype, _widened(value))
         return self.values[value]
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         rule = self.rules.get(op.name)
         if rule and any(map(_is_odd, (*op.operands, *op.results))):
             return rule(self, op, *operands) or ()
@@ -53,28 +51,28 @@ class _Widener(ir.Rewriter, ir.Dispatcher[Values | None]):
         return _picked(self[old], self[old], range(old.count))
 
     @ir.rule("iota")
-    def _iota(self, op: ir.Op) -> Values:
+    def _iota(self, op: ir.Op) -> ir.Values:
         return [ir.iota(_widened(op.result)[0], op.result.dtype)]
 
     @ir.rule("broadcast_in_dim")
-    def _broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Values:
+    def _broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> ir.Values:
         return [ir.broadcast(x, _widened(op.result))]
 
     @ir.rule("pack")
-    def _pack(self, op: ir.Op, *scalars: ir.Value) -> Values:
+    def _pack(self, op: ir.Op, *scalars: ir.Value) -> ir.Values:
         return [ir.pack([*scalars, *scalars][: _widened(op.result)[0]])]
 
     @ir.rule("shuffle")
-    def _shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Values:
+    def _shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> ir.Values:
         count = op.operands[0].count
         return [_picked(a, b, [i if i < count else a.count + i - count for i in op.attrs["lanes"]])]
 
     @ir.rule("all")
-    def _all(self, op: ir.Op, mask: ir.Value) -> Values:
+    def _all(self, op: ir.Op, mask: ir.Value) -> ir.Values:
         return [ir.all_lanes(self._own_lanes(op.operands[0]))]
 
     @ir.rule("read")
-    def _read(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> Values:
+    def _read(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> ir.Values:
         dtype, (width,) = op.result.dtype, _widened(op.result)
         if offset.shape:
             return [ir.read(address, self._own_lanes(op.operands[1]), dtype, (width,), **op.attrs)]

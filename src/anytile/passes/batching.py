@@ -4,13 +4,9 @@ Every value that differs between them gets one more axis, at the end. The last b
 `program_id(0)` then numbers batches, while `num_programs(0)` still counts programs.
 """
 
-from collections.abc import Sequence
-
 from anytile import ir
 from anytile.passes.analysis.flow import Flow
 from anytile.passes.analysis.uses import use_counts
-
-Values = Sequence[ir.Value]
 
 _BATCHABLE = {*ir.ELEMENTWISE, *ir.ACCESSES, "for", "if", "reduce", "scan", "barrier", "address"}
 _BATCHABLE |= {"broadcast_in_dim", "reshape", "take", "iota", "program_id", "num_programs"}
@@ -27,7 +23,7 @@ def varying_values(function: ir.Function) -> set[ir.Value]:
 def can_batch(function: ir.Function) -> bool:
     used, varying = use_counts(function.body), varying_values(function)
     for op in function.body.walk():
-        alike: Values = ()  # what all programs of a batch must agree on
+        alike: ir.Values = ()  # what all programs of a batch must agree on
         if op.name in ("for", "if"):
             alike = op.operands[:3]
         elif op.name in ir.ACCESSES:
@@ -57,17 +53,17 @@ class _Batcher(ir.Rewriter):
             return self[old]
         return ir.broadcast_in_dim(self[old], (*old.shape, self.count), range(len(old.shape)))
 
-    def _as(self, forms: Values, olds: Values) -> Values:
+    def _as(self, forms: ir.Values, olds: ir.Values) -> ir.Values:
         return [
             self.batched(x) if f in self.varying else self[x]
             for f, x in zip(forms, olds, strict=True)
         ]
 
-    def _yielded(self, op: ir.Op, block: ir.Block, arguments: Values = ()) -> Values:
+    def _yielded(self, op: ir.Op, block: ir.Block, arguments: ir.Values = ()) -> ir.Values:
         self.inline(block, arguments)
         return self._as(op.results, block.results)
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "for":
             (start, stop, step), initial = operands[:3], self._as(op.results, op.operands[3:])
             return ir.for_(
@@ -93,7 +89,7 @@ class _Batcher(ir.Rewriter):
             return [ir.take(operands[0], [*operands[1:], ir.coordinates(shape, len(shape) - 1)])]
         return super().rewrite(op, operands)
 
-    def _access(self, op: ir.Op) -> Values:
+    def _access(self, op: ir.Op) -> ir.Values:
         old, data = ir.Access.split(op.operands)
         remaining = ir.num_programs(0) - ir.program_id(0) * self.count
         batch = ir.Access(

@@ -4,11 +4,7 @@ Out: they carry the scalar, and the tile is rebuilt from it, where view raising 
 Values that are carried unchanged are not carried at all.
 """
 
-from collections.abc import Sequence
-
 from anytile import ir
-
-Values = Sequence[ir.Value]
 
 
 def simplify_carried(function: ir.Function) -> ir.Function:
@@ -56,7 +52,7 @@ class _Simplifier(ir.Rewriter):
                 return op.operands[from_end]
         return None
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name in ("for", "while"):
             return self._loop(op, operands)
         if op.name == "if":
@@ -65,14 +61,14 @@ class _Simplifier(ir.Rewriter):
             self.shifts[op.result] = self._shift_of_elementwise(op, operands)
         return super().rewrite(op, operands)
 
-    def _shift_of_elementwise(self, op: ir.Op, operands: Values) -> ir.Value:
+    def _shift_of_elementwise(self, op: ir.Op, operands: ir.Values) -> ir.Value:
         if op.name == "select":
             return ir.select(ir.compact(operands[0], ()), *map(self.shift, op.operands[1:]))
         tile = op.operands.index(self._source(op, 0))
         scalar = ir.compact(operands[1 - tile], ())
         return ir.elementwise(op.name, self.shift(op.operands[tile]), scalar)
 
-    def _passed(self, results: Values, values: Values) -> list[ir.Value]:
+    def _passed(self, results: ir.Values, values: ir.Values) -> list[ir.Value]:
         """What is carried in place of `values`, which stand for `results`."""
         return [
             self.shift(x) if result in self.roots else self[x]
@@ -80,7 +76,9 @@ class _Simplifier(ir.Rewriter):
             if result not in self.roots or _has_shift(result)
         ]
 
-    def _restored(self, results: Values, passed: Values) -> list[tuple[ir.Value, ir.Value | None]]:
+    def _restored(
+        self, results: ir.Values, passed: ir.Values
+    ) -> list[tuple[ir.Value, ir.Value | None]]:
         """Undoes `_passed`: each result's new value, and its shift if it has one."""
         pending = iter(passed)
         restored: list[tuple[ir.Value, ir.Value | None]] = []
@@ -94,25 +92,25 @@ class _Simplifier(ir.Rewriter):
                 restored.append((self[self.roots[result]], None))
         return restored
 
-    def _finish(self, op: ir.Op, passed: Values) -> Values:
+    def _finish(self, op: ir.Op, passed: ir.Values) -> ir.Values:
         restored = self._restored(op.results, passed)
         self.shifts |= {x: s for x, (_, s) in zip(op.results, restored, strict=True) if s}
         return [value for value, _ in restored]
 
-    def _branch(self, op: ir.Op, condition: ir.Value) -> Values:
-        def side(block: ir.Block) -> Values:
+    def _branch(self, op: ir.Op, condition: ir.Value) -> ir.Values:
+        def side(block: ir.Block) -> ir.Values:
             self.inline(block)
             return self._passed(op.results, block.results)
 
         then, otherwise = op.regions
         return self._finish(op, ir.if_(condition, lambda: side(then), lambda: side(otherwise)))
 
-    def _loop(self, op: ir.Op, operands: Values) -> Values:
-        def enter(block: ir.Block, index: Values, passed: Values) -> Values:
+    def _loop(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        def enter(block: ir.Block, index: ir.Values, passed: ir.Values) -> ir.Values:
             values = [value for value, _ in self._restored(op.results, passed)]
             return self.inline(block, [*index, *values])
 
-        def body(index: Values, passed: Values) -> Values:
+        def body(index: ir.Values, passed: ir.Values) -> ir.Values:
             enter(op.regions[-1], index, passed)
             # In the body a shift counts from the parameter, and outside from the initial root.
             steps = self._passed(op.results, op.regions[-1].results)

@@ -35,7 +35,7 @@ class _Liveness:
     def _scan(self, block: ir.Block, holder: ir.Op | None) -> None:
         for op in block.ops:
             self._holders[op] = holder
-            if _may_wait(op):
+            if op.name == "while" and any(map(ir.is_coherent, op.nested())):  # it may wait
                 self._keep(op)
             for region in op.regions:
                 self._scan(region, op)
@@ -60,11 +60,6 @@ class _Liveness:
             if op.name not in ("for", "if") and op.regions:
                 self._pending += op.regions[0].results
             op = self._holders[op]
-
-
-def _may_wait(op: ir.Op) -> bool:
-    inner = (x for region in op.regions for x in region.walk())
-    return op.name == "while" and any(map(ir.is_coherent, inner))
 
 
 def _sweep(block: ir.Block, ops: set[ir.Op], values: set[ir.Value]) -> None:

@@ -106,9 +106,7 @@ class _Lowering(ir.Rewriter):
         return ()
 
     def _at(self, start: ir.Operand, like: ir.Value) -> ir.Access:
-        shape, strides = like.shape, ir.dense_strides(like.shape, like.dtype.size)
-        log = self.result.body.params[-1]
-        return ir.Access.view(log, shape, start, strides, [0] * len(shape), shape)
+        return ir.Access.dense(self.result.body.params[-1], *like.type, start)
 
     def _store_program(self, record: ir.Operand) -> None:
         for axis in range(3):

@@ -5,13 +5,11 @@ An access that is a view only under guards becomes `if guards: view, else: gathe
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from anytile import ir
 from anytile.passes.affine import Affine, Box, Reason, guard, merged
-
-Values = Sequence[ir.Value]
 
 # These are affine on most tiles but not all: `offsets % n` is, unless the tile crosses n.
 _SPECULATED = ("rem", "idiv", "min", "max", "select")
@@ -52,14 +50,14 @@ class Raiser(ir.Rewriter):
     def box(self, old: ir.Value) -> Box:
         return form if isinstance(form := self.forms.get(old), Box) else Box.of(self[old])
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name in ir.ACCESSES:
             return self.raise_access(op, operands)
         if op in self.indexing:
             self.forms[op.result] = RULES[op.name](self, op, *op.operands)
         return super().rewrite(op, operands)
 
-    def raise_access(self, op: ir.Op, operands: Values) -> Values:
+    def raise_access(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         old, (access, data) = ir.Access.split(op.operands)[0], ir.Access.split(operands)
         offsets, box = self.affine(old.offsets), self.box(old.mask)
         guards = merged(offsets.guards, box.guards)
@@ -68,8 +66,8 @@ class Raiser(ir.Rewriter):
             return original()
 
         def bounds(
-            given: Values, found: dict[int, ir.Value], tighter: Callable[..., ir.Value]
-        ) -> Values:
+            given: ir.Values, found: dict[int, ir.Value], tighter: Callable[..., ir.Value]
+        ) -> ir.Values:
             return [
                 ir.cast(ir.clamp(tighter(found[k], ir.as_i64(x)), 0, access.shape[k]), ir.I32)
                 if k in found
@@ -77,7 +75,7 @@ class Raiser(ir.Rewriter):
                 for k, x in enumerate(given)
             ]
 
-        def raised() -> Values:
+        def raised() -> ir.Values:
             view = ir.Access(
                 access.base,
                 access.start + offsets.origin,

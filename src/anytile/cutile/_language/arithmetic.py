@@ -203,7 +203,7 @@ def pow(x: Any, y: Any, /) -> Any:
         return x**y
     dtype, exponent = _arithmetic_dtype("**", x, y), operands.known(y)
     base = convert(x, dtype)._value
-    wide = ir.cast(base, ir.F32) if base.dtype.is_narrow_float else base
+    wide = ir.widened(base)
     is_natural = not isinstance(exponent, Tile) and exponent >= 0 and exponent % 1 == 0
     if is_natural and (exponent <= _LARGEST_MULTIPLIED_POWER or not base.dtype.is_float):
         return Tile(ir.cast(_multiplied(wide, int(exponent)), base.dtype))

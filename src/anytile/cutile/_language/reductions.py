@@ -28,7 +28,7 @@ def _arithmetic(x: Any, what: str) -> Tile:
 def _combiner(name: str, x: Tile, *options: Any, **attrs: Any) -> tuple[ir.Value, ir.Combiner]:
     """`x` in the type that it accumulates in, and the operation `name` on that."""
     build = rounding.builder(name, x.dtype, *options, **attrs)
-    wide = ir.cast(x._value, ir.F32) if x.dtype._ir.is_narrow_float else x._value
+    wide = ir.widened(x._value)
     return wide, lambda left, right: [build(left[0], right[0])]
 
 

@@ -48,7 +48,7 @@ def summarise(traced: ir.Function) -> Summary:
         if op.name == "for" and all(isinstance(x, ir.Constant) for x in op.operands[:3]):
             start, stop, step = (x.value for x in op.operands[:3])  # type: ignore[attr-defined]
             loops.append(len(range(start, stop, step or 1)))
-        if op.name not in ir.ACCESSES or op.operands[0].defined_by("scratch"):
+        if op.name not in ir.ACCESSES or ir.is_scratch(op.operands[0]):
             continue
         access, _ = ir.Access.split(op.operands)
         # A pointer that is chosen at run time may reach any of them.

@@ -1,20 +1,14 @@
 """An analysis: which values each value is computed from, through loops, branches and scratch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from anytile import ir
 
-Values = Sequence[ir.Value]
 
-
-def carried(op: ir.Op, values: Values) -> Values:
+def carried(op: ir.Op, values: ir.Values) -> ir.Values:
     """Those of a loop's operands, or of its region's parameters, that it carries."""
     return values[len(values) - len(op.results) :]
-
-
-def is_scratch(base: ir.Value) -> bool:
-    return base.defined_by("scratch") is not None
 
 
 class Flow:
@@ -29,7 +23,7 @@ class Flow:
             self.used.update(op.operands, *(region.results for region in op.regions))
             self._visit(op)
 
-    def _link(self, sources: Iterable[ir.Value], users: Values) -> None:
+    def _link(self, sources: Iterable[ir.Value], users: ir.Values) -> None:
         for source in sources:
             for user in users:
                 self._sources[user].append(source)
@@ -54,7 +48,7 @@ class Flow:
             self._link(access.operands if self._through_addresses else liveness, op.results)
             if op.name == "load":
                 self._link(data, op.results)
-            if is_scratch(access.base):
+            if ir.is_scratch(access.base):
                 self._link([access.base], op.results)
                 self._link(data if op.name != "load" else (), [access.base])
         else:

@@ -71,7 +71,7 @@ class DeviceKernel:
         known, places = {}, {}
         for symbol, value in zip(self.symbols, values, strict=True):
             if isinstance(value, runtime.ArrayValue):
-                known[symbol] = Tile(ir.emit("address", [value.base], [(ir.I64, ())]).result)
+                known[symbol] = Tile(ir.address_of(value.base))
                 place = Place(value.base)
             else:
                 is_fixed = not isinstance(value, ir.Value)

@@ -28,8 +28,6 @@ from anytile.tilelang._lower.variance import Variance, is_vector
 
 _MAX_SCRATCH_BYTES = 1 << 26
 
-IRValues = Sequence[ir.Value]
-
 
 def vectorize(
     launch: tree.Launch,
@@ -71,7 +69,7 @@ class _Vectorizer(ir.Dispatcher[None]):
         if copies * each > _MAX_SCRATCH_BYTES:
             message = f"`{storage.name}` is past the limit of {_MAX_SCRATCH_BYTES:,} bytes a block"
             raise CompileError(message, ir.current_location())
-        base = ir.emit("scratch", (), [(ir.MEMORY, ())], bytes=copies * each).result
+        base = ir.scratch(copies * each)
         if storage in self.resized:
             return Place(base, owners=owners, owner_bits=8 * each), copies * each
         place = Place(base, owners=owners, owner_bits=storage.root.dtype.bits, spacing=copies)
@@ -96,10 +94,7 @@ class _Vectorizer(ir.Dispatcher[None]):
         if allocation in self.scratch:
             values.places[storage], size = self.scratch[allocation]
             word = ir.integer_type(8 * math.gcd(size, 4))
-            count = size // word.size
-            access = ir.Access.view(
-                values.places[storage].base, (count,), 0, [word.size], [0], [count]
-            )
+            access = ir.Access.dense(values.places[storage].base, word, (size // word.size,))
             ir.store(access, new_contents(ir.constant(0, word), storage))
         else:
             values.tiles[storage] = new_contents(registers.zeros(storage.root, owners), storage)
@@ -154,7 +149,7 @@ class _Vectorizer(ir.Dispatcher[None]):
         return [x for x in tree.written(statements) if x in self.values.tiles and x not in fresh]
 
     def _from(
-        self, storages: Sequence[Storage], tiles: IRValues, action: Callable[[], None]
+        self, storages: Sequence[Storage], tiles: ir.Values, action: Callable[[], None]
     ) -> list[ir.Value]:
         """Runs `action` with the storages holding `tiles`, and gives what they then hold."""
         values = self.values
@@ -221,7 +216,7 @@ class _Vectorizer(ir.Dispatcher[None]):
                 most = lift(ir.select, values.mask, count, zero)
                 most = most.reduced("max", most.axes)
 
-            def iterate(index: ir.Value, carried: IRValues) -> IRValues:
+            def iterate(index: ir.Value, carried: ir.Values) -> ir.Values:
                 values.known[loop.axis], mask = Tile(index), values.mask
                 if count.axes:
                     mask = both(mask, lift(lambda n: index < n, count))
@@ -232,8 +227,8 @@ class _Vectorizer(ir.Dispatcher[None]):
         values.tiles.update(zip(storages, after, strict=True))
 
     def _while(
-        self, loop: tree.Loop, count: Tile | None, storages: Sequence[Storage], before: IRValues
-    ) -> IRValues:
+        self, loop: tree.Loop, count: Tile | None, storages: Sequence[Storage], before: ir.Values
+    ) -> ir.Values:
         """It carries the index and the lanes that are still in the loop."""
         values, axes = self.values, ordered(self.variance.axes[loop])
 
@@ -245,7 +240,7 @@ class _Vectorizer(ir.Dispatcher[None]):
                 assert loop.condition is not None
                 return both(mask, values(loop.condition)).to(axes)
 
-        def iterate(carried: IRValues) -> IRValues:
+        def iterate(carried: ir.Values) -> ir.Values:
             index, live, *tiles = carried
             following: list[ir.Value] = []
 

@@ -85,7 +85,7 @@ def address_of(pointer: tensor) -> ir.Value:
     base = pointer._base
     if base is ir.ABSOLUTE:
         return pointer.handle
-    return ir.emit("address", [base], [(ir.I64, base.shape)]).result + pointer.handle
+    return ir.address_of(base) + pointer.handle
 
 
 def promote(a: dtypes.dtype, b: dtypes.dtype, divides: bool = False) -> dtypes.dtype:

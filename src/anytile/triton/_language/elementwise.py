@@ -1,7 +1,7 @@
 """Applies a function of scalars, which the user wrote, to every element of some tiles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from anytile import ir
@@ -15,12 +15,9 @@ from anytile.triton._language.tensors import (
     to_tensor,
 )
 
-Values = Sequence[ir.Value]
-
 
 def scratch(count: int, dtype: ir.DType) -> ir.Access:
-    base = ir.emit("scratch", (), [(ir.MEMORY, ())], bytes=count * dtype.size).result
-    return ir.Access.view(base, (count,), 0, [dtype.size], [0], [count])
+    return ir.Access.dense(ir.scratch(count * dtype.size), dtype, (count,))
 
 
 def unpacked(x: ir.Value, pack: int) -> list[ir.Value]:
@@ -29,7 +26,7 @@ def unpacked(x: ir.Value, pack: int) -> list[ir.Value]:
     return [ir.slice_along(flat, 0, i, groups, pack) for i in range(pack)] if pack > 1 else [x]
 
 
-def repacked(parts: Values, shape: ir.Shape) -> ir.Value:
+def repacked(parts: ir.Values, shape: ir.Shape) -> ir.Value:
     """The inverse of `unpacked`."""
     if len(parts) == 1:
         return ir.broadcast(parts[0], shape)
@@ -42,18 +39,18 @@ def repacked(parts: Values, shape: ir.Shape) -> ir.Value:
     return ir.reshape(result, shape)
 
 
-def on_values(function: Callable[..., Any]) -> Callable[[Values], Values]:
+def on_values(function: Callable[..., Any]) -> Callable[[ir.Values], ir.Values]:
     return lambda values: [*map(number, as_tuple(function(*map(tensor, values))))]
 
 
-def probe(function: Callable[[Values], Values], tiles: Values) -> ir.Block:
+def probe(function: Callable[[ir.Values], ir.Values], tiles: ir.Values) -> ir.Block:
     block = ir.Block([(x.dtype, ()) for x in tiles])
     with ir.inside(block) as scalars:
         block.results = list(function(scalars))
     return block
 
 
-def arithmetic_of(function: Callable[[Values], Values], tiles: Values) -> Values | None:
+def arithmetic_of(function: Callable[[ir.Values], ir.Values], tiles: ir.Values) -> ir.Values | None:
     """Builds `function` on whole tiles, if it is only arithmetic on single elements."""
     block = probe(function, tiles)
     moves = ("broadcast_in_dim", "reshape")
@@ -73,12 +70,12 @@ def arithmetic_of(function: Callable[[Values], Values], tiles: Values) -> Values
     return [ir.broadcast(find(x), tiles[0].shape) for x in block.results]
 
 
-def _one_by_one(function: Callable[[Values], Values], tiles: Values) -> Values:
+def _one_by_one(function: Callable[[ir.Values], ir.Values], tiles: ir.Values) -> ir.Values:
     results, shape, count = probe(function, tiles).results, tiles[0].shape, tiles[0].count
     buffers = [scratch(count, x.dtype) for x in results]
     flat = [ir.reshape(x, (count,)) for x in tiles]
 
-    def one(index: ir.Value, _: Values) -> None:
+    def one(index: ir.Value, _: ir.Values) -> None:
         elements = [ir.reshape(ir.slice_along(x, 0, index, 1), ()) for x in flat]
         for buffer, result in zip(buffers, function(elements), strict=True):
             ir.store(

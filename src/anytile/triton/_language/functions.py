@@ -87,12 +87,8 @@ def umulhi(x: Any, y: Any) -> tensor:
     return tensor(ir.cast(product.handle, a.dtype))
 
 
-def widened(x: ir.Value) -> ir.Value:
-    return ir.cast(x, ir.F32) if x.dtype.is_narrow_float else x
-
-
 @method
 def sigmoid(x: Any) -> tensor:
     (value,) = floats("sigmoid", x)
-    result = divide(1, tensor(ir.elementwise("exp", -widened(value)) + 1))
+    result = divide(1, tensor(ir.elementwise("exp", -ir.widened(value)) + 1))
     return tensor(ir.cast(result.handle, value.dtype))

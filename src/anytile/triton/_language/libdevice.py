@@ -11,7 +11,7 @@ from anytile.errors import CompileError
 from anytile.numerics import special
 from anytile.triton._language import dtypes, functions
 from anytile.triton._language.casts import convert, integer, promote
-from anytile.triton._language.functions import floats, widened
+from anytile.triton._language.functions import floats
 from anytile.triton._language.operators import where
 from anytile.triton._language.tensors import builtin, tensor, to_tensor
 
@@ -192,7 +192,7 @@ def _on_floats(name: str, rule: Rule) -> Callable[..., tensor]:
         values = floats(name, *operands)
         if name in ("nextafter", "copysign", "signbit") or name.endswith(("_rz", "_rd", "_ru")):
             return tensor(rule(*values))
-        result = rule(*map(widened, values))
+        result = rule(*map(ir.widened, values))
         return tensor(ir.cast(result, values[0].dtype) if result.dtype.is_float else result)
 
     return function

@@ -1,6 +1,6 @@
 """Reductions and scans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from anytile import ir
@@ -9,11 +9,9 @@ from anytile.ir.builder import hoist
 from anytile.triton._language import dtypes, elementwise
 from anytile.triton._language.casts import convert, integer, number, truth
 from anytile.triton._language.control import is_debugging
-from anytile.triton._language.functions import floats, widened
+from anytile.triton._language.functions import floats
 from anytile.triton._language.operators import PropagateNan, divide
 from anytile.triton._language.tensors import as_axis, as_shape, as_tuple, method, tensor
-
-Values = Sequence[ir.Value]
 
 
 def _axis(x: ir.Value, axis: Any) -> int | None:
@@ -48,7 +46,9 @@ def _operands(input: Any) -> list[ir.Value]:
     return values
 
 
-def _combined(tiles: Values, function: Callable[..., Any], by: Callable[..., Values]) -> Values:
+def _combined(
+    tiles: ir.Values, function: Callable[..., Any], by: Callable[..., ir.Values]
+) -> ir.Values:
     """`by(tiles, combine)` reduces or scans, which the IR allows only with arithmetic.
 
     So each assertion in `function` becomes a flag that is combined too, and is checked at the end.
@@ -56,7 +56,7 @@ def _combined(tiles: Values, function: Callable[..., Any], by: Callable[..., Val
     count, on_values = len(tiles), elementwise.on_values(function)
     assertions: list[ir.Op] = []
 
-    def with_conditions(operands: Values) -> Values:
+    def with_conditions(operands: ir.Values) -> ir.Values:
         with ir.inside(block := ir.Block()):
             results = on_values(operands)
         assertions[:] = [op for op in block.ops if op.name == "assert"]
@@ -64,7 +64,7 @@ def _combined(tiles: Values, function: Callable[..., Any], by: Callable[..., Val
         hoist(block)
         return [*results, *[op.operands[0] for op in assertions]]
 
-    def combine(left: Values, right: Values) -> Values:
+    def combine(left: ir.Values, right: ir.Values) -> ir.Values:
         """What is more than arithmetic is built as it stands, for the IR to refuse."""
         operands = [*left[:count], *right[:count]]
         found = elementwise.arithmetic_of(with_conditions, operands) or with_conditions(operands)
@@ -139,7 +139,7 @@ def reduce_or(input: Any, axis: int | None = None, keep_dims: bool = False) -> t
 
 def _scan_by(name: str, x: ir.Value, axis: int, reverse: bool, dtype: Any) -> tensor:
     if dtype is None and x.dtype is ir.BF16:
-        x = widened(x)
+        x = ir.widened(x)
     axis = as_axis(axis, len(x.shape))
     return tensor(ir.scan_with(_operation(name, x), x, axis, bool(reverse)))
 
@@ -216,7 +216,7 @@ def softmax(
     x: Any, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False
 ) -> tensor:
     """Along `dim`, which is the first axis by default. The result has the shape of `x`."""
-    value, axis = widened(*floats("softmax", x)), dim or 0
+    value, axis = ir.widened(*floats("softmax", x)), dim or 0
     powers = ir.elementwise("exp", value - _reduce_by("max", value, axis, True).handle)
     return divide(tensor(powers), _reduce_by("add", powers, axis, True), exact=bool(ieee_rounding))
 
