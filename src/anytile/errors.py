@@ -55,6 +55,15 @@ class Location(NamedTuple):
         before = before.lstrip()
         return [f"    {before}{span}{after}", f"    {' ' * len(before)}{'^' * max(len(span), 1)}"]
 
+    def excerpts(self) -> list[str]:
+        """Its own `excerpt`, and then the places and excerpts of its nearest callers."""
+        lines, caller = self.excerpt(), self.caller
+        for _ in range(_CALLERS_SHOWN):
+            if caller:
+                lines += [f"  called from {caller}", *caller.excerpt()]
+                caller = caller.caller
+        return lines
+
 
 class AnytileError(Exception):
     """The base of every error. It prints with the kernel's line, a caret and a hint."""
@@ -70,12 +79,7 @@ class AnytileError(Exception):
     def __str__(self) -> str:
         lines = [self.message]
         if self.location:
-            lines = [f"{self.location}: {self.message}", *self.location.excerpt()]
-            caller = self.location.caller
-            for _ in range(_CALLERS_SHOWN):
-                if caller:
-                    lines += [f"  called from {caller}", *caller.excerpt()]
-                    caller = caller.caller
+            lines = [f"{self.location}: {self.message}", *self.location.excerpts()]
         if self.hint:
             lines.append(f"  hint: {self.hint}")
         return printable("\n".join(lines))

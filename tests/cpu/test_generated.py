@@ -5,6 +5,7 @@ import pytest
 
 from anytile import ir, llvm, passes
 from anytile.cpu import interrupts, kernel, linker, mapping
+from tests.llvm.harness import undefined_symbols
 from tests.support import kernels
 
 
@@ -53,4 +54,4 @@ def test_every_processor_builds_with_no_unexpected_symbol(name):
     allowed = {*llvm.C_LIBRARY, *threading, *interrupts.IMPORTS, llvm.symbol_name("memmove")}
     for function in [*functions, *map(linker.routine, linker.ROUTINES)]:
         code = linker.build(machine, ir.verify(function))
-        assert llvm.undefined_symbols(code.data) <= {*allowed, *code.routines}
+        assert undefined_symbols(code.data) <= {*allowed, *code.routines}

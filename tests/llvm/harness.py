@@ -1,15 +1,18 @@
 """Runs machine-level IR: natively for each processor that is here, or on a GPU."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 from anytile import ir, llvm
 from anytile.cuda import arch_of
 from anytile.interpreter import Interpreter, Region
+from anytile.llvm.build import locked
 
 DTYPE_OF = {dtype.numpy: dtype for dtype in ir.DTYPES}
 THREADS = 128
@@ -156,3 +159,13 @@ CPUS = [
 ]
 GPUS = [pytest.param(Gpu(sm), id=f"sm_{sm}", marks=pytest.mark.gpu) for sm in (80, 90)]
 TARGETS = CPUS + GPUS
+
+
+def undefined_symbols(data: bytes) -> set[str]:
+    """What an ELF object needs from outside."""
+    with locked(), binding.ObjectFileRef.from_data(data) as file:
+        wanted = (b".symtab", b".strtab")
+        tables = {part.name(): part.data() for part in file.sections() if part.name() in wanted}
+    entries = struct.iter_unpack("<IxxH16x", tables[b".symtab"])
+    starts = [start for start, section in entries if start and not section]
+    return {tables[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts}

@@ -14,7 +14,17 @@ from anytile import ir, llvm
 from anytile.cuda import arch_of
 from anytile.errors import CompileError, DeviceError, Location
 from tests.llvm import cases
-from tests.llvm.harness import THREADS, Cpu, Gpu, Map, build_assembly, build_object, define, load
+from tests.llvm.harness import (
+    THREADS,
+    Cpu,
+    Gpu,
+    Map,
+    build_assembly,
+    build_object,
+    define,
+    load,
+    undefined_symbols,
+)
 
 HOST = llvm.host()
 QUICK = (ir.I8, ir.U64, ir.F8E4M3, ir.F16, ir.BF16, ir.F32, ir.F64)
@@ -45,12 +55,12 @@ def everything(dtype, shape):
 def test_code_needs_only_the_c_library(dtype, name):
     functions = [everything(dtype, shape) for shape in ((), (8,))]
     code = build_object(llvm.MACHINES[name], functions)
-    assert llvm.undefined_symbols(code) <= llvm.C_LIBRARY
+    assert undefined_symbols(code) <= llvm.C_LIBRARY
 
 
 def test_undefined_symbols_are_listed_and_loading_them_raises():
     code = build_object(HOST, [define("f", 0, lambda: ir.call("not_anywhere"))])
-    assert llvm.undefined_symbols(code) == {"not_anywhere"}
+    assert undefined_symbols(code) == {"not_anywhere"}
     with pytest.raises(RuntimeError):
         llvm.load_object(code, ["f"])
     assert load(HOST, [define("f", 1, lambda x: x + 1)])[0](1) == 2

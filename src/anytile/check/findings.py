@@ -8,7 +8,6 @@ from typing import Any
 
 from anytile.errors import Location, printable
 
-_CALLERS_SHOWN = 6
 _NOWHERE = dict.fromkeys([*Location._fields, "source"])
 
 
@@ -40,10 +39,10 @@ class Finding:
 
     def __str__(self) -> str:
         lines = [f"{self.location or self.kernel}: {self.kind}: {self.message}"]
-        lines += _excerpts(self.location)
+        lines += self.location.excerpts() if self.location else []
         if self.related:
             lines.append(f"  {self.related}: {self.related_message}")
-            lines += _excerpts(self.related) if self.related != self.location else []
+            lines += self.related.excerpts() if self.related != self.location else []
         details = [
             f"kernel `{self.kernel}`" if self.kernel else "",
             f"program {listed(self.program)}" if self.program else "",
@@ -74,14 +73,6 @@ class Finding:
 
 def listed(numbers: tuple[int, ...]) -> str:
     return f"({', '.join(map(str, numbers))})" if len(numbers) > 1 else str(numbers[0])
-
-
-def _excerpts(location: Location | None) -> list[str]:
-    lines = location.excerpt() if location else []
-    for _ in range(_CALLERS_SHOWN):
-        if location := location and location.caller:
-            lines += [f"  called from {location}", *location.excerpt()]
-    return lines
 
 
 def _place(location: Location) -> dict[str, Any]:

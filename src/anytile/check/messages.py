@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,18 +66,12 @@ def _word(address: int, position: int, kind: Any = ctypes.c_int64) -> int:
     return kind.from_address(address + position * ctypes.sizeof(kind)).value
 
 
+@dataclass
 class Describer:
-    def __init__(
-        self,
-        survey: Survey,
-        instrumented: Instrumented,
-        grid: tuple[int, int, int],
-        arguments: Mapping[int, Argument],
-    ) -> None:
-        self._survey = survey
-        self._instrumented = instrumented
-        self._grid = grid
-        self._arguments = arguments
+    _survey: Survey
+    _instrumented: Instrumented
+    _grid: tuple[int, int, int]
+    _arguments: Mapping[int, Argument]
 
     def describe(self, number: int, state: Header) -> Finding:
         site = self._instrumented.sites[number - 1]

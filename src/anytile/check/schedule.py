@@ -93,7 +93,7 @@ class Schedule:
         wants_another = self._wants_another()
         if state.is_aborted or not (wants_another or self._waiting):
             return
-        saved = [(name, getattr(state, name)) for name in PROGRAM_FIELDS]
+        saved = [(name, getattr(state, name)) for name in PROGRAM_FIELDS.split()]
         self._waiting.append(turn := threading.Semaphore(0))
         try:
             if wants_another:

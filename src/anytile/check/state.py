@@ -63,6 +63,10 @@ class AxisRecord(ctypes.Structure):
     _fields_ = _words("pitch stride low high")  # `pitch` is its step in the numbering of lanes
 
 
+# What is saved while a program waits.
+PROGRAM_FIELDS = "program first_segment segment block_met warp_met knowledge callback"
+
+
 class Header(ctypes.Structure):
     _fields_ = _words(
         # Fixed for the launch. `segments` is how many each program has.
@@ -73,7 +77,7 @@ class Header(ctypes.Structure):
         # The site of the latest loop to poll, and a hash of the `ir.Waits.state` since a switch.
         "wait digest "
         # The running program. Accesses before `block_met` or `warp_met` are behind a barrier.
-        "program first_segment segment block_met warp_met knowledge callback "
+        f"{PROGRAM_FIELDS} "
         # The access. `offsets`, `mask`, `threads` and `values` are the addresses of tiles, or null.
         "site array base start rank offsets mask threads values may_collide address_count "
         # What a callback is told, and what it answers.
@@ -83,18 +87,6 @@ class Header(ctypes.Structure):
         # Each has the address of its last byte, its writers and its readers.
         windows=3 * CACHED_WINDOWS,
     )
-
-
-# What is saved while a program waits.
-PROGRAM_FIELDS = (
-    "program",
-    "first_segment",
-    "segment",
-    "block_met",
-    "warp_met",
-    "knowledge",
-    "callback",
-)
 
 
 class ArrayRecord(ctypes.Structure):

@@ -11,17 +11,8 @@ import anytile
 from anytile.cli import judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
-from anytile.cli.program import (
-    Arguments,
-    IsModule,
-    Script,
-    python_command,
-    refuse,
-    require_script,
-    warn_of_late_options,
-)
+from anytile.cli.program import Arguments, IsModule, Script, prepare_script, python_command
 from anytile.compat import children
-from anytile.errors import say
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own
 
@@ -44,21 +35,10 @@ def _options(
     pass
 
 
-def _keep_stdin() -> None:
-    """Puts a file in a pipe's place, from which the script's kernels can read their source."""
-    with tempfile.TemporaryFile() as file:
-        file.write(sys.stdin.buffer.read())
-        file.seek(0)
-        os.dup2(file.fileno(), 0)
-
-
 @_app.command("run", context_settings=_TAKES_A_PROGRAM)
 def _run(script: Script, args: Arguments = None, module: IsModule = False) -> None:
     """Run a Python program, with its kernels compiled by anytile."""
-    if not module and script != "-":
-        require_script(script)
-    if script == "-" and not sys.stdin.isatty():
-        _keep_stdin()
+    prepare_script(script, module)
     # Python itself runs the program, so it behaves as under `python` in every detail.
     children.inherit()
     os.execv(sys.executable, python_command(script, args, module))

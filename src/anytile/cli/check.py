@@ -16,9 +16,9 @@ from anytile.cli.program import (
     Arguments,
     IsModule,
     Script,
+    prepare_script,
     python_command,
     refuse,
-    require_script,
     warn_of_late_options,
 )
 from anytile.compat import children
@@ -44,8 +44,7 @@ def check(
 
     It finds out-of-bounds accesses, races, undefined values and overflowing offsets.
     """
-    if not module and script != "-":
-        require_script(script)
+    prepare_script(script, module)
     profile = _one_profile(profiles) if profiles else ""
     warn_of_late_options(_OPTIONS, args)
     if os.path.exists(_GPU_DRIVER):
@@ -54,7 +53,7 @@ def check(
     command = python_command(script, args, module)
     with tempfile.NamedTemporaryFile(prefix="anytile-check-") as journal:
         settings = {JOURNAL: journal.name, PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
-        status = _run(command, settings, as_json, script == "-" and not os.isatty(0))
+        status = _run(command, settings, as_json)
         record = read_journal(journal.name)
     if as_json:
         findings = [finding.as_json() for finding in record.findings]
@@ -76,18 +75,10 @@ def _one_profile(names: list[str]) -> str:
     return names[0]
 
 
-def _run(command: list[str], settings: dict[str, str], frees_stdout: bool, is_piped: bool) -> int:
+def _run(command: list[str], settings: dict[str, str], frees_stdout: bool) -> int:
     """Gives its status as a shell would. This process outlives it, to show what it had found."""
-    with tempfile.TemporaryFile() as source:
-        if is_piped:  # kernels read their source again, which a pipe does not allow
-            source.write(sys.stdin.buffer.read())
-            source.seek(0)
-        program = subprocess.Popen(
-            command,
-            env=os.environ | settings,
-            stdin=source if is_piped else None,
-            stdout=sys.stderr.fileno() if frees_stdout else None,
-        )
+    stdout = sys.stderr.fileno() if frees_stdout else None
+    program = subprocess.Popen(command, env=os.environ | settings, stdout=stdout)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: program.send_signal(number))
     if os.isatty(0) or os.isatty(2):  # a terminal interrupts the program itself

@@ -10,9 +10,7 @@ from typing import Annotated
 
 import typer
 
-from anytile.cli.program import (
-    refuse,
-)
+from anytile.cli.program import refuse
 from anytile.errors import printable
 from anytile.judge import Misuse
 

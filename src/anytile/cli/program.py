@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
@@ -22,6 +23,17 @@ def refuse(reason: str) -> NoReturn:
 def require_script(path: str) -> None:
     if not os.path.exists(path):
         refuse(f"there is no script at {path}")
+
+
+def prepare_script(script: str, is_module: bool) -> None:
+    """Puts a file in the place of a piped script, from which its kernels can read their source."""
+    if not is_module and script != "-":
+        require_script(script)
+    if script == "-" and not os.isatty(0):
+        with tempfile.TemporaryFile() as file:
+            file.write(sys.stdin.buffer.read())
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
 
 
 def warn_of_late_options(ours: set[str], args: Sequence[str] | None) -> None:

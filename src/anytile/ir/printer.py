@@ -12,12 +12,12 @@ from anytile.ir.operations import OPERATIONS
 Line = tuple[Op | None, str]  # with the operation that it shows, or whose region it opens
 
 
-def print_function(function: Function, locations: bool = False) -> str:
-    return "\n".join([text for _, text in printed_lines(function, locations)])
+def print_function(function: Function) -> str:
+    return "\n".join([text for _, text in printed_lines(function)])
 
 
-def printed_lines(function: Function, locations: bool = False) -> Iterator[Line]:
-    return _Printer(locations).function(function)
+def printed_lines(function: Function) -> Iterator[Line]:
+    return _Printer().function(function)
 
 
 def type_text(value: Value) -> str:
@@ -26,8 +26,7 @@ def type_text(value: Value) -> str:
 
 
 class _Printer:
-    def __init__(self, locations: bool) -> None:
-        self.locations = locations
+    def __init__(self) -> None:
         self.names: dict[Value, str] = {}
 
     def function(self, function: Function) -> Iterator[Line]:
@@ -37,18 +36,16 @@ class _Printer:
             while name in self.names.values() or name[1:].isdecimal():
                 name += "'"
             self.names[value] = name
-            facts = [f"{self.names[value]}: {parameter.dtype}"]
-            facts += [f"divisor={parameter.divisor}"] * (parameter.divisor > 1)
-            facts += [f"group={parameter.group}"] * (parameter.dtype.kind == "memory")
-            headings.append(" ".join(facts))
+            divisor = f" divisor={parameter.divisor}" if parameter.divisor > 1 else ""
+            group = f" group={parameter.group}" if parameter.dtype.kind == "memory" else ""
+            headings.append(f"{name}: {parameter.dtype}{divisor}{group}")
         yield None, f"kernel {printable(function.name)}({', '.join(headings)}):"
         yield from self.block(function.body, "  ")
 
     def block(self, block: Block, indent: str) -> Iterator[Line]:
         for op in block.ops:
             assigned = f"{self.define(op.results)} = " if op.results else ""
-            where = f"  # {printable(str(op.location))}" if self.locations and op.location else ""
-            yield op, f"{indent}{assigned}{op.name} {self.arguments(op)}".rstrip() + where
+            yield op, f"{indent}{assigned}{op.name} {self.arguments(op)}".rstrip()
             for region in op.regions:
                 yield op, f"{indent}  ({self.define(region.params)}):"
                 yield from self.block(region, indent + "    ")

@@ -6,7 +6,6 @@ Every access holds a lock that dies with its process, and the file is only ever 
 import fcntl
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from anytile.errors import printable
+from anytile.errors import say
 
 FORMAT = 1
 
@@ -67,7 +66,7 @@ def _carrying_on(consequence: str) -> Iterator[None]:
     try:
         yield
     except (OSError, _NewerFormat) as error:
-        _say(f"your progress {consequence}: {error}")
+        say(f"your progress {consequence}: {error}")
 
 
 @contextmanager
@@ -87,7 +86,7 @@ def _read() -> dict[str, Record]:
         descriptor, aside = tempfile.mkstemp(".json", "progress.damaged-", path().parent)
         os.close(descriptor)
         os.replace(path(), aside)
-        _say(f"{path()} is damaged, so progress starts afresh; the old file is now {aside}")
+        say(f"{path()} is damaged, so progress starts afresh; the old file is now {aside}")
         return {}
 
 
@@ -113,7 +112,3 @@ def _write(records: dict[str, Record]) -> None:
         file.flush()
         os.fsync(file.fileno())
     os.replace(draft, path())
-
-
-def _say(message: str) -> None:
-    print(printable(f"anytile: {message}"), file=sys.stderr)

@@ -3,13 +3,7 @@
 Other packages write `from anytile import llvm`, and find everything here.
 """
 
-from anytile.llvm.build import (
-    build_assembly,
-    build_object,
-    build_ptx,
-    build_text,
-    undefined_symbols,
-)
+from anytile.llvm.build import build_assembly, build_object, build_ptx, build_text
 from anytile.llvm.legalise import legalise
 from anytile.llvm.loading import Library, load_object
 from anytile.llvm.machines import MACHINES, Machine, host, runs_here

@@ -1,7 +1,6 @@
 """Runs LLVM: from functions to an object, assembly or PTX."""
 
 import re
-import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -108,16 +107,6 @@ def build_assembly(machine: Machine, text: str) -> str:
     with _optimised(machine, text) as module:
         _target(machine).set_asm_verbosity(True)
         return _target(machine).emit_assembly(module)
-
-
-def undefined_symbols(data: bytes) -> set[str]:
-    """What an ELF object needs from outside."""
-    with locked(), binding.ObjectFileRef.from_data(data) as file:
-        wanted = (b".symtab", b".strtab")
-        tables = {part.name(): part.data() for part in file.sections() if part.name() in wanted}
-    entries = struct.iter_unpack("<IxxH16x", tables[b".symtab"])
-    starts = [start for start, section in entries if start and not section]
-    return {tables[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts}
 
 
 def build_ptx(machine: Machine, function: ir.Function, threads: int) -> str:

@@ -11,13 +11,4 @@ from anytile.numerics.bits import (
 )
 from anytile.numerics.random import philox
 from anytile.numerics.rounding import directed, integer_to_float
-from anytile.numerics.small_floats import (
-    E2M1,
-    E4M3B8,
-    E4M3B15,
-    E5M2B16,
-    E8M0,
-    UE5M3,
-    SmallFloat,
-    round_to_tf32,
-)
+from anytile.numerics.small_floats import E2M1, E4M3B8, E4M3B15, E5M2B16, E8M0, UE5M3, round_to_tf32

@@ -6,7 +6,7 @@ time. A launch reads it once, and it is part of the key of the variant, which is
 
 import os
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -65,22 +65,16 @@ def _using(context: Context) -> Iterator[None]:
         current = outer
 
 
-@contextmanager
-def interpreting(mode: str = Mode.INTERPRETER) -> Iterator[None]:
-    with _using(current._replace(mode=Mode(mode))):
-        yield
+def interpreting(mode: str = Mode.INTERPRETER) -> AbstractContextManager[None]:
+    return _using(current._replace(mode=Mode(mode)))
 
 
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    with _using(current._replace(watchers=(*current.watchers, watcher))):
-        yield
+def watching(watcher: Watcher) -> AbstractContextManager[None]:
+    return _using(current._replace(watchers=(*current.watchers, watcher)))
 
 
-@contextmanager
-def overriding(overrides: Hashable) -> Iterator[None]:
-    with _using(current._replace(overrides=overrides)):
-        yield
+def overriding(overrides: Hashable) -> AbstractContextManager[None]:
+    return _using(current._replace(overrides=overrides))
 
 
 @contextmanager

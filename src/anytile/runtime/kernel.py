@@ -9,7 +9,7 @@ from anytile import forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import launcher
 from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Kind, Overlaps, Slot
-from anytile.runtime.arrays import dtype_named
+from anytile.runtime.arrays import dtype_named, naming
 from anytile.runtime.backends import Device, DeviceKind, backend_of
 from anytile.runtime.context import Context, Mode
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
@@ -163,10 +163,8 @@ class _Signature:
     def _array(self, slot: Slot, facts: _ArrayFacts) -> _Maker:
         name, (foreign_dtype, is_aligned, *size_facts) = slot.name, facts
         bit_type = next((x for x in slot.bit_types if str(foreign_dtype) == f"torch.{x}"), None)
-        try:
+        with naming(name):
             dtype = ir.U8 if bit_type else dtype_named(foreign_dtype)
-        except LaunchError as error:
-            raise LaunchError(f"argument `{name}`: {error}") from None
         number = len(self._arrays)
         group, twin = self._overlaps[number] if self._overlaps else (number, number)
         parameter = ir.Parameter(name, ir.MEMORY, ALIGNMENT if is_aligned else 1, group)

@@ -1,10 +1,13 @@
 """Times calls that launch kernels, in milliseconds."""
 
 import math
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+
+import numpy as np
 
 from anytile.runtime.backends import wait_for_gpus
 
@@ -12,6 +15,13 @@ _CACHE_BYTES = 256 << 20  # more than any GPU's L2
 _MOST_CALLS = 10_000
 
 Call = Callable[[], object]
+
+SUMMARIES: dict[str, Callable[[list[float]], float]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "median": statistics.median,
+}
 
 
 def _on_host(call: Call, count: int, before: Call) -> list[float]:
@@ -74,3 +84,8 @@ def time_calls(
         return probes
     skipped, kept = (min(int(span / each), _MOST_CALLS) for span in (warm_for, time_for))
     return measure(call, skipped + kept, before)[skipped:]
+
+
+def quantiles_of(times: Sequence[float], quantiles: Sequence[float]) -> float | list[float]:
+    found: list[float] = np.quantile(times, quantiles).tolist()
+    return found[0] if len(found) == 1 else found

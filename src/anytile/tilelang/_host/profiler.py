@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import enum
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from anytile import forks
-from anytile.runtime.timing import time_calls
+from anytile.runtime.timing import SUMMARIES, quantiles_of, time_calls
 from anytile.tilelang._host.arguments import default_device, program_device, stored_shape
 from anytile.tilelang._language.buffers import Buffer, Storage
 from anytile.tilelang._language.dtypes import dtype
@@ -21,13 +18,6 @@ from anytile.tilelang._language.expr import Expr, Symbol, expr
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
-
-_SUMMARIES: dict[str, Callable[[list[float]], float]] = {
-    "min": min,
-    "max": max,
-    "mean": statistics.fmean,
-    "median": statistics.median,
-}
 
 
 class TensorSupplyType(enum.Enum):
@@ -157,13 +147,10 @@ def do_bench(
     **options: object,
 ) -> float | list[float]:
     """The milliseconds that a call takes. It warms up for `warmup` ms, then times for `rep` ms."""
-    if return_mode not in _SUMMARIES:
-        raise ValueError(f"`return_mode` is one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
+    if return_mode not in SUMMARIES:
+        raise ValueError(f"`return_mode` is one of {', '.join(SUMMARIES)}, not {return_mode!r}")
     times = time_calls(fn, is_on_gpu(), warmup, rep)
-    if quantiles is None:
-        return _SUMMARIES[return_mode](times)
-    found = np.quantile(times, quantiles).tolist()
-    return found[0] if len(found) == 1 else found
+    return SUMMARIES[return_mode](times) if quantiles is None else quantiles_of(times, quantiles)
 
 
 def _listed(results: object) -> list[Tensor]:

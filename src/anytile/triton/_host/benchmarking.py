@@ -1,7 +1,6 @@
 """What `triton.testing` offers: timing, comparing and tabulating."""
 
 import csv
-import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,16 +12,10 @@ from typing import Any
 import numpy as np
 
 from anytile import runtime
-from anytile.runtime.timing import time_calls
+from anytile.runtime.timing import SUMMARIES, quantiles_of, time_calls
 from anytile.triton._host.devices import current_device
 
-_SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
-    "min": min,
-    "max": max,
-    "mean": statistics.mean,
-    "median": statistics.median,
-    "all": list,
-}
+_SUMMARIES: Mapping[str, Callable[[list[float]], object]] = {**SUMMARIES, "all": list}
 
 
 def do_bench(
@@ -43,10 +36,7 @@ def do_bench(
             tensor.grad = None
 
     times = time_calls(fn, current_device() != runtime.HOST, warmup, rep, clear_gradients)
-    if quantiles is None:
-        return _SUMMARIES[return_mode](times)
-    found = np.quantile(times, quantiles).tolist()
-    return found[0] if len(found) == 1 else found
+    return _SUMMARIES[return_mode](times) if quantiles is None else quantiles_of(times, quantiles)
 
 
 def do_bench_cudagraph(fn: Callable[[], Any], rep: float = 20, *args: Any, **kwargs: Any) -> Any:
