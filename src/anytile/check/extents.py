@@ -44,7 +44,7 @@ class Argument(NamedTuple):
             step, repeats = extent.gaps[0] if extent.gaps else (0, 0)
             if step and stride % step == 0 and stride <= step * repeats:
                 extent = extent._replace(gaps=((step, repeats + reach // step), *extent.gaps[1:]))
-            elif stride < span + (not step) or len(extent.gaps) == MOST_GAPS:
+            elif stride < (span if step else span + 1) or len(extent.gaps) == MOST_GAPS:
                 extent = Extent(extent.low, span + reach)
             else:
                 extent = extent._replace(gaps=((stride, count), *extent.gaps))

@@ -133,7 +133,7 @@ class Describer:
                 message += f"outside its shape {array.shape} and strides {array.strides}"
             else:
                 count = extent.run // array.element_size
-                message += f"outside its {count} element{'s' * (count != 1)}"
+                message += f"outside its {count} element{'' if count == 1 else 's'}"
         return replace(finding, kind="out-of-bounds", message=message, hint=hint)
 
     def _race(self, finding: Finding, site: Site, state: Header) -> Finding:
@@ -159,7 +159,7 @@ class Describer:
             who, between = f"program {listed(self._program(program))}", "nothing to order them"
             hint = _ORDER_ATOMICS if (site.role | other.role) & Role.ATOMIC else _ORDER_PROGRAMS
         name = self._survey.arrays[other.array].name
-        through = f" through `{name}`" * (name != finding.argument)
+        through = "" if name == finding.argument else f" through `{name}`"
         return replace(
             finding,
             message=f"this {_verb(site)} {element}, which {who} {_verb(other)}, with {between}",

@@ -99,4 +99,4 @@ def _summary(record: Record, status: int) -> str:
     text += f" in {_counted(record.launches, 'launch', 'launches')}"
     if not record.launches and not kinds:
         text = "no kernel was launched, so nothing was checked"
-    return text + f"; the program's status was {status}" * bool(status)
+    return f"{text}; the program's status was {status}" if status else text

@@ -37,15 +37,15 @@ class Right:
         self.tile = converted(tile, method.right)
         self.rows, self.columns = len(tile.shape) - 2, len(tile.shape) - 1  # axes
         self.steps = tile.shape[-2] // method.pace
-        self.lanes = frame.machine.vector_bytes // method.totals.size
+        self.lanes = frame.machine.vector_bytes // method.accumulator.size
         self.vectors = min(frame.registers // 8, -(-tile.shape[-1] // self.lanes))
         self.width = self.vectors * self.lanes
         self._kept: Buffer | None = None
 
     def keep_packed(self, until: int) -> None:
         """Packs every panel now, for a loop that multiplies by it again and again."""
-        *batch, _, breadth = self.tile.shape
-        shape = (*batch, -(-breadth // self.width), self.steps, self.width)
+        *batch, _, n = self.tile.shape
+        shape = (*batch, -(-n // self.width), self.steps, self.width)
         if math.prod(shape) * self.method.word.size <= _MOST_KEPT_BYTES:
             self._kept = self.frame.buffer(self.method.word, shape, until)
             self.each_panel(self._keep)
@@ -72,8 +72,8 @@ class Right:
             lambda index: each_strip(self.tile.shape[-1], self.width, partial(panel, index)),
         )
 
-    def readers(self, vectors: Sequence[Point], is_reread: bool) -> tuple[Reader, Reader]:
-        """For a panel's first block, and for the others.
+    def readers(self, vectors: Sequence[Point], is_reread: bool) -> tuple[Reader | None, Reader]:
+        """For a panel's first block, if it needs its own, and for the others.
 
         The first leaves them a dense copy, as the operand's own rows would evict each other.
         Its products hide the wait for those rows.
@@ -81,9 +81,9 @@ class Right:
         b, width = self.tile, sum(x.width for x in vectors)
         is_dense = isinstance(b, Buffer) and b.address is self.frame.arena and b.shape[-1] == width
         if self._kept:
-            return (partial(self._read, vectors, self._kept_panel(vectors[0])),) * 2
+            return None, partial(self._read, vectors, self._kept_panel(vectors[0]))
         if not is_reread or (is_dense and self.method.pace == 1):
-            return (lambda step: [self._words(x, step) for x in vectors],) * 2
+            return None, lambda step: [self._words(x, step) for x in vectors]
         panel = self.frame.buffer(self.method.word, (self.steps, width))
         return partial(self._pack, vectors, panel), partial(self._read, vectors, panel)
 
@@ -133,32 +133,33 @@ class Product:
         is_unrolled = is_narrow and not self.method.instruction and not b.steps % _UNROLLED_STEPS
         self.steps_at_once = _UNROLLED_STEPS if is_unrolled else 1
         self.b = b
-        self.initial = converted(accumulator, self.method.totals)
+        self.initial = converted(accumulator, self.method.accumulator)
 
     def build(self) -> None:
         height, block_height = self.result.shape[-2], self.block_height
 
         def panel(vectors: Sequence[Point]) -> None:
-            first, read = self.b.readers(vectors, height > block_height)
+            pack, read = self.b.readers(vectors, height > block_height)
             # The odd rows need code of their own anyway, so they do the packing.
-            odd = height % block_height or (0 if first is read else block_height)
+            odd = height % block_height or (block_height if pack else 0)
             if odd:
-                self._block(vectors, first, 1, ir.as_i64(height - odd), odd)
+                self._block(vectors, pack or read, 1, ir.as_i64(height - odd), odd)
             whole_block = partial(self._block, vectors, read, self.steps_at_once)
             each_strip(height - odd, block_height, whole_block)
 
         self.b.each_panel(panel)
 
-    def _add_product(self, x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:
+    def _add_product(self, x: ir.Value, y: ir.Value, accumulator: ir.Value) -> ir.Value:
         text, machine = self.method.instruction, self.frame.machine
         if not text:
-            return ir.fma(x, y, total) if x.dtype.is_float and machine.has_fma else x * y + total
-        operands = [ir.broadcast(x, y.shape), y, *[total] * self.method.accumulates]
-        constraints = "=v,v,v" + ",0" * self.method.accumulates
-        sums = ir.emit(
-            "asm", operands, [total.type], text=text, constraints=constraints, volatile=False
-        )
-        return sums.result if self.method.accumulates else sums.result + total
+            is_fused = x.dtype.is_float and machine.has_fma
+            return ir.fma(x, y, accumulator) if is_fused else x * y + accumulator
+        operands, constraints = [ir.broadcast(x, y.shape), y], "=v,v,v"
+        if self.method.accumulates:
+            operands, constraints = [*operands, accumulator], f"{constraints},0"
+        types = [accumulator.type]
+        op = ir.emit("asm", operands, types, text=text, constraints=constraints, volatile=False)
+        return op.result if self.method.accumulates else op.result + accumulator
 
     def _block(
         self, vectors: Sequence[Point], read: Reader, at_once: int, first: ir.Value, count: int
@@ -175,25 +176,25 @@ class Product:
             for at in starts
         ]
 
-        def advance(totals: ir.Values, step: ir.Value) -> ir.Values:
+        def advance(accumulators: ir.Values, step: ir.Value) -> ir.Values:
             fetch(step)
             ys = read(step)
-            sums: list[ir.Value] = []
+            advanced: list[ir.Value] = []
             # Each element of a is read just before its use, so that few registers hold them.
             for row in rows:
                 x = row.lanes(Point((step,)))
-                sums += [
+                advanced += [
                     self._add_product(x, *pair)
-                    for pair in zip(ys, totals[len(sums) :], strict=False)
+                    for pair in zip(ys, accumulators[len(advanced) :], strict=False)
                 ]
-            return sums
+            return advanced
 
-        totals = ir.for_(
+        accumulators = ir.for_(
             0,
             self.b.steps,
             at_once,
             [self.initial.lanes(x) for x in points],
-            lambda step, totals: reduce(advance, [step + i for i in range(at_once)], totals),
+            lambda step, carried: reduce(advance, [step + i for i in range(at_once)], carried),
         )
-        for point, total in zip(points, totals, strict=True):
-            self.result.put(point, ir.cast(total, self.result.dtype))
+        for point, accumulator in zip(points, accumulators, strict=True):
+            self.result.put(point, ir.cast(accumulator, self.result.dtype))

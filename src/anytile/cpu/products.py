@@ -10,12 +10,12 @@ from anytile import ir, llvm
 
 
 class Method(NamedTuple):
-    """How products are summed. An `instruction` takes a word of steps of the depth in each lane."""
+    """How products are summed. An `instruction` takes a word of steps along K in each lane."""
 
     left: ir.DType
     right: ir.DType
-    totals: ir.DType
-    instruction: str | None = None  # $0 is the totals, $1 the left words and $2 the right
+    accumulator: ir.DType
+    instruction: str | None = None  # $0 is the accumulator, $1 the left words and $2 the right
     accumulates: bool = True
 
     @property
@@ -41,14 +41,15 @@ _INSTRUCTIONS: Sequence[tuple[str, int, set[ir.DType], set[ir.DType], Method]] =
 
 
 def method_for(machine: llvm.Machine, a: ir.Value, b: ir.Value, accumulator: ir.Value) -> Method:
-    depth, breadth = b.shape[-2:]
+    k, n = b.shape[-2:]
     is_wide = any(x.dtype.bits == 64 for x in (a, b, accumulator))
     for feature, size, lefts, rights, method in _INSTRUCTIONS:
-        fits = not depth % method.pace and not breadth % (size // 4)
+        fits = not k % method.pace and not n % (size // 4)
         suits = a.dtype in lefts and b.dtype in rights and not is_wide
         if machine.has(feature) and size == machine.vector_bytes and fits and suits:
             return method
-    dtype = (ir.F32, ir.F64)[is_wide] if a.dtype.is_float else (ir.I32, ir.I64)[is_wide]
+    narrow, wide = (ir.F32, ir.F64) if a.dtype.is_float else (ir.I32, ir.I64)
+    dtype = wide if is_wide else narrow
     return Method(dtype, dtype, dtype)
 
 

@@ -50,7 +50,7 @@ def verdicts(specialised: Specialised, tests_guards: bool) -> Iterator[Verdict]:
                 yield _combination(op)
             elif op.name == "if" and (guards := _guards_in(op.operands[0])):
                 doubts = [_doubt(x, tests_guards) for x in guards if x not in specialised.proven]
-                taken = op.regions[bool(doubts) and not tests_guards]
+                taken = op.regions[1 if doubts and not tests_guards else 0]
                 yield from visit(taken, [*notes, *dict.fromkeys(doubts)])
             else:
                 for region in op.regions:

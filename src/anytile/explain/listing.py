@@ -45,7 +45,8 @@ def callers(location: Location | None) -> list[Location]:
     """The places in the user's own code, from the innermost to the kernel's."""
     found = []
     while location:
-        found += [location] * (not location.file.startswith(_OUR_LANGUAGES))
+        if not location.file.startswith(_OUR_LANGUAGES):
+            found.append(location)
         location = location.caller
     return found
 

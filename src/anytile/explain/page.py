@@ -60,14 +60,15 @@ class Page:
 
         `widths` are those of all but the last, which takes the rest of the line.
         """
-        widths = [*widths, self.width - sum(widths)]
+        text_widths = [*(width - 1 for width in widths), self.width - sum(widths)]
+        widths = [*widths, text_widths[-1]]
         stacks = [
             [
                 Cell(line, cell.style)
                 for cell in ([column] if isinstance(column, Cell) else column)
-                for line in wrapped(cell.text, width - (i < len(columns) - 1), cell.hang)
+                for line in wrapped(cell.text, width, cell.hang)
             ]
-            for i, (column, width) in enumerate(zip(columns, widths, strict=True))
+            for column, width in zip(columns, text_widths, strict=True)
         ]
         for found in zip_longest(*stacks, fillvalue=Cell("")):
             cells = [self.bar if c is self.bar else x for x, c in zip(found, columns, strict=True)]

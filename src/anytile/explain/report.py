@@ -40,12 +40,13 @@ def write_report(
     try:
         compiled = describe(target, specialised.function, specialised.hints)
     except AnytileError as error:
-        place = f"{_path(str(error.location))}: " * bool(error.location)
+        place = f"{_path(str(error.location))}: " if error.location else ""
         compiled = Compiled({"error": place + error.message, "hint": error.hint or ""}, {}, "", {})
     hints = {"num_warps": variant.hints.num_warps, "num_stages": variant.hints.num_stages}
+    rank = 3 if sizes[2] != 1 else 2 if sizes[1] != 1 else 1
     facts = {
         "source": definition and f"{_path(definition.file)}:{definition.first}",
-        "grid": " x ".join(f"{x:,}" for x in sizes[: 3 if sizes[2] != 1 else 1 + (sizes[1] != 1)]),
+        "grid": " x ".join(f"{x:,}" for x in sizes[:rank]),
         "constants": ", ".join(f"{name}={reprlib.repr(x)}" for name, x in variant.constants),
         "hints": ", ".join(f"{name}={x}" for name, x in hints.items() if x),
         "variants": others and f"the last to run of {others + 1}; --all shows each",
@@ -98,14 +99,12 @@ def _write_accesses(
     counts = Counter(verdicts(specialised, target.tests_guards))
     page.heading("Accesses and layouts")
     for verdict, count in counts.items():
-        subject = verdict.subject + f", {count} times" * (count > 1)
+        subject = f"{verdict.subject}, {count} times" if count > 1 else verdict.subject
         subject += "".join(f", in {_path(str(x))}" for x in callers(verdict.location)[:-1][:1])
-        details = [Cell(verdict.axes)] * bool(verdict.axes)
+        details = [Cell(verdict.axes)] if verdict.axes else []
         for note in verdict.notes:
-            details += [
-                Cell(f"{note.text}{':' * bool(note.location)}"),
-                *_excerpt(note, definition),
-            ]
+            details.append(Cell(f"{note.text}:" if note.location else note.text))
+            details += _excerpt(note, definition)
         layouts = compiled.layouts.get((verdict.location, verdict.name), ())
         details += [Cell(text, hang=2) for text in layouts]
         number = Cell(_line_number(verdict.location), "dim")
@@ -122,7 +121,7 @@ def _write_passage(page: Page, passage: Passage, definition: Span | None) -> Non
     source, is_inlined, code = passage
     indent = (source if is_inlined else definition or source) or Span("", 0, 0)
     lines = source.lines(indent.indent) if source else []
-    margin = "    > " * is_inlined
+    margin = "    > " if is_inlined else ""
     texts = [Cell(f"{n:>5}  {margin}{text}", "cyan", _NUMBER + 4) for n, text in lines]
     operations = [Cell(text, _style_of(op), 4) for op, text in code]
     if page.width >= _SIDE_BY_SIDE:

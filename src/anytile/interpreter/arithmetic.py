@@ -69,12 +69,12 @@ def _fma(a: Array, b: Array, c: Array) -> Array:
     return total.astype(np.float32)
 
 
-def _gamma(function: Callable[[float], float]) -> Callable[..., Array]:
+def _gamma(function: Callable[[float], float], is_signed: bool) -> Callable[..., Array]:
     def total(bits: int, x: float) -> float:
         try:
             return function(x)
         except (ValueError, OverflowError):
-            if function is math.lgamma:
+            if not is_signed:
                 return math.inf
             return math.copysign(math.inf, x) if x > -1 else math.nan
 
@@ -123,8 +123,8 @@ _RULES: dict[str, Callable[..., Array]] = {
 _LIBRARY: dict[str, Callable[..., Array]] = {
     "erf": _by_python(lambda bits, x: math.erf(x)),
     "erfc": _by_python(lambda bits, x: math.erfc(x)),
-    "lgamma": _gamma(math.lgamma),
-    "tgamma": _gamma(math.gamma),
+    "lgamma": _gamma(math.lgamma, is_signed=False),
+    "tgamma": _gamma(math.gamma, is_signed=True),
 }
 
 

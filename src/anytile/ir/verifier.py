@@ -139,7 +139,7 @@ def _accesses(op: Op) -> bool:
     shape, dtype = access.shape, data[0].dtype
     return (
         is_access(access)
-        and len(data) == 1 + (op.attrs.get("kind") == "cas")
+        and len(data) == (2 if op.attrs.get("kind") == "cas" else 1)
         and _all_are(data, (dtype, () if op.name == "load" else shape))
         and _all_are(op.results, (dtype, shape))
     )

@@ -49,7 +49,7 @@ class Problem:
 
     @property
     def parameters(self) -> list[str]:
-        return [*self.inputs, *self.outputs, *["tile_size"] * bool(self.tile_sizes)]
+        return [*self.inputs, *self.outputs, *(["tile_size"] if self.tile_sizes else [])]
 
     @property
     def signature(self) -> str:

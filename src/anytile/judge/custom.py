@@ -33,7 +33,7 @@ def examples(problem: Problem) -> list[Case]:
 def parse(problem: Problem, words: Sequence[str]) -> Case:
     """`words` hold `NAME=VALUE` or `--NAME VALUE`. What they leave out is as in example 1."""
     unnamed, *parts = _NAME.split(" ".join(words).strip().removeprefix("Input:"))
-    known = [*problem.inputs, "dtype", *["tile_size"] * bool(problem.tile_sizes)]
+    known = [*problem.inputs, "dtype", *(["tile_size"] if problem.tile_sizes else [])]
     if unnamed:
         raise Misuse(f"expected NAME=VALUE, not `{unnamed:.60}`; the names are {', '.join(known)}")
     given: dict[str, Any] = {}
@@ -106,7 +106,7 @@ def _array(name: str, given: Any, axes: Sequence[str], dtype: str) -> Array:
     if not all(abs(item) <= float(ml_dtypes.finfo(dtype).max) for item in items.ravel()):
         raise Misuse(f"every value of {name} must be finite in {dtype}")
     if shape is None:
-        shape = items.shape + (0,) * (len(axes) - items.ndim) * (not items.size)
+        shape = items.shape if items.size else items.shape + (0,) * (len(axes) - items.ndim)
     if len(shape) != len(axes):
         wanted = f"{len(axes)} ({', '.join(axes)})"
         found = "1 axis" if len(shape) == 1 else f"{len(shape)} axes"

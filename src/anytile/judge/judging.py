@@ -81,7 +81,7 @@ class Judge:
         if isinstance(speed, Fault):
             outcome = Outcome(speed, printed=child.printed())
             return Verdict(Result(trial, outcome, [speed], result.gpu), total - 1, total)
-        return Verdict(result, total - bool(result.faults), total, speed)
+        return Verdict(result, total - 1 if result.faults else total, total, speed)
 
     def _child(self, hides_gpu: bool = False) -> Child:
         if not (hides_gpu in self._children and self._children[hides_gpu].is_alive):

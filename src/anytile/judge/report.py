@@ -55,10 +55,12 @@ def _details(result: Result, to_explain: list[Fault], already_said: str = "") ->
 def _summary(trial: Trial) -> str:
     parts = []
     for name, array in trial.inputs.items():
-        strides = f" with strides {array.strides}" * (trial.case.layout != "contiguous")
+        strides = "" if trial.case.layout == "contiguous" else f" with strides {array.strides}"
         parts.append(f"{name} of shape {array.shape}{strides}")
     parts.append(f"dtype = {trial.case.dtype}")
-    return ", ".join(parts + [f"tile_size = {trial.case.tile_size}"] * bool(trial.case.tile_size))
+    if trial.case.tile_size:
+        parts.append(f"tile_size = {trial.case.tile_size}")
+    return ", ".join(parts)
 
 
 def _inputs(trial: Trial) -> Iterator[str]:
@@ -88,9 +90,8 @@ def _outputs(trial: Trial, result: Result) -> Iterator[str]:
             at = np.unravel_index(flat, errors.shape)
             element = faults.element(name, at, result.sample)
             got = "unwritten" if missed[at] else faults.number(actual[at])
-            rows.append(
-                [element, faults.number(expected.value[at]), got, "<- wrong" * int(errors[at])]
-            )
+            mark = "<- wrong" if errors[at] else ""
+            rows.append([element, faults.number(expected.value[at]), got, mark])
         yield ""
         yield from columns(rows, "  ") if errors.size else [f"  {name} has no elements"]
         if hidden := errors.size - len(shown):

@@ -17,6 +17,7 @@ class Converted(NamedTuple):
     kind: type
     convert: Callable[..., object]
     result: "Form"
+    is_static: bool = False
 
 
 class Items(NamedTuple):
@@ -47,7 +48,7 @@ def _form_of_unwrapped(value: object, unwrap: Callable[[object], object], depth:
     if kind in PLAIN_TYPES or is_array(value):
         return kind
     if isinstance(value, Static):
-        return Converted(kind, _VALUE, type(value.value))
+        return Converted(kind, _VALUE, type(value.value), is_static=True)
     if isinstance(value, tuple | list):
         return Items(kind, tuple([form_of(item, unwrap, depth + 1) for item in value]))
     if isinstance(value, np.generic):
@@ -60,7 +61,7 @@ def _form_of_unwrapped(value: object, unwrap: Callable[[object], object], depth:
 
 def flatten(slot: Slot, form: Form, value: object) -> Iterator[Leaf]:
     if isinstance(form, Converted):
-        slot = replace(slot, constant=True) if form.convert is _VALUE else slot
+        slot = replace(slot, constant=True) if form.is_static else slot
         yield from flatten(slot, form.result, form.convert(value))
     elif isinstance(form, Items):
         items = cast(Sequence[object], value)

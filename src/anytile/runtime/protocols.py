@@ -121,10 +121,11 @@ def _by_dlpack(array: object) -> Loan:
         raise LaunchError(f"arrays of DLPack device type {tensor.device_type} are not supported")
     pattern = _TYPE_NAMES.get(tensor.code, f"DLPack type {tensor.code}")
     strides, size = tensor.strides, tensor.bits // 8
+    lanes = "" if tensor.lanes == 1 else f"x{tensor.lanes}"
     return Loan(
         array,
         tensor.data + tensor.byte_offset,
-        pattern.format(tensor.bits) + f"x{tensor.lanes}" * (tensor.lanes != 1),
+        pattern.format(tensor.bits) + lanes,
         tuple(tensor.shape[: tensor.ndim]),
         tuple([x * size for x in strides[: tensor.ndim]]) if strides else None,
         # JAX's arrays are immutable and may share memory, but its capsules have no flags.

@@ -75,7 +75,7 @@ def _loads_of_reversed_sums(function: ir.Function) -> list[tuple[ir.Op, ir.Op]]:
     """Each reversed cumulative sum, with each load of a tile that it sums."""
     sources, pairs = _sources(function), []
     for scan in (op for op in function.body.walk() if op.name == "scan" and op.attrs["reverse"]):
-        reached = list(scan.operands) * ([op.name for op in scan.regions[0].ops] == ["add"])
+        reached = list(scan.operands) if [op.name for op in scan.regions[0].ops] == ["add"] else []
         seen = set(reached)
         for x in reached:
             reached += (new := [y for y in dict.fromkeys(sources.get(x, ())) if y not in seen])
@@ -196,7 +196,7 @@ def _fullest(function: ir.Function) -> tuple[int, Location | None]:
         nonlocal peak
         live |= held(block.results)
         for op in reversed(block.ops):
-            stored = op.operands[-1:] * (op.name == "store")  # even zeros, or indices
+            stored = op.operands[-1:] if op.name == "store" else ()  # even zeros, or indices
             size = max(sum(x.count * x.dtype.bits for x in xs) // 8 for xs in (live, stored))
             if size >= peak[0]:
                 peak = size, op.location

@@ -67,9 +67,12 @@ def _constructs_in(step: Step) -> Iterator[str]:
         case ast.Assign():
             targets = [x for target in node.targets for x in ast.walk(target)]
             stored = {type(x) for x in targets if isinstance(getattr(x, "ctx", None), ast.Store)}
-            yield from ["several targets"] * (len(node.targets) > 1)
-            yield from ["starred target"] * (ast.Starred in stored)
-            yield from ["item assignment"] * (ast.Subscript in stored)
+            if len(node.targets) > 1:
+                yield "several targets"
+            if ast.Starred in stored:
+                yield "starred target"
+            if ast.Subscript in stored:
+                yield "item assignment"
 
 
 def syntax(step: Step, refused: Collection[str]) -> str | None:

@@ -115,7 +115,9 @@ def argument_dtype(
     methods: bool = True,
 ) -> str | None:
     """Of tiles, pointers and dtypes. Give `refused`, or `allowed` to refuse all others."""
-    if not step.call or module not in (None, step.call.module) or step.call.is_method > methods:
+    if not step.call or module not in (None, step.call.module):
+        return None
+    if step.call.is_method and not methods:
         return None
     for function, _, value in _arguments(step, functions, parameters):
         for name in filter(None, map(dtype_name, _flat(value))):

@@ -53,7 +53,8 @@ def _effective(step: Step) -> Iterator[Step]:
             value = inner.parts[node.value]
             yield from [inner] if value.call and not value.statements else _effective(value)
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            yield from [inner] * _is_run_time(inner[node.value])
+            if _is_run_time(inner[node.value]):
+                yield inner
         elif isinstance(node, ast.Assign | ast.AugAssign | ast.If | ast.For | ast.While):
             yield inner
 

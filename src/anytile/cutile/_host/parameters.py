@@ -78,7 +78,7 @@ class Parameter:
         constant = any(isinstance(x, ConstantAnnotation) for x in metadata)
         wide = any(isinstance(x, WideScalarAnnotation) for x in metadata)
         arrays = [x for x in metadata if isinstance(x, ArrayAnnotation)]
-        if constant + wide + bool(arrays) > 1:
+        if [constant, wide, bool(arrays)].count(True) > 1:
             raise TypeError(f"the annotations of `{name}` cannot be combined")
         listed = get_args(annotation) if get_origin(annotation) is tuple and not constant else ()
         items = tuple(Parameter.annotated(name, x) for x in listed if x is not ...)

@@ -73,7 +73,8 @@ def _cast_modes(source: DType, to: DType) -> list[RoundingMode]:
     if to is float8_e8m0fnu:
         return [RoundingMode.RZ, RoundingMode.RP]
     directed = [RoundingMode.RZ] if to in (tfloat32, *SMALL_FLOATS) else list(_rounding.DIRECTIONS)
-    return [RoundingMode.RN, *directed, *[RoundingMode.RA] * (source is not float64)]
+    away = [] if source is float64 else [RoundingMode.RA]
+    return [RoundingMode.RN, *directed, *away]
 
 
 @method()

@@ -76,10 +76,12 @@ def matmul(x: Any, y: Any, /) -> Tile:
     x, y = unify(operands.tile(x), operands.tile(y, "y"))
     a = ir.reshape(x._value, (1, *x.shape)) if x.ndim == 1 else x._value
     b = ir.reshape(y._value, (*y.shape, 1)) if y.ndim == 1 else y._value
-    *batch, rows, columns = shape = _product_shape(a, b)
+    shape = _product_shape(a, b)
     zero = ir.constant(0, _accumulators(x.dtype)[0]._ir, shape)
     product = _dot(a, b, zero, x.dtype is types.tfloat32)
-    shape = (*batch, *[rows] * (x.ndim > 1), *[columns] * (y.ndim > 1))
+    rows = x.shape[-2:-1] if x.ndim > 1 else ()
+    columns = y.shape[-1:] if y.ndim > 1 else ()
+    shape = shape[:-2] + rows + columns
     return convert(Tile(ir.reshape(product, shape)), x.dtype)
 
 

@@ -16,7 +16,7 @@ from anytile.judge.child.launches import Launch, is_tuning, summarise
 from anytile.judge.child.loading import users_line
 from anytile.judge.messages import Origin
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 # These take only a shape and a type from their first argument.
 _MAKERS = _UNINITIALISED | {
@@ -60,8 +60,7 @@ def _moves(name: str, args: Any, kwargs: dict[str, Any], data_operands: int) -> 
 
 
 def _backend_of(tensor: torch.Tensor) -> Any:
-    keys = torch._C.DispatchKey
-    return torch._C.DispatchKeySet(keys.CUDA if tensor.is_cuda else keys.CPU)
+    return torch.DispatchKeySet(torch.DispatchKey.CUDA if tensor.is_cuda else torch.DispatchKey.CPU)
 
 
 class Provenance(TorchDispatchMode):
@@ -119,7 +118,7 @@ class Provenance(TorchDispatchMode):
         for argument in changed:
             if argument.is_out:
                 del given[argument.name]
-        operands = _tensors([*given.values()][name in _MAKERS :])
+        operands = _tensors([*given.values()][1 if name in _MAKERS else 0 :])
         sources = [self[address_of(tensor)] for tensor in operands]
         source, data_operands = join(sources), sum(x.from_input for x in sources)
         if data_operands and not source.computed and not _moves(name, args, kwargs, data_operands):

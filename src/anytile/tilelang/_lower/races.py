@@ -52,7 +52,9 @@ class _Resolver:
 
     def _picked(self, branch: tree.If) -> Iterator[Axis]:
         for x in _unfolded(branch.condition):
-            is_below_one = x.op in ("lt", "le") and x.args[1].bounds[1] + (x.op == "le") == 1
+            is_below_one = x.op in ("lt", "le") and x.args[1].bounds[1] == (
+                1 if x.op == "lt" else 0
+            )
             for side in x.args if x.op in ("eq", "ne") or is_below_one else ():
                 if all(part.is_pure for part in _unfolded(side)):
                     yield from self.variance.of(side, branch)

@@ -146,7 +146,7 @@ def _render(prefix: str, as_hex: bool, program: Sequence[int], arrays: Sequence[
     pid = f"pid ({', '.join(map(str, program))})"
     lines = [] if len(arrays) else [f"{pid} {prefix}\n"]
     for operand, array in enumerate(arrays):
-        label = f"{prefix}: " + f"(operand {operand}) " * (len(arrays) > 1)
+        label = f"{prefix}: (operand {operand}) " if len(arrays) > 1 else f"{prefix}: "
         widths = [len(str(size - 1)) for size in array.shape]
         for index in np.ndindex(array.shape):
             at = ", ".join(f"{i:{width}}" for i, width in zip(index, widths, strict=True))

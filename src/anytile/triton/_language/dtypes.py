@@ -138,7 +138,7 @@ class pointer_type(dtype):
         self.element_ty = as_dtype(element_ty)
         self.address_space = address_space
         self.const = const
-        self.name = f"{'const_' * const}pointer<{self.element_ty}>"
+        self.name = f"{'const_' if const else ''}pointer<{self.element_ty}>"
         self.primitive_bitwidth, self.itemsize, self._ir = 64, 8, ir.I64
 
 

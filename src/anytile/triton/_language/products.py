@@ -114,7 +114,8 @@ def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.V
             hint=f"pass a tensor of {held_as.bits} bits",
         )
     x = ir.bitcast(x, held_as)
-    x = _from_e2m1(x, depth - (not packs_rows)) if format == "e2m1" else ir.cast(x, ir.F32)
+    packed_axis = depth if packs_rows else depth - 1
+    x = _from_e2m1(x, packed_axis) if format == "e2m1" else ir.cast(x, ir.F32)
     if scale is None:
         return x
     factors = number(scale)
