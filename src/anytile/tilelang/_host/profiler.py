@@ -131,10 +131,6 @@ def torch_assert_close(
     return True
 
 
-def is_on_gpu() -> bool:
-    return default_device() != "cpu"
-
-
 def do_bench(
     fn: Callable[[], object],
     warmup: float = 25,
@@ -149,7 +145,7 @@ def do_bench(
     """The milliseconds that a call takes. It warms up for `warmup` ms, then times for `rep` ms."""
     if return_mode not in SUMMARIES:
         raise ValueError(f"`return_mode` is one of {', '.join(SUMMARIES)}, not {return_mode!r}")
-    times = time_calls(fn, is_on_gpu(), warmup, rep)
+    times = time_calls(fn, default_device() != "cpu", warmup, rep)
     return SUMMARIES[return_mode](times) if quantiles is None else quantiles_of(times, quantiles)
 
 

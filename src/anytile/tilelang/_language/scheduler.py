@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from anytile.tilelang._language.declarations import alloc_var
 from anytile.tilelang._language.expr import Expr, apply, ceildiv
-from anytile.tilelang.carver.arch.driver import get_num_sms
+
+
+def get_num_sms(device_id: int = 0) -> int:
+    """The GPU's multiprocessors; without one, the CPU's cores."""
+    import torch
+
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_properties(device_id).multi_processor_count
+    return os.cpu_count() or 1
 
 
 class PersistentTileScheduler:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from anytile.tilelang._host.profiler import is_on_gpu
-
 __all__ = ["get_target_compute_version", "parse_compute_version"]
 
 
@@ -11,7 +9,8 @@ def get_target_compute_version(target: Any = None) -> str:
     """Such as "9.0"."""
     import torch
 
-    return "{}.{}".format(*torch.cuda.get_device_capability()) if is_on_gpu() else "9.0"
+    major, minor = torch.cuda.get_device_capability() if torch.cuda.is_available() else (9, 0)
+    return f"{major}.{minor}"
 
 
 def parse_compute_version(compute_version: str) -> tuple[int, int]:
