@@ -20,7 +20,12 @@ INPUTS = [
     (-4, 0, 3, 4 * 10**9, 9, 2.5, 1),
 ]
 NAMES = ", ".join(TYPES)
-PUT = "def put(items, value):\n    items[0] = value\nOUTER = [1, 2]\n"
+PUT = """def put(items, value):
+    items[0] = value
+OUTER = [1, 2]
+from collections import Counter
+from types import SimpleNamespace as Bag
+"""
 PROGRAMS = {
     "triton": f"""
 import anytile.triton as triton
@@ -98,6 +103,7 @@ AS_IN_PYTHON = {
         "r = b < 4 and x[b]",
         "r = 0 ; for i in range(-4, 0): r = 2 * r + x[i]",
         "r = byte if a > 0 else -1",
+        "r = 1 ; y = a > 0 and (r := 5) > 0",
     ],
     "triton cutile": [
         "r = 0 ; for i in range(a): r += half",
@@ -132,6 +138,7 @@ AS_IN_PYTHON = {
         "p = {1: a} ; q = p ; q[1] = 9 ; r = p[1]",
         "p = [b] ; if a > 0: p[0] = 9 ; r = p[0]",
         "p = {1: b} ; if a > 0: p[1] = 9 ; r = p[1]",
+        "p = Counter() ; p[1] = b ; if a > 0: p[1] = 9 ; r = p[1] + p[2]",
         "g = (v for v in (a, b)) ; r = sum(g) + sum(g)",
         "g = (v + a for v in (1, 2)) ; a = b ; r = sum(g)",
         "r = next(v + a for v in (1, 2, 3) if v > 1)",
@@ -148,12 +155,19 @@ REFUSED = {
         ("r = word.to(tl.uint64) or b", "no type holds"),
         ("p = [[0]] * 2 ; p[0][0] = 9 ; r = p[1][0]", "another variable may hold"),
     ],
+    "triton cutile": [
+        ("p = [a] ; for i in range(a): list.append(p, i) ; r = len(p)", "cannot change"),
+        ("p = Bag(x=1) ; if a > 0: Bag.__init__(p, x=2) ; r = p.x", "cannot change"),
+        ("p = Bag(x=1) ; q = p if a > 0 else Bag(x=1) ; q.x = 9 ; r = p.x", "another variable"),
+    ],
     "tilelang": [
         ("y = 0 ; for i in range(a): y += 1 ; r = y ; pass", "outside the loop"),
         ("y = 0 ; for i in range(a): y = half ; r = y ; pass", "outside the loop"),
         ("p = [0] ; for i in range(a): p[0] += 1 ; r = p[0] ; pass", "outside the loop"),
     ],
     ALL: [
+        ("p = [a] ; q = p if a > 0 else [b] ; r = q is p ; pass", "only the device knows"),
+        ("p = [1] ; q = p if a > 0 else [1] ; q[0] = 9 ; r = p[0]", "another variable may hold"),
         ("p = OUTER ; p[0] = 9 ; r = OUTER[0]", "another variable may hold"),
         ("p = [a] ; q = p ; if a > 0: q[0] = 9 ; r = p[0]", "another variable may hold"),
         ("p = [a] ; for i in range(a): put(p, i) ; r = p[0]", "another variable may hold"),

@@ -6,10 +6,11 @@ import sys
 import threading
 import tracemalloc
 import weakref
+from argparse import Namespace
 from collections import ChainMap, UserDict, defaultdict, deque
-from dataclasses import InitVar, asdict, dataclass
+from dataclasses import InitVar, asdict, dataclass, field
 from decimal import Decimal
-from functools import cached_property, partial, singledispatch
+from functools import cache, cached_property, partial, singledispatch
 from operator import attrgetter
 from types import MappingProxyType, ModuleType, SimpleNamespace
 from typing import NamedTuple
@@ -160,7 +161,41 @@ class Fields:
     scale: int = 1
 
 
+def class_with_factory():
+    @dataclass
+    class Made:
+        items = (1,)
+        scale: int = field(default_factory=lambda: Made.items[0])
+
+    return Made
+
+
+def singleton():
+    class Settings:
+        made = None
+
+        @classmethod
+        def get(cls):
+            cls.made = cls.made or Scaler()
+            return cls.made
+
+    return Settings
+
+
+class Counted(Scaler):
+    step = 0
+
+    def __repr__(self):
+        return "#" * (1 + self.step)
+
+
 HELPERS = {
+    "are_one": lambda x: x.a is x.b,
+    "first_of": lambda x: x.value[0],
+    "made_by": lambda x: x().scale,
+    "scale_at": lambda x, i: x[i].scale,
+    "getter": attrgetter("scale"),
+    "weights_of": lambda model: len([*model.parameters()]) // 2,
     "deep": deep_scale_of,
     "wrapped": triton.constexpr_function(scale_of),
     "logged": logged,
@@ -233,6 +268,23 @@ CASES = [
     ("x.shape[0]", lambda: np.ones((1, 2)), "x = x.T"),
     ("1 + isinstance(x, float)", lambda: 1, "x = 1.0"),
     ("abs(1)", int, "abs = lambda x: 2"),
+    ("1 + (x.a is x.b)", lambda: SimpleNamespace(a=[1], b=[1]), "x.b = x.a"),
+    ("1 + are_one(x)", lambda: SimpleNamespace(a=[1], b=[1]), "x.b = x.a"),
+    ("1 + are_one(x)", lambda: SimpleNamespace(a=Fields(), b=Fields()), "x.b = x.a"),
+    ("1 + (x is None)", lambda: np.ones(1), "x = None"),
+    ("2 - (x is tl.float16)", lambda: tl.float16, "x = tl.float32"),
+    ("first_of(x)", lambda: enum.Enum("Sizes", {"A": [1]}).A, "x.value[0] = 2"),
+    ("x().scale", class_with_factory, "x.items = (2,)"),
+    ("x.get().scale", singleton, "x.get().scale = 2"),
+    ("x('a').scale", lambda: cache(lambda name: Scaler()), "x('a').scale = 2"),
+    ("made_by(x)", lambda: cache(lambda: Scaler()), "x().scale = 2"),
+    ("type(x).scale", lambda: subclass(Scaler)(), "type(x).scale = 2"),
+    ("getter(x)", Scaler, "x.scale = 2"),
+    ("1 + ('more' in x)", Namespace, "x.more = 0"),
+    ("len(str(x))", Counted, "x.step = 1"),
+    ("scale_at(x, 0)", lambda: np.array([Scaler()]), "x[0].scale = 2"),
+    ("float(x(1))", lambda: np.poly1d([1.0, 0.0]), "x[0] = 1"),
+    ("int(x(0))", lambda: np.vectorize(lambda _, scale=1: scale), "x.pyfunc.__defaults__ = (2,)"),
 ]
 
 
@@ -251,6 +303,8 @@ def test_a_change_to_what_a_global_leads_to_recompiles(kernel_of, expression, ma
         ("x.layers[0].eps", model, "x.layers[0].eps = 2"),
         ("x.layers[0].eps", model, "x.layers[0] = type(x.layers[0])(4, eps=2)"),
         ("eps_of(x)", model, "x.layers[0].eps = 2"),
+        ("weights_of(x)", model, "x.more = type(x.layers[0])(4)"),
+        ("[*x.modules()][2].eps", model, "x.layers[0].eps = 2"),
         ("x.size(0)", lambda torch: torch.ones(1), "x.resize_(2)"),
         ("x.item()", lambda torch: torch.ones(1), "x = x + 1"),
     ],
@@ -288,6 +342,8 @@ def test_a_constant_nan_keeps_its_sign(kernel_of):
         ("abs(1)", int, "abs = tl = 5"),
         ("named(x, 'scale')", lambda: MagicMock(scale=1), "pass"),
         ("x[0]", lambda: [1, 1], "x[1] = 2"),
+        ("calling(x)", Counted, "x.step = 1"),
+        ("1 + (x is None)", lambda: np.ones(1), "x[0] = 2"),
         ("x[0]", lambda: np.ones(2), "x[1] = 2"),
         ("len(x)", lambda: np.ones(1), "x[0] = 2"),
         ("(lambda: x.shape[0])()", lambda: np.ones(1), "x[0] = 2"),
@@ -313,6 +369,16 @@ def test_a_global_array_is_neither_copied_nor_kept(kernel_of, expression):
     array = weakref.ref(kernel.__globals__.pop("x"))
     gc.collect()
     assert peak < 1 << 20 and array() is None
+
+
+@pytest.mark.parametrize("make", [Scaler, Fields])
+def test_a_global_object_that_is_used_whole_is_not_kept(kernel_of, make):
+    kernel, out = kernel_of("out", "settings = x\ntl.store(out, settings.scale)"), np.zeros(1)
+    kernel.__globals__["x"] = make()
+    kernel[(1,)](out)
+    held = weakref.ref(kernel.__globals__.pop("x"))
+    gc.collect()
+    assert out == 1 and held() is None
 
 
 def test_a_long_chain_of_objects_is_followed(kernel_of):
@@ -427,8 +493,9 @@ def test_equal_constants_share_a_variant_until_one_changes(kernel_of, make):
         assert out == x.scale
 
 
-def test_a_branch_cannot_choose_between_undeclared_attributes(kernel_of):
+@pytest.mark.parametrize("kind", [Named, Equal])
+def test_a_branch_cannot_choose_between_undeclared_attributes(kernel_of, kind):
     kernel = kernel_of("out, n, a, b", "tl.store(out, (a if n > 2 else b).scale)")
-    a, b = having(Named)(1), having(Named)(2)
+    a, b = having(kind)(1), having(kind)(2)
     with pytest.raises(CompileError, match="this expression"):
         kernel[(1,)](np.zeros(1), 2, a, b)

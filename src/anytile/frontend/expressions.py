@@ -18,7 +18,7 @@ from anytile.errors import CompileError, Location
 from anytile.frontend.control import ControlFlow, Thunk
 from anytile.frontend.debugging import is_debugger
 from anytile.frontend.joins import Unbound, children_of
-from anytile.frontend.libraries import is_program_code
+from anytile.frontend.libraries import is_ours, is_program_code
 from anytile.frontend.paths import MISSING
 from anytile.frontend.policy import (
     Annotation,
@@ -29,7 +29,7 @@ from anytile.frontend.policy import (
     UnsupportedSyntax,
 )
 from anytile.frontend.recorder import is_reader
-from anytile.frontend.sharing import count_holders
+from anytile.frontend.sharing import count_holders, has_changed, snapshot
 from anytile.frontend.source import Source, assigned_names
 from anytile.frontend.trace import MAX_UNROLL, UNQUESTIONED_UNROLL, Trace
 
@@ -261,9 +261,11 @@ class Expressions(ControlFlow):
 
     def is_shared(self, value: object, variables: Mapping[str, object]) -> bool:
         """Whether more than one place may hold `value`, if this call has `variables`."""
-        trace = self.trace
-        scopes = [variables, *(call.variables for call in trace.open_calls if call is not self)]
-        return id(value) in trace.entangled or count_holders(value, scopes) > 1
+        return id(value) in self.trace.entangled or self.holders(value, variables) > 1
+
+    def holders(self, value: object, variables: Mapping[str, object]) -> int:
+        callers = [call.variables for call in self.trace.open_calls if call is not self]
+        return count_holders(value, [variables, *callers])
 
     def items(
         self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], object] | None = None
@@ -343,15 +345,25 @@ class Expressions(ControlFlow):
         return self.policy.adopt(self.policy.operate(OPERATORS[type(node.op)], left, right))
 
     def visit_Compare(self, node: ast.Compare) -> object:
-        operands = [self.visit(node.left)]
+        is_used = not all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
+        operands = [self.visit(node.left, is_used)]
 
         def link(op: ast.cmpop, comparator: ast.expr) -> object:
-            operands.append(self.visit(comparator))
+            operands.append(self.visit(comparator, is_used))
             self.locate(node)
-            return self.policy.adopt(self.policy.operate(OPERATORS[type(op)], *operands[-2:]))
+            left, right = operands[-2:]
+            if isinstance(op, ast.Is | ast.IsNot):
+                left, right = map(self.trace.recorder.original, (left, right))
+                self._compare_identities(left, right)
+            return self.policy.adopt(self.policy.operate(OPERATORS[type(op)], left, right))
 
         links = [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
         return self._connect("and", links, as_truth=True)
+
+    def _compare_identities(self, left: object, right: object) -> None:
+        if left is not right and {id(left), id(right)} <= self.trace.entangled.keys():
+            raise CompileError("only the device knows whether these are one object")
+        self.trace.recorder.compared(left, right)
 
     def visit_BoolOp(self, node: ast.BoolOp, as_truth: bool = False) -> object:
         def operand(x: ast.expr) -> object:
@@ -402,7 +414,13 @@ class Expressions(ControlFlow):
         self.locate(node)
         if (changed := self._changed_by(function, args)) is not None:
             self.refuse_mutation(changed)
+        is_watched = self.trace.outer_variables and not is_ours(function)
+        reached = [function, *args, *kwargs.values()] if is_watched else []
+        before = snapshot(reached, self.trace.is_from_outside)
         result = self.policy.call(function, args, kwargs)
+        for value, held in before:  # host code runs once, however often a device region does
+            if has_changed(value, held) and not self.is_fresh(value):
+                self.refuse_mutation(value)
         if is_read:
             recorder.read(result, function, *args)
         return self._adopt(result)

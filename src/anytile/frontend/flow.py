@@ -165,7 +165,8 @@ class Flow(Expressions):
         entangled, new = self.trace.entangled, []
         for name in copies:
             for original, copy in counterparts(originals[name], copies[name]):
-                if self.is_shared(original, originals):
+                # If the two are equal, the copy may be the other side's own object.
+                if self.is_shared(original, originals) or self.holders(copy, originals):
                     if id(copy) not in entangled:
                         new.append(copy)
                     entangled.update({id(original): original, id(copy): copy})

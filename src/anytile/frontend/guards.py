@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import hashlib
 import itertools
 import keyword
 import operator
@@ -16,7 +15,7 @@ from typing import cast
 import numpy as np
 
 _SCALARS = frozenset([int, float, bool, complex, str, bytes, range, NoneType, type(...)])
-_CHUNK = 1 << 14
+_CHUNK_BYTES = 1 << 16
 FAILED = object()  # the value of a read that raises
 
 
@@ -25,7 +24,12 @@ def hides_builtin(namespace: Mapping[str, object], name: str) -> bool:
     return name in namespace and callable(namespace[name])
 
 
+def is_referent(value: object, reference: Callable[[], object]) -> bool:
+    return value is reference() is not None
+
+
 _INLINE: dict[object, str] = {
+    is_referent: "{0} is {1}() is not None",
     hides_builtin: "({1} in {0} and callable({0}[{1}]))",
     operator.getitem: "{0}[{1}]",
     operator.contains: "{1} in {0}",
@@ -94,7 +98,7 @@ def has_items(items: Collection[object], expected: Collection[object]) -> bool:
 
 
 def has_values(collection: Collection[object], expected: Collection[object]) -> bool:
-    return has_items(values_of(collection), expected)
+    return has_items(tuple(values_of(collection)), expected)
 
 
 def values_of(collection: Collection[object]) -> Collection[object]:
@@ -102,14 +106,18 @@ def values_of(collection: Collection[object]) -> Collection[object]:
     return cast(Mapping[object, object], collection).values() if is_mapping else collection
 
 
-def digest(array: np.ndarray) -> tuple[object, ...]:
+def count_objects(*values: object) -> int:
+    return len(set(map(id, values)))
+
+
+def digest(array: np.ndarray | np.void) -> tuple[object, ...]:
     """Stands for all of an array, of which it copies at most one chunk at a time."""
-    if array.nbytes <= _CHUNK:
+    if array.nbytes <= _CHUNK_BYTES:
         return type(array), array.dtype, array.shape, array.strides, array.tobytes()
-    hashed = hashlib.sha1(usedforsecurity=False)
-    for chunk in np.nditer(array, ("external_loop", "buffered", "refs_ok"), buffersize=_CHUNK):
-        hashed.update(np.asarray(chunk).tobytes())
-    return type(array), array.dtype, array.shape, array.strides, hashed.digest()
+    length = max(_CHUNK_BYTES // array.itemsize, 1)
+    chunks = np.nditer(array, ("external_loop", "buffered", "refs_ok"), buffersize=length)
+    hashes = [hash(np.asarray(x).tobytes()) for x in chunks]  # SipHash, with a secret key
+    return type(array), array.dtype, array.shape, array.strides, np.array(hashes).tobytes()
 
 
 def failing(expected: Mapping[Read, object]) -> dict[Read, object]:

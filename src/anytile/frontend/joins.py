@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar, cast
 
 from anytile import ir
+from anytile.frontend.libraries import is_ours
 from anytile.frontend.policy import Mismatch, Policy, Traced
 
 T = TypeVar("T")
@@ -38,10 +39,12 @@ def children_of(value: object) -> Sequence[object] | None:
 def with_children(value: object, children: Sequence[object]) -> object:
     if isinstance(value, tuple | list):
         return getattr(value, "_make", type(value))(children)
-    if isinstance(value, dict):
-        return dict(zip(children[::2], children[1::2], strict=True))
-    assert dataclasses.is_dataclass(value)
     changed = copy.copy(value)
+    if isinstance(changed, dict):  # a subclass keeps its methods, and its default
+        changed.clear()
+        changed.update(dict(zip(children[::2], children[1::2], strict=True)))
+        return changed
+    assert dataclasses.is_dataclass(value)
     for field, child in zip(dataclasses.fields(value), children, strict=True):
         object.__setattr__(changed, field.name, child)
     return changed
@@ -84,7 +87,7 @@ def widen(policy: Policy, value: object, other: object) -> object:
         are_sequences = isinstance(value, tuple | list) and isinstance(other, tuple | list)
         if not (are_sequences or type(value) is type(other)) or len(children) != len(others):
             raise Mismatch
-        if dataclasses.is_dataclass(value) and not _have_same_undeclared(value, other):
+        if not _have_same_undeclared(value, other):
             raise Mismatch
         widened = [widen(policy, a, b) for a, b in zip(children, others, strict=True)]
         return _map_children(value, children, widened)
@@ -94,10 +97,9 @@ def widen(policy: Policy, value: object, other: object) -> object:
 
 
 def _have_same_undeclared(a: object, b: object) -> bool:
-    """Only the fields of a dataclass are merged. What a `cached_property` holds follows them."""
+    """Only items and a dataclass's fields are merged. A `cached_property` follows them."""
     first, second = getattr(a, "__dict__", {}), getattr(b, "__dict__", {})
-    assert dataclasses.is_dataclass(a)
-    declared = {field.name for field in dataclasses.fields(a)}
+    declared = getattr(a, "__dataclass_fields__", ())
     return all(
         first.get(name) is second.get(name) or is_same_constant(first.get(name), second.get(name))
         for name in first.keys() | second.keys()
@@ -124,4 +126,4 @@ def is_same_constant(a: object, b: object) -> bool:
         return False
     if isinstance(a, float) and isinstance(b, float):
         return ir.exact_text(a) == ir.exact_text(b)
-    return (a == b) is True
+    return (a == b) is True and (a is b or is_ours(a) or _have_same_undeclared(a, b))

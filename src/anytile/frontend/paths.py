@@ -2,11 +2,12 @@
 
 import builtins
 import operator
+import weakref
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import TypeVar
 
-from anytile.frontend.guards import Read, hides_builtin, is_plain
+from anytile.frontend.guards import Read, hides_builtin, is_plain, is_referent
 from anytile.frontend.libraries import is_language
 
 _T = TypeVar("_T")
@@ -53,6 +54,11 @@ class Paths:
         """Expects the path of `value` to lead to it still."""
         if isinstance(path := self.to(value), Read):
             self.expected.setdefault(path, value)
+
+    def pin_weakly(self, value: object) -> None:
+        """As `pin`, but the guard does not keep `value` alive, nor the arrays that it holds."""
+        if isinstance(self.to(value), Read):
+            self.expect(True, is_referent, value, weakref.ref(value))
 
     def found(self, read: Read, value: _T) -> _T:
         """A number or a string is expected again. Of an object, only what is read from it is."""

@@ -13,9 +13,8 @@ import inspect
 import operator
 import os
 import sys
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sized
+from collections.abc import Callable, Collection, Iterable, Sequence, Set, Sized
 from enum import Enum
 from operator import getitem
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -25,7 +24,7 @@ import numpy as np
 
 from anytile.frontend.bytecode import Step, uses_of
 from anytile.frontend.guards import (
-    Read,
+    count_objects,
     digest,
     has_items,
     has_values,
@@ -44,7 +43,8 @@ from anytile.frontend.paths import MISSING, Paths
 
 CONTAINERS = tuple, list, set, frozenset, dict
 _FEW_ITEMS = 16
-_CONSTRUCTORS = "__new__", "__init__", "__post_init__"
+# Special methods that no operator calls on an object that exists already.
+_NOT_IMPLICIT = "__new__", "__init__", "__post_init__", "__setattr__", "__del__", "__repr__"
 # What a library's object calls or reads by itself.
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
@@ -54,13 +54,21 @@ _PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     defaultdict: ("default_factory",),
+    dataclasses.Field: ("default_factory",),
+    Enum: ("_value_",),
+    np.vectorize: ("pyfunc",),
 }
+# The methods of a PyTorch module that walk its tree, and the attributes that hold the tree.
+_TREE_METHODS = {"children", "modules", "parameters", "buffers", "get_submodule", "state_dict"}
+_TREE_METHODS |= {"named_children", "named_modules", "named_parameters", "named_buffers"}
+_TREE_ATTRIBUTES = {"_modules", "_parameters", "_buffers"}
 # These read attributes that the code does not name.
 _REFLECTIVE = (
     *(getattr, hasattr, vars, dir, operator.attrgetter, operator.methodcaller),
     *(copy.copy, copy.deepcopy, dataclasses.asdict, dataclasses.astuple, dataclasses.replace),
 )
 _EVERY_NAME = "*"
+_CACHED = type(functools.cache(int))
 
 
 class Reach:
@@ -74,17 +82,32 @@ class Reach:
         self._objects: list[tuple[object, set[str]]] = []  # each with the attributes that it has
         self._attributes: set[str] = set()
         self._probed: set[str] = set()
+        self._unpinned: dict[int, object] = {}  # guarded by what they hold, and not by identity
+        self._cached_calls: list[tuple[object, Sequence[object]]] = []
 
     def use_again(self, value: object) -> None:
         self._used.discard(id(value))
         self.use(value)
 
-    def guard_imports(self) -> None:
-        """Guards what functions import as they run, which may not be loaded until they have."""
+    def note_call(self, function: object, args: Sequence[object]) -> None:
+        """A cached function gives the same object each time, so its call is a step of a path."""
+        if isinstance(function, _CACHED) and is_program_code(function) and is_plain(tuple(args)):
+            self._cached_calls.append((function, args))
+
+    def finish(self) -> None:
+        """Guards what may not exist until host code has run: its imports, and what it caches."""
         for module in filter(None, map(sys.modules.get, sorted(self._imports))):
             if not is_library(module) and not is_installed(module):
                 for name in sorted(self._attributes.intersection(vars(module))):
                     self.walk(self.paths.start(module), [(getattr, name)])
+        self.drain()
+        for function, args in self._cached_calls:
+            assert isinstance(function, _CACHED)
+            if function.cache_info().currsize and not is_plain(function(*args)):
+                self.use(self.paths.step(operator.call, function, *args))
+                self.drain()
+        if len(paths := list(map(self.paths.to, self._unpinned.values()))) > 1:
+            self.paths.expect(len(paths), count_objects, *paths)  # as `is` tells them apart
 
     def drain(self) -> None:
         while self._pending:
@@ -93,8 +116,10 @@ class Reach:
     def use(self, value: object) -> None:
         found, seen = [value], set[int]()
         for value in found:
-            if any(value is x for x in _REFLECTIVE):
-                self.add_names({_EVERY_NAME}, set())
+            if any(value is x or type(value) is x for x in _REFLECTIVE):
+                self.add_names({_EVERY_NAME})
+            elif value is str or value is repr:
+                self.add_names({"__repr__"})
             if isinstance(value, FunctionType | type) and not is_library(value):
                 self.paths.start(value)
             if value in self.paths:
@@ -118,46 +143,65 @@ class Reach:
 
     def _guard_whole(self, value: object) -> None:
         paths = self.paths
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | np.void):
+            self._unpinned[id(value)] = value
             paths.expect(digest(value), digest, value)
+            self.use_held(value.flat if value.dtype == object else ())
         elif _is_tensor(value):  # its elements may be on a device, so they are not read
-            paths.expect(True, operator.is_, value, Read(operator.call, (weakref.ref(value),)))
+            paths.pin_weakly(value)
             for name in ("shape", "dtype"):
                 paths.expect(getattr(value, name, None), getattr, value, name, None)
             self._expose(value, set(getattr(value, "__dict__", ())))
         elif _is_method(value):
             self._guard_method(value)
         else:
+            self._guard_identity(value)
             if _is_collection(value):
                 self._guard_items(value)
-            else:
-                self.pin(value)
             for name in _parts_of(value):
                 self.use(paths.step(getattr, value, name))
             if isinstance(value, FunctionType) and not is_library(value):
                 self._guard_function(value)
             if not is_ours(value) and type(value) not in CONTAINERS:
                 self._guard_object(value)
+            if isinstance(inner := wrapped_by(value), FunctionType) and not _has_parameters(inner):
+                self.note_call(value, ())
+
+    def _guard_identity(self, value: object) -> None:
+        """Holds on to as little as it can, as an object that is replaced may hold large arrays."""
+        kind = type(value)
+        if is_ours(value) or isinstance(value, FunctionType | type | ModuleType | Enum):
+            self.pin(value)
+        elif kind.__eq__ is object.__eq__ and kind.__weakrefoffset__:
+            self.paths.pin_weakly(value)
+        elif _is_collection(value) or dataclasses.is_dataclass(kind):
+            self.paths.expect(kind, type, value)
+            if not isinstance(value, tuple):
+                self._unpinned[id(value)] = value
+        else:
+            self.pin(value)
 
     def _guard_method(self, method: MethodType | BuiltinMethodType) -> None:
         """Each read makes a new one. A library's own objects, such as loggers, are not entered."""
         what = "__func__" if is_program_code(method) else "__name__"
         self.use(self.paths.step(getattr, method, what))
         owner = self.paths.step(getattr, method, "__self__")
-        if _is_collection(owner) or is_program_code(method) or not is_library(owner):
+        if walks_tree := getattr(method, "__name__", None) in _TREE_METHODS:
+            self.add_names(_TREE_ATTRIBUTES)
+        if walks_tree or _is_collection(owner) or is_program_code(method) or not is_library(owner):
             self.use(owner)
         else:
             self.paths.pin(owner)
 
     def _guard_items(self, value: Collection[object]) -> None:
         paths, is_mapping = self.paths, hasattr(type(value), "keys")
-        keys = tuple(value if is_mapping else range(len(value)))
         items = tuple(values_of(value))
-        paths.expect(type(value), type, value)
+        keys = tuple(value if is_mapping else range(len(items)))
         if is_mapping:
             paths.expect(True, has_items, value, keys)
             self.use_held(keys)
-        if (len(items) > _FEW_ITEMS and is_plain(items)) or not hasattr(type(value), "__getitem__"):
+        is_indexed = hasattr(type(value), "__getitem__") and len(value) == len(items)
+        if (len(items) > _FEW_ITEMS and is_plain(items)) or not is_indexed:
             paths.expect(True, has_values, value, items)
             self.use_held(() if is_plain(items) else items)
         else:
@@ -176,9 +220,11 @@ class Reach:
     def _guard_object(self, value: object) -> None:
         for base in _classes_of(value):
             for name, method in list(vars(base).items()):
-                is_implicit = isinstance(value, type) or name not in _CONSTRUCTORS
+                is_implicit = isinstance(value, type) or name not in _NOT_IMPLICIT
                 if name.startswith("__") and is_implicit and is_program_code(method):
                     self.use(self.paths.stored(base, name))
+        if isinstance(value, type) and dataclasses.is_dataclass(value):
+            self.use_held(x for x in dataclasses.fields(value) if callable(x.default_factory))
         is_code = isinstance(value, ModuleType | FunctionType | type)
         if not (is_code and is_library(value)) and not is_installed(value):
             self._expose(value, set(dir(value)))
@@ -201,7 +247,9 @@ class Reach:
         self._imports.update(uses.imports, [f"{package}.{x}".strip(".") for x in uses.imports])
         self.add_names(uses.attributes, uses.probed)
 
-    def add_names(self, attributes: set[str], probed: set[str]) -> None:
+    def add_names(self, attributes: set[str], probed: Set[str] = frozenset()) -> None:
+        if attributes & _TREE_METHODS:
+            attributes = attributes | _TREE_ATTRIBUTES
         attributes, probed = attributes - self._attributes, probed - self._probed
         self._attributes.update(attributes)
         self._probed.update(probed)
@@ -209,13 +257,14 @@ class Reach:
             self._guard_attributes(owner, names, attributes, probed)
 
     def _guard_attributes(
-        self, owner: object, names: set[str], attributes: set[str], probed: set[str]
+        self, owner: object, names: set[str], attributes: set[str], probed: Set[str]
     ) -> None:
-        wanted = (names & attributes) | probed
+        wanted = (names & attributes).union(probed)
         if _EVERY_NAME in attributes:
             wanted |= {x for x in names if not x.startswith("__")}
-            if hasattr(owner, "__dict__"):
-                self.paths.expect(len(vars(owner)), len, self.paths.step(vars, owner))
+        lists_names = _EVERY_NAME in attributes or ("__contains__" in names and is_library(owner))
+        if lists_names and hasattr(owner, "__dict__"):  # as `in` does, of argparse's namespace
+            self.paths.expect(len(vars(owner)), len, self.paths.step(vars, owner))
         for name in sorted(wanted):
             inherited = getattr(type(owner), name, None)
             if not inspect.isroutine(inherited) or is_program_code(inherited):
@@ -279,6 +328,10 @@ def _is_collection(value: object) -> TypeGuard[Collection[object]]:
         (is_indexed or isinstance(value, Collection))
         and not is_program_code(getattr(kind, "__iter__", None))
     )
+
+
+def _has_parameters(function: FunctionType) -> bool:
+    return bool(inspect.signature(function, follow_wrapped=False).parameters)
 
 
 def _is_tensor(value: object) -> bool:

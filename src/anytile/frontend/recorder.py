@@ -82,7 +82,17 @@ class Recorder:
             self._reach.walk(self.original(owner), steps if owner in self.paths else [])
         elif type(owner) in self.paths:  # the kernel made it
             self._reach.walk(type(owner), steps)
+        if steps and owner not in self.paths and not is_ours(owner) and not is_plain(owner):
+            self._reach.add_names({str(keys[0])})  # host code may have left it on some path
         self._reach.drain()
+
+    def compared(self, left: object, right: object) -> None:
+        """Notes the operands of `is`. A test for None does not read what an object holds."""
+        for value, other in ((left, right), (right, left)):
+            if other is None and value in self.paths:
+                self.paths.expect(False, operator.is_, value, None)
+            else:
+                self.use(value)
 
     def use(self, value: object) -> None:
         if value in self.paths or id(value) in self._copies:
@@ -112,6 +122,8 @@ class Recorder:
             args, function = [function.__self__, *args], function.__func__
         if is_ours(function):
             function = wrapped_by(function)
+        if not kwargs:
+            self._reach.note_call(function, args)
         others = [*args, *kwargs.values()]
         if isinstance(function, FunctionType) and not is_library(function):
             code = function.__code__
@@ -137,8 +149,7 @@ class Recorder:
 
     def finish(self) -> Guards:
         """A path that tracing itself changes, such as a counter or a log, is no input."""
-        self._reach.guard_imports()
-        self._reach.drain()
+        self._reach.finish()
         if not (changed := failing(self.paths.expected)):
             return Guards(self.paths.expected)
         for read, value in changed.items():

@@ -89,7 +89,8 @@ class SsaEvaluator(Evaluator):
         # Whether it may be skipped depends on its type, so it is traced before that is decided.
         side = self._on_device(blocks[0], self.variables, partial(self._choose, right))
         may_fail = any(op.name == "assert" for op in blocks[0].walk())
-        if self.policy.evaluates_both(left, side[_CHOICE]) and not may_fail:
+        rebinds = any(side[name] is not value for name, value in self.variables.items())
+        if self.policy.evaluates_both(left, side[_CHOICE]) and not (may_fail or rebinds):
             hoist(blocks[0])
             self.variables.update(side)
         else:

@@ -23,7 +23,7 @@ from anytile.frontend.policy import (
     Traced,
     UnsupportedSyntax,
 )
-from anytile.frontend.sharing import count_holders, counterparts
+from anytile.frontend.sharing import counterparts
 from anytile.frontend.source import Definition, Source, assigned_names
 from anytile.frontend.trace import (
     MAX_CALL_DEPTH,
@@ -198,9 +198,8 @@ class Evaluator(Flow):
         """If the language copies a list to convert its items, no change would reach both."""
         converted, trace = self.policy.assign(value, annotation), self.trace
         for original, copy in counterparts(value, converted):
-            scopes = [{"": value}, self.variables, *(x.variables for x in trace.open_calls)]
-            is_held = count_holders(original, {id(x): x for x in scopes}.values()) > 1
-            if is_held or trace.is_from_outside(original) or id(original) in trace.entangled:
+            is_shared = self.is_shared(original, self.variables | {"": value})
+            if is_shared or trace.is_from_outside(original):
                 trace.entangled.update({id(original): original, id(copy): copy})
         return converted
 
