@@ -92,6 +92,29 @@ def test_no_barrier_is_put_where_threads_part_ways(texts):
         _first_thread_adds[(1,)](np.zeros(256, np.int32), np.zeros(1, np.int32), True)
 
 
+@triton.jit
+def _branch_on_a_result(x, SOURCE: tl.constexpr):
+    thread, n = _special("mov.u32 $0, %tid.x;"), 0
+    if SOURCE == "if":
+        if thread == 0:
+            n = tl.load(x)
+    elif SOURCE == "for":
+        for _ in range(thread):
+            n += 2
+    else:
+        while n < thread:
+            n += 2
+    if n > 0:
+        tl.store(x + 1, tl.load(x + 2))
+        tl.store(x + 3, tl.load(x + 4))
+
+
+@pytest.mark.parametrize("source", ["if", "for", "while"])
+def test_threads_part_ways_again_at_a_result_that_differs(texts, source):
+    ptx = _ptx_of(texts, lambda x: _branch_on_a_result[(1,)](x, source))
+    assert "bar.sync" not in ptx[ptx.rindex(" bra ") :]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("warps", [1, 4])
 def test_the_threads_on_a_card(warps):

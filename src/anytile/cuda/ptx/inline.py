@@ -25,11 +25,14 @@ def sees_threads(op: ir.Op) -> bool:
 def divergent_operations(function: ir.Function) -> set[ir.Op]:
     """The loops and branches of thread IR at which inline PTX may make threads part ways."""
     ops = list(function.body.walk())
-    sources = [op for op in ops if op.name == "asm" and _DIFFERS_BY_THREAD.search(op.attrs["text"])]
-    if not sources:
-        return set()
-    varying = Flow(function).downstream((x for op in sources for x in op.results), _is_unshared)
-    return {op for op in ops if op.regions and not varying.isdisjoint(_deciding(op))}
+    sources = {op for op in ops if op.name == "asm" and _DIFFERS_BY_THREAD.search(op.attrs["text"])}
+    divergent: set[ir.Op] = set()
+    while sources:
+        varying = Flow(function).downstream((x for op in sources for x in op.results), _is_unshared)
+        # Threads that have parted ways come out with different results.
+        sources = {op for op in ops if op.regions and varying & {*_deciding(op)}} - divergent
+        divergent |= sources
+    return divergent
 
 
 def _deciding(op: ir.Op) -> list[ir.Value]:
