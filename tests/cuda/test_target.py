@@ -100,15 +100,16 @@ def test_a_driver_that_refuses_our_tensor_maps_gets_cp_async(card, status, instr
     assert instruction in binary.text and bool(binary.tensor_maps) == (status == 0)
 
 
-def test_roles_that_would_wait_for_registers_are_refused_at_load(card):
+@pytest.mark.parametrize(("registers", "requests"), [(168, 2), (160, 0)])
+def test_roles_ask_for_no_registers_that_the_block_lacks(card, monkeypatch, registers, requests):
     body, *arguments = matmul(ir.F16, 128, 16, 32)
     backend, plan = cuda.Backend(0), cuda.Overrides(cuda.ThreadMapping(256), producer=True)
     binary = backend.target.compile(build(body, arguments), passes.Hints(overrides=plan))
-    card.registers = 160
-    with pytest.raises(CompileError, match="160 registers, and its warp roles need 168"):
-        backend.load(binary)
-    card.registers = 168
+    card.registers, load = registers, mock.Mock(return_value=1)
+    monkeypatch.setattr(driver, "load_function", load)
     backend.load(binary)
+    _, ptx = load.call_args.args
+    assert ptx.count("setmaxnreg") == requests and "cp.async.bulk" in ptx
 
 
 def test_ptx_without_launch_bounds_is_refused(monkeypatch):

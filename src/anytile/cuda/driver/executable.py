@@ -1,8 +1,10 @@
 """Loads a binary, and launches it in as few steps as Python allows."""
 
 import ctypes
+import re
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from anytile.compiler import Resources
@@ -11,12 +13,13 @@ from anytile.cuda.driver.api import checked
 from anytile.cuda.driver.tensor_maps import MAP_BYTES, encoded
 from anytile.cuda.pipelines.roles import REGISTERS_IN_ALL
 from anytile.cuda.target import Binary
-from anytile.errors import CompileError, LaunchError
+from anytile.errors import LaunchError
 from anytile.gpu.thread_ir import WARP
 
 _REMEMBERED_GRIDS = 256
 _MOST_BLOCKS_ON_LATER_AXES = 65_535
 _BLOCKS_TO_FILL_A_MULTIPROCESSOR = 16
+_SETMAXNREG = re.compile(r"setmaxnreg\.\S+ \d+;")
 
 # `CUlaunchConfig`: the grid, the block, shared bytes, the stream, and a list of attributes.
 _CONFIG = struct.Struct("7IPPI0P")
@@ -36,19 +39,12 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[ctypes.c_void_p, Resourc
             checked(api.cuFuncGetAttribute(name, function), doing)
             for name in (names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
         )
-    if binary.plan.producer:
-        _check_registers(binary, registers)
+    # `setmaxnreg` waits until the block has the registers that it asks for. The assembler gives
+    # fewer where it cannot keep a role to its share, and then the roles must share alike.
+    is_short = registers * binary.plan.block_threads < REGISTERS_IN_ALL
+    if binary.plan.producer and is_short and _SETMAXNREG.search(binary.text):
+        return _loaded(card, replace(binary, text=_SETMAXNREG.sub("", binary.text)))
     return ctypes.c_void_p(int(function)), Resources(registers, spill_bytes, binary.shared_bytes)
-
-
-def _check_registers(binary: Binary, each: int) -> None:
-    """`setmaxnreg` waits until the block has the registers that it asks for."""
-    if (needed := REGISTERS_IN_ALL // binary.plan.block_threads) > each:
-        raise CompileError(
-            f"NVIDIA's assembler gave each thread of {binary.name} {each} registers, "
-            f"and its warp roles need {needed}",
-            hint="launch it with another num_warps",
-        )
 
 
 class Executable:
