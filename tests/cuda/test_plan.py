@@ -63,6 +63,34 @@ def test_an_override_that_would_break_the_kernel_is_refused(sm, given):
         lowered(matmul(ir.F16, 128, 64, 32), sm, **given)
 
 
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        ThreadMapping(96),
+        ThreadMapping(2, 3, interleaved=True),
+        ThreadMapping(2, 64, interleaved=True),
+        ThreadMapping(32, blocks=2),
+        ThreadMapping(64, 2, blocks=2),
+        ThreadMapping(1024, blocks=16),
+    ],
+    ids=str,
+)
+def test_a_mapping_that_no_kernel_can_have_is_refused(mapping):
+    def body(x):
+        ir.store(whole(x, (256,), ir.I32), ir.iota(256))
+
+    with pytest.raises(CompileError, match="the plan cannot have the thread mapping"):
+        lowered((body, np.zeros(1)), mapping=mapping)
+
+
+@pytest.mark.usefixtures("one_block_per_sm")
+def test_the_producer_gives_way_to_a_second_block():
+    kernel = matmul(ir.F16, 128, 64, 32)
+    assert lowered(kernel).plan.producer
+    plan = lowered(kernel, min_blocks_per_sm=2).plan
+    assert (plan.producer, plan.min_blocks_per_sm) == (False, 2)
+
+
 def test_programs_that_part_ways_cannot_be_made_to_share_a_warp():
     def body(x):
         ir.for_(0, ir.program_id(0), 1, [], lambda i, _: ir.store(whole(x, (), ir.I32), i))

@@ -48,6 +48,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     # A user's inline PTX may count on the threads of the block, as `bar.sync` does.
     can_specialise = (
         mapping == ThreadMapping(CONSUMER.warps * WARP)
+        and given.min_blocks_per_sm in (None, 1)  # its registers are a whole SM's
         and not hints.cooperative
         and not any(op.name == "asm" for op in ops)
     )
@@ -82,7 +83,6 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     else:
         is_roomy = mapping.block_threads <= _ROOMY_BLOCK and planning.loads_in_loop(ops)
         min_blocks = 1 if has_dots or is_roomy or unroll_factors(function, mapping, unroll) else 0
-    _require(not producer or given.min_blocks_per_sm in (None, 1), "a producer in a shared SM")
     return Plan(
         mapping,
         unroll,
@@ -117,7 +117,7 @@ def _allows(function: ir.Function, hints: passes.Hints, arch: Arch, mapping: Thr
     names = {op.name for op in function.body.walk()}
     if any(map(sees_threads, function.body.walk())):
         return mapping == ThreadMapping(planning.threads_asked_for(hints))
-    if mapping.block_threads > MAX_THREADS or (mapping.programs > 1 and hints.cooperative):
+    if not mapping.is_valid or (mapping.programs > 1 and hints.cooperative):
         return False
     if mapping.blocks > 1:
         return arch.has_clusters and planning.can_span_blocks(function, hints)

@@ -13,7 +13,7 @@ from anytile.gpu.layouts.assignment import cheap_tiles
 from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
 from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
-from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
+from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
 from anytile.passes.analysis.intervals import Interval
 
@@ -42,7 +42,6 @@ ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide 
 ACCUMULATORS = 128
 FULL_FILE_THREADS = 256  # so many can use all the registers that there are
 CLUSTER_BLOCK_THREADS = 512
-MOST_BLOCKS = 8
 
 _NEED_ONE_BLOCK = {"dot", "scratch"}
 
@@ -76,9 +75,9 @@ def choose_cluster(function: ir.Function, hints: passes.Hints) -> ThreadMapping 
         return None
     threads = largest // MOST_ELEMENTS
     is_kept = any(op.name in ("store", "atomic") and op.operands[-1].count == largest for op in ops)
-    if not is_kept or not names & {"reduce", "scan"} or threads > MOST_BLOCKS * MAX_THREADS:
+    if not is_kept or not names & {"reduce", "scan"} or threads > MAX_BLOCKS * MAX_THREADS:
         return None
-    return ThreadMapping(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MOST_BLOCKS))
+    return ThreadMapping(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MAX_BLOCKS))
 
 
 def launch_kind(

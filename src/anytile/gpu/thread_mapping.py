@@ -8,6 +8,7 @@ from anytile.gpu.linear_layout import Layout, log2
 from anytile.gpu.thread_ir import WARP, Among, thread_index
 
 MAX_THREADS = 1024  # of a block
+MAX_BLOCKS = 8  # of a cluster
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,16 @@ class ThreadMapping:
     @property
     def block_threads(self) -> int:
         return self.threads * self.programs // self.blocks
+
+    @property
+    def is_valid(self) -> bool:
+        """Threads are told apart by bits, and a warp lies within one block."""
+        are_powers = all(x.bit_count() == 1 for x in (self.threads, self.programs, self.blocks))
+        if not are_powers or self.spacing > WARP or not 0 < self.block_threads <= MAX_THREADS:
+            return False
+        return self.blocks == 1 or (
+            self.blocks <= MAX_BLOCKS and self.programs == 1 and self.block_threads >= WARP
+        )
 
     @property
     def scalar_layout(self) -> Layout:
