@@ -140,6 +140,18 @@ def test_every_cache_policy_assembles(cache):
     assert len(steps_of(body)) == 2
 
 
+def test_a_spin_on_a_flag_that_only_the_host_writes_is_kept():
+    def body(flag, data, out):
+        def is_clear(_):
+            return ir.equal(ir.load(whole(flag, (), ir.I32), ir.I32, cache=ir.Cache.GLOBAL), 0)
+
+        ir.while_([], is_clear, lambda _: [])
+        ir.store(tile(out), ir.load(tile(data), ir.I32))
+
+    steps = steps_of(body)
+    assert steps[:2] == ["ld.global.cg", "bar.sync"] and steps[-1] == "st.global"
+
+
 def test_a_narrow_pipelined_cg_load_of_changing_memory_does_not_go_through_l1():
     def text(cache):
         def body(a, b, out, n):

@@ -1,7 +1,7 @@
 """Block IR: what the threads of one program do together.
 
 It is tile IR with shared buffers, dots that run asynchronously, and warp roles. A target adds its
-own operations, such as those on mbarriers. Once `layouts.assign_layouts` has run, every tile has
+own operations, such as those on mbarriers. Once `layouts.distribution` has run, every tile has
 a layout in its type, and only `convert_layout` and `to_dot_operand` move a tile to another.
 """
 

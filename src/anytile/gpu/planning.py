@@ -14,6 +14,7 @@ from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
 from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
 from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
+from anytile.gpu.tiles.loops import polls_of
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
 from anytile.passes.analysis.intervals import Interval
 
@@ -60,18 +61,13 @@ def can_share_warp(function: ir.Function, hints: passes.Hints, index: passes.Ind
     return not hints.cooperative and all(_is_in_step(op, index) for op in function.body.walk())
 
 
-def may_wait(function: ir.Function) -> bool:
-    """If so, the grid may have to fit on the GPU at once, as with the threads asked for."""
-    return any(op.name == "while" for op in function.body.walk()) and bool(ir.Waits(function).loops)
-
-
 def choose_cluster(function: ir.Function, hints: passes.Hints) -> ThreadMapping | None:
     """Several blocks, if they can hold a tile that one cannot, and that would be read again."""
     ops = list(function.body.walk())
     names, largest = {op.name for op in ops}, _largest_tile(ops)
     if largest <= LARGEST_WHOLE_TILE or "take" in names or not can_span_blocks(function, hints):
         return None
-    if may_wait(function):
+    if polls_of(function):
         return None
     threads = largest // MOST_ELEMENTS
     is_kept = any(op.name in ("store", "atomic") and op.operands[-1].count == largest for op in ops)
@@ -147,7 +143,7 @@ def mapping_for_memory(
         threads = max(threads, wanted, to_fill_a_line)
         if hints.launch_kind is LaunchKind.SPARSE:
             threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
-    if may_wait(function):
+    if polls_of(function):  # the grid may have to fit at once, as with the threads asked for
         threads = min(threads, max(threads_asked_for(hints), largest // ACCUMULATORS))
     threads = min(threads, MAX_THREADS)
     return ThreadMapping(

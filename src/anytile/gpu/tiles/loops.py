@@ -25,12 +25,20 @@ def needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
     return needed.intersection(ops)
 
 
+def polls_of(function: ir.Function) -> list[ir.Op]:
+    """The reads by which a program may wait for another, or for the host."""
+    if not any(op.name == "while" for op in function.body.walk()):
+        return []
+    return [op for polls in ir.Waits(function).loops.values() for op in polls]
+
+
 def read_only_arrays(function: ir.Function) -> set[ir.Value]:
     """The arrays that cannot change while the kernel runs, as far as it could tell."""
     ops = list(function.body.walk())
     if any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
         return set()
     written = {op.operands[0] for op in ops if op.name in ("store", "atomic")}
+    written |= {op.operands[0] for op in polls_of(function)}
     arrays = [x for x in function.body.params if x.dtype is ir.MEMORY]
     return {x for x in arrays if not any(ir.may_overlap(function, x, y) for y in written)}
 
