@@ -35,7 +35,7 @@ def only(lanes: ir.Value, shadow: ir.Value) -> ir.Value:
     return clean() if ir.equals(shadow, 0) else ir.select(lanes, shadow, 0)
 
 
-class Shadow:
+class Shadow(ir.Dispatcher[ir.Values]):
     """Builds shadows beside the copy that `new` makes of a function. `self[old]` gives one."""
 
     dtype = ir.U8
@@ -46,17 +46,6 @@ class Shadow:
         self.shadows: dict[ir.Value, ir.Value] = {}
         self.origins: dict[Origin, int] = {}
         self._buffers: dict[ir.Value, ir.Value] = {}  # each scratch buffer's twin
-        self._rules: dict[str, Callable[[ir.Op], ir.Values]] = {
-            "attributed": self._attributed,
-            "broadcast_in_dim": self._broadcast_in_dim,
-            "reshape": self._reshape,
-            "take": self._take,
-            "dot": self._dot,
-            "reduce": self._reduce,
-            "scan": self._reduce,
-            "scratch": self._scratch,
-            "load": self._load,
-        }
 
     def __getitem__(self, old: ir.Value) -> ir.Value:
         return self.shadows.get(old) or ir.constant(0, self.dtype, old.shape)
@@ -73,7 +62,7 @@ class Shadow:
                 of_operands = [self[x] for x in op.operands]
                 shadows = [self._elementwise(op, self.new.operands(op), of_operands, results[0])]
             else:
-                shadows = self._rules.get(op.name, self._any_other)(op)
+                shadows = self.rules.get(op.name, Shadow._any_other)(self, op)
             self._keep(op.results, shadows)
 
     def _keep(self, olds: ir.Values, shadows: ir.Values) -> None:
@@ -96,20 +85,25 @@ class Shadow:
     def _any_other(self, op: ir.Op) -> ir.Values:
         return [self.of_all(x for x in op.operands if x.shape == y.shape) for y in op.results]
 
+    @ir.rule("attributed")
     def _attributed(self, op: ir.Op) -> ir.Values:
         return [self[op.operands[0]]]
 
+    @ir.rule("broadcast_in_dim")
     def _broadcast_in_dim(self, op: ir.Op) -> ir.Values:
         return [ir.broadcast_in_dim(self[op.operands[0]], op.result.shape, op.attrs["axes"])]
 
+    @ir.rule("reshape")
     def _reshape(self, op: ir.Op) -> ir.Values:
         return [ir.reshape(self[op.operands[0]], op.result.shape)]
 
+    @ir.rule("take")
     def _take(self, op: ir.Op) -> ir.Values:
         x, *indices = op.operands
         taken = ir.take(self[x], [self.new[i] for i in indices]) if x in self.shadows else clean()
         return [merged([taken, self.of_all(indices)])]
 
+    @ir.rule("dot")
     def _dot(self, op: ir.Op) -> ir.Values:
         (a, b, accumulator), shape = map(self.__getitem__, op.operands), op.result.shape
         *batch, rows, columns = range(len(shape))
@@ -121,6 +115,7 @@ class Shadow:
 
         return [merged([accumulator, across(a, columns, rows), across(b, rows, columns)])]
 
+    @ir.rule("reduce", "scan")
     def _reduce(self, op: ir.Op) -> ir.Values:
         """It is a second operation, so that the first is compiled as it would be unchecked."""
         build: Callable[..., ir.Values] = ir.reduce if op.name == "reduce" else ir.scan
@@ -147,6 +142,7 @@ class Shadow:
 
         return build([*self.new.operands(op), *shadows], combine=combine, **op.attrs)[count:]
 
+    @ir.rule("scratch")
     def _scratch(self, op: ir.Op) -> ir.Values:
         self._buffers[op.result] = ir.scratch(op.attrs["bytes"])
         return []
@@ -171,6 +167,7 @@ class Shadow:
             shadow = shadow if op.attrs["kind"] == "exchange" else merged([held, shadow])
         ir.store(access, ir.cast(shadow, bits) * (bits.highest // 255))
 
+    @ir.rule("load")
     def _load(self, op: ir.Op) -> ir.Values:
         shadow, padding = self._held(op), self[op.operands[-1]]
         if not ir.equals(padding, 0):
@@ -192,8 +189,8 @@ class Undefined(Shadow):
     def __init__(self, new: ir.Rewriter, flow: Flow) -> None:
         seeds = [op.result for op in new.function.body.walk() if op.name == "undefined"]
         super().__init__(new, flow.downstream(seeds))
-        self._rules["undefined"] = self._undefined
 
+    @ir.rule("undefined")
     def _undefined(self, op: ir.Op) -> ir.Values:
         x, lanes = op.operands
         origin = Origin(op.location, op.attrs["cause"], op.attrs["label"])

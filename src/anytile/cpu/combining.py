@@ -3,17 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from anytile import ir
-from anytile.cpu.tiles import (
-    ZERO,
-    Buffer,
-    Index,
-    Memo,
-    Point,
-    Tile,
-    each_index,
-    inner_axis,
-    sweep,
-)
+from anytile.cpu.tiles import ZERO, Buffer, Index, Memo, Point, Tile, each_index, inner_axis, sweep
 
 
 def _pick(values: ir.Values, lanes: Sequence[int]) -> ir.Values:

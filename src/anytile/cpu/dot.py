@@ -9,16 +9,7 @@ from anytile import ir
 from anytile.cpu.frame import Frame
 from anytile.cpu.prefetch import Pacer, Prefetching
 from anytile.cpu.products import Method
-from anytile.cpu.tiles import (
-    ZERO,
-    Buffer,
-    Index,
-    Point,
-    Tile,
-    converted,
-    each_index,
-    each_strip,
-)
+from anytile.cpu.tiles import ZERO, Buffer, Index, Point, Tile, converted, each_index, each_strip
 
 Reader = Callable[[ir.Value], ir.Values]  # from a step to a panel's vectors of words
 

@@ -25,5 +25,5 @@ from anytile.frontend.policy import (
 from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source
 from anytile.frontend.ssa import tracing
-from anytile.frontend.statements import Closure, Evaluator, call, evaluating
+from anytile.frontend.statements import Evaluator, call, evaluating
 from anytile.frontend.trace import MAX_UNROLL, Trace, current_trace

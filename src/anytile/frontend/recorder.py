@@ -10,21 +10,8 @@ from operator import getitem
 from types import CodeType, FunctionType, MethodType
 
 from anytile.frontend.bytecode import uses_of
-from anytile.frontend.guards import (
-    FAILED,
-    Guards,
-    Read,
-    failing,
-    has_items,
-    holding,
-    is_plain,
-)
-from anytile.frontend.libraries import (
-    is_library,
-    is_ours,
-    is_program_code,
-    wrapped_by,
-)
+from anytile.frontend.guards import FAILED, Guards, Read, failing, has_items, holding, is_plain
+from anytile.frontend.libraries import is_library, is_ours, is_program_code, wrapped_by
 from anytile.frontend.paths import Paths
 from anytile.frontend.reach import CONTAINERS, Reach, is_constexpr, items_of
 

@@ -5,11 +5,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from anytile.errors import CompileError
 from anytile.ir.core import Block, Constant, Function, Op, Type, Value
 from anytile.ir.memory import Access
-from anytile.ir.operations import (
-    ATOMIC_KINDS,
-    ELEMENTWISE,
-    OPERATIONS,
-)
+from anytile.ir.operations import ATOMIC_KINDS, ELEMENTWISE, OPERATIONS
 from anytile.ir.ordering import LOAD_ORDERS, STORE_ORDERS, Order
 from anytile.ir.types import BOOL, I32, I64, MEMORY, DType
 

@@ -60,10 +60,7 @@ def _axes(region: Region) -> tuple[list[Axis], list[Expr]]:
 @contextmanager
 def _over(axes: Sequence[Axis], inside: Sequence[Expr]) -> Iterator[None]:
     builder = current()
-    with (
-        builder.over(axes, "tile"),
-        builder.when(_all(inside)),
-    ):
+    with builder.over(axes, "tile"), builder.when(_all(inside)):
         yield
 
 

@@ -7,13 +7,7 @@ from typing import Any
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language.casts import number
-from anytile.triton._language.tensors import (
-    as_tuple,
-    builtin,
-    static_int,
-    tensor,
-    to_tensor,
-)
+from anytile.triton._language.tensors import as_tuple, builtin, static_int, tensor, to_tensor
 
 
 def scratch(count: int, dtype: ir.DType) -> ir.Access:

@@ -11,13 +11,7 @@ from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruc
 from anytile.triton._language import control, dtypes, operators
 from anytile.triton._language.casts import convert, number, promote, truth
 from anytile.triton._language.constants import constexpr, map_tuple, unwrap
-from anytile.triton._language.tensors import (
-    as_tuple,
-    broadcast_to_shape,
-    known,
-    tensor,
-    to_tensor,
-)
+from anytile.triton._language.tensors import as_tuple, broadcast_to_shape, known, tensor, to_tensor
 
 _COMPARISONS = {operator.eq, operator.ne, frontend.is_in, frontend.is_not_in}
 
