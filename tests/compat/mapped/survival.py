@@ -216,9 +216,9 @@ def test_the_gradient_of_an_unused_output_has_a_place(device):
             assert AT[device](used) and AT[device](unused)
             return used * 2 + unused * 3
 
-    x = torch.ones(1, device=device, requires_grad=True)
+    x = torch.ones(1, dtype=torch.float64, device=device, requires_grad=True)
     Pair.apply(x)[0].backward()
-    assert x.grad.item() == 2
+    assert x.grad.item() == 2 and torch.autograd.gradcheck(Pair.apply, x)
 
 
 @pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
@@ -230,6 +230,17 @@ def test_a_hook_leaves_a_host_tensor_on_the_host(register):
     x = torch.ones(1, device="cuda", requires_grad=True)
     getattr(x, register)(hook)
     x.sum().backward()
+    assert on_host(log) and log.item() == 1
+
+
+def test_a_modules_hook_leaves_a_host_tensor_on_the_host():
+    def hook(module, inputs, outputs):
+        assert on_gpu(inputs[0]) and on_gpu(outputs[0])
+        log.copy_(outputs[0])
+
+    log, module = torch.Tensor(1), nn.Linear(1, 1).cuda()
+    module.register_full_backward_hook(hook)
+    module(torch.ones(1, device="cuda", requires_grad=True)).backward()
     assert on_host(log) and log.item() == 1
 
 

@@ -89,7 +89,7 @@ def _import(original: Callable[[object], Tensor], capsule: object) -> Tensor:
     return tensor
 
 
-def _run_script(original: Function, /, *args: object, **kwargs: object) -> object:
+def _run_unseen(original: Function, /, *args: object, **kwargs: object) -> object:
     result = original(*args, **kwargs)
     if places.gpu.used:
         places.inherit(result, tree_leaves((args, kwargs)))
@@ -120,8 +120,12 @@ def install() -> None:
     replaces(torch.utils.dlpack, "to_dlpack")(export)
     torch.to_dlpack = torch.utils.dlpack.to_dlpack
     replaces(torch._C, "_from_dlpack")(_import)
-    replaces(torch.ScriptFunction, "__call__")(_run_script)
-    replaces(torch.ScriptMethod, "__call__")(_run_script)
+    replaces(torch.ScriptFunction, "__call__")(_run_unseen)
+    replaces(torch.ScriptMethod, "__call__")(_run_unseen)
+    # `gradcheck` copies each output through this node.
+    replaces(torch._C._functions, "UndefinedGrad")(
+        lambda make: functools.partial(_run_unseen, make())
+    )
     replaces(FakeTensorMode, "from_tensor")(_convert)
     FakeTensor.device = property(functools.partial(_fake_device, FakeTensor.device.fget))
     replaces(eager_transforms, "_unwrap_functional_tensor")(_convert)

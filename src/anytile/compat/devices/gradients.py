@@ -1,6 +1,8 @@
 """Puts each gradient where its tensor is. Autograd computes them out of the mapping's sight."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -46,15 +48,14 @@ def _nodes(roots: list[tuple[Node, torch.device]]) -> Iterator[tuple[Node, torch
 
 
 def _apply(original: Function, node: BackwardCFunction, *gradients: object) -> object:
-    """A node that is written in Python makes its tensors in sight, unless it is compiled.
+    """A hook would come too early to see the zeros that stand for unused outputs' gradients."""
+    if places.gpu.used:
+        places.settle(gradients, node.metadata.get(_GIVEN_AT, places.default.place))
+    return original(node, *gradients)
 
-    A hook would come too early to see the zeros that stand for the gradients of unused outputs.
-    """
-    if not places.gpu.used:
-        return original(node, *gradients)
-    places.settle(gradients, node.metadata.get(_GIVEN_AT, places.default.place))
-    with places.defaulting_to(node.metadata.get(places.MARK, places.HOST)):
-        return original(node, *gradients)
+
+def _default_to(place: torch.device, *gradients: Gradients) -> None:
+    places.default.place = place
 
 
 def _run_backward(
@@ -70,10 +71,16 @@ def _run_backward(
         (x.grad_fn, places.of(x)) if isinstance(x, Tensor) else (x.node, places.common([given]))
         for x, given in zip(outputs, gradients, strict=True)
     ]
-    for node, given_at in _nodes(roots):
-        if isinstance(node, BackwardCFunction):
-            node.metadata[_GIVEN_AT] = given_at
-    with places.defaulting_to(places.common(outputs)):
+    default = places.common(outputs)
+    with places.defaulting_to(default), contextlib.ExitStack() as hooks:
+        for node, given_at in _nodes(roots):
+            # A node that is written in Python makes its tensors in sight, unless it is compiled.
+            # So do its hooks, which a module's are, and which run before the one added here.
+            if isinstance(node, BackwardCFunction):
+                node.metadata[_GIVEN_AT] = given_at
+                inside = node.metadata.get(places.MARK, places.HOST)
+                hooks.enter_context(node.register_prehook(partial(_default_to, inside)))
+                hooks.enter_context(node.register_hook(partial(_default_to, default)))
         return original(outputs, gradients, *args, **kwargs)
 
 
