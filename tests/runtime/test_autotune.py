@@ -228,3 +228,25 @@ def test_tilelang_tunes_a_given_argument_that_it_does_not_specialize_on(call):
     best = call(kernel.compile, x)
     assert set(x) == {1} and best.config["block"] in BLOCKS and best.latency > 0
     assert call(in_tilelang().compile, x).config is None
+
+
+@pytest.mark.torch
+def test_later_random_numbers_do_not_depend_on_how_many_configurations_were_timed(monkeypatch):
+    import torch
+
+    def build(block):
+        @T.prim_func
+        def clear(x: T.Tensor((64,))):
+            with T.Kernel(64 // block) as b:
+                for i in T.Parallel(block):
+                    x[b * block + i] = 0
+
+        return clear
+
+    drawn = set()
+    for budget in (0, 1e9):
+        monkeypatch.setattr(autotune, "HOST_BUDGET_SECONDS", budget)
+        torch.manual_seed(0)
+        tilelang.autotuner.AutoTuner(build, [{"block": 16}, {"block": 32}]).run()
+        drawn.add(torch.rand(1).item())
+    assert len(drawn) == 1

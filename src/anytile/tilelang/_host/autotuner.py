@@ -103,8 +103,16 @@ def _tune(
     if not configs:
         raise ValueError("there are no configurations to tune")
     kernels: dict[int, JITKernel] = {}
+    latest: dict[str, Sequence[object]] = {}
 
     def inputs_for(kernel: JITKernel) -> Sequence[object]:
+        """Made once, so that the program's later random numbers do not depend on the budget."""
+        if (key := repr(kernel.params)) not in latest:
+            latest.clear()
+            latest[key] = new_inputs(kernel)
+        return latest[key]
+
+    def new_inputs(kernel: JITKernel) -> Sequence[object]:
         if (given := _inputs.get()) is not None:
             return given
         if supply := options.get("supply_prog"):
