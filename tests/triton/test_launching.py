@@ -39,6 +39,7 @@ def test_arguments_bind_as_in_python():
     ("args", "kwargs", "message"),
     [
         ((), {}, "fill: no argument was given for `value`"),
+        ((), {"grid": lambda x: [x["value"] + 1]}, "fill: no argument was given for `value`"),
         ((1, 2, 3), {}, "fill: it takes 3 arguments, not 4"),
         ((1,), {"M": 2}, "fill: it has no parameter or option `M`"),
         ((1,), {"num_warps": 3}, "num_warps must be a power of 2"),

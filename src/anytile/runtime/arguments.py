@@ -1,5 +1,6 @@
 """How arguments are passed, and the facts about them that a kernel is compiled for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
@@ -40,6 +41,15 @@ class Static:
     """An argument that is part of the kernel, whatever its slot says."""
 
     value: object
+
+
+class Missing:
+    """An argument that was not given. No launcher takes this type, so none need look for it."""
+
+
+def check_given(named: Iterable[tuple[str, object]]) -> None:
+    if missing := [f"`{name}`" for name, value in named if isinstance(value, Missing)]:
+        raise LaunchError(f"no argument was given for {', '.join(missing)}")
 
 
 @dataclass(frozen=True)

@@ -233,6 +233,7 @@ def generate(
 
     `specialize(key, kinds, leaves)` makes the variant for a key that is new.
     """
+    arguments.check_given((slot.name, x) for slot, x in leaves)
     at_tensors = [i for i, (_, x) in enumerate(leaves) if arrays.is_tensor_type(type(x))]
     codes = [_code_of(slot, x, i in at_tensors[:1]) for i, (slot, x) in enumerate(leaves)]
 

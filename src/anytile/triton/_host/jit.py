@@ -71,10 +71,6 @@ class JITFunction(KernelInterface):
 
     __name__: str
     fn: Function
-    _has_own_run = False
-
-    def __init_subclass__(cls) -> None:
-        cls._has_own_run = True
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
@@ -99,6 +95,7 @@ class JITFunction(KernelInterface):
         self.fn, self.module, self.version = fn, fn.__module__, version
         self.debug, self.noinline, self.launch_metadata = debug, noinline, launch_metadata
         self._repr = repr
+        self._has_own_run = type(self) is not JITFunction
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
         self.pre_run_hooks: list[Callable[..., object]] = []

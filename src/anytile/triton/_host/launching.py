@@ -7,11 +7,11 @@ from typing import Any
 
 from anytile import passes, runtime
 from anytile.errors import LaunchError, SharedMemoryError
+from anytile.runtime.arguments import Missing, check_given
 from anytile.triton import knobs
 from anytile.triton._errors import out_of_resources
 
 _Parameter = inspect.Parameter
-_MISSING = object()
 _HINTS = ("num_warps", "num_stages")
 
 # Options that only steer another compiler: NVIDIA's, AMD's, the CPU's and Ascend's in turn.
@@ -42,8 +42,9 @@ _UNUSED_OPTIONS = frozenset(
 # Its own names end in two underscores, to keep clear of the kernel's parameters.
 _TEMPLATE = """
 def launch(grid__, /, {parameters}):
-    if {malformed}:
-        refuse__(({arguments}), {extra})
+    arguments__ = ({arguments})
+    if {extra}:
+        refuse_extra__({extra})
     if num_warps is None and num_stages is None and not knobs__["debug"]:
         options__ = plain_options__
     else:
@@ -51,10 +52,14 @@ def launch(grid__, /, {parameters}):
     if rest__ and not are_unused__(rest__):
         options__ = with_rest__(options__, rest__)
     if callable__(grid__):
-        grid__ = grid__({{{named}}})
-    arguments__ = ({arguments})
+        try:
+            grid__ = grid__({{{named}}})
+        except Exception:
+            refuse_missing__(arguments__)
+            raise
+    launch__ = kernel__.launch  # CPython is slow to call an attribute that is not a method
     try:
-        variant__ = kernel__.launch(grid__, arguments__, options__, None)
+        variant__ = launch__(grid__, arguments__, options__, None)
     except SharedMemoryError__ as error__:
         raise out_of_resources__(error__) from None
     if variant__.description is None:
@@ -83,11 +88,16 @@ def generate(
     """Gives `launch(grid, ...)`, which returns what `describe` first made of its variant."""
     names = [x.name for x in parameters]
 
-    def refuse(arguments: Sequence[Any], extra: Sequence[Any]) -> None:
-        missing = [f"`{name}`" for name, x in zip(names, arguments, strict=True) if x is _MISSING]
+    def refuse_extra(extra: Sequence[object]) -> None:
         message = f"it takes {len(names)} arguments, not {len(names) + len(extra)}"
-        message = f"no argument was given for {', '.join(missing)}" if missing else message
         raise LaunchError(f"{kernel.name}: {message}")
+
+    def refuse_missing(arguments: Sequence[object]) -> None:
+        """A grid that fails may have read a missing argument."""
+        try:
+            check_given(zip(names, arguments, strict=True))
+        except LaunchError as error:
+            raise LaunchError(f"{kernel.name}: {error.message}") from None
 
     def with_rest(options: runtime.Options, rest: Mapping[str, Any]) -> runtime.Options:
         if unknown := rest.keys() - _UNUSED_OPTIONS - {"debug", "launch_cooperative_grid"}:
@@ -99,7 +109,6 @@ def generate(
         return [f"{x.name}=defaults__[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
 
     variadic = [x.name for x in parameters if x.kind is _Parameter.VAR_POSITIONAL]
-    required = [x.name for x in parameters if x.default is x.empty and x.name not in variadic]
     extra = "()" if variadic else "extra__"
     declarations = [
         *declared(_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD),
@@ -110,24 +119,23 @@ def generate(
     ]
     text = _TEMPLATE.format(
         parameters=", ".join(declarations),
-        malformed=" or ".join([extra, *[f"{name} is MISSING__" for name in required]]),
         arguments="".join(f"{name}, " for name in names),
         extra=extra,
         named=", ".join(f"{name!r}: {name}" for name in names),
     )
     namespace: dict[str, Any] = {
-        "MISSING__": _MISSING,
         "SharedMemoryError__": SharedMemoryError,
         "are_unused__": _UNUSED_OPTIONS.issuperset,
         "callable__": callable,
         "debug__": debug,
-        "defaults__": [_MISSING if x.default is x.empty else x.default for x in parameters],
+        "defaults__": [Missing() if x.default is x.empty else x.default for x in parameters],
         "describe__": describe,
         "knobs__": vars(knobs.runtime),
         "kernel__": kernel,
         "out_of_resources__": out_of_resources,
         "plain_options__": _usual_options(None, None, debug),
-        "refuse__": refuse,
+        "refuse_extra__": refuse_extra,
+        "refuse_missing__": refuse_missing,
         "usual_options__": _usual_options,
         "with_rest__": with_rest,
     }
