@@ -26,7 +26,8 @@ _OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
     jobs.OUT_OF_BOUNDS_READ // 8,
 )
 _UNFINISHED, _IN_PYTHON = jobs.UNFINISHED // 8, jobs.IN_PYTHON // 8
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # it takes a job
+# It takes a reference to a job, which ctypes passes soonest if no type is declared for it.
+_Entry = ctypes.CFUNCTYPE(None)
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ class _Workspace(threading.local):
     def __init__(self) -> None:
         self.block = self.grow(0)
 
-    def grow(self, size: int) -> tuple[int, memoryview, memoryview, int]:
+    def grow(self, size: int) -> tuple[int, memoryview, memoryview, int, object]:
         memory, address = threads.aligned_bytes(size)
-        self.block = size, memory.data, memory.data.cast("q"), address
+        reference = ctypes.byref(ctypes.c_char.from_address(address))
+        self.block = size, memory.data, memory.data.cast("q"), address, reference
         return self.block
 
 
@@ -85,13 +87,13 @@ class Executable:
             if programs > self._least_shared:
                 count, chunk = self._division(programs)
                 needed = self._job_bytes + count * self._arena_bytes
-            size, memory, fields, job = _workspace.block
+            size, memory, fields, job, reference = _workspace.block
             # A signal handler that launches must leave the interrupted job alone.
             if size < needed or fields[_IN_PYTHON]:
-                size, memory, fields, job = _workspace.grow(needed)
+                size, memory, fields, job, reference = _workspace.grow(needed)
             memory[self._packed_part] = packed
             if count == 1:
-                self._call(job)
+                self._call(reference)
             else:
                 fields[jobs.CHUNK // 8] = chunk
                 self._share(job, count)
@@ -130,7 +132,7 @@ class Executable:
 
         def resume(workers: int) -> None:
             if min(count, workers) == 1:
-                call(job)
+                call(ctypes.c_void_p(job))
             else:
                 self._share(job, count)
 

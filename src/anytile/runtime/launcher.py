@@ -178,14 +178,14 @@ def launch(grid, given, options, stream):
             x, y, z = grid_sizes(grid)
         try:
             {enter}:
-                at = 0; {reads}
+                {reads}
                 identity = x, y, z, options, (how := context.current), {identities}
                 repeated, variant, device, start = latest
                 if identity != repeated:
                     _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
                 is_new = variant is None or variant.is_current and not variant.is_current()
                 if is_new:
-                    at = 0; {rest}
+                    {rest}pass
         except (LaunchError, RuntimeError, BufferError, OverflowError) as error:
             refuse(names[at], ({leaves})[at], error)
         if is_new:

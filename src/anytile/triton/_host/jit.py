@@ -96,6 +96,7 @@ class JITFunction(KernelInterface):
         self.debug, self.noinline, self.launch_metadata = debug, noinline, launch_metadata
         self._repr = repr
         self._has_own_run = type(self) is not JITFunction
+        self._launch: Callable[..., CompiledKernel] | None = None
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
         self.pre_run_hooks: list[Callable[..., object]] = []
@@ -113,7 +114,7 @@ class JITFunction(KernelInterface):
         return f"JITFunction({self.module}:{self.fn.__qualname__})"
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_launch"}
+        return vars(self) | {"_launch": None}
 
     @property
     def __globals__(self) -> dict[str, object]:
@@ -126,7 +127,7 @@ class JITFunction(KernelInterface):
     @src.setter
     def src(self, text: str) -> None:
         self._source = self._source.edited(text)
-        vars(self).pop("_launch", None)
+        self._launch = None
 
     def _unsafe_update_src(self, new_src: str) -> None:
         self.src = new_src
@@ -191,24 +192,25 @@ class JITFunction(KernelInterface):
             return super().__getitem__(grid)
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return super().__getitem__(grid)
-        return MethodType(self._launch, grid)
+        return MethodType(self._launch or self._generate_launch(), grid)
 
     def run(
         self, *args: object, grid: Grid, warmup: bool = False, **kwargs: object
     ) -> CompiledKernel:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        return self._launch((0,) if warmup else grid, *args, **kwargs)
+        launch = self._launch or self._generate_launch()
+        return launch((0,) if warmup else grid, *args, **kwargs)
 
-    @cached_property
-    def _launch(self) -> Callable[..., CompiledKernel]:
+    def _generate_launch(self) -> Callable[..., CompiledKernel]:
         parameters = list(self.signature.parameters.values())
         if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
             raise LaunchError(f"{self.__name__}: a kernel cannot take **{parameters[-1].name}")
         slots = [x._slot() for x in self.params]
         kernel = runtime.Kernel(self.__name__, slots, self._trace, unwrap_argument)
         describe = functools.partial(CompiledKernel, kernel)
-        return launching.generate(kernel, parameters, bool(self.debug), describe)
+        self._launch = launching.generate(kernel, parameters, bool(self.debug), describe)
+        return self._launch
 
     def _trace(
         self, function: ir.Function, values: Sequence[object], options: runtime.Options
