@@ -381,6 +381,46 @@ def test_a_global_object_that_is_used_whole_is_not_kept(kernel_of, make):
     assert out == 1 and held() is None
 
 
+PACKAGE = """
+scale = 1
+
+class Internals:
+    def __dir__(self):
+        raise AssertionError("the package was searched")
+
+internals = Internals()
+
+class Base:
+    def __str__(self):
+        return str(internals)
+
+    def get(self):
+        return self.values[0] if internals else 0
+
+def inner():
+    return scale
+
+def outer():
+    return inner()
+"""
+
+
+def test_an_installed_package_is_followed_into_objects_but_not_searched(
+    kernel_of, tmp_path, monkeypatch
+):
+    package = ModuleType("installed")
+    package.__file__ = str(tmp_path / "site-packages" / "installed.py")
+    monkeypatch.setitem(sys.modules, "installed", package)
+    exec(PACKAGE, vars(package))
+    kernel, out = kernel_of("out", "tl.store(out, x.get() * outer())"), np.zeros(1)
+    x = subclass(package.Base)()
+    kernel.__globals__.update(x=x, outer=package.outer)
+    for first, package.scale in [(1, 1), (2, 1), (2, 3)]:
+        x.values = [first]
+        kernel[(1,)](out)
+        assert out == first * package.scale
+
+
 def test_a_long_chain_of_objects_is_followed(kernel_of):
     def last(link):
         while link.next:

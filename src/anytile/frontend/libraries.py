@@ -11,6 +11,10 @@ _INSTALLED = "site-packages", "dist-packages"
 
 
 def package_of(value: object) -> str:
+    return _module_of(value).partition(".")[0]
+
+
+def _module_of(value: object) -> str:
     """That of a module, a function or a class, and otherwise that of the value's class."""
     if isinstance(value, ModuleType):
         name = vars(value).get("__name__")
@@ -18,7 +22,7 @@ def package_of(value: object) -> str:
         name = value.__globals__.get("__name__")  # a wrapper copies the `__module__` of another
     else:
         name = (value if isinstance(value, type) else type(value)).__module__
-    return str(name).partition(".")[0]
+    return str(name)
 
 
 def is_ours(value: object) -> bool:
@@ -46,8 +50,8 @@ def _is_library(package: str) -> bool:
 
 
 def is_installed(value: object) -> bool:
-    """Whether it is a module of an installed package."""
-    file = vars(value).get("__file__") if isinstance(value, ModuleType) else None
+    """Whether it belongs to an installed package."""
+    file = getattr(sys.modules.get(_module_of(value)), "__file__", None)
     return isinstance(file, str) and any(folder in file for folder in _INSTALLED)
 
 

@@ -3,6 +3,9 @@
 That is a collection's items, the paths that a function's code names, and an object's special
 methods. Such code is not evaluated, so it is taken to read each of its attribute names from each
 object that is used.
+
+An installed package that has no part in the kernel is *foreign*. Its code is followed into the
+objects that it is given, but not across the package, which could take minutes.
 """
 
 import builtins
@@ -43,13 +46,15 @@ from anytile.frontend.paths import MISSING, Paths
 
 CONTAINERS = tuple, list, set, frozenset, dict
 _FEW_ITEMS = 16
-# Special methods that no operator calls on an object that exists already.
-_NOT_IMPLICIT = "__new__", "__init__", "__post_init__", "__setattr__", "__del__", "__repr__"
+# Special methods that do not run when an object that exists already is read.
+_NOT_IMPLICIT = {"__new__", "__init__", "__post_init__", "__del__", "__repr__"}
+_NOT_IMPLICIT |= {"__setattr__", "__delattr__", "__setitem__", "__delitem__", "__setstate__"}
 # What a library's object calls or reads by itself.
 _PARTS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
+    functools.singledispatchmethod: ("dispatcher",),
     property: ("fget",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -76,6 +81,7 @@ class Reach:
 
     def __init__(self, paths: Paths) -> None:
         self.paths = paths
+        self.packages: set[str] = set()  # those of the kernel, and of the functions inlined in it
         self._imports: set[str] = set()
         self._used: set[int] = set()
         self._pending: list[Callable[[], None]] = []
@@ -84,6 +90,9 @@ class Reach:
         self._probed: set[str] = set()
         self._unpinned: dict[int, object] = {}  # guarded by what they hold, and not by identity
         self._cached_calls: list[tuple[object, Sequence[object]]] = []
+
+    def _is_foreign(self, value: object) -> bool:
+        return is_installed(value) and package_of(value) not in self.packages
 
     def use_again(self, value: object) -> None:
         self._used.discard(id(value))
@@ -218,15 +227,21 @@ class Reach:
             self.use(self.paths.start(value))
 
     def _guard_object(self, value: object) -> None:
+        is_code = isinstance(value, ModuleType | FunctionType | type)
+        if is_code and (is_library(value) or self._is_foreign(value)):
+            return
         for base in _classes_of(value):
             for name, method in list(vars(base).items()):
                 is_implicit = isinstance(value, type) or name not in _NOT_IMPLICIT
-                if name.startswith("__") and is_implicit and is_program_code(method):
+                if not (name.startswith("__") and is_implicit and is_program_code(method)):
+                    continue
+                if not self._is_foreign(base):
                     self.use(self.paths.stored(base, name))
+                elif isinstance(method, FunctionType) and not is_code:
+                    self._add_names_of(method)
         if isinstance(value, type) and dataclasses.is_dataclass(value):
             self.use_held(x for x in dataclasses.fields(value) if callable(x.default_factory))
-        is_code = isinstance(value, ModuleType | FunctionType | type)
-        if not (is_code and is_library(value)) and not is_installed(value):
+        if not (isinstance(value, ModuleType) and is_installed(value)):
             self._expose(value, set(dir(value)))
 
     def _expose(self, value: object, names: set[str]) -> None:
@@ -235,17 +250,28 @@ class Reach:
 
     def _guard_function(self, function: FunctionType) -> None:
         uses = uses_of(function.__code__)
+        is_foreign = self._is_foreign(function)
+        is_sealed = is_foreign and "." in function.__code__.co_qualname  # a method, or a wrapper
         for name, is_global, steps in uses.paths:
-            if not is_global and name not in function.__code__.co_freevars:
+            if is_sealed if is_global else name not in function.__code__.co_freevars:
                 continue
             if (value := self.paths.variable(function, name, is_global)) is MISSING:
                 value = vars(builtins).get(name)
-            # All of another package may lie behind a module, and it is not the program's to change.
-            is_foreign = is_installed(value) and package_of(value) != package_of(function)
-            self.walk(value, steps, enters=not is_foreign)
+            if is_foreign and is_global:
+                enters = (
+                    isinstance(value, FunctionType) and value.__globals__ is function.__globals__
+                )
+            else:
+                enters = not (isinstance(value, ModuleType) and self._is_foreign(value))
+            self.walk(value, steps, enters)
         package = function.__globals__.get("__package__")
         self._imports.update(uses.imports, [f"{package}.{x}".strip(".") for x in uses.imports])
-        self.add_names(uses.attributes, uses.probed)
+        self._add_names_of(function)
+
+    def _add_names_of(self, function: FunctionType) -> None:
+        uses = uses_of(function.__code__)
+        ignored = {"__class__"} if self._is_foreign(function) else set()  # it leads to the package
+        self.add_names(uses.attributes - ignored, uses.probed)
 
     def add_names(self, attributes: set[str], probed: Set[str] = frozenset()) -> None:
         if attributes & _TREE_METHODS:

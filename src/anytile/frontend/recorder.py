@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType
 
 from anytile.frontend.bytecode import uses_of
 from anytile.frontend.guards import FAILED, Guards, Read, failing, has_items, holding, is_plain
-from anytile.frontend.libraries import is_library, is_ours, is_program_code, wrapped_by
+from anytile.frontend.libraries import is_library, is_ours, is_program_code, package_of, wrapped_by
 from anytile.frontend.paths import Paths
 from anytile.frontend.reach import CONTAINERS, Reach, is_constexpr, items_of
 
@@ -42,7 +42,9 @@ class Recorder:
         if type(value) not in CONTAINERS and (wrapped_by(value) or not is_ours(value)):
             self.paths.start(value)
 
-    def defaults(self, function: FunctionType) -> None:
+    def enter(self, function: FunctionType) -> None:
+        """Notes a function of the kernel itself, and its defaults."""
+        self._reach.packages.add(package_of(function))
         self._reach.use_held(
             [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         )

@@ -114,7 +114,7 @@ def _call(
     evaluator.variables = {name: trace.policy.adopt(x) for name, x in bound.arguments.items()}
     for argument in () if trace.open_calls else evaluator.variables.values():
         trace.recorder.argument(argument)
-    trace.recorder.defaults(source.function)
+    trace.recorder.enter(source.function)
     body = (
         [ast.copy_location(ast.Return(node.body), node)]
         if isinstance(node, ast.Lambda)

@@ -105,6 +105,7 @@ class JITImpl(PickledByName):
                 else []
             )
             recorder = frontend.Recorder()
+            recorder.enter(self._function)
             recorder.argument([*args, *named.values()])
             recorder.call(self._function, args, named)
             try:
