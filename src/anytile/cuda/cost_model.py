@@ -142,6 +142,6 @@ def _fills_the_registers(loop: Candidate, mapping: ThreadMapping) -> bool:
 def _loads_into_registers(ops: Sequence[ir.Op], pipelined: Sequence[Candidate]) -> bool:
     """Whether any loop does, from an array."""
     copied = {op for loop in pipelined for op, source in loop.sources.items() if source.is_async}
-    inner = (op for loop in ops if loop.name == "for" for op in loop.regions[0].walk())
+    inner = (op for loop in ops if loop.name == "for" for op in loop.nested())
     loads = (op for op in inner if op.name == "load" and op not in copied)
-    return any(not op.operands[0].defined_by("scratch") for op in loads)
+    return any(not ir.is_scratch(op.operands[0]) for op in loads)

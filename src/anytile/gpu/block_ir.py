@@ -6,7 +6,7 @@ a layout in its type, and only `convert_layout` and `to_dot_operand` move a tile
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -71,6 +71,14 @@ def buffer_of(value: ir.Value) -> SharedBuffer:
     if not isinstance(value.dtype, SharedBuffer):
         raise ValueError(f"{value} is not a shared buffer")
     return value.dtype
+
+
+def unpermuted(operand: ir.Value) -> tuple[ir.Value, Sequence[int | None]]:
+    """What an operand is a permutation of, and the operand's axis for each of that tile's."""
+    op = operand.defined_by("broadcast_in_dim")
+    if op and op.operands[0].count == operand.count:
+        return op.operands[0], op.attrs["axes"]
+    return operand, range(len(operand.shape))
 
 
 def source_bits(op: ir.Op) -> dict[int, int]:

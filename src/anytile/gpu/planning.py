@@ -14,7 +14,7 @@ from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
 from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
 from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
-from anytile.gpu.tiles.loops import polls_of
+from anytile.gpu.tiles.loops import deciding, polls_of
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
 from anytile.passes.analysis.intervals import Interval
 
@@ -52,13 +52,14 @@ def _largest_tile(ops: list[ir.Op]) -> int:
 
 
 def can_span_blocks(function: ir.Function, hints: passes.Hints) -> bool:
-    return not hints.cooperative and not any(
-        op.name in _NEED_ONE_BLOCK for op in function.body.walk()
-    )
+    names = (op.name for op in function.body.walk())
+    return not hints.cooperative and _NEED_ONE_BLOCK.isdisjoint(names)
 
 
 def can_share_warp(function: ir.Function, hints: passes.Hints, index: passes.IndexAnalysis) -> bool:
-    return not hints.cooperative and all(_is_in_step(op, index) for op in function.body.walk())
+    """Neighbouring programs must go the same way at every loop and branch."""
+    conditions = (x for op in function.body.walk() for x in deciding(op))
+    return not hints.cooperative and all(map(index.programs.is_constant, conditions))
 
 
 def choose_cluster(function: ir.Function, hints: passes.Hints) -> ThreadMapping | None:
@@ -120,19 +121,14 @@ def mapping_for_memory(
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
         programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
         if threads * programs <= MAX_THREADS:
-            return (
-                ThreadMapping(threads, programs, interleaved=True)
-                if threads > 1
-                else ThreadMapping(1, BLOCK_THREADS)
-            )
+            if threads == 1:
+                return ThreadMapping(1, BLOCK_THREADS)
+            return ThreadMapping(threads, programs, interleaved=True)
 
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
     if main:
-        combines = _combines_each_load(ops) and hints.launch_kind not in (
-            LaunchKind.SPARSE,
-            LaunchKind.THIN,
-        )
-        share = COMBINING_THREAD_BYTES if combines else THREAD_BYTES
+        is_full = hints.launch_kind not in (LaunchKind.SPARSE, LaunchKind.THIN)
+        share = COMBINING_THREAD_BYTES if is_full and _combines_each_load(ops) else THREAD_BYTES
         size = main.count * main.size
         # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
         to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
@@ -170,19 +166,11 @@ def _combines_each_load(ops: list[ir.Op]) -> bool:
     return any(op.name in ("reduce", "scan") for op in inner or ops)
 
 
-def _is_in_step(op: ir.Op, index: passes.IndexAnalysis) -> bool:
-    """Whether neighbouring programs go the same way at `op`, as they must to share a warp."""
-    if op.name == "while":
-        return index.programs.is_constant(op.regions[0].results[0])
-    deciding = op.operands[: {"for": 3, "if": 1}.get(op.name, 0)]
-    return all(map(index.programs.is_constant, deciding))
-
-
 def _peak_registers(function: ir.Function) -> int:
     """The most 32-bit registers that tiles hold at once, in all the threads of a program."""
     cheap = cheap_tiles(function)
 
-    def held(values: tuple[ir.Value, ...] | list[ir.Value]) -> set[ir.Value]:
+    def held(values: Sequence[ir.Value]) -> set[ir.Value]:
         sources = (
             x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x for x in values
         )

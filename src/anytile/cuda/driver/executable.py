@@ -100,16 +100,9 @@ class Executable:
         return programs
 
     def _configure(self, stream: int, x: int, y: int, z: int) -> bytes:
-        binary, mapping, programs = (
-            self.binary,
-            self.binary.plan.mapping,
-            self._programs_for(x, y, z),
-        )
-        grid = (
-            min(-(-x // programs) * mapping.blocks, 2**32 - 1),
-            y,
-            z,
-        )  # which the driver may refuse
+        binary, mapping = self.binary, self.binary.plan.mapping
+        programs = self._programs_for(x, y, z)
+        grid = min(-(-x // programs) * mapping.blocks, 2**32 - 1), y, z  # the driver may refuse it
         block = programs * mapping.threads // mapping.blocks + binary.plan.producer_threads, 1, 1
         attributes = ctypes.addressof(_COOPERATIVE), binary.cooperative
         return _CONFIG.pack(*grid, *block, programs * binary.shared_bytes, stream, *attributes)

@@ -16,7 +16,7 @@ _MAP_ALIGNMENT = 64
 def encoded(card: driver.Card, box: TensorMap, stride: int) -> bytes:
     """A map with a null base. Its last two axes take the address, as `tma_load_box` gives it."""
     room = ctypes.create_string_buffer(MAP_BYTES + _MAP_ALIGNMENT)
-    start = -ctypes.addressof(room) % _MAP_ALIGNMENT
+    start, row_bytes = -ctypes.addressof(room) % _MAP_ALIGNMENT, box.columns * box.size
     with card.current() as api:
         status = driver.raw("cuTensorMapEncodeTiled")(
             ctypes.byref(room, start),
@@ -28,9 +28,7 @@ def encoded(card: driver.Card, box: TensorMap, stride: int) -> bytes:
             (ctypes.c_uint32 * 4)(box.columns, box.rows, 1, 1),
             (ctypes.c_uint32 * 4)(1, 1, 1, 1),
             0,  # not interleaved
-            int(
-                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box.columns * box.size}B")
-            ),
+            int(getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B")),
             int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
             0,  # filled with zeros
         )

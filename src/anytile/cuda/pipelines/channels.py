@@ -24,8 +24,7 @@ from anytile.gpu import block_ir
 from anytile.gpu.thread_ir import WARP, Role
 from anytile.gpu.thread_mapping import ThreadMapping
 
-Values = Sequence[ir.Value]
-Loads = Mapping[ir.Op, Values]  # one for each buffer, with the operands that it has here
+Loads = Mapping[ir.Op, ir.Values]  # one for each buffer, with the operands that it has here
 
 # Named barriers. By the memory model one would do at an opening, but compute-sanitizer's racecheck
 # then reports the mbarriers of a kernel's second loop.
@@ -69,7 +68,7 @@ class _CpAsync:
         for buffer, (load, operands) in zip(self.buffers, loads.items(), strict=True):
             self.copy(load, operands, buffer, iteration)
 
-    def copy(self, load: ir.Op, operands: Values, buffer: ir.Value, iteration: ir.Value) -> None:
+    def copy(self, load: ir.Op, operands: ir.Values, buffer: ir.Value, iteration: ir.Value) -> None:
         ir.set_location(load.location)
         ir.emit("copy_to_shared", [*operands, buffer, self.stage(iteration)], **load.attrs)
 
@@ -77,19 +76,14 @@ class _CpAsync:
         ir.emit("cp_async_commit")
 
     def wait(self, iteration: ir.Value) -> None:
-        self.wait_for_copies()
-
-    def wait_for_copies(self) -> None:
         ir.emit("cp_async_wait", pending=self.channel.prefetch - 1)
         if self.arch.has_wgmma:
             ir.emit("fence_proxy_async")
         self.barrier()
 
     def read(self, iteration: ir.Value, whole: ir.Value, number: int) -> ir.Value:
-        buffer, operands = (
-            self.channel.buffers[number],
-            [self.buffers[number], self.stage(iteration)],
-        )
+        buffer = self.channel.buffers[number]
+        operands = [self.buffers[number], self.stage(iteration)]
         return ir.emit("shared_tile", operands, [(buffer.element, buffer.shape)]).result
 
     def release(self, iteration: ir.Value, exists: ir.Value, refills: bool) -> None:
@@ -166,9 +160,9 @@ class _Tma(_CpAsync):
         if tiles is not Tiles.PARTIAL:
             block_ir.elected(by_tma)
 
-    def _load(self, load_operands: Values, number: int, iteration: ir.Value) -> None:
+    def _load(self, load_operands: ir.Values, number: int, iteration: ir.Value) -> None:
         access = ir.Access.split(load_operands)[0]
-        source = ir.emit("address", [access.base], [(ir.I64, ())]).result + access.start
+        source = ir.address_of(access.base) + access.start
         operands = [self.buffers[number], self.stage(iteration), self._full(iteration), source]
         ir.emit("tma_load", operands, tensor_map=self.channel.tensor_maps[number])
 
@@ -180,7 +174,7 @@ class _Tma(_CpAsync):
         ir.emit("mbarrier_wait", [self._full(iteration), iteration >= self.channel.stages])
 
     def read(self, iteration: ir.Value, whole: ir.Value, number: int) -> ir.Value:
-        ir.if_(~whole, self.wait_for_copies)
+        ir.if_(~whole, partial(super().wait, iteration))
         return super().read(iteration, whole, number)
 
     def release(self, iteration: ir.Value, exists: ir.Value, refills: bool) -> None:
@@ -205,7 +199,7 @@ class _Channels(ir.Rewriter):
         self.loaders: dict[Channel, _CpAsync] = {}
         self.role: Role | None = None
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "roles":
             pairs = zip(op.attrs["roles"], op.regions, strict=True)
             block_ir.roles({role: partial(self._play, role, region) for role, region in pairs})

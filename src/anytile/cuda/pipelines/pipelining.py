@@ -19,21 +19,12 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.mma.units import operand_types
 from anytile.cuda.operations import Channel
 from anytile.cuda.pipelines.channels import advance
-from anytile.cuda.pipelines.schedule import (
-    CONTROL,
-    Overlap,
-    Schedule,
-    Scheduler,
-    carried_param,
-    unpermuted,
-)
+from anytile.cuda.pipelines.schedule import CONTROL, Overlap, Schedule, Scheduler, carried_param
 from anytile.cuda.pipelines.tma import is_whole
 from anytile.cuda.plan import Plan
-from anytile.gpu.block_ir import Part, SharedBuffer
+from anytile.gpu.block_ir import Part, SharedBuffer, unpermuted
 from anytile.gpu.thread_ir import Among
 from anytile.gpu.tiles.loops import trip_count
-
-Values = Sequence[ir.Value]
 
 
 def pipeline_loops(function: ir.Function, plan: Plan, arch: Arch) -> ir.Function:
@@ -47,17 +38,16 @@ class _Pipelining(ir.Rewriter):
         super().__init__(function)
         self.plan, self.scheduler = plan, Scheduler(function, plan.mapping, arch, plan.loader)
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "dot":
             result = self.start(op, operands)
-            return [
-                ir.cast(_wait(result) if self.scheduler.is_async(op) else result, op.result.dtype)
-            ]
+            result = _wait(result) if self.scheduler.is_async(op) else result
+            return [ir.cast(result, op.result.dtype)]
         if schedule := self.scheduler.schedule(op, self.plan):
             return _Loop(self, op, schedule).build()
         return super().rewrite(op, operands)
 
-    def start(self, dot: ir.Op, operands: Values, part: Part = Part.WHOLE) -> ir.Value:
+    def start(self, dot: ir.Op, operands: ir.Values, part: Part = Part.WHOLE) -> ir.Value:
         unit = self.scheduler.unit(dot)
         operands = list(map(ir.cast, operands, operand_types(dot, unit)))
         return ir.emit("dot_start", operands, [operands[2].type], unit=unit, part=part).result
@@ -87,17 +77,17 @@ class _Loop:
         # Of the iteration that is being built:
         self.number: ir.Value = ir.constant(0, self.trips.dtype)
         self.iteration: ir.Value = ir.constant(0, ir.U32)  # as the channel counts
-        self.state: Values = ()
+        self.state: ir.Values = ()
         self.running: dict[ir.Value, ir.Value] = {}
 
-    def build(self) -> Values:
-        def prologue(iteration: ir.Value, state: Values) -> Values:
+    def build(self) -> ir.Values:
+        def prologue(iteration: ir.Value, state: ir.Values) -> ir.Values:
             number = ir.cast(iteration, self.trips.dtype)
             return self._fill(number, number < self.trips, iteration, state)
 
         schedule, initial = self.schedule, self.initial
         ir.emit("channel_open", [self.channel])
-        state: Values = [initial[i] for i in schedule.state]
+        state: ir.Values = [initial[i] for i in schedule.state]
         state = ir.for_(self.iteration, schedule.prefetch, 1, state, prologue)
         carried = [self.iteration, *initial, *state]
         if overlap := schedule.overlap:
@@ -119,12 +109,12 @@ class _Loop:
         return advance(self.iteration, distance, self.schedule.stages)
 
     def _fill(
-        self, number: ir.Value, exists: ir.Value, iteration: ir.Value, state: Values
-    ) -> Values:
+        self, number: ir.Value, exists: ir.Value, iteration: ir.Value, state: ir.Values
+    ) -> ir.Values:
         """Starts the loads of an iteration, and gives the state for the one after it."""
         rewriter, schedule, body = self.rewriter, self.schedule, self.body
 
-        def fill() -> Values:
+        def fill() -> ir.Values:
             outer = rewriter.values
             rewriter.values = values = {**outer, body.params[0]: self._index_of(number)}
             values.update(zip((body.params[1 + i] for i in schedule.state), state, strict=True))
@@ -153,7 +143,7 @@ class _Loop:
         iteration = self._later(distance) if distance else self.iteration
         ir.emit("channel_release", [self.channel, iteration, exists], refills=refills)
 
-    def _begin(self, number: ir.Value, carried: Values) -> Values:
+    def _begin(self, number: ir.Value, carried: ir.Values) -> ir.Values:
         """Opens an iteration, and gives the operands that were put off until it."""
         self.number, (self.iteration, *values) = number, carried
         params = zip(self.body.params, [self._index_of(number), *values], strict=False)
@@ -163,7 +153,7 @@ class _Loop:
         ir.emit("channel_wait", [self.channel, self.iteration])
         return rest[count:]
 
-    def _end(self) -> Values:
+    def _end(self) -> ir.Values:
         return [self._later(1), *(self.rewriter[x] for x in self.body.results), *self.state]
 
     def _run(self, ops: Sequence[ir.Op]) -> None:
@@ -185,7 +175,7 @@ class _Loop:
             else:
                 values.update(zip(op.results, rewriter.rewrite(op, operands), strict=True))
 
-    def _settle(self, wanted: Values | None = None) -> None:
+    def _settle(self, wanted: ir.Values | None = None) -> None:
         """Waits for the running dots, which end in order, up to the last that is wanted."""
         running = self.running
         places = (i + 1 for i, x in enumerate(running) if wanted is None or x in wanted)
@@ -194,7 +184,7 @@ class _Loop:
         for x in list(running)[:count]:
             self.rewriter.values[x] = ir.cast(_wait(running.pop(x), pending), x.dtype)
 
-    def _iterate(self, number: ir.Value, carried: Values) -> Values:
+    def _iterate(self, number: ir.Value, carried: ir.Values) -> ir.Values:
         self._begin(number, carried)
         if not self.schedule.cover:
             self._fill_ahead()
@@ -204,7 +194,7 @@ class _Loop:
             self._release(0, ir.TRUE, refills=False)
         return self._end()
 
-    def _run_on(self, dot: ir.Op, operands: Values) -> ir.Value:
+    def _run_on(self, dot: ir.Op, operands: ir.Values) -> ir.Value:
         """Starts this iteration's last dot, and leaves all its dots running."""
         start, has_spare = self.rewriter.start, self.schedule.stages > self.schedule.prefetch + 1
         if has_spare:
@@ -222,7 +212,7 @@ class _Loop:
             self._fill_ahead()
         return accumulator
 
-    def _overlapped(self, overlap: Overlap, carried: Values) -> Values:
+    def _overlapped(self, overlap: Overlap, carried: ir.Values) -> ir.Values:
         """The first iteration has no dot left over, and the last one's follow the loop."""
         rewriter, body = self.rewriter, self.body
 
@@ -234,7 +224,7 @@ class _Loop:
             b = ir.broadcast_in_dim(tile, dot.operands[1].shape, moved)
             return rewriter.start(dot, [a, b, accumulator])
 
-        def iterate(number: ir.Value, carried: Values) -> Values:
+        def iterate(number: ir.Value, carried: ir.Values) -> ir.Values:
             deferred = self._begin(number, carried)
             self._run(overlap.before)
             for dot, a in zip(overlap.deferred, deferred, strict=False):

@@ -5,7 +5,7 @@ around them. It goes as far ahead of the *consumer*, the program's own threads, 
 allow. The other warps of its warpgroup only come to the barriers that hold the whole block.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from anytile import ir, passes
@@ -13,8 +13,6 @@ from anytile.cuda.operations import CHANNEL_OPERATIONS, WARPGROUP, Channel, Tile
 from anytile.gpu import block_ir
 from anytile.gpu.thread_ir import WARP, Role
 from anytile.gpu.tiles.loops import read_only_arrays
-
-Values = Sequence[ir.Value]
 
 CONSUMER = Role("consumer", 2 * WARPGROUP // WARP, registers=240)
 _PRODUCERS_WARPGROUP = Role("producer's warpgroup", WARPGROUP // WARP, registers=24)
@@ -96,7 +94,7 @@ class _InRole(ir.Rewriter):
         super().__init__(function)
         self.shared, self.tiles = shared, tiles
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "channel" and _by_tma(op):
             return [self.shared[channel_of(op)]]
         if op.name == "channel_fill" and _by_tma(op):

@@ -10,6 +10,7 @@ from anytile.cuda.mma.units import Unit, operand_types, unit_of
 from anytile.cuda.operations import TensorMap
 from anytile.cuda.pipelines.tma import tensor_map_for
 from anytile.cuda.plan import Loader, Plan
+from anytile.gpu.block_ir import unpermuted
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.linear_layout import axis_bits
 from anytile.gpu.lowering.accesses import can_copy_async
@@ -78,14 +79,6 @@ class Schedule:
     cover: ir.Op | None = None  # the dot that runs while loads are started
     accumulated: list[ir.Op] = field(default_factory=list)  # these run on into the next iteration
     overlap: Overlap | None = None
-
-
-def unpermuted(operand: ir.Value) -> tuple[ir.Value, Sequence[int | None]]:
-    """What an operand is a permutation of, and the operand's axis for each of that tile's."""
-    op = operand.defined_by("broadcast_in_dim")
-    if op and op.operands[0].count == operand.count:
-        return op.operands[0], op.attrs["axes"]
-    return operand, range(len(operand.shape))
 
 
 def carried_param(body: ir.Block, dot: ir.Op) -> ir.Value:

@@ -51,11 +51,8 @@ def tensor_map_for(
         stride, scale = op.operands[0], scale * getattr(op.operands[-1], "value", 1)
     box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
     if isinstance(stride, ir.Constant):
-        return (
-            TensorMap(*box, None, scale * stride.value)
-            if 0 <= scale * stride.value < 1 << 40
-            else None
-        )
+        scale *= stride.value
+        return TensorMap(*box, None, scale) if 0 <= scale < 1 << 40 else None
     if stride in function.body.params and 0 < scale <= _LARGEST_STRIDE_SCALE:
         return TensorMap(*box, function.body.params.index(stride), scale)
     return None

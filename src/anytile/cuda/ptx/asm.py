@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from anytile import ir
 
-Values = Sequence[ir.Value]
-
 
 def _constraint(dtype: ir.DType) -> str:
     special = {ir.BOOL: "b", ir.F32: "f", ir.F64: "d"}
@@ -14,12 +12,12 @@ def _constraint(dtype: ir.DType) -> str:
 
 def asm(
     text: str,
-    inputs: Values = (),
+    inputs: ir.Values = (),
     outputs: Sequence[ir.DType] = (),
     *,
     pure: bool = False,
-    initial: Values = (),
-) -> Values:
+    initial: ir.Values = (),
+) -> ir.Values:
     """In `text`, the outputs are numbered first. `initial` is what they hold beforehand."""
     parts = [f"={_constraint(dtype)}" for dtype in outputs]
     parts += [*(_constraint(x.dtype) for x in inputs), *map(str, range(len(initial)))]
@@ -33,10 +31,10 @@ def predicated(
     text: str,
     address: ir.Value,
     live: ir.Value,
-    values: Values,
+    values: ir.Values,
     outputs: Sequence[ir.DType] = (),
-    initial: Values = (),
-) -> Values:
+    initial: ir.Values = (),
+) -> ir.Values:
     """`text` has `[]` for the address. The values are numbered straight after the outputs."""
     at = len(outputs) + len(values)
     text = text.replace("[]", f"[${at}]")

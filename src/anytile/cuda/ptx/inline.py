@@ -3,6 +3,7 @@
 import re
 
 from anytile import ir
+from anytile.gpu.tiles.loops import deciding
 from anytile.passes.analysis.flow import Flow
 
 _DIFFERS_BY_THREAD = re.compile(r"%(tid|laneid|warpid|lanemask_\w+)\b|\belect\.")
@@ -30,13 +31,9 @@ def divergent_operations(function: ir.Function) -> set[ir.Op]:
     while sources:
         varying = Flow(function).downstream((x for op in sources for x in op.results), _is_unshared)
         # Threads that have parted ways come out with different results.
-        sources = {op for op in ops if op.regions and varying & {*_deciding(op)}} - divergent
+        sources = {op for op in ops if not varying.isdisjoint(deciding(op))} - divergent
         divergent |= sources
     return divergent
-
-
-def _deciding(op: ir.Op) -> list[ir.Value]:
-    return op.regions[0].results if op.name == "while" else list(op.operands[:3])
 
 
 def _is_unshared(x: ir.Value) -> bool:

@@ -7,12 +7,12 @@ from anytile import ir, llvm
 from anytile.cuda.arch import Arch
 from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, TensorMap
 from anytile.cuda.ptx import memory
-from anytile.cuda.ptx.asm import Values, asm, listed, listed_if_many, predicated, special
+from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated, special
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, Among, Role
 from anytile.gpu.thread_mapping import ThreadMapping
 
-Rule = Callable[[ir.Op, Values], Values]
+Rule = Callable[[ir.Op, ir.Values], ir.Values]
 
 TENSOR_MAP = "anytile_tensor_map"
 
@@ -45,43 +45,43 @@ def tensor_maps(function: ir.Function) -> tuple[TensorMap, ...]:
     return tuple(dict.fromkeys(op.attrs["tensor_map"] for op in loads))
 
 
-def _plain(op: ir.Op, operands: Values) -> Values:
+def _plain(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm(_PLAIN[op.name].format(**op.attrs), operands)
 
 
-def _as_it_is(op: ir.Op, operands: Values) -> Values:
+def _as_it_is(op: ir.Op, operands: ir.Values) -> ir.Values:
     """For arithmetic, which has been simplified already."""
     return ir.emit(op.name, operands, [op.result.type], **op.attrs).results
 
 
-def _shuffle_lanes(op: ir.Op, operands: Values) -> Values:
+def _shuffle_lanes(op: ir.Op, operands: ir.Values) -> ir.Values:
     mode = "bfly" if op.attrs["relative"] else "idx"
     return asm(f"shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;", operands, [ir.U32])
 
 
-def _warp_uniform(word: ir.Value) -> Values:
+def _warp_uniform(word: ir.Value) -> ir.Values:
     return asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [word], [ir.U32], pure=True)
 
 
-def _elect(op: ir.Op, operands: Values) -> Values:
+def _elect(op: ir.Op, operands: ir.Values) -> ir.Values:
     elect = partial(asm, "elect.sync _|$0, -1;", (), [ir.BOOL])
     return ir.if_(operands[0], elect, lambda: [ir.FALSE])
 
 
-def _fence(op: ir.Op, operands: Values) -> Values:
+def _fence(op: ir.Op, operands: ir.Values) -> ir.Values:
     kind = "sc" if op.attrs["order"] is ir.Order.SEQ_CST else "acq_rel"
     return asm(f"fence.{kind}.{memory.SCOPES[op.attrs['scope']]};")
 
 
-def _shared_address(op: ir.Op, operands: Values) -> Values:
+def _shared_address(op: ir.Op, operands: ir.Values) -> ir.Values:
     return [special(llvm.SHARED_ARRAY) + operands[0] * op.attrs["stride"] + op.attrs["offset"]]
 
 
-def _generic_address(op: ir.Op, operands: Values) -> Values:
+def _generic_address(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm("cvta.shared.u64 $0, $1;", [ir.cast(operands[0], ir.I64)], [ir.I64], pure=True)
 
 
-def _copy_async(op: ir.Op, operands: Values) -> Values:
+def _copy_async(op: ir.Op, operands: ir.Values) -> ir.Values:
     (source, live, target, acts), size = operands, op.attrs["bytes"]
     cache = "cg" if size == VECTOR_BYTES else "ca"
     return predicated(
@@ -89,7 +89,7 @@ def _copy_async(op: ir.Op, operands: Values) -> Values:
     )
 
 
-def _ldmatrix(op: ir.Op, operands: Values) -> Values:
+def _ldmatrix(op: ir.Op, operands: ir.Values) -> ir.Values:
     count, transposed = len(op.results), ".trans" if op.attrs["transposed"] else ""
     name = f"ldmatrix.sync.aligned.m8n8.x{count}{transposed}.shared.b16"
     return asm(f"{name} {listed(0, count)}, [${count}];", operands, [ir.U32] * count)
@@ -101,14 +101,14 @@ def _mma_types(op: ir.Op) -> tuple[str, str, str, int]:
     return "f32" if a.is_float else "s32", MMA_TYPES[a], MMA_TYPES[b], MMA_K_BYTES // a.size
 
 
-def _mma(op: ir.Op, operands: Values) -> Values:
+def _mma(op: ir.Op, operands: ir.Values) -> ir.Values:
     total, a, b, k = _mma_types(op)
     registers = ", ".join(listed(*part) for part in ((0, 4), (4, 4), (8, 2), (10, 4)))
     text = f"mma.sync.aligned.m16n8k{k}.row.col.{total}.{a}.{b}.{total} {registers};"
     return asm(text, operands, [x.dtype for x in op.results])
 
 
-def _wgmma(op: ir.Op, operands: Values) -> Values:
+def _wgmma(op: ir.Op, operands: ir.Values) -> ir.Values:
     (total, a, b, k), count = _mma_types(op), len(op.results)
     accumulators, inputs = operands[:count], operands[count:]
     name = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{k}.{total}.{a}.{b}"
@@ -127,19 +127,19 @@ def _wgmma(op: ir.Op, operands: Values) -> Values:
     return asm("\n".join(lines), inputs, types, initial=() if is_fresh else accumulators)
 
 
-def _wgmma_wait(op: ir.Op, accumulators: Values) -> Values:
+def _wgmma_wait(op: ir.Op, accumulators: ir.Values) -> ir.Values:
     text = f"wgmma.wait_group.sync.aligned {op.attrs['pending']};"
     return asm(text, (), [x.dtype for x in accumulators], initial=accumulators)
 
 
-def _mbarrier_arrive(op: ir.Op, operands: Values) -> Values:
+def _mbarrier_arrive(op: ir.Op, operands: ir.Values) -> ir.Values:
     mbarrier, live = operands
     is_first_lane = ir.equal(special("%tid.x") & WARP - 1, 0)
     asm(_BARRIERS[Among.WARP])
     return predicated("mbarrier.arrive.shared.b64 _, [];", mbarrier, live & is_first_lane, ())
 
 
-def _mbarrier_wait(op: ir.Op, operands: Values) -> Values:
+def _mbarrier_wait(op: ir.Op, operands: ir.Values) -> ir.Values:
     text = "again: mbarrier.try_wait.parity.shared.b64 p, [$0], $1; @!p bra again;"
     return asm(f"{{ .reg .pred p; {text} }}", [operands[0], ir.cast(operands[1], ir.U32)])
 
@@ -184,25 +184,27 @@ class _Selection(ir.Rewriter):
             "roles": self._roles,
         }
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         rule = self.rules.get(op.name)
         return rule(op, operands) if rule else super().rewrite(op, operands)
 
-    def _place_in_grid(self, of_block: str, of_cluster: str, op: ir.Op, operands: Values) -> Values:
+    def _place_in_grid(
+        self, of_block: str, of_cluster: str, op: ir.Op, operands: ir.Values
+    ) -> ir.Values:
         name = of_cluster if self.mapping.blocks > 1 else of_block
         return [special(f"{name}.{'xyz'[op.attrs['axis']]}", ir.I32)]
 
-    def _thread_index(self, op: ir.Op, operands: Values) -> Values:
+    def _thread_index(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if self.mapping.blocks == 1:
             return [special("%tid.x")]
         return [special("%cluster_ctarank") * self.mapping.block_threads + special("%tid.x")]
 
-    def _thread_barrier(self, op: ir.Op, operands: Values) -> Values:
+    def _thread_barrier(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if self.warps and op.attrs["among"] is Among.BLOCK:
             return asm(f"bar.sync 0, {len(self.warps) * WARP};")
         return asm(_BARRIERS[op.attrs["among"]])
 
-    def _tma_load_box(self, op: ir.Op, operands: Values) -> Values:
+    def _tma_load_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         target, mbarrier, source = operands
         number = self.tensor_maps.index(op.attrs["tensor_map"])
         text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
@@ -213,7 +215,7 @@ class _Selection(ir.Rewriter):
         inputs = [target, mbarrier, tensor_map, low, high]
         return asm(f"{name} [$0], [$2, {{0, 0, $3, $4}}], [$1];", inputs)
 
-    def _roles(self, op: ir.Op, operands: Values) -> Values:
+    def _roles(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         """The assembler obeys `setmaxnreg` only where each role is one branch of an `if`."""
         roles: tuple[Role, ...] = op.attrs["roles"]
         (warp,), outer = _warp_uniform(special("%tid.x") >> log2(WARP)), self.warps

@@ -2,7 +2,7 @@
 
 from anytile import ir
 from anytile.cuda.arch import Arch
-from anytile.cuda.ptx.asm import Values, asm, listed, listed_if_many, predicated
+from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated
 from anytile.gpu.thread_ir import WORD_BYTES, Space
 
 SCOPES = {ir.Scope.BLOCK: "cta", ir.Scope.DEVICE: "gpu", ir.Scope.SYSTEM: "sys"}
@@ -45,19 +45,19 @@ def _in_register(x: ir.Value) -> ir.Value:
     return ir.cast(x, ir.U16) if x.dtype is ir.U8 else x
 
 
-def _load(address: ir.Value, live: ir.Value, fills: Values, qualifiers: str) -> Values:
+def _load(address: ir.Value, live: ir.Value, fills: ir.Values, qualifiers: str) -> ir.Values:
     dtype, held = fills[0].dtype, [_in_register(x) for x in fills]
     text = f"ld{qualifiers}{_vector(len(held))}.u{dtype.bits} {listed(0, len(held))}, [];"
     loaded = predicated(text, address, live, (), [x.dtype for x in held], held)
     return [ir.cast(x, dtype) for x in loaded]
 
 
-def load(op: ir.Op, operands: Values) -> Values:
+def load(op: ir.Op, operands: ir.Values) -> ir.Values:
     address, live, *fills = operands
     return _load(address, live, fills, _qualifiers(op))
 
 
-def store(op: ir.Op, operands: Values, cluster_blocks: int) -> Values:
+def store(op: ir.Op, operands: ir.Values, cluster_blocks: int) -> ir.Values:
     address, live, *values = operands
     kind = f"{_qualifiers(op)}{_vector(len(values))}.u{values[0].dtype.bits}"
     text, held = f"st{kind} [], {listed(0, len(values))};", [*map(_in_register, values)]
@@ -70,7 +70,7 @@ def store(op: ir.Op, operands: Values, cluster_blocks: int) -> Values:
     return ()
 
 
-def atomic(op: ir.Op, operands: Values, arch: Arch) -> Values:
+def atomic(op: ir.Op, operands: ir.Values, arch: Arch) -> ir.Values:
     address, live, *values = operands
     kind, dtype = op.attrs["kind"], values[0].dtype
     instruction = _atomic_instruction(kind, dtype, arch)
@@ -103,7 +103,7 @@ def _atomic_instruction(kind: str, dtype: ir.DType, arch: Arch) -> str | None:
     return f"{kind.replace('exchange', 'exch')}.{'u' if kind == 'add' else 'b'}{dtype.bits}"
 
 
-def _by_swapping(op: ir.Op, address: ir.Value, values: Values) -> ir.Value:
+def _by_swapping(op: ir.Op, address: ir.Value, values: ir.Values) -> ir.Value:
     """An atomic that the hardware lacks, as a compare-and-swap on the word around the element."""
     kind, dtype = op.attrs["kind"], values[0].dtype
     stored = ir.U8 if dtype is ir.BOOL else dtype
@@ -131,7 +131,7 @@ def _by_swapping(op: ir.Op, address: ir.Value, values: Values) -> ir.Value:
         """A relaxed update that changes nothing is only a read, which spares a busy maximum."""
         return ir.not_equal(updated(whole), whole) | (op.attrs["order"] is not ir.Order.RELAXED)
 
-    def attempt(carried: Values) -> Values:
+    def attempt(carried: ir.Values) -> ir.Values:
         guess = carried[0]
         text = f"atom{_qualifiers(op)}.cas.b{word.bits} $0, [], $1, $2;"
         (seen,) = predicated(text, address, ir.TRUE, [guess, updated(guess)], [word])

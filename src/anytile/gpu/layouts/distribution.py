@@ -5,18 +5,15 @@ reshapes and cheap index tiles have no home: they are rematerialised in each lay
 """
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 
 from anytile import ir
 from anytile.errors import CompileError, Location
-from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, result_bits, source_bits
+from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, result_bits, source_bits, unpermuted
 from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import ACCESSES
 from anytile.gpu.linear_layout import Layout
 from anytile.gpu.thread_ir import WORD_BYTES
-
-Values = Sequence[ir.Value]
 
 # Far past what fits, and so already slow; with more, assembling takes minutes.
 MAX_REGISTERS_IN_A_TILE = 512
@@ -31,7 +28,7 @@ def distribute(function: ir.Function, assignment: Assignment) -> ir.Function:
     return result
 
 
-def _lay_out(values: Values, layouts: Sequence[Hashable]) -> None:
+def _lay_out(values: ir.Values, layouts: Sequence[Hashable]) -> None:
     for value, layout in zip(values, layouts, strict=True):
         value.layout = layout if value.shape else None
 
@@ -39,11 +36,12 @@ def _lay_out(values: Values, layouts: Sequence[Hashable]) -> None:
 class _Distribution:
     def __init__(self, assignment: Assignment, block: ir.Block) -> None:
         self.assignment, self.block = assignment, block
+        self.scalar = assignment.mapping.scalar_layout
         self.location: Location | None = None
         self.homes: dict[ir.Value, ir.Value] = {}  # of scalars too
         self.copies: ChainMap[tuple[ir.Value, Hashable], ir.Value] = ChainMap()
 
-    def inline(self, block: ir.Block, arguments: Values) -> None:
+    def inline(self, block: ir.Block, arguments: ir.Values) -> None:
         self.homes.update(zip(block.params, arguments, strict=True))
         outer = self.location
         for op in block.ops:
@@ -93,12 +91,12 @@ class _Distribution:
 
     def _in_shared_memory(self, value: ir.Value) -> ir.Value | None:
         """A tile that lies in a buffer, or a permutation of one."""
-        op = value.defined_by("broadcast_in_dim")
-        is_permuted = op is not None and op.operands[0].count == value.count
-        source = self.homes.get(op.operands[0] if op and is_permuted else value)
+        tile, _ = unpermuted(value)
+        source = self.homes.get(tile)
         if source is None or source.layout != IN_SHARED_MEMORY:
             return None
-        return self._like(op, [source], IN_SHARED_MEMORY)[0] if op and is_permuted else source
+        assert value.op
+        return source if tile is value else self._like(value.op, [source], IN_SHARED_MEMORY)[0]
 
     def _in_registers(self, value: ir.Value) -> ir.Value:
         """In whichever layout needs no conversion."""
@@ -113,12 +111,11 @@ class _Distribution:
         layout = DotOperand(side, dot.attrs["unit"], dot.result.shape, self.assignment[dot])
         if (value, layout) not in self.copies:
             source = self._in_shared_memory(value) or self._in_registers(value)
-            self.copies[value, layout] = self._emit("to_dot_operand", [source], [value], [layout])[
-                0
-            ]
+            (placed,) = self._emit("to_dot_operand", [source], [value], [layout])
+            self.copies[value, layout] = placed
         return self.copies[value, layout]
 
-    def _rewrite(self, op: ir.Op) -> Values:
+    def _rewrite(self, op: ir.Op) -> ir.Values:
         assignment = self.assignment
         if op.name in ("for", "while", "if"):
             return self._control(op)
@@ -134,40 +131,29 @@ class _Distribution:
         if op.name == "take":
             tile, layout = self._in_registers(op.operands[0]), assignment[op.result]
             return self._like(op, [tile, *(self.get(x, layout) for x in op.operands[1:])], layout)
-        has_own_layout = op.name in (*ACCESSES, "reduce", "scan")
-        if has_own_layout or op.name == "asm":
-            layout = assignment[op if has_own_layout else op.results[0]]
+        if op.name in (*ACCESSES, "reduce", "scan"):
+            layout = assignment[op]
         else:
-            layout = assignment.mapping.scalar_layout
+            layout = assignment[op.results[0]] if op.name == "asm" else self.scalar
         operands = [self.get(x, layout) for x in op.operands]
         if op.name in ACCESSES:
-            return self._like(
-                op, operands, layout, vector=assignment.footprints[op].vector_in(layout)
-            )
-        return self._like(
-            op, operands, layout.renamed(result_bits(op)) if op.name == "reduce" else layout
-        )
+            vector = assignment.footprints[op].vector_in(layout)
+            return self._like(op, operands, layout, vector=vector)
+        if op.name == "reduce":
+            layout = layout.renamed(result_bits(op))
+        return self._like(op, operands, layout)
 
-    def _control(self, op: ir.Op) -> Values:
+    def _control(self, op: ir.Op) -> ir.Values:
         if op.name == "for":
             self._place_invariant_operands(op)
-        layouts, scalar = (
-            [self.assignment[x] for x in op.results],
-            self.assignment.mapping.scalar_layout,
-        )
-
-        def carried(values: Values) -> list[Layout]:
-            """The layouts of values that end with the carried ones."""
-            return [scalar] * (len(values) - len(layouts)) + layouts
-
-        wanted = [scalar] if op.name == "if" else carried(op.operands)
-        operands = list(map(self.get, op.operands, wanted))
-        regions = []
-        for old in op.regions:
-            is_test = op.name == "while" and old is op.regions[0]
-            params = carried(old.params) if old.params else []
-            regions.append(self._region(old, params, [scalar] if is_test else layouts))
+        layouts = [self.assignment[x] for x in op.results]
+        operands = list(map(self.get, op.operands, self._ending_in(layouts, op.operands)))
+        regions = [self._region(x, layouts) for x in op.regions]
         return self._emit(op.name, operands, op.results, layouts, regions)
+
+    def _ending_in(self, carried: Sequence[Layout], values: ir.Values) -> list[Layout]:
+        """The layouts of `values`. Any that are not carried, such as a condition, are scalars."""
+        return [carried[i] if x.shape else self.scalar for i, x in enumerate(values, -len(values))]
 
     def _place_invariant_operands(self, loop: ir.Op) -> None:
         for dot in (op for op in loop.regions[0].ops if op.name == "dot_start"):
@@ -177,42 +163,31 @@ class _Distribution:
                 if home and isinstance(home.layout, Layout):
                     self._dot_operand(dot, side)
 
-    def _region(
-        self, old: ir.Block, params: Sequence[Layout], results: Sequence[Layout]
-    ) -> ir.Block:
+    def _region(self, old: ir.Block, carried: Sequence[Layout] = ()) -> ir.Block:
+        """`carried` are the layouts of the last of its parameters, and of its results."""
         new = ir.Block([x.type for x in old.params])
-        _lay_out(new.params, params)
-        with self._inside(new):
-            self.inline(old, new.params)
-            new.results = list(map(self.get, old.results, results))
+        _lay_out(new.params, self._ending_in(carried, old.params))
+        outer = self.block, self.copies  # what is built inside is out of scope after it
+        self.block, self.copies = new, self.copies.new_child()
+        self.inline(old, new.params)
+        new.results = list(map(self.get, old.results, self._ending_in(carried, old.results)))
+        self.block, self.copies = outer
         return new
 
-    @contextmanager
-    def _inside(self, block: ir.Block) -> Iterator[None]:
-        """What is built inside a region is out of scope after it."""
-        outer = self.block, self.copies
-        self.block, self.copies = block, self.copies.new_child()
-        yield
-        self.block, self.copies = outer
-
-    def _like(self, op: ir.Op, operands: Values, layout: Hashable, **more: object) -> Values:
+    def _like(self, op: ir.Op, operands: ir.Values, layout: Hashable, **more: object) -> ir.Values:
         """A copy of `op` whose results are in `layout`. Its regions take and yield only scalars."""
-        scalar = self.assignment.mapping.scalar_layout
-        regions = [
-            self._region(x, [scalar] * len(x.params), [scalar] * len(x.results)) for x in op.regions
-        ]
-        layouts = [layout] * len(op.results)
+        regions, layouts = [*map(self._region, op.regions)], [layout] * len(op.results)
         return self._emit(op.name, operands, op.results, layouts, regions, op.attrs | more)
 
     def _emit(
         self,
         name: str,
-        operands: Values,
-        like: Values,
+        operands: ir.Values,
+        like: ir.Values,
         layouts: Sequence[Hashable],
         regions: Sequence[ir.Block] = (),
         attrs: Mapping[str, object] = {},
-    ) -> Values:
+    ) -> ir.Values:
         """Not by `ir.emit`, which would merge operations that differ only in their layouts."""
         op = ir.Op(name, operands, [x.type for x in like], dict(attrs), regions, self.location)
         _lay_out(op.results, layouts)

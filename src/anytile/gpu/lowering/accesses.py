@@ -95,10 +95,8 @@ class Accesses:
             for address, live, indices in pieces:
                 values = [registers[index] for registers in held for index in indices]
                 types = [(op.result.dtype, ())] * len(indices) if reads else []
-                results = ir.emit(
-                    "thread_atomic", [address, live, *values], types, (), **attrs
-                ).results
-                old.update(zip(indices, results, strict=False))
+                atomic = ir.emit("thread_atomic", [address, live, *values], types, (), **attrs)
+                old.update(zip(indices, atomic.results, strict=False))
         if not is_used:
             return ()
         return share(self.mapping, [old[index] for index in layout.indices], layout)

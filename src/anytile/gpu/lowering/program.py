@@ -16,7 +16,6 @@ from anytile.gpu.thread_ir import WARP, Role
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.words import Registers
 
-Values = Sequence[ir.Value]
 Rule = Callable[[ir.Op], None]
 
 # A block that may run several programs is told how many, and how many there are in all.
@@ -141,9 +140,8 @@ class Lowering:
     def _broadcast_in_dim(self, op: ir.Op) -> None:
         (x,), names = op.operands, source_bits(op)
         if x.layout == IN_SHARED_MEMORY:
-            self.shared[op.result] = self.shared[x].renamed(
-                {old: new for new, old in names.items()}
-            )
+            moved = {old: new for new, old in names.items()}
+            self.shared[op.result] = self.shared[x].renamed(moved)
         else:
             layouts = self.layout(x), self.layout(op.result)
             self.held[op.result] = rename(self.registers(x), *layouts, names)
@@ -174,7 +172,7 @@ class Lowering:
     def _combine(self, op: ir.Op) -> None:
         (region,), first = op.regions, op.operands[0]
 
-        def combine(left: Values, right: Values) -> Values:
+        def combine(left: ir.Values, right: ir.Values) -> ir.Values:
             self.held.update(zip(region.params, ([x] for x in (*left, *right)), strict=True))
             self._block(region)
             return [self.scalar(x) for x in region.results]
@@ -234,7 +232,7 @@ class Lowering:
     def _shared_tile(self, op: ir.Op) -> None:
         self.shared[op.result] = self.stage_of(*op.operands)
 
-    def _flatten(self, op: ir.Op, values: Values) -> list[ir.Value]:
+    def _flatten(self, op: ir.Op, values: ir.Values) -> list[ir.Value]:
         """The registers of values that become the results of a loop or branch."""
         registers: list[ir.Value] = []
         for value, result in zip(values, op.results, strict=True):
@@ -242,7 +240,7 @@ class Lowering:
             registers += words.pack(held) if result in self._packed else held
         return registers
 
-    def _unflatten(self, op: ir.Op, values: Values, registers: Registers) -> None:
+    def _unflatten(self, op: ir.Op, values: ir.Values, registers: Registers) -> None:
         rest = iter(registers)
         for value, result in zip(values, op.results, strict=True):
             held: list[ir.Value] = []

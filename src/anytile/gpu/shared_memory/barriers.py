@@ -83,8 +83,7 @@ class _Barriers:
     def _effects(self, op: ir.Op) -> set[_Effect]:
         """A loop is waited for once, outside it."""
         if op.name in ("for", "while") or op in self.divergent:
-            inner = (x for region in op.regions for x in region.walk())
-            return {_effect_of(x) for x in inner if x.name == "memory_effect"}
+            return {_effect_of(x) for x in op.nested() if x.name == "memory_effect"}
         return {_effect_of(op)} if op.name == "memory_effect" else set()
 
     def _loop(self, op: ir.Op, pending: Pending) -> Pending:
@@ -99,7 +98,7 @@ class _Barriers:
 
 
 def _refuse_collectives(divergent: ir.Op) -> None:
-    for op in (x for region in divergent.regions for x in region.walk()):
+    for op in divergent.nested():
         if op.name in _COLLECTIVE:
             raise CompileError(
                 "this needs all the threads of the program, but only some of them get here",

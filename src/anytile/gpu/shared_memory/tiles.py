@@ -23,19 +23,14 @@ def order_between(source: Layout, target: Layout, size: int, lane_bits: int) -> 
         count = log2(BANK_ROW_BYTES // max(size << len(vector), WORD_BYTES))
         return [bit for bit in layout.threads[: min(count, lane_bits)] if bit]
 
-    vector = [bit for bit in source.registers if bit in target.registers][
-        : log2(VECTOR_BYTES // size)
-    ]
+    widest, in_word = log2(VECTOR_BYTES // size), log2(WORD_BYTES // size)
+    vector = [bit for bit in source.registers if bit in target.registers][:widest]
     writers = served(source, vector)
     # What neighbouring lanes write, one lane may read as a whole.
-    vector = [*vector, *(bit for bit in writers if bit in target.registers)][
-        : log2(VECTOR_BYTES // size)
-    ]
+    vector = [*vector, *(bit for bit in writers if bit in target.registers)][:widest]
     readers = served(target, vector)
     # Elements that share a word share a bank too, which costs the lanes that part them nothing.
-    vector = independent([*vector, *writers, *readers])[
-        : max(len(vector), log2(WORD_BYTES // size))
-    ]
+    vector = independent([*vector, *writers, *readers])[: max(len(vector), in_word)]
     only_writers = [bit for bit in writers if bit not in (*readers, *vector)]
     only_readers = [bit for bit in readers if bit not in (*writers, *vector)]
     # Moving to another row of banks must take a step that no lanes served together take.

@@ -13,12 +13,19 @@ def trip_count(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
     return ir.select(ir.range_is_entered(start, stop, step), count, 0)
 
 
+def deciding(op: ir.Op) -> Sequence[ir.Value]:
+    """The values that say which way a loop or branch goes. Other operations have none."""
+    if op.name == "while":
+        return op.regions[0].results
+    return op.operands[: {"for": 3, "if": 1}.get(op.name, 0)]
+
+
 def needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
     """Those of a block's `ops` that are among `roots`, or whose results lead to them."""
     needed = set(roots)
     for op in reversed(ops):
         if op in needed:
-            users = [op, *(inner for region in op.regions for inner in region.walk())]
+            users = [op, *op.nested()]
             results = (x for user in users for region in user.regions for x in region.results)
             needed.update(x.op for x in results if x.op)
             needed.update(x.op for user in users for x in user.operands if x.op)

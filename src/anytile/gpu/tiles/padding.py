@@ -4,12 +4,8 @@ The new elements hold anything. Accesses skip them, as their bounds stay as they
 scans, dots and `take` are told to ignore them.
 """
 
-from collections.abc import Sequence
-
 from anytile import ir
 from anytile.gpu.linear_layout import next_power_of_two
-
-Values = Sequence[ir.Value]
 
 
 def pad_tiles(function: ir.Function) -> ir.Function:
@@ -31,7 +27,7 @@ class _Padding(ir.Rewriter):
             return ir.constant(value.value, value.dtype, _padded(value.shape))
         return self.values[value]
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name in ("reduce", "scan"):
             return self._combine(op, operands)
         if op.name in ir.ELEMENTWISE or op.regions:
@@ -53,7 +49,7 @@ class _Padding(ir.Rewriter):
         types = [(x.dtype, _padded(x.shape)) for x in op.results]
         return ir.emit(op.name, operands, types, **op.attrs).results
 
-    def _combine(self, op: ir.Op, tiles: Values) -> Values:
+    def _combine(self, op: ir.Op, tiles: ir.Values) -> ir.Values:
         axis = op.attrs["axis"]
         real = _is_real(tiles[0], axis, op.operands[0].shape[axis])
         if real is ir.TRUE or (op.name == "scan" and not op.attrs["reverse"]):
@@ -61,7 +57,7 @@ class _Padding(ir.Rewriter):
         if (identity := ir.identity_of(op)) is not None:
             return super().rewrite(op, [ir.select(real, tiles[0], identity)])
 
-        def combine(left: Values, right: Values) -> Values:
+        def combine(left: ir.Values, right: ir.Values) -> ir.Values:
             (has_left, *left), (has_right, *right) = left, right
             both = self.inline(op.regions[0], [*left, *right])
             return [has_left | has_right] + [

@@ -12,9 +12,8 @@ from anytile import ir, passes
 from anytile.gpu.tiles.loops import read_only_arrays
 from anytile.gpu.tiles.takes import element_along
 
-Values = Sequence[ir.Value]
 Cut = tuple[ir.Value, int]  # a tile, and the axis that it is cut along
-Body = Callable[[Values, ir.Value, Values], Values]  # (strips, where they start, totals)
+Body = Callable[[ir.Values, ir.Value, ir.Values], ir.Values]  # (strips, where they start, totals)
 
 LARGEST_WHOLE_TILE = 1 << 15
 STRIP_ELEMENTS = 1 << 14
@@ -43,7 +42,7 @@ class _Cutting(ir.Rewriter):
         super().__init__(function)
         self.read_only = read_only_arrays(function)
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "store" and (shape := operands[-1].shape):
             axis = shape.index(max(shape))
         elif op.name == "reduce" and op.results[0].count <= STRIP_ELEMENTS:
@@ -66,13 +65,10 @@ class _Cutting(ir.Rewriter):
 class _SplittingDots(ir.Rewriter):
     def __init__(self, function: ir.Function, most_bytes: int) -> None:
         super().__init__(function)
-        self.read_only, self.most_bytes, self.has_cut = (
-            read_only_arrays(function),
-            most_bytes,
-            False,
-        )
+        self.read_only, self.most_bytes = read_only_arrays(function), most_bytes
+        self.has_cut = False
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name != "dot":
             return super().rewrite(op, operands)
         a, b, accumulator = operands
@@ -101,10 +97,8 @@ class _Strips:
             if is_ready:
                 self.steps[x, along] = None
             elif (x, along) not in self.steps:
-                pending += [
-                    (x, along, True),
-                    *((*source, False) for source in self._sources(x, along)),
-                ]
+                pending.append((x, along, True))
+                pending += [(*source, False) for source in self._sources(x, along)]
         # A scan along the strips hands its last elements on from each to the next.
         self.scans = [
             *dict.fromkeys(op for x, along in self.steps if (op := _scan_along(x, along)))
@@ -131,16 +125,18 @@ class _Strips:
             axis += 1
         return [(operand, axis) for operand in x.op.operands if operand.shape]
 
-    def store(self, op: ir.Op, operands: Values) -> None:
-        def body(strips: Values, start: ir.Value, totals: Values) -> Values:
+    def store(self, op: ir.Op, operands: ir.Values) -> None:
+        def body(strips: ir.Values, start: ir.Value, totals: ir.Values) -> ir.Values:
             access, (value,) = ir.Access.split(strips)
             ir.store(self._moved(access, self.axis, start), value, **op.attrs)
             return ()
 
         self._loop([(x, self.axis) for x in operands], [], body)
 
-    def reduce(self, tiles: Values, combine: ir.Combiner, identity: ir.Value | None) -> Values:
-        def body(strips: Values, start: ir.Value, totals: Values) -> Values:
+    def reduce(
+        self, tiles: ir.Values, combine: ir.Combiner, identity: ir.Value | None
+    ) -> ir.Values:
+        def body(strips: ir.Values, start: ir.Value, totals: ir.Values) -> ir.Values:
             is_first = ir.FALSE if identity else ir.equal(start, self._first)
             return [
                 ir.select(is_first, *x) for x in zip(strips, combine(totals, strips), strict=True)
@@ -151,7 +147,7 @@ class _Strips:
         return ir.reduce(self._loop(self.tiles, initial, body), self.axis, combine)
 
     def multiply(self, accumulator: ir.Value, precision: str) -> ir.Value:
-        def body(operands: Values, start: ir.Value, totals: Values) -> Values:
+        def body(operands: ir.Values, start: ir.Value, totals: ir.Values) -> ir.Values:
             return [ir.dot(operands[0], operands[1], totals[0], precision)]
 
         # A narrow sum is rounded once, as in the whole dot.
@@ -163,14 +159,14 @@ class _Strips:
     def _first(self) -> int:
         return self.length - self.size if self.reverse else 0
 
-    def _loop(self, operands: Sequence[Cut], initial: Values, body: Body) -> Values:
+    def _loop(self, operands: Sequence[Cut], initial: ir.Values, body: Body) -> ir.Values:
         ends = [
             ir.constant(0, x.dtype, self._narrowed(x.shape, op.attrs["axis"], 1))
             for op in self.scans
             for x in op.results
         ]
 
-        def iteration(number: ir.Value, carried: Values) -> Values:
+        def iteration(number: ir.Value, carried: ir.Values) -> ir.Values:
             start = self._first - number * self.size if self.reverse else number * self.size
             scanned = [x for op in self.scans for x in op.results]
             self.ends = dict(zip(scanned, carried, strict=False))
@@ -188,7 +184,7 @@ class _Strips:
         return (*shape[:axis], size or self.size, *shape[axis + 1 :])
 
     def _moved(self, access: ir.Access, axis: int, start: ir.Value) -> ir.Access:
-        def shifted(bounds: Values) -> tuple[ir.Value, ...]:
+        def shifted(bounds: ir.Values) -> tuple[ir.Value, ...]:
             bound = bounds[axis]
             if ir.equals(bound, 0) or ir.equals(bound, self.length):
                 bound = ir.minimum(bound, self.size)

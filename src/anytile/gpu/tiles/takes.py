@@ -4,16 +4,12 @@ Splitting pairs and concatenating halves are such. They then stay in registers w
 and the general `take`, which goes through shared memory, is left for the rest.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from anytile import ir, passes
 from anytile.gpu.linear_layout import bits_below, span
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
-
-Values = Sequence[ir.Value]
 
 _MOST_PICKED_BITS = 2  # each may cost a shuffle
 _LARGEST_TILE = 1 << 17
@@ -42,7 +38,7 @@ def _static_integers(function: ir.Function, wanted: set[ir.Value]) -> Interprete
     return known
 
 
-def _are_in(known: Interpreter, values: Values) -> bool:
+def _are_in(known: Interpreter, values: ir.Values) -> bool:
     return all(isinstance(x, ir.Constant) or x in known.values for x in values)
 
 
@@ -66,7 +62,7 @@ class _Resolving(ir.Rewriter):
         super().__init__(function)
         self.known = known
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name != "take" or not _are_in(self.known, op.operands[1:]) or not operands[1:]:
             return super().rewrite(op, operands)
         (x, *indices), arrays = operands, [self.known[x].ravel() for x in op.operands[1:]]

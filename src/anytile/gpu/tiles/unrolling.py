@@ -1,15 +1,11 @@
 """Unrolls small loops and starts all their loads first, so that several are in flight at once."""
 
-from collections.abc import Sequence
-
 from anytile import ir
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import may_load_early, needed_by, trip_count
 from anytile.ir.builder import hoist
-
-Values = Sequence[ir.Value]
 
 _MOST_INSTRUCTIONS = 1024
 _NOT_UNROLLED = ("for", "while", "if", "dot")
@@ -27,12 +23,7 @@ def unroll_factors(function: ir.Function, mapping: ThreadMapping, most: int) -> 
     return {op: count for op, count in factors.items() if count > 1}
 
 
-def _copies(
-    function: ir.Function,
-    loop: ir.Op,
-    mapping: ThreadMapping,
-    most: int,
-) -> int:
+def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: int) -> int:
     ops = loop.regions[0].ops
     loads = [op for op in ops if op.name == "load"]
     if (
@@ -57,12 +48,12 @@ class _Unrolling(ir.Rewriter):
         super().__init__(function)
         self.copies = copies
 
-    def rewrite(self, op: ir.Op, operands: Values) -> Values:
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op not in self.copies:
             return super().rewrite(op, operands)
         (start, stop, step, *initial), copies = operands, self.copies[op]
 
-        def iterations(first: ir.Value, count: int, carried: Values) -> Values:
+        def iterations(first: ir.Value, count: int, carried: ir.Values) -> ir.Values:
             block, index = ir.Block(), start + ir.cast(first, start.dtype) * step
             with ir.inside(block):
                 for copy in range(count):
