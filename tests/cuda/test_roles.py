@@ -94,6 +94,36 @@ def test_a_producer_loads_scalars_and_halts_with_its_consumer(check):
         check(ragged, *arrays, lengths, programs=2, num_warps=8)
 
 
+@pytest.mark.parametrize("skews", [(0, 0), (0, 8), (8, 0)], ids=str)
+def test_a_producer_follows_nested_channels_through_a_while_loop(check, skews):
+    """No tensor map has a skewed pitch, so that channel stays with the consumer."""
+    _, *arguments = matmul(ir.F16, 64, 16, 32, depth=80)
+
+    def body(a, b, c, depth, pitch, rounds):
+        def product(skew, sums, nested=lambda sums: sums):
+            def add(step, sums):
+                shared = step, depth, pitch - skew
+                x = operand(a, ir.F16, (64, 32), *shared, depth_axis=1, fastest=1)
+                y = operand(b, ir.F16, (32, 16), *shared, depth_axis=0, fastest=1)
+                return nested([ir.dot(x, y, sums[0], "tf32")])
+
+            return ir.for_(0, depth, 32, sums, add)
+
+        def one_round(carried):
+            sums = product(skews[0], carried[1:], lambda sums: product(skews[1], sums))
+            return [carried[0] + 1, *sums]
+
+        count = ir.reshape(ir.load(whole(rounds, (1, 1), ir.I32), ir.I32), ())
+        initial = [ir.constant(0, ir.I32), ir.constant(0, ir.F32, (64, 16))]
+        _, sums = ir.while_(initial, lambda carried: carried[0] < count, one_round)
+        ir.store(whole(c, (16, 64), ir.F32), ir.permute(sums, (1, 0)))
+
+    arguments.append(np.int32([2]))
+    lowered = _lowered(body, *arguments, num_warps=8)
+    assert lowered.plan.producer and ("by cp.async" in str(lowered.pipelined)) == any(skews)
+    check(body, *arguments, num_warps=8)
+
+
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(6, 60))]
 )
