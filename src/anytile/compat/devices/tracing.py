@@ -31,6 +31,7 @@ from torch._dynamo.variables.torch import (
 from torch._dynamo.variables.torch_function import SymbolicTorchFunctionState
 from torch._library.utils import Kernel
 from torch.autograd.function import BackwardCFunction
+from torch.utils._pytree import tree_leaves
 
 import anytile
 from anytile.compat.devices import generators, gradients, npu, places
@@ -194,8 +195,11 @@ def _place_outputs() -> None:
     @replaces(Kernel, "__call__")
     def run_fake(original: Function, /, *args: object, **kwargs: object) -> object:
         """The back end makes a custom operator's fake arguments out of sight."""
-        if _compiled.place is not HOST:
-            places.settle([*args, *kwargs.values()], _compiled.place)
+        for x in tree_leaves((args, kwargs)):
+            if _compiled.place is not HOST:
+                places.settle(x, _compiled.place)
+            elif places.default.place is not HOST and isinstance(x, Tensor):
+                places.put(x, places.default.place)  # A backward graph compiles as it runs.
         return original(*args, **kwargs)
 
     @replaces(OutputGraph, "call_user_compiler")
