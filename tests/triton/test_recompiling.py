@@ -182,6 +182,14 @@ def singleton():
     return Settings
 
 
+class Dotted(dict):
+    __slots__ = ()
+    __getattr__ = dict.__getitem__
+
+    def __call__(self):
+        return self.scale
+
+
 class Counted(Scaler):
     step = 0
 
@@ -279,6 +287,7 @@ CASES = [
     ("x('a').scale", lambda: cache(lambda name: Scaler()), "x('a').scale = 2"),
     ("made_by(x)", lambda: cache(lambda: Scaler()), "x().scale = 2"),
     ("type(x).scale", lambda: subclass(Scaler)(), "type(x).scale = 2"),
+    ("x() * wrapped(x) // x.scale", lambda: Dotted(scale=1), "x['scale'] = 2"),
     ("getter(x)", Scaler, "x.scale = 2"),
     ("1 + ('more' in x)", Namespace, "x.more = 0"),
     ("len(str(x))", Counted, "x.step = 1"),

@@ -18,7 +18,7 @@ from anytile.errors import CompileError, Location
 from anytile.frontend.control import ControlFlow, Thunk
 from anytile.frontend.debugging import is_debugger
 from anytile.frontend.joins import Unbound, children_of
-from anytile.frontend.libraries import is_ours, is_program_code
+from anytile.frontend.libraries import is_ours, is_program_code, owner_of
 from anytile.frontend.paths import MISSING
 from anytile.frontend.policy import (
     Annotation,
@@ -236,7 +236,8 @@ class Expressions(ControlFlow):
         """Whether the kernel made it, and has opened no device loop or branch since."""
         trace = self.trace
         return not (
-            trace.is_from_outside(container) or count_holders(container, trace.outer_variables)
+            trace.recorder.is_from_outside(container)
+            or count_holders(container, trace.outer_variables)
         )
 
     def refuse_mutation(self, container: object) -> None:
@@ -416,7 +417,7 @@ class Expressions(ControlFlow):
             self.refuse_mutation(changed)
         is_watched = self.trace.outer_variables and not is_ours(function)
         reached = [function, *args, *kwargs.values()] if is_watched else []
-        before = snapshot(reached, self.trace.is_from_outside)
+        before = snapshot(reached, self.trace.recorder.is_from_outside)
         result = self.policy.call(function, args, kwargs)
         for value, held in before:  # host code runs once, however often a device region does
             if has_changed(value, held) and not self.is_fresh(value):
@@ -433,12 +434,11 @@ class Expressions(ControlFlow):
 
     def _changed_by(self, function: Callable[..., object], args: Sequence[object]) -> object:
         """The object that the call is known to change, if any."""
-        owner, first = getattr(function, "__self__", None), args[0] if args else None
-        if isinstance(owner, MUTABLE) and function.__name__ in _MUTATORS:
+        if isinstance(owner := owner_of(function), MUTABLE) and function.__name__ in _MUTATORS:
             return owner
         if spent := [x for x in args if self._is_outer_iterator(x)]:
             return spent[0]
-        return first if function is setattr or function is delattr else None
+        return args[0] if args and (function is setattr or function is delattr) else None
 
     def _is_outer_iterator(self, value: object) -> bool:
         """Whether it was made before the device region, whose first tracing would use it up."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar, cast
 
 from anytile import ir
-from anytile.frontend.libraries import is_ours
+from anytile.frontend.libraries import is_ours, namespace_of
 from anytile.frontend.policy import Mismatch, Policy, Traced
 
 T = TypeVar("T")
@@ -98,8 +98,8 @@ def widen(policy: Policy, value: object, other: object) -> object:
 
 def _have_same_undeclared(a: object, b: object) -> bool:
     """Only items and a dataclass's fields are merged. A `cached_property` follows them."""
-    first, second = getattr(a, "__dict__", {}), getattr(b, "__dict__", {})
-    declared = getattr(a, "__dataclass_fields__", ())
+    first, second = namespace_of(a), namespace_of(b)
+    declared = getattr(type(a), "__dataclass_fields__", ())
     return all(
         first.get(name) is second.get(name) or is_same_constant(first.get(name), second.get(name))
         for name in first.keys() | second.keys()

@@ -2,8 +2,9 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 
 _LIBRARIES = "anytile", "numpy", "ml_dtypes", "torch"
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -67,4 +68,17 @@ def is_program_code(function: object) -> bool:
 
 def wrapped_by(function: object) -> object:
     """What `functools.wraps` has made it stand for, or None."""
-    return getattr(function, "__dict__", {}).get("__wrapped__") if callable(function) else None
+    return namespace_of(function).get("__wrapped__") if callable(function) else None
+
+
+def owner_of(function: object) -> object:
+    """What it is bound to, if it is a method."""
+    is_method = isinstance(function, MethodType | BuiltinMethodType | MethodWrapperType)
+    return getattr(function, "__self__", None) if is_method else None
+
+
+def namespace_of(value: object) -> Mapping[str, object]:
+    """Its `__dict__`. If it has none, it is not asked: `__getattr__` may raise anything."""
+    if isinstance(value, MethodType):
+        return namespace_of(value.__func__)
+    return vars(value) if type(value).__dictoffset__ else {}

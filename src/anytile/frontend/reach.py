@@ -39,6 +39,7 @@ from anytile.frontend.libraries import (
     is_library,
     is_ours,
     is_program_code,
+    namespace_of,
     package_of,
     wrapped_by,
 )
@@ -160,7 +161,7 @@ class Reach:
             paths.pin_weakly(value)
             for name in ("shape", "dtype"):
                 paths.expect(getattr(value, name, None), getattr, value, name, None)
-            self._expose(value, set(getattr(value, "__dict__", ())))
+            self._expose(value, set(namespace_of(value)))
         elif _is_method(value):
             self._guard_method(value)
         else:
@@ -242,7 +243,9 @@ class Reach:
         if isinstance(value, type) and dataclasses.is_dataclass(value):
             self.use_held(x for x in dataclasses.fields(value) if callable(x.default_factory))
         if not (isinstance(value, ModuleType) and is_installed(value)):
-            self._expose(value, set(dir(value)))
+            kind = type(value)  # `dir` would ask its `__getattr__` for a `__dict__`
+            is_listed = kind.__dictoffset__ or not hasattr(kind, "__getattr__")
+            self._expose(value, set(dir(value if is_listed else kind)))
 
     def _expose(self, value: object, names: set[str]) -> None:
         self._objects.append((value, names))
@@ -289,7 +292,7 @@ class Reach:
         if _EVERY_NAME in attributes:
             wanted |= {x for x in names if not x.startswith("__")}
         lists_names = _EVERY_NAME in attributes or ("__contains__" in names and is_library(owner))
-        if lists_names and hasattr(owner, "__dict__"):  # as `in` does, of argparse's namespace
+        if lists_names and type(owner).__dictoffset__:  # as `in` does, of argparse's namespace
             self.paths.expect(len(vars(owner)), len, self.paths.step(vars, owner))
         for name in sorted(wanted):
             inherited = getattr(type(owner), name, None)
@@ -317,7 +320,7 @@ class Reach:
         paths, found = self.paths, inspect.getattr_static(owner, name, MISSING)
         if is_ours(owner):
             self.use(owner)
-            own = () if isinstance(owner, type | ModuleType) else getattr(owner, "__dict__", ())
+            own = () if isinstance(owner, type | ModuleType) else namespace_of(owner)
             return paths.step(getattr, owner, name) if name in own else MISSING
         is_computed = _is_computed(owner, found)
         if is_computed or (is_program_code(found) and not isinstance(owner, ModuleType)):

@@ -9,7 +9,7 @@ from inspect import Signature
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 
 from anytile.frontend.joins import children_of
-from anytile.frontend.libraries import is_ours
+from anytile.frontend.libraries import is_ours, namespace_of
 
 _OPAQUE_HOLDERS = Iterator, BuiltinMethodType, MethodType, CellType, partial
 
@@ -21,11 +21,11 @@ def _held_by(value: object) -> Iterable[object]:
         return value
     if isinstance(value, _OPAQUE_HOLDERS):
         return gc.get_referents(value)
-    if isinstance(signature := getattr(value, "__dict__", {}).get("__signature__"), Signature):
+    if isinstance(signature := namespace_of(value).get("__signature__"), Signature):
         return [x.default for x in signature.parameters.values()]  # a function of the kernel's own
     if isinstance(value, type | ModuleType | FunctionType) or is_ours(value):
         return ()
-    return getattr(value, "__dict__", {}).values()
+    return namespace_of(value).values()
 
 
 def count_holders(value: object, scopes: Iterable[Mapping[str, object]]) -> int:
@@ -62,7 +62,7 @@ def counterparts(*values: object) -> Iterator[tuple[object, ...]]:
     first, children = values[0], [children_of(x) or () for x in values]
     if all(x is first for x in values):
         return
-    has_attributes = children[0] or (hasattr(first, "__dict__") and not is_ours(first))
+    has_attributes = children[0] or (type(first).__dictoffset__ and not is_ours(first))
     if isinstance(first, list | dict | set) or (has_attributes and not isinstance(first, tuple)):
         yield values
     for parts in zip(*children, strict=False):

@@ -199,7 +199,7 @@ class Evaluator(Flow):
         converted, trace = self.policy.assign(value, annotation), self.trace
         for original, copy in counterparts(value, converted):
             is_shared = self.is_shared(original, self.variables | {"": value})
-            if is_shared or trace.is_from_outside(original):
+            if is_shared or trace.recorder.is_from_outside(original):
                 trace.entangled.update({id(original): original, id(copy): copy})
         return converted
 
@@ -246,7 +246,7 @@ class Evaluator(Flow):
             root = root.value
         is_kernel = self is self.trace.open_calls[0]
         is_argument = is_kernel and getattr(root, "id", None) in self.source.signature.parameters
-        if self.trace.is_from_outside(container) and not is_argument:
+        if self.trace.recorder.is_from_outside(container) and not is_argument:
             self.trace.entangled[id(container)] = container
         self.refuse_if_shared(place, container)
 

@@ -48,9 +48,6 @@ class Trace:
     def __post_init__(self) -> None:
         self.policy.recorder = self.recorder
 
-    def is_from_outside(self, value: object) -> bool:
-        return self.recorder.is_from_outside(value)
-
     def finish(self) -> None:
         self.guards = self.recorder.finish()
 

@@ -18,6 +18,7 @@ import numpy as np
 from anytile import frontend, ir
 from anytile.errors import CompileError
 from anytile.frontend.joins import with_children
+from anytile.frontend.libraries import owner_of
 from anytile.tilelang._language import loops, tree
 from anytile.tilelang._language.buffers import Buffer, Region
 from anytile.tilelang._language.builder import Pointer, current
@@ -122,7 +123,7 @@ def _check_set(value: object) -> None:
 
 def _check_lookup(function: Callable[..., object], args: Sequence[object]) -> None:
     """Refuses a `get` or a `pop` that would give its default for a key that may be there."""
-    owner = getattr(function, "__self__", None)
+    owner = owner_of(function)
     if isinstance(owner, Mapping) and function.__name__ in ("get", "pop") and args:
         key = args[0]
         may_miss = key not in owner and _needs_device(key, list(owner))

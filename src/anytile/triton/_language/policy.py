@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from anytile import dialects, frontend, ir
 from anytile.errors import CompileError
+from anytile.frontend.libraries import namespace_of
 from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruct
 from anytile.triton._language import control, dtypes, operators
 from anytile.triton._language.casts import convert, number, promote, truth
@@ -103,7 +104,7 @@ class TritonPolicy(frontend.Policy):
         self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> object:
         # The source of a jit function is evaluated, which notes just what it reads.
-        if hasattr(function, "arg_names"):
+        if "arg_names" in namespace_of(function):
             return function(*args, **kwargs)
         return super().call(function, args, kwargs)
 
