@@ -22,7 +22,7 @@ def test_batching_and_streaming_change_no_result(seed, monkeypatch):
         batch = (4, 3)[seed % 2] if passes.can_batch(function) else 1
         return mapping.Mapping(batch, streams=True)
 
-    monkeypatch.setattr("anytile.cpu.choose_mapping", forced)
+    monkeypatch.setattr("anytile.cpu.target.choose_mapping", forced)
     kernels.check(seed, straight=True)
 
 

@@ -548,3 +548,22 @@ def test_a_branch_cannot_choose_between_undeclared_attributes(kernel_of, kind):
     a, b = having(kind)(1), having(kind)(2)
     with pytest.raises(CompileError, match="this expression"):
         kernel[(1,)](np.zeros(1), 2, a, b)
+
+
+def test_a_dataclass_without_equality_is_told_apart_by_identity():
+    @dataclass(eq=False)
+    class Tag:
+        size: int = 1
+
+    rows, columns = Tag(), Tag()
+
+    @triton.jit
+    def name(out, tag: tl.constexpr):
+        tl.store(out, tag.size * (1 if tag == rows else 2))
+
+    out, found = np.zeros(1, np.int32), []
+    for tag, size in ((rows, 1), (columns, 1), (columns, 5)):
+        tag.size = size
+        name[(1,)](out, tag)
+        found.append(out[0])
+    assert found == [1, 2, 10]

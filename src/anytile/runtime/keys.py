@@ -64,7 +64,7 @@ def _rule_for(kind: type) -> _Rule | None:
     if issubclass(kind, int | str | bytes) and has_attributes and not is_ours:
         return partial(_attributes, built_in=_text)
     if dataclasses.is_dataclass(kind) or issubclass(kind, SimpleNamespace):
-        return _attributes
+        return _identity if kind.__eq__ is object.__eq__ and not is_ours else _attributes
     if not issubclass(kind, np.generic) and any(hasattr(kind, name) for name in PROTOCOLS):
         return _refuse
     if isinstance(kind.__eq__, FunctionType) and not is_ours:  # it may ignore some attributes
