@@ -210,3 +210,30 @@ def test_a_launch_keeps_no_argument_alive(launch, way, n):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_torch_functions_do_not_see_a_launch_read_its_tensors(torch):
+    seen = []
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    class Subclass(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    launch, x, out = LAUNCHES["triton"], torch.ones(1), torch.zeros(1)
+    launch(x, out)
+    launch(x.as_subclass(Subclass), out, 1)
+    negated = torch._neg_view(x)
+    with Mode():
+        launch(x, out, 2)
+        with refused("neg bit"):
+            launch(negated, out)
+        assert seen == []
+        assert out.item() == 3
+    assert seen == [torch.Tensor.item]

@@ -176,18 +176,25 @@ def launch(grid, given, options, stream):
             y = z = 1
         else:
             x, y, z = grid_sizes(grid)
+        # Torch functions, the device mapping for one, must not see these reads. It takes a
+        # twentieth of a launch to disable them, so that is done only where there are any.
+        disabling = {has_torch_functions} and DisableTorchFunction()
         try:
-            {enter}:
-                {reads}
-                identity = x, y, z, options, (how := context.current), {identities}
-                repeated, variant, device, start = latest
-                if identity != repeated:
-                    _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
-                is_new = variant is None or variant.is_current and not variant.is_current()
-                if is_new:
-                    {rest}pass
+            if disabling:
+                disabling.__enter__()
+            {reads}
+            identity = x, y, z, options, (how := context.current), {identities}
+            repeated, variant, device, start = latest
+            if identity != repeated:
+                _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
+            is_new = variant is None or variant.is_current and not variant.is_current()
+            if is_new:
+                {rest}pass
         except (LaunchError, RuntimeError, BufferError, OverflowError) as error:
             refuse(names[at], ({leaves})[at], error)
+        finally:
+            if disabling:
+                disabling.__exit__(None, None, None)
         if is_new:
             device = {device}
             key = options, device, how, {overlaps}, {facts}
@@ -249,6 +256,7 @@ def generate(
         devices = " == ".join(f"device{i}" for i in [*at_arrays, at_arrays[0]])
         device = f"device{at_arrays[0]} if {devices} else {device}"
     has_tensors, foreign = bool(at_tensors), [i for i in at_arrays if i not in at_tensors]
+    has_subclasses = not all(tensors.is_plain(type(leaves[i][1])) for i in at_tensors)
     lent = ", ".join(f"(names[{i}], array{i})" for i in foreign)
     in_order = f"start_in_order(start, variant, device, stream, {has_tensors}, [{lent}])"
     unpacking = _Unpacking(forms)
@@ -256,7 +264,7 @@ def generate(
         arguments=unpacking.arguments,
         leaves=listed(lambda code: ["a#"]),
         mistyped=" or ".join(unpacking.tests) or False,
-        enter="with past_device_mapping()" if has_tensors else "if True",
+        has_torch_functions=has_tensors and (has_subclasses or "count_modes()"),
         reads=listed(lambda code: ["at = #", *code.reads] if code.reads else [], "; "),
         identities=listed(lambda code: [code.identity]),
         rest=listed(lambda code: ["at = #", *code.rest] if code.rest else [], "; "),
@@ -284,7 +292,8 @@ def generate(
         "constant_key": constant_key,
         "kinds": [code.kind for code in codes],
         "names": [slot.name for slot, _ in leaves],
-        "past_device_mapping": has_tensors and sys.modules["torch"]._C.DisableTorchFunction,
+        "DisableTorchFunction": has_tensors and sys.modules["torch"]._C.DisableTorchFunction,
+        "count_modes": has_tensors and sys.modules["torch"]._C._len_torch_function_stack,
         "AnytileError": AnytileError,
         "NO_LAUNCH": _NO_LAUNCH,
         "dispatch": dispatch,

@@ -32,6 +32,12 @@ def fits(tensor: Tensor, room: int) -> bool:
     return reach(tensor.shape, tensor.stride(), tensor.dtype) <= room
 
 
+def is_plain(kind: type) -> bool:
+    """Whether it has no `__torch_function__` of its own."""
+    torch = sys.modules["torch"]
+    return kind in (torch.Tensor, torch.nn.Parameter)
+
+
 def is_fake(kind: type) -> bool:
     return issubclass(kind, sys.modules["torch"]._subclasses.FakeTensor)
 

@@ -27,7 +27,7 @@ _COOPERATIVE = ctypes.create_string_buffer(struct.pack("I4xi60x", 2, 1))  # a `C
 
 
 @cache
-def _loaded(card: driver.Card, binary: Binary) -> tuple[ctypes.c_void_p, Resources]:
+def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
     """Once and for good: a captured graph may launch it after its kernel is forgotten."""
     doing = f"loading {binary.name}"
     with card.current() as api:
@@ -44,13 +44,14 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[ctypes.c_void_p, Resourc
     is_short = registers * binary.plan.block_threads < REGISTERS_IN_ALL
     if binary.plan.producer and is_short and _SETMAXNREG.search(binary.text):
         return _loaded(card, replace(binary, text=_SETMAXNREG.sub("", binary.text)))
-    return ctypes.c_void_p(int(function)), Resources(registers, spill_bytes, binary.shared_bytes)
+    return int(function), Resources(registers, spill_bytes, binary.shared_bytes)
 
 
 class Executable:
     def __init__(self, card: driver.Card, binary: Binary) -> None:
         self.card, self.binary = card, binary
-        self._function, self.resources = _loaded(card, binary)
+        function, self.resources = _loaded(card, binary)
+        self._function = ctypes.c_void_p.from_param(function)  # or each launch would convert it
         # A launch's buffer has a pointer to each argument, and then the arguments.
         fields = [*binary.parameters, *[f"{MAP_BYTES}s"] * len(binary.tensor_maps)]
         head = "P" * len(fields)
@@ -71,6 +72,7 @@ class Executable:
             buffer, 0, *pointers, *words, self._programs_for(x, y, z), x, *encodings
         )
         launch, function = driver.raw("cuLaunchKernelEx"), self._function
+        arguments = ctypes.byref(buffer)
         latest: tuple[int | None, bytes] = None, b""
 
         def start(stream: int) -> None:
@@ -78,10 +80,10 @@ class Executable:
             configured, config = latest
             if configured != stream:
                 latest = _, config = stream, self._config_for(stream, x, y, z)
-            if launch(config, function, buffer, None):
+            if launch(config, function, arguments, None):
                 # The driver refuses a thread that has no context, or that of another device.
                 with self.card.current() as api:
-                    status = launch(config, function, buffer, None)
+                    status = launch(config, function, arguments, None)
                     checked((api.CUresult(status),), f"launching {self.binary.name}")
 
         return start
