@@ -4,12 +4,13 @@ from anytile import ir, llvm
 from anytile.cuda.arch import Arch
 from anytile.cuda.plan import Plan
 from anytile.cuda.ptx.instructions import TENSOR_MAP, select_instructions, tensor_maps
+from anytile.cuda.ptx.workarounds import avoid_miscompiles
 
 
 def build_ptx(function: ir.Function, plan: Plan, arch: Arch) -> str:
     """`function` is thread IR."""
     selected = select_instructions(function, plan.mapping, arch)
-    ptx = llvm.build_ptx(arch.machine, selected, plan.block_threads)
+    ptx = avoid_miscompiles(llvm.build_ptx(arch.machine, selected, plan.block_threads))
     directives = ['.pragma "nounroll";']
     if plan.min_blocks_per_sm:
         directives.append(f".minnctapersm {plan.min_blocks_per_sm}")
