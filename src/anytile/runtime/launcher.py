@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 
 _REMEMBERED = 512  # launches, and variants: one that is needed again is traced again
 _COMPARED_IN_PAIRS = 6  # arrays; more are quicker to sort
+_SHORT_TUPLE = 30  # items; CPython builds a longer one by appending to a list
 _NO_LAUNCH = None, None, None, None
 _F32_OVERFLOW = 2.0**128 - 2.0**103
 
@@ -126,6 +127,13 @@ def _overlaps_text(at_arrays: Sequence[int]) -> str:
     return f"None if {apart} else overlaps({spans})" if apart else "None"
 
 
+def _in_short_tuples(text: str) -> str:
+    """Each item of `text` ends in a comma, and has no other."""
+    items = text.split(",")[:-1]
+    parts = [items[i : i + _SHORT_TUPLE] for i in range(0, len(items), _SHORT_TUPLE)]
+    return ", ".join(f"({','.join(part)},)" for part in parts)
+
+
 class _Unpacking:
     """`tests` name each leaf, and one of them holds if an argument has another form."""
 
@@ -183,7 +191,8 @@ def launch(grid, given, options, stream):
             if disabling:
                 disabling.__enter__()
             {reads}
-            identity = x, y, z, options, (how := context.current), {identities}
+            how = context.current
+            identity = {identity}
             repeated, variant, device, start = latest
             if identity != repeated:
                 _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
@@ -266,7 +275,7 @@ def generate(
         mistyped=" or ".join(unpacking.tests) or False,
         has_torch_functions=has_tensors and (has_subclasses or "count_modes()"),
         reads=listed(lambda code: ["at = #", *code.reads] if code.reads else [], "; "),
-        identities=listed(lambda code: [code.identity]),
+        identity=_in_short_tuples("x, y, z, options, how, " + listed(lambda code: [code.identity])),
         rest=listed(lambda code: ["at = #", *code.rest] if code.rest else [], "; "),
         device=device,
         is_identified=f"device == device{at_tensors[0]}" if at_tensors else True,
