@@ -66,7 +66,18 @@ from anytile.ir.control import (
     region,
     while_,
 )
-from anytile.ir.core import Block, Constant, Function, Op, Operand, Parameter, Type, Value, Values
+from anytile.ir.core import (
+    Attrs,
+    Block,
+    Constant,
+    Function,
+    Op,
+    Operand,
+    Parameter,
+    Type,
+    Value,
+    Values,
+)
 from anytile.ir.dispatch import Dispatcher, rule
 from anytile.ir.hoisting import hoist_invariants
 from anytile.ir.machine import (

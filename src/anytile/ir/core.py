@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from anytile.ir.types import DType, Number, Shape
 Operand: TypeAlias = "Value | Number"
 Type = tuple[DType, Shape]
 Values = Sequence["Value"]
+Attrs = Mapping[str, Any]  # each operation has its own, of its own types
 
 
 class Value:

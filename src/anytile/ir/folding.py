@@ -5,15 +5,12 @@ Every rule is exact. Float arithmetic is left alone, as few of its identities su
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from anytile import ir
 from anytile.ir.constants import constant, equals
-from anytile.ir.core import Constant, Value
+from anytile.ir.core import Attrs, Constant, Value
 from anytile.ir.types import BOOL, DType
-
-Attrs = Mapping[str, Any]
 
 
 def divide(a: int, b: int, rounding: str) -> int:

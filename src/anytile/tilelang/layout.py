@@ -1,14 +1,12 @@
 """Layouts are hints: the compiler chooses its own, so they hold nothing."""
 
-from typing import Any
-
 __all__ = ["Fragment", "Layout"]
 
 
 class Layout:
     """Where a buffer's elements lie. It is accepted, and has no effect."""
 
-    def __init__(self, *description: Any, **named: Any) -> None:
+    def __init__(self, *description: object, **named: object) -> None:
         pass
 
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
@@ -33,11 +32,12 @@ __all__ = [
     "torch_assert_close",
 ]
 
-_Decorator = Callable[[Any], Any]
+_Test = Callable[..., object]
+_Decorator = Callable[[_Test], _Test]
 
 
 def _only_if(is_met: bool, need: str) -> _Decorator:
-    def decorate(test: Any) -> Any:
+    def decorate(test: _Test) -> _Test:
         """Skips the test where its need is not met."""
         import pytest
 

@@ -1,8 +1,10 @@
 """The keys of `pass_configs`. Only `TL_DISABLE_DATA_RACE_CHECK` has an effect."""
 
-from typing import Any
+from typing import TypeVar
 
 __all__ = ["PassConfigKey", "simplify_prim_func"]
+
+_Function = TypeVar("_Function")
 
 
 class _Keys(type):
@@ -17,6 +19,6 @@ class PassConfigKey(metaclass=_Keys):
     """`PassConfigKey.TL_ENABLE_FAST_MATH` is "tl.enable_fast_math", and so for any other."""
 
 
-def simplify_prim_func(func: Any) -> Any:
+def simplify_prim_func(func: _Function) -> _Function:
     """Gives `func` itself: every kernel is simplified."""
     return func

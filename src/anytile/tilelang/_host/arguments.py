@@ -17,7 +17,8 @@ from anytile.tilelang._host.devices import program_uses_gpu
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import Pointer
 from anytile.tilelang._language.dtypes import BOOL, dtype
-from anytile.tilelang._language.expr import Expr, Symbol, expr, host_value
+from anytile.tilelang._language.evaluation import computed, rounded
+from anytile.tilelang._language.expr import Expr, Size, Symbol, expr
 
 if TYPE_CHECKING:
     import torch
@@ -28,6 +29,17 @@ BIT_TYPES = ("float4_e2m1fn_x2", "float8_e8m0fnu")
 _BYTES = ("int8", "uint8")
 
 Known = dict[Symbol, float]
+
+
+def host_value(x: Size, known: Mapping[Symbol, float]) -> int:
+    """The value of a size or a condition whose symbols are in `known`."""
+
+    def value(x: Expr) -> float:
+        if isinstance(x, Symbol):
+            return known[x]
+        return rounded(x) if x.is_constant else computed(x, [*map(value, x.args)]).item()
+
+    return int(value(x)) if isinstance(x, Expr) else x
 
 
 class Geometry(NamedTuple):
@@ -117,7 +129,7 @@ def solve(pending: Sequence[Equation], known: Known) -> None:
     while count < len(known):
         count = len(known)
         for declared, actual, _ in pending:
-            if len(unknown := expr(declared).leaves - known.keys()) == 1:
+            if len(unknown := expr(declared).symbols - known.keys()) == 1:
                 (symbol,) = unknown
                 at_zero, at_one = (host_value(declared, known | {symbol: x}) for x in (0, 1))
                 if at_one != at_zero:
@@ -126,7 +138,7 @@ def solve(pending: Sequence[Equation], known: Known) -> None:
 
 def check(pending: Sequence[Equation], known: Known) -> None:
     for declared, actual, complain in pending:
-        symbols = expr(declared).leaves
+        symbols = expr(declared).symbols
         for symbol in symbols - known.keys():
             raise LaunchError(f"cannot work out `{symbol}` from the shapes of the arguments")
         fits = all(x.bounds[0] <= known[x] <= x.bounds[1] for x in symbols)

@@ -18,7 +18,7 @@ from anytile.runtime.autotune import Timing, time_configs, time_launch
 from anytile.runtime.snapshots import preserved
 from anytile.tilelang._host.arguments import geometries
 from anytile.tilelang._host.jit import JITImpl, PickledByName, key_of
-from anytile.tilelang._host.kernel import JITKernel, compile
+from anytile.tilelang._host.kernel import CompileOptions, JITKernel, compile
 from anytile.tilelang._host.profiler import KernelParam, TensorSupplyType
 from anytile.tilelang._language.functions import PrimFunc
 
@@ -143,7 +143,8 @@ class AutoTuner:
 
     def __init__(self, fn: Callable[..., PrimFunc | JITKernel], configs: Sequence[Config]) -> None:
         self.fn, self.configs = fn, configs
-        self._compile_args: dict[str, object] = {}
+        self._out_idx: int | Sequence[int] | None = None
+        self._compile_args: CompileOptions = {}
         self._profile_args: ProfileOptions = {}
 
     @classmethod
@@ -154,10 +155,10 @@ class AutoTuner:
         return cls(kernel, configs)
 
     def set_compile_args(
-        self, out_idx: int | Sequence[int] | None = None, **options: object
+        self, out_idx: int | Sequence[int] | None = None, **options: Unpack[CompileOptions]
     ) -> Self:
         """Takes the options of `tilelang.compile`."""
-        self._compile_args = {"out_idx": out_idx, **options}
+        self._out_idx, self._compile_args = out_idx, options
         return self
 
     def set_profile_args(self, **options: Unpack[ProfileOptions]) -> Self:
@@ -167,7 +168,11 @@ class AutoTuner:
 
     def _build(self, config: Config) -> JITKernel:
         made = self.fn(**_keywords(config))
-        return made if isinstance(made, JITKernel) else compile(made, **self._compile_args)
+        return (
+            made
+            if isinstance(made, JITKernel)
+            else compile(made, self._out_idx, **self._compile_args)
+        )
 
     def run(self, *budgets: float, **options: object) -> AutotuneResult:
         """Times each configuration."""

@@ -7,14 +7,14 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
-from typing import SupportsIndex, TypedDict, cast
+from typing import SupportsIndex, cast
 
 from anytile import forks, frontend, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.runtime.keys import Identity, constant_key
 from anytile.tilelang._host import arguments
-from anytile.tilelang._host.kernel import REMEMBERED_CALLS, JITKernel, par_compile
+from anytile.tilelang._host.kernel import REMEMBERED_CALLS, CompileOptions, JITKernel, par_compile
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import OutsideKernel, building
 from anytile.tilelang._language.dtypes import dtype
@@ -25,11 +25,8 @@ _OWN_KEYS = {int, str, dtype, type(None)}
 Values = dict[str, object]
 
 
-class _Options(TypedDict):
+class _Options(CompileOptions):
     out_idx: int | Sequence[int] | None
-    pass_configs: Mapping[object, object] | None
-    target: object
-    execution_backend: str | None
 
 
 def key_of(name: str, value: object) -> Hashable:
@@ -258,6 +255,7 @@ def jit(
         pass_configs=pass_configs,
         target=target,
         execution_backend=execution_backend,
+        compile_flags=compile_flags,
     )
 
     def decorate(function: FunctionType | PrimFunc) -> JITKernel | JITImpl:

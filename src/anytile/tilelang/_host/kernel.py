@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, TypedDict, Unpack, cast
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from anytile.errors import AnytileError, KernelAssertionError, LaunchError, Loca
 from anytile.runtime import backends, context
 from anytile.runtime.arrays import device_of, naming
 from anytile.tilelang._host import arguments
-from anytile.tilelang._host.arguments import Geometry, Known, geometries
+from anytile.tilelang._host.arguments import Geometry, Known, geometries, host_value
 from anytile.tilelang._host.launch import DeviceKernel
 from anytile.tilelang._host.profiler import KernelParam, Profiler, TensorSupplyType
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.builder import Pointer
-from anytile.tilelang._language.expr import Expr, Symbol, host_value
+from anytile.tilelang._language.expr import Expr, Symbol
 from anytile.tilelang._language.functions import PrimFunc
 
 REMEMBERED_CALLS = 1024
@@ -149,7 +149,7 @@ class JITKernel:
                 equations += arguments.equations(p.buffer, Geometry(*geometry)) if p.buffer else ()
             elif value is None and not any(p in set(k.symbols) for k in self._kernels.values()):
                 sizes = (*p.buffer.shape, *p.buffer.strides) if p.buffer else ()
-                absent.update(*(size.leaves for size in sizes if isinstance(size, Expr)))
+                absent.update(*(size.symbols for size in sizes if isinstance(size, Expr)))
             elif not (p.takes_integers and type(value) is int):
                 raise LaunchError(
                     f"argument `{p.name}` must be an array, not {type(value).__name__}"
@@ -292,23 +292,31 @@ def _outputs(func: PrimFunc, out_idx: int | Sequence[int] | None) -> list[int]:
     return list(dict.fromkeys(index % count for index in indices))
 
 
-def compile(func: PrimFunc, *options: Any, **named: Any) -> JITKernel:
-    """Makes a `JITKernel`, whose parameters it takes."""
-    return JITKernel(func, *options, **named)
+class CompileOptions(TypedDict, total=False):
+    execution_backend: str | None
+    target: object
+    target_host: object
+    verbose: bool | None
+    pass_configs: Mapping[object, object] | None
+    compile_flags: object
+
+
+compile = JITKernel
 
 
 def par_compile(
     funcs: Sequence[PrimFunc],
-    *options: Any,
+    out_idx: int | Sequence[int] | None = None,
+    *,
     num_workers: int | None = None,
     ignore_error: bool = False,
-    **named: Any,
+    **options: Unpack[CompileOptions],
 ) -> list[JITKernel | None]:
     """Compiles each function. With `ignore_error`, one that fails gives None."""
     kernels: list[JITKernel | None] = []
     for func in funcs:
         try:
-            kernels.append(JITKernel(func, *options, **named))
+            kernels.append(JITKernel(func, out_idx, **options))
         except AnytileError:
             if not ignore_error:
                 raise

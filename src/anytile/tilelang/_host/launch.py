@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from anytile import ir, passes, runtime
 from anytile.errors import CompileError
@@ -30,7 +29,7 @@ class DeviceKernel:
         name: str,
         launch: tree.Launch,
         parameters: Sequence[Symbol],
-        configs: Mapping[Any, Any],
+        configs: Mapping[object, object],
     ) -> None:
         self.launch = lower.resolve_races(launch, not configs.get("tl.disable_data_race_check"))
         used = tree.leaves(launch.body).union(*(x.leaves for x in launch.safe_values.values()))
@@ -51,7 +50,9 @@ class DeviceKernel:
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
         self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
 
-    def _trace(self, function: ir.Function, values: Sequence[Any], options: Any) -> None:
+    def _trace(
+        self, function: ir.Function, values: Sequence[object], options: runtime.Options
+    ) -> None:
         with ir.building(function):
             ir.set_location(self.launch.location)
             known, places = self._arguments(values)
@@ -59,14 +60,18 @@ class DeviceKernel:
             is_raw = self._has_raw_tensors or any(x.base is ir.ABSOLUTE for x in places.values())
             launch, variance = lower.schedule(self.launch, is_raw or len(set(groups)) < len(groups))
             try:
-                lower.vectorize(launch, variance, known, places, forces_scratch=options.language)
+                lower.vectorize(
+                    launch, variance, known, places, forces_scratch=bool(options.language)
+                )
             except RecursionError:
                 hint = "assign parts of long expressions to names, inside the kernel or a macro"
                 message = "the kernel is nested too deeply"
                 raise CompileError(message, ir.current_location(), hint) from None
         ir.verify(passes.remove_dead_code(function))
 
-    def _arguments(self, values: Sequence[Any]) -> tuple[dict[Any, Tile], dict[Storage, Place]]:
+    def _arguments(
+        self, values: Sequence[object]
+    ) -> tuple[dict[Symbol, Tile], dict[Storage, Place]]:
         """Each symbol's value, and where each tensor is."""
         known, places = {}, {}
         for symbol, value in zip(self.symbols, values, strict=True):
@@ -74,10 +79,9 @@ class DeviceKernel:
                 known[symbol] = Tile(ir.address_of(value.base))
                 place = Place(value.base)
             else:
-                is_fixed = not isinstance(value, ir.Value)
-                known[symbol] = Tile(
-                    ir.constant(value, symbol.dtype._carrier) if is_fixed else value
-                )
+                if not isinstance(value, ir.Value):
+                    value = ir.constant(expr(value).value, symbol.dtype._carrier)
+                known[symbol] = Tile(value)
                 place = Place(ir.ABSOLUTE, known[symbol])
             if isinstance(symbol, Pointer) and symbol.buffer:
                 places[symbol.buffer.data] = place
@@ -89,7 +93,7 @@ class DeviceKernel:
         kinds = [ir.MEMORY if isinstance(x, Pointer) else x.dtype._carrier for x in self.symbols]
         parameters = [ir.Parameter(slot.name, kinds[i], group=i) for i, slot in enumerate(slots)]
         function = ir.Function(self.kernel.name, parameters)
-        values: list[Any] = []
+        values: list[object] = []
         for value, slot in zip(function.body.params, slots, strict=True):
             is_array = value.dtype is ir.MEMORY
             values.append(runtime.ArrayValue(value, ir.U8) if is_array else slot.constant or value)

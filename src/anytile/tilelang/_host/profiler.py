@@ -57,7 +57,7 @@ class KernelParam:
 
 def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, int]) -> Tensor:
     torch = forks.imported("torch")
-    symbols = {symbol for size in param.shape for symbol in expr(size).leaves}
+    symbols = {symbol for size in param.shape for symbol in expr(size).symbols}
     missing = [f"the size `{x.name}`" for x in symbols if x.name not in sizes]
     if missing or param.is_scalar():
         raise ValueError(

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from anytile import ir
-from anytile.tilelang._language.buffers import region_of
+from anytile.tilelang._language.buffers import Elements, region_of
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import BOOL
-from anytile.tilelang._language.expr import EVERY_LANE, RUNNING, Expr, cast, expr, node
+from anytile.tilelang._language.expr import (
+    EVERY_LANE,
+    RUNNING,
+    Expr,
+    Operand,
+    cast,
+    expr,
+    node,
+)
 from anytile.tilelang._language.moves import is_point, over_region, paired, run_from
 from anytile.tilelang._language.tree import Update
 
@@ -22,12 +28,12 @@ _ORDERS: dict[str | None, ir.Order] = {
 class address_of:
     """An element, for the functions that take its address. It is not a number."""
 
-    def __init__(self, element: Any, *access: Any, **extent: Any) -> None:
+    def __init__(self, element: Elements, *access: object, **extent: object) -> None:
         region = region_of(element)
         self.definition = region.at([0] * len(region.shape))
 
 
-def _element(x: Any) -> Expr:
+def _element(x: Elements) -> Expr:
     region = region_of(x)
     if region.dtype.bits < 8 or region.dtype._is_coded or region.dtype is BOOL:
         raise TypeError(f"there are no atomic operations on {region.dtype}")
@@ -40,7 +46,9 @@ def _order(name: str | None) -> ir.Order:
     return _ORDERS[name]
 
 
-def _atomic(kind: str, dst: Any, value: Any, order: str | None, return_prev: bool) -> Expr | None:
+def _atomic(
+    kind: str, dst: Elements, value: Operand, order: str | None, return_prev: bool
+) -> Expr | None:
     builder, order, target = current(), _order(order), _element(dst)
     if kind == "or" and not target.dtype._is_integer:
         raise TypeError(f"T.atomic_or needs integers, not {target.dtype}")
@@ -48,82 +56,82 @@ def _atomic(kind: str, dst: Any, value: Any, order: str | None, return_prev: boo
         if not (is_point(dst) and is_point(value)):
             raise ValueError("`return_prev` needs one element, not a region")
         args = [target, cast(value, target.dtype)]
-        attrs: dict[str, Any] = {"name": kind, "order": order, "call": object()}  # no two merge
-        return node("atomic", target.dtype, args, [RUNNING, EVERY_LANE], **attrs)
+        reads, call = [RUNNING, EVERY_LANE], object()  # so that no two merge
+        return node("atomic", target.dtype, args, reads, name=kind, order=order, call=call)
     if not is_point(value):
         with paired(value, dst) as (source, target):
             builder.emit(Update(target, cast(source, target.dtype), kind, order))
     elif is_point(dst):
         builder.emit(Update(target, cast(value, target.dtype), kind, order))
     else:
-        value = cast(builder.bind(expr(value)), target.dtype)
+        value = cast(builder.let(expr(value)), target.dtype)
         with over_region(region := region_of(dst)) as indices:
             builder.emit(Update(region.along(indices), value, kind, order))
     return None
 
 
 def atomic_add(
-    dst: Any,
-    value: Any,
+    dst: Elements,
+    value: Operand,
     memory_order: str | None = None,
     return_prev: bool = False,
     use_tma: bool = False,
-    annotations: Any = None,
+    annotations: object = None,
 ) -> Expr | None:
     """Adds to an element, once in each thread that runs it, or to a region, once."""
     return _atomic("add", dst, value, memory_order, return_prev)
 
 
 def atomic_max(
-    dst: Any,
-    value: Any,
+    dst: Elements,
+    value: Operand,
     memory_order: str | None = None,
     return_prev: bool = False,
-    annotations: Any = None,
+    annotations: object = None,
 ) -> Expr | None:
     """Like `atomic_add`, but keeps the greater value."""
     return _atomic("max", dst, value, memory_order, return_prev)
 
 
 def atomic_min(
-    dst: Any,
-    value: Any,
+    dst: Elements,
+    value: Operand,
     memory_order: str | None = None,
     return_prev: bool = False,
-    annotations: Any = None,
+    annotations: object = None,
 ) -> Expr | None:
     """Like `atomic_add`, but keeps the lesser value."""
     return _atomic("min", dst, value, memory_order, return_prev)
 
 
-def atomic_or(dst: Any, value: Any, memory_order: str | None = None) -> None:
+def atomic_or(dst: Elements, value: Operand, memory_order: str | None = None) -> None:
     """Like `atomic_add`, but sets bits."""
     _atomic("or", dst, value, memory_order, False)
 
 
-def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:
+def atomic_load(src: Elements, memory_order: str = "seq_cst") -> Expr:
     """Reads an element that other blocks may write."""
     element = _element(src)
     return node("watch", element.dtype, [element], [RUNNING], order=_order(memory_order))
 
 
-def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+def atomic_store(dst: Elements, src: Operand, memory_order: str = "seq_cst") -> None:
     """Writes an element that other blocks may read."""
     _atomic("exchange", _element(dst), expr(src), memory_order, False)
 
 
-def _add_run(dst: Any, value: Any, length: int, return_prev: bool) -> None:
+def _add_run(dst: Elements, value: Operand, length: int, return_prev: bool) -> None:
     if return_prev:
         raise ValueError("`return_prev` would give a vector, and vector types are not supported")
     for target, source in zip(run_from(dst, length), run_from(value, length), strict=True):
         atomic_add(target, source)
 
 
-def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> None:
+def atomic_addx2(dst: Elements, value: Operand, return_prev: bool = False) -> None:
     """Adds the two elements that start at `value` to the two that start at `dst`."""
     _add_run(dst, value, 2, return_prev)
 
 
-def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> None:
+def atomic_addx4(dst: Elements, value: Operand, return_prev: bool = False) -> None:
     """Adds the four elements that start at `value` to the four that start at `dst`."""
     _add_run(dst, value, 4, return_prev)

@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from types import EllipsisType
+from typing import Any, ClassVar, NoReturn
 
-from anytile.tilelang._language.dtypes import INT32, INT64, dtype
+from anytile.tilelang._language.dtypes import INT32, INT64, TypeName, dtype
 from anytile.tilelang._language.expr import (
     RUNNING,
     Axis,
     Expr,
+    Operand,
+    Size,
     State,
     cast,
     expr,
@@ -22,7 +25,8 @@ from anytile.tilelang._language.expr import (
 )
 from anytile.tilelang._language.linear import difference, linear, same
 
-Size = Any  # an integer, or an expression
+Shape = Size | Sequence[Size]
+Key = Operand | slice | EllipsisType
 
 
 class Storage(State):
@@ -50,15 +54,16 @@ class Storage(State):
         return 0 if self.is_global else 1 if self.scope.startswith("shared") else 2
 
 
-def sizes_of(shape: Any) -> tuple[Size, ...]:
-    sizes = tuple(map(plain, shape if isinstance(shape, tuple | list) else [shape]))
-    for size in sizes:
+def sizes_of(shape: object) -> tuple[Size, ...]:
+    sizes = []
+    for size in map(plain, shape if isinstance(shape, tuple | list) else [shape]):
         if not (isinstance(size, int) or (isinstance(size, Expr) and size.dtype._is_integer)):
             raise TypeError(f"a size must be an integer, not {size!r:.80}")
-    return sizes
+        sizes.append(size)
+    return tuple(sizes)
 
 
-def dense_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
+def dense_strides(shape: Sequence[Size]) -> tuple[Any, ...]:
     wide = [size if isinstance(size, int) else cast(size, INT64) for size in shape]
     return tuple(plain(math.prod(wide[axis + 1 :])) for axis in range(len(shape)))
 
@@ -70,12 +75,14 @@ def vector_axis(size: int) -> Axis:
 
 
 class Buffer:
-    __setitem__: ClassVar[Callable[[Buffer, object, object], None]]  # `moves` gives it this
+    __setitem__: ClassVar[
+        Callable[[Buffer, Key | Sequence[Key], Operand], None]
+    ]  # `moves` gives it this
 
     def __init__(
-        self, shape: Any, kind: Any, data: Storage, strides: Sequence[Size] | None = None
+        self, shape: Shape, kind: TypeName, data: Storage, strides: Shape | None = None
     ) -> None:
-        self.shape = sizes_of(shape)
+        self.shape: tuple[Any, ...] = sizes_of(shape)
         if any(isinstance(size, int) and size < 0 for size in self.shape):
             raise ValueError(f"a buffer's sizes cannot be negative: {list(self.shape)}")
         self.dtype = dtype(kind)
@@ -108,7 +115,7 @@ class Buffer:
         fits = self is root or (self._is_dense and same(self._bits, root._bits))
         return self.data.address is not None or not fits
 
-    def _load(self, indices: Sequence[Any]) -> Expr:
+    def _load(self, indices: Sequence[Operand]) -> Expr:
         parts = [*self.shape, *self.strides, self.data.address]
         reads = [leaf for part in parts if isinstance(part, Expr) for leaf in part.leaves]
         reads += [self.data, RUNNING] if self._may_be_out_of_bounds else [self.data]
@@ -122,7 +129,7 @@ class Buffer:
     def __bool__(self) -> bool:
         return self.scope() != "local.var" or bool(self._as_expr())
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key | Sequence[Key]) -> Expr | Region:
         """An element, or a region if there are slices."""
         keys = list(key) if isinstance(key, tuple | list) else [key]
         if any(k is Ellipsis for k in keys):
@@ -136,11 +143,11 @@ class Buffer:
         starts, extents = zip(*[_span(k, size) for k, size in pairs], strict=True)
         return Region(self, starts, extents)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise TypeError(f"cannot iterate over the buffer `{self.name}`: loop over its indices")
 
 
-def _integer(index: Any) -> Expr:
+def _integer(index: object) -> Expr:
     value = expr(index)
     if value.dtype._is_float:
         raise TypeError(f"an index must be an integer, not {value.dtype}")
@@ -151,7 +158,7 @@ def _index_type(value: Expr) -> dtype:
     return INT32 if value.dtype.bits < 32 else INT64
 
 
-def _from_the_end(index: Any, size: Size) -> Expr:
+def _from_the_end(index: object, size: Size) -> Expr:
     """An index that is sure to be negative counts from the end, as does a vector's lane."""
     value = _integer(index)
     if any(isinstance(x, Axis) and x is vector_axis(x.size) for x in value.leaves):
@@ -159,7 +166,7 @@ def _from_the_end(index: Any, size: Size) -> Expr:
     return value + size if linear(value).bounds[1] < 0 else value
 
 
-def _span(key: Any, size: Size) -> tuple[Expr, Size]:
+def _span(key: object, size: Size) -> tuple[Expr, Size]:
     if not isinstance(key, slice):
         return _from_the_end(key, size), 1
     if key.step is not None and not same(key.step, 1):
@@ -188,10 +195,10 @@ class Region:
     def is_empty(self) -> bool:
         return any(isinstance(size, int) and size < 1 for size in self.shape)
 
-    def at(self, indices: Sequence[Any]) -> Expr:
+    def at(self, indices: Sequence[Operand]) -> Expr:
         return self.buffer._load([a + b for a, b in zip(self.starts, indices, strict=True)])
 
-    def along(self, indices: Sequence[Any]) -> Expr:
+    def along(self, indices: Sequence[Operand]) -> Expr:
         """An element, given an index for each of the long axes."""
         given = dict(zip(self.long_axes, indices, strict=True))
         return self.at([given.get(axis, 0) for axis in range(len(self.shape))])
@@ -204,27 +211,30 @@ class Region:
             raise ValueError("an empty slice cannot be used as a value")
         return self.along([vector_axis(size).index() for size in sizes])
 
-    def __add__(self, other: Any) -> Expr:
+    def __add__(self, other: Operand) -> Expr:
         return self._as_expr() + other
 
-    def __sub__(self, other: Any) -> Expr:
+    def __sub__(self, other: Operand) -> Expr:
         return self._as_expr() - other
 
-    def __mul__(self, other: Any) -> Expr:
+    def __mul__(self, other: Operand) -> Expr:
         return self._as_expr() * other
 
-    def __truediv__(self, other: Any) -> Expr:
+    def __truediv__(self, other: Operand) -> Expr:
         return self._as_expr() / other
 
 
-def element_of(x: Any) -> Expr | None:
+Elements = Buffer | Region | Expr  # a whole buffer, a slice of one, or one element
+
+
+def element_of(x: object) -> Expr | None:
     """`x` as an element of a buffer, if it is one."""
     if isinstance(x, Buffer) and x.scope() == "local.var":
         return x._as_expr()
     return x if isinstance(x, Expr) and x.op == "load" else None
 
 
-def region_of(x: Any) -> Region:
+def region_of(x: object) -> Region:
     """A whole buffer, a slice of one, or one element."""
     if isinstance(x, Region):
         return x

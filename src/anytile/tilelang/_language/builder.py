@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from anytile.errors import CompileError
-from anytile.tilelang._language.buffers import Buffer, Size, Storage
-from anytile.tilelang._language.dtypes import HANDLE, INT32, INT64
+from anytile.tilelang._language.buffers import Buffer, Shape, Storage
+from anytile.tilelang._language.dtypes import HANDLE, INT32, INT64, TypeName, dtype
 from anytile.tilelang._language.expr import (
     Axis,
     Expr,
+    Leaf,
+    Operand,
     Scalar,
+    Size,
     Symbol,
     TypedInt,
     Var,
@@ -42,6 +45,7 @@ _CHUNK = 1024
 _MAX_HOST_DEPTH = 32  # an expression of symbols keeps its form up to here, to serve as a size
 
 _S = TypeVar("_S", bound=Statement)
+_T = TypeVar("_T")
 
 
 class OutsideKernel(CompileError, RuntimeError):
@@ -70,25 +74,34 @@ class Exit(NamedTuple):
     is_taken: Expr | None = None  # a variable; None if it is sure to be
 
 
+class Generator(NamedTuple):
+    """The variables that hold a thread's stream of random numbers."""
+
+    seed: Expr
+    sequence: Expr
+    position: Expr
+    spares: dict[dtype, tuple[Expr, Expr]]  # whether a normal value is left over, and that value
+
+
 class Builder:
     """`constants` are the values for `T.const`. Without them, it only looks for the signature."""
 
-    def __init__(self, constants: Mapping[str, Any] | None) -> None:
+    def __init__(self, constants: Mapping[str, object] | None) -> None:
         self.constants = constants
         self.wanted_constants: dict[str, Symbol] = {}
         self.body: Body = []
         self.outputs: list[Pointer] = []
         self.workspaces: dict[Pointer, bool] = {}  # each call allocates, and perhaps zeroes, these
-        self.attrs: dict[str, Any] = {}
+        self.attrs: dict[str, object] = {}
         self.launch: Launch | None = None
         self.is_parallel = False
-        self.reducers: list[Any] = []  # those of the open `T.attr`s
-        self.generator: Any = None  # of random numbers
+        self.reducers: list[object] = []  # those of the open `T.attr`s
+        self.generator: Generator | None = None
         self.grid_barrier: tuple[Expr, Expr] | None = None
         self.branches: list[If] = []  # those of the open `T.If`s
         self.exits: list[Exit] = []  # those of the statement at hand, for the evaluator to take
-        self._blocks: list[tuple[Body, list[Any]]] = [(self.body, [])]
-        self.closed: set[Any] = set()  # what was defined in the blocks that have ended
+        self._blocks: list[tuple[Body, list[Leaf]]] = [(self.body, [])]
+        self.closed: set[Leaf] = set()  # what was defined in the blocks that have ended
 
     @property
     def kernel(self) -> Launch:
@@ -125,7 +138,7 @@ class Builder:
         return statement
 
     @contextmanager
-    def inside(self, body: Body, *defined: Any) -> Iterator[None]:
+    def inside(self, body: Body, *defined: Leaf) -> Iterator[None]:
         """Appends to `body`. What is defined there, and `defined`, cannot be used after it."""
         self._blocks.append((body, list(defined)))
         try:
@@ -136,7 +149,7 @@ class Builder:
 
     def splice(self, body: Body) -> None:
         """Appends what was traced `inside` another body, as if it had been traced here."""
-        defined: list[Any] = [s.name for s in body if isinstance(s, Let)]
+        defined: list[Leaf] = [s.name for s in body if isinstance(s, Let)]
         defined += [s.storage for s in body if isinstance(s, Allocate)]
         self.closed.difference_update(defined)
         self._blocks[-1][1].extend(defined)
@@ -150,28 +163,35 @@ class Builder:
         defined.append(buffer.data)
         return buffer
 
-    def kernel_variable(self, kind: Any) -> Expr:
+    def kernel_variable(self, kind: TypeName) -> Expr:
         """A variable that lasts for the whole kernel."""
         variable = new_variable(kind)
         self.kernel.body.insert(0, Allocate(variable.attrs["buffer"].data))
         return variable
 
-    def workspace(self, shape: Any, kind: Any, is_zeroed: bool = False) -> Buffer:
+    def workspace(self, shape: Shape, kind: TypeName, is_zeroed: bool = False) -> Buffer:
         self.workspaces[pointer := Pointer("buffer")] = is_zeroed
         return pointer.declare(Buffer(shape, kind, Storage("global")))
 
-    def store(self, target: Expr, value: Any) -> None:
+    def store(self, target: Expr, value: Operand) -> None:
         self.emit(Store(target, cast(value, target.dtype)))
 
-    def bind(self, value: Any, name: str = "value") -> Any:
+    def bind(self, value: _T, name: str = "value") -> _T | Size:
+        """`let`, for a value that the kernel's Python sees: there an int32 constant is an `int`."""
+        if not isinstance(value, Expr):
+            return value
+        is_int32 = value.is_constant and value.dtype is INT32
+        return TypedInt(value) if is_int32 else self.let(value, name)
+
+    def let(self, value: Expr, name: str = "value") -> Expr:
         """Evaluates `value` here, and gives something that stands for the result."""
-        if not isinstance(value, Expr) or value.op in ("constant", "var", "index"):
-            return TypedInt(value) if _is_int32(value) else value
+        if value.op in ("constant", "var", "index"):
+            return value
         if self.launch is None or (value.is_host and value.depth < _MAX_HOST_DEPTH):
             return value
         if not value.is_pure and value.op in ("add", "sub", "mul") and value.dtype._is_integer:
             # With its loads named apart, an index can still be seen to be linear.
-            value = apply(value.op, *(self.bind(x, name) for x in value.args))
+            value = apply(value.op, *(self.let(x, name) for x in value.args))
         var = Var(name, value.dtype, value.bounds)
         var.definition = value
         if value.dtype._is_integer:
@@ -189,9 +209,9 @@ class Builder:
                 yield
 
     @contextmanager
-    def counting(self, count: Any) -> Iterator[tuple[Statement, Expr]]:
+    def counting(self, count: Operand) -> Iterator[tuple[Statement, Expr]]:
         """A serial loop from zero."""
-        count = expr(self.bind(index_like(count)))
+        count = self.let(index_like(count))
         if self.launch is None and count.is_host:
             index = Scalar("index", count.dtype, (0, max(count.bounds[1] - 1, 0)))
             host = self.emit(HostLoop(index, count))
@@ -218,7 +238,7 @@ class Builder:
         self, extents: Sequence[Size], kind: Literal["parallel", "tile"]
     ) -> Iterator[list[Expr]]:
         """A parallel loop of any extents, as masked lanes of a fixed shape in serial loops."""
-        counts = [expr(self.bind(index_like(extent))) for extent in extents]
+        counts = [self.let(index_like(extent)) for extent in extents]
         axes = [Axis(size) for size in _lane_counts(counts)]
         with ExitStack() as stack:
             indices, inside = [], expr(True)
@@ -235,13 +255,9 @@ class Builder:
             yield indices
 
 
-def new_variable(kind: Any) -> Expr:
+def new_variable(kind: TypeName) -> Expr:
     """Its buffer is yet to be declared."""
     return Buffer(1, kind, Storage("local.var"))._as_expr()
-
-
-def _is_int32(value: Any) -> bool:
-    return isinstance(value, Expr) and value.is_constant and value.dtype is INT32
 
 
 def _lane_counts(counts: Sequence[Expr]) -> list[int]:
@@ -256,7 +272,7 @@ def _lane_counts(counts: Sequence[Expr]) -> list[int]:
     return sizes
 
 
-def index_like(x: Any) -> Expr:
+def index_like(x: Operand) -> Expr:
     value = expr(x)
     if value.dtype._is_float:
         raise TypeError(f"an extent must be an integer, not {value.dtype}")

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang._language import maths, threads
-from anytile.tilelang._language.expr import Expr, apply, cast, expr
+from anytile.tilelang._language.dtypes import TypeName
+from anytile.tilelang._language.expr import (
+    Expr,
+    Operand,
+    apply,
+    cast,
+    expr,
+)
 
 
 def _mask_first(function: Callable[..., Expr]) -> Callable[..., Expr]:
     return lambda mask, *args: function(*args, mask=mask)
 
 
-def _narrowed(kind: str, mode: str, x: Any) -> Expr:
+def _narrowed(kind: str, mode: str, x: Operand) -> Expr:
     return maths.cast(cast(x, "float32"), kind, mode)
 
 
@@ -40,7 +46,7 @@ _BUILT_INS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def call_extern(dtype: Any, func_name: str, *args: Any, span: Any = None) -> Expr:
+def call_extern(dtype: TypeName, func_name: str, *args: Operand, span: object = None) -> Expr:
     """Calls one of CUDA's votes, shuffles, bit counts or float conversions, by its name."""
     if func_name not in _BUILT_INS:
         raise CompileError(

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from anytile import ir
+
+if TYPE_CHECKING:
+    import torch
+
+TypeName: TypeAlias = "str | type | np.dtype | torch.dtype"
 
 
 class _Form(NamedTuple):
@@ -49,7 +54,7 @@ class dtype(str):
     bits: int
     _carrier: ir.DType
     _stored_as: str
-    __call__: ClassVar[Callable[..., Any]]  # `pairs` gives it this
+    __call__: ClassVar[Callable[..., object]]  # `pairs` gives it this
 
     def __new__(cls, value: object) -> dtype:
         if isinstance(value, np.dtype) or (isinstance(value, type) and value.__module__ == "numpy"):
@@ -76,7 +81,7 @@ class dtype(str):
 
     itemsize = bytes
 
-    def as_torch(self) -> Any:
+    def as_torch(self) -> torch.dtype:
         import torch
 
         return getattr(torch, self._stored_as)

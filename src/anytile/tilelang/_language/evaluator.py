@@ -56,7 +56,7 @@ class _TreeEvaluator(frontend.Evaluator):
 
     def device_branch(self, condition: Condition, then: Action, otherwise: Action) -> None:
         builder, sides = current(), []
-        statement = builder.emit(tree.If(builder.bind(condition, "condition")))
+        statement = builder.emit(tree.If(builder.let(expr(condition), "condition")))
         for body, action in zip(statement.bodies(), (then, otherwise), strict=True):
             with self.device_region(self.variables) as side, builder.inside(body):
                 action()
@@ -77,7 +77,7 @@ class _TreeEvaluator(frontend.Evaluator):
                 values.append(side())
         if not any(statement.bodies()) and all(isinstance(x, NUMBERS) for x in values):
             return select(condition, *values)
-        statement.condition = builder.bind(condition)
+        statement.condition = builder.let(expr(condition))
         chosen = _chosen(builder.emit(statement), *values)
         for value in values:
             self.entangle(self.variables | {RESULT: value}, {RESULT: chosen})
@@ -100,7 +100,7 @@ class _TreeEvaluator(frontend.Evaluator):
             if first.dtype is not BOOL:
                 kept = first = expr(frozen(first))
             goes_on = truth(first) if name == "and" else ~truth(first)
-            branch = builder.emit(tree.If(builder.bind(goes_on), body))
+            branch = builder.emit(tree.If(builder.let(goes_on), body))
             self.variables |= {x: _join(branch, after[x], old, x) for x, old in rebound.items()}
             return expr(_chosen(branch, second, kept))
         builder.splice(body)
@@ -113,7 +113,7 @@ class _TreeEvaluator(frontend.Evaluator):
         if isinstance(value, Expr):
             return connected(name, first, second)
         if decides and RUNNING in first.leaves:
-            builder.bind(first)  # for its effects
+            builder.let(first)  # for its effects
         return value if decides else first
 
     def device_for(self, node: ast.For, iterable: object) -> bool:

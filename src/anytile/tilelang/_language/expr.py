@@ -9,16 +9,14 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from anytile import ir, numerics
 from anytile.frontend import Traced
-from anytile.interpreter import Interpreter
-from anytile.interpreter.arithmetic import evaluate
 from anytile.passes.analysis.intervals import Interval, hull, interval_of
 from anytile.tilelang._language.dtypes import (
     BOOL,
@@ -31,6 +29,8 @@ from anytile.tilelang._language.dtypes import (
     dtype,
     promote,
 )
+from anytile.tilelang._language.evaluation import built as built
+from anytile.tilelang._language.evaluation import computed, rounded
 
 
 class Axis:
@@ -85,14 +85,14 @@ class Expr(Traced):
         op: str,
         kind: dtype,
         args: Sequence[Expr],
-        leaves: frozenset[Any],
+        leaves: frozenset[Leaf],
         bounds: Interval | None,
-        attrs: Mapping[str, Any],
+        attrs: ir.Attrs,
     ) -> None:
         self.op = op
         self.dtype = kind
         self.args = tuple(args)
-        self.leaves = leaves  # its free variables, axes and `State`s
+        self.leaves: frozenset[Any] = leaves
         self.attrs = attrs
         self.depth: int = 1 + max((x.depth for x in args), default=0)
         carrier = kind._carrier
@@ -115,6 +115,10 @@ class Expr(Traced):
     def is_host(self) -> bool:
         """Whether a launch knows its value."""
         return all(isinstance(leaf, Symbol) for leaf in self.leaves)
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        return {leaf for leaf in self.leaves if isinstance(leaf, Symbol)}
 
     @property
     def is_of_sizes(self) -> bool:
@@ -221,6 +225,17 @@ class Scalar(Symbol):
     """A parameter or the index of a loop of launches. Unlike a size, Python cannot compare it."""
 
 
+class Convertible(Protocol):
+    """A variable or a slice, which can be used as a value."""
+
+    def _as_expr(self) -> Expr: ...
+
+
+Operand = Expr | ir.Number | Convertible
+Size = Expr | int  # or an index
+Leaf = Var | Axis | State  # what an expression depends on
+
+_T = TypeVar("_T")
 _NODES: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
 
@@ -228,13 +243,14 @@ def node(
     op: str,
     kind: dtype,
     args: Sequence[Expr],
-    reads: Sequence[Any] = (),
+    reads: Sequence[Leaf] = (),
     bounds: Interval | None = None,
-    binds: Axis | None = None,
-    **attrs: Any,
+    /,
+    **attrs: Hashable,
 ) -> Expr:
-    """It depends on `reads` and on what `args` do, except the axis that it `binds`."""
-    details = [ir.exact_text(x) if op == "constant" else x for x in attrs.values()]
+    """It depends on `reads` and on what `args` do, except the axis in the attribute `binds`."""
+    binds = attrs.pop("binds", None)
+    details = [ir.exact_text(x) if isinstance(x, float) else x for x in attrs.values()]
     key = op, kind, *map(id, args), *map(id, reads), *details
     if (known := _NODES.get(key)) is None:
         leaves = frozenset(reads).union(*(x.leaves for x in args)) - {binds}
@@ -249,7 +265,7 @@ def constant(value: ir.Number, kind: dtype) -> Expr:
     number = ir.constant(value, kind._carrier).value
     if kind.bits < 8:
         number = kind._carrier.wrap(int(number) << 4) >> 4
-    return node("constant", kind, (), bounds=(number, number), value=number)
+    return node("constant", kind, (), (), (number, number), value=number)
 
 
 def is_value(x: object) -> bool:
@@ -274,10 +290,11 @@ def expr(x: object) -> Expr:
     raise TypeError(f"expected a number, not {type(x).__name__}")
 
 
-def plain(x: Any) -> Any:
+def plain(x: _T) -> _T | int:
     """A Python integer in place of a constant one."""
-    is_number = isinstance(x, Expr) and x.is_constant and x.dtype in (INT32, INT64)
-    return int(x) if is_number or isinstance(x, np.integer) else x
+    if isinstance(x, Expr) and x.is_constant and x.dtype in (INT32, INT64):
+        return int(x)
+    return int(x) if isinstance(x, np.integer) else x
 
 
 class TypedInt(int):
@@ -320,7 +337,7 @@ def cast(x: object, to: object, rounding: str = "nearest") -> Expr:
         if not (to._is_float and x.dtype._is_integer):
             return constant(ir.cast(source, to._carrier).value, to)  # type: ignore[attr-defined]
     bounds = None if x.dtype._is_float or to is BOOL else x.bounds
-    return node("cast", to, [x], bounds=bounds, rounding=rounding)
+    return node("cast", to, [x], (), bounds, rounding=rounding)
 
 
 _SMALL_FLOATS = {"float4_e2m1fn": numerics.E2M1, "float8_e8m0fnu": numerics.E8M0}
@@ -329,7 +346,7 @@ _SMALL_FLOATS = {"float4_e2m1fn": numerics.E2M1, "float8_e8m0fnu": numerics.E8M0
 def _cast_narrow(x: Expr, to: dtype) -> Expr:
     """To or from a type that the IR lacks: four-bit numbers, and bare exponents."""
     if to.lanes == 2 and x.dtype.lanes == 1:
-        return to(x, x)
+        return expr(to(x, x))
     for kind in (x.dtype, to):
         if kind._is_coded and kind not in _SMALL_FLOATS:
             raise TypeError(f"{kind} holds two values, and cannot be cast")
@@ -369,7 +386,7 @@ _LONGEST_PRODUCT = 64
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "idiv": 1, "or": 0, "xor": 0, "shl": 0, "shr": 0}
 
 
-def apply(name: str, *operands: object, **attrs: Any) -> Expr:
+def apply(name: str, *operands: object, **attrs: Hashable) -> Expr:
     """One of the IR's elementwise operations, after promotion."""
     args = common(*operands)
     if args[0].dtype is BOOL and name in _ON_BOOLEANS:
@@ -388,7 +405,7 @@ def apply(name: str, *operands: object, **attrs: Any) -> Expr:
     attrs = {**operation.attrs, **attrs}
     result = BOOL if operation.compares else kind
     if all(x.is_constant for x in args):
-        return constant(host_value(node(name, result, args, **attrs), {}), result)
+        return _evaluated(node(name, result, args, **attrs))
     if kind._is_float:
         return node(name, result, args, **attrs)
     if operation.commutes and args[0].is_constant:
@@ -396,18 +413,13 @@ def apply(name: str, *operands: object, **attrs: Any) -> Expr:
     if (simpler := _simplify(name, args)) is not None:
         return simpler
     bounds = interval_of(name, [x.bounds for x in args], attrs.get("rounding"))
-    return node(name, result, args, bounds=bounds, **attrs)
+    return node(name, result, args, (), bounds, **attrs)
 
 
 def formula(build: Callable[..., ir.Value], kind: dtype, *args: Expr, **options: Hashable) -> Expr:
     """What `build(*values, **options)` makes of elementwise IR, such as one of `numerics`."""
     x = node("formula", kind, args, build=build, options=tuple(options.items()))
-    return constant(host_value(x, {}), kind) if all(arg.is_constant for arg in args) else x
-
-
-def built(x: Expr, *operands: ir.Value) -> ir.Value:
-    """The IR of a formula."""
-    return x.attrs["build"](*operands, **dict(x.attrs["options"]))
+    return _evaluated(x) if all(arg.is_constant for arg in args) else x
 
 
 def _simplify(name: str, args: Sequence[Expr]) -> Expr | None:
@@ -467,7 +479,7 @@ def ceildiv(lhs: object, rhs: object, span: object = None) -> Expr | int:
     if a.dtype._is_float:
         raise TypeError("T.ceildiv needs integers")
     if a.is_constant and b.is_constant:
-        return folded(constant(-(-a.value // b.value), a.dtype))
+        return folded(constant(-(-int(a) // int(b)), a.dtype))
     if b.bounds[0] > 0 and _holds(a.dtype, a.bounds[1] + b.bounds[1] - 1):
         return folded((a + (b - cast(1, b.dtype))) // b)
     # That sum might wrap. Truncating rounds up already, unless the quotient is positive.
@@ -491,10 +503,10 @@ def power(base: object, exponent: object) -> Expr:
         is_whole = not (x.dtype._is_float or y.dtype._is_float)
         return apply("pow", cast(x, FLOAT64) if is_whole else x, y)
     if y.value <= _LONGEST_PRODUCT:
-        return math.prod([x] * y.value, start=cast(1, x.dtype))
+        return math.prod([x] * int(y), start=cast(1, x.dtype))
     if x.dtype._is_float:  # a narrower exponent could lose the last bit, which decides the sign
         return cast(apply("pow", cast(x, FLOAT64), y), x.dtype)
-    half, rest = divmod(y.value, 2)
+    half, rest = divmod(int(y), 2)
     return power(x * x, half) * power(x, rest)
 
 
@@ -509,30 +521,9 @@ def select(condition: object, if_true: object, if_false: object) -> Expr:
         a, b = common(a, b)
     if condition.is_constant:
         return a if condition.value else b
-    return node("select", a.dtype, [condition, a, b], bounds=hull(a.bounds, b.bounds))
+    return node("select", a.dtype, [condition, a, b], (), hull(a.bounds, b.bounds))
 
 
-def host_value(x: Any, known: Mapping[Any, Any]) -> Any:
-    """The value of a number, or of an expression of the symbols in `known`."""
-    if not isinstance(x, Expr):
-        return x
-    if x.is_constant:
-        return ir.constant(x.value, x.dtype._carrier).value
-    if isinstance(x, Var):
-        return known[x]
-    return computed(x, [host_value(arg, known) for arg in x.args]).item()
-
-
-def computed(x: Expr, operands: Sequence[Any]) -> Any:
-    """An elementwise operation or a formula, with numbers or NumPy arrays as its arguments."""
-    carriers = [arg.dtype._carrier for arg in x.args]
-    arrays = [np.asarray(v).astype(t.numpy) for v, t in zip(operands, carriers, strict=True)]
-    if x.op == "formula":
-        with ir.building(function := ir.Function("", [ir.Parameter("", t) for t in carriers])):
-            function.body.results = [built(x, *function.body.params)]
-        with np.errstate(all="ignore"):
-            return Interpreter().block(function.body, arrays)[0]
-    attrs = {**ir.ELEMENTWISE[x.op].attrs, **x.attrs}
-    if "to" in attrs:
-        attrs["to"] = x.dtype._carrier
-    return evaluate(x.op, carriers[-1], arrays, attrs)
+def _evaluated(x: Expr) -> Expr:
+    """The constant that an operation on constants gives."""
+    return constant(computed(x, [rounded(arg) for arg in x.args]).item(), x.dtype)

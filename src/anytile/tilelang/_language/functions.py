@@ -9,9 +9,8 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
-from typing import Any
 
-from anytile import frontend
+from anytile import frontend, ir
 from anytile.errors import AnytileError, CompileError, Location
 from anytile.tilelang._language import declarations, tree
 from anytile.tilelang._language.buffers import Buffer, element_of
@@ -104,7 +103,7 @@ class PrimFunc:
             if not (constants is None and builder.wanted_constants and is_declared):
                 raise error._for_user()  # noqa: B904
             trace.finish()
-        self.attrs: dict[str, Any] = {"global_symbol": source.function.__name__, **builder.attrs}
+        self.attrs: ir.Attrs = {"global_symbol": source.function.__name__, **builder.attrs}
         self.params = [*parameters, *builder.outputs]
         self._workspaces = builder.workspaces
         self._wanted_constants = builder.wanted_constants

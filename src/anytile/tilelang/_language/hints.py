@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang._language.builder import current
@@ -42,7 +41,7 @@ _HARDWARE = {
 
 
 def _hint(name: str) -> Callable[..., AbstractContextManager[None]]:
-    def hint(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
+    def hint(*args: object, **kwargs: object) -> AbstractContextManager[None]:
         """A hint, which changes no result. It is accepted, and has no effect."""
         return nullcontext()
 
@@ -53,7 +52,7 @@ def _hint(name: str) -> Callable[..., AbstractContextManager[None]]:
 HINTS = {name: _hint(name) for name in _HINTS.split()}
 
 
-def check_hints(hints: Mapping[str, Any]) -> None:
+def check_hints(hints: Mapping[str, object]) -> None:
     """Any other keyword, such as a misspelt one, was meant to change the result."""
     for name in hints:
         if name not in _HINT_KEYWORDS.split():
@@ -61,11 +60,11 @@ def check_hints(hints: Mapping[str, Any]) -> None:
 
 
 class _MissingType(str):
-    def __call__(self, *values: Any) -> None:
+    def __call__(self, *values: object) -> None:
         dtype(self)
 
 
-def hardware(name: str) -> Callable[..., Any]:
+def hardware(name: str) -> Callable[..., None]:
     """A module's `__getattr__`: for a name of hardware, a function that refuses to be called.
 
     A type that is not supported is its name, which is refused where it is used.
@@ -75,7 +74,7 @@ def hardware(name: str) -> Callable[..., Any]:
     for what, starts in _HARDWARE.items():
         if name.startswith(tuple(starts.split())):
 
-            def refuse(*args: Any, _what: str = what, **kwargs: Any) -> None:
+            def refuse(*args: object, _what: str = what, **kwargs: object) -> None:
                 raise CompileError(
                     f"`T.{name}` is {_what}, which is not supported",
                     hint="T.copy, T.gemm and T.Pipelined leave the hardware to the compiler",
@@ -85,16 +84,16 @@ def hardware(name: str) -> Callable[..., Any]:
     raise AttributeError(f"`T.{name}` does not exist, or is not supported")
 
 
-def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
+def annotate_pass_configs(configs: Mapping[str, object]) -> None:
     """Sets the function's `pass_configs`."""
     current().attrs["tilelang_pass_configs"] = dict(configs)
 
 
-def annotate_compile_flags(flags: Any) -> None:
+def annotate_compile_flags(flags: str | Sequence[str]) -> None:
     """Records flags for nvcc, which have no effect."""
     current().attrs["tilelang_compile_flags"] = [flags] if isinstance(flags, str) else list(flags)
 
 
-def func_attr(attrs: Mapping[str, Any]) -> None:
+def func_attr(attrs: Mapping[str, object]) -> None:
     """Adds to the function's `attrs`."""
     current().attrs.update(attrs)

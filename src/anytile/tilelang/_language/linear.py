@@ -52,8 +52,8 @@ class Linear:
                 x, n = atom.args
                 quotient = x // n
                 same_rounding = quotient.attrs == atom.attrs
-                if same_rounding and self.terms.get(quotient) == factor * n.value:
-                    parts = Linear({atom: -factor, quotient: -factor * n.value})
+                if same_rounding and self.terms.get(quotient) == factor * int(n):
+                    parts = Linear({atom: -factor, quotient: -factor * int(n)})
                     return (self + parts + linear(x) * factor).rejoined()
         return self
 
@@ -81,7 +81,7 @@ def _expand(x: Expr) -> Linear | None:
     if x.op in ("add", "sub"):
         return linear(x.args[0]) + linear(x.args[1]) * (1 if x.op == "add" else -1)
     if x.op == "mul" and x.args[1].is_constant:
-        return linear(x.args[0]) * x.args[1].value
+        return linear(x.args[0]) * int(x.args[1])
     return None
 
 

@@ -6,21 +6,32 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import overload
 
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.buffers import dense_strides
+from anytile.tilelang._language.buffers import Shape, dense_strides
 from anytile.tilelang._language.builder import Exit, current, index_like
 from anytile.tilelang._language.dtypes import INT64, UINT32
-from anytile.tilelang._language.expr import Axis, Expr, apply, cast, ceildiv, expr, plain, truth
+from anytile.tilelang._language.expr import (
+    Axis,
+    Expr,
+    Operand,
+    Size,
+    apply,
+    cast,
+    ceildiv,
+    expr,
+    plain,
+    truth,
+)
 from anytile.tilelang._language.hints import check_hints
 from anytile.tilelang._language.linear import difference, same
 
 _MAX_THREADS = 1024
 
 # The statement that `break` leaves, if there can be one, and the loop's index or indices.
-Opened = tuple[tree.Statement | None, Any]
+Opened = tuple[tree.Statement | None, object]
 
 
 class Kernel:
@@ -28,10 +39,10 @@ class Kernel:
 
     def __init__(
         self,
-        *blocks: Any,
-        threads: Any = None,
+        *blocks: Size,
+        threads: Shape | None = None,
         prelude: str | None = None,
-        cluster_dims: Any = None,
+        cluster_dims: object = None,
         name: str | None = None,
         is_cpu: bool = False,
     ) -> None:
@@ -44,7 +55,7 @@ class Kernel:
         self._threads = 1 if is_cpu else 128 if threads is None else threads
         self._stack = ExitStack()
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> Expr | list[Expr]:
         builder, threads = self._builder, self._threads
         if builder.launch:
             raise CompileError("a kernel cannot be launched from inside another")
@@ -54,8 +65,9 @@ class Kernel:
         for size in grid:
             if size.is_constant and not 0 <= int(size) < 1 << 31:
                 raise ValueError(f"a grid's sizes are from 0 to 2**31 - 1, not {int(size)}")
-        sizes = [plain(n) for n in (threads if isinstance(threads, tuple | list) else [threads])]
-        if not (1 <= len(sizes) <= 3 and all(isinstance(n, int) and n > 0 for n in sizes)):
+        given = [plain(n) for n in (threads if isinstance(threads, Sequence) else [threads])]
+        sizes = [n for n in given if isinstance(n, int) and n > 0]
+        if not 1 <= len(sizes) == len(given) <= 3:
             raise ValueError(f"`threads` must be 1 to 3 positive constants, not {threads}")
         if math.prod(sizes) > _MAX_THREADS:
             raise ValueError(f"a block has at most {_MAX_THREADS} threads, not {math.prod(sizes)}")
@@ -82,7 +94,7 @@ def _stretch_fragments(launch: tree.Launch) -> None:
     loops = [s for s in statements if isinstance(s, tree.Lanes) and s.kind == "parallel"]
     viewed = {x.data for x in tree.buffers(launch.body) if x is not x.data.root}
     for loop in loops:
-        sizes: dict[Any, int] = {axis: axis.size for axis in loop.axes}
+        sizes: dict[object, int] = {axis: axis.size for axis in loop.axes}
         for store in loop.body:
             if isinstance(store, tree.Store) and store.storage.scope == "local.fragment":
                 buffer = store.storage.root
@@ -103,12 +115,12 @@ def get_block_binding(dim: int = 0) -> Expr:
     return [*get_block_bindings(), expr(0), expr(0)][dim]
 
 
-def get_block_extents() -> list[Any]:
+def get_block_extents() -> list[Size]:
     """The grid's three sizes."""
     return [*map(plain, current().kernel.grid), 1, 1][:3]
 
 
-def get_block_extent(dim: int = 0) -> Any:
+def get_block_extent(dim: int = 0) -> Size:
     """One size of the grid."""
     return get_block_extents()[dim]
 
@@ -133,10 +145,12 @@ def get_thread_extent(dim: int = 0) -> int:
     return get_thread_extents()[dim]
 
 
-def thread_binding(start: Any, stop: Any = None, thread: str = "", annotations: Any = None) -> Expr:
+def thread_binding(
+    start: Size, stop: Size | str | None = None, thread: str = "", annotations: object = None
+) -> Expr:
     """The index that `thread` names, such as "threadIdx.x". As a loop, it runs once."""
     if isinstance(stop, str):
-        stop, thread = None, stop
+        return thread_binding(start, None, stop)
     start, stop = (0, start) if stop is None else (start, stop)
     kind, _, letter = thread.partition("Idx.")
     if kind not in ("thread", "block") or letter not in ("x", "y", "z"):
@@ -148,12 +162,12 @@ def thread_binding(start: Any, stop: Any = None, thread: str = "", annotations: 
     return start + (get_thread_binding(dim) if kind == "thread" else get_block_binding(dim))
 
 
-def _as_wide_as(index: Expr, *ends: Any) -> Expr:
+def _as_wide_as(index: Expr, *ends: Size) -> Expr:
     """A loop's index has 64 bits if an end of its range does, however few its iterations."""
     return cast(index, INT64) if any(index_like(x).dtype is INT64 for x in ends) else index
 
 
-def _widened(end: Any) -> Any:
+def _widened(end: Size) -> Size:
     is_large = isinstance(end, Expr) and end.dtype is UINT32 and end.bounds[1] >= 1 << 31
     return cast(end, INT64) if is_large else end
 
@@ -162,27 +176,29 @@ class DeviceLoop(ABC):
     @abstractmethod
     def _open(self) -> AbstractContextManager[Opened]: ...
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[int]:
         raise TypeError("this loop runs on the device: mark the function with @T.macro")
 
 
 class serial(DeviceLoop):
     """A loop over a range, in order."""
 
-    def __init__(self, start: Any, stop: Any = None, step: Any = None, **hints: Any) -> None:
+    def __init__(
+        self, start: Size, stop: Size | None = None, step: Size | None = None, **hints: object
+    ) -> None:
         check_hints(hints)
         if stop is not None or step is not None:  # so few iterations may reach past 2**31
-            start, stop = _widened(start), _widened(stop)
-        self.start: Any = 0 if stop is None else start
+            start, stop = _widened(start), stop if stop is None else _widened(stop)
+        self.start = 0 if stop is None else start
         self.stop = start if stop is None else stop
         self.step = 1 if step is None else plain(step)
         if same(self.step, 0):
             raise ValueError("a loop's step cannot be zero")
 
     @contextmanager
-    def _open(self) -> Iterator[Opened]:
+    def _open(self) -> Iterator[tuple[tree.Statement, Size]]:
         builder = current()
-        start, step = (builder.bind(index_like(x)) for x in (self.start, self.step))
+        start, step = (builder.let(index_like(x)) for x in (self.start, self.step))
         span = difference(index_like(self.stop), start)
         count = ceildiv(span, step)
         with builder.counting(count) as (loop, index):
@@ -202,12 +218,12 @@ class Range(serial):
     def __len__(self) -> int:
         return len(self._numbers())
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice) -> int | range:
         return self._numbers()[key]
 
 
 def Pipelined(
-    start: Any, stop: Any = None, num_stages: int = 0, *order: Any, **hints: Any
+    start: Size, stop: Size | None = None, num_stages: int = 0, *order: object, **hints: object
 ) -> serial:
     """A serial loop. `num_stages` is a hint of how many iterations' loads to keep in flight."""
     if (launch := current().launch) and num_stages:
@@ -219,7 +235,7 @@ def Pipelined(
 class Parallel(DeviceLoop):
     """A loop whose iterations are independent, and are shared out among the block's threads."""
 
-    def __init__(self, *extents: Any, **hints: Any) -> None:
+    def __init__(self, *extents: Size, **hints: object) -> None:
         check_hints(hints)
         self.extents = extents
 
@@ -233,7 +249,7 @@ class Parallel(DeviceLoop):
 class grid(DeviceLoop):
     """Nested serial loops."""
 
-    def __init__(self, *extents: Any) -> None:
+    def __init__(self, *extents: Size) -> None:
         self.extents = extents
 
     @contextmanager
@@ -249,12 +265,12 @@ class Persistent(DeviceLoop):
 
     def __init__(
         self,
-        domain: Sequence[Any],
-        wave_size: Any,
-        index: Any,
-        group_size: Any = 8,
+        domain: Sequence[Size],
+        wave_size: Size,
+        index: Size,
+        group_size: Size = 8,
         num_stages: int = 0,
-        **hints: Any,
+        **hints: object,
     ) -> None:
         check_hints(hints)
         self.domain, self.workers, self.worker, self.width = domain, wave_size, index, group_size
@@ -272,7 +288,11 @@ class Persistent(DeviceLoop):
                 yield (loop if inside.is_constant else None), indices if leading else indices[0]
 
 
-def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+@overload
+def index_to_coordinates(index: Expr, shape: Sequence[Size]) -> list[Expr]: ...
+@overload
+def index_to_coordinates(index: int, shape: Sequence[Size]) -> list[Size]: ...
+def index_to_coordinates(index: Size, shape: Sequence[Size]) -> Sequence[Size]:
     """The coordinates of a row-major index."""
     return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
 
@@ -280,7 +300,7 @@ def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
 class If:
     """`with If(condition)` holds a `with Then()` and perhaps a `with Else()`."""
 
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: Operand) -> None:
         self._condition = truth(condition)
 
     def __enter__(self) -> None:
@@ -307,7 +327,7 @@ def Else() -> AbstractContextManager[None]:
     return _side("otherwise")
 
 
-def While(condition: Any) -> AbstractContextManager[None]:
+def While(condition: Operand) -> AbstractContextManager[None]:
     """`with While(condition)` is a `while` loop."""
     return current().inside(current().emit(tree.Loop(Axis(1), None, truth(condition))).body)
 

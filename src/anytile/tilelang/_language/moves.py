@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
-from anytile.tilelang._language.buffers import Buffer, Region, Size, region_of
+from anytile.tilelang._language.buffers import Buffer, Elements, Region, region_of
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import INT32
-from anytile.tilelang._language.expr import Expr, apply, cast, expr
+from anytile.tilelang._language.expr import (
+    Expr,
+    Operand,
+    Size,
+    apply,
+    cast,
+    expr,
+)
 from anytile.tilelang._language.hints import check_hints
 from anytile.tilelang._language.linear import same
 from anytile.tilelang._language.tree import Update
@@ -28,7 +34,7 @@ def over_region(base: Region) -> AbstractContextManager[list[Expr]]:
     return current().lanes(extents, "tile")
 
 
-def is_point(x: Any) -> bool:
+def is_point(x: object) -> bool:
     return not isinstance(x, Buffer | Region)
 
 
@@ -43,7 +49,7 @@ def _from_origin(point: Region, other: Region) -> Region:
 
 
 @contextmanager
-def paired(src: Any, dst: Any) -> Iterator[tuple[Expr, Expr]]:
+def paired(src: Operand, dst: Elements) -> Iterator[tuple[Expr, Expr]]:
     """Loops over the elements that correspond. The more local side gives the extents."""
     source, target = region_of(src), region_of(dst)
     if is_point(src):
@@ -74,7 +80,7 @@ def _agree(source: Region, target: Region, base: Region, exactly: bool) -> bool:
     return True
 
 
-def copy(src: Any, dst: Any, **hints: Any) -> None:
+def copy(src: Operand, dst: Elements, **hints: object) -> None:
     """Copies and casts. An element such as `A[i, j]` is the origin of a region.
 
     A read outside a buffer gives zero, and a write outside is dropped.
@@ -87,19 +93,19 @@ def copy(src: Any, dst: Any, **hints: Any) -> None:
             current().store(target, value)
 
 
-def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
+def fill(buffer: Elements, value: Operand, annotations: object = None) -> None:
     """Sets every element of a buffer or a region."""
-    region, value = region_of(buffer), current().bind(expr(value))
+    region, value = region_of(buffer), current().let(expr(value))
     with over_region(region) as indices:
         current().store(region.along(indices), value)
 
 
-def clear(buffer: Any, annotations: Any = None) -> None:
+def clear(buffer: Elements, annotations: object = None) -> None:
     """Fills with zeros."""
     fill(buffer, 0)
 
 
-def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
+def transpose(src: Elements, dst: Elements, annotations: object = None) -> None:
     """Copies, with the last two axes swapped."""
     source, target = region_of(src), region_of(dst)
     shape = [*source.shape[:-2], *source.shape[:-3:-1]]
@@ -116,15 +122,15 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
 
 def im2col(
     img: Buffer,
-    col: Any,
-    nhw_step: Any,
-    c_step: Any,
+    col: Elements,
+    nhw_step: Size,
+    c_step: Size,
     kernel: int,
     stride: int,
     dilation: int,
     pad: int,
-    *policy: Any,
-    **hints: Any,
+    *policy: object,
+    **hints: object,
 ) -> None:
     """Fills `col` with one tile of the patch matrix of an NHWC image.
 
@@ -146,14 +152,14 @@ def im2col(
         current().store(target.at([0] * (len(target.shape) - 2) + [i, j]), element)
 
 
-def _tap_and_channel(first: Any, j: Expr, channels: Size, columns: Size) -> tuple[Any, Any]:
+def _tap_and_channel(first: Size, j: Expr, channels: Size, columns: Size) -> tuple[Size, Expr]:
     """The tap and the channel of a column. A tile within one tap has adjacent channels."""
     if isinstance(channels, int) and isinstance(columns, int) and channels % columns == 0:
         return first // channels, first % channels + j
     return (first + j) // channels, (first + j) % channels
 
 
-def assign(target: Expr | Region, value: Any) -> None:
+def assign(target: Expr | Region, value: Operand) -> None:
     """`buffer[...] = value`."""
     if isinstance(target, Region) and target.is_empty:
         return None
@@ -190,7 +196,7 @@ def accumulation(target: Expr, value: Expr) -> tuple[str, Expr] | None:
     return None if may_wrap and value.op in ("max", "min") else (value.op, cast(other, kind))
 
 
-def contribute(target: Expr, value: Any) -> None:
+def contribute(target: Expr, value: Operand) -> None:
     """Combines `value` into an element of a reducer."""
     storage = getattr(target.attrs.get("buffer"), "data", None)
     if storage is None or storage.reduction is None:
@@ -200,13 +206,13 @@ def contribute(target: Expr, value: Any) -> None:
     builder.emit(Update(target, value, storage.reduction, is_shared_out=not builder.is_parallel))
 
 
-def run_from(x: Any, length: int) -> list[Expr]:
+def run_from(x: Operand, length: int) -> list[Expr]:
     """The `length` elements that start at `x`, along its last axis."""
     region = region_of(x)
     return [region.at([0] * (len(region.shape) - 1) + [i]) for i in range(length)]
 
 
-def dp4a(A: Any, B: Any, C: Any) -> None:
+def dp4a(A: Elements, B: Elements, C: Elements) -> None:
     """Adds to `C` the dot product of the four int8 elements that start at `A` and at `B`."""
     (total,), pairs = run_from(C, 1), zip(run_from(A, 4), run_from(B, 4), strict=True)
     current().store(total, sum((cast(a, INT32) * cast(b, INT32) for a, b in pairs), total))

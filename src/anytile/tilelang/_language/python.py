@@ -194,7 +194,7 @@ class Policy(frontend.BasePolicy):
         """Only a `T.alloc_var` or a `T.Ref` changes. Anything else is bound anew."""
         element = as_number(held) if isinstance(value, NUMBERS) else held
         if element is not held and current().is_visible(expr(element)):
-            current().store(expr(element), value)
+            current().store(expr(element), expr(value))
             return held
         if isinstance(value, Buffer) and value.name == "buffer":
             value.data.name = name

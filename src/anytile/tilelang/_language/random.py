@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from anytile import ir, numerics
 from anytile.errors import CompileError
-from anytile.tilelang._language.builder import current, new_variable
+from anytile.tilelang._language.builder import Generator, current, new_variable
 from anytile.tilelang._language.dtypes import BOOL, FLOAT32, FLOAT64, UINT32, UINT64, dtype
 from anytile.tilelang._language.expr import Expr, apply, cast, formula
 from anytile.tilelang._language.loops import (
@@ -17,14 +16,6 @@ from anytile.tilelang._language.loops import (
 )
 
 _PHILOX = "curandStatePhilox4_32_10_t"
-
-
-@dataclass
-class _Generator:
-    seed: Expr
-    sequence: Expr
-    position: Expr
-    spares: dict[dtype, tuple[Expr, Expr]]  # whether a normal value is left over, and that value
 
 
 def rng_init(
@@ -39,7 +30,7 @@ def rng_init(
     if builder.generator is None:
         new = builder.kernel_variable
         spares = {kind: (new(BOOL), new(kind)) for kind in (FLOAT32, FLOAT64)}
-        builder.generator = _Generator(new(UINT64), new(UINT64), new(UINT64), spares)
+        builder.generator = Generator(new(UINT64), new(UINT64), new(UINT64), spares)
     state = builder.generator
     for variable, value in ((state.seed, seed), (state.sequence, seq), (state.position, off)):
         builder.store(variable, value)
@@ -47,7 +38,7 @@ def rng_init(
         builder.store(has_spare, False)
 
 
-def _state() -> _Generator:
+def _state() -> Generator:
     if (state := current().generator) is None:
         raise CompileError("T.rng_init must come first")
     return state
@@ -65,9 +56,9 @@ def _word_of_stream(seed: ir.Value, sequence: ir.Value, position: ir.Value) -> i
 def rng_rand() -> Expr:
     """The next 32 random bits."""
     builder, state = current(), _state()
-    position = builder.bind(state.position)
+    position = builder.let(state.position)
     builder.store(state.position, position + 1)
-    return builder.bind(formula(_word_of_stream, UINT32, state.seed, state.sequence, position))
+    return builder.let(formula(_word_of_stream, UINT32, state.seed, state.sequence, position))
 
 
 def _open_unit(kind: dtype) -> Expr:
@@ -86,11 +77,11 @@ def _normal(kind: dtype) -> Expr:
     builder.store(result, spare)
     builder.store(has_spare, ~has_spare)
     with builder.when(has_spare):
-        radius = builder.bind(apply("sqrt", -2.0 * apply("log", _open_unit(kind))))
-        angle = builder.bind(_open_unit(kind) * math.tau)
+        radius = builder.let(apply("sqrt", -2.0 * apply("log", _open_unit(kind))))
+        angle = builder.let(_open_unit(kind) * math.tau)
         builder.store(result, radius * apply("sin", angle))
         builder.store(spare, radius * apply("cos", angle))
-    return builder.bind(result)
+    return builder.let(result)
 
 
 def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Expr:

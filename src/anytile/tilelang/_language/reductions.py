@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang._language import moves
-from anytile.tilelang._language.buffers import Buffer, Region, Size, region_of
+from anytile.tilelang._language.buffers import Buffer, Elements, Region, region_of
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import BOOL, FLOAT32, dtype
 from anytile.tilelang._language.expr import (
     Axis,
     Expr,
+    Operand,
+    Size,
     apply,
     cast,
     common,
@@ -98,7 +99,7 @@ def _element(region: Region, axes: Sequence[Axis], kind: dtype) -> Expr:
     return cast(value if kind._is_coded else cast(value, kind), _computable(kind))
 
 
-def combined(op: str, name: str, value: Expr, axis: Axis, **attrs: Any) -> Expr:
+def combined(op: str, name: str, value: Expr, axis: Axis, **attrs: Hashable) -> Expr:
     """A "reduce" or a "scan" of `value` along `axis`."""
     if value.dtype is BOOL:
         name = {"add": "or", "max": "or", "min": "and"}.get(name, name)
@@ -109,14 +110,14 @@ def combined(op: str, name: str, value: Expr, axis: Axis, **attrs: Any) -> Expr:
 
 
 def reduce(
-    buffer: Any,
-    out: Any,
+    buffer: Elements,
+    out: Elements,
     reduce_type: str,
     dim: int,
     clear: bool,
     batch: int = 1,
     nan_propagate: bool = False,
-    annotations: dict[str, Any] | None = None,
+    annotations: Mapping[str, object] | None = None,
 ) -> None:
     """Reduces `buffer` along `dim` into `out`, which lacks that axis or has it with size 1.
 
@@ -152,36 +153,36 @@ def reduce(
         current().store(element, result)
 
 
-def _extreme(reduce_type: str, summary: str) -> Any:
+def _extreme(reduce_type: str, summary: str) -> Callable[..., None]:
     def reduction(
-        buffer: Any,
-        out: Any,
+        buffer: Elements,
+        out: Elements,
         dim: int = -1,
         clear: bool = True,
         batch: int = 1,
         nan_propagate: bool = False,
-        annotations: dict[str, Any] | None = None,
+        annotations: Mapping[str, object] | None = None,
     ) -> None:
         reduce(buffer, out, reduce_type, dim, clear, batch, nan_propagate, annotations)
 
     return _named(reduction, reduce_type, summary)
 
 
-def _plain(reduce_type: str, summary: str) -> Any:
+def _plain(reduce_type: str, summary: str) -> Callable[..., None]:
     def reduction(
-        buffer: Any,
-        out: Any,
+        buffer: Elements,
+        out: Elements,
         dim: int = -1,
         clear: bool = True,
         batch: int = 1,
-        annotations: dict[str, Any] | None = None,
+        annotations: Mapping[str, object] | None = None,
     ) -> None:
         reduce(buffer, out, reduce_type, dim, clear, batch, annotations=annotations)
 
     return _named(reduction, reduce_type, summary)
 
 
-def _named(function: Any, reduce_type: str, summary: str) -> Any:
+def _named(function: Callable[..., None], reduce_type: str, summary: str) -> Callable[..., None]:
     function.__name__ = function.__qualname__ = f"reduce_{reduce_type}"
     function.__doc__ = f"{summary} along `dim`. `reduce` describes the parameters."
     return function
@@ -197,13 +198,13 @@ reduce_bitxor = _plain("bitxor", "The bitwise exclusive or")
 
 
 def reduce_abssum(
-    buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: Any = None
+    buffer: Elements, out: Elements, dim: int = -1, batch: int = 1, annotations: object = None
 ) -> None:
     """The sum of the magnitudes along `dim`."""
     reduce(buffer, out, "abssum", dim, True, batch)
 
 
-def _scan(name: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
+def _scan(name: str, src: Elements, dst: Elements | None, dim: int, reverse: bool) -> None:
     source, target = region_of(src), region_of(src if dst is None else dst)
     dim, kind = _dimension(source, dim), _computable(target.dtype)
     _check_shape(target, source.shape, "the output of a scan")
@@ -216,20 +217,28 @@ def _scan(name: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
 
 
 def cumsum(
-    src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None
+    src: Elements,
+    dst: Elements | None = None,
+    dim: int = 0,
+    reverse: bool = False,
+    annotations: object = None,
 ) -> None:
     """The running sum along `dim`, in place unless there is a `dst`."""
     _scan("add", src, dst, dim, reverse)
 
 
 def cummax(
-    src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Any = None
+    src: Elements,
+    dst: Elements | None = None,
+    dim: int = 0,
+    reverse: bool = False,
+    annotations: object = None,
 ) -> None:
     """The running maximum along `dim`, in place unless there is a `dst`."""
     _scan("max", src, dst, dim, reverse)
 
 
-def _of_all(name: str, buffer: Any) -> Expr:
+def _of_all(name: str, buffer: Elements) -> Expr:
     region = region_of(buffer)
     axes, inside = _axes(region)
     result = select(_all(inside), truth(region.at([a.index() for a in axes])), name == "and")
@@ -238,17 +247,17 @@ def _of_all(name: str, buffer: Any) -> Expr:
     return result
 
 
-def any_of(buffer: Any) -> Expr:
+def any_of(buffer: Elements) -> Expr:
     """Whether any element of a buffer or a region is not zero."""
     return _of_all("or", buffer)
 
 
-def all_of(buffer: Any) -> Expr:
+def all_of(buffer: Elements) -> Expr:
     """Whether no element of a buffer or a region is zero."""
     return _of_all("and", buffer)
 
 
-def reducer_init(reducer: Buffer, init: Any = None) -> None:
+def reducer_init(reducer: Buffer, init: Operand | None = None) -> None:
     """Starts a reduction, from `init` or else from its operation's identity."""
     if reducer.data.reduction is None:
         raise TypeError("expected a buffer from T.alloc_reducer")
@@ -256,7 +265,7 @@ def reducer_init(reducer: Buffer, init: Any = None) -> None:
 
 
 def finalize_reducer(
-    reducer: Buffer, dst: Any = None, batch: int = 1, annotations: Any = None
+    reducer: Buffer, dst: Elements | None = None, batch: int = 1, annotations: object = None
 ) -> None:
     """Ends a reduction. The result is in `dst`, or else stays in `reducer`."""
     if dst is not None:
@@ -271,7 +280,7 @@ class GemmWarpPolicy(enum.IntEnum):
     FullCol = 2
 
 
-def _matrix(x: Any, name: str, transposed: bool) -> tuple[Region, int, int]:
+def _matrix(x: Elements, name: str, transposed: bool) -> tuple[Region, int, int]:
     region = region_of(x)
     shape = list(region.shape)
     if (
@@ -280,21 +289,22 @@ def _matrix(x: Any, name: str, transposed: bool) -> tuple[Region, int, int]:
         or math.prod(shape[:-2]) > 1
     ):
         raise ValueError(f"`{name}` must be a matrix of constant shape, not of shape {shape}")
-    return (region, shape[-1], shape[-2]) if transposed else (region, shape[-2], shape[-1])
+    rows, columns = map(int, shape[-2:])
+    return (region, columns, rows) if transposed else (region, rows, columns)
 
 
 def gemm(
-    A: Any,
-    B: Any,
-    C: Any,
+    A: Elements,
+    B: Elements,
+    C: Elements,
     transpose_A: bool = False,
     transpose_B: bool = False,
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
-    clear_accum: Any = False,
+    clear_accum: Operand = False,
     k_pack: int = 1,
-    mbar: Any = None,
-    annotations: Any = None,
-    **hints: Any,
+    mbar: object = None,
+    annotations: object = None,
+    **hints: object,
 ) -> None:
     """`C += A @ B`, or `C = A @ B` if `clear_accum`. A GPU may round float32 inputs to tf32."""
     if mbar is not None:

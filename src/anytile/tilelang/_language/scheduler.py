@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from anytile.tilelang._language.declarations import alloc_var
-from anytile.tilelang._language.expr import Expr, apply, ceildiv
+from anytile.tilelang._language.expr import Expr, Size, apply, ceildiv
 
 
 def get_num_sms(device_id: int = 0) -> int:
@@ -26,10 +25,10 @@ class PersistentTileScheduler:
 
     def __init__(
         self,
-        num_m_tiles: Any,
-        num_n_tiles: Any,
-        num_workers: Any = None,
-        swizzle_size: Any = 1,
+        num_m_tiles: Size,
+        num_n_tiles: Size,
+        num_workers: Size | None = None,
+        swizzle_size: Size = 1,
         column_major: bool = True,
         cluster_size: int = 1,
         stateful: bool = True,
@@ -37,25 +36,26 @@ class PersistentTileScheduler:
     ) -> None:
         self.num_workers = get_num_sms() // cluster_size if num_workers is None else num_workers
         self.swizzle_size, self.cluster_size = swizzle_size, cluster_size
-        self._order = slice(None, None, 1 if column_major else -1)
+        self._column_major = column_major
         extents = [ceildiv(num_m_tiles, cluster_size), num_n_tiles]
-        self._length, self._breadth = extents[self._order]
+        self._length, self._breadth = extents if column_major else reversed(extents)
         if stateful:
             self._tile, self._count = alloc_var("int32"), alloc_var("int32")
 
-    def coord(self, tile_id: Any) -> tuple[Any, ...]:
+    def coord(self, tile_id: Size) -> tuple[Size, ...]:
         """The row and the column of a tile."""
         strip_tiles = self._length * self.swizzle_size
         edge, within = tile_id // strip_tiles * self.swizzle_size, tile_id % strip_tiles
         width = apply("max", apply("min", self._breadth - edge, self.swizzle_size), 1)
-        return (within // width, edge + within % width)[self._order]
+        along, across = within // width, edge + within % width
+        return (along, across) if self._column_major else (across, along)
 
     linear_idx = property(lambda self: self._tile[0])
     current_iter = property(lambda self: self._count[0])
     m_idx = property(lambda self: self.coord(self.linear_idx)[0])
     n_idx = property(lambda self: self.coord(self.linear_idx)[1])
 
-    def init(self, worker_id: Any) -> None:
+    def init(self, worker_id: Size) -> None:
         """Goes to the worker's first tile."""
         self._tile[0], self._count[0] = worker_id, 0
 

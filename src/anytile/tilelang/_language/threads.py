@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.atomics import atomic_add, atomic_load
-from anytile.tilelang._language.buffers import element_of
+from anytile.tilelang._language.buffers import Elements, element_of
 from anytile.tilelang._language.builder import current
-from anytile.tilelang._language.dtypes import BOOL, INT32, INT64, UINT32, UINT64
+from anytile.tilelang._language.dtypes import BOOL, INT32, INT64, UINT32, UINT64, TypeName
 from anytile.tilelang._language.expr import (
     RUNNING,
     Axis,
     Expr,
+    Operand,
     Var,
     apply,
     cast,
@@ -57,7 +57,7 @@ def running_threads(launch: tree.Launch) -> tuple[Expr, Expr]:
     return _across(launch, "add", ones, count, scans=True) - 1, total
 
 
-def _shuffle(value: Any, width: int, source: Callable[[Expr], Any]) -> Expr:
+def _shuffle(value: Operand, width: int, source: Callable[[Expr], Expr]) -> Expr:
     """`source` maps a lane of a group of `width` to the lane that it reads, if there is one."""
     if width not in (1, 2, 4, 8, 16, 32):
         raise ValueError(f"a shuffle's width must be a power of two up to 32, not {width}")
@@ -69,44 +69,50 @@ def _shuffle(value: Any, width: int, source: Callable[[Expr], Any]) -> Expr:
     return node("shuffle", value.dtype, [value, origin], launch.threads)
 
 
-def shfl_sync(value: Any, srcLane: Any, width: int = _WARP, mask: Any = _FULL) -> Expr:
+def shfl_sync(value: Operand, srcLane: Operand, width: int = _WARP, mask: Operand = _FULL) -> Expr:
     """`value` as lane `srcLane` of this group of `width` threads has it."""
     return _shuffle(value, width, lambda lane: expr(srcLane) % width)
 
 
-def shfl_xor(value: Any, delta: Any, width: int = _WARP, mask: Any = _FULL) -> Expr:
+def shfl_xor(value: Operand, delta: Operand, width: int = _WARP, mask: Operand = _FULL) -> Expr:
     """`value` from the lane whose index is this one's xor `delta`, unless in a later group."""
     lane = get_lane_idx()
     other = lane ^ cast(delta, INT32) & 31
     return _shuffle(value, _WARP, lambda own: select(other <= lane | width - 1, other, own))
 
 
-def shfl_down(value: Any, delta: Any, width: int = _WARP, mask: Any = _FULL) -> Expr:
+def shfl_down(value: Operand, delta: Operand, width: int = _WARP, mask: Operand = _FULL) -> Expr:
     """`value` from `delta` lanes later in the group; past its end, the thread's own."""
     return _shuffle(value, width, lambda lane: lane + delta)
 
 
-def shfl_up(value: Any, delta: Any, width: int = _WARP, mask: Any = _FULL) -> Expr:
+def shfl_up(value: Operand, delta: Operand, width: int = _WARP, mask: Operand = _FULL) -> Expr:
     """`value` from `delta` lanes earlier in the group; before its start, the thread's own."""
     return _shuffle(value, width, lambda lane: lane - delta)
 
 
-def tvm_warp_shuffle(mask: Any, value: Any, warp_id: Any, width: int, warp_size: int) -> Expr:
+def tvm_warp_shuffle(
+    mask: Operand, value: Operand, warp_id: Operand, width: int, warp_size: int
+) -> Expr:
     """`shfl_sync`, with TVM's parameters."""
     return shfl_sync(value, warp_id, width)
 
 
-def tvm_warp_shuffle_down(mask: Any, value: Any, offset: Any, width: int, warp_size: int) -> Expr:
+def tvm_warp_shuffle_down(
+    mask: Operand, value: Operand, offset: Operand, width: int, warp_size: int
+) -> Expr:
     """`shfl_down`, with TVM's parameters."""
     return shfl_down(value, offset, width)
 
 
-def tvm_warp_shuffle_up(mask: Any, value: Any, offset: Any, width: int, warp_size: int) -> Expr:
+def tvm_warp_shuffle_up(
+    mask: Operand, value: Operand, offset: Operand, width: int, warp_size: int
+) -> Expr:
     """`shfl_up`, with TVM's parameters."""
     return shfl_up(value, offset, width)
 
 
-def _in_warp(name: str, value: Any) -> Expr:
+def _in_warp(name: str, value: Operand) -> Expr:
     """Reduces over the running threads of each warp."""
     launch, value = current().kernel, expr(value)
     count = _thread_count(launch)
@@ -116,8 +122,8 @@ def _in_warp(name: str, value: Any) -> Expr:
     return _across(launch, name, value, min(count, _WARP))
 
 
-def _warp_reduction(name: str, summary: str) -> Callable[[Any], Expr]:
-    def warp_reduce(value: Any) -> Expr:
+def _warp_reduction(name: str, summary: str) -> Callable[[Operand], Expr]:
+    def warp_reduce(value: Operand) -> Expr:
         return _in_warp(name, value)
 
     warp_reduce.__doc__ = f"The {summary} of `value` over the thread's warp."
@@ -131,13 +137,13 @@ warp_reduce_bitand = _warp_reduction("and", "bitwise and")
 warp_reduce_bitor = _warp_reduction("or", "bitwise or")
 
 
-def ballot_sync(predicate: Any, mask: Any = _FULL) -> Expr:
+def ballot_sync(predicate: Operand, mask: Operand = _FULL) -> Expr:
     """A uint64 with a bit for each lane of the warp, in `mask`, where `predicate` holds."""
     bit = cast(truth(predicate), UINT32) << cast(get_lane_idx(), UINT32)
     return cast(_in_warp("or", bit) & cast(mask, UINT32), UINT64)
 
 
-def ballot(predicate: Any) -> Expr:
+def ballot(predicate: Operand) -> Expr:
     """`ballot_sync` over the whole warp."""
     return ballot_sync(predicate)
 
@@ -147,30 +153,30 @@ def activemask() -> Expr:
     return ballot_sync(True)
 
 
-def any_sync(predicate: Any, mask: Any = _FULL) -> Expr:
+def any_sync(predicate: Operand, mask: Operand = _FULL) -> Expr:
     """1 if `predicate` holds in any lane of the warp that is in `mask`, else 0."""
     return cast(ballot_sync(predicate, mask) != 0, INT32)
 
 
-def all_sync(predicate: Any, mask: Any = _FULL) -> Expr:
+def all_sync(predicate: Operand, mask: Operand = _FULL) -> Expr:
     """1 if `predicate` holds in every lane of the warp that is in `mask`, else 0."""
     return 1 - any_sync(~truth(predicate), mask)
 
 
-def match_any_sync(value: Any, mask: Any = _FULL) -> Expr:
+def match_any_sync(value: Operand, mask: Operand = _FULL) -> Expr:
     """A bit for each lane of the warp whose `value` equals this one's."""
-    value = current().bind(expr(value))
+    value = current().let(expr(value))
     bits = (cast(shfl_sync(value, lane) == value, UINT32) << lane for lane in range(_WARP))
     return sum(bits, cast(0, UINT32)) & cast(ballot_sync(True, mask), UINT32)
 
 
-def match_all_sync(value: Any, mask: Any = _FULL) -> Expr:
+def match_all_sync(value: Operand, mask: Operand = _FULL) -> Expr:
     """`mask` if all its lanes have the same `value`, else 0."""
     lanes = cast(ballot_sync(True, mask), UINT32)
     return select(match_any_sync(value, mask) == lanes, cast(mask, UINT32), 0)
 
 
-def syncthreads_count(predicate: Any) -> Expr:
+def syncthreads_count(predicate: Operand) -> Expr:
     """The number of the block's threads in which `predicate` holds."""
     launch = current().kernel
     current().emit(tree.Rendezvous("block"))
@@ -178,12 +184,12 @@ def syncthreads_count(predicate: Any) -> Expr:
     return _across(launch, "add", votes, _thread_count(launch))
 
 
-def syncthreads_or(predicate: Any) -> Expr:
+def syncthreads_or(predicate: Operand) -> Expr:
     """1 if `predicate` holds in any thread of the block, else 0."""
     return cast(syncthreads_count(predicate) > 0, INT32)
 
 
-def syncthreads_and(predicate: Any) -> Expr:
+def syncthreads_and(predicate: Operand) -> Expr:
     """1 if `predicate` holds in every thread of the block, else 0."""
     return 1 - syncthreads_or(~truth(predicate))
 
@@ -214,7 +220,7 @@ def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None)
     current().emit(tree.Barrier(barrier_id if isinstance(barrier_id, int) else None))
 
 
-def sync_warp(mask: Any = None) -> None:
+def sync_warp(mask: Operand | None = None) -> None:
     """A barrier for each warp."""
     current().emit(tree.Rendezvous("warp"))
 
@@ -226,7 +232,7 @@ def sync_grid() -> None:
     if builder.grid_barrier is None:
         launch.is_cooperative = True
         goal = builder.kernel_variable(INT64)
-        builder.grid_barrier = builder.workspace(1, INT64, is_zeroed=True)[0], goal
+        builder.grid_barrier = builder.workspace(1, INT64, is_zeroed=True)._load([0]), goal
     arrivals, goal = builder.grid_barrier
     builder.store(goal, goal + math.prod(cast(size, INT64) for size in launch.grid))
     sync_threads()
@@ -239,14 +245,16 @@ def sync_grid() -> None:
 class comm_reducer:
     """An associative and commutative function of two values, for `tvm_thread_allreduce`."""
 
-    def __init__(self, combiner: Callable[[Any, Any], Any], identity: Sequence[Any]) -> None:
+    def __init__(
+        self, combiner: Callable[[Expr, Expr], Operand], identity: Sequence[Operand]
+    ) -> None:
         if len(identity) != 1:
             raise ValueError("a reducer of several values at once is not supported")
         self._combine, self._identity = combiner, expr(identity[0])
 
 
 @contextmanager
-def attr(target: Any, key: str, value: Any) -> Iterator[None]:
+def attr(target: object, key: str, value: object) -> Iterator[None]:
     """Names the reducer of a "reduce_scope". Any other attribute is a hint."""
     reducers = current().reducers
     reducers.append(target)
@@ -255,7 +263,12 @@ def attr(target: Any, key: str, value: Any) -> Iterator[None]:
 
 
 def tvm_thread_allreduce(
-    count: Any, value: Any, condition: Any, destination: Any, *threads: Any, dtype: Any = None
+    count: Operand,
+    value: Operand,
+    condition: Operand,
+    destination: Elements,
+    *threads: Expr,
+    dtype: TypeName | None = None,
 ) -> None:
     """Reduces `value` along the given thread indices, and stores the result in every thread."""
     builder, target = current(), element_of(destination)

@@ -1,11 +1,9 @@
 """The device's compute capability. Without a GPU, the CPU stands in for one of 9.0."""
 
-from typing import Any
-
 __all__ = ["get_target_compute_version", "parse_compute_version"]
 
 
-def get_target_compute_version(target: Any = None) -> str:
+def get_target_compute_version(target: object = None) -> str:
     """Such as "9.0"."""
     import torch
 
