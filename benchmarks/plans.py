@@ -20,7 +20,7 @@ from benchmarks.case import Case, Cases
 from benchmarks.results import WORKLOADS, Suite
 from benchmarks.timing import gpu_median
 
-_LEAST_GAIN = 1.02  # a smaller one is noise
+LEAST_GAIN = 1.02  # a smaller one is noise
 _WORKLOADS = str(Path(__file__).resolve().parent / "workloads")
 
 
@@ -77,7 +77,7 @@ def search(case: Case, time: Any = gpu_median) -> tuple[Trial, Trial]:
             trial = attempt(best.overrides._replace(**pending.pop(0)))
         except CompileError:  # the kernel does not allow it
             continue
-        if trial and trial.seconds * _LEAST_GAIN < best.seconds:
+        if trial and trial.seconds * LEAST_GAIN < best.seconds:
             best, pending = trial, list(neighbours(trial.plan))
     return default, best
 

@@ -1,0 +1,1 @@
+"""Other people's kernels, under anytile and under their own compilers."""

@@ -1,0 +1,142 @@
+"""TileLang's own examples, as of release 0.1.16.
+
+Each file's `run_regression_perf` picks the sizes. The first call that it would time is the case.
+"""
+
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NoReturn, Protocol
+
+import torch
+from torch import Tensor
+
+from benchmarks.case import Call
+from benchmarks.libraries import card, inputs
+from benchmarks.libraries.case import Case
+from benchmarks.libraries.samples import tensors_in
+
+
+class Parameter(Protocol):
+    shape: Sequence[int]
+
+    def torch_dtype(self) -> torch.dtype: ...
+
+
+class Profiler(Protocol):
+    params: Sequence[Parameter]
+    result_idx: Sequence[int]
+    supply_type: object
+    func: Callable[..., object]
+
+
+class _Found(BaseException):
+    """It carries the call out of the example, which would go on to compile more."""
+
+
+def _take(call: Call, *_: object, **__: object) -> NoReturn:
+    raise _Found(call)
+
+
+def _made_up(parameter: Parameter, supply: str) -> Tensor:
+    """As TileLang's profiler fills it. Ours draws other numbers, so both sides use this."""
+    dtype, shape = parameter.torch_dtype(), [int(x) for x in parameter.shape]
+    values = torch.empty(shape, device="cuda")
+    if not dtype.is_floating_point:
+        values.random_(-2 if dtype.is_signed else 0, 3)
+    elif supply == "Integer":
+        values.random_(*((-128, 128) if dtype.itemsize == 1 else (-2, 3)))
+    elif supply in ("Normal", "Randn"):
+        values.normal_(-1 if supply == "Normal" else 0)
+    else:
+        values.uniform_(-1, 1)
+    return values.to(dtype)
+
+
+def _noting_tensors(kinds: Sequence[type], seen: list[object]) -> None:
+    """Most examples drop their results, or have them written to an argument."""
+
+    def noting(call: Callable[..., object]) -> Callable[..., object]:
+        def noted(kernel: object, *args: object, **kwargs: object) -> object:
+            seen.extend([*args, *kwargs.values()])
+            seen.append(result := call(kernel, *args, **kwargs))
+            return result
+
+        return noted
+
+    for kind in kinds:
+        kind.__call__ = noting(kind.__call__)
+
+
+def _take_from_profiler(profiler: Profiler, **_: object) -> NoReturn:
+    given = [x for i, x in enumerate(profiler.params) if i not in profiler.result_idx]
+    tensors = [_made_up(x, profiler.supply_type.name) for x in given]
+    _take(lambda: (tensors, profiler.func(*tensors)))
+
+
+def _timed_call(path: str) -> Call:
+    assert inputs.setup.examples
+    file, profiler = inputs.setup.examples / f"{path}.py", inputs.library("tilelang.profiler")
+    do_bench = profiler.do_bench
+    for name, module in list(sys.modules.items()):
+        if "tilelang" in name and getattr(module, "__dict__", {}).get("do_bench") is do_bench:
+            module.do_bench = _take
+    profiler.Profiler.do_bench = _take_from_profiler
+    profiler.Profiler.assert_allclose = lambda *_, **__: None  # The sides are compared instead.
+    sys.path.insert(0, str(file.parent))
+    sys.argv[1:] = []
+    try:
+        with card.released():
+            example = runpy.run_path(str(file), run_name="example")
+        example["run_regression_perf"]()
+    except _Found as found:
+        return found.args[0]
+    raise RuntimeError(f"{file} timed nothing")
+
+
+def _example(path: str, is_unordered: bool = False) -> Call:
+    """The call gives every tensor that its kernels were given or gave."""
+    timed, seen = _timed_call(path), list[object]()
+    _noting_tensors([vars(sys.modules["tilelang.jit"])[x] for x in ("JITImpl", "JITKernel")], seen)
+
+    def call() -> list[Tensor]:
+        seen.clear()
+        seen.append(timed())
+        tensors = list({id(x): x for x in tensors_in(seen)}.values())
+        if is_unordered:  # Atomics decide the order of its indices.
+            return [x if x.is_floating_point() else x.sort().values for x in tensors]
+        return tensors
+
+    return call
+
+
+def _case(path: str, seconds: int = 12, is_unordered: bool = False) -> Case:
+    return Case(partial(_example, path, is_unordered), seconds)
+
+
+CASES = {
+    "tilelang sparse mla forward": _case("deepseek_v32/sparse_mla_fwd", 25),
+    "tilelang sparse mla backward": _case("deepseek_v32/sparse_mla_bwd", 50),
+    "tilelang topk selector": _case("deepseek_v32/topk_selector", 15, is_unordered=True),
+    "tilelang fp8 indexer": _case("deepseek_v32/fp8_lighting_indexer", 20),
+    "tilelang mhc post": _case("deepseek_mhc/example_mhc_post"),
+    "tilelang mla decode": _case("deepseek_mla/example_mla_decode", 15),
+    "tilelang mha forward": _case("flash_attention/example_mha_fwd_bshd", 15),
+    "tilelang mha varlen": _case("flash_attention/example_mha_fwd_varlen", 18),
+    "tilelang gqa forward": _case("flash_attention/example_gqa_fwd_bshd", 15),
+    "tilelang gqa backward": _case("flash_attention/example_gqa_bwd", 25),
+    "tilelang attention sink": _case("attention_sink/example_mha_sink_fwd_bhsd", 15),
+    "tilelang mha inference": _case("flash_decoding/example_mha_inference", 18),
+    "tilelang gqa decode": _case("flash_decoding/example_gqa_decode", 18),
+    "tilelang fp8 gemm": _case("gemm_fp8/example_tilelang_gemm_fp8_2xAcc"),
+    "tilelang persistent gemm": _case("gemm/example_gemm_persistent"),
+    "tilelang split-k gemm": _case("gemm_splitk/example_tilelang_gemm_splitk"),
+    "tilelang dynamic gemm": _case("dynamic_shape/example_dynamic"),
+    "tilelang fp4 gemm": _case("dequantize_gemm/example_dequant_gemm_fp4_hopper"),
+    "tilelang w4a8 gemm": _case("dequantize_gemm/example_dequant_gemm_w4a8"),
+    "tilelang convolution": _case("convolution/example_convolution"),
+    "tilelang fused moe": _case("fusedmoe/example_fusedmoe_tilelang", 30),
+    "tilelang topk gates": _case("topk/example_topk"),
+    "tilelang cast to fp8": _case("cast/example_per_token_cast_to_fp8"),
+}
