@@ -118,6 +118,13 @@ def _library(function: np.ufunc) -> Callable[..., Values]:
     return rule
 
 
+def may_round(a: Values, b: Values, product: Values) -> Values:
+    """Where `product` may not be exact. Two factors that fit a float32 have an exact float64."""
+    a, b = wide(a), wide(b)
+    is_exact = (a == a.astype(np.float32)) & (b == b.astype(np.float32)) & (a * b == wide(product))
+    return ~is_exact & np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
+
+
 COMBINERS = {
     "add": np.add,
     "max": np.fmax,

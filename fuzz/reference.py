@@ -56,15 +56,27 @@ class _Instance:
         self.program, self.memory, self.place, self.number = program, memory, place, number
         self.saturates = DIALECTS[program.language].saturates
         self.names: dict[str, Any] = {}
+        self.rounded_products: dict[str, set[float]] = {}  # their magnitudes, by dtype
 
     def run(self, node: Node) -> Any:
         try:
             if rule := getattr(self, f"_{node.op}", None):
                 return rule(node)
-            return arithmetic.compute(node, self.each(node.args), self.saturates)
+            result = arithmetic.compute(node, args := self.each(node.args), self.saturates)
+            if node.op in ("add", "sub", "mul") and is_float(node.dtype):
+                self.refuse_fusing(node, args, result)
+            return result
         except Undefined as error:
             error.node = error.node or node
             raise
+
+    def refuse_fusing(self, node: Node, args: list[Values], result: Values) -> None:
+        """A sum may fuse with a product, so it has one right result only if that did not round."""
+        rounded = self.rounded_products.setdefault(node.dtype, set())
+        if node.op == "mul":
+            rounded.update(np.abs(wide(result))[arithmetic.may_round(*args, result)].tolist())
+        else:
+            require(all(rounded.isdisjoint(np.abs(wide(x)).ravel().tolist()) for x in args))
 
     def each(self, nodes: tuple[Node, ...]) -> list[Values]:
         return [self.run(node) for node in nodes]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import compress
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.errors import CompileError
 from anytile.frontend.control import Action, Thunk
 from anytile.frontend.debugging import Stop, shown
@@ -32,12 +32,12 @@ _ONE_TYPE = "a variable needs one type and shape wherever control flow joins"
 
 
 @contextmanager
-def tracing(policy: Policy, function: ir.Function) -> Iterator[Trace]:
+def tracing(policy: Policy, function: ir.Function, fuses: bool = True) -> Iterator[Trace]:
     """Within this, `call` appends to `function`, which is verified at the end."""
     with evaluating(policy, SsaEvaluator, function.name) as trace:
         with ir.building(function):
             yield trace
-        ir.verify(function)
+        ir.verify(passes.contract(function, fuses))
 
 
 class SsaEvaluator(Evaluator):

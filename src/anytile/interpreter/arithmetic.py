@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from anytile import ir
 from anytile.interpreter.casts import ROUNDINGS, Array, cast
+from anytile.interpreter.fma import fma
 
 
 def _unsigned(x: Array) -> Array:
@@ -44,31 +44,6 @@ def _by_python(function: Callable[..., Any]) -> Callable[..., Array]:
     return lifted
 
 
-def _fma_of_doubles(bits: int, a: float, b: float, c: float) -> float:
-    if not (math.isfinite(a) and math.isfinite(b)):
-        return a * b + c
-    if not math.isfinite(c):
-        return c
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    try:
-        return float(exact) if exact else a * b + c
-    except OverflowError:
-        return math.inf if exact > 0 else -math.inf
-
-
-def _fma(a: Array, b: Array, c: Array) -> Array:
-    if a.dtype == np.float64:
-        return _by_python(_fma_of_doubles)(a, b, c)
-    product, addend = a.astype(np.float64) * b, c.astype(np.float64)
-    total = product + addend
-    # Round to odd, so that the second rounding, to f32, cannot go the wrong way.
-    late = total - product
-    error = (product - (total - late)) + (addend - late)
-    nudge = np.isfinite(total) & (error != 0) & (np.asarray(total).view(np.int64) % 2 == 0)
-    total = np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
-    return total.astype(np.float32)
-
-
 def _gamma(function: Callable[[float], float], is_signed: bool) -> Callable[..., Array]:
     def total(bits: int, x: float) -> float:
         try:
@@ -94,7 +69,7 @@ _RULES: dict[str, Callable[..., Array]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "mulhi": _by_python(lambda bits, a, b: a * b >> bits),
-    "fma": _fma,
+    "fma": fma,
     "div": lambda a, b, approximate: a / b,
     "sqrt": lambda x, approximate: np.sqrt(x),
     "rsqrt": lambda x: 1 / np.sqrt(x),

@@ -34,6 +34,9 @@ class _Legaliser(ir.Rewriter):
         self.machine = machine
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op.name == "fma" and op.result.dtype.is_narrow_float:
+            wide = _elementwise(self.machine, "fma", *map(self._widened, op.operands))
+            return [cast(self.machine, wide, op.result.dtype)]
         if op.name in ir.ELEMENTWISE:
             return [_elementwise(self.machine, op.name, *operands, **op.attrs)]
         if op.name == "update":
@@ -44,6 +47,12 @@ class _Legaliser(ir.Rewriter):
         if op.name == "write" and operands[-1].dtype is ir.BOOL:
             operands = [*operands[:-1], ir.cast(operands[-1], ir.U8)]
         return super().rewrite(op, operands)
+
+    def _widened(self, x: Value) -> Value:
+        """An `fma` negates its operands for nothing, but only once they are wide."""
+        if negation := x.defined_by("neg"):
+            return -self._widened(negation.operands[0])
+        return cast(self.machine, self[x], ir.F32)
 
 
 def _elementwise(machine: Machine, name: str, *operands: Value, **attrs: Any) -> Value:
@@ -101,6 +110,20 @@ def _function(
     return maths.expand(machine, name, *operands)
 
 
+def _fma(machine: Machine, name: str, a: Value, b: Value, c: Value) -> Value | None:
+    """Without the instruction, LLVM would call the C library for each lane."""
+    if machine.has_fma or a.dtype is not ir.F32:
+        return None
+    product, addend = ir.cast(a, ir.F64) * ir.cast(b, ir.F64), ir.cast(c, ir.F64)
+    total = product + addend
+    late = total - product
+    error = (product - (total - late)) + (addend - late)
+    # A sum that is rounded to odd can safely be rounded again.
+    bits = ir.bitcast(total, ir.I64)
+    odd = ir.select(ir.equal(error < 0, total < 0), bits, bits - 1) | 1
+    return ir.cast(ir.select(ir.absolute(error) > 0, ir.bitcast(odd, ir.F64), total), ir.F32)
+
+
 def _power(machine: Machine, name: str, base: Value, exponent: Value) -> Value | None:
     if isinstance(exponent, ir.Constant) and exponent.value in (1, 2, 3):
         return reduce(operator.mul, [base] * int(exponent.value))
@@ -110,6 +133,7 @@ def _power(machine: Machine, name: str, base: Value, exponent: Value) -> Value |
 _ON_FLOATS: dict[str, Callable[..., Value | None]] = {
     **dict.fromkeys((*ir.LIBRARY_FUNCTIONS, "div", "sqrt", "rsqrt"), _function),
     **dict.fromkeys(("min", "max"), _extreme),
+    "fma": _fma,
     "pow": _power,
     "rem": _float_remainder,
 }

@@ -11,6 +11,7 @@ from anytile.passes.analysis.uses import use_counts
 from anytile.passes.batching import batch_programs, can_batch, varying_values
 from anytile.passes.bounds import drop_settled_bounds
 from anytile.passes.carried import simplify_carried
+from anytile.passes.contraction import contract
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.guards import Proven, Prover, resolve_guards
 from anytile.passes.reports import Reports, lower_reports, writes_log

@@ -11,7 +11,7 @@ from anytile.passes.dead_code import remove_dead_code
 def fuse_accumulators(function: ir.Function) -> ir.Function:
     if not any(op.name == "dot" for op in function.body.walk()):
         return function
-    sums = dict(_sums_of_products(function.body, use_counts(function.body)))
+    sums = dict(sums_of_dots(function.body, use_counts(function.body)))
 
     class Fusing(ir.Rewriter):
         def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
@@ -24,12 +24,12 @@ def fuse_accumulators(function: ir.Function) -> ir.Function:
     return remove_dead_code(Fusing(function).run()) if sums else function
 
 
-def _sums_of_products(block: ir.Block, uses: Counter[ir.Value]) -> Iterator[tuple[ir.Op, ir.Op]]:
+def sums_of_dots(block: ir.Block, uses: Counter[ir.Value]) -> Iterator[tuple[ir.Op, ir.Op]]:
     """A narrow sum rounds twice, and an fp8 dot may sum in few bits: both are left alone."""
     products = {}
     for op in block.ops:
         for region in op.regions:
-            yield from _sums_of_products(region, uses)
+            yield from sums_of_dots(region, uses)
         if op.name == "dot" and ir.equals(op.operands[2], 0) and uses[op.result] == 1:
             if not (op.operands[0].dtype.saturates and op.attrs["precision"] == "tf32"):
                 products[op.result] = op

@@ -16,6 +16,10 @@ def remove_dead_code(
     return function
 
 
+def dead_operations(function: ir.Function) -> set[ir.Op]:
+    return set(function.body.walk()) - _Liveness(function, ir.acts).ops
+
+
 class _Liveness:
     def __init__(self, function: ir.Function, is_root: Callable[[ir.Op], bool]) -> None:
         self._is_root = is_root

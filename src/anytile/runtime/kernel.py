@@ -24,6 +24,7 @@ class Options(NamedTuple):
 
     hints: passes.Hints = passes.Hints()
     language: Hashable = None
+    fuses: bool = True  # `a * b + c` rounds once
 
 
 _DEFAULTS = Options()

@@ -1,4 +1,4 @@
-"""The keys of `pass_configs`. Only `TL_DISABLE_DATA_RACE_CHECK` has an effect."""
+"""The keys of `pass_configs`. Most have no effect."""
 
 from typing import TypeVar
 

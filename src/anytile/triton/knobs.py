@@ -8,7 +8,7 @@ from typing import Any as _Any
 
 
 class _Group:
-    def __init__(self, **variables: str) -> None:
+    def __init__(self, **variables: tuple[str, bool]) -> None:
         self._variables = variables
         self.reset()
 
@@ -18,8 +18,9 @@ class _Group:
         return None
 
     def reset(self) -> "_Group":
-        for name, variable in self._variables.items():
-            setattr(self, name, _os.environ.get(variable, "").lower() in ("1", "true", "on", "yes"))
+        for name, (variable, default) in self._variables.items():
+            text = _os.environ.get(variable, str(default))
+            setattr(self, name, text.lower() in ("1", "true", "on", "yes"))
         return self
 
     @_contextmanager
@@ -33,9 +34,10 @@ class _Group:
             vars(self).update(before)
 
 
-runtime = _Group(debug="TRITON_DEBUG")
-autotuning = _Group(print="TRITON_PRINT_AUTOTUNING")
-amd, build, cache, compilation, language, nvidia, proton = (_Group() for _ in range(7))
+runtime = _Group(debug=("TRITON_DEBUG", False))
+autotuning = _Group(print=("TRITON_PRINT_AUTOTUNING", False))
+language = _Group(default_fp_fusion=("TRITON_DEFAULT_FP_FUSION", True))
+amd, build, cache, compilation, nvidia, proton = (_Group() for _ in range(6))
 # Libraries test this before they use descriptors. It is the oldest that we accept.
 vars(nvidia)["ptxas"] = _SimpleNamespace(version="12.4")
 
@@ -43,3 +45,4 @@ vars(nvidia)["ptxas"] = _SimpleNamespace(version="12.4")
 def refresh_knobs() -> None:
     runtime.reset()
     autotuning.reset()
+    language.reset()

@@ -37,6 +37,8 @@ def builder(
         raise TileTypeError(f"Flush to zero can only be used for float32 type, not {dtype}")
     if mode in _ACCURACIES and name in ("div", "sqrt"):
         attrs["approximate"] = True
+    if name in ("add", "sub", "mul") and dtype._kind is Kind.FLOAT and not (mode or flushes):
+        attrs["contract"] = True
     if name == "exp2":
         attrs["may_flush"] = flushes
 

@@ -46,7 +46,7 @@ class JITKernel:
     """Call it with the function's arguments, less those in `out_idx`, which it returns.
 
     It runs where its arrays are, so `target` and the options for the original's tools have no
-    effect. Machine code is made at the first call.
+    effect, except for nvcc's `--fmad=false`. Machine code is made at the first call.
     """
 
     def __init__(
@@ -72,10 +72,11 @@ class JITKernel:
         self._inputs = [p for i, p in enumerate(func.params) if i not in self.out_idx]
         self._names = [p.name for p in self._inputs]
         self._made = [*(cast(Pointer, func.params[i]) for i in self.out_idx), *func._workspaces]
+        flags = [func.attrs.get("tilelang_compile_flags"), compile_flags]
         try:
             self._kernels = {
                 launch: DeviceKernel(
-                    self._name, launch, [*self._inputs, *self._made], self.pass_configs
+                    self._name, launch, [*self._inputs, *self._made], self.pass_configs, flags
                 )
                 for launch in tree.walk(func._body)
                 if isinstance(launch, tree.Launch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from anytile import ir, passes, runtime
@@ -16,6 +17,8 @@ from anytile.tilelang._language.builder import Pointer
 from anytile.tilelang._language.expr import Symbol, expr
 from anytile.tilelang._lower.memory import Place
 from anytile.tilelang._lower.tile import Tile
+
+_NO_FMAD = re.compile(r"-fmad\W+false")  # nvcc's flag, in a string or a list of them
 
 
 class DeviceKernel:
@@ -30,7 +33,11 @@ class DeviceKernel:
         launch: tree.Launch,
         parameters: Sequence[Symbol],
         configs: Mapping[object, object],
+        compile_flags: object,
     ) -> None:
+        self._fuses = not _NO_FMAD.search(
+            f"{configs.get('tl.device_compile_flags')} {compile_flags}"
+        )
         self.launch = lower.resolve_races(launch, not configs.get("tl.disable_data_race_check"))
         used = tree.leaves(launch.body).union(*(x.leaves for x in launch.safe_values.values()))
         self._has_raw_tensors = any(isinstance(x, Storage) and x.address is not None for x in used)
@@ -67,7 +74,7 @@ class DeviceKernel:
                 hint = "assign parts of long expressions to names, inside the kernel or a macro"
                 message = "the kernel is nested too deeply"
                 raise CompileError(message, ir.current_location(), hint) from None
-        ir.verify(passes.remove_dead_code(function))
+        ir.verify(passes.remove_dead_code(passes.contract(function, self._fuses)))
 
     def _arguments(
         self, values: Sequence[object]

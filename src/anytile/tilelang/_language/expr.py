@@ -73,6 +73,10 @@ def _binary(name: str) -> tuple[_Operator, _Operator]:
     return _operators(lambda a, b: apply(name, a, b))
 
 
+def _fusing(name: str) -> tuple[_Operator, _Operator]:
+    return _operators(lambda a, b: apply(name, a, b, contract=True))
+
+
 def _bitwise(name: str) -> tuple[_Operator, _Operator]:
     return _operators(lambda a, b: bitwise(name, a, b))
 
@@ -177,9 +181,9 @@ class Expr(Traced):
     def __invert__(self) -> Expr:
         return apply("not", self)
 
-    __add__, __radd__ = _binary("add")
-    __sub__, __rsub__ = _binary("sub")
-    __mul__, __rmul__ = _binary("mul")
+    __add__, __radd__ = _fusing("add")
+    __sub__, __rsub__ = _fusing("sub")
+    __mul__, __rmul__ = _fusing("mul")
     __truediv__, __rtruediv__ = _operators(lambda a, b: _true_divide(a, b))
     __floordiv__, __rfloordiv__ = _operators(lambda a, b: divide("idiv", a, b, "down"))
     __mod__, __rmod__ = _operators(lambda a, b: divide("rem", a, b, "down"))
@@ -389,6 +393,7 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "idiv": 1, "or": 0, "xor": 0, "shl": 0
 def apply(name: str, *operands: object, **attrs: Hashable) -> Expr:
     """One of the IR's elementwise operations, after promotion."""
     args = common(*operands)
+    fusing = {"contract": True} if attrs.pop("contract", False) else {}  # for run-time floats
     if args[0].dtype is BOOL and name in _ON_BOOLEANS:
         name, attrs = _ON_BOOLEANS[name], {}
     operation, kind = ir.ELEMENTWISE[name], args[0].dtype
@@ -407,7 +412,7 @@ def apply(name: str, *operands: object, **attrs: Hashable) -> Expr:
     if all(x.is_constant for x in args):
         return _evaluated(node(name, result, args, **attrs))
     if kind._is_float:
-        return node(name, result, args, **attrs)
+        return node(name, result, args, **attrs, **fusing)
     if operation.commutes and args[0].is_constant:
         args.reverse()
     if (simpler := _simplify(name, args)) is not None:

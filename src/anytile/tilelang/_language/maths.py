@@ -134,7 +134,7 @@ _TABLE: dict[str, tuple[str, Callable[..., Expr]]] = {
     "max": ("The greatest. It passes over NaN.", lambda *xs: reduce(_operation("max"), xs)),
     "min": ("The least. It passes over NaN.", lambda *xs: reduce(_operation("min"), xs)),
     "fma": ("`x * y + z`, rounded once.", _operation("fma")),
-    "fmul": ("`x * y`.", _operation("mul")),
+    "fmul": ("`x * y`, which never fuses with a sum.", _operation("mul")),
     "floordiv": ("`x // y`.", operator.floordiv),
     "floormod": ("`x % y`.", operator.mod),
     "truncdiv": ("The quotient, rounded towards zero.", lambda x, y: divide("idiv", x, y, "zero")),

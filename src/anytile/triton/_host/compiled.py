@@ -67,6 +67,7 @@ class CompiledKernel:
             num_ctas=1,
             shared=max(min(self._resources.shared_bytes, driver.SHARED_BYTES), 1),
             global_scratch_size=0,
+            enable_fp_fusion=self._options.fuses,
             debug=self._options.language,
         )
 

@@ -217,7 +217,7 @@ class JITFunction(KernelInterface):
     ) -> frontend.Guards:
         policy = TritonPolicy(bool(options.language), options.hints.num_warps or USUAL_WARPS)
         try:
-            with frontend.tracing(policy, function) as trace:
+            with frontend.tracing(policy, function, options.fuses) as trace:
                 received = {x.name: x._receive(v) for x, v in zip(self.params, values, strict=True)}
                 bound = inspect.BoundArguments(self.signature, received)
                 frontend.call(self._source, bound.args, bound.kwargs)

@@ -13,11 +13,12 @@ from anytile.triton._errors import out_of_resources
 
 _Parameter = inspect.Parameter
 _HINTS = ("num_warps", "num_stages")
+_RARE_OPTIONS = {"debug", "enable_fp_fusion", "launch_cooperative_grid"}
 
 # Options that only steer another compiler: NVIDIA's, AMD's, the CPU's and Ascend's in turn.
 _UNUSED_OPTIONS = frozenset(
     """
-    num_ctas maxnreg cluster_dims ptx_version ptx_options ir_override enable_fp_fusion launch_pdl
+    num_ctas maxnreg cluster_dims ptx_version ptx_options ir_override launch_pdl
     enable_reflect_ftz extern_libs sanitize_overflow instrumentation_mode warp_size arch
     max_num_imprecise_acc_default num_buffers_warp_spec num_consumer_groups reg_dec_producer
     reg_inc_consumer enable_warp_specialization sched4reg min_shared_mem
@@ -45,10 +46,11 @@ def launch(grid__, /, {parameters}):
     arguments__ = ({arguments})
     if {extra}:
         refuse_extra__({extra})
-    if num_warps is None and num_stages is None and not knobs__["debug"]:
+    fuses__ = language__["default_fp_fusion"]
+    if num_warps is None and num_stages is None and fuses__ and not knobs__["debug"]:
         options__ = plain_options__
     else:
-        options__ = usual_options__(num_warps, num_stages, debug__ or knobs__["debug"])
+        options__ = usual_options__(num_warps, num_stages, debug__ or knobs__["debug"], fuses__)
     if rest__ and not are_unused__(rest__):
         options__ = with_rest__(options__, rest__)
     if callable__(grid__):
@@ -69,14 +71,14 @@ def launch(grid__, /, {parameters}):
 
 
 @cache
-def _usual_options(num_warps: Any, num_stages: Any, debug: bool) -> runtime.Options:
+def _usual_options(num_warps: Any, num_stages: Any, debug: bool, fuses: bool) -> runtime.Options:
     try:
         hints = [None if x is None else int(x) for x in (num_warps, num_stages)]
     except (TypeError, ValueError):
         raise LaunchError("num_warps and num_stages must be integers") from None
     if hints[0] is not None and (hints[0] < 1 or hints[0] & (hints[0] - 1)):
         raise LaunchError(f"num_warps must be a power of 2, not {num_warps}")
-    return runtime.Options(passes.Hints(hints[0], hints[1]), bool(debug))
+    return runtime.Options(passes.Hints(hints[0], hints[1]), bool(debug), bool(fuses))
 
 
 def generate(
@@ -100,10 +102,11 @@ def generate(
             raise LaunchError(f"{kernel.name}: {error.message}") from None
 
     def with_rest(options: runtime.Options, rest: Mapping[str, Any]) -> runtime.Options:
-        if unknown := rest.keys() - _UNUSED_OPTIONS - {"debug", "launch_cooperative_grid"}:
+        if unknown := rest.keys() - _UNUSED_OPTIONS - _RARE_OPTIONS:
             raise LaunchError(f"{kernel.name}: it has no parameter or option `{min(unknown)}`")
         hints = options.hints._replace(cooperative=bool(rest.get("launch_cooperative_grid")))
-        return runtime.Options(hints, bool(rest.get("debug", debug) or knobs.runtime.debug))
+        debugs = bool(rest.get("debug", debug) or knobs.runtime.debug)
+        return runtime.Options(hints, debugs, bool(rest.get("enable_fp_fusion", options.fuses)))
 
     def declared(*kinds: Any) -> list[str]:
         return [f"{x.name}=defaults__[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
@@ -132,8 +135,9 @@ def generate(
         "describe__": describe,
         "knobs__": vars(knobs.runtime),
         "kernel__": kernel,
+        "language__": vars(knobs.language),
         "out_of_resources__": out_of_resources,
-        "plain_options__": _usual_options(None, None, debug),
+        "plain_options__": _usual_options(None, None, debug, True),
         "refuse_extra__": refuse_extra,
         "refuse_missing__": refuse_missing,
         "usual_options__": _usual_options,

@@ -55,6 +55,11 @@ def arithmetic(name: str, *operands: ir.Value, **attrs: object) -> tensor:
     return tensor(ir.cast(wide & 1, ir.BOOL))
 
 
+def _fusing(name: str, x: Operand, y: Operand) -> tensor:
+    a, b = unify(x, y)
+    return arithmetic(name, a, b, contract=True) if a.dtype.is_float else arithmetic(name, a, b)
+
+
 def is_pointer(x: Any) -> bool:
     return isinstance(x, tensor) and x.dtype.is_ptr()
 
@@ -70,17 +75,17 @@ def _offset(pointer: tensor, count: Operand, sign: int) -> tensor:
 def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
     if is_pointer(x):
         return _offset(x, y, 1)
-    return _offset(y, x, 1) if is_pointer(y) else arithmetic("add", *unify(x, y))
+    return _offset(y, x, 1) if is_pointer(y) else _fusing("add", x, y)
 
 
 @builtin
 def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    return _offset(x, y, -1) if is_pointer(x) else arithmetic("sub", *unify(x, y))
+    return _offset(x, y, -1) if is_pointer(x) else _fusing("sub", x, y)
 
 
 @builtin
 def mul(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
-    return arithmetic("mul", *unify(x, y))
+    return _fusing("mul", x, y)
 
 
 def divide(x: Operand, y: Operand, exact: bool = False) -> tensor:
