@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import EllipsisType
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn  # noqa: TID251
 
 from anytile.tilelang._language.dtypes import INT32, INT64, TypeName, dtype
 from anytile.tilelang._language.expr import (

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar  # noqa: TID251
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -129,7 +129,7 @@ class Expr(Traced):
         return self.is_host and not any(isinstance(leaf, Scalar) for leaf in self.leaves)
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Any:  # noqa: ANN401
         if not self.is_constant:
             raise TypeError(f"`{self}` is not known when the kernel is compiled")
         return self.attrs["value"]
