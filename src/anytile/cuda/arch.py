@@ -15,6 +15,8 @@ class Arch:
     shared_bytes: int  # the most that a block may have
     multiprocessors: int  # of its usual card, for compiling without one
     has_fp8_casts: bool = False
+    has_bf16_arithmetic: bool = False
+    has_stmatrix: bool = False
     has_clusters: bool = False
     has_vector_atomics: bool = False  # of floats, bfloat16 among them
     has_wgmma: bool = False
@@ -35,6 +37,8 @@ _HOPPER = Arch(
     227 << 10,
     132,
     has_fp8_casts=True,
+    has_bf16_arithmetic=True,
+    has_stmatrix=True,
     has_clusters=True,
     has_vector_atomics=True,
     has_wgmma=True,

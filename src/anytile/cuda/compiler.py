@@ -17,6 +17,7 @@ from anytile.errors import SharedMemoryError
 from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.layouts.distribution import distribute
+from anytile.gpu.lowering.prefetching import prefetch_loads
 from anytile.gpu.shared_memory.allocation import place_buffers
 from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import WARP
@@ -101,9 +102,10 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     assignment = Assignment(block, mapping, footprints, accumulator_layouts(block, mapping))
     distributed = distribute(block, assignment)
 
-    threads = passes.remove_dead_code(CudaLowering(distributed, mapping).run())
+    threads = passes.remove_dead_code(CudaLowering(distributed, mapping, arch).run())
     if pipelined is not unrolled:  # or invariant divisions would stay under a pipeline's branch
         speculate(threads)
+    prefetch_loads(threads, plan.prefetch)
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping, divergent_operations(threads))
     return Lowered(plan, pipelined, distributed, threads, shared_bytes)

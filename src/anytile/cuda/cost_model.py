@@ -59,7 +59,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
 
     loader = given.loader or (Loader.TMA if can_use_tma else Loader.CP_ASYNC)
     memory = _either(given.stage_memory, arch.shared_bytes)
-    wanted = _either(given.stages, hints.num_stages or USUAL_STAGES)
+    wanted = _either(given.stages, max(hints.num_stages or USUAL_STAGES, 2))
     candidates = Scheduler(function, mapping, arch, loader).candidates.values() if has_dots else ()
     # Each loop that is pipelined, with how many stages would fit and how many it gets.
     rooms = [(loop, memory // loop.stage_bytes) for loop in candidates]
@@ -86,6 +86,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     return Plan(
         mapping,
         unroll,
+        _either(given.prefetch, _choose_prefetch(hints, has_dots)),
         wanted if loops else 1,
         _either(given.spare_stage, spare_stage),
         memory,
@@ -132,6 +133,10 @@ def _choose_unroll(hints: passes.Hints, mapping: ThreadMapping) -> int:
     if hints.launch_kind is not LaunchKind.SPARSE:
         return _USUAL_UNROLL
     return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
+
+
+def _choose_prefetch(hints: passes.Hints, has_dots: bool) -> int:
+    return 8 if has_dots else 32 if hints.launch_kind is LaunchKind.SPARSE else 0
 
 
 def _fills_the_registers(loop: Candidate, mapping: ThreadMapping) -> bool:

@@ -2,16 +2,19 @@
 
 from anytile import ir
 from anytile.cuda import operations
+from anytile.cuda.arch import Arch
 from anytile.cuda.mma.dots import Dot, InRegisters, Operand, mark_read
 from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES, MBarriers, TensorMap
+from anytile.cuda.pairs import in_pairs
 from anytile.gpu.block_ir import buffer_of
 from anytile.gpu.lowering.program import Lowering
 from anytile.gpu.thread_mapping import ThreadMapping
 
 
 class CudaLowering(Lowering):
-    def __init__(self, function: ir.Function, mapping: ThreadMapping) -> None:
+    def __init__(self, function: ir.Function, mapping: ThreadMapping, arch: Arch) -> None:
         super().__init__(function, mapping)
+        self.arch = arch
         self.placed: dict[ir.Value, Operand] = {}
         self.rules |= {
             **dict.fromkeys(operations.BOTH_LEVELS, self.copy),
@@ -22,6 +25,12 @@ class CudaLowering(Lowering):
             "dot_start": self._dot_start,
             "dot_wait": self._dot_wait,
         }
+
+    def elementwise(self, op: ir.Op) -> None:
+        if registers := in_pairs(op, [*map(self.registers, op.operands)], self.arch):
+            self.held[op.result] = registers
+        else:
+            super().elementwise(op)
 
     def _mbarriers(self, op: ir.Op) -> None:
         assert isinstance(op.result.dtype, MBarriers)
@@ -44,7 +53,7 @@ class CudaLowering(Lowering):
     def _to_dot_operand(self, op: ir.Op) -> None:
         (x,) = op.operands
         operand = self.shared.get(x) or InRegisters(self.layout(x), self.registers(x))
-        self.placed[op.result] = Dot(self.mapping, op.result).place(operand)
+        self.placed[op.result] = Dot(self.mapping, op.result).place(operand, self.arch.has_stmatrix)
 
     def _dot_start(self, op: ir.Op) -> None:
         a, b, accumulator = op.operands

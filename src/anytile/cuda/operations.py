@@ -147,6 +147,12 @@ def _wgmma_wait(op: ir.Op) -> bool:
     return {*accumulators} in ({F32}, {I32}) and signature(accumulators, accumulators)(op)
 
 
+def _paired(op: ir.Op) -> bool:
+    source, to = op.attrs["source"], op.attrs["to"]
+    words = [[F32, F32] if x is F32 else [ir.integer_type(2 * x.bits, False)] for x in (source, to)]
+    return signature(words[0] * ir.ELEMENTWISE[op.attrs["operation"]].arity, words[1])(op)
+
+
 # `pipelines.channels` turns these into the operations below.
 CHANNEL_OPERATIONS = {
     "channel": Operation("reads", rule=lambda op: signature(gives=[channel_of(op)])(op)),
@@ -189,6 +195,8 @@ BOTH_LEVELS = {
 }
 
 THREAD_OPERATIONS = {
+    # An elementwise `operation` on two elements, each pair in one word. Two f32s take two operands.
+    "paired": Operation(attrs={"operation": None, "source": None, "to": None}, rule=_paired),
     "as_mbarrier": Operation(rule=signature([U32], [MBARRIER])),  # (shared address)
     # (shared address, mbarrier, global address): one `cp.async.bulk.tensor`.
     "tma_load_box": Operation("acts", {"tensor_map": None}, signature([U32, MBARRIER, I64])),

@@ -21,6 +21,7 @@ class Plan:
 
     mapping: ThreadMapping  # a program's threads, the programs in a block, and the cluster
     unroll: int  # the most that a loop of loads is unrolled
+    prefetch: int  # the most registers into which a loop loads an iteration ahead
     stages: int  # of a pipelined loop, which loads one iteration fewer ahead; 1 is no pipelining
     spare_stage: bool  # one more, so that a loop that only accumulates need not wait to load
     stage_memory: int  # the most bytes that the stages of one loop may take
@@ -46,6 +47,7 @@ class Overrides(NamedTuple):
 
     mapping: ThreadMapping | None = None
     unroll: int | None = None
+    prefetch: int | None = None
     stages: int | None = None
     spare_stage: bool | None = None
     stage_memory: int | None = None

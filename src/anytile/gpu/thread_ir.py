@@ -104,6 +104,10 @@ def _load_matrices(op: ir.Op) -> bool:
     return len(op.results) in (1, 2, 4) and signature([U32], [U32] * len(op.results))(op)
 
 
+def _store_matrices(op: ir.Op) -> bool:
+    return len(op.operands) in (2, 3, 5) and signature([U32] * len(op.operands))(op)
+
+
 def _memory_effect(op: ir.Op) -> bool:
     is_buffer = [x.dtype is U32 or x.dtype.kind == "handle" for x in op.operands]
     return is_buffer in ([], [True]) and not op.results
@@ -139,6 +143,9 @@ OPERATIONS = {
     "shuffle_lanes": Operation("reads", {"relative": False}, signature([U32, U32], [U32])),
     # (word), given back: it tells the assembler that the warp's threads agree on it.
     "warp_uniform": Operation(rule=signature([U32], [U32])),
+    # (address), given back. An optimiser would otherwise step or hoist each address that is made
+    # from it, in registers of its own.
+    "opaque": Operation(rule=signature([I64], [I64])),
     # (whether this is the chosen warp): true in one of its threads. It is only ever the condition
     # of an `if` with no results.
     "elect": Operation("reads", rule=signature([BOOL], [BOOL])),
@@ -165,6 +172,7 @@ OPERATIONS = {
     # Lane `8 * i + j` gives the address of row j of matrix i, and lane `4 * j + k` gets word k of
     # each row j.
     "load_matrices": Operation("reads", {"transposed": False}, _load_matrices),
+    "store_matrices": Operation("acts", {"transposed": False}, _store_matrices),  # (..., *words)
 }
 
 ir.OPERATIONS.update(BOTH_LEVELS | OPERATIONS)

@@ -21,8 +21,19 @@ def pack(registers: Registers) -> list[ir.Value]:
     return parts
 
 
+def _word_of(part: ir.Value, shift: int) -> ir.Value | None:
+    """The word that `unpack` took `part` from, if it lay at `shift`."""
+    word = cast.operands[0] if (cast := part.defined_by("cast")) else None
+    if not (word and shift):
+        return word
+    op = word.defined_by("shr")
+    return op.operands[0] if op and ir.equals(op.operands[1], shift) else None
+
+
 def _join(low: ir.Value, high: ir.Value) -> ir.Value:
     wide = _unsigned(2 * low.dtype.size)
+    if (word := _word_of(low, 0)) and word.dtype is wide and word is _word_of(high, low.dtype.bits):
+        return word
     if wide is ir.U32 and not isinstance(low, ir.Constant):
         return ir.emit("join_halves", [low, high], [(wide, ())]).result
     return ir.cast(low, wide) | ir.cast(high, wide) << low.dtype.bits

@@ -14,6 +14,7 @@ from anytile.passes.carried import simplify_carried
 from anytile.passes.contraction import contract
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.guards import Proven, Prover, resolve_guards
+from anytile.passes.jump_threading import thread_jumps
 from anytile.passes.reports import Reports, lower_reports, writes_log
 from anytile.passes.views import raise_views
 
@@ -30,7 +31,7 @@ class Hints(NamedTuple):
 
 def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:
     """The rewrites that hold for every launch. `function` is left as it is."""
-    function = remove_dead_code(simplify_carried(function))
+    function = remove_dead_code(thread_jumps(remove_dead_code(simplify_carried(function))))
     function, reports = lower_reports(fuse_accumulators(function))
     function = drop_settled_bounds(remove_dead_code(raise_views(function)))
     return function, reports

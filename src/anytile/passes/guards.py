@@ -8,6 +8,7 @@ sign reaches the index analysis of a target, whose code serves other sizes as we
 from collections.abc import Sequence
 
 from anytile import ir
+from anytile.passes.analysis.divisibility import alignment_of
 from anytile.passes.analysis.index import IndexAnalysis
 from anytile.passes.analysis.intervals import Interval
 from anytile.passes.analysis.ranges import Ranges
@@ -42,6 +43,7 @@ class Prover:
         unsettled = (op for op in claims if op not in self.always)
         self._open = [op for op in unsettled if not (tests_guards and op.attrs.get("speculative"))]
         self._by_magnitude: dict[tuple[Interval, ...], Proven] = {}
+        self._no_more: set[tuple[object, ...]] = set()  # the kinds of size that add nothing to that
 
     def _prove(self, claims: Sequence[ir.Op], sizes: Sequence[Interval]) -> Proven:
         if not claims:
@@ -52,14 +54,15 @@ class Prover:
     def proven(self, sizes: Sequence[Interval]) -> Proven:
         """What holds in these ranges of the grid's three sizes, and of the integer arguments."""
         magnitudes = tuple(map(_magnitude, sizes))
-        if magnitudes in self._by_magnitude:
-            return self._by_magnitude[magnitudes]
-        proven = self.always | self._prove(self._open, magnitudes)
+        if magnitudes not in self._by_magnitude:
+            self._by_magnitude[magnitudes] = self.always | self._prove(self._open, magnitudes)
+        proven = self._by_magnitude[magnitudes]
         doubtful = [op for op in self._open if op not in proven]
-        if only_here := self._prove(doubtful, sizes):
-            return proven | only_here
-        self._by_magnitude[magnitudes] = proven
-        return proven
+        if not doubtful or (kind := (*magnitudes, *map(alignment_of, sizes[3:]))) in self._no_more:
+            return proven
+        if not (only_here := self._prove(doubtful, sizes)):
+            self._no_more.add(kind)
+        return proven | only_here
 
 
 def resolve_guards(function: ir.Function, proven: Proven, tests_others: bool) -> ir.Function:

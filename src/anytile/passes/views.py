@@ -35,6 +35,25 @@ def indexing_operations(function: ir.Function) -> set[ir.Op]:
     return found
 
 
+def _load_once(view: ir.Access, fill: ir.Value, load: ir.Op) -> ir.Value:
+    """Along an axis on which every lane reads the same element, one lane reads it."""
+    kept = [
+        axis
+        for axis, size in enumerate(view.shape)
+        if size == 1
+        or axis in view.gathered_axes
+        or not all(
+            map(ir.equals, (view.strides[axis], view.lows[axis], view.highs[axis]), (0, 0, size))
+        )
+    ]
+    base = ir.compact(view.base, kept) if view.base.shape else view.base
+    tiles = ir.compact(view.offsets, kept), ir.compact(view.mask, kept)
+    scalars = [x[axis] for x in (view.strides, view.lows, view.highs) for axis in kept]
+    operands = [base, view.start, *tiles, *scalars, fill]
+    loaded = ir.emit("load", operands, [(fill.dtype, tiles[0].shape)], **load.attrs).result
+    return ir.broadcast_in_dim(loaded, view.shape, kept)
+
+
 class Raiser(ir.Rewriter):
     """`forms` has each indexing tile's form, or why it has none, as `RULES` gives it."""
 
@@ -85,6 +104,8 @@ class Raiser(ir.Rewriter):
                 tuple(bounds(access.lows, box.lows, ir.maximum)),
                 tuple(bounds(access.highs, box.highs, ir.minimum)),
             )
+            if op.name == "load" and not op.attrs["volatile"]:
+                return [_load_once(view, data[0], op)]
             types = [x.type for x in op.results]
             return ir.emit(op.name, [*view.operands, *data], types, **op.attrs).results
 
@@ -165,14 +186,20 @@ class Raiser(ir.Rewriter):
         exact, divisor = form.exact(), ir.as_i64(ir.compact(self[b], ()))
         low, high = exact.extremes()
         reach = replace(exact, origin=ir.as_i64(0)).extremes()
-        if (reach[1] - reach[0] < divisor) is ir.FALSE:
+        if ((width := reach[1] - reach[0]) < divisor) is ir.FALSE:
             return "divides lanes that lie further apart than the divisor"
         quotient = ir.quotient(low, divisor)
-        alike = (low >= 0) & (high - quotient * divisor < divisor) & (divisor > 0)
+        alike = high - quotient * divisor < divisor
+        if isinstance(width, ir.Constant):  # this implies the above, and a launch can prove it
+            within = (1 << width.value.bit_length()) - 1
+            alike |= ir.equal(low & within, 0) & ir.equal(divisor & within, 0)
+        alike &= (low >= 0) & (divisor > 0)
+        unsigned = ir.integer_type(a.dtype.bits, signed=False)  # it divides faster than i64
+        least = ir.elementwise(op.name, ir.cast(low, unsigned), ir.cast(divisor, unsigned))
         if op.name == "idiv":
-            form = Affine.of(ir.broadcast(ir.cast(quotient, a.dtype), a.shape))
+            form = Affine.of(ir.broadcast(ir.cast(least, a.dtype), a.shape))
         else:
-            form = replace(form, origin=form.origin - ir.cast(quotient * divisor, a.dtype))
+            form = replace(form, origin=ir.cast(least, a.dtype) - ir.cast(reach[0], a.dtype))
         return self.hoping(alike, form.guarded(exact.guards))
 
     def _below(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Box | Reason:

@@ -21,7 +21,7 @@ class InRegisters(NamedTuple):
     layout: Layout
     registers: Registers
 
-    def read(self, layout: Layout, corner: int) -> Registers:
+    def read(self, layout: Layout, corner: int, first: Sequence[int]) -> Registers:
         held = dict(zip(self.layout.indices, self.registers, strict=True))
         return [held[index ^ corner] for index in layout.indices]
 
@@ -68,7 +68,7 @@ class Dot:
         )
         self.packed = log2(WORD_BYTES // self.dtype.size)  # how many bits of K are within a word
 
-    def place(self, operand: Operand) -> Operand:
+    def place(self, operand: Operand, has_stmatrix: bool) -> Operand:
         """Moves the operand to where the instructions can take it from, if it is not there."""
         side, dtype = self.side, self.dtype
         (batch, rows, columns), k_bits = bits_of(self.shapes[side]), self.k_bits[side]
@@ -92,7 +92,7 @@ class Dot:
         along = k_bits if must_be_k_major else rows if nearest in rows else columns
         across = [bit for bit in (*rows, *columns, *batch) if bit not in along]
         tile = SharedTile.allocate(self.mapping, dtype, swizzled_order(along, across, dtype.size))
-        tile.write(operand.registers, operand.layout)
+        tile.write(operand.registers, operand.layout, by_matrices=has_stmatrix)
         if self.unit is Unit.WGMMA:
             ir.emit("fence_proxy_async")
         return tile
@@ -126,7 +126,7 @@ class Dot:
     def _words(self, side: int, operand: Operand, step: int) -> dict[int, Registers]:
         """An operand's words for one step, by the first element of each."""
         layout, fragment = self._step_layout(side), self._fragment(side)
-        held = dict(zip(layout.indices, operand.read(layout, step), strict=True))
+        held = dict(zip(layout.indices, operand.read(layout, step, fragment), strict=True))
         firsts = layout.without(fragment).indices
         return {first: words.pack([held[first ^ k] for k in span(fragment)]) for first in firsts}
 

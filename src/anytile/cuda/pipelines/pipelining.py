@@ -13,6 +13,7 @@ then runs beside the arithmetic between the two.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
@@ -114,21 +115,28 @@ class _Loop:
         """Starts the loads of an iteration, and gives the state for the one after it."""
         rewriter, schedule, body = self.rewriter, self.schedule, self.body
 
-        def fill() -> ir.Values:
-            outer = rewriter.values
-            rewriter.values = values = {**outer, body.params[0]: self._index_of(number)}
-            values.update(zip((body.params[1 + i] for i in schedule.state), state, strict=True))
-            for op in schedule.addressing:
-                ir.set_location(op.location)
-                (values[op.result],) = rewriter.rewrite(op, rewriter.operands(op))
-            tiles = [values[load.result] for load in self.sources]
-            ir.emit("channel_fill", [self.channel, iteration, *tiles])
-            following, rewriter.values = [rewriter[body.results[i]] for i in schedule.state], outer
-            return following
+        def copy(op: ir.Op, live: ir.Value = ir.TRUE) -> ir.Value:
+            ir.set_location(op.location)
+            operands = rewriter.operands(op)
+            if op.name == "load":
+                access, data = ir.Access.split(operands)
+                operands = [*replace(access, mask=access.mask & live).operands, *data]
+            return rewriter.rewrite(op, operands)[0]
 
-        state = ir.if_(exists, fill, lambda: state)
+        def fill() -> None:
+            ir.emit("channel_fill", [self.channel, iteration, *map(copy, self.sources)])
+
+        outer = rewriter.values
+        rewriter.values = values = {**outer, body.params[0]: self._index_of(number)}
+        values.update(zip((body.params[1 + i] for i in schedule.state), state, strict=True))
+        # Outside the branch, the loads of indices can be prefetched in their turn.
+        values.update(
+            (op.result, copy(op, exists)) for op in schedule.addressing if op not in self.sources
+        )
+        ir.if_(exists, fill)
         ir.emit("channel_commit", [self.channel])
-        return state
+        following, rewriter.values = [rewriter[body.results[i]] for i in schedule.state], outer
+        return following
 
     def _fill_ahead(self) -> None:
         ahead = self.schedule.prefetch

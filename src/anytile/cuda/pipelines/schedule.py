@@ -16,7 +16,7 @@ from anytile.gpu.linear_layout import axis_bits
 from anytile.gpu.lowering.accesses import can_copy_async
 from anytile.gpu.thread_ir import WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.tiles.loops import may_load_early, needed_by, read_only_arrays
+from anytile.gpu.tiles.loops import address_slice, may_load_early, needed_by, read_only_arrays
 
 CONTROL = ("for", "while", "if")
 
@@ -110,7 +110,7 @@ class Scheduler:
         room = plan.stage_memory // it.stage_bytes
         if (stages := min(plan.stages, room)) < 2:
             return None
-        schedule = Schedule(it, *_address_slice(loop, list(it.sources)), stages - 1, stages)
+        schedule = Schedule(it, *address_slice(loop, list(it.sources)), stages - 1, stages)
         # Warps that meet only at mbarriers drift apart, so a stage is free only late in the next
         # iteration.
         if self.is_async(cover := it.dots[-1 if it.uses_tma else 0]):
@@ -139,7 +139,7 @@ class Scheduler:
         return Candidate(loop, sources, ops, dots, direct, _only_accumulates(body, direct, sources))
 
     def _can_go_early(self, loop: ir.Op, load: ir.Op) -> bool:
-        feeding = _address_slice(loop, [load])[0]
+        feeding = address_slice(loop, [load])[0]
         return (
             load.result.dtype is not ir.BOOL
             and all(op.name in _REPEATABLE for op in feeding)
@@ -218,22 +218,8 @@ def _operand_loads(loop: ir.Op, movable: Sequence[ir.Op]) -> list[ir.Op]:
             reached.update(op.operands)
     loads = [op for op in movable if op.result in reached and _bytes(op) >= _LEAST_BYTES]
     loads = [op for op in loads if not _is_carried_as_it_is(op.result, body)]
-    addressing = {x for op in _address_slice(loop, loads)[0] for x in op.operands}
+    addressing = {x for op in address_slice(loop, loads)[0] for x in op.operands}
     return [op for op in loads if op.result not in addressing]
-
-
-def _address_slice(loop: ir.Op, loads: Sequence[ir.Op]) -> tuple[list[ir.Op], list[int]]:
-    """The operations and carried values that the loads need, in this or any later iteration."""
-    (body,) = loop.regions
-    state: list[int] = []
-    while True:
-        updates = [body.results[i] for i in state]
-        needed = needed_by([*loads, *(x.op for x in updates if x.op)], body.ops)
-        used = {*updates, *(x for op in needed for x in op.operands)}
-        wanted = [i for i, x in enumerate(body.params[1:]) if x in used]
-        if wanted == state:
-            return [op for op in body.ops if op in needed], state
-        state = wanted
 
 
 def _is_carried_as_it_is(x: ir.Value, body: ir.Block) -> bool:

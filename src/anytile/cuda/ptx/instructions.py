@@ -95,6 +95,24 @@ def _ldmatrix(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm(f"{name} {listed(0, count)}, [${count}];", operands, [ir.U32] * count)
 
 
+def _stmatrix(op: ir.Op, operands: ir.Values) -> ir.Values:
+    count, transposed = len(operands) - 1, ".trans" if op.attrs["transposed"] else ""
+    name = f"stmatrix.sync.aligned.m8n8.x{count}{transposed}.shared.b16"
+    return asm(f"{name} [$0], {listed(1, count)};", operands)
+
+
+def _paired(op: ir.Op, operands: ir.Values) -> ir.Values:
+    name, source, to = op.attrs["operation"], op.attrs["source"], op.attrs["to"]
+    inputs = ", ".join(f"${i + 1}" for i in range(len(operands)))
+    if name != "cast":
+        text = f"{name}.rn.{MMA_TYPES[to]}x2 $0, {inputs};"
+    elif source is ir.F32:
+        text = f"cvt.rn{'.satfinite' if to.size == 1 else ''}.{MMA_TYPES[to]}x2.f32 $0, $2, $1;"
+    else:
+        text = f"cvt.rn.{MMA_TYPES[to]}x2.{MMA_TYPES[source]}x2 $0, $1;"
+    return asm(text, operands, [op.result.dtype], pure=True)
+
+
 def _mma_types(op: ir.Op) -> tuple[str, str, str, int]:
     """Those of the accumulator, A and B, and how much of K one instruction takes."""
     a, b = op.attrs["a"], op.attrs["b"]
@@ -149,15 +167,18 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(_PLAIN, _plain),
     "shuffle_lanes": _shuffle_lanes,
     "warp_uniform": lambda op, operands: _warp_uniform(*operands),
+    "opaque": lambda op, address: asm("mov.b64 $0, $1;", address, [ir.I64], pure=True),
     "elect": _elect,
     "fence": _fence,
     "memory_effect": lambda op, operands: (),  # it has served to place the barriers
     "shared_address": _shared_address,
     "generic_address": _generic_address,
     "join_halves": lambda op, halves: asm("mov.b32 $0, {$1, $2};", halves, [ir.U32], pure=True),
+    "paired": _paired,
     "thread_load": memory.load,
     "copy_async": _copy_async,
     "load_matrices": _ldmatrix,
+    "store_matrices": _stmatrix,
     "mma": _mma,
     "wgmma": _wgmma,
     "wgmma_wait": _wgmma_wait,

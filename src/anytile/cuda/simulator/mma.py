@@ -9,7 +9,7 @@ import numpy as np
 from anytile import ir
 from anytile.cuda.operations import MMA_K_BYTES, WARPGROUP
 from anytile.cuda.simulator.threads import Hazard, ThreadInterpreter, Touch, acting_as
-from anytile.gpu.thread_ir import Space
+from anytile.gpu.thread_ir import WARP, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.interpreter import memory
 from anytile.interpreter.casts import Array, cast
@@ -100,6 +100,17 @@ class MmaInterpreter(ThreadInterpreter):
         matrices = matrices.swapaxes(2, 3) if op.attrs["transposed"] else matrices
         words = np.ascontiguousarray(matrices).view(np.uint32)
         return [words[:, i].ravel() for i in range(len(op.results))]
+
+    @ir.rule("store_matrices")
+    def run_store_matrices(self, op: ir.Op, address: Array, *words: Array) -> None:
+        gives_row = self.threads % WARP < 8 * len(words)
+        store = acting_as(op, "thread_store", Space.SHARED)
+        addresses, _ = self._reach(store, address, gives_row, 16)
+        self.unfenced.append(self.touches[-1])
+        held = np.stack([self._each(x) for x in words]).view(np.uint16)
+        matrices = held.reshape(len(words), -1, 8, 8).swapaxes(0, 1)
+        matrices = matrices.swapaxes(2, 3) if op.attrs["transposed"] else matrices
+        memory.write(addresses[:, None] + np.arange(0, 16, 2), matrices.reshape(-1, 8))
 
     def _fragments(self, words: Arrays, dtype: ir.DType) -> Array:
         """By word, warp and group of four lanes, what those lanes hold side by side."""

@@ -15,6 +15,7 @@ from anytile import ir
 from anytile.gpu.thread_ir import WARP, Among, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.interpreter import Interpreter, Region, memory
+from anytile.interpreter.arithmetic import evaluate
 from anytile.interpreter.casts import Array
 from anytile.interpreter.program import Arrays
 
@@ -126,9 +127,23 @@ class ThreadInterpreter(Interpreter):
     def run_thread_index(self, op: ir.Op) -> Arrays:
         return [self.threads]
 
+    @ir.rule("opaque")
+    def run_opaque(self, op: ir.Op, address: Array) -> Arrays:
+        return [address]
+
     @ir.rule("join_halves")
     def run_join_halves(self, op: ir.Op, low: Array, high: Array) -> Arrays:
         return [low.astype(np.uint32) | high.astype(np.uint32) << 16]
+
+    @ir.rule("paired")
+    def run_paired(self, op: ir.Op, *words: Array) -> Arrays:
+        name, source, to = op.attrs["operation"], op.attrs["source"], op.attrs["to"]
+        if source is ir.F32:
+            pairs = [np.stack([*map(self._each, words)], axis=1).ravel()]
+        else:
+            pairs = [self._each(x).copy().view(source.numpy) for x in words]
+        attrs = {"to": to} if name == "cast" else {}
+        return [evaluate(name, source, pairs, attrs).view(op.result.dtype.numpy)]
 
     @ir.rule("shuffle_lanes")
     def run_shuffle_lanes(self, op: ir.Op, word: Array, lane: Array) -> Arrays:

@@ -2,10 +2,12 @@
 
 A tile is made in one layout, its home, and converted where an operation wants another. Broadcasts,
 reshapes and cheap index tiles have no home: they are rematerialised in each layout that wants them.
+A conversion is made outside every loop that the tile is made outside of.
 """
 
-from collections import ChainMap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from anytile import ir
 from anytile.errors import CompileError, Location
@@ -33,19 +35,29 @@ def _lay_out(values: ir.Values, layouts: Sequence[Hashable]) -> None:
         value.layout = layout if value.shape else None
 
 
+class _Scope(NamedTuple):
+    """A block that is being built. The operation that holds it is yet to join the one around it."""
+
+    block: ir.Block
+    is_loop: bool
+    copies: dict[tuple[ir.Value, Hashable], ir.Value]
+
+
 class _Distribution:
     def __init__(self, assignment: Assignment, block: ir.Block) -> None:
-        self.assignment, self.block = assignment, block
+        self.assignment, self.scopes = assignment, [_Scope(block, False, {})]
         self.scalar = assignment.mapping.scalar_layout
         self.location: Location | None = None
         self.homes: dict[ir.Value, ir.Value] = {}  # of scalars too
-        self.copies: ChainMap[tuple[ir.Value, Hashable], ir.Value] = ChainMap()
+        self.depths: dict[ir.Value, int] = {}  # how many scopes lie around each value
 
     def inline(self, block: ir.Block, arguments: ir.Values) -> None:
         self.homes.update(zip(block.params, arguments, strict=True))
+        self.depths.update(dict.fromkeys(block.params, len(self.scopes)))
         outer = self.location
         for op in block.ops:
             self.location = op.location
+            self.depths.update(dict.fromkeys(op.results, len(self.scopes)))
             if not (op.name in _VIEWS or op.name in ir.ELEMENTWISE):
                 self.homes.update(zip(op.results, self._rewrite(op), strict=True))
             elif not op.result.shape or not (
@@ -60,9 +72,25 @@ class _Distribution:
         self._check_size(value, layout)
         if (home := self.homes.get(value)) and home.layout == layout:
             return home
-        if (value, layout) not in self.copies:
-            self.copies[value, layout] = self._copy(value, layout)
-        return self.copies[value, layout]
+        if copy := self._known(value, layout):
+            return copy
+        with self._outside_loops(value if home else None):
+            copy = self.scopes[-1].copies[value, layout] = self._copy(value, layout)
+        return copy
+
+    def _known(self, value: ir.Value, layout: Hashable) -> ir.Value | None:
+        key = value, layout
+        return next((scope.copies[key] for scope in self.scopes if key in scope.copies), None)
+
+    @contextmanager
+    def _outside_loops(self, value: ir.Value | None) -> Iterator[None]:
+        """Builds just before the outermost loop that does not change `value`, if there is one."""
+        scopes, depth = self.scopes, self.depths[value] if value else len(self.scopes)
+        self.scopes = scopes[
+            : next((i for i, x in enumerate(scopes) if x.is_loop and i >= depth), None)
+        ]
+        yield
+        self.scopes = scopes
 
     def _check_size(self, value: ir.Value, layout: Layout) -> None:
         if 1 << len(layout.registers) > MAX_REGISTERS_IN_A_TILE:
@@ -109,11 +137,12 @@ class _Distribution:
         """Dots that are alike share it."""
         value = dot.operands[side]
         layout = DotOperand(side, dot.attrs["unit"], dot.result.shape, self.assignment[dot])
-        if (value, layout) not in self.copies:
-            source = self._in_shared_memory(value) or self._in_registers(value)
-            (placed,) = self._emit("to_dot_operand", [source], [value], [layout])
-            self.copies[value, layout] = placed
-        return self.copies[value, layout]
+        if placed := self._known(value, layout):
+            return placed
+        source = self._in_shared_memory(value) or self._in_registers(value)
+        (placed,) = self._emit("to_dot_operand", [source], [value], [layout])
+        self.scopes[-1].copies[value, layout] = placed
+        return placed
 
     def _rewrite(self, op: ir.Op) -> ir.Values:
         assignment = self.assignment
@@ -148,7 +177,7 @@ class _Distribution:
             self._place_invariant_operands(op)
         layouts = [self.assignment[x] for x in op.results]
         operands = list(map(self.get, op.operands, self._ending_in(layouts, op.operands)))
-        regions = [self._region(x, layouts) for x in op.regions]
+        regions = [self._region(x, layouts, op.name != "if") for x in op.regions]
         return self._emit(op.name, operands, op.results, layouts, regions)
 
     def _ending_in(self, carried: Sequence[Layout], values: ir.Values) -> list[Layout]:
@@ -163,15 +192,16 @@ class _Distribution:
                 if home and isinstance(home.layout, Layout):
                     self._dot_operand(dot, side)
 
-    def _region(self, old: ir.Block, carried: Sequence[Layout] = ()) -> ir.Block:
+    def _region(
+        self, old: ir.Block, carried: Sequence[Layout] = (), is_loop: bool = False
+    ) -> ir.Block:
         """`carried` are the layouts of the last of its parameters, and of its results."""
         new = ir.Block([x.type for x in old.params])
         _lay_out(new.params, self._ending_in(carried, old.params))
-        outer = self.block, self.copies  # what is built inside is out of scope after it
-        self.block, self.copies = new, self.copies.new_child()
+        self.scopes.append(_Scope(new, is_loop, {}))
         self.inline(old, new.params)
         new.results = list(map(self.get, old.results, self._ending_in(carried, old.results)))
-        self.block, self.copies = outer
+        self.scopes.pop()
         return new
 
     def _like(self, op: ir.Op, operands: ir.Values, layout: Hashable, **more: object) -> ir.Values:
@@ -191,5 +221,5 @@ class _Distribution:
         """Not by `ir.emit`, which would merge operations that differ only in their layouts."""
         op = ir.Op(name, operands, [x.type for x in like], dict(attrs), regions, self.location)
         _lay_out(op.results, layouts)
-        self.block.ops.append(op)
+        self.scopes[-1].block.ops.append(op)
         return op.results

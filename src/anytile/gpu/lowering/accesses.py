@@ -163,6 +163,8 @@ class Accesses:
                     lives[number] &= low - own <= place
                 if not (isinstance(high, ir.Constant) and high.value > place + sum(along.threads)):
                     lives[number] &= high - own > place
+        if buffer is None and firsts.registers:
+            origin = ir.emit("opaque", [origin], [origin.type]).result
         addresses = [origin]
         for bit in firsts.registers:
             addresses += [address + strides[bit] for address in addresses]

@@ -53,7 +53,7 @@ class Lowering:
         self._packed = _carried_operands(ops)
         self._uses = passes.use_counts(function.body)
         self.rules: dict[str, Rule] = {
-            **dict.fromkeys(ir.ELEMENTWISE, self._elementwise),
+            **dict.fromkeys(ir.ELEMENTWISE, self.elementwise),
             **dict.fromkeys(("halt", "thread_barrier", "roles_barrier"), self.copy),
             **dict.fromkeys(("reshape", "address"), self._same_registers),
             **dict.fromkeys(("program_id", "num_programs"), self._place_in_grid),
@@ -121,7 +121,7 @@ class Lowering:
             self.rules[op.name](op)
         ir.set_location(outer)
 
-    def _elementwise(self, op: ir.Op) -> None:
+    def elementwise(self, op: ir.Op) -> None:
         operands = zip(*map(self.registers, op.operands), strict=True)
         self.held[op.result] = [ir.elementwise(op.name, *each, **op.attrs) for each in operands]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from anytile import ir
@@ -69,7 +69,7 @@ class SharedTile:
             mapping, mapping.allocate(stages * dtype.size << len(order)), dtype, places
         )
 
-    def write(self, registers: Registers, layout: Layout) -> None:
+    def write(self, registers: Registers, layout: Layout, by_matrices: bool = False) -> None:
         """Of the threads that hold copies, only the first writes."""
         if self.stage is None:
             ir.emit("memory_effect", [self.buffer], writes=True)
@@ -77,7 +77,13 @@ class SharedTile:
         space = Space.CLUSTER if self.mapping.blocks > 1 else Space.SHARED
         held = dict(zip(layout.indices, registers, strict=True))
         vector, others = self._split(layout)
-        for index in span(others):
+        is_narrow = self.dtype.size << len(vector) < VECTOR_BYTES
+        by_matrices &= is_narrow and live is ir.TRUE
+        matrices = list(self._matrices(layout, 0)) if by_matrices else []
+        for address, indices, transposed in matrices:
+            packed = words.pack([held[index] for index in indices])
+            ir.emit("store_matrices", [address, *packed], transposed=transposed)
+        for index in () if matrices else span(others):
             values = [held[index ^ k] for k in span(vector)]
             words.store(self.address_of(layout, index), live, values, space=space)
 
@@ -107,11 +113,20 @@ class SharedTile:
         size = self.dtype.size << len(self.places)
         return self.buffer if self.stage is None else self.buffer + self.stage * size
 
-    def read(self, layout: Layout, corner: int | ir.Value = 0) -> list[ir.Value]:
-        """Reads the part of the tile where the bits that `layout` lacks are those of `corner`."""
-        held = self._read_matrices(layout, corner) if isinstance(corner, int) else None
-        if held is None:
-            held = self._read_vectors(layout, corner)
+    def read(
+        self, layout: Layout, corner: int | ir.Value = 0, first: Sequence[int] = ()
+    ) -> list[ir.Value]:
+        """Reads the part of the tile where the bits that `layout` lacks are those of `corner`.
+
+        Elements that differ only in the bits `first` get consecutive registers, if they can.
+        """
+        held: dict[int, ir.Value] = {}
+        if isinstance(corner, int):
+            for address, indices, transposed in self._matrices(layout, corner, first):
+                types = [(ir.U32, ())] * (len(indices) * self.dtype.size // WORD_BYTES)
+                op = ir.emit("load_matrices", [address], types, transposed=transposed)
+                held.update(zip(indices, words.unpack(op.results, self.dtype), strict=True))
+        held = held or self._read_vectors(layout, corner)
         return [held[index] for index in layout.indices]
 
     def read_at(self, index: ir.Value, live: ir.Value) -> ir.Value:
@@ -132,34 +147,34 @@ class SharedTile:
             held.update(zip((index ^ k for k in span(vector)), loaded, strict=True))
         return held
 
-    def _read_matrices(self, layout: Layout, corner: int) -> dict[int, ir.Value] | None:
-        """Reads with `load_matrices`, if the layout is one of the two that it gives."""
+    def _matrices(
+        self, layout: Layout, corner: int, first: Sequence[int] = ()
+    ) -> Iterator[tuple[ir.Value, list[int], bool]]:
+        """For each `ldmatrix` or `stmatrix`, if they serve: its address, elements and order."""
         size, lanes = self.dtype.size, layout.threads[: self.mapping.lane_bits]
         if len(lanes) < log2(WARP) or size > WORD_BYTES or not layout.registers:
-            return None
-        piece = self._adjacent(layout.bits)
+            return
+        piece, registers = (
+            self._adjacent(layout.bits),
+            [*dict.fromkeys([*first, *layout.registers])],
+        )
         word = piece[: log2(WORD_BYTES // size)]
         if piece == [*word, *lanes[:2]] and {*word} <= {*layout.registers}:
             transposed, rows = False, lanes[2:]
         elif size == 2 and piece == [*lanes[2:]]:
-            word = list(layout.registers[:1])
+            word = registers[:1]
             transposed, rows = True, (*word, *lanes[:2])
         else:
-            return None
+            return
         if size << len(piece) < VECTOR_BYTES:
-            return None
-        others = [bit for bit in layout.registers if bit not in word]
+            return
+        others = [bit for bit in registers if bit not in word]
         matrices, others = others[:2], others[2:]
         givers = (*(*rows, *matrices, 0, 0)[: len(lanes)], *layout.threads[len(lanes) :])
         origin = self.mapping.spread(self.offsets_of(givers))
-        held: dict[int, ir.Value] = {}
         for index in span(others):
-            address = self._address(origin, givers, index ^ corner)
-            types = [(ir.U32, ())] * (1 << len(matrices))
-            op = ir.emit("load_matrices", [address], types, transposed=transposed)
-            indices = (index ^ k for k in span([*word, *matrices]))
-            held.update(zip(indices, words.unpack(op.results, self.dtype), strict=True))
-        return held
+            indices = [index ^ k for k in span([*word, *matrices])]
+            yield self._address(origin, givers, index ^ corner), indices, transposed
 
     def _load(self, address: ir.Value, live: ir.Value, count: int) -> list[ir.Value]:
         return words.load(address, live, ir.constant(0, self.dtype), count, space=Space.SHARED)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from anytile import ir
+from anytile import ir, passes
 
 
 def trip_count(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
@@ -32,6 +32,20 @@ def needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
     return needed.intersection(ops)
 
 
+def address_slice(loop: ir.Op, loads: Sequence[ir.Op]) -> tuple[list[ir.Op], list[int]]:
+    """The operations and carried values that the loads need, in this or any later iteration."""
+    (body,) = loop.regions
+    state: list[int] = []
+    while True:
+        updates = [body.results[i] for i in state]
+        needed = needed_by([*loads, *(x.op for x in updates if x.op)], body.ops)
+        used = {*updates, *(x for op in needed for x in op.operands)}
+        wanted = [i for i, x in enumerate(body.params[1:]) if x in used]
+        if wanted == state:
+            return [op for op in body.ops if op in needed], state
+        state = wanted
+
+
 def polls_of(function: ir.Function) -> list[ir.Op]:
     """The reads by which a program may wait for another, or for the host."""
     if not any(op.name == "while" for op in function.body.walk()):
@@ -39,10 +53,19 @@ def polls_of(function: ir.Function) -> list[ir.Op]:
     return [op for polls in ir.Waits(function).loops.values() for op in polls]
 
 
+def _may_synchronise(function: ir.Function, ops: Sequence[ir.Op]) -> bool:
+    """Whether it could learn that something outside it has written, which takes a strong read."""
+    if not any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
+        return False
+    used = passes.use_counts(function.body)
+    reads = (op for op in ops if ir.is_coherent(op) or op.name == "asm")
+    return any(op.name != "atomic" or op.result in used for op in reads)
+
+
 def read_only_arrays(function: ir.Function) -> set[ir.Value]:
     """The arrays that cannot change while the kernel runs, as far as it could tell."""
     ops = list(function.body.walk())
-    if any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
+    if _may_synchronise(function, ops):
         return set()
     written = {op.operands[0] for op in ops if op.name in ("store", "atomic")}
     written |= {op.operands[0] for op in polls_of(function)}
@@ -53,10 +76,10 @@ def read_only_arrays(function: ir.Function) -> set[ir.Value]:
 def may_load_early(function: ir.Function, loop: ir.Op, loads: Sequence[ir.Op]) -> bool:
     """Whether nothing in the loop can change what `loads` read, or keep them from happening."""
     ops = list(loop.regions[0].walk())
-    if any(
-        op.name in ("halt", "scratch") or ir.is_fence(op) or op.attrs.get("volatile") for op in ops
-    ):
+    if any(op.name in ("halt", "scratch") for op in ops):
         return False
+    if any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
+        return read_only_arrays(function).issuperset(op.operands[0] for op in loads)
     written = [op.operands[0] for op in ops if op.name in ("store", "atomic")]
     return not any(ir.may_overlap(function, op.operands[0], x) for op in loads for x in written)
 

@@ -1,15 +1,22 @@
 """For each integer value, a power of two that divides all its elements. For memory, its address."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from anytile import ir
 from anytile.passes.analysis.dataflow import Dataflow
+from anytile.passes.analysis.intervals import Interval
 
 UNLIMITED = 1 << 62  # the divisibility of zero
+_WIDEST_TILE = 1 << 9
 
 
 def divisibility_of(number: int) -> int:
     return min(number & -number, UNLIMITED) or UNLIMITED
+
+
+def alignment_of(bounds: Interval) -> int:
+    """The divisibility of a launch's size, as far as it could matter to a tile."""
+    return min(divisibility_of(bounds[0]), _WIDEST_TILE) if bounds[0] == bounds[1] else 1
 
 
 def _second_constant(op: ir.Op) -> int:
@@ -35,10 +42,14 @@ _RULES: dict[str, Callable[..., int]] = {
 class Divisibility(Dataflow[int]):
     meet = staticmethod(min)
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, sizes: Sequence[Interval] = ()) -> None:
+        """`sizes` bounds the grid's three sizes, and then the integer parameters."""
         self.update(
             zip(function.body.params, [x.divisor for x in function.parameters], strict=True)
         )
+        integers = [x for x in function.body.params if x.dtype.is_integer]
+        for value, bounds in zip(integers, sizes[3:], strict=bool(sizes)):
+            self[value] = max(self[value], alignment_of(bounds))
         self.visit(function.body)
 
     def __missing__(self, value: ir.Value) -> int:

@@ -11,7 +11,7 @@ from anytile import ir
 from anytile.caching import cached_property
 from anytile.passes.analysis.contiguity import CONSTANT, COUNTING, UNKNOWN, AxisInfo, elementwise
 from anytile.passes.analysis.dataflow import Dataflow
-from anytile.passes.analysis.divisibility import UNLIMITED, Divisibility
+from anytile.passes.analysis.divisibility import UNLIMITED, Divisibility, alignment_of
 from anytile.passes.analysis.intervals import Interval
 from anytile.passes.analysis.ranges import Ranges
 
@@ -31,7 +31,9 @@ class IndexAnalysis:
 
     def ranges_given(self, sizes: Sequence[Interval]) -> Ranges:
         """`sizes` bounds the grid's three sizes, and then the integer parameters."""
-        return Ranges(self.function, self.divisibility, sizes)
+        is_aligned = any(alignment_of(x) > 1 for x in sizes[3:])
+        divisibility = Divisibility(self.function, sizes) if is_aligned else self.divisibility
+        return Ranges(self.function, divisibility, sizes)
 
     @cached_property
     def axes(self) -> AlongAxes:

@@ -48,12 +48,14 @@ def _shift(function: Callable[[int, int], int], a: Interval, b: Interval) -> Int
 
 
 def _and(a: Interval, b: Interval) -> Interval | None:
+    if a[0] == a[1] and b[0] == b[1]:
+        return a[0] & b[0], a[0] & b[0]
     highs = [high for low, high in (a, b) if low >= 0]
-    return a if a == b == (1, 1) else (0, min(highs)) if highs else None
+    return (0, min(highs)) if highs else None
 
 
-def _or(a: Interval, b: Interval) -> Interval | None:
-    return (0, (1 << max(a[1], b[1]).bit_length()) - 1) if min(a[0], b[0]) >= 0 else None
+def _in_the_bits_of(a: Interval, b: Interval, least: int) -> Interval | None:
+    return (least, (1 << max(a[1], b[1]).bit_length()) - 1) if min(a[0], b[0]) >= 0 else None
 
 
 RULES: dict[str, Callable[..., Interval | None]] = {
@@ -69,8 +71,8 @@ RULES: dict[str, Callable[..., Interval | None]] = {
     "idiv": _quotient,
     "rem": _remainder,
     "and": _and,
-    "or": _or,
-    "xor": _or,
+    "or": lambda a, b: _in_the_bits_of(a, b, least=max(a[0], b[0])),
+    "xor": lambda a, b: _in_the_bits_of(a, b, least=0),
     "lt": lambda a, b: _truth(always=a[1] < b[0], never=a[0] >= b[1]),
     "le": lambda a, b: _truth(always=a[1] <= b[0], never=a[0] > b[1]),
     "eq": lambda a, b: _truth(always=len({*a, *b}) == 1, never=_are_apart(a, b)),

@@ -57,6 +57,10 @@ class Ranges(Dataflow[Interval]):
             return (0, max(high - 1, 0)) if op.name == "program_id" else (low, high)
         if op.name == "iota":
             return 0, result.count - 1
+        if op.name == "and":
+            low, high = self[op.operands[1]]
+            if low >= 0 and high < self._divisibility[op.operands[0]]:
+                return 0, 0
         if op.name == "reduce" and _picks_an_element(op):
             return self[op.operands[0]]
         return interval_of(op.name, [self[x] for x in op.operands], op.attrs.get("rounding"))

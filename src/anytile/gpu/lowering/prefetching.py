@@ -1,0 +1,100 @@
+"""In: thread IR. Out: the same, whose loops load an iteration ahead, into registers.
+
+This hides the latency of loads that no channel holds: a row of a loop over rows, the scales between
+dots, or the indices of a gather. It takes only loads of arrays that never change.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from anytile import ir, passes
+from anytile.errors import Location
+from anytile.gpu.thread_ir import WORD_BYTES
+from anytile.gpu.tiles.loops import address_slice
+
+_LONGEST_CHAIN = 3  # of loads that give each other's addresses
+
+
+def prefetch_loads(function: ir.Function, registers: int) -> None:
+    """Works in place, on innermost loops. Each may take so many `registers` for it."""
+    for block in (function.body, *(x for op in function.body.walk() for x in op.regions)):
+        for loop in [op for op in block.ops if op.name == "for" and _is_innermost(op)]:
+            left = registers
+            for _ in range(_LONGEST_CHAIN):
+                if not (loads := _choose(loop, left)):
+                    break
+                left -= _registers(loads)
+                at = block.ops.index(loop)
+                block.ops[at:at] = _rotate(loop, loads)
+                passes.remove_dead_code(function)
+
+
+def _is_innermost(loop: ir.Op) -> bool:
+    return not any(op.name in ("for", "while", "halt") for op in loop.nested())
+
+
+def _is_read_only(op: ir.Op) -> bool:
+    return op.name == "thread_load" and op.attrs["read_only"]
+
+
+def _can_repeat(op: ir.Op) -> bool:
+    return ir.OPERATIONS[op.name].effect == "none" or _is_read_only(op)
+
+
+def _registers(loads: Sequence[ir.Op]) -> int:
+    return sum(-(-x.dtype.size // WORD_BYTES) for op in loads for x in op.results)
+
+
+def _choose(loop: ir.Op, registers: int) -> list[ir.Op]:
+    """The smallest tiles that fit. A load of another's address waits for its own turn."""
+    (body,) = loop.regions
+    tiles: dict[Location | None, list[ir.Op]] = defaultdict(list)
+    for op in filter(_is_read_only, body.ops):
+        tiles[op.location].append(op)
+    used = {x for op in body.walk() for x in op.operands} if tiles else set()
+    chosen: list[ir.Op] = []
+    for tile in sorted(tiles.values(), key=_registers):
+        loads = [op for op in tile if not used.isdisjoint(op.results)]
+        if _registers([*chosen, *loads]) <= registers:
+            chosen += loads if all(map(_can_repeat, address_slice(loop, loads)[0])) else ()
+    addresses = {x for op in address_slice(loop, chosen)[0] for x in op.operands}
+    return [op for op in chosen if addresses.isdisjoint(op.results)]
+
+
+def _rotate(loop: ir.Op, loads: Sequence[ir.Op]) -> list[ir.Op]:
+    """Makes `loop` carry what `loads` give. Gives the first iteration's, to go before it."""
+    (body,), (start, stop, step, *initial) = loop.regions, loop.operands
+    ops, state = address_slice(loop, loads)
+    loaded = [x for op in loads for x in op.results]
+
+    def load(index: ir.Value, exists: ir.Value, given: ir.Values) -> list[ir.Value]:
+        """Gives the loaded values, and then the state for the iteration after."""
+        values = dict(zip([body.params[1 + i] for i in state], given, strict=True))
+        values[body.params[0]] = index
+        for op in ops:
+            ir.set_location(op.location)
+            operands = [values.get(x, x) for x in op.operands]
+            if op.name == "thread_load":
+                operands[1] &= exists
+            copy = ir.emit(op.name, operands, [x.type for x in op.results], **op.attrs)
+            values.update(zip(op.results, copy.results, strict=True))
+        return [values.get(x, x) for x in (*loaded, *(body.results[i] for i in state))]
+
+    before, top, index = ir.Function("before", ()), ir.Function("top", ()), body.params[0]
+    with ir.building(before):
+        first = load(start, ir.range_is_entered(start, stop, step), [initial[i] for i in state])
+    params = [ir.Value(x.dtype) for x in first]
+    with ir.building(top):
+        following = load(index + step, ir.range_continues(index, stop, step), params[len(loaded) :])
+
+    carried = dict(zip(loaded, params, strict=False))
+    for op in body.walk():
+        op.operands = tuple(carried.get(x, x) for x in op.operands)
+    for block in (body, *(x for op in body.walk() for x in op.regions)):
+        block.results = [carried.get(x, x) for x in block.results]
+    body.ops[:0] = top.body.ops
+    body.params += params
+    body.results += following
+    loop.operands += tuple(first)
+    loop.results += tuple(ir.Value(x.dtype, (), loop) for x in first)
+    return before.body.ops
