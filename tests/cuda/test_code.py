@@ -9,7 +9,7 @@ import pytest
 from anytile import ir, passes
 from anytile.cuda import Overrides, ThreadMapping, arch_of, cost_model
 from anytile.errors import CompileError
-from anytile.gpu.planning import LaunchKind, launch_kind
+from anytile.gpu.launches import LaunchKind, launch_kind
 from tests.cuda.harness import assemble, build, whole
 from tests.cuda.test_pipelining import matmul, operand
 

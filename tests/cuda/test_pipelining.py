@@ -10,7 +10,7 @@ import pytest
 
 from anytile import ir
 from anytile.cuda import ThreadMapping
-from anytile.gpu.planning import LaunchKind
+from anytile.gpu.launches import LaunchKind
 from tests.cuda.harness import random_array, whole
 
 

@@ -9,7 +9,7 @@ from anytile import ir, passes
 from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler, cost_model
 from anytile.cuda.simulator.backend import Simulation
 from anytile.cuda.simulator.threads import Hazard
-from anytile.gpu.planning import LaunchKind
+from anytile.gpu.launches import LaunchKind
 from anytile.gpu.thread_ir import Among
 from tests.cuda import harness
 from tests.cuda.test_pipelining import matmul

@@ -34,6 +34,12 @@ def _scattered(x, y):
     ir.atomic("add", ir.Access.gather(bases, ir.cast(tile, ir.I64)), ir.permute(tile, (1, 0)))
 
 
+def _chained(x, y):
+    tile, zero = ir.load(whole(x, (64, 64), ir.F16), ir.F16), ir.constant(0, ir.F32, (64, 64))
+    square = ir.cast(ir.dot(tile, tile, zero), ir.F16)
+    ir.store(whole(y, (64, 64), ir.F32), ir.dot(tile, square, zero))
+
+
 @pytest.fixture(scope="module")
 def examples():
     """An operation of each name, from real kernels."""
@@ -41,6 +47,7 @@ def examples():
         _lowered(*attention(107), mapping=ThreadMapping(256), producer=True),
         _lowered(*matmul(ir.F16, 64, 16, 32), sm=80, loader=Loader.CP_ASYNC),
         _lowered(_scattered, np.zeros(1), np.zeros(1)),
+        _lowered(_chained, np.zeros(1), np.zeros(1)),
     ]
     for kernel in kernels:
         kernel.verify()

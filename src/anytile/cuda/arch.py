@@ -16,6 +16,7 @@ class Arch:
     multiprocessors: int  # of its usual card, for compiling without one
     has_fp8_casts: bool = False
     has_bf16_arithmetic: bool = False
+    has_tf32_casts: bool = False
     has_stmatrix: bool = False
     has_clusters: bool = False
     has_vector_atomics: bool = False  # of floats, bfloat16 among them
@@ -28,7 +29,13 @@ class Arch:
     @property
     def machine(self) -> llvm.Machine:
         triple = "nvptx64-nvidia-cuda"
-        return llvm.Machine(triple, self.ptx_target, ("ptx81",), converts_fp8=self.has_fp8_casts)
+        return llvm.Machine(
+            triple,
+            self.ptx_target,
+            ("ptx81",),
+            converts_fp8=self.has_fp8_casts,
+            converts_tf32=self.has_tf32_casts,
+        )
 
 
 _HOPPER = Arch(
@@ -38,6 +45,7 @@ _HOPPER = Arch(
     132,
     has_fp8_casts=True,
     has_bf16_arithmetic=True,
+    has_tf32_casts=True,
     has_stmatrix=True,
     has_clusters=True,
     has_vector_atomics=True,

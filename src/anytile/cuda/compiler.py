@@ -1,6 +1,7 @@
 """The passes from tile IR to thread IR, in their order."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from anytile import ir, passes
 from anytile.cuda import cost_model, operations
@@ -18,6 +19,7 @@ from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.layouts.distribution import distribute
 from anytile.gpu.lowering.prefetching import prefetch_loads
+from anytile.gpu.planning import choose_parts
 from anytile.gpu.shared_memory.allocation import place_buffers
 from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import WARP
@@ -44,10 +46,10 @@ class Lowered:
 
     @property
     def stage_bytes(self) -> int:
-        """The most that one channel takes."""
-        channels = (channel_of(op) for op in self.pipelined.body.walk() if op.name == "channel")
-        sizes = (x.stages * sum(buffer.stage_bytes for buffer in x.buffers) for x in channels)
-        return max(sizes, default=0)
+        """The most that channels take at once."""
+        signs, ops = {"channel_open": 1, "channel_close": -1}, self.pipelined.body.walk()
+        changes = (signs[op.name] * channel_of(op).shared_bytes for op in ops if op.name in signs)
+        return max(accumulate(changes), default=0)
 
     def verify(self) -> None:
         ir.verify(self.pipelined)
@@ -66,6 +68,10 @@ def plan_and_lower(
         return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
 
     function = resolve_takes(pad_tiles(function))
+    function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
+    if parts > 1 and hints.num_warps:
+        hints = hints._replace(num_warps=max(hints.num_warps // parts, min(hints.num_warps, 4)))
+    given = given._replace(parts=parts)
     cluster = given.mapping or cost_model.choose_cluster(function, hints, arch)
     if cluster and cluster.blocks > 1:
         lowered = attempt(function, given._replace(mapping=cluster))
@@ -96,7 +102,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     pipelined = pipeline_loops(unrolled, plan, arch)
     specialised = add_producer(pipelined) if plan.producer else None
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
-    block = lower_channels(pipelined, mapping, arch)
+    block = lower_channels(pipelined, mapping)
 
     footprints = footprints_of(block, passes.IndexAnalysis(block), arch.has_vector_atomics)
     assignment = Assignment(block, mapping, footprints, accumulator_layouts(block, mapping))

@@ -12,8 +12,8 @@ from anytile.cuda.plan import Loader, Overrides, Plan
 from anytile.cuda.ptx.inline import sees_threads
 from anytile.errors import CompileError
 from anytile.gpu import planning
+from anytile.gpu.launches import LaunchKind, kind_of, loads_in_loop
 from anytile.gpu.layouts.coalescing import footprints_of
-from anytile.gpu.planning import LaunchKind
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.unrolling import unroll_factors
@@ -41,9 +41,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     has_dots = any(op.name == "dot" for op in ops)
     mapping = given.mapping or _choose_mapping(function, hints, arch, has_dots)
     can_use_tma = (
-        arch.has_tma
-        and hints.launch_kind is not LaunchKind.WILD_STRIDES
-        and not mapping.shares_warp
+        arch.has_tma and LaunchKind.WILD_STRIDES not in kind_of(hints) and not mapping.shares_warp
     )
     # A user's inline PTX may count on the threads of the block, as `bar.sync` does.
     can_specialise = (
@@ -63,9 +61,11 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     candidates = Scheduler(function, mapping, arch, loader).candidates.values() if has_dots else ()
     # Each loop that is pipelined, with how many stages would fit and how many it gets.
     rooms = [(loop, memory // loop.stage_bytes) for loop in candidates]
-    loops = [(loop, room, min(wanted, room)) for loop, room in rooms if min(wanted, room) > 1]
+    stagger = _either(given.stagger, any(room == 1 for _, room in rooms))
+    least = 1 if stagger else 2
+    loops = [(loop, room, min(wanted, room)) for loop, room in rooms if min(wanted, room) >= least]
     # Blocks that share an SM fill each other's gaps. With one block per SM, it must fill its own.
-    is_one_per_sm = any(
+    is_one_per_sm = LaunchKind.ONE_WAVE in kind_of(hints) or any(
         room < 2 * stages or _fills_the_registers(loop, mapping) for loop, room, stages in loops
     )
     spare_stage = all(  # unless it would crowd out another block
@@ -81,7 +81,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         # With no load to put off, the assembler may choose, and a second block may just fit.
         min_blocks = 1 if _loads_into_registers(ops, [loop for loop, _, _ in loops]) else 0
     else:
-        is_roomy = mapping.block_threads <= _ROOMY_BLOCK and planning.loads_in_loop(ops)
+        is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)
         min_blocks = 1 if has_dots or is_roomy or unroll_factors(function, mapping, unroll) else 0
     return Plan(
         mapping,
@@ -89,11 +89,14 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         _either(given.prefetch, _choose_prefetch(hints, has_dots)),
         wanted if loops else 1,
         _either(given.spare_stage, spare_stage),
+        stagger,
         memory,
         loader,
         _either(given.overlap, is_one_per_sm),
         producer,
+        _either(given.persistent, producer),
         _either(given.min_blocks_per_sm, min_blocks),
+        given.parts or 1,
     )
 
 

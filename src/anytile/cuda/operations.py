@@ -58,14 +58,22 @@ class Channel(Handle):
     """
 
     def __init__(
-        self, buffers: Sequence[SharedBuffer], prefetch: int, tensor_maps: Sequence[TensorMap]
+        self,
+        buffers: Sequence[SharedBuffer],
+        prefetch: int,
+        tensor_maps: Sequence[TensorMap],
+        feeds_wgmma: bool = True,
     ) -> None:
-        self.buffers, self.stages = buffers, buffers[0].stages
+        self.buffers, self.stages, self.feeds_wgmma = buffers, buffers[0].stages, feeds_wgmma
         self.prefetch, self.tensor_maps = prefetch, tensor_maps
         tiles = ", ".join(f"{x.element}{list(x.shape)}" for x in buffers)
         super().__init__(
             f"channel<{self.stages} x ({tiles}) by {'TMA' if tensor_maps else 'cp.async'}>"
         )
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * sum(buffer.stage_bytes for buffer in self.buffers)
 
 
 class Tiles(Enum):
@@ -163,7 +171,8 @@ CHANNEL_OPERATIONS = {
     "channel_fill": Operation("acts", {"tiles": Tiles.ALL}, _fills),
     # Follows each fill, and takes its place in the iterations that have nothing left to load.
     "channel_commit": Operation("acts", rule=_on_channel),
-    "channel_wait": Operation("acts", rule=lambda op: _on_channel(op, U32)),  # (..., iteration)
+    # (..., iteration). At least `pending` commits by `cp.async` have followed that iteration's.
+    "channel_wait": Operation("acts", {"pending": 0}, lambda op: _on_channel(op, U32)),
     # (..., iteration, whether the tile is whole): the tile, which is good until its release.
     "channel_read": Operation("acts", {"buffer": None}, _reads),
     # (..., iteration, whether there was one). With `refills`, a fill comes before the next wait.

@@ -24,13 +24,16 @@ class Plan:
     prefetch: int  # the most registers into which a loop loads an iteration ahead
     stages: int  # of a pipelined loop, which loads one iteration fewer ahead; 1 is no pipelining
     spare_stage: bool  # one more, so that a loop that only accumulates need not wait to load
+    stagger: bool  # a stage is refilled as soon as it has been read, so one is enough to pipeline
     stage_memory: int  # the most bytes that the stages of one loop may take
     loader: Loader
     overlap: bool  # a dot that is made from another runs beside the next iteration's arithmetic
     producer: bool  # a warp of its own starts the TMA loads
+    persistent: bool  # a TMA channel stays open from loop to loop, so its producer never stops
     # How many blocks must fit on an SM, which caps each thread's registers. At 0 the assembler
     # chooses, and saves registers by putting loads off.
     min_blocks_per_sm: int
+    parts: int  # a program's tiles are shared out among so many, which each run as a program
 
     @property
     def producer_threads(self) -> int:
@@ -50,8 +53,11 @@ class Overrides(NamedTuple):
     prefetch: int | None = None
     stages: int | None = None
     spare_stage: bool | None = None
+    stagger: bool | None = None
     stage_memory: int | None = None
     loader: Loader | None = None
     overlap: bool | None = None
     producer: bool | None = None
+    persistent: bool | None = None
     min_blocks_per_sm: int | None = None
+    parts: int | None = None

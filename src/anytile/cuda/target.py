@@ -16,7 +16,7 @@ from anytile.cuda.plan import Overrides, Plan
 from anytile.cuda.ptx.instructions import tensor_maps
 from anytile.cuda.ptx.module import build_ptx
 from anytile.errors import DeviceError
-from anytile.gpu.planning import LaunchKind, launch_kind
+from anytile.gpu.launches import LaunchKind, launch_kind
 from anytile.passes.analysis.intervals import Interval
 
 

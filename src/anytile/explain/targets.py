@@ -9,8 +9,8 @@ from anytile import cpu, cuda, ir, llvm, passes
 from anytile.compiler import Resources
 from anytile.cuda.arch import OLDEST
 from anytile.errors import DeviceError, Location
+from anytile.gpu.launches import LaunchKind
 from anytile.gpu.linear_layout import Layout, axis_bits
-from anytile.gpu.planning import LaunchKind
 
 Target = cpu.Target | cuda.Target
 
@@ -66,10 +66,13 @@ def _on_gpu(target: cuda.Target, function: ir.Function, hints: passes.Hints) -> 
     shared = f"{lowered.shared_bytes:,} bytes a program"
     if plan.producer:
         threads += f", and {plan.producer_threads} more for a producer warp that starts its loads"
+    if plan.parts > 1:
+        threads += f", in each of {plan.parts} blocks that share out its tiles"
     if mapping.blocks > 1:
         threads += f", in a cluster of {mapping.blocks} blocks"
     if isinstance(hints.launch_kind, LaunchKind):
-        threads += f"; chosen for this launch ({hints.launch_kind.value})"
+        kinds = ", ".join(str(x.name).lower().replace("_", " ") for x in hints.launch_kind)
+        threads += f"; chosen for this launch ({kinds})"
     if mapping.programs > 1:
         batching = f"up to {mapping.programs} programs share a block"
     if mapping.interleaved:

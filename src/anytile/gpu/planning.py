@@ -4,31 +4,24 @@ Memory runs at full speed when every thread has some tens of bytes in flight, a 
 whole cache lines, and a block has enough work to be worth starting.
 """
 
-import math
-from collections.abc import Mapping, Sequence
-from enum import Enum
+from collections.abc import Mapping
 
 from anytile import ir, passes
-from anytile.gpu.layouts.assignment import cheap_tiles
+from anytile.gpu.launches import LaunchKind, combines_each_load, kind_of
 from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
 from anytile.gpu.linear_layout import next_power_of_two
+from anytile.gpu.registers import (
+    FULL_FILE_THREADS,
+    TILE_REGISTERS,
+    overflows_registers,
+    peak_registers,
+)
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
 from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.loops import deciding, polls_of
+from anytile.gpu.tiles.partitioning import dot_work, halve_programs
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
-from anytile.passes.analysis.intervals import Interval
 
-
-class LaunchKind(Enum):
-    """What sets a launch apart, where that is worth compiling for."""
-
-    SPARSE = "sparse"  # the grid leaves the GPU half empty
-    THIN = "thin"  # it fills the GPU only if each program has many threads
-    WILD_STRIDES = "wild strides"  # some integer argument is negative, or 2^32 or more
-
-
-SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
-THIN_PROGRAMS = 16
 SPARSE_THREADS = 256
 STREAMING_THREADS = 512  # a multiprocessor seldom has the registers for two larger blocks
 LINE_BYTES = 128
@@ -41,7 +34,7 @@ INTERLEAVED_ELEMENTS = 64
 INTERLEAVED_THREADS = 256
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
 ACCUMULATORS = 128
-FULL_FILE_THREADS = 256  # so many can use all the registers that there are
+MOST_PARTS = 8
 CLUSTER_BLOCK_THREADS = 512
 
 _NEED_ONE_BLOCK = {"dot", "scratch"}
@@ -77,33 +70,35 @@ def choose_cluster(function: ir.Function, hints: passes.Hints) -> ThreadMapping 
     return ThreadMapping(threads, blocks=min(threads // CLUSTER_BLOCK_THREADS, MAX_BLOCKS))
 
 
-def launch_kind(
-    function: ir.Function, ranges: Sequence[Interval], multiprocessors: int
-) -> LaunchKind | None:
-    """`ranges` are those of the grid's sizes, and then of the integer arguments."""
-    programs = math.prod(most for _, most in ranges[:3]) / multiprocessors
-    is_wild = any(least < 0 or most >> 32 for least, most in ranges[3:])
-    is_thin = programs <= THIN_PROGRAMS
-    if not (is_thin or is_wild) or not loads_in_loop(ops := list(function.body.walk())):
-        return None
-    if any(op.name == "dot" for op in ops):
-        return LaunchKind.WILD_STRIDES if is_wild else None
-    if programs <= SPARSE_PROGRAMS:
-        return LaunchKind.SPARSE
-    return LaunchKind.THIN if is_thin and _combines_each_load(ops) else None
-
-
 def threads_asked_for(hints: passes.Hints) -> int:
     return min(WARP * next_power_of_two(max(hints.num_warps or 4, 1)), MAX_THREADS)
 
 
 def mapping_for_dots(function: ir.Function, hints: passes.Hints) -> ThreadMapping:
-    ops = list(function.body.walk())
-    largest = _largest_tile(ops)
-    threads = max(min(threads_asked_for(hints), largest // 4), largest // ACCUMULATORS, WARP)
-    if _carried_accumulators(ops) >= FULL_FILE_THREADS * ACCUMULATORS:
-        threads = max(threads, FULL_FILE_THREADS)
-    return ThreadMapping(min(threads, MAX_THREADS))
+    """Threads are added for the sake of their registers, until they have all that there are."""
+    ops, registers = list(function.body.walk()), peak_registers(function)
+    threads = max(min(threads_asked_for(hints), _largest_tile(ops) // 4), WARP)
+    while threads < FULL_FILE_THREADS and registers > TILE_REGISTERS * threads:
+        threads *= 2
+    accumulator = max(op.result.count for op in ops if op.name == "dot")
+    return ThreadMapping(min(max(threads, accumulator // ACCUMULATORS), MAX_THREADS))
+
+
+def choose_parts(
+    function: ir.Function, hints: passes.Hints, given: int | None
+) -> tuple[ir.Function, int]:
+    """The function of one part of a program, and how many parts there are."""
+    kind, parts = kind_of(hints), 1
+    to_fill = 4 if LaunchKind.MOSTLY_IDLE in kind else 2 if LaunchKind.HALF_IDLE in kind else 1
+    while parts < (given or MOST_PARTS) and (work := dot_work(function)):
+        is_too_large = overflows_registers(function)
+        if not (given or is_too_large or parts < to_fill):
+            break
+        half = halve_programs(function, LaunchKind.ALIGNED_STORES in kind)
+        if not half or (not given and dot_work(half) > work * (0.8 if parts < to_fill else 0.6)):
+            break
+        function, parts = half, 2 * parts
+    return function, parts
 
 
 def mapping_for_memory(
@@ -115,7 +110,7 @@ def mapping_for_memory(
     ops = list(function.body.walk())
     largest = _largest_tile(ops)
     main = max(footprints.values(), key=lambda x: (x.count, x.size), default=None)
-    least = next_power_of_two(_peak_registers(function) // ROOMY_REGISTERS or 1)
+    least = next_power_of_two(peak_registers(function) // ROOMY_REGISTERS or 1)
     in_step = can_share_warp(function, hints, index)
     if in_step and main and main.count > 1 and main.follows_programs:
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
@@ -128,7 +123,7 @@ def mapping_for_memory(
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
     if main:
         is_full = hints.launch_kind not in (LaunchKind.SPARSE, LaunchKind.THIN)
-        share = COMBINING_THREAD_BYTES if is_full and _combines_each_load(ops) else THREAD_BYTES
+        share = COMBINING_THREAD_BYTES if is_full and combines_each_load(ops) else THREAD_BYTES
         size = main.count * main.size
         # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
         to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
@@ -145,48 +140,3 @@ def mapping_for_memory(
     return ThreadMapping(
         threads, BLOCK_THREADS // threads if threads <= WARP and not hints.cooperative else 1
     )
-
-
-def loads_in_loop(ops: list[ir.Op]) -> bool:
-    loops = (op.regions[-1] for op in ops if op.name in ("for", "while"))
-    return any(op.name == "load" and op.result.shape for body in loops for op in body.walk())
-
-
-def _carried_accumulators(ops: list[ir.Op]) -> int:
-    """The most elements that one loop accumulates by dots."""
-    bodies = (op.regions[0] for op in ops if op.name == "for")
-    sums = (sum(x.count for x in body.results if x.defined_by("dot")) for body in bodies)
-    return max(sums, default=0)
-
-
-def _combines_each_load(ops: list[ir.Op]) -> bool:
-    """A reduction after a loop is paid for once, and so does not count."""
-    streams = [op.regions[-1] for op in ops if op.name in ("for", "while") and loads_in_loop([op])]
-    inner = [op for body in streams for op in body.walk()]
-    return any(op.name in ("reduce", "scan") for op in inner or ops)
-
-
-def _peak_registers(function: ir.Function) -> int:
-    """The most 32-bit registers that tiles hold at once, in all the threads of a program."""
-    cheap = cheap_tiles(function)
-
-    def held(values: Sequence[ir.Value]) -> set[ir.Value]:
-        sources = (
-            x.op.operands[0] if x.op and x.op.name == "broadcast_in_dim" else x for x in values
-        )
-        return {x for x in sources if x.shape and x not in cheap and not isinstance(x, ir.Constant)}
-
-    def peak(block: ir.Block, live: set[ir.Value]) -> int:
-        """Walks backwards, and leaves in `live` what the block needs from before it."""
-        live |= held(block.results)
-        most = 0
-        for op in reversed(block.ops):
-            most = max(most, sum(x.count * max(x.dtype.size // 4, 1) for x in live))
-            live.difference_update(op.results)
-            for region in op.regions:
-                most = max(most, peak(region, live))
-            live |= held(op.operands)
-        live.difference_update(block.params)
-        return most
-
-    return peak(function.body, set())

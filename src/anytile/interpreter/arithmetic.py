@@ -56,6 +56,11 @@ def _gamma(function: Callable[[float], float], is_signed: bool) -> Callable[...,
     return _by_python(total)
 
 
+def _round_to_tf32(x: Array) -> Array:
+    last_place = np.maximum(np.frexp(x)[1] - 1, np.finfo(x.dtype).minexp) - 10
+    return np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place)
+
+
 def _extreme(plain: np.ufunc) -> Callable[..., Array]:
     def pick(a: Array, b: Array, propagate_nan: bool) -> Array:
         result = plain(a, b)
@@ -80,6 +85,7 @@ _RULES: dict[str, Callable[..., Array]] = {
     "neg": np.negative,
     "abs": np.abs,
     "round": lambda x, rounding: ROUNDINGS[rounding](x),
+    "round_to_tf32": _round_to_tf32,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,

@@ -100,6 +100,14 @@ def _float_remainder(machine: Machine, name: str, a: Value, b: Value, rounding: 
     return ir.select(ir.not_equal(rest, 0) & ir.not_equal(rest < 0, b < 0), rest + b, rest)
 
 
+def _round_to_tf32(machine: Machine, name: str, x: Value) -> Value:
+    if result := native.round_to_tf32(machine, x):
+        return result
+    bits, dropped = unsigned(x), x.dtype.fraction_bits - 10
+    rounded = bits + (bits >> dropped & 1) + ((1 << dropped - 1) - 1) >> dropped << dropped
+    return ir.select(ir.is_nan(x), math.nan, ir.bitcast(rounded, x.dtype))
+
+
 def _function(
     machine: Machine, name: str, *operands: Value, approximate: bool = True, may_flush: bool = False
 ) -> Value | None:
@@ -135,6 +143,7 @@ _ON_FLOATS: dict[str, Callable[..., Value | None]] = {
     **dict.fromkeys(("min", "max"), _extreme),
     "fma": _fma,
     "pow": _power,
+    "round_to_tf32": _round_to_tf32,
     "rem": _float_remainder,
 }
 _ON_INTEGERS: dict[str, Callable[..., Value | None]] = {

@@ -18,6 +18,7 @@ class Machine:
     features: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     converts_fp8: bool = False  # a GPU's `cvt` does
+    converts_tf32: bool = False  # and with ties to even
 
     def has(self, feature: str) -> bool:
         return feature in self.features

@@ -107,6 +107,11 @@ def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | N
     return None
 
 
+def round_to_tf32(machine: Machine, x: Value) -> Value | None:
+    converts = machine.converts_tf32 and x.dtype is ir.F32
+    return ir.bitcast(_ptx("cvt.rn.tf32.f32", ir.U32, x), ir.F32) if converts else None
+
+
 def truncate(machine: Machine, x: Value, to: ir.DType) -> Value | None:
     """A float as an integer."""
     if not machine.is_gpu or to.bits < 32:

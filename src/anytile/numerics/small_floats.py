@@ -69,7 +69,12 @@ E5M2B16 = SmallFloat(2, 16, 57344.0, sign=0x80, nan=0x80)
 
 def round_to_tf32(x: Value, rounding: str = "nearest") -> Value:
     """Gives an f32 whose last 13 bits are zero."""
+    source = widening.operands[0] if (widening := x.defined_by("cast")) and x.dtype is ir.F32 else x
+    if source.dtype.is_narrow_float:  # which has no more bits than that
+        return ir.cast(x, ir.F32)
     x = _to_odd_f32(x)
+    if rounding == "nearest":
+        return ir.elementwise("round_to_tf32", x)
     rounded = _shifted(ir.bitcast(x, ir.U32), 13, rounding) << 13
     return ir.select(ir.is_nan(x), math.nan, ir.bitcast(rounded, ir.F32))
 

@@ -49,7 +49,7 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
 
 class Executable:
     def __init__(self, card: driver.Card, binary: Binary) -> None:
-        self.card, self.binary = card, binary
+        self.card, self.binary, self._parts = card, binary, binary.plan.parts
         function, self.resources = _loaded(card, binary)
         self._function = ctypes.c_void_p.from_param(function)  # or each launch would convert it
         # A launch's buffer has a pointer to each argument, and then the arguments.
@@ -66,6 +66,7 @@ class Executable:
     def bind(self, x: int, y: int, z: int, *words: float) -> Callable[[int], None]:
         """Gives a function of the stream, which any thread may call any number of times."""
         buffer, maps = self._buffer_type(), self.binary.tensor_maps
+        x *= self._parts
         encodings = [encoded(self.card, box, box.stride(words)) for box in maps] if maps else ()
         pointers = map(ctypes.addressof(buffer).__add__, self._offsets)
         self._layout.pack_into(

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 
 from anytile import ir, passes
-from anytile.cuda.arch import Arch
 from anytile.cuda.operations import (
     CHANNEL_OPERATIONS,
     MBARRIER,
@@ -31,15 +30,19 @@ Loads = Mapping[ir.Op, ir.Values]  # one for each buffer, with the operands that
 _OPENING, _CLOSING = (1, 3), (2,)
 
 
-def lower_channels(function: ir.Function, mapping: ThreadMapping, arch: Arch) -> ir.Function:
+def lower_channels(function: ir.Function, mapping: ThreadMapping) -> ir.Function:
     if not any(op.name == "channel" for op in function.body.walk()):
         return function
-    return passes.remove_dead_code(_Channels(function, mapping, arch).run())
+    return passes.remove_dead_code(_Channels(function, mapping).run())
 
 
-def advance(iteration: ir.Value, distance: int, stages: int) -> ir.Value:
-    """Builds a later iteration of a channel, or an earlier one."""
-    return _modulo(iteration + distance % (2 * stages), 2 * stages)
+def advance(iteration: ir.Value, distance: int | ir.Value, stages: int) -> ir.Value:
+    """Builds a later iteration of a channel, or an earlier one, at most `stages` away."""
+    if isinstance(distance, int):
+        distance %= 2 * stages
+    elif ir.equals(iteration, 0):
+        return distance
+    return _modulo(iteration + distance, 2 * stages)
 
 
 def _modulo(x: ir.Value, modulus: int) -> ir.Value:
@@ -50,8 +53,8 @@ def _modulo(x: ir.Value, modulus: int) -> ir.Value:
 class _CpAsync:
     """Threads copy their own pieces, and a barrier at the top of each iteration shares them."""
 
-    def __init__(self, channel: Channel, mapping: ThreadMapping, arch: Arch) -> None:
-        self.channel, self.mapping, self.arch = channel, mapping, arch
+    def __init__(self, channel: Channel, mapping: ThreadMapping) -> None:
+        self.channel, self.mapping = channel, mapping
         self.buffers = [ir.emit("shared_buffer", (), [(x, ())]).result for x in channel.buffers]
 
     def stage(self, iteration: ir.Value) -> ir.Value:
@@ -75,9 +78,9 @@ class _CpAsync:
     def commit(self) -> None:
         ir.emit("cp_async_commit")
 
-    def wait(self, iteration: ir.Value) -> None:
-        ir.emit("cp_async_wait", pending=self.channel.prefetch - 1)
-        if self.arch.has_wgmma:
+    def wait(self, iteration: ir.Value, pending: int) -> None:
+        ir.emit("cp_async_wait", pending=pending)
+        if self.channel.feeds_wgmma:
             ir.emit("fence_proxy_async")
         self.barrier()
 
@@ -101,8 +104,8 @@ class _Tma(_CpAsync):
     A partial tile, which its mask cuts short, is copied and waited for as by `_CpAsync`.
     """
 
-    def __init__(self, channel: Channel, mapping: ThreadMapping, arch: Arch) -> None:
-        super().__init__(channel, mapping, arch)
+    def __init__(self, channel: Channel, mapping: ThreadMapping) -> None:
+        super().__init__(channel, mapping)
         self.mbarriers = ir.emit("mbarriers", (), [(MBarriers(2 * channel.stages), ())]).result
         self.has_partial_tiles = False
 
@@ -170,11 +173,11 @@ class _Tma(_CpAsync):
         if self.has_partial_tiles:
             super().commit()
 
-    def wait(self, iteration: ir.Value) -> None:
+    def wait(self, iteration: ir.Value, pending: int) -> None:
         ir.emit("mbarrier_wait", [self._full(iteration), iteration >= self.channel.stages])
 
     def read(self, iteration: ir.Value, whole: ir.Value, number: int) -> ir.Value:
-        ir.if_(~whole, partial(super().wait, iteration))
+        ir.if_(~whole, partial(super().wait, iteration, self.channel.prefetch - 1))
         return super().read(iteration, whole, number)
 
     def release(self, iteration: ir.Value, exists: ir.Value, refills: bool) -> None:
@@ -193,9 +196,9 @@ class _Tma(_CpAsync):
 
 
 class _Channels(ir.Rewriter):
-    def __init__(self, function: ir.Function, mapping: ThreadMapping, arch: Arch) -> None:
+    def __init__(self, function: ir.Function, mapping: ThreadMapping) -> None:
         super().__init__(function)
-        self.mapping, self.arch = mapping, arch
+        self.mapping = mapping
         self.loaders: dict[Channel, _CpAsync] = {}
         self.role: Role | None = None
 
@@ -209,7 +212,7 @@ class _Channels(ir.Rewriter):
         channel = channel_of(op)
         if op.name == "channel":
             kind = _Tma if channel.tensor_maps else _CpAsync
-            self.loaders[channel] = kind(channel, self.mapping, self.arch)
+            self.loaders[channel] = kind(channel, self.mapping)
             return op.results  # nothing new uses it
         loader = self.loaders[channel]
         if op.name == "channel_read":
@@ -218,7 +221,7 @@ class _Channels(ir.Rewriter):
             "channel_open": lambda: loader.open(self.role),
             "channel_fill": lambda: loader.fill(operands[1], self._loads(op), op.attrs["tiles"]),
             "channel_commit": loader.commit,
-            "channel_wait": lambda: loader.wait(operands[1]),
+            "channel_wait": lambda: loader.wait(operands[1], op.attrs["pending"]),
             "channel_release": lambda: loader.release(
                 operands[1], operands[2], op.attrs["refills"]
             ),

@@ -8,12 +8,17 @@ that lead to an operand fill a channel, some iterations ahead. An iteration then
     start to fill a later iteration's stage, which every warp has released
     wait for each dot where it is first used; if it is only accumulated, in the next iteration
 
+If the stages are staggered, the loads that are used first have a channel of their own. Each channel
+is waited for where it is first read, and refilled where it has last been read.
+
 Where one dot leads to another, as in attention, the second may be put off for an iteration. It
 then runs beside the arithmetic between the two.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
@@ -37,16 +42,93 @@ def pipeline_loops(function: ir.Function, plan: Plan, arch: Arch) -> ir.Function
 class _Pipelining(ir.Rewriter):
     def __init__(self, function: ir.Function, plan: Plan, arch: Arch) -> None:
         super().__init__(function)
-        self.plan, self.scheduler = plan, Scheduler(function, plan.mapping, arch, plan.loader)
+        self.scheduler = Scheduler(function, plan.mapping, arch, plan.loader)
+        schedules = (
+            (loop, self.scheduler.schedule(loop, plan)) for loop in self.scheduler.candidates
+        )
+        self.schedules = {loop: x for loop, x in schedules if x}
+        # The channels that stay open, the iteration that they have come to, and what carries that.
+        self.channels: ir.Values = ()
+        self.iteration: ir.Value = ir.constant(0, ir.U32)
+        self.holders = self._sharing_channels() if plan.persistent else set()
+
+    def _sharing_channels(self) -> set[ir.Op]:
+        """The pipelined loops and the operations around them, if the same channels serve all."""
+        channels = [self.channels_for(x) for x in self.schedules.values()]
+        kinds = {
+            tuple((*map(str, x.buffers), x.prefetch, *x.tensor_maps) for x in xs) for xs in channels
+        }
+        tests = (op.regions[0] for op in self.function.body.walk() if op.name == "while")
+        if (
+            len(kinds) != 1
+            or not all(x.tensor_maps for x in channels[0])
+            or any(op in self.schedules for loop in self.schedules for op in loop.nested())
+            or any(op in self.schedules for test in tests for op in test.walk())
+        ):
+            return set()
+        return {
+            op for op in self.function.body.walk() if self.schedules.keys() & {op, *op.nested()}
+        }
+
+    def channels_for(self, schedule: Schedule) -> list[Channel]:
+        feeds_wgmma = any(map(self.scheduler.is_async, _dots_in(schedule.candidate.loop)))
+        return [
+            Channel(
+                [
+                    SharedBuffer(op.result.type, x.axis, schedule.stages)
+                    for op, x in sources.items()
+                ],
+                schedule.prefetch,
+                [x.tensor_map for x in sources.values() if x.tensor_map and uses_tma],
+                feeds_wgmma,
+            )
+            for sources, uses_tma, *_ in schedule.groups
+        ]
+
+    def _open(self, schedule: Schedule) -> ir.Values:
+        channels = [ir.emit("channel", (), [(x, ())]).result for x in self.channels_for(schedule)]
+        _for_each("channel_open", channels)
+        return channels
 
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "dot":
             result = self.start(op, operands)
             result = _wait(result) if self.scheduler.is_async(op) else result
             return [ir.cast(result, op.result.dtype)]
-        if schedule := self.scheduler.schedule(op, self.plan):
-            return _Loop(self, op, schedule).build()
+        if op in self.holders:
+            return self._with_open_channels(op, operands)
+        if schedule := self.schedules.get(op):
+            channels = self._open(schedule)
+            _, *results = _Loop(self, schedule, channels).build(ir.constant(0, ir.U32))
+            _for_each("channel_close", channels)
+            return results
         return super().rewrite(op, operands)
+
+    def _with_open_channels(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        def enter(region: ir.Block, index: ir.Values, carried: ir.Values) -> ir.Values:
+            self.iteration, *values = carried
+            results = self.inline(region, [*index, *values])
+            return [self.iteration, *results]
+
+        self.channels = self.channels or self._open(next(iter(self.schedules.values())))
+        iteration, first, last = self.iteration, op.regions[0], op.regions[-1]
+        if op in self.schedules:
+            results = _Loop(self, self.schedules[op], self.channels).build(iteration, goes_on=True)
+        elif op.name == "if":
+            sides = (partial(enter, x, (), [iteration]) for x in op.regions)
+            results = ir.if_(operands[0], *sides)
+        elif op.name == "for":
+            (start, stop, step), initial = operands[:3], [iteration, *operands[3:]]
+            results = ir.for_(start, stop, step, initial, lambda i, xs: enter(first, [i], xs))
+        else:
+            initial = [iteration, *operands]
+            results = ir.while_(
+                initial, lambda xs: enter(first, (), xs)[1], partial(enter, last, ())
+            )
+        self.iteration = results[0]
+        if op is [x for x in self.function.body.ops if x in self.holders][-1]:
+            _for_each("channel_close", self.channels)
+        return results[1:]
 
     def start(self, dot: ir.Op, operands: ir.Values, part: Part = Part.WHOLE) -> ir.Value:
         unit = self.scheduler.unit(dot)
@@ -58,62 +140,91 @@ def _wait(accumulator: ir.Value, pending: int = 0) -> ir.Value:
     return ir.emit("dot_wait", [accumulator], [accumulator.type], pending=pending).result
 
 
-def _channel_for(schedule: Schedule) -> Channel:
-    sources = schedule.candidate.sources
-    buffers = [SharedBuffer(op.result.type, x.axis, schedule.stages) for op, x in sources.items()]
-    maps = [x.tensor_map for x in sources.values() if x.tensor_map]
-    return Channel(buffers, schedule.prefetch, maps if schedule.candidate.uses_tma else ())
+def _for_each(name: str, channels: ir.Values) -> None:
+    for channel in channels:
+        ir.emit(name, [channel])
+
+
+def _dots_in(loop: ir.Op) -> list[ir.Op]:
+    return [op for op in loop.nested() if op.name == "dot"]
 
 
 class _Loop:
-    """It carries the channel's iteration, what the original does, the state of the addresses
-    ahead, and then the A operands of the dots that were put off."""
+    """It carries the channels' iteration, what the original does, the state of each group's
+    addresses ahead, and then the A operands of the dots that were put off."""
 
-    def __init__(self, rewriter: _Pipelining, loop: ir.Op, schedule: Schedule) -> None:
-        self.rewriter, self.schedule, (self.body,) = rewriter, schedule, loop.regions
-        self.sources = list(schedule.candidate.sources)
+    def __init__(self, rewriter: _Pipelining, schedule: Schedule, channels: ir.Values) -> None:
+        self.rewriter, self.schedule, self.channels = rewriter, schedule, channels
+        loop, self.groups = (
+            schedule.candidate.loop,
+            dict(zip(channels, schedule.groups, strict=True)),
+        )
+        (self.body,), self.is_staggered = loop.regions, schedule.prefetch == schedule.stages
         self.start, stop, self.step, *self.initial = rewriter.operands(loop)
         self.trips = trip_count(self.start, stop, self.step)
-        self.channel = ir.emit("channel", (), [(_channel_for(schedule), ())]).result
         # Of the iteration that is being built:
         self.number: ir.Value = ir.constant(0, self.trips.dtype)
-        self.iteration: ir.Value = ir.constant(0, ir.U32)  # as the channel counts
-        self.state: ir.Values = ()
+        self.iteration: ir.Value = ir.constant(0, ir.U32)  # as the channels count
+        self.states = {
+            x: [self.initial[i] for i in group.state] for x, group in self.groups.items()
+        }
         self.running: dict[ir.Value, ir.Value] = {}
+        self.unread: dict[ir.Value, set[ir.Op]] = {}  # of each channel that is yet to be refilled
+        self.landed: set[ir.Value] = set()
 
-    def build(self) -> ir.Values:
-        def prologue(iteration: ir.Value, state: ir.Values) -> ir.Values:
-            number = ir.cast(iteration, self.trips.dtype)
-            return self._fill(number, number < self.trips, iteration, state)
+    def build(self, first: ir.Value, goes_on: bool = False) -> ir.Values:
+        """Gives the next iteration, and the loop's results. If it `goes_on`, all is released."""
+
+        def prologue(count: ir.Value, states: ir.Values) -> ir.Values:
+            self._take_states(states)
+            number, iteration = (
+                ir.cast(count, self.trips.dtype),
+                advance(first, count, schedule.stages),
+            )
+            for channel in self.channels:
+                self._fill(channel, number, number < self.trips, iteration)
+            return self._all_states()
 
         schedule, initial = self.schedule, self.initial
-        ir.emit("channel_open", [self.channel])
-        state: ir.Values = [initial[i] for i in schedule.state]
-        state = ir.for_(self.iteration, schedule.prefetch, 1, state, prologue)
-        carried = [self.iteration, *initial, *state]
+        states = ir.for_(ir.constant(0, ir.U32), schedule.prefetch, 1, self._all_states(), prologue)
+        carried = [first, *initial, *states]
         if overlap := schedule.overlap:
-            results = ir.if_(
-                self.trips > 0, lambda: self._overlapped(overlap, carried), lambda: initial
+            self.iteration, *results = ir.if_(
+                self.trips > 0,
+                lambda: self._overlapped(overlap, carried),
+                lambda: [first, *initial],
             )
         else:
-            final = ir.for_(0, self.trips, 1, carried, self._iterate)[1:]
+            self.iteration, *final = ir.for_(0, self.trips, 1, carried, self._iterate)
             running = {dot.result for dot in schedule.accumulated}
             pairs = zip(self.body.results, final, strict=False)
             results = [_wait(new) if old in running else new for old, new in pairs]
-        ir.emit("channel_close", [self.channel])
-        return results
+        if goes_on and (overlap or schedule.accumulated):
+            self._release(self.channels, -1, self.trips > 0, refills=False)
+        return [self.iteration, *results]
+
+    def _all_states(self) -> ir.Values:
+        return [x for state in self.states.values() for x in state]
+
+    def _take_states(self, values: ir.Values) -> ir.Values:
+        """Gives those that are left over."""
+        rest = iter(values)
+        self.states = {x: [*islice(rest, len(state))] for x, state in self.states.items()}
+        return list(rest)
 
     def _index_of(self, number: ir.Value) -> ir.Value:
         return self.start + ir.cast(number, self.start.dtype) * self.step
 
     def _later(self, distance: int) -> ir.Value:
-        return advance(self.iteration, distance, self.schedule.stages)
+        return (
+            advance(self.iteration, distance, self.schedule.stages) if distance else self.iteration
+        )
 
     def _fill(
-        self, number: ir.Value, exists: ir.Value, iteration: ir.Value, state: ir.Values
-    ) -> ir.Values:
-        """Starts the loads of an iteration, and gives the state for the one after it."""
-        rewriter, schedule, body = self.rewriter, self.schedule, self.body
+        self, channel: ir.Value, number: ir.Value, exists: ir.Value, iteration: ir.Value
+    ) -> None:
+        """Starts the loads of an iteration, and moves the state on to the one after it."""
+        rewriter, group, body = self.rewriter, self.groups[channel], self.body
 
         def copy(op: ir.Op, live: ir.Value = ir.TRUE) -> ir.Value:
             ir.set_location(op.location)
@@ -124,53 +235,78 @@ class _Loop:
             return rewriter.rewrite(op, operands)[0]
 
         def fill() -> None:
-            ir.emit("channel_fill", [self.channel, iteration, *map(copy, self.sources)])
+            ir.emit("channel_fill", [channel, iteration, *map(copy, group.sources)])
 
         outer = rewriter.values
         rewriter.values = values = {**outer, body.params[0]: self._index_of(number)}
-        values.update(zip((body.params[1 + i] for i in schedule.state), state, strict=True))
-        # Outside the branch, the loads of indices can be prefetched in their turn.
         values.update(
-            (op.result, copy(op, exists)) for op in schedule.addressing if op not in self.sources
+            zip((body.params[1 + i] for i in group.state), self.states[channel], strict=True)
         )
+        for op in group.addressing:  # outside the branch, where indices can be prefetched
+            if op not in group.sources:
+                values[op.result] = copy(op, exists)
         ir.if_(exists, fill)
-        ir.emit("channel_commit", [self.channel])
-        following, rewriter.values = [rewriter[body.results[i]] for i in schedule.state], outer
-        return following
+        ir.emit("channel_commit", [channel])
+        self.states[channel] = [rewriter[body.results[i]] for i in group.state]
+        rewriter.values = outer
 
-    def _fill_ahead(self) -> None:
+    def _fill_ahead(self, channels: ir.Values = ()) -> None:
         ahead = self.schedule.prefetch
-        exists = self.trips - self.number > ahead
-        self.state = self._fill(self.number + ahead, exists, self._later(ahead), self.state)
+        for channel in channels or self.channels:
+            exists = self.trips - self.number > ahead
+            self._fill(channel, self.number + ahead, exists, self._later(ahead))
+            del self.unread[channel]
+
+    def _await(self, channel: ir.Value) -> None:
+        """Channels commit their copies in their own order, in every iteration."""
+        copied = [x for x, group in self.groups.items() if not group.uses_tma]
+        later = [x for x in self.channels[self.channels.index(channel) + 1 :] if x in copied]
+        refilled = [x for x in copied if x not in self.unread]
+        pending = (self.schedule.prefetch - 1) * len(copied) + len(later) + len(refilled)
+        ir.emit("channel_wait", [channel, self.iteration], pending=pending)
+        self.landed.add(channel)
+
+    def _channel_of(self, load: ir.Op) -> ir.Value:
+        return next(x for x, group in self.groups.items() if load in group.sources)
 
     def _read(self, load: ir.Op, iteration: ir.Value, whole: ir.Value) -> ir.Value:
-        operands, buffer = [self.channel, iteration, whole], self.sources.index(load)
-        return ir.emit("channel_read", operands, [load.result.type], buffer=buffer).result
+        if (channel := self._channel_of(load)) not in self.landed:
+            self._await(channel)
+        buffer, types = list(self.groups[channel].sources).index(load), [load.result.type]
+        return ir.emit("channel_read", [channel, iteration, whole], types, buffer=buffer).result
 
-    def _release(self, distance: int, exists: ir.Value, refills: bool) -> None:
-        iteration = self._later(distance) if distance else self.iteration
-        ir.emit("channel_release", [self.channel, iteration, exists], refills=refills)
+    def _release(self, channels: ir.Values, distance: int, exists: ir.Value, refills: bool) -> None:
+        for channel in channels:
+            ir.emit("channel_release", [channel, self._later(distance), exists], refills=refills)
+
+    def _refill_what_is_read(self) -> None:
+        for channel, readers in list(self.unread.items()) if self.is_staggered else ():
+            dots = (op for op in self.groups[channel].readers if op.name == "dot")
+            if readers or any(op.result in self.running for op in dots):
+                return
+            self._release([channel], 0, ir.TRUE, refills=True)
+            self._fill_ahead([channel])
 
     def _begin(self, number: ir.Value, carried: ir.Values) -> ir.Values:
         """Opens an iteration, and gives the operands that were put off until it."""
         self.number, (self.iteration, *values) = number, carried
         params = zip(self.body.params, [self._index_of(number), *values], strict=False)
         self.rewriter.values.update(params)
-        rest, count = values[len(self.initial) :], len(self.schedule.state)
-        self.state = rest[:count]
-        ir.emit("channel_wait", [self.channel, self.iteration])
-        return rest[count:]
+        self.unread, self.landed = {x: {*group.readers} for x, group in self.groups.items()}, set()
+        for channel in () if self.is_staggered else self.channels:
+            self._await(channel)
+        return self._take_states(values[len(self.initial) :])
 
     def _end(self) -> ir.Values:
-        return [self._later(1), *(self.rewriter[x] for x in self.body.results), *self.state]
+        return [self._later(1), *(self.rewriter[x] for x in self.body.results), *self._all_states()]
 
     def _run(self, ops: Sequence[ir.Op]) -> None:
         rewriter, values, schedule = self.rewriter, self.rewriter.values, self.schedule
         for op in ops:
-            ir.set_location(op.location)
             self._settle(None if op.name in CONTROL else op.operands)
+            ir.set_location(op.location)
             operands = rewriter.operands(op)
-            if op in self.sources:
+            if op in schedule.candidate.sources:
                 whole = is_whole(ir.Access.split(operands)[0])
                 values[op.result] = self._read(op, self.iteration, whole)
             elif op in schedule.accumulated:
@@ -182,6 +318,8 @@ class _Loop:
                     self._fill_ahead()
             else:
                 values.update(zip(op.results, rewriter.rewrite(op, operands), strict=True))
+            for readers in self.unread.values():
+                readers.discard(op)
 
     def _settle(self, wanted: ir.Values | None = None) -> None:
         """Waits for the running dots, which end in order, up to the last that is wanted."""
@@ -191,15 +329,16 @@ class _Loop:
         pending = len(running) - count
         for x in list(running)[:count]:
             self.rewriter.values[x] = ir.cast(_wait(running.pop(x), pending), x.dtype)
+        self._refill_what_is_read()
 
     def _iterate(self, number: ir.Value, carried: ir.Values) -> ir.Values:
         self._begin(number, carried)
-        if not self.schedule.cover:
+        if not (self.schedule.cover or self.is_staggered):
             self._fill_ahead()
         self._run(self.schedule.candidate.ops)
         self._settle()
-        if not self.schedule.accumulated:
-            self._release(0, ir.TRUE, refills=False)
+        if not (self.schedule.accumulated or self.is_staggered):
+            self._release(self.channels, 0, ir.TRUE, refills=False)
         return self._end()
 
     def _run_on(self, dot: ir.Op, operands: ir.Values) -> ir.Value:
@@ -215,7 +354,7 @@ class _Loop:
         else:
             accumulator = start(dot, operands)
         accumulator = _wait(accumulator, pending=len(self.schedule.accumulated))
-        self._release(-1, self.number > 0, refills=not has_spare)
+        self._release(self.channels, -1, self.number > 0, refills=not has_spare)
         if not has_spare:
             self._fill_ahead()
         return accumulator
@@ -242,9 +381,9 @@ class _Loop:
             if deferred:
                 # This wait is long over, but the assembler hoists the dots' wait past everything
                 # except a branch.
-                ir.emit("channel_wait", [self.channel, self.iteration])
+                self._await(self.channels[0])
                 self._settle()
-                self._release(-1, ir.TRUE, refills=True)
+                self._release(self.channels, -1, ir.TRUE, refills=True)
             self._run(overlap.after)
             self._settle()
             self._fill_ahead()
@@ -257,4 +396,4 @@ class _Loop:
         for dot, a in zip(overlap.deferred, results[-len(overlap.deferred) :], strict=True):
             position = body.results.index(dot.result)
             results[position] = _wait(start_deferred(dot, a, results[position]))
-        return results[: len(self.initial)]
+        return [self.iteration, *results[: len(self.initial)]]

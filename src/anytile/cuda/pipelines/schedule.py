@@ -1,7 +1,7 @@
 """Finds what can be pipelined in a loop with dots, and orders the loop as a plan says."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from anytile import ir, passes
@@ -24,7 +24,9 @@ _MOST_ACCUMULATORS = 192  # in a thread's registers at once
 _OVERLAPPED_STAGES = 3  # for the last iteration, this one and the next
 _SMALL_BYTES = 2048
 _LEAST_BYTES = 512  # of a tile that is worth a buffer
-_TRANSPARENT = (*ir.ELEMENTWISE, "broadcast_in_dim", "reshape")
+_LEAST_TMA_SHARE = 16 << 10
+_VIEWS = ("broadcast_in_dim", "reshape")
+_TRANSPARENT = (*ir.ELEMENTWISE, *_VIEWS)
 _REPEATABLE = (*_TRANSPARENT, "iota", "address", "program_id", "num_programs", "load")
 
 
@@ -69,12 +71,21 @@ class Overlap:
     after: list[ir.Op]  # these need their results, or the registers of their operands
 
 
+class Group(NamedTuple):
+    """The sources that share a channel."""
+
+    sources: Sources
+    uses_tma: bool
+    addressing: list[ir.Op]  # the sources, and all that their addresses need, in order
+    state: list[int]  # which carried values the addresses need
+    readers: set[ir.Op]  # the operations of the loop that read its buffers
+
+
 @dataclass
 class Schedule:
     candidate: Candidate
-    addressing: list[ir.Op]  # the sources, and all that their addresses need, in order
-    state: list[int]  # which carried values the addresses need
-    prefetch: int
+    groups: list[Group]
+    prefetch: int  # if this is `stages`, each group is refilled as soon as it has been read
     stages: int
     cover: ir.Op | None = None  # the dot that runs while loads are started
     accumulated: list[ir.Op] = field(default_factory=list)  # these run on into the next iteration
@@ -108,9 +119,14 @@ class Scheduler:
         if not (it := self.candidates.get(loop)):
             return None
         room = plan.stage_memory // it.stage_bytes
-        if (stages := min(plan.stages, room)) < 2:
+        stages = min(plan.stages, room)
+        if plan.stagger and stages:
+            groups = [group for part in _by_last_use(it) for group in _by_loader(loop, part)]
+            ops = _with_loads_last(loop.regions[0].ops, it.sources)
+            return Schedule(replace(it, ops=ops), groups, stages, stages)
+        if stages < 2:
             return None
-        schedule = Schedule(it, *address_slice(loop, list(it.sources)), stages - 1, stages)
+        schedule = Schedule(it, _by_loader(loop, it.sources), stages - 1, stages)
         # Warps that meet only at mbarriers drift apart, so a stage is free only late in the next
         # iteration.
         if self.is_async(cover := it.dots[-1 if it.uses_tma else 0]):
@@ -119,7 +135,7 @@ class Scheduler:
             schedule.accumulated, schedule.cover = it.dots, it.dots[-1]
             if plan.spare_stage and room > stages:
                 schedule.stages += 1
-        elif it.uses_tma and plan.overlap and room >= _OVERLAPPED_STAGES:
+        elif plan.overlap and room >= _OVERLAPPED_STAGES:
             schedule.overlap = self._overlap(it)
             if schedule.overlap:
                 schedule.stages = max(stages, _OVERLAPPED_STAGES)
@@ -133,6 +149,9 @@ class Scheduler:
         movable = [op for op in body.ops if op.name == "load" and self._can_go_early(loop, op)]
         if not (sources := {op: self._source_of(op) for op in _operand_loads(loop, movable)}):
             return None
+        large = {op: x for op, x in sources.items() if x.tensor_map or _bytes(op) >= _SMALL_BYTES}
+        if large and all(x.tensor_map for x in large.values()):
+            sources = large  # the others are not worth a barrier, and are prefetched
         ops = self._reordered(body.ops, movable)
         dots = [op for op in ops if op.name == "dot"]
         direct = [dot for dot in dots if self._is_direct(dot, sources)]
@@ -210,6 +229,58 @@ class Scheduler:
         return Overlap(list(makers), early[:first], early[first:], after)
 
 
+def _readers(loads: Iterable[ir.Op], ops: Sequence[ir.Op]) -> list[ir.Op]:
+    """A view of a tile reads nothing until it is used."""
+    tiles, readers = {op.result for op in loads}, []
+    for op in ops:
+        users = [op, *op.nested()]
+        used = {x for user in users for x in user.operands}
+        used.update(x for user in users for region in user.regions for x in region.results)
+        if tiles & used and op.name in _VIEWS:
+            tiles.add(op.result)
+        elif tiles & used:
+            readers.append(op)
+    return readers
+
+
+def _with_loads_last(ops: Sequence[ir.Op], loads: Iterable[ir.Op]) -> list[ir.Op]:
+    """Puts off each of `loads`, and the views of it, until it is first read."""
+    places = {op: (at, 1) for at, op in enumerate(ops)}
+    for load in loads:
+        tiles, first = {load.result}, ops.index(_readers([load], ops)[0])
+        for op in ops[:first]:
+            if op is load or (op.name in _VIEWS and op.operands[0] in tiles):
+                places[op] = first, 0
+                tiles.add(op.result)
+    return sorted(ops, key=places.__getitem__)
+
+
+def _by_last_use(candidate: Candidate) -> list[Sources]:
+    """Those that are done with early, and the others, with about half the bytes in each."""
+    ops, sources = candidate.loop.regions[0].ops, candidate.sources
+    ends = {load: ops.index(_readers([load], ops)[-1]) for load in sources}
+
+    def imbalance(end: int) -> int:
+        return abs(sum(_bytes(op) if ends[op] <= end else -_bytes(op) for op in sources))
+
+    middle = min(sorted(ends.values(), reverse=True), key=imbalance)
+    early = {op: x for op, x in sources.items() if ends[op] <= middle}
+    return [early, {op: x for op, x in sources.items() if op not in early}]
+
+
+def _by_loader(loop: ir.Op, sources: Sources) -> list[Group]:
+    """TMA takes its share of a mixture, if that saves the threads more than it costs."""
+    mapped = {op: x for op, x in sources.items() if x.tensor_map}
+    if len(mapped) < len(sources) and sum(map(_bytes, mapped)) < _LEAST_TMA_SHARE:
+        mapped = {}
+    parts = (mapped, True), ({op: x for op, x in sources.items() if op not in mapped}, False)
+    return [
+        Group(x, uses_tma, *address_slice(loop, list(x)), {*_readers(x, loop.regions[0].ops)})
+        for x, uses_tma in parts
+        if x
+    ]
+
+
 def _operand_loads(loop: ir.Op, movable: Sequence[ir.Op]) -> list[ir.Op]:
     (body,) = loop.regions
     reached = {x for op in body.ops if op.name == "dot" for x in op.operands[:2]}
@@ -225,7 +296,7 @@ def _operand_loads(loop: ir.Op, movable: Sequence[ir.Op]) -> list[ir.Op]:
 def _is_carried_as_it_is(x: ir.Value, body: ir.Block) -> bool:
     """Such a tile would be read from its stage after that has been released."""
     for result in body.results:
-        while result is not x and (op := result.defined_by("broadcast_in_dim", "reshape")):
+        while result is not x and (op := result.defined_by(*_VIEWS)):
             result = op.operands[0]
         if result is x:
             return True

@@ -39,7 +39,9 @@ class Simulation:
         is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
         lowered = self.lowered
         interpreter = RoleInterpreter(lowered.plan.mapping, lowered.shared_bytes, is_bounded)
-        interpreter.launch(lowered.threads, (x, y, z), arguments_in(self.source, words))
+        interpreter.launch(
+            lowered.threads, (x * self.plan.parts, y, z), arguments_in(self.source, words)
+        )
         report_out_of_bounds(interpreter.out_of_bounds)
 
 

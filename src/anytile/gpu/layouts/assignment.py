@@ -13,6 +13,7 @@ from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
 from anytile.gpu.linear_layout import Layout, bits_below, log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.tiles.loops import carried_as
 
 Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None
@@ -121,7 +122,7 @@ class Assignment:
                 self._lead(op.operands[0], op.results, {new: old for old, new in names.items()})
         elif op.regions:
             for position, result in enumerate(op.results):
-                self._tie(result, _carried_as(op, position))
+                self._tie(result, carried_as(op, position))
 
     def _lead(self, leader: Node, followers: Iterable[Node], names: Names = None) -> None:
         if self._is_held(leader):
@@ -136,13 +137,6 @@ class Assignment:
         if isinstance(node, ir.Op):
             return True
         return bool(node.shape) and not isinstance(node, ir.Constant) and node not in self.cheap
-
-
-def _carried_as(op: ir.Op, position: int) -> list[ir.Value]:
-    """The values that become a result of a loop or branch, or stand for it inside."""
-    back = position - len(op.results)
-    found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]
-    return found + [x.results[back] for x in (op.regions if op.name == "if" else op.regions[-1:])]
 
 
 def _along_buffer(op: ir.Op, mapping: ThreadMapping) -> Layout:

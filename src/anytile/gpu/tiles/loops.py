@@ -20,6 +20,13 @@ def deciding(op: ir.Op) -> Sequence[ir.Value]:
     return op.operands[: {"for": 3, "if": 1}.get(op.name, 0)]
 
 
+def carried_as(op: ir.Op, position: int) -> list[ir.Value]:
+    """The values that become a result of a loop or branch, or stand for it inside."""
+    back = position - len(op.results)
+    found = [] if op.name == "if" else [op.operands[back], *(x.params[back] for x in op.regions)]
+    return found + [x.results[back] for x in (op.regions if op.name == "if" else op.regions[-1:])]
+
+
 def needed_by(roots: Sequence[ir.Op], ops: Sequence[ir.Op]) -> set[ir.Op]:
     """Those of a block's `ops` that are among `roots`, or whose results lead to them."""
     needed = set(roots)
@@ -58,8 +65,11 @@ def _may_synchronise(function: ir.Function, ops: Sequence[ir.Op]) -> bool:
     if not any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
         return False
     used = passes.use_counts(function.body)
-    reads = (op for op in ops if ir.is_coherent(op) or op.name == "asm")
-    return any(op.name != "atomic" or op.result in used for op in reads)
+    reads = (op for op in ops if op.name != "store" and (op.name != "atomic" or op.result in used))
+    return any(
+        op.name == "asm" or ir.is_strong(op) or op.attrs.get("cache") is ir.Cache.GLOBAL
+        for op in reads
+    )
 
 
 def read_only_arrays(function: ir.Function) -> set[ir.Value]:

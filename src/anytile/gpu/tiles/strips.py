@@ -35,6 +35,25 @@ def split_dots_along_k(function: ir.Function, most_bytes: int) -> ir.Function | 
     return passes.remove_dead_code(result) if cutting.has_cut else None
 
 
+def narrowed(shape: ir.Shape, axis: int, size: int) -> ir.Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def moved_along(access: ir.Access, axis: int, start: ir.Value, length: int) -> ir.Access:
+    """For the strip at `start`. `access` has that strip's tiles, and the scalars of the whole."""
+
+    def shifted(bounds: ir.Values) -> tuple[ir.Value, ...]:
+        bound, size = bounds[axis], access.shape[axis]
+        if ir.equals(bound, 0) or ir.equals(bound, length):
+            bound = ir.minimum(bound, size)
+        else:
+            bound = ir.clamp(bound - start, 0, size)
+        return (*bounds[:axis], bound, *bounds[axis + 1 :])
+
+    first = access.start + ir.cast(start, ir.I64) * access.strides[axis]
+    return replace(access, start=first, lows=shifted(access.lows), highs=shifted(access.highs))
+
+
 class _Cutting(ir.Rewriter):
     """Copies every operation whole too. What no longer has a use is removed afterwards."""
 
@@ -128,7 +147,7 @@ class _Strips:
     def store(self, op: ir.Op, operands: ir.Values) -> None:
         def body(strips: ir.Values, start: ir.Value, totals: ir.Values) -> ir.Values:
             access, (value,) = ir.Access.split(strips)
-            ir.store(self._moved(access, self.axis, start), value, **op.attrs)
+            ir.store(moved_along(access, self.axis, start, self.length), value, **op.attrs)
             return ()
 
         self._loop([(x, self.axis) for x in operands], [], body)
@@ -142,7 +161,7 @@ class _Strips:
                 ir.select(is_first, *x) for x in zip(strips, combine(totals, strips), strict=True)
             ]
 
-        shape = self._narrowed(tiles[0].shape, self.axis)
+        shape = narrowed(tiles[0].shape, self.axis, self.size)
         initial = [ir.broadcast(identity or ir.constant(0, x.dtype), shape) for x in tiles]
         return ir.reduce(self._loop(self.tiles, initial, body), self.axis, combine)
 
@@ -161,7 +180,7 @@ class _Strips:
 
     def _loop(self, operands: Sequence[Cut], initial: ir.Values, body: Body) -> ir.Values:
         ends = [
-            ir.constant(0, x.dtype, self._narrowed(x.shape, op.attrs["axis"], 1))
+            ir.constant(0, x.dtype, narrowed(x.shape, op.attrs["axis"], 1))
             for op in self.scans
             for x in op.results
         ]
@@ -180,23 +199,8 @@ class _Strips:
         count = ir.constant(self.length // self.size, ir.I32)
         return ir.for_(0, count, 1, [*ends, *initial], iteration)[len(ends) :]
 
-    def _narrowed(self, shape: ir.Shape, axis: int, size: int | None = None) -> ir.Shape:
-        return (*shape[:axis], size or self.size, *shape[axis + 1 :])
-
-    def _moved(self, access: ir.Access, axis: int, start: ir.Value) -> ir.Access:
-        def shifted(bounds: ir.Values) -> tuple[ir.Value, ...]:
-            bound = bounds[axis]
-            if ir.equals(bound, 0) or ir.equals(bound, self.length):
-                bound = ir.minimum(bound, self.size)
-            else:
-                bound = ir.clamp(bound - start, 0, self.size)
-            return (*bounds[:axis], bound, *bounds[axis + 1 :])
-
-        first = access.start + ir.cast(start, ir.I64) * access.strides[axis]
-        return replace(access, start=first, lows=shifted(access.lows), highs=shifted(access.highs))
-
     def _build(self, x: ir.Value, axis: int, start: ir.Value) -> ir.Value:
-        op, shape = x.op, self._narrowed(x.shape, axis)
+        op, shape = x.op, narrowed(x.shape, axis, self.size)
         if isinstance(x, ir.Constant):
             return ir.constant(x.value, x.dtype, shape)
         if not op or not self._is_repeatable(x, axis):
@@ -209,7 +213,7 @@ class _Strips:
             return ir.broadcast_in_dim(operands[0], shape, op.attrs["axes"])
         if op.name == "load":
             access, (fill,) = ir.Access.split(operands)
-            return ir.load(self._moved(access, axis, start), x.dtype, fill, **op.attrs)
+            return ir.load(moved_along(access, axis, start, self.length), x.dtype, fill, **op.attrs)
         if op.name in ir.ELEMENTWISE:
             return ir.elementwise(op.name, *operands, **op.attrs)
         if op.name == "address":

@@ -1,0 +1,71 @@
+"""Sorts launches into the few kinds that are worth compiling for."""
+
+import math
+from collections.abc import Sequence
+from enum import Flag, auto
+
+from anytile import ir, passes
+from anytile.gpu.registers import overflows_registers
+from anytile.gpu.tiles.partitioning import has_aligned_stores
+from anytile.passes.analysis.divisibility import Divisibility
+from anytile.passes.analysis.intervals import Interval
+
+_SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
+_THIN_PROGRAMS = 16
+
+
+class LaunchKind(Flag):
+    """What sets a launch apart. Kernels with dots get all but the first two."""
+
+    SPARSE = auto()  # the grid leaves the GPU half empty
+    THIN = auto()  # it fills the GPU only if each program has many threads
+    WILD_STRIDES = auto()  # some integer argument is negative, or 2^32 or more
+    ONE_WAVE = auto()  # each program has a multiprocessor to itself
+    HALF_IDLE = auto()  # and at least half of them have none
+    MOSTLY_IDLE = auto()  # or three quarters
+    ALIGNED_STORES = auto()  # as `has_aligned_stores` says
+
+
+_IDLENESS = {LaunchKind.ONE_WAVE: 1, LaunchKind.HALF_IDLE: 2, LaunchKind.MOSTLY_IDLE: 4}
+
+
+def kind_of(hints: passes.Hints) -> LaunchKind:
+    return hints.launch_kind if isinstance(hints.launch_kind, LaunchKind) else LaunchKind(0)
+
+
+def launch_kind(
+    function: ir.Function, ranges: Sequence[Interval], multiprocessors: int
+) -> LaunchKind | None:
+    """`ranges` are those of the grid's sizes, and then of the integer arguments."""
+    programs = math.prod(most for _, most in ranges[:3]) / multiprocessors
+    if not loads_in_loop(ops := list(function.body.walk())):
+        return None
+    if any(op.name == "dot" for op in ops):
+        return _kind_with_dots(function, ranges, programs) or None
+    if programs <= _SPARSE_PROGRAMS:
+        return LaunchKind.SPARSE
+    return LaunchKind.THIN if programs <= _THIN_PROGRAMS and combines_each_load(ops) else None
+
+
+def _kind_with_dots(
+    function: ir.Function, ranges: Sequence[Interval], programs: float
+) -> LaunchKind:
+    kind = LaunchKind(sum(x.value for x, share in _IDLENESS.items() if programs * share <= 1))
+    if any(least < 0 or most >> 32 for least, most in ranges[3:]):
+        kind |= LaunchKind.WILD_STRIDES
+    may_be_halved = LaunchKind.HALF_IDLE in kind or overflows_registers(function)
+    if may_be_halved and has_aligned_stores(function, Divisibility(function, ranges)):
+        kind |= LaunchKind.ALIGNED_STORES
+    return kind
+
+
+def loads_in_loop(ops: list[ir.Op]) -> bool:
+    loops = (op.regions[-1] for op in ops if op.name in ("for", "while"))
+    return any(op.name == "load" and op.result.shape for body in loops for op in body.walk())
+
+
+def combines_each_load(ops: list[ir.Op]) -> bool:
+    """A reduction after a loop is paid for once, and so does not count."""
+    streams = [op.regions[-1] for op in ops if op.name in ("for", "while") and loads_in_loop([op])]
+    inner = [op for body in streams for op in body.walk()]
+    return any(op.name in ("reduce", "scan") for op in inner or ops)
