@@ -37,15 +37,17 @@ def neighbours(plan: Plan) -> Iterator[dict[str, Any]]:
         for threads in filter(None, (mapping.threads // 2, mapping.threads * 2)):
             programs = mapping.block_threads // threads if mapping.programs > 1 else 1
             yield {"mapping": replace(mapping, threads=threads, programs=max(programs, 1))}
-    if plan.stages > 1:
-        yield from ({"stages": plan.stages + step} for step in (-1, 1))
-        yield from (
-            {name: not getattr(plan, name)} for name in ("spare_stage", "overlap", "producer")
-        )
+    yield from ({"prefetch": x} for x in (0, 8, 32) if x != plan.prefetch)
+    yield from ({"parts": x} for x in (plan.parts // 2, plan.parts * 2) if x)
+    if plan.stages > 1 or plan.stagger:
+        yield from ({"stages": plan.stages + step} for step in (-1, 1, 2))
+        yield from ({"stagger": True, "stages": x} for x in (1, 2))
+        switches = "spare_stage", "overlap", "producer", "persistent"
+        yield from ({name: not getattr(plan, name)} for name in switches)
         yield {"loader": Loader.CP_ASYNC if plan.loader is Loader.TMA else Loader.TMA}
     else:
         yield from ({"unroll": x} for x in (plan.unroll // 2, plan.unroll * 2) if x)
-    yield from ({"min_blocks_per_sm": x} for x in (0, 1, 2) if x != plan.min_blocks_per_sm)
+    yield from ({"min_blocks_per_sm": x} for x in (0, 1, 2, 3, 4) if x != plan.min_blocks_per_sm)
 
 
 def search(case: Case, time: Any = gpu_median) -> tuple[Trial, Trial]:

@@ -85,6 +85,7 @@ _RULES: dict[str, Callable[..., Array]] = {
     "neg": np.negative,
     "abs": np.abs,
     "round": lambda x, rounding: ROUNDINGS[rounding](x),
+    "flush": lambda x: np.where(np.abs(x) < np.finfo(x.dtype).tiny, x * 0, x),
     "round_to_tf32": _round_to_tf32,
     "and": np.bitwise_and,
     "or": np.bitwise_or,

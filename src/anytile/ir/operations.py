@@ -67,6 +67,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "neg": Elementwise(arity=1),
     "abs": Elementwise(arity=1),
     "round": Elementwise(arity=1, kinds=_FLOAT, attrs={"rounding": "nearest"}),  # to an integer
+    "flush": Elementwise(arity=1, kinds=_FLOAT),  # an f32 or f64 subnormal becomes a signed zero
     "round_to_tf32": Elementwise(arity=1, kinds=_FLOAT),  # to 10 fraction bits, with ties to even
     "and": Elementwise(kinds=_BITS, commutes=True),
     "or": Elementwise(kinds=_BITS, commutes=True),

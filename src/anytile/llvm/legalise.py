@@ -100,6 +100,11 @@ def _float_remainder(machine: Machine, name: str, a: Value, b: Value, rounding: 
     return ir.select(ir.not_equal(rest, 0) & ir.not_equal(rest < 0, b < 0), rest + b, rest)
 
 
+def _flush(machine: Machine, name: str, x: Value) -> Value:
+    is_subnormal = ir.absolute(x) < 2.0**x.dtype.least_exponent
+    return native.flush(machine, x) or ir.select(is_subnormal, x * 0.0, x)
+
+
 def _round_to_tf32(machine: Machine, name: str, x: Value) -> Value:
     if result := native.round_to_tf32(machine, x):
         return result
@@ -143,6 +148,7 @@ _ON_FLOATS: dict[str, Callable[..., Value | None]] = {
     **dict.fromkeys(("min", "max"), _extreme),
     "fma": _fma,
     "pow": _power,
+    "flush": _flush,
     "round_to_tf32": _round_to_tf32,
     "rem": _float_remainder,
 }

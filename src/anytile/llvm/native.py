@@ -107,6 +107,14 @@ def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | N
     return None
 
 
+def flush(machine: Machine, x: Value) -> Value | None:
+    if not machine.is_gpu or x.dtype is not ir.F32:
+        return None
+    if (op := x.defined_by("asm")) and op.attrs["text"].startswith("ex2.approx.ftz.f32 $0, $1;"):
+        return x
+    return _ptx("add.rn.ftz.f32", ir.F32, x, ir.constant(-0.0, *x.type))
+
+
 def round_to_tf32(machine: Machine, x: Value) -> Value | None:
     converts = machine.converts_tf32 and x.dtype is ir.F32
     return ir.bitcast(_ptx("cvt.rn.tf32.f32", ir.U32, x), ir.F32) if converts else None

@@ -49,7 +49,7 @@ def builder(
             result = numerics.directed(*values, name=name, rounding=DIRECTIONS[mode])
         else:
             result = ir.elementwise(name, *values, **attrs)
-        return _flushed(result, signed=name != "exp2") if flushes else result
+        return _flushed(result) if flushes else result
 
     return build
 
@@ -72,11 +72,8 @@ def _checked_mode(name: str, dtype: DType, rounding_mode: object) -> RoundingMod
     return mode
 
 
-def _flushed(x: ir.Value, signed: bool = True) -> ir.Value:
-    least_normal = 2.0**x.dtype.least_exponent
-    if signed:
-        return ir.select(ir.absolute(x) < least_normal, x * 0.0, x)
-    return ir.select(x < least_normal, 0.0, x)
+def _flushed(x: ir.Value) -> ir.Value:
+    return ir.elementwise("flush", x)
 
 
 def away_from_ties(x: ir.Value) -> ir.Value:

@@ -92,7 +92,7 @@ def _are_independent(function: ir.Function, ops: Sequence[ir.Op]) -> bool:
 
 def _carriers(ops: Sequence[ir.Op]) -> dict[ir.Value, list[ir.Value]]:
     """For each result and parameter of a loop or branch, all the values that stand for it."""
-    found = {}
+    found: dict[ir.Value, list[ir.Value]] = {}
     for op in (op for op in ops if op.name in ("for", "while", "if")):
         for back, result in enumerate(op.results, -len(op.results)):
             own = [result, *(x.params[back] for x in op.regions if op.name != "if")]
