@@ -153,13 +153,51 @@ class Writer:
         element = f"{target}[{indices}]"
         self.add(depth + 1, f"{element} = ({element} + {self.value(names, sources)}) % 97")
 
-    def tiles(self):
+    def headed_loop(self):
+        head = self.pick(["", "", "for s in range(n):", "if n > 3:", "if n > 5:"])
+        self.add(2, head)
+        self.parallel_loop(2 + bool(head), ["n", "s"] if "for" in head else ["n"])
+
+    def walk(self, depth, names):
+        """A serial loop whose index picks parts of buffers, and branches."""
+        step = f"s{next(self.names)}"
+        counts = ["2", "3", "4", "7", "n", "n - 7", "1, n + 1", *(f"{x} + 1" for x in names[1:])]
+        self.add(depth, f"for {step} in range({self.pick(counts)}):")
+        names = [*names, step]
+        for _ in range(self.random.randint(1, 3)):
+            inner, kind = (
+                depth + 1,
+                self.pick(["walk"] * (depth < 3) + ["row", "row", "part", "clear"]),
+            )
+            if self.random.random() < 0.4:
+                tests = [f"({step} + 1) % 2 == 0", f"{step} % 3 != 1", f"{step} & 1", f"{step} > 0"]
+                self.add(inner, f"if {self.pick(tests)}:")
+                inner += 1
+            if kind == "walk":
+                self.walk(inner, names)
+                continue
+            target, source = self.random.sample(["a", "b"], 2)
+            if kind == "clear":
+                self.add(inner, f"for i, j in T.Parallel{SHAPES[target]}:")
+                self.add(inner + 1, f"{target}[i, j] = 0")
+                continue
+            rows = [step, f"{step} % 2", f"{step} // 2", f"{step} + {self.pick(names[1:])}"]
+            held = f"t{next(self.names)}"
+            self.add(inner, f"{held} = {target}[{self.pick([*rows, '0'])}, 1]")
+            self.add(inner, "for i, j in T.Parallel(6, 8):")
+            self.add(inner + 1, f"if i < {1 if kind == 'row' else 2} and j < {self.pick('58n')}:")
+            element = f"{target}[{self.pick(rows)} + i, j]"
+            read = f"{source}[{self.pick(rows)}, j] + x[i, {step}] + {held}"
+            self.add(inner + 2, f"{element} = ({element} * 3 + {read}) % 97")
+
+    def walks(self):
+        self.tiles(lambda: self.walk(2, ["n"]), 3)
+
+    def tiles(self, add_loop=None, count=6):
         for name, scope in zip("abc", ["fragment", "shared", "fragment"], strict=True):
             self.add(2, f"{name} = T.alloc_{scope}({SHAPES[name]}, 'int32')")
-        for _ in range(6):
-            head = self.pick(["", "", "for s in range(n):", "if n > 3:", "if n > 5:"])
-            self.add(2, head)
-            self.parallel_loop(2 + bool(head), ["n", "s"] if "for" in head else ["n"])
+        for _ in range(count):
+            (add_loop or self.headed_loop)()
         self.add(2, "for i, j in T.Parallel(6, 8):")
         self.add(3, "out[i + 18, j] = a[i, j] + 100 * b[j, i] + 10000 * c[i * 8 + j]")
 
@@ -194,3 +232,8 @@ def test_threads_that_branch_and_loop_apart(seed, run, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_parallel_loops_over_buffers(seed, run, tmp_path):
     check(Writer.tiles, seed, run, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_serial_loops_that_walk_through_buffers(seed, run, tmp_path):
+    check(Writer.walks, seed, run, tmp_path)

@@ -53,6 +53,18 @@ def product(a, b, n):
         T.gemm(a, a[:, :8], b, transpose_A=True)
 
 
+def walk_through_rows(a, b, n):
+    for i in T.serial(4):
+        for j in T.serial(i):
+            b[j, i] += a[i, j] * b[j + 1, j]
+
+
+def double_buffer(a, b, n):
+    for k in T.serial(n):
+        for j in T.Parallel(8):
+            b[k % 2, j] += b[(k + 1) & 1, j] + a[0, j]
+
+
 def moving_index(a, b, n):
     T.copy(a[0, :8], b[n, :])
 
@@ -63,7 +75,17 @@ def index_from_data(a, b, n):
 
 
 @pytest.mark.parametrize(
-    "body", [permutation, constant_slice, flat_index, temporary, independent_serial_loop, product]
+    "body",
+    [
+        permutation,
+        constant_slice,
+        flat_index,
+        temporary,
+        independent_serial_loop,
+        product,
+        walk_through_rows,
+        double_buffer,
+    ],
 )
 def test_tiles_and_views(body):
     found = operations(body)
@@ -82,3 +104,9 @@ def test_the_switch_forces_scratch(monkeypatch):
     monkeypatch.setenv("ANYTILE_FORCE_SCRATCH", "1")
     for found in (by_option, operations(permutation)):
         assert sum(op.name == "scratch" for op in found) == 2
+
+
+@pytest.mark.parametrize(("body", "count"), [(permutation, 2), (constant_slice, 3)])
+def test_a_buffer_that_is_first_filled_is_not_cleared(body, count):
+    found = operations(body, **{"anytile.force_scratch": True})
+    assert sum(op.name == "store" and ir.is_scratch(op.operands[0]) for op in found) == count

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from anytile import ir
-from anytile.gpu.layouts.coalescing import SECTOR_BYTES
+from anytile.gpu.linear_layout import next_power_of_two
+from anytile.gpu.thread_ir import VECTOR_BYTES
 
 TileAxis = tuple[ir.Value, int]
 Span = tuple[int, int]  # its start and its stop
@@ -21,8 +22,8 @@ CONTROL = ("for", "while", "if")
 _MOST_UNITS = 16  # an axis is cut only at the multiples of this fraction of it
 _LEAST_DOT_SIDE = 16
 _LEAST_K_BYTES = 32
-_FULL_SPEED_ROWS = 64  # of a dot
-_LARGE_TILE_BYTES = 64 << 10  # a slice of so much must not go through shared memory
+_FAST_DOT_SIDE = 64
+_LARGE_TILE_BYTES = 64 << 10  # a slice of more must not go through shared memory
 
 
 def index_tiles(function: ir.Function) -> set[ir.Value]:
@@ -52,10 +53,12 @@ def _start(index: ir.Value, axis: int) -> int | None:
         return 0
     if (op := index.defined_by("broadcast_in_dim")) and ir.varying_axes(index) == {axis}:
         return _start(op.operands[0], op.attrs["axes"].index(axis))
-    if (op := index.defined_by("add", "sub")) and isinstance(step := op.operands[1], ir.Constant):
-        if (start := _start(op.operands[0], axis)) is not None:
-            return ir.I32.wrap(start + step.value if op.name == "add" else start - step.value)
-    return None
+    if not (op := index.defined_by("add", "sub")) or not isinstance(op.operands[1], ir.Constant):
+        return None
+    start, step = _start(op.operands[0], axis), int(op.operands[1].value)
+    return (
+        None if start is None else ir.I32.wrap(start + step if op.name == "add" else start - step)
+    )
 
 
 def labels_of(op: ir.Op) -> list[Labels]:
@@ -67,7 +70,9 @@ def labels_of(op: ir.Op) -> list[Labels]:
     if op.name == "broadcast_in_dim":
         return [op.attrs["axes"], labels[1]]
     if op.name == "reshape":
-        source, result = (list(zip(x.shape, ir.dense_strides(x.shape, 1), strict=True)) for x in tiles)
+        source, result = (
+            list(zip(x.shape, ir.dense_strides(x.shape, 1), strict=True)) for x in tiles
+        )
         kept = [x for x in source if x in result and x[0] > 1]
         return [[kept.index(x) if x in kept else None for x in side] for side in (source, result)]
     if op.name == "dot":
@@ -86,14 +91,20 @@ def _may_be_cut(access: ir.Op) -> bool:
     return not (ir.is_fence(access) or access.attrs.get("volatile"))
 
 
+def _spans(ends: set[int]) -> list[Span]:
+    return list(pairwise(sorted(ends)))
+
+
 class Cuts:
     def __init__(self, function: ir.Function) -> None:
         self.indices = index_tiles(function)
         self._links: dict[TileAxis, list[tuple[TileAxis, int]]] = defaultdict(list)
-        self._least: dict[TileAxis, int] = defaultdict(int)  # the shortest piece that it may have
-        self._least_at_full_speed: dict[TileAxis, int] = defaultdict(int)
+        # The shortest piece that an axis can have, and the shortest that loses no speed.
+        self._least: dict[TileAxis, int] = defaultdict(int)
+        self._least_fast: dict[TileAxis, int] = defaultdict(int)
         self._seeds: dict[TileAxis, None] = {}  # the axes that would gain from cuts
-        self._large: set[TileAxis] = set()  # those that need them
+        self._urgent: set[TileAxis] = set()  # those that would gain more than any dot can lose
+        self._picks: dict[TileAxis, set[int]] = defaultdict(set)  # the slices of length 1
         self._chosen: dict[TileAxis, set[int]] = {}
         for op in function.body.walk():
             self._visit(op)
@@ -107,7 +118,7 @@ class Cuts:
         return bool(self._chosen)
 
     def spans(self, x: ir.Value, axis: int) -> list[Span]:
-        return list(pairwise(sorted(self._chosen.get((x, axis), (0, x.shape[axis])))))
+        return _spans(self._chosen.get((x, axis), {0, x.shape[axis]}))
 
     def _is_held(self, x: ir.Value) -> bool:
         return not isinstance(x, ir.Constant) and x not in self.indices
@@ -137,14 +148,19 @@ class Cuts:
 
     def _visit_slice(self, source: ir.Value, result: ir.Value, starts: Sequence[int]) -> None:
         for axis, start in enumerate(starts):
+            size, length = source.shape[axis], result.shape[axis]
             if not self._is_held(source):
-                self._require((result, axis), result.shape[axis])
+                self._require((result, axis), length)
                 continue
-            self._link((result, axis), (source, axis), start)
-            if start or result.shape[axis] != source.shape[axis]:
+            if length == 1:
+                self._picks[source, axis].add(start)
+            else:
+                self._link((result, axis), (source, axis), start)
+            if start or length != size:
                 self._seeds[source, axis] = None
-                if max(source.count, result.count) * source.dtype.size >= _LARGE_TILE_BYTES:
-                    self._large.add((source, axis))
+                is_large = max(source.count, result.count) * source.dtype.size > _LARGE_TILE_BYTES
+                if is_large or size.bit_count() > 1:
+                    self._urgent.add((source, axis))
 
     def _visit_labelled(self, op: ir.Op) -> None:
         first: dict[int, TileAxis] = {}
@@ -164,17 +180,19 @@ class Cuts:
             self._require((x, axis), least)
             if x.shape[axis].bit_count() > 1 and self._is_held(x):
                 self._seeds[x, axis] = None
-        self._least_at_full_speed[rows] = _FULL_SPEED_ROWS
+        self._least_fast[rows] = _FAST_DOT_SIDE
+        if op.result.shape[last].bit_count() == 1:  # narrow columns still beat padded ones
+            self._least_fast[columns] = _FAST_DOT_SIDE
 
     def _visit_access(self, op: ir.Op) -> None:
-        """The pieces of adjacent elements must still fill sectors."""
+        """The pieces of adjacent elements must still be whole vectors."""
         access, data = ir.Access.split(op.operands)
         size = data[0].dtype.size
         for axis, stride in enumerate(access.strides):
             if ir.equals(stride, size) or axis in ir.varying_axes(access.offsets):
                 for x in (*op.operands, *op.results):
                     if x.shape:
-                        self._require((x, axis), SECTOR_BYTES // size)
+                        self._require((x, axis), VECTOR_BYTES // size)
 
     def _family(self, first: TileAxis) -> list[TileAxis]:
         family, seen = [first], {first}
@@ -187,25 +205,30 @@ class Cuts:
 
     def _cut(self, family: Sequence[TileAxis]) -> dict[TileAxis, set[int]]:
         """The ends of each member's pieces, or nothing if the family stays whole."""
-        ends = {(x, axis): {0, x.shape[axis]} for x, axis in family}
+        limits = [self._least] + [self._least_fast] * self._urgent.isdisjoint(family)
+        least = {member: max(limit[member] for limit in limits) for member in family}
+        longest = max(least.values())
+        ends = {member: self._around_picks(member, longest) for member in family}
         pending = list(family)
         while pending:
             if not self._spread(ends, pending):
                 return {}
             # Slices cut first, so that only what they leave is cut into powers of two.
-            for member in family:
-                if odd := [(a, b) for a, b in pairwise(sorted(ends[member])) if (b - a).bit_count() > 1]:
-                    ends[member].update(a + (1 << (b - a).bit_length() - 1) for a, b in odd)
+            for member, places in ends.items():
+                if odd := [(a, b) for a, b in _spans(places) if (b - a).bit_count() > 1]:
+                    places.update(a + (1 << (b - a).bit_length() - 1) for a, b in odd)
                     pending = [member]
                     break
-        limits = [self._least]
-        if self._large.isdisjoint(family):
-            limits.append(self._least_at_full_speed)
-        for member, places in ends.items():
-            shortest = min(b - a for a, b in pairwise(sorted(places)))
-            if len(places) > 2 and any(shortest < least[member] for least in limits):
-                return {}
-        return {member: places for member, places in ends.items() if len(places) > 2}
+        cut = {member: places for member, places in ends.items() if len(places) > 2}
+        is_too_fine = any(b - a < least[x] for x, places in cut.items() for a, b in _spans(places))
+        return {} if is_too_fine else cut
+
+    def _around_picks(self, member: TileAxis, least: int) -> set[int]:
+        """The ends of the axis, and of the shortest pieces that can hold its picked elements."""
+        size = member[0].shape[member[1]]
+        length = next_power_of_two(max(least, -(-size // _MOST_UNITS)))
+        starts = {pick - pick % length for pick in self._picks[member] if 0 <= pick < size}
+        return {0, size, *starts, *(min(start + length, size) for start in starts)}
 
     def _spread(self, ends: dict[TileAxis, set[int]], pending: list[TileAxis]) -> bool:
         """Hands on the cuts of the `pending` axes. It fails if they become too fine."""

@@ -67,7 +67,8 @@ class _Cutting(ir.Rewriter):
         if (x, box) not in self.indices:
             assert x.op
             if x.op.name == "iota":
-                self.indices[x, box] = ir.iota(*_shape(box), x.dtype) + box[0][0]
+                ((start, stop),) = box
+                self.indices[x, box] = ir.iota(stop - start, x.dtype) + start
             else:
                 (self.indices[x, box],) = self._build(x.op, dict(enumerate(box)))
         return self.indices[x, box]

@@ -8,6 +8,7 @@ import numpy as np
 
 from anytile import ir, passes
 from anytile.gpu.linear_layout import bits_below, span
+from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
 
@@ -69,7 +70,11 @@ class _Resolving(ir.Rewriter):
         inside = np.all([(i >= 0) & (i < n) for i, n in zip(arrays, x.shape, strict=True)], axis=0)
         found = _bit_map(np.ravel_multi_index(arrays, x.shape, mode="clip"), inside)
         picked = [bit for bit in bits_below(x.count) if found and bit not in found[1]]
-        if not found or len(picked) > _MOST_PICKED_BITS:
+        # A thread that has loaded a vector holds all of it.
+        if (
+            not found
+            or sum(bit * x.dtype.size >= VECTOR_BYTES for bit in picked) > _MOST_PICKED_BITS
+        ):
             return super().rewrite(op, operands)
         (corner, images), bits = found, list(bits_below(x.count))[::-1]
         x = ir.reshape(x, (2,) * len(bits))

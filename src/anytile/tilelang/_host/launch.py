@@ -35,10 +35,12 @@ class DeviceKernel:
         configs: Mapping[object, object],
         compile_flags: object,
     ) -> None:
-        self._fuses = not _NO_FMAD.search(
-            f"{configs.get('tl.device_compile_flags')} {compile_flags}"
-        )
+        flags = f"{configs.get('tl.device_compile_flags')} {compile_flags}"
+        self._fuses = not _NO_FMAD.search(flags)
         self.launch = lower.resolve_races(launch, not configs.get("tl.disable_data_race_check"))
+        self.launch.has_fast_math = "-use_fast_math" in flags or bool(
+            configs.get("tl.enable_fast_math")
+        )
         used = tree.leaves(launch.body).union(*(x.leaves for x in launch.safe_values.values()))
         self._has_raw_tensors = any(isinstance(x, Storage) and x.address is not None for x in used)
         allocated = [s.storage for s in tree.walk(launch.body) if isinstance(s, tree.Allocate)]
@@ -53,7 +55,9 @@ class DeviceKernel:
         ]
         self.kernel = runtime.Kernel(name, slots, self._trace)
         warps = -(-math.prod(axis.size for axis in launch.threads) // 32)
-        hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
+        # With one stage the original still loads ahead, from warps of its own.
+        stages = launch.stages and max(launch.stages, 2)
+        hints = passes.Hints(1 << (warps - 1).bit_length(), stages, launch.is_cooperative)
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
         self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anytile import ir
-from anytile.tilelang._language.buffers import Elements, region_of
+from anytile.tilelang._language.buffers import Elements, region_of, vector_axis
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import BOOL
 from anytile.tilelang._language.expr import (
@@ -15,7 +15,7 @@ from anytile.tilelang._language.expr import (
     expr,
     node,
 )
-from anytile.tilelang._language.moves import is_point, over_region, paired, run_from
+from anytile.tilelang._language.moves import is_point, over_region, paired
 from anytile.tilelang._language.tree import Update
 
 _ORDERS: dict[str | None, ir.Order] = {
@@ -123,8 +123,9 @@ def atomic_store(dst: Elements, src: Operand, memory_order: str = "seq_cst") -> 
 def _add_run(dst: Elements, value: Operand, length: int, return_prev: bool) -> None:
     if return_prev:
         raise ValueError("`return_prev` would give a vector, and vector types are not supported")
-    for target, source in zip(run_from(dst, length), run_from(value, length), strict=True):
-        atomic_add(target, source)
+    lane = vector_axis(length).index()
+    target, source = (x.at([0] * (len(x.shape) - 1) + [lane]) for x in map(region_of, (dst, value)))
+    atomic_add(target, source)
 
 
 def atomic_addx2(dst: Elements, value: Operand, return_prev: bool = False) -> None:

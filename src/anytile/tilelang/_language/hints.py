@@ -90,7 +90,7 @@ def annotate_pass_configs(configs: Mapping[str, object]) -> None:
 
 
 def annotate_compile_flags(flags: str | Sequence[str]) -> None:
-    """Records flags for nvcc, of which only `--fmad=false` has an effect."""
+    """Records flags for nvcc, of which only `--fmad=false` and `--use_fast_math` have an effect."""
     current().attrs["tilelang_compile_flags"] = [flags] if isinstance(flags, str) else list(flags)
 
 

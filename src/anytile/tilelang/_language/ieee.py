@@ -14,11 +14,17 @@ def _converted(*operands: Operand) -> list[Expr]:
     return common(*(cast(x, kind) if kind._is_float else x for x in operands))
 
 
+def _exact(*operands: ir.Value, name: str) -> ir.Value:
+    return ir.elementwise(name, *operands)
+
+
 def _rounded(name: str, mode: str, *operands: Operand) -> Expr:
     rounding, values = rounding_named(mode), _converted(*operands)
     kind = values[0].dtype
     if not kind._is_float:
         raise TypeError(f"IEEE arithmetic needs floats, not {kind}")
+    if rounding == "nearest" and name in ("div", "sqrt"):  # a formula escapes fast math
+        return formula(_exact, kind, *values, name=name)
     if rounding == "nearest":
         return apply(name, *values)
     if kind.bits < 32:

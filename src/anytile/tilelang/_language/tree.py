@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -142,6 +142,7 @@ class Launch(Statement):
     body: Body = field(default_factory=list)
     stages: int | None = None
     is_cooperative: bool = False
+    has_fast_math: bool = False
     safe_values: dict[Storage, Expr] = field(default_factory=dict)  # what a read outside gives
 
 
@@ -155,12 +156,17 @@ class HostLoop(Statement):
 _S = TypeVar("_S", bound=Statement)
 
 
-def copied(statement: _S) -> _S:
+def with_bodies(statement: _S, change: Callable[[Body], Body]) -> _S:
+    """A copy, with what `change` makes of each of its bodies."""
     twin = copy.copy(statement)
     for name, value in vars(statement).items():
         if isinstance(value, list):
-            setattr(twin, name, [copied(inner) for inner in value])
+            setattr(twin, name, change(value))
     return twin
+
+
+def copied(statement: _S) -> _S:
+    return with_bodies(statement, lambda body: list(map(copied, body)))
 
 
 def walk(body: Sequence[Statement]) -> Iterator[Statement]:
@@ -178,6 +184,17 @@ def nodes(*roots: Expr) -> Iterator[Expr]:
         fresh = [arg for arg in dict.fromkeys(x.args) if arg not in seen]
         seen.update(fresh)
         pending += fresh
+
+
+def unfolded(*roots: Expr) -> Iterator[Expr]:
+    """The expressions in `roots`, and in the definitions of their variables."""
+    pending, seen = list(roots), set()
+    while pending:
+        for x in nodes(pending.pop()):
+            yield x
+            if isinstance(x, Var) and x.definition is not None and x not in seen:
+                seen.add(x)
+                pending.append(x.definition)
 
 
 def leaves(body: Sequence[Statement]) -> set[object]:

@@ -1,7 +1,7 @@
 """Turns a launch's imperative tree into tile IR.
 
-`races` finds iterations that collide, `schedule` decides which loops become tile axes, `placement`
-which buffers become SSA tiles, and `vectorizer` builds the IR.
+`races` finds iterations that collide, `schedule` decides which loops become tile axes and which are
+unrolled, `placement` which buffers become SSA tiles, and `vectorizer` builds the IR.
 """
 
 from anytile.tilelang._lower.races import resolve_races

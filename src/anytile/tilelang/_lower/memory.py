@@ -13,6 +13,7 @@ from anytile import ir
 from anytile.tilelang._language.dtypes import INT64, dtype
 from anytile.tilelang._language.expr import Axis, Expr, cast, expr
 from anytile.tilelang._language.linear import Linear, linear
+from anytile.tilelang._lower.extents import Extents
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.variance import is_vector
 
@@ -38,6 +39,7 @@ class Address:
         element: Expr,
         place: Place,
         lanes: Container[Axis],
+        extents: Extents,
         evaluate: Callable[[Expr], Tile],
         annotate: Callable[[ir.Access, Sequence[Axis]], ir.Access],
     ) -> None:
@@ -45,6 +47,7 @@ class Address:
         self.kind: dtype = buffer.dtype
         self.base = place.base
         self._lanes, self._evaluate, self._annotate = lanes, evaluate, annotate
+        self._extents = extents
         self._start, self._offsets, self._mask = _ZERO, Tile(_ZERO), EVERYWHERE
         self._strides: dict[Axis, ir.Value] = {}
         self._lows: dict[Axis, ir.Value] = {}
@@ -86,7 +89,8 @@ class Address:
     def _add_dimension(self, index: Expr, size: Any, stride: ir.Value) -> None:
         form, limit = linear(index), self._wide(size)
         low, high = form.bounds
-        checks_low, checks_high = low < 0, high >= expr(size).bounds[0]
+        checks_low = low < 0
+        checks_high = high >= expr(size).bounds[0] and not self._extents.is_below(form, size)
         split = self._split(form)
         factors, origin = split or ({}, _ZERO)
         self._start += origin * stride

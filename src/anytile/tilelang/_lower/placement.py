@@ -7,13 +7,13 @@ two lanes disagree about. Any other lives in scratch memory.
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Buffer, Storage, dense_strides
 from anytile.tilelang._language.dtypes import BOOL
-from anytile.tilelang._language.expr import Axis, Expr, Var
+from anytile.tilelang._language.expr import Axis, Expr, Var, constant
 from anytile.tilelang._language.linear import Linear, linear
 from anytile.tilelang._lower.tile import Axes, ordered
 from anytile.tilelang._lower.variance import Variance, is_vector
@@ -30,6 +30,11 @@ class Run(NamedTuple):
     @property
     def length(self) -> int:
         return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def is_inside(self) -> bool:
+        ends = self.start, self.start + self.step * (self.length - 1)
+        return all(0 <= end < self.size for end in ends)
 
     @property
     def is_whole(self) -> bool:
@@ -92,6 +97,40 @@ def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
             if not (storage.is_global or storage in scratch or _is_regular(statement, variance)):
                 scratch.add(storage)
     return scratch
+
+
+def overwritten(body: tree.Body, variance: Variance) -> Iterator[tree.Allocate]:
+    """The allocations whose zeros nothing can read, as their first use fills all of the buffer."""
+    unused: dict[object, tree.Allocate] = {}
+    for statement in body:
+        if isinstance(statement, tree.Allocate):
+            unused[statement.storage] = statement
+        for storage in unused.keys() & tree.leaves([statement]):
+            allocation = unused.pop(storage)
+            if _filling(statement, allocation.storage, variance) is not None:
+                yield allocation
+        for inner in statement.bodies():
+            yield from overwritten(inner, variance)
+
+
+def is_left_cleared(body: tree.Body, storage: Storage, variance: Variance) -> bool:
+    """Whether the last that `body` does to it is to set every bit to zero."""
+    last = next(s for s in reversed(body) if storage in tree.written([s]))
+    value = _filling(last, storage, variance)
+    return value is constant(0, storage.root.dtype) and not variance.scopes[last].mask
+
+
+def _filling(loop: tree.Statement, storage: Storage, variance: Variance) -> Expr | None:
+    """What `loop` stores, if all it does is to fill the whole of `storage` from elsewhere."""
+    if not (isinstance(loop, tree.Lanes) and loop.kind != "each" and len(loop.body) == 1):
+        return None
+    (store,) = loop.body
+    if type(store) is not tree.Store or store.target.attrs["buffer"] is not storage.root:
+        return None
+    if storage.is_private or storage in store.value.leaves or not _is_tile(storage.root):
+        return None
+    runs = runs_of(store.target, (), variance.scopes[store].lanes)
+    return store.value if runs is not None and all(run.is_whole for run in runs) else None
 
 
 def _is_tile(buffer: Buffer) -> bool:

@@ -51,18 +51,18 @@ class _Resolver:
                     self.visit(inner, axes, chosen, guard)
 
     def _picked(self, branch: tree.If) -> Iterator[Axis]:
-        for x in _unfolded(branch.condition):
+        for x in tree.unfolded(branch.condition):
             is_below_one = x.op in ("lt", "le") and x.args[1].bounds[1] == (
                 1 if x.op == "lt" else 0
             )
             for side in x.args if x.op in ("eq", "ne") or is_below_one else ():
-                if all(part.is_pure for part in _unfolded(side)):
+                if all(part.is_pure for part in tree.unfolded(side)):
                     yield from self.variance.of(side, branch)
 
     def _resolved(
         self, store: tree.Store, axes: AxisSet, chosen: AxisSet, guard: Expr
     ) -> tree.Statement:
-        if not any(x is store.target for x in _unfolded(store.value)):
+        if not any(x is store.target for x in tree.unfolded(store.value)):
             return store
         named = self.variance.of(store.target, store) & axes
         picked = axes & chosen - named
@@ -93,7 +93,7 @@ class _Resolver:
         varying = [self._varying(index, store, axes) for index in indices]
         if axes <= {atoms[0] for atoms in varying if len(atoms) == 1}:
             return False
-        parts = (x for index in indices for x in _unfolded(index))
+        parts = (x for index in indices for x in tree.unfolded(index))
         if any(_is_data(x) and self.variance.of(x, store) & axes for x in parts):
             return not (is_sure or store.storage.is_global)
         known = _every_lane(axes)
@@ -141,14 +141,3 @@ def _tried(x: Expr, known: dict[Any, Any]) -> Any:
             value = computed(x, [_tried(arg, known) for arg in x.args])
         known[x] = value
     return known[x]
-
-
-def _unfolded(root: Expr) -> Iterator[Expr]:
-    """The expressions in `root`, and in the definitions of its variables."""
-    pending, seen = [root], set()
-    while pending:
-        for x in tree.nodes(pending.pop()):
-            yield x
-            if isinstance(x, Var) and x.definition is not None and x not in seen:
-                seen.add(x)
-                pending.append(x.definition)

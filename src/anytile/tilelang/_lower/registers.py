@@ -26,8 +26,14 @@ def read_regular(whole: ir.Value, runs: Sequence[Run]) -> Tile:
     value = ir.reshape(whole, tuple([run.size for run in runs]))
     if not all(run.is_whole for run in runs):
         shape = tuple([run.length for run in runs])
-        indices = [ir.coordinates(shape, i) * run.step + run.start for i, run in enumerate(runs)]
-        value = ir.take(value, indices)
+        # Any part of a repetition is the same, unless it reaches outside.
+        varying = ir.varying_axes(value)
+        kept = [i for i, run in enumerate(runs) if i in varying or not run.is_inside]
+        value, part = ir.compact(value, kept), tuple([shape[i] for i in kept])
+        if not all(runs[i].is_whole for i in kept):
+            pairs = enumerate(runs[i] for i in kept)
+            value = ir.take(value, [ir.coordinates(part, i) * x.step + x.start for i, x in pairs])
+        value = ir.broadcast_in_dim(value, shape, kept)
     return Tile.of(ir.reshape(value, shape_of(_lanes(runs))), _lanes(runs))
 
 

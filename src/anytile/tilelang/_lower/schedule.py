@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from anytile import ir
 from anytile.errors import CompileError
@@ -19,6 +19,8 @@ from anytile.tilelang._language.expr import RUNNING, Axis, Expr, Var, expr
 from anytile.tilelang._language.linear import Linear, linear, same
 from anytile.tilelang._language.loops import index_to_coordinates
 from anytile.tilelang._language.threads import flat_thread, running_threads
+from anytile.tilelang._lower.narrowing import narrowed
+from anytile.tilelang._lower.unrolling import unroll
 from anytile.tilelang._lower.variance import Variance, is_vector
 
 _LANES_PER_THREAD = 32  # the most that serial loops may widen a tile to
@@ -33,6 +35,7 @@ def schedule(launch: tree.Launch, arrays_overlap: bool) -> tuple[tree.Launch, Va
     _check_named_barriers(launch, variance)
     room = max(_LANES_PER_THREAD * _count(launch.threads), _LEAST_LANES)
     _widen_loops(launch.body, variance, room, arrays_overlap)
+    launch = unroll(tree.with_bodies(launch, narrowed))
     return launch, Variance(launch)
 
 
@@ -214,6 +217,10 @@ def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -
         return True
 
     for storage in written:
+        if any(isinstance(s, tree.Update) and s.storage is storage for s in inside):
+            if not _only_combines(inside, storage):
+                return False
+            continue
         accesses = [
             x
             for s in inside
@@ -230,7 +237,23 @@ def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -
     return True
 
 
+def _only_combines(statements: Sequence[tree.Statement], storage: Storage) -> bool:
+    """Whether they only update it, all in one way, so that their order cannot matter."""
+    kinds = set()
+    for s in statements:
+        read = s.expressions()
+        if isinstance(s, tree.Update) and s.storage is storage:
+            kinds.add((s.kind, s.target.dtype))
+            read = [s.value, *s.target.args]
+        if any(storage in x.leaves for x in read):
+            return False
+    return len(kinds) == 1
+
+
 def _may_widen(statement: tree.Statement) -> bool:
+    if isinstance(statement, tree.Update):
+        is_counted = not (statement.is_shared_out or statement.storage.is_private)
+        return is_counted and statement.kind != "exchange" and statement.order == "relaxed"
     if isinstance(statement, tree.Lanes):
         return statement.kind == "each"
     if isinstance(statement, tree.Rendezvous):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,9 +14,18 @@ from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import RUNNING, Axis, Expr, built, cast, expr
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import Annotator
+from anytile.tilelang._lower.extents import Extents
 from anytile.tilelang._lower.memory import Address, Place
 from anytile.tilelang._lower.placement import runs_of
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
+
+# What nvcc's --use_fast_math makes of float32 operations.
+_FAST_MATH: dict[str, Callable[..., ir.Value]] = {
+    "div": partial(ir.elementwise, "div", approximate=True),
+    "sqrt": partial(ir.elementwise, "sqrt", approximate=True),
+    "exp2": partial(ir.elementwise, "exp2", may_flush=True),
+    "exp": lambda x: ir.elementwise("exp2", x * math.log2(math.e), may_flush=True),
+}
 
 
 def _reads_memory(x: Expr) -> bool:
@@ -34,6 +43,8 @@ class Values(ir.Dispatcher[Tile]):
         self.tiles: dict[Storage, ir.Value] = {}
         self.owners: dict[Storage, Axes] = {}
         self.safe_values = launch.safe_values
+        self.extents = Extents(launch)
+        self.has_fast_math = launch.has_fast_math
         self.threads = ordered(launch.threads)
         self.lanes = self.threads
         self.mask = EVERYWHERE
@@ -79,6 +90,8 @@ class Values(ir.Dispatcher[Tile]):
         return self._elementwise(x)
 
     def _elementwise(self, x: Expr) -> Tile:
+        if self.has_fast_math and x.op in _FAST_MATH and x.dtype._carrier is ir.F32:
+            return lift(_FAST_MATH[x.op], *map(self, x.args))
         return lift(lambda *xs: ir.elementwise(x.op, *xs, **x.attrs), *map(self, x.args))
 
     @ir.rule("formula")
@@ -125,7 +138,7 @@ class Values(ir.Dispatcher[Tile]):
         storage = element.attrs["buffer"].data
         place = self.places.get(storage) or Place(ir.ABSOLUTE, self(storage.address))
         annotate = partial(self.annotator.annotated, element, both(self.mask, self.wanted), self)
-        return Address(element, place, self, self, annotate)
+        return Address(element, place, self, self.extents, self, annotate)
 
     def _expect_inside(self, element: Expr) -> None:
         """Only a global tensor is padded and clipped in the original."""
@@ -206,7 +219,8 @@ class Values(ir.Dispatcher[Tile]):
         (a, b, start), (m, k, n) = map(self, x.args), x.attrs["axes"]
         batch = ordered({*a.axes, *b.axes, *start.axes} - {m, k, n})
         operands = a.to((*batch, m, k)), b.to((*batch, k, n)), start.to((*batch, m, n))
-        precision = "tf32" if a.value.dtype is ir.F32 else "ieee"
+        # As in the original, float32 may be rounded, and float8 may be summed in fewer bits.
+        precision = "tf32" if a.value.dtype is ir.F32 or a.value.dtype.saturates else "ieee"
         return Tile.of(ir.dot(*operands, precision), (*batch, m, n))
 
     @ir.rule("running")

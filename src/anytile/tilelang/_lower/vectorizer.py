@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,12 @@ from anytile.tilelang._language.reductions import identity
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import new_contents
 from anytile.tilelang._lower.memory import Place
-from anytile.tilelang._lower.placement import runs_of, scratch_storages
+from anytile.tilelang._lower.placement import (
+    is_left_cleared,
+    overwritten,
+    runs_of,
+    scratch_storages,
+)
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.values import Values
 from anytile.tilelang._lower.variance import Variance, is_vector
@@ -55,10 +60,12 @@ class _Vectorizer(ir.Dispatcher[None]):
         views = tree.buffers(launch.body)
         self.resized = {b.data for b in views if not 8 <= b.dtype.bits == b.data.root.dtype.bits}
         self.scratch: dict[tree.Allocate, tuple[Place, int]] = {}
+        reserve = cache(self._reserve)  # the copies of an unrolled loop take turns with a buffer
         for s in statements:
             if isinstance(s, tree.Allocate) and (forces_scratch or s.storage in in_scratch):
                 ir.set_location(s.location)
-                self.scratch[s] = self._reserve(s.storage, ordered(variance.axes[s]))
+                self.scratch[s] = reserve(s.storage, ordered(variance.axes[s]))
+        self.overwritten = set() if ir.is_checked() else set(overwritten(launch.body, variance))
 
     def _reserve(self, storage: Storage, owners: Axes) -> tuple[Place, int]:
         """Lanes' copies are interleaved where they can be, so that they read adjacent elements."""
@@ -93,6 +100,8 @@ class _Vectorizer(ir.Dispatcher[None]):
         values.owners[storage] = owners = ordered(self.variance.axes[allocation])
         if allocation in self.scratch:
             values.places[storage], size = self.scratch[allocation]
+            if allocation in self.overwritten:
+                return
             word = ir.integer_type(8 * math.gcd(size, 4))
             access = ir.Access.dense(values.places[storage].base, word, (size // word.size,))
             ir.store(access, new_contents(ir.constant(0, word), storage))
@@ -203,7 +212,8 @@ class _Vectorizer(ir.Dispatcher[None]):
 
     @ir.rule(tree.Loop)
     def _run_loop(self, loop: tree.Loop) -> None:
-        values, storages = self.values, self._carried(loop)
+        values = self.values
+        storages = [x for x in self._carried(loop) if not self._starts_cleared(loop, x)]
         before = [values.tiles[storage] for storage in storages]
         count = None if loop.count is None else values(loop.count)
         if loop.condition is not None:
@@ -225,6 +235,12 @@ class _Vectorizer(ir.Dispatcher[None]):
 
             after = ir.for_(0, most.value, 1, before, iterate)
         values.tiles.update(zip(storages, after, strict=True))
+
+    def _starts_cleared(self, loop: tree.Loop, storage: Storage) -> bool:
+        """Whether every iteration finds it zero, so that the loop need not carry it."""
+        tile = self.values.tiles[storage]
+        is_zero = isinstance(tile, ir.Constant) and not ir.bits_of(tile)
+        return is_zero and is_left_cleared(loop.body, storage, self.variance)
 
     def _while(
         self, loop: tree.Loop, count: Tile | None, storages: Sequence[Storage], before: ir.Values

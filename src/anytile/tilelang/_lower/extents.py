@@ -1,0 +1,39 @@
+"""Proves an index to be inside an axis whose size only a launch knows, as in `x[block]`."""
+
+from __future__ import annotations
+
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.expr import Axis, Expr, Size
+from anytile.tilelang._language.linear import Atom, Linear, linear
+
+
+class Extents:
+    """The sizes of the grid, and the counts of the loops that all lanes take alike."""
+
+    def __init__(self, launch: tree.Launch) -> None:
+        self._counts: dict[Axis, Expr | None] = dict(zip(launch.blocks, launch.grid, strict=True))
+        for loop in tree.walk(launch.body):
+            if isinstance(loop, tree.Loop):
+                # The copies of an unrolled loop's inner loop share an axis.
+                is_plain = loop.condition is None and loop.count is not None and loop.count.is_host
+                is_sole = self._counts.get(loop.axis, loop.count) is loop.count
+                self._counts[loop.axis] = loop.count if is_plain and is_sole else None
+
+    def is_below(self, index: Linear, size: Size) -> bool:
+        candidates = (index, self._greatest(index))
+        return any((x + linear(size) * -1).bounds[1] < 0 for x in candidates)
+
+    def _greatest(self, form: Linear) -> Linear:
+        terms = ((self._most(x) if n > 0 else Linear({x: 1})) * n for x, n in form.terms.items())
+        return sum(terms, Linear({}, form.offset))
+
+    def _most(self, atom: Atom) -> Linear:
+        if isinstance(atom, Axis):
+            if (count := self._counts.get(atom)) is not None:
+                return linear(count) + Linear({}, -1)
+        elif atom.op == "idiv" and atom.args[0].bounds[0] >= 0 and atom.args[1].is_constant:
+            most, divisor = self._greatest(linear(atom.args[0])), int(atom.args[1])
+            if divisor > 0 and all(n % divisor == 0 for n in most.terms.values()):
+                terms = {x: n // divisor for x, n in most.terms.items()}
+                return Linear(terms, most.offset // divisor)
+        return Linear({atom: 1})

@@ -1,0 +1,113 @@
+"""Copies statements with an expression in place of an index, and folds what that makes constant."""
+
+from __future__ import annotations
+
+import copy
+
+from anytile import ir
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Buffer
+from anytile.tilelang._language.expr import Axis, Expr, Leaf, Var, apply, cast, node, select
+from anytile.tilelang._language.linear import Linear, linear
+
+
+def can_substitute(body: tree.Body) -> bool:
+    """Some expressions are held where a copy would not reach them."""
+    statements = list(tree.walk(body))
+    nodes = tree.nodes(*(x for statement in statements for x in statement.expressions()))
+    return not (
+        any(isinstance(statement, tree.Breakpoint) for statement in statements)
+        or any(x.op == "allreduce" for x in nodes)
+        or any(map(_is_made_on_the_device, tree.buffers(body)))
+    )
+
+
+def _is_made_on_the_device(buffer: Buffer) -> bool:
+    parts = (*buffer.shape, *buffer.strides, buffer.data.address)
+    return any(isinstance(part, Expr) and not part.is_host for part in parts)
+
+
+def substituted(body: tree.Body, axis: Axis, index: Expr) -> tree.Body:
+    """Each copy binds variables of its own."""
+    return _Substitution(axis, index).body(body)
+
+
+def periodic(x: Expr) -> tuple[Linear, int] | None:
+    """The dividend and the divisor, if `x` is a remainder by a constant and never negative."""
+    if x.op not in ("rem", "and") or not x.dtype._is_integer or not x.args[1].is_constant:
+        return None
+    dividend, number = x.args[0], int(x.args[1])
+    if x.op == "and":
+        return (linear(dividend), number + 1) if number > 0 and not number & number + 1 else None
+    is_natural = x.attrs["rounding"] == "down" or dividend.bounds[0] >= 0
+    return (linear(dividend), number) if number > 0 and is_natural else None
+
+
+class _Substitution:
+    def __init__(self, axis: Axis, index: Expr) -> None:
+        self.names: dict[Leaf, Expr] = {axis: index}
+        self.done: dict[Expr, Expr] = {}
+
+    def body(self, body: tree.Body) -> tree.Body:
+        return [new for statement in body for new in self._statement(statement)]
+
+    def _statement(self, statement: tree.Statement) -> tree.Body:
+        if isinstance(statement, tree.Let) and isinstance(statement.name, Var):
+            return self._let(statement, statement.name)
+        if isinstance(statement, tree.If) and (test := self(statement.condition)).is_constant:
+            return self.body(statement.then if test.value else statement.otherwise)
+        twin = copy.copy(statement)
+        for name, part in vars(statement).items():
+            if isinstance(part, Expr | list):
+                setattr(twin, name, self(part) if isinstance(part, Expr) else self.body(part))
+        return [twin]
+
+    def _let(self, let: tree.Let, name: Var) -> tree.Body:
+        value = self(let.value)
+        if value.is_constant and not value.dtype._is_float:
+            self.names[name] = value
+            return []
+        self.names[name] = fresh = Var(name.name, name.dtype, value.bounds)
+        fresh.definition = value
+        linear(fresh)  # remembered now, so that no later look recurses down a chain of bindings
+        return [tree.Let(fresh, value, location=let.location)]
+
+    def __call__(self, x: Expr) -> Expr:
+        if x.leaves.isdisjoint(self.names):
+            return x
+        if x not in self.done:
+            self.done[x] = self._rebuilt(x)
+        return self.done[x]
+
+    def _rebuilt(self, x: Expr) -> Expr:
+        if isinstance(x, Var):
+            return self.names[x]
+        if x.op == "index":
+            return cast(self.names[x.attrs["axis"]], x.dtype)
+        args = list(map(self, x.args))
+        if x.op == "load":
+            buffer: Buffer = x.attrs["buffer"]
+            return buffer._load(args)
+        # Floats are left to the IR, as a constant here would keep digits that the value loses.
+        if x.op in ir.ELEMENTWISE and x.op != "bitcast" and all(map(_is_exact, (x, *args))):
+            return _folded(x, args)
+        inner = frozenset().union(*(arg.leaves for arg in x.args))
+        (bound,) = inner - x.leaves or [None]
+        return node(x.op, x.dtype, args, [*x.leaves - inner], binds=bound, **x.attrs)
+
+
+def _is_exact(x: Expr) -> bool:
+    return not (x.dtype._is_float or x.dtype._is_coded or x.dtype.bits == 4)
+
+
+def _folded(x: Expr, args: list[Expr]) -> Expr:
+    if x.op == "cast":
+        return cast(args[0], x.dtype)
+    if x.op == "select":
+        return select(*args)
+    result = apply(x.op, *args, **x.attrs)
+    if result.is_pure and (found := periodic(result)):
+        dividend, period = found
+        if all(factor % period == 0 for factor in dividend.terms.values()):
+            return cast(dividend.offset % period, x.dtype)
+    return result

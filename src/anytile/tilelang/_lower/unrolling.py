@@ -1,0 +1,131 @@
+"""Unrolls serial loops where that makes an index or a condition constant.
+
+A buffer that a short loop walks through can then be an SSA tile. A branch on `k % 2` is gone
+once each iteration does the work of two.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator
+from functools import partial
+
+from anytile.tilelang._language import tree
+from anytile.tilelang._language.buffers import Storage
+from anytile.tilelang._language.expr import Axis, Expr, apply, cast, expr
+from anytile.tilelang._lower.placement import scratch_storages
+from anytile.tilelang._lower.substitution import can_substitute, periodic, substituted
+from anytile.tilelang._lower.variance import Variance
+
+_MOST_COPIES = 16
+_MOST_STATEMENTS = 512  # in what a loop becomes
+_LONGEST_PERIOD = 4
+_MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has room for three
+
+
+def unroll(launch: tree.Launch) -> tree.Launch:
+    """Gives a changed copy."""
+    launch = tree.with_bodies(launch, _by_periods)
+    wanted = {x for x in scratch_storages(launch, Variance(launch)) if not x.is_global}
+    while wanted:
+        trial = tree.with_bodies(launch, partial(_for_buffers, storages=wanted))
+        if not (stuck := wanted & scratch_storages(trial, Variance(trial))):
+            return trial
+        wanted -= stuck
+    return launch
+
+
+def _size(body: tree.Body) -> int:
+    return sum(1 for _ in tree.walk(body))
+
+
+def _for_buffers(body: tree.Body, storages: Container[Storage]) -> tree.Body:
+    """Unrolls the short loops that index any of `storages`."""
+    result: tree.Body = []
+    for statement in body:
+        twin = tree.with_bodies(statement, lambda inner: _for_buffers(inner, storages))
+        if (
+            isinstance(twin, tree.Loop)
+            and twin.condition is None
+            and twin.count is not None
+            and twin.count.is_constant
+            and (count := int(twin.count)) <= min(_MOST_COPIES, twin.axis.size)
+            and count * _size(twin.body) <= _MOST_STATEMENTS
+            and any(twin.axis in x.leaves for x in tree.unfolded(*_indices(twin.body, storages)))
+            and can_substitute(twin.body)
+        ):
+            # The count of an inner loop may have become constant.
+            copies = (substituted(twin.body, twin.axis, expr(i)) for i in range(count))
+            result += [s for each in copies for s in _for_buffers(each, storages)]
+        else:
+            result.append(twin)
+    return result
+
+
+def _loads(body: tree.Body) -> Iterator[Expr]:
+    roots = [x for statement in tree.walk(body) for x in statement.expressions()]
+    return (x for x in tree.nodes(*roots) if x.op == "load")
+
+
+def _indices(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
+    return (i for x in _loads(body) if x.attrs["buffer"].data in storages for i in x.args)
+
+
+def _by_periods(body: tree.Body) -> tree.Body:
+    result: tree.Body = []
+    for statement in body:
+        twin = tree.with_bodies(statement, _by_periods)
+        if (
+            isinstance(twin, tree.Loop)
+            and twin.condition is None
+            and twin.count is not None
+            and twin.count.is_pure
+            and 1 < (period := _period(twin)) <= min(_LONGEST_PERIOD, twin.axis.size // 2)
+            and period * _size(twin.body) <= _MOST_STATEMENTS
+            and period * _loaded_bytes(twin.body) <= _MOST_LOADED_BYTES
+            and can_substitute(twin.body)
+        ):
+            result += _in_rounds(twin, twin.count, period)
+        else:
+            result.append(twin)
+    return result
+
+
+def _period(loop: tree.Loop) -> int:
+    """After how many iterations the remainders repeat that pick a branch or a part of a buffer."""
+    on_chip = {x.data for x in tree.buffers(loop.body) if not x.data.is_global}
+    conditions = (s.condition for s in loop.body if isinstance(s, tree.If))
+    forms = filter(None, map(periodic, tree.unfolded(*conditions, *_indices(loop.body, on_chip))))
+    return math.lcm(
+        *(n // math.gcd(n, x.terms[loop.axis]) for x, n in forms if [*x.terms] == [loop.axis])
+    )
+
+
+def _loaded_bytes(body: tree.Body) -> int:
+    """Of the tiles that are filled from arrays."""
+    return sum(
+        math.prod(axis.size for axis in lanes.axes) * store.target.dtype.bytes
+        for lanes in tree.walk(body)
+        if isinstance(lanes, tree.Lanes)
+        for store in tree.walk(lanes.body)
+        if isinstance(store, tree.Store)
+        if any(isinstance(x, Storage) and x.is_global for x in store.value.leaves)
+    )
+
+
+def _in_rounds(loop: tree.Loop, count: Expr, period: int) -> tree.Body:
+    """A loop of whole periods, and then a branch for each iteration that may be left."""
+    at, axis, kind = loop.location, Axis(loop.axis.size // period), count.dtype
+
+    def iteration(round_: Expr, step: int) -> tree.Body:
+        return substituted(loop.body, loop.axis, round_ * cast(period, kind) + cast(step, kind))
+
+    count = apply("max", count, cast(0, kind))
+    rounds = count // cast(period, kind)
+    body = [s for step in range(period) for s in iteration(axis.index(kind), step)]
+    result: tree.Body = [tree.Loop(axis, rounds, None, body, location=at)]
+    for step in range(period - 1):
+        is_left = count % cast(period, kind) > step
+        if not is_left.is_constant or is_left.value:
+            result.append(tree.If(is_left, iteration(rounds, step), location=at))
+    return result

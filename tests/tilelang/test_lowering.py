@@ -1,0 +1,149 @@
+"""The forms of IR that speed rests on, and that they compute what the kernel says."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import anytile.tilelang.language as T
+from anytile import tilelang
+from tests.support.building import named
+
+
+def lowered(function, **options):
+    (launch,) = tilelang.compile(function, **options)._kernels.values()
+    return launch.function()
+
+
+@T.prim_func
+def promoted(a: T.Tensor((64, 160), "float8_e4m3fn"), n: T.int32, c: T.Tensor((64, 64), "float32")):
+    with T.Kernel(1):
+        tile = T.alloc_shared((64, 32), "float8_e4m3fn")
+        part, total = (T.alloc_fragment((64, 64), "float32") for _ in (0, 1))
+        for k in T.Pipelined(n, num_stages=2):
+            T.copy(a[0, k * 32], tile)
+            T.gemm(tile, tile, part, transpose_B=True)
+            if (k + 1) % 2 == 0:
+                for i, j in T.Parallel(64, 64):
+                    total[i, j] += part[i, j]
+                T.clear(part)
+        for i, j in T.Parallel(64, 64):
+            c[i, j] = total[i, j] * 2 + part[i, j]
+
+
+@pytest.mark.parametrize("n", [-1, 4, 5])
+def test_a_sum_that_is_promoted_every_second_step(target, n):
+    a = np.random.default_rng(0).integers(-2, 3, (64, 160)).astype(np.float32)
+    c = np.ones((64, 64), np.float32)
+    if target != "gpu":
+        tilelang.compile(promoted)(a.astype(ml_dtypes.float8_e4m3fn), n, c)
+        parts = [a[:, k * 32 :][:, :32] for k in range(n)]
+        expected = sum(x @ x.T * (2 if k < n & -2 else 1) for k, x in enumerate(parts))
+        np.testing.assert_array_equal(c, expected)
+
+
+def test_the_promoting_loop_has_no_branch_and_carries_only_the_total():
+    (loop,) = named(lowered(promoted), "for")
+    assert [op.attrs["precision"] for op in loop.nested() if op.name in ("dot", "if")] == [
+        "tf32"
+    ] * 2
+    assert len(loop.results) == 1
+
+
+def rows_of(count):
+    rows, steps = T.dynamic("rows"), T.dynamic("steps")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((rows, steps, 8), "int32"), y: T.Tensor((16, 8), "int32")):
+        with T.Kernel(count(rows)) as block:
+            for step in T.serial(steps):
+                for j in T.Parallel(8):
+                    y[block % 16, j] += x[block // 2, step, j]
+
+    return kernel
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_only_a_grid_that_passes_the_end_is_masked(run, extra):
+    kernel = rows_of(lambda rows: rows * 2 + extra)
+    assert bool(named(lowered(kernel), "lt")) == bool(extra)
+    x = np.arange(4 * 3 * 8, dtype=np.int32).reshape(4, 3, 8)
+    expected = np.zeros((16, 8), np.int32)
+    expected[:6] = x[:3].sum(1).repeat(2, 0)
+    np.testing.assert_array_equal(run(kernel, x[:3], np.zeros_like(expected)), expected)
+
+
+@T.prim_func
+def histogram(x: T.Tensor((32, 4), "int32"), y: T.Tensor((9,), "int32")):
+    with T.Kernel(1, threads=32):
+        bins = T.alloc_shared((9,), "int32")
+        for j in T.serial(4):
+            if x[T.get_thread_binding(), j] != 3:
+                T.atomic_add(bins[x[T.get_thread_binding(), j]], j)
+            T.atomic_add(bins[8], 1)
+        T.copy(bins, y)
+
+
+def test_a_loop_of_atomic_sums_runs_at_once(run):
+    assert not named(lowered(histogram), "for")
+    x = np.random.default_rng(0).integers(0, 8, (32, 4), np.int32)
+    expected = [((x == value) * np.arange(4)).sum() * (value != 3) for value in range(8)]
+    assert run(histogram, x, np.zeros(9, np.int32)).tolist() == [*expected, 128]
+
+
+def test_a_loop_that_reads_its_atomic_sums_stays_in_order(run):
+    @T.prim_func
+    def kernel(y: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1):
+            total = T.alloc_shared((1,), "int32")
+            for j in T.serial(4):
+                T.atomic_add(total[0], j + 1)
+                y[j] = total[0]
+
+    assert run(kernel, np.zeros(4, np.int32)).tolist() == [1, 3, 6, 10]
+
+
+def test_four_atomic_sums_are_one_operation(run):
+    @T.prim_func
+    def kernel(x: T.Tensor((16,), "float32"), y: T.Tensor((14,), "float32")):
+        with T.Kernel(2):
+            for i in T.Parallel(4):
+                T.atomic_addx4(y[i * 4], x[i * 4])
+
+    assert len(named(lowered(kernel), "atomic")) == 1
+    x = np.arange(16, dtype=np.float32)
+    np.testing.assert_array_equal(run(kernel, x, np.ones(14, np.float32)), x[:14] * 2 + 1)
+
+
+def test_an_accumulator_that_is_drained_in_parts_needs_no_scratch(run):
+    @T.prim_func
+    def kernel(a: T.Tensor((32, 16), "float16"), y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=32):
+            total, rows = T.alloc_fragment((32, 32), "float32"), T.alloc_shared((16, 32), "float32")
+            T.gemm(a, a, total, transpose_B=True)
+            for part in range(2):
+                for i, j in T.Parallel(32, 32):
+                    if i < 16:
+                        rows[i, j] = total[i + part * 16, j]
+                T.copy(rows, y[part * 16, 0])
+
+    assert not named(lowered(kernel), "scratch", "select")
+    a = np.random.default_rng(0).integers(-3, 4, (32, 16)).astype(np.float16)
+    np.testing.assert_array_equal(run(kernel, a, np.zeros((32, 32), np.float32)), a @ a.T)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"pass_configs": {"tl.enable_fast_math": True}}, {"compile_flags": ["--use_fast_math"]}],
+)
+def test_fast_math_spares_only_the_ieee_functions(options):
+    @T.prim_func
+    def kernel(x: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            x[0] = T.ieee_fdiv(x[1] / x[2], T.exp(x[3]))
+
+    function, is_fast = lowered(kernel, **options), bool(options)
+    assert [op.attrs["approximate"] for op in named(function, "div")] == [is_fast, False]
+    assert [op.attrs["may_flush"] for op in named(function, "exp2")] == [True] * is_fast
+    x = np.array([0, 3, 7, 2], np.float32)
+    tilelang.compile(kernel, **options)(x)
+    assert x[0] == pytest.approx(3 / 7 / np.exp(2), rel=1e-6)
