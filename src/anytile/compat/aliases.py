@@ -9,9 +9,13 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from anytile.errors import AnytileError
+
+if TYPE_CHECKING:
+    from importlib.abc import Loader
+    from importlib.metadata import Distribution, DistributionFinder
 
 ALIASES = {
     "triton": "anytile.triton",
@@ -71,14 +75,15 @@ class _AliasLoader:
 class _ReportingLoader:
     """Stands in for a module's own loader, to make one call once the module has run."""
 
-    def __init__(self, loader: Any, then: Callable[[], None]) -> None:
+    def __init__(self, loader: "Loader", then: Callable[[], None]) -> None:
         self._loader = loader
         self._then = then
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         self._then()
@@ -100,7 +105,7 @@ class _Finder:
             spec.loader = _ReportingLoader(spec.loader, then)  # type: ignore[assignment]
         return spec
 
-    def find_distributions(self, context: Any) -> list[Any]:
+    def find_distributions(self, context: "DistributionFinder.Context") -> "list[Distribution]":
         """Libraries choose their code by the version that Triton's package reports."""
         if context.name != "triton":
             return []
@@ -113,7 +118,7 @@ class _Finder:
         return next(filter(None, specs), None)
 
     def _alias_spec(self, name: str, target: str) -> ModuleSpec | None:
-        loader: Any = _AliasLoader(target)
+        loader = cast("Loader", _AliasLoader(target))  # its base class is slow to import
         if target in sys.modules:
             return ModuleSpec(name, loader)
         if found := importlib.util.find_spec(target):

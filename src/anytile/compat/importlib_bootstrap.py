@@ -11,7 +11,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from anytile.compat.aliases import ALIASES, bundled, is_within
 
@@ -21,10 +20,10 @@ __tracebackhide__ = True
 _UNADVERTISED = "torch_npu"
 
 
-def _is_hidden(name: str, importer: Mapping[str, Any]) -> bool:
+def _is_hidden(name: str, importer: Mapping[str, object]) -> bool:
     """PyTorch reaches into Triton's compiler and TVM if it finds them, and does well without."""
     is_partial = is_within(name, "triton") or bundled(name) is not None
-    return is_partial and is_within(importer.get("__name__") or "", "torch")
+    return is_partial and is_within(str(importer.get("__name__")), "torch")
 
 
 def install() -> None:
@@ -32,8 +31,8 @@ def install() -> None:
 
     def hiding_import(
         name: str,
-        globals: Mapping[str, Any] | None = None,
-        locals: Mapping[str, Any] | None = None,
+        globals: Mapping[str, object] | None = None,
+        locals: Mapping[str, object] | None = None,
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:

@@ -1,7 +1,6 @@
 """Tells the truth when Inductor finds no Triton: it may be installed, but anytile has its name."""
 
 import sys
-from typing import Any
 
 _MESSAGE = (
     "torch.compile on a GPU needs the real Triton, which `anytile run` and `anytile.install()` "
@@ -13,7 +12,7 @@ _MESSAGE = (
 def install() -> None:
     errors = sys.modules["torch._inductor.exc"]
 
-    def explain(error: Any, first_useful_frame: Any) -> None:
+    def explain(error: Exception, first_useful_frame: object) -> None:
         errors.ShortenTraceback.__init__(error, _MESSAGE, first_useful_frame=first_useful_frame)
 
     errors.TritonMissing.__init__ = explain

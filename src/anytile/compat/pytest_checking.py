@@ -8,13 +8,14 @@ import os
 import tempfile
 from collections.abc import Generator
 from contextlib import ExitStack
-from typing import Any
 
+import pluggy
 import pytest
 
 from anytile import check, runtime
 
-_Wrapper = Generator[None, Any, None]
+_Report = pytest.TestReport | pytest.CollectReport
+_Wrapper = Generator[None, "pluggy.Result[_Report]", None]
 
 
 class Checking:
@@ -29,11 +30,11 @@ class Checking:
         environment.setenv("CUDA_VISIBLE_DEVICES", "")
         session.enter_context(runtime.interpreting(runtime.Mode.CHECKER))
 
-    def _settle(self, report: Any) -> None:
+    def _settle(self, report: _Report) -> None:
         """Charges `report` with all that has happened since the last one."""
         record = check.read_journal(self._journal)
         os.truncate(self._journal, 0)
-        report.anytile_launches = record.launches  # xdist sends a report's attributes along
+        vars(report)["anytile_launches"] = record.launches  # xdist sends attributes along
         if record.findings and report.passed:
             report.outcome, report.longrepr = "failed", str(record.findings)
             vars(report).pop("wasxfail", None)
@@ -51,5 +52,5 @@ class Checking:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._launches += getattr(report, "anytile_launches", 0)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         terminalreporter.write_line(f"anytile: launches checked in tests: {self._launches:,}")

@@ -6,7 +6,6 @@ Such an operator stays whole under `torch.compile`, as any other custom operator
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
 
 import torch
 
@@ -14,21 +13,21 @@ _wants_only_shapes = ContextVar("wants_only_shapes", default=False)
 
 
 class _NotLaunched:
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
+    def __getitem__(self, grid: object) -> Callable[..., None]:
         return lambda *args, **kwargs: None
 
 
-def wrap_triton(triton_kernel: Any, /) -> Any:
+def wrap_triton(triton_kernel: object, /) -> object:
     return _NotLaunched() if _wants_only_shapes.get() else triton_kernel
 
 
-def triton_op(name: str, fn: Any = None, /, **options: Any) -> Any:
+def triton_op(name: str, fn: Callable[..., object] | None = None, /, **options: object) -> object:
     if fn is None:
         return functools.partial(triton_op, name, **options)
     operator = torch.library.custom_op(name, fn, **options)
 
     @operator.register_fake
-    def shapes(*args: Any, **kwargs: Any) -> Any:
+    def shapes(*args: object, **kwargs: object) -> object:
         token = _wants_only_shapes.set(True)
         try:
             return fn(*args, **kwargs)

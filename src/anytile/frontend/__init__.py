@@ -5,6 +5,7 @@ classes, whose operators build IR, and a `Policy`.
 """
 
 from anytile.frontend.expressions import is_in, is_not_in
+from anytile.frontend.families import Function, named
 from anytile.frontend.guards import Guards
 from anytile.frontend.indexing import position
 from anytile.frontend.joins import exact_type, leaves
@@ -21,6 +22,7 @@ from anytile.frontend.policy import (
     Traced,
     UnboundVariable,
     UnsupportedSyntax,
+    UserValue,
 )
 from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source

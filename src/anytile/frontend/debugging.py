@@ -4,24 +4,25 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any
+
+import numpy as np
 
 from anytile.frontend.joins import children_of, with_children
-from anytile.frontend.policy import Traced
+from anytile.frontend.policy import Traced, UserValue
 from anytile.frontend.source import Source
 
 DEBUGGERS = ("pdb", "ipdb")  # a kernel may import these
 _HOOK = "<debugger>"
 
 
-def is_debugger(function: Any) -> bool:
+def is_debugger(function: object) -> bool:
     """Whether it is `breakpoint`, or some debugger's `set_trace`."""
     if isinstance(function, FunctionType | MethodType):
         return function.__name__ == "set_trace"
     return function is breakpoint
 
 
-def shown(value: Any, arrays: Iterator[Any]) -> Any:
+def shown(value: object, arrays: Iterator[np.ndarray]) -> UserValue:
     """`value` for the debugger, given an array for each of its `leaves`."""
     if isinstance(value, Traced):
         return value._shown([next(arrays) for _ in value._values()])
@@ -35,10 +36,10 @@ class Stop:
 
     source: Source
     line: int
-    debugger: Callable[[], Any]
-    variables: Callable[[Iterator[Any]], Mapping[str, Any]]
+    debugger: Callable[[], object]
+    variables: Callable[[Iterator[np.ndarray]], Mapping[str, object]]
 
-    def __call__(self, program: Sequence[int], arrays: Sequence[Any]) -> None:
+    def __call__(self, program: Sequence[int], arrays: Sequence[np.ndarray]) -> None:
         variables = self.variables(x.copy() if x.ndim else x[()] for x in arrays)
         tree = ast.parse(f"def frame({', '.join(variables)}): [hook()]")
         for node in ast.walk(tree):

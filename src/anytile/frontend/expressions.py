@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from anytile.frontend.policy import (
     Traced,
     UnboundVariable,
     UnsupportedSyntax,
+    UserValue,
 )
 from anytile.frontend.recorder import is_reader
 from anytile.frontend.sharing import count_holders, has_changed, snapshot
@@ -123,7 +124,9 @@ class Expressions(ControlFlow):
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         return Location(self.source.file, node.lineno, node.col_offset, end, self.caller)
 
-    def visit(self, node: ast.expr | ast.stmt, is_used: bool = True, as_truth: bool = False) -> Any:
+    def visit(
+        self, node: ast.expr | ast.stmt, is_used: bool = True, as_truth: bool = False
+    ) -> UserValue:
         """A value that is only read from, or passed on, is not used: just those reads matter."""
         if is_statement := isinstance(node, ast.stmt):
             self.locate(node)  # until it moves on to one of its parts

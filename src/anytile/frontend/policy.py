@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol, Self, cast
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, cast  # noqa: TID251
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,9 @@ class Condition(Protocol):
     def __invert__(self) -> "Condition": ...
 
 
+# Whatever a kernel's own Python has made, where we go on to call it or to apply Python's operators
+# to it. A value that is only tested or passed on is an `object`.
+UserValue: TypeAlias = Any
 Connective = Literal["and", "or"]
 Operator = Callable[[object, object], object]
 Annotation = Callable[[], object]  # evaluates one, for a language that has a use for it

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -59,9 +59,9 @@ def dtype_named(dtype: object) -> ir.DType:
     raise LaunchError(f"arrays of {dtype} are not supported")
 
 
-def is_tensor_type(kind: type) -> bool:
+def is_tensor(value: object) -> "TypeGuard[Tensor]":
     torch = sys.modules.get("torch")
-    return torch is not None and issubclass(kind, torch.Tensor)
+    return torch is not None and issubclass(type(value), torch.Tensor)
 
 
 def _from_tensor(tensor: "Tensor") -> Array:
@@ -134,7 +134,7 @@ def reader_of(value: object) -> Callable[..., Array] | None:
     kind = type(value)
     if kind is Array:
         return lambda array: array
-    if is_tensor_type(kind):
+    if is_tensor(value):
         return _from_tensor
     if issubclass(kind, np.ndarray):
         masked = sys.modules.get("numpy.ma")
@@ -149,18 +149,18 @@ def is_array(value: object) -> bool:
 def refuse(name: str, value: object, error: Exception) -> NoReturn:
     """For an argument that could not be read. PyTorch's own errors do not say what it was."""
     with naming(name):
-        if is_tensor_type(type(value)):
+        if is_tensor(value):
             as_array(value)
         raise error if isinstance(error, LaunchError) else LaunchError(str(error))
 
 
 def device_of(array: object) -> int:
     """Unlike `as_array`, it takes a tensor of any type of element."""
-    if not is_tensor_type(type(array)):
+    if not is_tensor(array):
         return as_array(array).device
     with sys.modules["torch"]._C.DisableTorchFunction():
-        tensors.check(tensor := cast("Tensor", array))
-        return tensor.get_device()
+        tensors.check(array)
+        return array.get_device()
 
 
 def shape_of(array: object) -> tuple[int, ...]:

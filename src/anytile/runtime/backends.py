@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from types import ModuleType
-from typing import Any, Protocol, TypeVar, cast, runtime_checkable
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable  # noqa: TID251
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from anytile import forks
 from anytile.compiler import Resources, Target
 from anytile.errors import LaunchError
-from anytile.runtime.arrays import HOST, is_tensor_type
+from anytile.runtime.arrays import HOST, is_tensor
 from anytile.runtime.cache import remembered
 from anytile.runtime.context import Mode, Start
 
@@ -76,17 +76,18 @@ class Streams(Protocol):
     def synchronize_all(self) -> None: ...
 
 
-_backends: dict[tuple[Device, bool], Backend[Any]] = {}
+SomeBackend = Backend[Any]  # each device's loads the binaries of its own target
+_backends: dict[tuple[Device, bool], SomeBackend] = {}
 
 
-def backend_of(device: Device, mode: Mode = Mode.NATIVE) -> Backend[Any]:
+def backend_of(device: Device, mode: Mode = Mode.NATIVE) -> SomeBackend:
     """Threads that race to make it get the same one."""
     key = device, device.kind is DeviceKind.CPU and mode is Mode.SIMULATOR
     return _backends.get(key) or _backends.setdefault(key, _open(*key))
 
 
 @forks.delayed()
-def _open(device: Device, simulates: bool) -> Backend[Any]:
+def _open(device: Device, simulates: bool) -> SomeBackend:
     # Imported here, as LLVM and the driver take long to load.
     if device.kind is DeviceKind.CUDA or simulates:
         from anytile import cuda
@@ -109,13 +110,13 @@ def _torch_on_gpu() -> ModuleType | None:
     return torch if torch and torch.cuda._initialized and torch.version.cuda else None
 
 
-def common_device(arrays: Sequence[tuple[str, int, Any, int]]) -> int:
+def common_device(arrays: Sequence[tuple[str, int, object, int]]) -> int:
     """The device for arrays, as (name, device, array, bytes), that do not plainly share one."""
     if not arrays:
         return torch._C._cuda_getDevice() if (torch := _torch_on_gpu()) else HOST
     names: dict[int, str] = {}
     for name, device, array, size in arrays:
-        if device != HOST or (size and not (is_tensor_type(type(array)) and array.is_pinned())):
+        if device != HOST or (size and not (is_tensor(array) and array.is_pinned())):
             names.setdefault(device, name)
     if len(names) > 1:
         places = (f"`{n}` on {Device.of(d)}" for d, n in names.items())

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 from anytile import check, cpu, forks, ir, passes
 from anytile.caching import cached_property
@@ -17,7 +16,7 @@ from anytile.cpu.launch import Executable
 from anytile.cpu.mapping import Mapping
 from anytile.interpreter import Region, arguments_in
 from anytile.passes.analysis.intervals import Interval
-from anytile.runtime.arrays import as_array, is_tensor_type
+from anytile.runtime.arrays import as_array, is_tensor
 from anytile.runtime.context import Binder, Sizes
 from anytile.runtime.variant import Variant
 
@@ -83,7 +82,12 @@ class CheckedVariant(Variant):
         return partial(self._prepare, instrumented, bind)
 
     def _prepare(
-        self, instrumented: Instrumented, bind: Binder, grid: Grid, arrays: Any, *words: Any
+        self,
+        instrumented: Instrumented,
+        bind: Binder,
+        grid: Grid,
+        arrays: Sequence[Argument],
+        *words: int,
     ) -> Callable[[int], None]:
         def work(state: int, size: int) -> None:
             bind(1, 1, 1, *words, state, state, state + size, True)(0)
@@ -91,15 +95,15 @@ class CheckedVariant(Variant):
         launch = CheckedLaunch(self._survey, instrumented, grid, arrays)
         return lambda stream: launch.run(work)
 
-    def launch(self, bind: Binder, grid: Grid, arrays: Sequence[Any], *words: Any) -> None:
+    def launch(self, bind: Binder, grid: Grid, arrays: Sequence[object], *words: int) -> None:
         arguments = arguments_in(self.function, words)
         journal.record_launch(self.function, grid, arguments)
         regions = [x for x in arguments if isinstance(x, Region)]
         bind(grid, list(map(_argument, regions, arrays)), *words)(0)
 
 
-def _argument(region: Region, value: Any) -> Argument:
-    if is_tensor_type(type(value)):  # its type may be one that the IR lacks
+def _argument(region: Region, value: object) -> Argument:
+    if is_tensor(value):  # its type may be one that the IR lacks
         geometry = tuple(value.shape), value.stride(), value.element_size()
     else:
         array = as_array(value)

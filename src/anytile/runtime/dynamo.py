@@ -5,7 +5,6 @@ A warm launch spares itself these calls unless "torch._dynamo" is in `sys.module
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 
 def is_watched_by_dynamo() -> bool:
@@ -15,5 +14,5 @@ def is_watched_by_dynamo() -> bool:
     return bool(torch.compiler.is_dynamo_compiling() or frames.get_eval_frame_callback())
 
 
-def hidden_from_dynamo(launch: Callable[..., Any]) -> Callable[..., Any]:
+def hidden_from_dynamo(launch: Callable[..., object]) -> Callable[..., object]:
     return sys.modules["torch"].compiler.disable(launch)

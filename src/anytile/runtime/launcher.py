@@ -74,7 +74,7 @@ def _tensor_reads(slot: Slot, kind: type, is_first: bool) -> tuple[str, list[str
 
 
 def _array_code(slot: Slot, value: object, is_first_tensor: bool) -> _Code:
-    if arrays.is_tensor_type(type(value)):
+    if arrays.is_tensor(value):
         identity, reads, rest = _tensor_reads(slot, type(value), is_first_tensor)
     else:
         identity = "address#, dtype#, low#, high#, device#, writable#"
@@ -250,7 +250,7 @@ def generate(
     `specialize(key, kinds, leaves)` makes the variant for a key that is new.
     """
     arguments.check_given((slot.name, x) for slot, x in leaves)
-    at_tensors = [i for i, (_, x) in enumerate(leaves) if arrays.is_tensor_type(type(x))]
+    at_tensors = [i for i, (_, x) in enumerate(leaves) if arrays.is_tensor(x)]
     codes = [_code_of(slot, x, i in at_tensors[:1]) for i, (slot, x) in enumerate(leaves)]
 
     def listed(texts: Callable[[_Code], Sequence[str]], end: str = ", ") -> str:

@@ -3,7 +3,6 @@
 import sys
 import threading
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from anytile import passes
 from anytile.compiler import Artifact
 from anytile.errors import KernelAssertionError
-from anytile.runtime.backends import Backend, Streams
+from anytile.runtime.backends import Backend, Binary, Streams
 from anytile.runtime.context import Binder, Start
 
 
@@ -23,7 +22,7 @@ class _Logs(threading.local):
 _logs = _Logs()
 
 
-def with_reports(bind: Binder, artifact: Artifact[Any], backend: Backend[Any]) -> Binder:
+def with_reports(bind: Binder, artifact: Artifact[Binary], backend: Backend[Binary]) -> Binder:
     """Gives the binder that passes the log too, if the code takes one."""
     if not artifact.reports:
         return bind
@@ -46,7 +45,7 @@ def with_reports(bind: Binder, artifact: Artifact[Any], backend: Backend[Any]) -
     return bind_with_log
 
 
-def _launch(backend: Backend[Any], reports: passes.Reports, bind: Binder, stream: int) -> None:
+def _launch(backend: Backend[Binary], reports: passes.Reports, bind: Binder, stream: int) -> None:
     if backend not in _logs.by_backend:
         _logs.by_backend[backend] = backend.shared_buffer(passes.Reports.LOG_BYTES)
     log, address = _logs.by_backend[backend]

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from anytile import ir, passes
 from anytile.caching import cached_property
 from anytile.compiler import Artifact, Assumptions, Compiler, Resources
 from anytile.passes.analysis.flow import Flow
-from anytile.runtime.backends import Backend
+from anytile.runtime.backends import SomeBackend
 from anytile.runtime.cache import remembered
 from anytile.runtime.context import Binder, Sizes, Watcher
 from anytile.runtime.interpreted import bind_interpreted
@@ -62,7 +62,7 @@ class Variant:
     def __init__(
         self,
         function: ir.Function,
-        backend: Backend[Any] | None,
+        backend: SomeBackend | None,
         hints: passes.Hints,
         guards: Guards | None = None,
         constants: Sequence[tuple[str, object]] = (),
@@ -74,7 +74,7 @@ class Variant:
         self.is_current = guards.hold if guards else None  # which spares most launches a call
         self.constants = list(constants)  # the arguments that are compiled in, by name
         self.binders: dict[Sizes, Binder] = {}
-        self.artifact: Artifact[Any] | None = None  # for the latest new size of launch
+        self.artifact: Artifact[object] | None = None  # for the latest new size of launch
         self._watchers = watchers
         self._compiler = backend and Compiler(function, backend.target, hints, remembered)
         self._loaded: dict[int, Binder] = {}  # by the identity of a binary of the compiler's

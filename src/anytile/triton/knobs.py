@@ -4,7 +4,6 @@ import os as _os
 from collections.abc import Iterator as _Iterator
 from contextlib import contextmanager as _contextmanager
 from types import SimpleNamespace as _SimpleNamespace
-from typing import Any as _Any
 
 
 class _Group:
@@ -12,7 +11,7 @@ class _Group:
         self._variables = variables
         self.reset()
 
-    def __getattr__(self, name: str) -> _Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         return None

@@ -1,7 +1,7 @@
 """What a kernel's parameters can be annotated with."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar, get_origin
+from typing import Annotated, Protocol, TypeVar, get_args, get_origin
 
 from anytile.cutile._language.dtypes import DType, int32, int64
 
@@ -42,11 +42,11 @@ class ArrayAnnotation:
 class ListAnnotation:
     """Gives every array of a list one `ArrayAnnotation`."""
 
-    element: Any
+    element: object
 
     def __post_init__(self) -> None:
         is_alias = get_origin(self.element) is Annotated
-        metadata = self.element.__metadata__ if is_alias else [self.element]
+        metadata = get_args(self.element) if is_alias else [self.element]
         found = [x for x in metadata if isinstance(x, ArrayAnnotation)]
         if len(found) != 1:
             raise TypeError(f"`element` must be or hold one ArrayAnnotation, not {self.element!r}")

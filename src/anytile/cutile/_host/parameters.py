@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, NamedTuple, get_args, get_origin
 
 from anytile import ir, runtime
 from anytile.cutile._host.annotations import (
@@ -25,22 +25,25 @@ from anytile.cutile._language.dtypes import OF_IR, float8_e8m0fnu, int64
 from anytile.cutile._language.memory import Layout
 from anytile.cutile._language.tile import Tile
 from anytile.errors import LaunchError
+from anytile.frontend import UserValue
 from anytile.runtime.arrays import naming
+
+_ByAxis = tuple[tuple[int, int], ...]
 
 
 class _WithConstants(NamedTuple):
     """An array, with its constant sizes and strides by their axes."""
 
-    array: Any
-    sizes: Any
-    strides: Any
+    array: UserValue
+    sizes: UserValue
+    strides: UserValue
 
 
 class _Record(NamedTuple):
     """An instance of a dataclass, whose fields pass as the items of a tuple do."""
 
-    kind: Any
-    fields: tuple[Any, ...]
+    kind: UserValue
+    fields: tuple[object, ...]
     others: object  # any attributes that it does not declare, which are constants
 
 
@@ -49,7 +52,7 @@ def _field_names(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
-def unwrap(value: Any) -> Any:
+def unwrap(value: object) -> object:
     if dataclasses.is_dataclass(value) and not isinstance(value, type | runtime.Static):
         names, held = _field_names(kind := type(value)), runtime.attributes_of(value)
         others = {name: x for name, x in held.items() if name not in names}
@@ -70,8 +73,8 @@ class Parameter:
     items: tuple[Parameter, ...] = ()  # of a tuple; a single one stands for any number
 
     @staticmethod
-    def annotated(name: str, annotation: Any) -> Parameter:
-        metadata: list[Any] = []
+    def annotated(name: str, annotation: object) -> Parameter:
+        metadata: list[object] = []
         if get_origin(annotation) is Annotated:
             annotation, *metadata = get_args(annotation)
         metadata += [x.element for x in metadata if isinstance(x, ListAnnotation)]
@@ -94,14 +97,16 @@ class Parameter:
         in_items = any(item.constant or item.needs_packing for item in self.items)
         return in_items or bool(self.array.static_shape_dims or self.array.static_stride_dims)
 
-    def _with_items(self, value: tuple[Any, ...] | list[Any]) -> Iterator[tuple[Parameter, Any]]:
+    def _with_items(
+        self, value: tuple[object, ...] | list[object]
+    ) -> Iterator[tuple[Parameter, object]]:
         if len(self.items) < 2:
             return zip(itertools.repeat(self.items[0] if self.items else self), value)
         if len(self.items) != len(value):
             raise LaunchError(f"`{self.name}` takes {len(self.items)} items, not {len(value)}")
         return zip(self.items, value, strict=True)
 
-    def pack(self, value: Any) -> Any:
+    def pack(self, value: object) -> object:
         if not self.needs_packing:
             return value
         if isinstance(value, tuple | list) and not runtime.is_array(value):
@@ -125,7 +130,7 @@ class Parameter:
             )
         return runtime.Static(tuple((axis % len(numbers), numbers[axis]) for axis in axes))
 
-    def receive(self, value: Any) -> Any:
+    def receive(self, value: object) -> object:
         """What the kernel sees of `value`, which the runtime has given."""
         if self.constant:
             return value
@@ -145,13 +150,16 @@ class Parameter:
         if not isinstance(value, tuple | list):
             return value
         items = [parameter.receive(item) for parameter, item in self._with_items(value)]
-        if isinstance(value, list) and items and all(isinstance(x, Array) for x in items):
-            if len({x._form() for x in items}) > 1:
+        arrays = [x for x in items if isinstance(x, Array)]
+        if isinstance(value, list) and 0 < len(arrays) == len(items):
+            if len({x._form() for x in arrays}) > 1:
                 raise LaunchError(f"the arrays in `{self.name}` must have one dtype and one rank")
-            return ArrayList(items)
+            return ArrayList(arrays)
         return _like(value, items)
 
-    def _array(self, value: runtime.ArrayValue, sizes: Any = (), strides: Any = ()) -> Array:
+    def _array(
+        self, value: runtime.ArrayValue, sizes: _ByAxis = (), strides: _ByAxis = ()
+    ) -> Array:
         def fixed(values: tuple[ir.Value, ...], known: dict[int, int]) -> list[ir.Value]:
             return [
                 ir.constant(known[i], x.dtype) if i in known else x for i, x in enumerate(values)
@@ -166,5 +174,5 @@ class Parameter:
         )
 
 
-def _like(container: Any, items: list[Any]) -> Any:
+def _like(container: tuple[object, ...] | list[object], items: list[object]) -> object:
     return getattr(container, "_make", type(container))(items)

@@ -1,22 +1,23 @@
 """The functions that read and write arrays: by tiles, by elements, and atomically."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from anytile import ir
 from anytile.cutile._exception import TileTypeError
 from anytile.cutile._language import memory, operands
-from anytile.cutile._language.arrays import layout_of
+from anytile.cutile._language.arrays import Array, layout_of
 from anytile.cutile._language.casts import widen
-from anytile.cutile._language.context import BadArgument, named, operation
+from anytile.cutile._language.context import BadArgument, operation
 from anytile.cutile._language.memory import Layout
+from anytile.cutile._language.operands import Ints, Operand, Operands
 from anytile.cutile._language.tile import Tile
 from anytile.cutile._memory_model import MemoryOrder, MemoryScope
 from anytile.cutile._numeric_semantics import PaddingMode
+from anytile.frontend import named
 
 
-def _in_order(array: Any, order: Any) -> Layout:
+def _in_order(array: Array, order: str | Ints) -> Layout:
     layout = layout_of(array)
     if not isinstance(order, str):
         return layout.permuted(operands.permutation(order, layout.rank, "order"))
@@ -25,13 +26,13 @@ def _in_order(array: Any, order: Any) -> Layout:
     return layout.permuted(range(layout.rank)[:: 1 if order == "C" else -1])
 
 
-def _tile_at(layout: Layout, index: Any, shape: ir.Shape, check_bounds: Any) -> ir.Access:
+def _tile_at(layout: Layout, index: Operands, shape: ir.Shape, check_bounds: bool) -> ir.Access:
     at = operands.tile_index(index, layout.rank, "array")
     return layout.tile(at, shape, shape or (1,) * layout.rank, check_bounds)
 
 
 @operation
-def num_tiles(array: Any, /, axis: int, shape: Any, order: Any = "C") -> Tile:
+def num_tiles(array: Array, /, axis: int, shape: Ints, order: str | Ints = "C") -> Tile:
     """How many tiles of `shape` cover the array along `axis`, as an int32."""
     layout = _in_order(array, order)
     axis, sizes = operands.axis(axis, layout.rank), operands.shape(shape, rank=layout.rank)
@@ -40,12 +41,12 @@ def num_tiles(array: Any, /, axis: int, shape: Any, order: Any = "C") -> Tile:
 
 @operation
 def load(
-    array: Any,
+    array: Array,
     /,
-    index: Any,
-    shape: Any,
+    index: Operands,
+    shape: Ints,
     *,
-    order: Any = "C",
+    order: str | Ints = "C",
     padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
     check_bounds: bool = True,
     latency: int | None = None,
@@ -66,12 +67,12 @@ def load(
 
 @operation
 def store(
-    array: Any,
+    array: Array,
     /,
-    index: Any,
-    tile: Any,
+    index: Operands,
+    tile: Operand,
     *,
-    order: Any = "C",
+    order: str | Ints = "C",
     check_bounds: bool = True,
     latency: int | None = None,
     allow_tma: bool | None = None,
@@ -92,7 +93,9 @@ def store(
     ir.store(access, value, order=ordered, scope=scope)
 
 
-def _elements(layout: Layout, indices: Any, check_bounds: Any, mask: Any = None) -> ir.Access:
+def _elements(
+    layout: Layout, indices: Operands, check_bounds: bool, mask: Operand | None = None
+) -> ir.Access:
     items = [operands.integers(item, "indices") for item in operands.as_tuple(indices)]
     if len(items) != layout.rank:
         raise BadArgument("indices", f"it has {len(items)}, for an array of rank {layout.rank}")
@@ -101,12 +104,12 @@ def _elements(layout: Layout, indices: Any, check_bounds: Any, mask: Any = None)
 
 @operation
 def gather(
-    array: Any,
-    indices: Any,
+    array: Array,
+    indices: Operands,
     /,
     *,
-    mask: Any = None,
-    padding_value: Any = 0,
+    mask: Operand | None = None,
+    padding_value: Operand = 0,
     check_bounds: bool = True,
     latency: int | None = None,
 ) -> Tile:
@@ -122,12 +125,12 @@ def gather(
 
 @operation
 def scatter(
-    array: Any,
-    indices: Any,
-    value: Any,
+    array: Array,
+    indices: Operands,
+    value: Operand,
     /,
     *,
-    mask: Any = None,
+    mask: Operand | None = None,
     check_bounds: bool = True,
     latency: int | None = None,
 ) -> None:
@@ -140,10 +143,10 @@ def scatter(
 
 @operation
 def atomic_cas(
-    array: Any,
-    indices: Any,
-    expected: Any,
-    desired: Any,
+    array: Array,
+    indices: Operands,
+    expected: Operand,
+    desired: Operand,
     /,
     *,
     check_bounds: bool = True,
@@ -162,9 +165,9 @@ def _atomic(name: str, kind: str) -> Callable[..., Tile]:
         f"atomic_{name}", f"Applies `{kind}` to each element atomically, and gives the old ones."
     )
     def apply(
-        array: Any,
-        indices: Any,
-        update: Any,
+        array: Array,
+        indices: Operands,
+        update: Operand,
         /,
         *,
         check_bounds: bool = True,
@@ -188,11 +191,11 @@ atomic_add, atomic_max, atomic_min, atomic_and, atomic_or, atomic_xor = (
 class Slice:
     """`length` adjacent elements from `start`, as an index for `load_advanced_indexing`."""
 
-    start: Any
+    start: Operand
     length: int
 
 
-def _rows(layout: Layout, indices: Any) -> ir.Access:
+def _rows(layout: Layout, indices: Sequence[Tile | Slice]) -> ir.Access:
     if len(items := operands.as_tuple(indices)) != layout.rank:
         raise BadArgument("indices", f"its length does not match array rank {layout.rank}")
     listed = [operands.tile(x, "indices").ndim for x in items if not isinstance(x, Slice)]
@@ -214,8 +217,8 @@ def _run(part: Slice) -> ir.Value:
 
 @operation
 def load_advanced_indexing(
-    array: Any,
-    indices: Any,
+    array: Array,
+    indices: Sequence[Tile | Slice],
     /,
     *,
     padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
@@ -230,9 +233,9 @@ def load_advanced_indexing(
 
 @operation
 def store_advanced_indexing(
-    array: Any,
-    indices: Any,
-    tile: Any,
+    array: Array,
+    indices: Sequence[Tile | Slice],
+    tile: Operand,
     /,
     *,
     latency: int | None = None,

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from numbers import Number
-from typing import Any
+from typing import overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from anytile.cutile._exception import TileTypeError
 from anytile.cutile._language import operands
 from anytile.cutile._language import rounding as _rounding
 from anytile.cutile._language.casts import convert, numeric, truth, unify
-from anytile.cutile._language.context import arithmetic, named
+from anytile.cutile._language.context import arithmetic
 from anytile.cutile._language.dtypes import (
     DType,
     Kind,
@@ -30,21 +30,22 @@ from anytile.cutile._language.dtypes import (
 from anytile.cutile._language.operands import Operand
 from anytile.cutile._language.tile import Tile, method
 from anytile.cutile._numeric_semantics import RoundingMode
+from anytile.frontend import Function, named
 
-Binary = Callable[..., Any]
+Binary = Callable[..., Operand]
 
 _LARGEST_MULTIPLIED_POWER = 8
 _NUMERIC = Tile, Number, np.ndarray  # those that are no operand are refused, or `==` would be false
 
 
-def binary_operator(name: str, reflected: bool = True) -> Callable[[Binary], Binary]:
+def binary_operator(name: str, reflected: bool = True) -> Callable[[Function], Function]:
     """Makes a function an operator of tiles: for "add", `__add__` and `__radd__`."""
 
-    def attach(function: Binary) -> Binary:
-        def forwards(x: Tile, y: Any) -> Any:
+    def attach(function: Function) -> Function:
+        def forwards(x: Tile, y: object) -> object:
             return function(x, y) if isinstance(y, _NUMERIC) else NotImplemented
 
-        def backwards(y: Tile, x: Any) -> Any:
+        def backwards(y: Tile, x: object) -> object:
             return function(x, y) if isinstance(x, int | float) else NotImplemented
 
         method(f"__{name}__")(forwards)
@@ -55,7 +56,7 @@ def binary_operator(name: str, reflected: bool = True) -> Callable[[Binary], Bin
     return attach
 
 
-def _are_numbers(x: Any, y: Any) -> bool:
+def _are_numbers(x: Operand, y: Operand) -> bool:
     x, y = operands.operand(x, "x"), operands.operand(y, "y")
     return not (isinstance(x, Tile) or isinstance(y, Tile))
 
@@ -78,7 +79,7 @@ def _arithmetic_dtype(name: str, x: Operand, y: Operand, is_float: bool = False)
     return dtype
 
 
-def _apply(name: str, x: Operand, y: Operand, *options: Any, **attrs: Any) -> Tile:
+def _apply(name: str, x: Operand, y: Operand, *options: object, **attrs: object) -> Tile:
     dtype = _arithmetic_dtype(name, x, y, is_float=name in ("div", "atan2"))
     build = _rounding.builder(name, dtype, *options, **attrs)
     return Tile(build(convert(x, dtype)._value, convert(y, dtype)._value))
@@ -89,8 +90,13 @@ def _rounded(name: str, in_ir: str) -> Binary:
     @arithmetic
     @named(name, f"The operator `{name}`, with a choice of rounding for floats.")
     def apply(
-        x: Any, y: Any, /, *, rounding_mode: RoundingMode | None = None, flush_to_zero: bool = False
-    ) -> Any:
+        x: Operand,
+        y: Operand,
+        /,
+        *,
+        rounding_mode: RoundingMode | None = None,
+        flush_to_zero: bool = False,
+    ) -> Operand:
         if _are_numbers(x, y):
             return getattr(operator, name)(x, y)
         return _apply(in_ir, x, y, rounding_mode, flush_to_zero)
@@ -108,8 +114,8 @@ def _extreme(name: str, in_ir: str) -> Binary:
     @arithmetic
     @named(name, f"The {name} of each pair. A NaN loses, unless `propagate_nan`.")
     def apply(
-        x: Any, y: Any, /, *, flush_to_zero: bool = False, propagate_nan: bool = False
-    ) -> Any:
+        x: Operand, y: Operand, /, *, flush_to_zero: bool = False, propagate_nan: bool = False
+    ) -> Operand:
         propagates = operands.constant_bool(propagate_nan, "propagate_nan")
         if not _are_numbers(x, y):
             return _apply(in_ir, x, y, None, flush_to_zero, propagate_nan=propagates)
@@ -127,7 +133,7 @@ maximum = _extreme("maximum", "max")
 def _wrapping(name: str) -> Binary:
     @arithmetic
     @named(f"wrapping_{name}", f"`{name}` on integers of one dtype. A Python number wraps too.")
-    def apply(x: Any, y: Any, /) -> Tile:
+    def apply(x: Operand, y: Operand, /) -> Tile:
         dtypes = {each.dtype for each in (x, y) if isinstance(each, Tile)}
         if _are_numbers(x, y) or len(dtypes) > 1 or {_kind(x), _kind(y)} != {Kind.INTEGER}:
             raise TileTypeError(
@@ -149,10 +155,10 @@ def _values(name: str, x: Operand, y: Operand) -> tuple[ir.Value, ir.Value]:
 
 @binary_operator("floordiv")
 @arithmetic
-def floordiv(x: Any, y: Any, /) -> Any:
+def floordiv(x: Operand, y: Operand, /) -> Operand:
     """`x // y`, which rounds down."""
     if _are_numbers(x, y):
-        return x // y
+        return operator.floordiv(x, y)
     a, b = _values("//", x, y)
     if a.dtype.is_float:
         return Tile(ir.elementwise("round", a / b, rounding="down"))
@@ -161,10 +167,10 @@ def floordiv(x: Any, y: Any, /) -> Any:
 
 @binary_operator("mod")
 @arithmetic
-def mod(x: Any, y: Any, /) -> Any:
+def mod(x: Operand, y: Operand, /) -> Operand:
     """`x % y`, which has the sign of `y`."""
     if _are_numbers(x, y):
-        return x % y
+        return operator.mod(x, y)
     a, b = _values("%", x, y)
     rest = ir.remainder(a, b, "down")
     if a.dtype.is_float:
@@ -174,17 +180,21 @@ def mod(x: Any, y: Any, /) -> Any:
 
 @binary_operator("divmod")
 @arithmetic
-def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
+def divmod(x: Operand, y: Operand, /) -> tuple[Operand, Operand]:
     """`(x // y, x % y)`, for integers."""
     is_constant = _are_numbers(operands.known(x), operands.known(y))
     if not is_constant and Kind.FLOAT in (_kind(x), _kind(y)):
         raise TileTypeError(
             "divmod() is not implemented for floating point values", hint="use // and %"
         )
-    return x // y, x % y
+    return floordiv(x, y), mod(x, y)
 
 
-def cdiv(x: Any, y: Any, /) -> Any:
+@overload
+def cdiv(x: int, y: int, /) -> int: ...
+@overload
+def cdiv(x: Operand, y: Operand, /) -> Operand: ...
+def cdiv(x: Operand, y: Operand, /) -> Operand:
     """`x / y` rounded up, for integers. The host may call this too."""
     if not (isinstance(x, Tile) or isinstance(y, Tile)):
         return -(-x // y)
@@ -197,15 +207,15 @@ def cdiv(x: Any, y: Any, /) -> Any:
 
 @binary_operator("pow")
 @arithmetic
-def pow(x: Any, y: Any, /) -> Any:
+def pow(x: Operand, y: Operand, /) -> Operand:
     """`x ** y`. An integer tile can only be raised to a constant."""
     if _are_numbers(x, y):
-        return x**y
+        return operator.pow(x, y)
     dtype, exponent = _arithmetic_dtype("**", x, y), operands.known(y)
     base = convert(x, dtype)._value
     wide = ir.widened(base)
-    is_natural = not isinstance(exponent, Tile) and exponent >= 0 and exponent % 1 == 0
-    if is_natural and (exponent <= _LARGEST_MULTIPLIED_POWER or not base.dtype.is_float):
+    largest = _LARGEST_MULTIPLIED_POWER if base.dtype.is_float else math.inf
+    if not isinstance(exponent, Tile) and 0 <= exponent <= largest and exponent % 1 == 0:
         return Tile(ir.cast(_multiplied(wide, int(exponent)), base.dtype))
     if not base.dtype.is_float:
         raise TileTypeError(
@@ -232,16 +242,16 @@ def _to_integer_power(base: ir.Value, exponent: ir.Value) -> ir.Value:
 
 
 @arithmetic
-def atan2(x1: Any, x2: Any, /) -> Any:
+def atan2(x1: Operand, x2: Operand, /) -> Operand:
     """The angle of the point `(x2, x1)`."""
-    return math.atan2(x1, x2) if _are_numbers(x1, x2) else _apply("atan2", x1, x2)
+    return math.atan2(float(x1), float(x2)) if _are_numbers(x1, x2) else _apply("atan2", x1, x2)
 
 
 def _bitwise(name: str) -> Binary:
     @binary_operator(name)
     @arithmetic
     @named(f"bitwise_{name}", f"The bitwise {name} of integers or booleans of one dtype.")
-    def apply(x: Any, y: Any, /) -> Any:
+    def apply(x: Operand, y: Operand, /) -> Operand:
         if _are_numbers(x, y):
             return getattr(operator, f"__{name}__")(x, y)
         if max(_kind(x), _kind(y)) > Kind.INTEGER:
@@ -266,7 +276,7 @@ def _shift(name: str, in_ir: str) -> Binary:
     @binary_operator(name)
     @arithmetic
     @named(f"bitwise_{name}", "Shifts each integer. A right shift keeps the sign.")
-    def apply(x: Any, y: Any, /) -> Any:
+    def apply(x: Operand, y: Operand, /) -> Operand:
         if _are_numbers(x, y):
             return getattr(operator, name)(x, y)
         if {_kind(x), _kind(y)} != {Kind.INTEGER}:
@@ -286,13 +296,13 @@ def _widened_beside(x: Operand, y: Operand) -> Operand:
     return x
 
 
-def _comparison(name: str, short: str, build: Binary | None = None) -> Binary:
+def _comparison(name: str, short: str, build: Callable[..., ir.Value] | None = None) -> Binary:
     compare = getattr(operator, short)
 
     @binary_operator(short, reflected=False)
     @arithmetic
     @named(name, f"The comparison `{short}` of each pair, as booleans.")
-    def apply(x: Any, y: Any, /) -> Any:
+    def apply(x: Operand, y: Operand, /) -> Operand:
         if _are_numbers(x, y):
             return compare(x, y)
         pair = unify(_widened_beside(x, y), _widened_beside(y, x))
@@ -310,7 +320,7 @@ greater_equal = _comparison("greater_equal", "ge")
 
 
 @arithmetic
-def where(cond: Any, x: Any, y: Any, /) -> Tile:
+def where(cond: Operand, x: Operand, y: Operand, /) -> Tile:
     """`x` where `cond` is not zero, and `y` elsewhere."""
     a, b = unify(operands.operand(x, "x"), operands.operand(y, "y"))
     return Tile(ir.select(truth(operands.operand(cond, "cond")), a._value, b._value), a.dtype)

@@ -6,17 +6,19 @@ import copy
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 from anytile import frontend, ir
 from anytile.cutile._exception import TileTypeError
 from anytile.cutile._language import memory, operands
-from anytile.cutile._language.context import BadArgument, named, operation
+from anytile.cutile._language.context import BadArgument, operation
 from anytile.cutile._language.dtypes import DType
 from anytile.cutile._language.memory import Layout
+from anytile.cutile._language.operands import Ints, Operand, Operands
 from anytile.cutile._language.tile import Tile
 from anytile.cutile._memory_model import MemoryOrder, MemoryScope
 from anytile.cutile._numeric_semantics import PaddingMode
+from anytile.frontend import named
 
 
 class Handle(frontend.Traced):
@@ -26,7 +28,7 @@ class Handle(frontend.Traced):
         self._layout = layout
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> DType:
         """The type of the elements."""
         return self._layout.dtype
 
@@ -70,7 +72,7 @@ class Array(Handle):
         return self._layout.rank
 
     @operation
-    def slice(self, axis: int, start: Any, stop: Any) -> Array:
+    def slice(self, axis: int, start: Operand, stop: Operand) -> Array:
         """The part from `start` up to `stop` along `axis`, which must lie within the array."""
         layout, axis = self._layout, operands.axis(axis, self.ndim)
         first, last = operands.signed_scalar(start, "start"), operands.signed_scalar(stop, "stop")
@@ -87,10 +89,10 @@ class Array(Handle):
     @operation
     def tiled_view(
         self,
-        tile_shape: Any,
+        tile_shape: Ints,
         *,
         padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
-        traversal_steps: Any = None,
+        traversal_steps: Ints | None = None,
     ) -> TiledView:
         """The array as a grid of tiles, whose origins are `traversal_steps` elements apart."""
         shape = operands.shape(tile_shape, rank=self.ndim)
@@ -114,7 +116,7 @@ class Array(Handle):
 
     @staticmethod
     @operation
-    def from_foreign(pointer: Any, shape: Any, strides: Any) -> Array:
+    def from_foreign(pointer: ForeignPointer, shape: Operands, strides: Operands) -> Array:
         """An array of any shape and strides over the memory at `pointer`."""
         if not isinstance(pointer, ForeignPointer):
             raise operands.wrong("pointer", "a foreign pointer", pointer)
@@ -126,7 +128,7 @@ class Array(Handle):
             raise TileTypeError("shape and strides must be non-negative")
         return array_at(pointer._layout, sizes, steps)
 
-    def __getitem__(self, *_: Any) -> NoReturn:
+    def __getitem__(self, *_: object) -> NoReturn:
         raise TileTypeError(
             "Arrays are not directly subscriptable",
             hint="use ct.load and ct.store for tiles, or ct.gather and ct.scatter for elements",
@@ -148,7 +150,7 @@ def array_at(
     return Array(replace(place, sizes=sizes, strides=strides))
 
 
-def layout_of(array: Any) -> Layout:
+def layout_of(array: object) -> Layout:
     if not isinstance(array, Array):
         raise operands.wrong("array", "an array", array)
     return array._layout
@@ -184,7 +186,7 @@ class ForeignPointer(Handle):
     ndim = 0
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> str:  # type: ignore[override]
         return foreign_pointer_dtype(self._layout.dtype)
 
 
@@ -196,7 +198,7 @@ def foreign_pointer_dtype(pointee_dtype: DType) -> str:
 def _atomic_store(kind: str) -> Callable[..., None]:
     @operation
     @named(f"atomic_store_{kind}", f"Applies `{kind}` to each element of a tile, atomically.")
-    def apply(view: TiledView, index: Any, update: Any, /) -> None:
+    def apply(view: TiledView, index: Operands, update: Operand, /) -> None:
         memory.atomic(kind, view._access(index), view.dtype, [update], owner="tiled view")
 
     return apply
@@ -226,7 +228,7 @@ class TiledView(Handle):
     def _form(self) -> Hashable:
         return super()._form(), self._shape, self._steps, self._mode
 
-    def _access(self, index: Any, check_bounds: Any = True) -> ir.Access:
+    def _access(self, index: Operands, check_bounds: bool = True) -> ir.Access:
         at = operands.tile_index(index, self._layout.rank, "tiled view")
         return self._layout.tile(at, self._shape, self._steps, check_bounds)
 
@@ -239,7 +241,7 @@ class TiledView(Handle):
     @operation
     def load(
         self,
-        index: Any,
+        index: Operands,
         *,
         check_bounds: bool = True,
         latency: int | None = None,
@@ -252,8 +254,8 @@ class TiledView(Handle):
     @operation
     def store(
         self,
-        index: Any,
-        tile: Any,
+        index: Operands,
+        tile: Operand,
         *,
         check_bounds: bool = True,
         latency: int | None = None,
@@ -281,11 +283,11 @@ def _atomic_at_offset(name: str, kind: str) -> Callable[..., Tile]:
     @named(f"atomic_{name}_offset", f"`ct.atomic_{name}`, at offsets.")
     def apply(
         raw: RawArrayMemory,
-        offset: Any,
-        update: Any,
+        offset: Operand,
+        update: Operand,
         /,
         *,
-        mask: Any = None,
+        mask: Operand | None = None,
         memory_order: MemoryOrder = MemoryOrder.ACQ_REL,
         memory_scope: MemoryScope = MemoryScope.DEVICE,
     ) -> Tile:
@@ -298,7 +300,7 @@ def _atomic_at_offset(name: str, kind: str) -> Callable[..., Tile]:
 class RawArrayMemory(Handle):
     """An array's memory, addressed in elements from element 0, with no regard to its shape."""
 
-    def _access(self, offset: Any, mask: Any) -> ir.Access:
+    def _access(self, offset: Operand, mask: Operand | None) -> ir.Access:
         offsets = ir.cast(operands.integers(offset, "offset"), ir.I64) * self.dtype._ir.size
         return memory.masked(
             ir.Access.gather(self._layout.base, offsets + self._layout.start), mask
@@ -307,11 +309,11 @@ class RawArrayMemory(Handle):
     @operation
     def load_offset(
         self,
-        offset: Any,
+        offset: Operand,
         /,
         *,
-        mask: Any = None,
-        padding_value: Any = 0,
+        mask: Operand | None = None,
+        padding_value: Operand | None = 0,
         latency: int | None = None,
     ) -> Tile:
         """The elements at `offset`, and `padding_value` where `mask` is false."""
@@ -321,7 +323,13 @@ class RawArrayMemory(Handle):
 
     @operation
     def store_offset(
-        self, offset: Any, value: Any, /, *, mask: Any = None, latency: int | None = None
+        self,
+        offset: Operand,
+        value: Operand,
+        /,
+        *,
+        mask: Operand | None = None,
+        latency: int | None = None,
     ) -> None:
         """Writes `value` at `offset`, where `mask` is true."""
         memory.check_hints(latency)
@@ -331,12 +339,12 @@ class RawArrayMemory(Handle):
     @operation
     def atomic_cas_offset(
         self,
-        offset: Any,
-        expected: Any,
-        desired: Any,
+        offset: Operand,
+        expected: Operand,
+        desired: Operand,
         /,
         *,
-        mask: Any = None,
+        mask: Operand | None = None,
         memory_order: MemoryOrder = MemoryOrder.ACQ_REL,
         memory_scope: MemoryScope = MemoryScope.DEVICE,
     ) -> Tile:

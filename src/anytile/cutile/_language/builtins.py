@@ -5,7 +5,6 @@ import functools
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from anytile import frontend, ir
 from anytile.cutile._exception import TileTypeError, TileValueError
@@ -13,19 +12,21 @@ from anytile.cutile._language import operands, printing
 from anytile.cutile._language.arithmetic import maximum, minimum
 from anytile.cutile._language.casts import truth
 from anytile.cutile._language.math import bitwise_not
+from anytile.cutile._language.operands import Operand
 from anytile.cutile._language.tile import Tile
+from anytile.frontend import UserValue
 
 
 @dataclass(frozen=True)
 class Range:
     """A `range` with a bound that only the device knows."""
 
-    start: Any
-    stop: Any
-    step: Any
+    start: Operand
+    stop: Operand
+    step: Operand
 
 
-def _range(*bounds: Any) -> range | Range:
+def _range(*bounds: UserValue) -> range | Range:
     if not any(isinstance(operands.known(x), Tile) for x in bounds):
         for bound in bounds:
             operands.signed_scalar(bound, "bound of range()")
@@ -36,7 +37,7 @@ def _range(*bounds: Any) -> range | Range:
     return Range(0 if start is None else start, complete.stop, 1 if step is None else step)
 
 
-def device_range(iterable: Any) -> frontend.DeviceRange | None:
+def device_range(iterable: object) -> frontend.DeviceRange | None:
     if not isinstance(iterable, range | Range):
         return None
     given = (iterable.start, iterable.stop, iterable.step)
@@ -48,8 +49,10 @@ def device_range(iterable: Any) -> frontend.DeviceRange | None:
     return frontend.DeviceRange(start, stop, step, Tile)
 
 
-def _extreme(builtin: Callable[..., Any], of_pair: Callable[..., Any]) -> Callable[..., Any]:
-    def apply(*args: Any, **kwargs: Any) -> Any:
+def _extreme(
+    builtin: Callable[..., object], of_pair: Callable[..., object]
+) -> Callable[..., object]:
+    def apply(*args: UserValue, **kwargs: object) -> object:
         items = tuple(args[0]) if len(args) == 1 else args
         if kwargs or not any(isinstance(x, Tile) for x in items):
             return builtin(items, **kwargs)
@@ -58,16 +61,16 @@ def _extreme(builtin: Callable[..., Any], of_pair: Callable[..., Any]) -> Callab
     return apply
 
 
-def _bool(x: Any = False) -> Any:
+def _bool(x: object = False) -> Operand:
     x = operands.known(x)
     return Tile(truth(x)) if isinstance(x, Tile) else bool(x)
 
 
-def _opposite(x: Any) -> Any:
+def _opposite(x: object) -> Operand:
     return bitwise_not(_bool(x))
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
+FUNCTIONS: dict[object, Callable[..., object]] = {
     builtins.range: _range,
     builtins.min: _extreme(min, minimum),
     builtins.max: _extreme(max, maximum),
@@ -77,7 +80,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _equal(a: Any, b: Any) -> Any:
+def _equal(a: object, b: object) -> Operand:
     """`a == b` as one boolean, which is a scalar tile if only the device knows it."""
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and _opposite(_any(map(_unequal, a, b)))
@@ -87,25 +90,25 @@ def _equal(a: Any, b: Any) -> Any:
     return result
 
 
-def _unequal(a: Any, b: Any) -> Any:
+def _unequal(a: object, b: object) -> Operand:
     return _opposite(_equal(a, b))
 
 
-def _any(conditions: Iterable[Any]) -> Any:
-    result: Any = False
+def _any(conditions: Iterable[Operand]) -> Operand:
+    result: Operand = False
     for condition in conditions:
         if condition is True:
             return True
-        result = operands.known(result | condition)
+        result = operands.known(operator.or_(result, condition))
     return result
 
 
-def _is_in(item: Any, container: Any) -> Any:
+def _is_in(item: object, container: Iterable[object]) -> Operand:
     return _any(_equal(item, each) for each in container)
 
 
 # The operators that look inside a tuple, for when there are tiles in it or beside it.
-TUPLE_OPERATORS: dict[Any, Callable[[Any, Any], Any]] = {
+TUPLE_OPERATORS: dict[object, Callable[..., object]] = {
     operator.eq: _equal,
     operator.ne: _unequal,
     frontend.is_in: _is_in,

@@ -1,14 +1,20 @@
 """Where a call of the language stands: on the host, in a kernel, or in a static expression."""
 
 import functools
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Protocol, cast
 
 from anytile.cutile._exception import TileStaticEvalError, TileTypeError
+from anytile.frontend import Function
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+
+class Field(Protocol):
+    """A tile, as a string holds one."""
+
+    def _describe(self) -> str: ...
+
+    def _number(self) -> float | None: ...
 
 
 @dataclass
@@ -17,7 +23,7 @@ class Context:
 
     static: str | None = None  # the keyword whose argument Python is evaluating
     # The tiles that have been formatted, each with its format. Strings refer to them by position.
-    fields: list[tuple[Any, str]] = field(default_factory=list)
+    fields: list[tuple[Field, str]] = field(default_factory=list)
 
 
 current: ContextVar[Context | None] = ContextVar("cutile_context", default=None)
@@ -50,7 +56,7 @@ def operation(function: Function) -> Function:
 
 def _checked(function: Function, static: bool) -> Function:
     @functools.wraps(function)
-    def checked(*args: Any, **kwargs: Any) -> Any:
+    def checked(*args: object, **kwargs: object) -> object:
         if (keyword := in_kernel().static) and not static:
             raise TileStaticEvalError(f"{checked.__name__}() cannot be called inside {keyword}")
         try:
@@ -60,14 +66,3 @@ def _checked(function: Function, static: bool) -> Function:
             raise TileTypeError(f"{where}: {error.problem}", error.location, error.hint) from None
 
     return cast(Function, checked)
-
-
-def named(name: str, doc: str) -> Callable[[Function], Function]:
-    """Gives its name and docstring to one of a family of functions."""
-
-    def decorate(function: Function) -> Function:
-        function.__name__ = function.__qualname__ = name
-        function.__doc__ = doc
-        return function
-
-    return decorate

@@ -6,15 +6,14 @@ and `join` need no help. A mark holds a random tag, so that no other text is tak
 
 import re
 import secrets
-from typing import Any
 
-from anytile.cutile._language.context import current
+from anytile.cutile._language.context import Field, current
 
 _TAG = secrets.token_hex(8)
 _MARK = re.compile(f"<{_TAG} ([0-9]+)>")
 
 
-def mark(tile: Any, specification: str) -> str:
+def mark(tile: Field, specification: str) -> str:
     """In a static expression this is only what is known: a scalar's value, or else a type."""
     context = current.get()
     if context is None or context.static:
@@ -23,7 +22,7 @@ def mark(tile: Any, specification: str) -> str:
     return f"<{_TAG} {len(context.fields) - 1}>"
 
 
-def split(text: str) -> list[str | tuple[Any, str]]:
+def split(text: str) -> list[str | tuple[Field, str]]:
     """The plain pieces of `text`, and between them each tile with its format."""
     fields = context.fields if (context := current.get()) else []
     return [fields[int(part)] if i % 2 else part for i, part in enumerate(_MARK.split(text))]

@@ -3,18 +3,19 @@
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any
 
 from anytile import ir
 from anytile.cutile._language import operands
 from anytile.cutile._language import rounding as _rounding
 from anytile.cutile._language.casts import convert, numeric
-from anytile.cutile._language.context import arithmetic, named
+from anytile.cutile._language.context import arithmetic
 from anytile.cutile._language.dtypes import Kind, bool_, float32, int32
+from anytile.cutile._language.operands import Operand
 from anytile.cutile._language.tile import Tile, method
 from anytile.cutile._numeric_semantics import RoundingMode
+from anytile.frontend import named
 
-Unary = Callable[..., Any]
+Unary = Callable[..., Operand]
 
 
 def _of_kind(x: Tile, wanted: str, *kinds: Kind) -> ir.Value:
@@ -23,7 +24,9 @@ def _of_kind(x: Tile, wanted: str, *kinds: Kind) -> ir.Value:
     return x._value
 
 
-def _of_float(name: str, x: Any, rounding_mode: Any = None, flush_to_zero: Any = False) -> Any:
+def _of_float(
+    name: str, x: Operand, rounding_mode: RoundingMode | None = None, flush_to_zero: bool = False
+) -> Operand:
     if not isinstance(x := operands.operand(x), Tile):
         return 1 / math.sqrt(x) if name == "rsqrt" else getattr(math, name)(x)
     x = convert(x, float32) if x.dtype._kind < Kind.FLOAT else x
@@ -34,7 +37,7 @@ def _of_float(name: str, x: Any, rounding_mode: Any = None, flush_to_zero: Any =
 def _plain(name: str) -> Unary:
     @arithmetic
     @named(name, f"The {name} of each element. Integers become float32.")
-    def apply(x: Any, /) -> Any:
+    def apply(x: Operand, /) -> Operand:
         return _of_float(name, x)
 
     return apply
@@ -46,33 +49,33 @@ log, log2, sin, cos, tan, sinh, cosh = map(
 
 
 @arithmetic
-def exp(x: Any, /, *, rounding_mode: RoundingMode | None = None) -> Any:
+def exp(x: Operand, /, *, rounding_mode: RoundingMode | None = None) -> Operand:
     """e to the power of each element. `APPROX` is as accurate as `FULL` here."""
     return _of_float("exp", x, rounding_mode)
 
 
 @arithmetic
-def tanh(x: Any, /, *, rounding_mode: RoundingMode | None = None) -> Any:
+def tanh(x: Operand, /, *, rounding_mode: RoundingMode | None = None) -> Operand:
     """The hyperbolic tangent of each element. `APPROX` is as accurate as `FULL` here."""
     return _of_float("tanh", x, rounding_mode)
 
 
 @arithmetic
-def exp2(x: Any, /, *, flush_to_zero: bool = False) -> Any:
+def exp2(x: Operand, /, *, flush_to_zero: bool = False) -> Operand:
     """2 to the power of each element."""
     return _of_float("exp2", x, None, flush_to_zero)
 
 
 @arithmetic
 def sqrt(
-    x: Any, /, *, rounding_mode: RoundingMode | None = None, flush_to_zero: bool = False
-) -> Any:
+    x: Operand, /, *, rounding_mode: RoundingMode | None = None, flush_to_zero: bool = False
+) -> Operand:
     """The square root of each element."""
     return _of_float("sqrt", x, rounding_mode, flush_to_zero)
 
 
 @arithmetic
-def rsqrt(x: Any, /, *, flush_to_zero: bool = False) -> Any:
+def rsqrt(x: Operand, /, *, flush_to_zero: bool = False) -> Operand:
     """One over the square root of each element."""
     return _of_float("rsqrt", x, None, flush_to_zero)
 
@@ -80,7 +83,7 @@ def rsqrt(x: Any, /, *, flush_to_zero: bool = False) -> Any:
 def _to_whole(name: str, direction: str) -> Unary:
     @arithmetic
     @named(name, f"Rounds each float {direction} to a whole number.")
-    def apply(x: Any, /) -> Any:
+    def apply(x: Operand, /) -> Operand:
         if not isinstance(x := operands.operand(x), Tile):
             return getattr(math, name)(x)
         value = _of_kind(x, "a tile of floats", Kind.FLOAT)
@@ -93,7 +96,7 @@ floor, ceil = _to_whole("floor", "down"), _to_whole("ceil", "up")
 
 
 @arithmetic
-def isnan(x: Any, /) -> Any:
+def isnan(x: Operand, /) -> Operand:
     """Whether each float is a NaN."""
     if not isinstance(x := operands.operand(x), Tile):
         return math.isnan(x)
@@ -103,7 +106,7 @@ def isnan(x: Any, /) -> Any:
 
 @method("__abs__")
 @arithmetic
-def abs(x: Any, /) -> Any:
+def abs(x: Operand, /) -> Operand:
     """The magnitude of each element."""
     if not isinstance(x := operands.operand(x), Tile):
         return builtins.abs(x)
@@ -112,7 +115,7 @@ def abs(x: Any, /) -> Any:
 
 @method("__neg__")
 @arithmetic
-def negative(x: Any, /) -> Any:
+def negative(x: Operand, /) -> Operand:
     """`-x`. Booleans become int32."""
     if not isinstance(x := operands.operand(x), Tile):
         return -x
@@ -127,7 +130,7 @@ def _positive(x: Tile) -> Tile:
 
 @method("__invert__")
 @arithmetic
-def bitwise_not(x: Any, /) -> Any:
+def bitwise_not(x: Operand, /) -> Operand:
     """`~x`, which for a boolean is its opposite."""
     if not isinstance(x := operands.operand(x), Tile):
         return not x if isinstance(x, bool) else ~x  # type: ignore[operator]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from anytile import ir
 from anytile.cutile._exception import TileTypeError, TileValueError
@@ -11,6 +10,7 @@ from anytile.cutile._language import operands
 from anytile.cutile._language.casts import widen
 from anytile.cutile._language.context import BadArgument
 from anytile.cutile._language.dtypes import DType, Kind, bool_, float8_e5m2
+from anytile.cutile._language.operands import Operand
 from anytile.cutile._language.tile import Tile
 from anytile.cutile._memory_model import MemoryOrder, MemoryScope
 from anytile.cutile._numeric_semantics import PaddingMode
@@ -70,7 +70,7 @@ class Layout:
         return Tile(ir.cast(count, ir.I32))
 
     def tile(
-        self, index: Sequence[ir.Value], shape: ir.Shape, steps: ir.Shape, check_bounds: Any = True
+        self, index: Sequence[ir.Value], shape: ir.Shape, steps: ir.Shape, check_bounds: bool = True
     ) -> ir.Access:
         """The tile whose first element is at `index * steps`. A shape of `()` is one element."""
         if ir.is_checked():
@@ -86,7 +86,7 @@ class Layout:
         highs = [ir.cast(size, ir.I64) - at for size, at in zip(self.sizes, origins, strict=True)]
         return ir.Access.view(self.base, shape, start, strides, [-at for at in origins], highs)
 
-    def elements(self, indices: Sequence[ir.Value], check_bounds: Any = True) -> ir.Access:
+    def elements(self, indices: Sequence[ir.Value], check_bounds: bool = True) -> ir.Access:
         """The elements at `indices`, which broadcast together. A negative index is outside."""
         checks = operands.constant_bool(check_bounds, "check_bounds")
         offsets, mask = self.start, ir.broadcast(ir.TRUE, ())
@@ -107,7 +107,7 @@ def _origin(index: ir.Value, step: int) -> ir.Value:
     return origin * step
 
 
-def masked(access: ir.Access, mask: Any) -> ir.Access:
+def masked(access: ir.Access, mask: Operand | None) -> ir.Access:
     if mask is None:
         return access
     if (mask := operands.tile(mask, "mask")).dtype is not bool_:
@@ -116,7 +116,7 @@ def masked(access: ir.Access, mask: Any) -> ir.Access:
     return replace(access, mask=access.mask & lanes)
 
 
-def check_hints(latency: Any, allow_tma: Any = None) -> None:
+def check_hints(latency: int | None, allow_tma: bool | None = None) -> None:
     """The compiler makes these choices itself, so the hints have no other effect."""
     if latency is not None and not 1 <= operands.constant_int(latency, "latency") <= 10:
         raise TileValueError(f"Latency must be between 1 and 10, not {operands.known(latency)}")
@@ -127,7 +127,7 @@ def check_hints(latency: Any, allow_tma: Any = None) -> None:
 def load(
     access: ir.Access,
     dtype: DType,
-    mode: Any,
+    mode: PaddingMode,
     order: ir.Order = ir.Order.WEAK,
     scope: ir.Scope = ir.Scope.DEVICE,
 ) -> Tile:
@@ -148,7 +148,9 @@ def padding(mode: PaddingMode, dtype: DType) -> ir.Value:
     return ir.constant(number, held_as)
 
 
-def ordering(kind: str, memory_order: Any, memory_scope: Any) -> tuple[ir.Order, ir.Scope]:
+def ordering(
+    kind: str, memory_order: MemoryOrder, memory_scope: MemoryScope
+) -> tuple[ir.Order, ir.Scope]:
     order = operands.choice(memory_order, MemoryOrder, "memory_order")
     scope = operands.choice(memory_scope, MemoryScope, "memory_scope")
     if order not in _ORDERS[kind]:
@@ -162,12 +164,14 @@ def ordering(kind: str, memory_order: Any, memory_scope: Any) -> tuple[ir.Order,
     return ir.Order(order.value), _SCOPES[scope]
 
 
-def lane_values(value: Any, dtype: DType, access: ir.Access, what: str, target: str) -> ir.Value:
+def lane_values(
+    value: Operand, dtype: DType, access: ir.Access, what: str, target: str
+) -> ir.Value:
     """What to write, or to pad with: `value`, widened to `dtype` and broadcast to the access."""
     return operands.broadcast(widen(value, dtype, what), access.shape, what.capitalize(), target)
 
 
-def gather(access: ir.Access, dtype: DType, padding_value: Any) -> Tile:
+def gather(access: ir.Access, dtype: DType, padding_value: Operand) -> Tile:
     other = lane_values(padding_value, dtype, access, "padding", "the index shape")
     return Tile(ir.load(access, dtype._ir, other), dtype)
 
@@ -176,9 +180,9 @@ def atomic(
     kind: str,
     access: ir.Access,
     dtype: DType,
-    data: Sequence[Any],
-    memory_order: Any = MemoryOrder.RELAXED,
-    memory_scope: Any = MemoryScope.DEVICE,
+    data: Sequence[Operand],
+    memory_order: MemoryOrder = MemoryOrder.RELAXED,
+    memory_scope: MemoryScope = MemoryScope.DEVICE,
     owner: str = "array",
 ) -> Tile:
     """`data` is the update, then for "cas" the expected value, which is what dead lanes give."""

@@ -1,6 +1,6 @@
 """The names for memory that several GPUs share. Each refuses: a kernel runs on one device."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from anytile.cutile._exception import TileUnsupportedFeatureError
 
@@ -9,7 +9,7 @@ class MulticastArray:
     """Only for annotations: nothing makes one."""
 
 
-def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
     raise TileUnsupportedFeatureError("multicast is not supported: a kernel runs on one device")
 
 

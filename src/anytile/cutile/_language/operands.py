@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from anytile import frontend, ir, runtime
 from anytile.cutile._exception import TileTypeError
@@ -11,10 +11,14 @@ from anytile.cutile._language.dtypes import DType, Kind, dtype_of_number, dtype_
 from anytile.cutile._language.tile import Tile
 
 Operand = Tile | ir.Number  # A Python number takes its type from what it meets.
+Operands = Operand | Sequence[Operand]  # one for each axis
+Ints = int | Sequence[int]  # sizes or axes, which are known at compile time
+TypeName = DType | type  # NumPy's and PyTorch's are taken too
+T = TypeVar("T")
 Choice = TypeVar("Choice", bound=Enum)
 
 
-def wrong(what: str, wanted: str, value: Any) -> BadArgument:
+def wrong(what: str, wanted: str, value: object) -> BadArgument:
     if isinstance(value, Tile):
         found = value._describe()
     elif value is None or isinstance(value, frontend.Traced):
@@ -25,13 +29,13 @@ def wrong(what: str, wanted: str, value: Any) -> BadArgument:
     return BadArgument(what, f"Expected {wanted}, but given value has type {found}", hint)
 
 
-def operand(x: Any, what: str = "x") -> Operand:
+def operand(x: object, what: str = "x") -> Operand:
     if not isinstance(x, Tile | int | float):
         raise wrong(what, "a tile or a number", x)
     return x
 
 
-def tile(x: Any, what: str = "x") -> Tile:
+def tile(x: object, what: str = "x") -> Tile:
     if isinstance(x := operand(x, what), Tile):
         return x
     return Tile(ir.constant(x, dtype_of_number(x)._ir))
@@ -41,29 +45,29 @@ def loose_type(x: Operand) -> DType | ir.Number:
     return x.dtype if isinstance(x, Tile) else x
 
 
-def scalar(x: Any, what: str) -> Operand:
+def scalar(x: object, what: str) -> Operand:
     if not isinstance(x, Tile | int | float) or tile(x).shape:
         raise wrong(what, "a scalar", x)
     return x
 
 
-def integers(x: Any, what: str) -> ir.Value:
+def integers(x: object, what: str) -> ir.Value:
     if (x := tile(x, what)).dtype._kind is not Kind.INTEGER:
         raise wrong(what, "an integer scalar or tile", x)
     return x._value
 
 
-def signed_scalar(x: Any, what: str) -> ir.Value:
+def signed_scalar(x: object, what: str) -> ir.Value:
     if not (x := tile(scalar(x, what))).dtype._ir.is_signed:
         raise wrong(what, "a signed integer scalar", x)
     return x._value
 
 
-def as_tuple(x: Any) -> tuple[Any, ...]:
+def as_tuple(x: object) -> tuple[object, ...]:
     return tuple(x) if isinstance(x, tuple | list) else (x,)
 
 
-def tile_index(index: Any, rank: int, owner: str) -> list[ir.Value]:
+def tile_index(index: object, rank: int, owner: str) -> list[ir.Value]:
     if len(items := as_tuple(index)) != rank:
         raise BadArgument(
             "index", f"its size, {len(items)}, does not match the {owner} rank {rank}"
@@ -71,25 +75,25 @@ def tile_index(index: Any, rank: int, owner: str) -> list[ir.Value]:
     return [signed_scalar(item, "index") for item in items]
 
 
-def known(x: Any) -> Any:
+def known(x: T) -> T | ir.Number:
     """The Python number for a scalar that is known at compile time. Anything else is kept."""
     number = x._number() if isinstance(x, Tile) else None
     return x if number is None else number
 
 
-def constant_int(x: Any, what: str) -> int:
+def constant_int(x: object, what: str) -> int:
     if not isinstance(x := known(x), int) or isinstance(x, bool):
         raise wrong(what, "an integer constant", x)
     return int(x)
 
 
-def constant_bool(x: Any, what: str) -> bool:
+def constant_bool(x: object, what: str) -> bool:
     if not isinstance(x := known(x), bool):
         raise wrong(what, "a boolean constant", x)
     return x
 
 
-def constant_ints(x: Any, what: str) -> tuple[int, ...]:
+def constant_ints(x: object, what: str) -> tuple[int, ...]:
     items = [known(item) for item in as_tuple(x)]
     for item in items:
         if isinstance(item, Tile):
@@ -99,7 +103,9 @@ def constant_ints(x: Any, what: str) -> tuple[int, ...]:
     return tuple(constant_int(item, what) for item in items)
 
 
-def shape(x: Any, what: str = "shape", rank: int | None = None, or_scalar: bool = True) -> ir.Shape:
+def shape(
+    x: object, what: str = "shape", rank: int | None = None, or_scalar: bool = True
+) -> ir.Shape:
     """With `or_scalar`, `()` is taken for any rank."""
     sizes = constant_ints(x, what)
     if rank not in (None, len(sizes)) and (sizes or not or_scalar):
@@ -110,13 +116,13 @@ def shape(x: Any, what: str = "shape", rank: int | None = None, or_scalar: bool 
     return sizes
 
 
-def axis(x: Any, rank: int, what: str = "axis") -> int:
+def axis(x: object, rank: int, what: str = "axis") -> int:
     if not -rank <= (number := constant_int(x, what)) < rank:
         raise BadArgument(what, f"Axis {number} is out of range for rank {rank}")
     return number % rank
 
 
-def permutation(x: Any, rank: int, what: str) -> list[int]:
+def permutation(x: object, rank: int, what: str) -> list[int]:
     order = [axis(item, rank, what) for item in constant_ints(x, what)]
     for item in order:
         if order.count(item) > 1:
@@ -127,13 +133,13 @@ def permutation(x: Any, rank: int, what: str) -> list[int]:
     return order
 
 
-def dtype(x: Any) -> DType:
+def dtype(x: object) -> DType:
     if found := dtype_of_spelling(x):
         return found
     raise wrong("dtype", "a dtype", x)
 
 
-def choice(x: Any, kind: type[Choice], what: str) -> Choice:
+def choice(x: object, kind: type[Choice], what: str) -> Choice:
     if isinstance(x, str) and x in kind.__members__:
         return kind[x]
     if not isinstance(x, kind):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from operator import is_, is_not
 from types import FunctionType, MethodType
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -34,12 +34,13 @@ from anytile.cutile._language.dtypes import (
 from anytile.cutile._language.static import KEYWORDS
 from anytile.cutile._language.tile import Tile
 from anytile.errors import CompileError
+from anytile.frontend import UserValue
 
 # Functions from these packages are called as they are. All others are evaluated as tile code.
 _HOST_PACKAGES = {*sys.stdlib_module_names, "numpy", "torch"}
 _OWN_MODULES = ("anytile.cutile.", "anytile.frontend.")
 
-_ERRORS: dict[Any, type[TileError]] = {
+_ERRORS: dict[type, type[TileError]] = {
     NameError: TileSyntaxError,
     frontend.UnsupportedSyntax: TileSyntaxError,
     frontend.NestedTooDeeply: TileRecursionError,
@@ -53,7 +54,7 @@ def _module_of(function: FunctionType) -> str:
     return function.__globals__.get("__name__", "")
 
 
-def _is_tile_code(function: Any) -> bool:
+def _is_tile_code(function: object) -> TypeGuard[FunctionType]:
     if not isinstance(function, FunctionType):
         return False
     module = _module_of(function)
@@ -78,14 +79,14 @@ class Policy(frontend.Policy):
             )
         return ir.reshape(truth(value), ())
 
-    def logical(self, name: str, *values: Any) -> Any:
+    def logical(self, name: str, *values: object) -> object:
         truths = [truth(operands.operand(x, f"operand of `{name}`")) for x in values]
         return Tile(ir.elementwise(name, *truths))
 
     def logical_operand(self, value: object) -> object:
         return Tile(self.condition(value)) if isinstance(value, frontend.Traced) else value
 
-    def widen(self, value: Any, other: Any) -> Any:
+    def widen(self, value: object, other: object) -> object:
         if isinstance(value, Handle) and isinstance(other, Handle):
             if value._form() == other._form():
                 return value._widened(other)
@@ -96,21 +97,21 @@ class Policy(frontend.Policy):
             return Tile(ir.broadcast(convert(value, dtype)._value, shape), dtype)
         raise frontend.Mismatch
 
-    def device_range(self, iterable: Any) -> frontend.DeviceRange | None:
+    def device_range(self, iterable: object) -> frontend.DeviceRange | None:
         return builtins.device_range(iterable)
 
-    def check(self, condition: Any, message: Any) -> None:
+    def check(self, condition: object, message: object) -> None:
         holds = Tile(truth(condition)) if isinstance(condition, Tile) else bool(condition)
         printing.assert_(holds, None if message is None else str(message))
 
-    def adopt(self, value: Any) -> Any:
+    def adopt(self, value: object) -> object:
         if isinstance(value, Tile) or in_kernel().static:
             return value
         if isinstance(value, np.generic) and (dtype := dtype_of_spelling(value.dtype)):
             return convert(value.item(), dtype)
         return dtype_of_spelling(value) or value
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: object, name: str) -> object:
         if isinstance(value, int | float) and not hasattr(value, name):
             # A number is a scalar tile too. A method takes it as it is, with no rounding first.
             found = getattr(operands.tile(value), name)
@@ -119,7 +120,9 @@ class Policy(frontend.Policy):
             return self.call(found.fget, [value], {})
         return getattr(value, name)
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call(
+        self, function: UserValue, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
         if isinstance(function, MethodType):
             return self.call(function.__func__, [function.__self__, *args], kwargs)
         if isinstance(function, functools.partial):
@@ -136,10 +139,10 @@ class Policy(frontend.Policy):
             return function(*args, **kwargs)  # what a `ct.function` wraps is evaluated in its turn
         return super().call(function, args, kwargs)
 
-    def keyword(self, function: Any) -> frontend.Keyword | None:
+    def keyword(self, function: object) -> frontend.Keyword | None:
         return KEYWORDS.get(function) if isinstance(function, FunctionType) else None
 
-    def operate(self, operator: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    def operate(self, operator: frontend.Operator, left: object, right: object) -> object:
         if operator in (is_, is_not) and {type(left), type(right)} == {Tile, bool}:
             raise TileTypeError("`is` cannot compare a tile with True or False", hint="use ==")
         if isinstance(right, tuple | list) and frontend.leaves((left, right)):
@@ -152,26 +155,26 @@ class Policy(frontend.Policy):
             return result
         return operator(left, right)
 
-    def enter(self, manager: Any, body: Callable[[Any], None]) -> None:
+    def enter(
+        self, manager: contextlib.AbstractContextManager[object], body: Callable[[object], None]
+    ) -> None:
         """The generator of a `@contextmanager` is evaluated too, with `body` at its `yield`."""
-        if not isinstance(manager, contextlib._GeneratorContextManager):
+        state = vars(manager) if isinstance(manager, contextlib._GeneratorContextManager) else {}
+        if not _is_tile_code(generator := state.get("func")):
             return super().enter(manager, body)
-        generator: Any = manager
-        if not _is_tile_code(generator.func):
-            return super().enter(manager, body)
-        yielded: list[Any] = []
+        yielded: list[object] = []
 
-        def on_yield(value: Any) -> None:
+        def on_yield(value: object) -> None:
             if yielded:
                 raise TileTypeError("a context manager must have one `yield` statement")
             yielded.append(value)
             body(value)
 
-        frontend.call(self._source_of(generator.func), generator.args, generator.kwds, on_yield)
+        frontend.call(self._source_of(generator), state["args"], state["kwds"], on_yield)
         if not yielded:
             raise TileTypeError("the context manager has no reachable `yield` statement")
 
-    def interpolate(self, parts: Sequence[tuple[Any, str]]) -> str:
+    def interpolate(self, parts: Sequence[tuple[object, str]]) -> str:
         return "".join(printing.interpolate(*part) for part in parts)
 
     def error(self, cause: Exception) -> CompileError:

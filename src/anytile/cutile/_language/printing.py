@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from anytile.cutile._language import fields, operands
 from anytile.cutile._language.casts import numeric
 from anytile.cutile._language.context import operation
 from anytile.cutile._language.dtypes import Kind, bool_
+from anytile.cutile._language.operands import Operand
 from anytile.cutile._language.tile import Tile
 
 _INTEGER_CODES, _FLOAT_CODES = "diuoxX", "eEfFgGaA"
@@ -21,7 +21,8 @@ _SIZES = r"(?P<width>\d{0,4})(?P<precision>\.\d{0,4})?"
 _PYTHON_FORMAT = re.compile(rf"(?P<flags>[<>^]?[-+ ]?#?0?){_SIZES}(?P<code>[a-zA-Z]?)")
 _C_FORMAT = re.compile(rf"%%|%(?P<flags>[-+ #0]*){_SIZES}(?:hh?|ll?)?(?P<code>[a-zA-Z]?)")
 
-Format = Callable[[Any], str]
+Format = Callable[[float], str]
+_Elements = float | list["_Elements"]
 Piece = str | tuple[Tile, Format]
 
 
@@ -38,9 +39,9 @@ def _format(tile: Tile, match: re.Match[str], flags: str) -> Format:
     return partial(_text, code, pattern, f"%{'-' if '-' in flags else ''}{width}s", modulus)
 
 
-def _text(code: str, pattern: str, as_text: str, modulus: int, number: Any) -> str:
+def _text(code: str, pattern: str, as_text: str, modulus: int, number: float) -> str:
     if code in "aA":
-        digits = re.sub(r"\.?0*p", "p", number.hex())
+        digits = re.sub(r"\.?0*p", "p", float(number).hex())
         return as_text % (digits.upper() if code == "A" else digits)
     if code in "uoxX":
         number %= modulus
@@ -48,19 +49,22 @@ def _text(code: str, pattern: str, as_text: str, modulus: int, number: Any) -> s
     return pattern % number if math.isfinite(number) else as_text % (f"%{code}" % number)
 
 
-def _python_format(tile: Tile, specification: str) -> Format:
+def _python_field(field: object, specification: str) -> Piece:
+    tile = operands.tile(field)
     if not (match := _PYTHON_FORMAT.fullmatch(specification)):
         raise TileTypeError(f"the format {specification!r} is not supported for a tile")
-    return _format(tile, match, re.sub("[->^]", "", match["flags"]).replace("<", "-"))
+    return tile, _format(tile, match, re.sub("[->^]", "", match["flags"]).replace("<", "-"))
 
 
-def _nested(elements: Any, text: Format) -> str:
+def _nested(elements: _Elements, text: Format) -> str:
     if not isinstance(elements, list):
         return text(elements)
     return f"[{', '.join(_nested(each, text) for each in elements)}]"
 
 
-def _render(pieces: Sequence[str | Format], program: Sequence[int], arrays: Sequence[Any]) -> str:
+def _render(
+    pieces: Sequence[str | Format], program: Sequence[int], arrays: Sequence[np.ndarray]
+) -> str:
     tiles = (x.astype(np.float64) if x.dtype.kind not in "biu" else x for x in arrays)
     return "".join(x if isinstance(x, str) else _nested(next(tiles).tolist(), x) for x in pieces)
 
@@ -71,7 +75,7 @@ def _emit(pieces: Sequence[Piece]) -> None:
     ir.emit("print", values, render=partial(_render, formats))
 
 
-def interpolate(value: Any, specification: str) -> str:
+def interpolate(value: object, specification: str) -> str:
     """One field of an f-string. A plain float shows six places, as a tile of floats does."""
     if type(value) in (bool, float) and not specification:
         specification = "d" if isinstance(value, bool) else "f"
@@ -79,16 +83,16 @@ def interpolate(value: Any, specification: str) -> str:
 
 
 @operation
-def print(*args: Any, sep: str = " ", end: str = "\n") -> None:
+def print(*args: object, sep: str = " ", end: str = "\n") -> None:
     """Python's `print`, once for each block. A tile shows as nested lists."""
     if not (isinstance(sep, str) and isinstance(end, str)):
         raise TileTypeError("`sep` and `end` must be strings")
     parts = fields.split(sep.join(map(str, args)) + end)
-    _emit([x if isinstance(x, str) else (x[0], _python_format(*x)) for x in parts])
+    _emit([x if isinstance(x, str) else _python_field(*x) for x in parts])
 
 
 @operation
-def printf(format: str, *args: Any) -> None:
+def printf(format: str, *args: Operand) -> None:
     """C's `printf` for integers and floats. A conversion applies to each element of its tile."""
     if not isinstance(format, str):
         raise operands.wrong("format", "a string constant", format)
@@ -112,7 +116,7 @@ def printf(format: str, *args: Any) -> None:
 
 
 @operation
-def assert_(cond: Any, /, message: str | None = None) -> None:
+def assert_(cond: Operand, /, message: str | None = None) -> None:
     """Ends the block, and raises at the launch, unless every element of `cond` is true."""
     if (cond := operands.tile(cond, "cond")).dtype is not bool_:
         raise operands.wrong("cond", "a boolean tile", cond)

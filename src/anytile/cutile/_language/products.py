@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from typing import Any
-
 from anytile import ir
 from anytile.cutile._exception import TileTypeError
 from anytile.cutile._language import dtypes as types
@@ -53,7 +51,7 @@ def _dot(a: ir.Value, b: ir.Value, acc: ir.Value, is_reduced: bool) -> ir.Value:
 
 
 @operation
-def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: bool = False) -> Tile:
+def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
     """`acc + x @ y`, in the dtype of `acc`. Axes before the last two broadcast."""
     x, y, acc = operands.tile(x), operands.tile(y, "y"), operands.tile(acc, "acc")
     is_fast = operands.constant_bool(use_fast_acc, "use_fast_acc")
@@ -71,7 +69,7 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: bool = False) -> Tile:
 
 @binary_operator("matmul")
 @arithmetic
-def matmul(x: Any, y: Any, /) -> Tile:
+def matmul(x: Tile, y: Tile, /) -> Tile:
     """`x @ y`, as in NumPy. The result has the dtype of the operands."""
     x, y = unify(operands.tile(x), operands.tile(y, "y"))
     a = ir.reshape(x._value, (1, *x.shape)) if x.ndim == 1 else x._value
@@ -104,7 +102,7 @@ def _scaled(x: Tile, scale: Tile, axis: int) -> ir.Value:
 
 
 @operation
-def mma_scaled(x: Any, x_scale: Any, y: Any, y_scale: Any, /, acc: Any) -> Tile:
+def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> Tile:
     """`mma` in float32, after each run of elements along K is multiplied by its scale."""
     x, x_scale, y, y_scale, acc = map(operands.tile, (x, x_scale, y, y_scale, acc))
     if (x.dtype, x_scale.dtype) != (y.dtype, y_scale.dtype):

@@ -1,22 +1,24 @@
 """Reductions and scans. They keep the dtype, except that booleans count as int32."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from anytile import frontend, ir
 from anytile.cutile._exception import TileError, TileSyntaxError, TileTypeError
 from anytile.cutile._language import operands, rounding
 from anytile.cutile._language.casts import convert, numeric, widen
-from anytile.cutile._language.context import BadArgument, named, operation
+from anytile.cutile._language.context import BadArgument, operation
 from anytile.cutile._language.dtypes import Kind, bool_, int32
+from anytile.cutile._language.operands import Ints, Operand, Operands
 from anytile.cutile._language.tile import Tile
 from anytile.cutile._numeric_semantics import RoundingMode
 from anytile.errors import CompileError
+from anytile.frontend import named
 
+Tiles = Tile | tuple[Tile, ...]
 Reduction = Callable[..., Tile]
 
 
-def _arithmetic(x: Any, what: str) -> Tile:
+def _arithmetic(x: Operand, what: str) -> Tile:
     if (x := operands.tile(x)).dtype._kind is Kind.RESTRICTED_FLOAT:
         raise TileTypeError(
             f"Non-arithmetic dtype {x.dtype} is unsupported for {what}",
@@ -25,19 +27,21 @@ def _arithmetic(x: Any, what: str) -> Tile:
     return convert(x, int32) if x.dtype is bool_ else x
 
 
-def _combiner(name: str, x: Tile, *options: Any, **attrs: Any) -> tuple[ir.Value, ir.Combiner]:
+def _combiner(
+    name: str, x: Tile, *options: object, **attrs: object
+) -> tuple[ir.Value, ir.Combiner]:
     """`x` in the type that it accumulates in, and the operation `name` on that."""
     build = rounding.builder(name, x.dtype, *options, **attrs)
     wide = ir.widened(x._value)
     return wide, lambda left, right: [build(left[0], right[0])]
 
 
-def _narrowed(value: ir.Value, like: Tile, rounding_mode: Any = None) -> ir.Value:
+def _narrowed(value: ir.Value, like: Tile, rounding_mode: RoundingMode | None = None) -> ir.Value:
     mode = operands.choice(rounding_mode or RoundingMode.RN, RoundingMode, "rounding_mode")
     return ir.cast(value, like.dtype._ir, rounding.DIRECTIONS.get(mode, "nearest"))
 
 
-def _axes(axis: Any, rank: int) -> list[int]:
+def _axes(axis: Ints | None, rank: int) -> list[int]:
     if axis is None:
         return list(range(rank))
     axes = sorted(operands.axis(each, rank) for each in operands.as_tuple(axis))
@@ -47,13 +51,19 @@ def _axes(axis: Any, rank: int) -> list[int]:
     return axes
 
 
-def _reduced_shape(shape: ir.Shape, axes: Sequence[int], keepdims: Any) -> ir.Shape:
+def _reduced_shape(shape: ir.Shape, axes: Sequence[int], keepdims: bool) -> ir.Shape:
     keeps = operands.constant_bool(keepdims, "keepdims")
     return tuple(1 if i in axes else size for i, size in enumerate(shape) if keeps or i not in axes)
 
 
 def _reduce(
-    name: str, x: Any, axis: Any, keepdims: Any, rounding_mode: Any, flush: Any, **attrs: Any
+    name: str,
+    x: Operand,
+    axis: Ints | None,
+    keepdims: bool,
+    rounding_mode: RoundingMode | None,
+    flush: bool,
+    **attrs: object,
 ) -> Tile:
     x = _arithmetic(x, "reduction")
     axes = _axes(axis, x.ndim)
@@ -68,9 +78,9 @@ def _total(name: str, in_ir: str) -> Reduction:
     @operation
     @named(name, f"The {name} along an axis, a tuple of axes, or by default all of them.")
     def apply(
-        x: Any,
+        x: Operand,
         /,
-        axis: Any = None,
+        axis: Ints | None = None,
         *,
         keepdims: bool = False,
         rounding_mode: RoundingMode | None = None,
@@ -85,9 +95,9 @@ def _extreme(name: str) -> Reduction:
     @operation
     @named(name, f"The {name} along axes, as for `sum`. A NaN loses, unless `propagate_nan`.")
     def apply(
-        x: Any,
+        x: Operand,
         /,
-        axis: Any = None,
+        axis: Ints | None = None,
         *,
         keepdims: bool = False,
         flush_to_zero: bool = False,
@@ -103,7 +113,12 @@ def _position(name: str) -> Reduction:
     @operation
     @named(f"arg{name}", f"The first index of the {name} along `axis`, or in the flattened tile.")
     def apply(
-        x: Any, /, axis: Any = None, *, keepdims: bool = False, propagate_nan: bool = False
+        x: Operand,
+        /,
+        axis: int | None = None,
+        *,
+        keepdims: bool = False,
+        propagate_nan: bool = False,
     ) -> Tile:
         x = operands.tile(x)
         value = numeric(convert(x, int32) if x.dtype is bool_ else x)
@@ -122,7 +137,7 @@ def _running(name: str, in_ir: str) -> Reduction:
     @operation
     @named(f"cum{name}", f"The running {name} along `axis`, each element included.")
     def apply(
-        x: Any,
+        x: Operand,
         /,
         axis: int = 0,
         *,
@@ -146,7 +161,11 @@ cumsum, cumprod = _running("sum", "add"), _running("prod", "mul")
 
 
 def _custom(
-    build: Callable[..., Sequence[ir.Value]], x: Any, axis: Any, func: Any, identity: Any
+    build: Callable[..., Sequence[ir.Value]],
+    x: Tiles,
+    axis: int,
+    func: Callable[..., object],
+    identity: Operands,
 ) -> tuple[list[Tile], int]:
     """Calls `build` as `ir.reduce` is called. The identity is checked, but is not needed."""
     tiles = [operands.tile(each) for each in operands.as_tuple(x)]
@@ -184,7 +203,15 @@ def _custom(
 
 
 @operation
-def reduce(x: Any, /, axis: int, func: Any, identity: Any, *, keepdims: bool = False) -> Any:
+def reduce(
+    x: Tiles,
+    /,
+    axis: int,
+    func: Callable[..., object],
+    identity: Operands,
+    *,
+    keepdims: bool = False,
+) -> Tiles:
     """Reduces a tile, or a tuple of them, by an associative and commutative `func`.
 
     `func` takes a scalar of each tile, then another of each, and gives one of each.
@@ -197,7 +224,15 @@ def reduce(x: Any, /, axis: int, func: Any, identity: Any, *, keepdims: bool = F
 
 
 @operation
-def scan(x: Any, /, axis: int, func: Any, identity: Any, *, reverse: bool = False) -> Any:
+def scan(
+    x: Tiles,
+    /,
+    axis: int,
+    func: Callable[..., object],
+    identity: Operands,
+    *,
+    reverse: bool = False,
+) -> Tiles:
     """The running `reduce`. `func` need not commute: it takes what has gone before first."""
     backwards = operands.constant_bool(reverse, "reverse")
     results, _ = _custom(lambda *args: ir.scan(*args, reverse=backwards), x, axis, func, identity)  # type: ignore[misc]

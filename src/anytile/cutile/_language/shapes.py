@@ -2,18 +2,19 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from anytile import ir
 from anytile.cutile._exception import TileTypeError
 from anytile.cutile._language import operands
 from anytile.cutile._language.context import BadArgument, operation
+from anytile.cutile._language.operands import Ints, Operand, Operands
 from anytile.cutile._language.tile import Tile, method
 
 
 @method()
 @operation
-def reshape(x: Any, /, shape: Any) -> Tile:
+def reshape(x: Operand, /, shape: Ints) -> Tile:
     """The same elements in row-major order. One size may be -1, to be worked out."""
     x, sizes = operands.tile(x), operands.constant_ints(shape, "shape")
     if sizes.count(-1) > 1:
@@ -35,7 +36,7 @@ def _item(x: Tile) -> Tile:
 
 
 @operation
-def expand_dims(x: Any, /, axis: int) -> Tile:
+def expand_dims(x: Operand, /, axis: int) -> Tile:
     """Adds an axis of size 1, as `x[:, None]` does."""
     x = operands.tile(x)
     axis = operands.axis(axis, x.ndim + 1)
@@ -43,7 +44,7 @@ def expand_dims(x: Any, /, axis: int) -> Tile:
 
 
 @method("__getitem__")
-def _with_new_axes(x: Tile, index: Any) -> Tile:
+def _with_new_axes(x: Tile, index: object) -> Tile:
     items = list(index) if isinstance(index, tuple) else [index]
     kept = sum(isinstance(item, slice) and item == slice(None) for item in items)
     added, dots = (sum(item is kind for item in items) for kind in (None, ...))
@@ -62,7 +63,7 @@ def _with_new_axes(x: Tile, index: Any) -> Tile:
 
 
 @operation
-def broadcast_to(x: Any, /, shape: Any) -> Tile:
+def broadcast_to(x: Operand, /, shape: Ints) -> Tile:
     """Repeats `x` to fill `shape`, by NumPy's rule."""
     x = operands.tile(x)
     return Tile(operands.broadcast(x._value, operands.shape(shape), "Tile", "shape"), x.dtype)
@@ -70,7 +71,7 @@ def broadcast_to(x: Any, /, shape: Any) -> Tile:
 
 @method()
 @operation
-def permute(x: Any, /, axes: Any) -> Tile:
+def permute(x: Operand, /, axes: Ints) -> Tile:
     """Axis `i` of the result is axis `axes[i]` of `x`."""
     x = operands.tile(x)
     return Tile(ir.permute(x._value, operands.permutation(axes, x.ndim, "axes")), x.dtype)
@@ -78,7 +79,7 @@ def permute(x: Any, /, axes: Any) -> Tile:
 
 @method()
 @operation
-def transpose(x: Any, /, axis0: int | None = None, axis1: int | None = None) -> Tile:
+def transpose(x: Operand, /, axis0: int | None = None, axis1: int | None = None) -> Tile:
     """Swaps two axes, which need not be given for a matrix."""
     if (x := operands.tile(x)).ndim < 2:
         raise TileTypeError("Cannot transpose a tile with fewer than 2 dimensions")
@@ -91,7 +92,7 @@ def transpose(x: Any, /, axis0: int | None = None, axis1: int | None = None) -> 
 
 
 @operation
-def cat(tiles: Any, /, axis: int) -> Tile:
+def cat(tiles: Sequence[Tile], /, axis: int) -> Tile:
     """Joins tiles of one dtype end to end along `axis`."""
     if not isinstance(tiles, tuple | list) or not tiles:
         raise operands.wrong("tiles", "a tuple of one or more tiles", tiles)
@@ -111,7 +112,7 @@ def cat(tiles: Any, /, axis: int) -> Tile:
     return Tile(joined, first.dtype)
 
 
-def _origins(x: Tile, index: Any, shape: ir.Shape) -> list[ir.Value]:
+def _origins(x: Tile, index: Operands, shape: ir.Shape) -> list[ir.Value]:
     """Where the part of `shape` at `index` starts, if `x` is cut into such parts."""
     origins = []
     for size, part, at in zip(
@@ -128,7 +129,7 @@ def _origins(x: Tile, index: Any, shape: ir.Shape) -> list[ir.Value]:
 
 @method()
 @operation
-def extract(x: Any, /, index: Any, shape: Any) -> Tile:
+def extract(x: Operand, /, index: Operands, shape: Ints) -> Tile:
     """Cuts `x` into parts of `shape`, and gives the one at `index`. `()` gives one element."""
     x = operands.tile(x)
     wanted = operands.shape(shape, rank=x.ndim)
@@ -142,7 +143,7 @@ def extract(x: Any, /, index: Any, shape: Any) -> Tile:
 
 @method()
 @operation
-def insert(x: Any, /, index: Any, value: Any) -> Tile:
+def insert(x: Operand, /, index: Operands, value: Operand) -> Tile:
     """`x` with `value` in place of the part that `extract` finds at `index`."""
     x, value = operands.tile(x), operands.tile(value, "value")
     if x.dtype is not value.dtype:

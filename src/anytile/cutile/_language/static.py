@@ -2,10 +2,10 @@
 
 import ast
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from anytile import frontend, ir
 from anytile.cutile._exception import (
@@ -19,8 +19,10 @@ from anytile.cutile._exception import (
 from anytile.cutile._language import operands
 from anytile.cutile._language.context import current, in_kernel, operation
 from anytile.cutile._language.tile import Tile
+from anytile.frontend import UserValue
 
-Lookup = Callable[[str], Any]
+T = TypeVar("T")
+Lookup = Callable[[str], object]
 
 
 def _misused(name: str) -> NoReturn:
@@ -29,17 +31,17 @@ def _misused(name: str) -> NoReturn:
     raise TileSyntaxError(f"{name}() must be used directly, not passed to other code")
 
 
-def static_eval(expr: Any, /) -> Any:
+def static_eval(expr: T, /) -> T:
     """The value of `expr`, evaluated by Python. It may do arithmetic on tiles, but no more."""
     _misused("static_eval")
 
 
-def static_assert(condition: Any, message: Any = None, /) -> None:
+def static_assert(condition: object, message: object = None, /) -> None:
     """Refuses to compile unless `condition` holds. Both are evaluated as by `static_eval`."""
     _misused("static_assert")
 
 
-def static_iter(iterable: Any) -> Any:
+def static_iter(iterable: Iterable[T]) -> Iterable[T]:
     """Unrolls a `for` over `iterable`, which is evaluated as by `static_eval`."""
     return iterable if current.get() is None else _misused("static_iter")
 
@@ -50,7 +52,7 @@ def static_exception(exc: BaseException, /) -> BaseException:
 
 
 @operation
-def ensure_constant(value: Any, /) -> Any:
+def ensure_constant(value: T, /) -> T:
     """Gives `value`, but refuses to compile unless it is known at compile time."""
     if not all(isinstance(x, ir.Constant) and not x.shape for x in frontend.leaves(value)):
         raise TileStaticAssertionError(
@@ -91,7 +93,7 @@ def _told(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def _evaluate(node: ast.expr, lookup: Lookup) -> Any:
+def _evaluate(node: ast.expr, lookup: Lookup) -> UserValue:
     for inner in ast.walk(node):
         if isinstance(inner, ast.NamedExpr):
             raise TileSyntaxError(f"a static expression cannot assign to `{inner.target.id}`")
@@ -107,7 +109,7 @@ def _arguments(call: ast.Call, name: str, *parameters: str) -> list[ast.expr]:
     return call.args
 
 
-def _static_eval(call: ast.Call, lookup: Lookup) -> Any:
+def _static_eval(call: ast.Call, lookup: Lookup) -> object:
     with _inside("static_eval()"):
         return _evaluate(_arguments(call, "static_eval", "expression")[0], lookup)
 
@@ -130,7 +132,7 @@ def _static_assert(call: ast.Call, lookup: Lookup) -> None:
         raise TileStaticAssertionError(f"Static assertion failed: {text}".removesuffix(": "))
 
 
-def _static_iter(call: ast.Call, lookup: Lookup) -> tuple[Any, ...]:
+def _static_iter(call: ast.Call, lookup: Lookup) -> tuple[object, ...]:
     with _inside("static_iter() iterable"):
         iterable = _evaluate(_arguments(call, "static_iter", "iterable")[0], lookup)
         try:
@@ -154,7 +156,7 @@ def _static_exception(call: ast.Call, lookup: Lookup) -> NoReturn:
     raise StaticException(f"Exception was raised at compile time ({_told(error)})")
 
 
-KEYWORDS: dict[Any, frontend.Keyword] = {
+KEYWORDS: dict[object, frontend.Keyword] = {
     static_eval: _static_eval,
     static_assert: _static_assert,
     static_iter: _static_iter,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from anytile import frontend, ir
 from anytile.cutile._exception import TileStaticEvalError, TileTypeError
 from anytile.cutile._language import fields
-from anytile.cutile._language.context import Function, current
+from anytile.cutile._language.context import current
 from anytile.cutile._language.dtypes import OF_IR, DType, Kind
+from anytile.frontend import Function
 
 
 class Tile(frontend.Traced):
@@ -73,7 +74,7 @@ class Tile(frontend.Traced):
     def __iter__(self) -> NoReturn:
         raise TileTypeError("a tile cannot be iterated over", hint="ct.extract takes a part of it")
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+    def __setitem__(self, index: object, value: object) -> NoReturn:
         raise TileTypeError("a tile is immutable", hint="ct.insert and ct.where make a new one")
 
     def _describe(self) -> str:

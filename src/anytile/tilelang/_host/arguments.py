@@ -12,7 +12,7 @@ import numpy as np
 
 from anytile import forks, runtime
 from anytile.errors import LaunchError
-from anytile.runtime.arrays import device_of, is_tensor_type, refuse
+from anytile.runtime.arrays import device_of, is_tensor, refuse
 from anytile.tilelang._host.devices import program_uses_gpu
 from anytile.tilelang._language.buffers import Buffer
 from anytile.tilelang._language.builder import Pointer
@@ -179,7 +179,7 @@ def allocator(
     if like is None:
         is_numpy = "torch" not in sys.modules
     else:
-        is_numpy = device == runtime.HOST and not is_tensor_type(type(like))
+        is_numpy = device == runtime.HOST and not is_tensor(like)
     if is_numpy:
         make = np.zeros if is_zeroed else np.empty
         return lambda args: make(shape, buffer.dtype._carrier.numpy)

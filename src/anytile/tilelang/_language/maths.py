@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from anytile import ir, numerics
+from anytile.frontend import named
 from anytile.tilelang._language import dtypes
 from anytile.tilelang._language import expr as exprs
 from anytile.tilelang._language.buffers import vector_axis
@@ -27,11 +28,10 @@ from anytile.tilelang._language.expr import (
 
 
 def _function(name: str, summary: str, build: Callable[..., Expr]) -> Callable[..., Expr | int]:
+    @named(name, summary)
     def function(*operands: object, span: object = None) -> Expr | int:
         return folded(build(*(operands if name in _BITWISE else map(expr, operands))))
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = summary
     return function
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from anytile.errors import CompileError
+from anytile.frontend import named
 from anytile.tilelang._language import moves
 from anytile.tilelang._language.buffers import Buffer, Elements, Region, region_of
 from anytile.tilelang._language.builder import current
@@ -154,6 +155,7 @@ def reduce(
 
 
 def _extreme(reduce_type: str, summary: str) -> Callable[..., None]:
+    @named(f"reduce_{reduce_type}", f"{summary} along `dim`. `reduce` describes the parameters.")
     def reduction(
         buffer: Elements,
         out: Elements,
@@ -165,10 +167,11 @@ def _extreme(reduce_type: str, summary: str) -> Callable[..., None]:
     ) -> None:
         reduce(buffer, out, reduce_type, dim, clear, batch, nan_propagate, annotations)
 
-    return _named(reduction, reduce_type, summary)
+    return reduction
 
 
 def _plain(reduce_type: str, summary: str) -> Callable[..., None]:
+    @named(f"reduce_{reduce_type}", f"{summary} along `dim`. `reduce` describes the parameters.")
     def reduction(
         buffer: Elements,
         out: Elements,
@@ -179,13 +182,7 @@ def _plain(reduce_type: str, summary: str) -> Callable[..., None]:
     ) -> None:
         reduce(buffer, out, reduce_type, dim, clear, batch, annotations=annotations)
 
-    return _named(reduction, reduce_type, summary)
-
-
-def _named(function: Callable[..., None], reduce_type: str, summary: str) -> Callable[..., None]:
-    function.__name__ = function.__qualname__ = f"reduce_{reduce_type}"
-    function.__doc__ = f"{summary} along `dim`. `reduce` describes the parameters."
-    return function
+    return reduction
 
 
 reduce_max = _extreme("max", "The maximum")

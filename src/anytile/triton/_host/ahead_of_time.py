@@ -1,7 +1,7 @@
 """`triton.compile`: compiles a kernel from the types of its arguments."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import cast
 
 from anytile.errors import LaunchError
 from anytile.triton._host.compiled import CompiledKernel
@@ -10,6 +10,8 @@ from anytile.triton._host.parameters import parse_type
 from anytile.triton._host.wrappers import MockTensor
 from anytile.triton._language import dtypes
 
+Key = str | int | tuple[int, ...]
+
 
 class ASTSource:
     """`signature` and `constexprs` are keyed by the parameters' names or positions."""
@@ -17,15 +19,15 @@ class ASTSource:
     def __init__(
         self,
         fn: JITFunction,
-        signature: Mapping[Any, str],
-        constexprs: Mapping[Any, Any] | None = None,
-        attrs: Any = None,
-        constants: Mapping[Any, Any] | None = None,
+        signature: Mapping[Key, str],
+        constexprs: Mapping[Key, object] | None = None,
+        attrs: object = None,
+        constants: Mapping[Key, object] | None = None,
     ) -> None:
         self.fn, self.signature, self.constants = fn, signature, constexprs or constants or {}
 
 
-def _example(text: str) -> Any:
+def _example(text: str) -> object:
     """An argument of the type that `text` names."""
     if (dtype := parse_type(text)) is None:
         raise LaunchError(f"{text!r} is no type", hint='write one as "*fp32" or "i32"')
@@ -35,11 +37,11 @@ def _example(text: str) -> Any:
 
 
 def compile(
-    src: ASTSource, target: Any = None, options: Mapping[str, Any] | None = None
+    src: ASTSource, target: object = None, options: Mapping[str, object] | None = None
 ) -> CompiledKernel:
     """Compiles for the current device, whatever `target` is."""
 
-    def name(key: Any) -> str:
+    def name(key: Key) -> str:
         key = key[0] if isinstance(key, tuple) else key
         return key if isinstance(key, str) else src.fn.arg_names[key]
 

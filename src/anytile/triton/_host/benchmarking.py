@@ -7,26 +7,34 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from anytile import runtime
+from anytile.frontend import UserValue
 from anytile.runtime.timing import SUMMARIES, quantiles_of, time_calls
 from anytile.triton._host.devices import current_device
 
-_SUMMARIES: Mapping[str, Callable[[list[float]], object]] = {**SUMMARIES, "all": list}
+Times = float | list[float]
+Tolerance = float | Callable[[object], float] | None
+
+_SUMMARIES: Mapping[str, Callable[[list[float]], Times]] = {**SUMMARIES, "all": list}
+
+
+class _HasGradient(Protocol):
+    grad: object
 
 
 def do_bench(
-    fn: Callable[[], Any],
+    fn: Callable[[], object],
     warmup: float = 25,
     rep: float = 100,
-    grad_to_none: Sequence[Any] | None = None,
+    grad_to_none: Sequence[_HasGradient] | None = None,
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
     fast_flush: bool = True,
-) -> Any:
+) -> Times:
     """The milliseconds that `fn` takes, after `warmup` and over `rep` milliseconds of calls."""
     if return_mode not in _SUMMARIES:
         raise ValueError(f"return_mode must be one of {[*_SUMMARIES]}, not {return_mode!r}")
@@ -39,7 +47,9 @@ def do_bench(
     return _SUMMARIES[return_mode](times) if quantiles is None else quantiles_of(times, quantiles)
 
 
-def do_bench_cudagraph(fn: Callable[[], Any], rep: float = 20, *args: Any, **kwargs: Any) -> Any:
+def do_bench_cudagraph(
+    fn: Callable[[], object], rep: float = 20, *args: UserValue, **kwargs: UserValue
+) -> object:
     """As `do_bench`, of a captured graph where there is a GPU."""
     if current_device() == runtime.HOST:
         return do_bench(fn, 0, rep, *args, **kwargs)
@@ -50,7 +60,9 @@ def do_bench_cudagraph(fn: Callable[[], Any], rep: float = 20, *args: Any, **kwa
     return do_bench(graph.replay, 0, rep, *args, **kwargs)
 
 
-def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
+def assert_close(
+    x: UserValue, y: UserValue, atol: Tolerance = None, rtol: Tolerance = None, err_msg: str = ""
+) -> None:
     """The tolerances are 0.01 and 0 by default. Each may be a function of the type of `x`."""
     absolute, relative = (t(x.dtype) if callable(t) else t for t in (atol, rtol))
     a, b = (v.detach().double().cpu().numpy() if hasattr(v, "detach") else v for v in (x, y))
@@ -63,12 +75,12 @@ class Benchmark:
     """A table with a row for each of `x_vals`, and a column for each of `line_vals`."""
 
     x_names: Sequence[str]
-    x_vals: Sequence[Any]
+    x_vals: Sequence[object]
     line_arg: str
-    line_vals: Sequence[Any]
+    line_vals: Sequence[object]
     line_names: Sequence[str]
     plot_name: str
-    args: Mapping[str, Any]
+    args: Mapping[str, object]
     xlabel: str = ""
     ylabel: str = ""
     x_log: bool = False
@@ -76,12 +88,12 @@ class Benchmark:
     styles: Sequence[tuple[str, str]] | None = None
 
 
-Table = list[list[Any]]  # a header, then rows
+Table = list[list[object]]  # a header, then rows
 
 
 @dataclass
 class Mark:
-    fn: Callable[..., Any]
+    fn: Callable[..., object]
     benchmarks: Benchmark | Sequence[Benchmark]
 
     def run(
@@ -92,8 +104,8 @@ class Mark:
         return_df: bool = False,
         diff_col: bool = False,
         save_precision: int = 6,
-        **kwargs: Any,
-    ) -> Any:
+        **kwargs: object,
+    ) -> object:
         """Plots are drawn where matplotlib is installed. `return_df` needs pandas."""
         given, frames = self.benchmarks, []
         for bench in [given] if isinstance(given, Benchmark) else given:
@@ -110,7 +122,7 @@ class Mark:
                 frames.append(import_module("pandas").DataFrame(table[1:], columns=table[0]))
         return (frames[0] if isinstance(given, Benchmark) else frames) if return_df else None
 
-    def _measure(self, bench: Benchmark, extra: Mapping[str, Any]) -> Table:
+    def _measure(self, bench: Benchmark, extra: Mapping[str, object]) -> Table:
         table: Table = [[*bench.x_names, *bench.line_names]]
         for x in bench.x_vals:
             row = list(x) if isinstance(x, list | tuple) else [x] * len(bench.x_names)
@@ -149,6 +161,8 @@ def _plot(bench: Benchmark, table: Table, show: bool, folder: str) -> None:
         pyplot.show()
 
 
-def perf_report(benchmarks: Benchmark | Sequence[Benchmark]) -> Callable[[Any], Mark]:
+def perf_report(
+    benchmarks: Benchmark | Sequence[Benchmark],
+) -> Callable[[Callable[..., object]], Mark]:
     """Decorates a function that gives one measurement. Call `.run()` on the result."""
     return lambda fn: Mark(fn, benchmarks)

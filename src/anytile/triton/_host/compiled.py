@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
 
 from anytile import runtime
 from anytile.caching import cached_property
@@ -26,7 +25,7 @@ class CompiledKernel:
         self,
         kernel: runtime.Kernel,
         variant: runtime.Variant,
-        arguments: Sequence[Any],
+        arguments: Sequence[object],
         options: runtime.Options,
     ) -> None:
         self.name = kernel.name
@@ -77,7 +76,7 @@ class CompiledKernel:
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         """The launch takes every argument, or as in older versions all but the constexpr ones."""
 
-        def launch(*args: Any, stream: Any = None) -> None:
+        def launch(*args: object, stream: object = None) -> None:
             arguments = list(args)
             if len(args) + len(self._constants) == len(self._kernel.slots):
                 for position, value in self._constants.items():

@@ -1,14 +1,14 @@
 """Arithmetic for grids and block sizes, on the host or in a kernel."""
 
 import operator
-from typing import Any
 
+from anytile.frontend import UserValue
 from anytile.triton._language import operators
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.tensors import tensor
 
 
-def cdiv(x: Any, y: Any) -> Any:
+def cdiv(x: UserValue, y: UserValue) -> UserValue:
     """`x / y` rounded up. It takes arrays and PyTorch's symbolic sizes too."""
     if isinstance(x, int) and isinstance(y, int):
         return -(-x // y)

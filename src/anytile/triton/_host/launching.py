@@ -3,14 +3,16 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import SupportsInt, TypeVar
 
 from anytile import passes, runtime
 from anytile.errors import LaunchError, SharedMemoryError
+from anytile.frontend import UserValue
 from anytile.runtime.arguments import Missing, check_given
 from anytile.triton import knobs
 from anytile.triton._errors import out_of_resources
 
+Description = TypeVar("Description")
 _Parameter = inspect.Parameter
 _HINTS = ("num_warps", "num_stages")
 _RARE_OPTIONS = {"debug", "enable_fp_fusion", "launch_cooperative_grid"}
@@ -71,7 +73,9 @@ def launch(grid__, /, {parameters}):
 
 
 @cache
-def _usual_options(num_warps: Any, num_stages: Any, debug: bool, fuses: bool) -> runtime.Options:
+def _usual_options(
+    num_warps: SupportsInt | None, num_stages: SupportsInt | None, debug: bool, fuses: bool
+) -> runtime.Options:
     try:
         hints = [None if x is None else int(x) for x in (num_warps, num_stages)]
     except (TypeError, ValueError):
@@ -85,8 +89,8 @@ def generate(
     kernel: runtime.Kernel,
     parameters: Sequence[_Parameter],
     debug: bool,
-    describe: Callable[[runtime.Variant, Sequence[Any], runtime.Options], Any],
-) -> Callable[..., Any]:
+    describe: Callable[[runtime.Variant, Sequence[object], runtime.Options], Description],
+) -> Callable[..., Description]:
     """Gives `launch(grid, ...)`, which returns what `describe` first made of its variant."""
     names = [x.name for x in parameters]
 
@@ -101,14 +105,14 @@ def generate(
         except LaunchError as error:
             raise LaunchError(f"{kernel.name}: {error.message}") from None
 
-    def with_rest(options: runtime.Options, rest: Mapping[str, Any]) -> runtime.Options:
+    def with_rest(options: runtime.Options, rest: Mapping[str, object]) -> runtime.Options:
         if unknown := rest.keys() - _UNUSED_OPTIONS - _RARE_OPTIONS:
             raise LaunchError(f"{kernel.name}: it has no parameter or option `{min(unknown)}`")
         hints = options.hints._replace(cooperative=bool(rest.get("launch_cooperative_grid")))
         debugs = bool(rest.get("debug", debug) or knobs.runtime.debug)
         return runtime.Options(hints, debugs, bool(rest.get("enable_fp_fusion", options.fuses)))
 
-    def declared(*kinds: Any) -> list[str]:
+    def declared(*kinds: object) -> list[str]:
         return [f"{x.name}=defaults__[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
 
     variadic = [x.name for x in parameters if x.kind is _Parameter.VAR_POSITIONAL]
@@ -126,7 +130,7 @@ def generate(
         extra=extra,
         named=", ".join(f"{name!r}: {name}" for name in names),
     )
-    namespace: dict[str, Any] = {
+    namespace: dict[str, UserValue] = {
         "SharedMemoryError__": SharedMemoryError,
         "are_unused__": _UNUSED_OPTIONS.issuperset,
         "callable__": callable,

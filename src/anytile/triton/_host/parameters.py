@@ -3,9 +3,10 @@
 import inspect
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anytile import ir, runtime
+from anytile.frontend import UserValue
 from anytile.triton._host.wrappers import (
     MockTensor,
     TensorDescriptor,
@@ -63,7 +64,7 @@ class KernelParam:
         return self._param.name
 
     @property
-    def default(self) -> Any:
+    def default(self) -> object:
         return self._param.default
 
     @property
@@ -94,7 +95,7 @@ class KernelParam:
             dtype=declared._ir if declared and not declared.is_ptr() else None,
         )
 
-    def _receive(self, value: Any) -> Any:
+    def _receive(self, value: object) -> object:
         """What the kernel sees, given what the runtime made of the argument."""
         if self.is_constexpr:
             return value
@@ -107,18 +108,18 @@ class KernelParam:
 
 
 class _Reinterpreted(NamedTuple):
-    array: Any
-    dtype: Any
+    array: object
+    dtype: dtypes.dtype
 
 
 class _Descriptor(NamedTuple):
-    base: Any
-    shape: Any
-    strides: Any
-    settings: Any  # the block's sizes, the padding, and whether float32 is rounded
+    base: object
+    shape: object
+    strides: object
+    settings: object  # the block's sizes, the padding, and whether float32 is rounded
 
 
-def unwrap_argument(value: Any) -> Any:
+def unwrap_argument(value: object) -> object:
     """Triton's own argument objects, in terms of those that the runtime knows."""
     if isinstance(value, TensorDescriptor):
         settings = *value.block_shape, value.padding, bool(value.round_f32_to_tf32)
@@ -131,11 +132,12 @@ def unwrap_argument(value: Any) -> Any:
         return _Reinterpreted(value._array(), as_tl_dtype(value.dtype))
     if is_typed_pointer(value):
         return _Reinterpreted(memory_of(value), as_tl_dtype(value.dtype))
-    is_plain_sequence = isinstance(value, tuple | list) and not hasattr(value, "_make")
-    return tuple(value) if is_plain_sequence else value
+    if isinstance(value, tuple | list) and not hasattr(value, "_make"):
+        return tuple(value)
+    return value
 
 
-def _received(value: Any) -> Any:
+def _received(value: object) -> UserValue:
     if isinstance(value, ir.Value):
         return tensor(value)
     if isinstance(value, runtime.ArrayValue):

@@ -2,7 +2,6 @@
 
 import subprocess
 from collections.abc import Sequence
-from typing import Any
 
 from anytile.triton._host import driver
 from anytile.triton._host.wrappers import as_tl_dtype
@@ -16,16 +15,16 @@ def get_dram_gbps(device: int | None = None) -> float:
     return 2e-6 * properties["mem_clock_rate"] * properties["mem_bus_width"] / 8
 
 
-def _tflops(operations: int, dtype: Any, clock_rate: float, device: int | None) -> float:
+def _tflops(operations: int, dtype: object, clock_rate: float, device: int | None) -> float:
     units = driver.active.utils.get_device_properties(device)["multiprocessor_count"]
     return 1e-9 * units * clock_rate * operations / as_tl_dtype(dtype).itemsize
 
 
-def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+def get_max_tensorcore_tflops(dtype: object, clock_rate: float, device: int | None = None) -> float:
     return _tflops(_MATRIX_OPERATIONS, dtype, clock_rate, device)
 
 
-def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+def get_max_simd_tflops(dtype: object, clock_rate: float, device: int | None = None) -> float:
     return _tflops(_VECTOR_OPERATIONS, dtype, clock_rate, device)
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol, TypeGuard
 
 from anytile import ir, runtime
 from anytile.errors import LaunchError
+from anytile.frontend import UserValue
 from anytile.runtime.arrays import LOWEST_ADDRESS
 from anytile.triton._host.devices import current_device
 from anytile.triton._language import dtypes
 
 
-def as_tl_dtype(dtype: Any) -> dtypes.dtype:
+def as_tl_dtype(dtype: object) -> dtypes.dtype:
     """Takes PyTorch's and NumPy's types too."""
     return dtype if isinstance(dtype, dtypes.dtype) else dtypes.FROM_IR[runtime.dtype_named(dtype)]
 
@@ -22,10 +23,10 @@ def as_tl_dtype(dtype: Any) -> dtypes.dtype:
 class TensorWrapper:
     """A tensor whose elements a kernel reads as `dtype`. It has the tensor's other attributes."""
 
-    def __init__(self, base: Any, dtype: Any) -> None:
+    def __init__(self, base: UserValue, dtype: object) -> None:
         self.base, self.dtype = base, dtype
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__") or name == "base":
             raise AttributeError(name)
         found = getattr(self.base, name)
@@ -40,19 +41,26 @@ class TensorWrapper:
         self.base.copy_(other.base)
 
 
-def reinterpret(tensor: Any, dtype: Any) -> Any:
+def reinterpret(tensor: UserValue, dtype: object) -> object:
     base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
     if not runtime.is_array(base):
         raise TypeError(f"expected an array to reinterpret, not {type(tensor).__name__}")
     return base if base is not tensor and base.dtype == dtype else TensorWrapper(base, dtype)
 
 
-def is_typed_pointer(value: Any) -> bool:
-    """`data_ptr()` and `dtype` are all that Triton asks of an array."""
+class TypedPointer(Protocol):
+    """All that Triton asks of an array."""
+
+    dtype: object
+
+    def data_ptr(self) -> int: ...
+
+
+def is_typed_pointer(value: object) -> TypeGuard[TypedPointer]:
     return hasattr(type(value), "data_ptr") and hasattr(value, "dtype")
 
 
-def memory_of(pointer: Any) -> runtime.Array:
+def memory_of(pointer: TypedPointer) -> runtime.Array:
     """The storage of an array that `pointer` holds and points into, or else all of memory."""
     address = pointer.data_ptr()
     held = map(
@@ -69,11 +77,11 @@ def memory_of(pointer: Any) -> runtime.Array:
 class MockTensor:
     """Stands for an array in `warmup`."""
 
-    def __init__(self, dtype: Any, shape: Sequence[int] | None = None) -> None:
+    def __init__(self, dtype: object, shape: Sequence[int] | None = None) -> None:
         self.dtype, self.shape = dtype, shape or [1]
 
     @staticmethod
-    def wrap_dtype(arg: Any) -> Any:
+    def wrap_dtype(arg: object) -> object:
         is_of_torch = (type(arg).__module__, type(arg).__name__) == ("torch", "dtype")
         return MockTensor(arg) if is_of_torch else arg
 
@@ -92,7 +100,7 @@ class MockTensor:
 class TensorDescriptor:
     """Arrives in a kernel as a `tl.tensor_descriptor`. Any alignment and strides will do."""
 
-    base: Any
+    base: object
     shape: Sequence[int]
     strides: Sequence[int]
     block_shape: Sequence[int]
@@ -105,7 +113,7 @@ class TensorDescriptor:
 
     @staticmethod
     def from_tensor(
-        tensor: Any,
+        tensor: object,
         block_shape: Sequence[int],
         padding: str = "zero",
         round_f32_to_tf32: bool = False,
@@ -116,7 +124,7 @@ class TensorDescriptor:
 
 
 def create_ragged_descriptor(
-    T: Any, block_shape: Sequence[int], ragged_dim: int = 0
+    T: object, block_shape: Sequence[int], ragged_dim: int = 0
 ) -> TensorDescriptor:
     """A plain descriptor serves, as each access gives its own run and axis."""
     return TensorDescriptor.from_tensor(T, block_shape)

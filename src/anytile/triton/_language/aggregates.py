@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
+from anytile.frontend import UserValue
 from anytile.triton._language.tensors import builtin
 
 
@@ -16,12 +16,12 @@ def aggregate(cls: type) -> type:
     return dataclasses.dataclass(cls, init="__init__" not in vars(cls), eq=False)
 
 
-def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_method(function: Callable[..., object]) -> Callable[..., object]:
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 
 @builtin
-def aggregate_replace(instance: Any, **changes: Any) -> Any:
+def aggregate_replace(instance: UserValue, **changes: object) -> object:
     if unknown := changes.keys() - {field.name for field in dataclasses.fields(instance)}:
         raise TypeError(f"{type(instance).__name__} has no field `{min(unknown)}`")
     changed = copy.copy(instance)
@@ -29,6 +29,6 @@ def aggregate_replace(instance: Any, **changes: Any) -> Any:
     return changed
 
 
-def must_use_result(x: Any, s: Any = True) -> Any:
+def must_use_result(x: object, s: object = True) -> object:
     """Decorates a function, with or without a message. Unused results go unreported."""
     return (lambda function: function) if isinstance(x, str) else x

@@ -1,14 +1,17 @@
 """What the Ascend dialect adds. Its hints place work on an NPU's units, so they go unused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import libdevice, memory, shapes
 from anytile.triton._language.casts import convert, integer, scalar_integer, truth
+from anytile.triton._language.operators import add
 from anytile.triton._language.tensors import (
+    Ints,
+    Operand,
+    Operands,
     as_axis,
     as_shape,
     as_tuple,
@@ -19,7 +22,9 @@ from anytile.triton._language.tensors import (
 )
 
 
-def _windows(x: tensor, offsets: Any, sizes: Any, strides: Any) -> list[tuple[Any, int, int]]:
+def _windows(
+    x: tensor, offsets: Operands, sizes: Ints, strides: Ints
+) -> list[tuple[ir.Value, int, int]]:
     """The start, size and step along each axis."""
     parts = as_tuple(offsets), as_shape(sizes), as_shape(strides)
     if any(len(part) != len(x.shape) for part in parts):
@@ -32,14 +37,14 @@ def _windows(x: tensor, offsets: Any, sizes: Any, strides: Any) -> list[tuple[An
 
 
 @method
-def extract_slice(ful: tensor, offsets: Any, sizes: Any, strides: Any) -> tensor:
+def extract_slice(ful: tensor, offsets: Operands, sizes: Ints, strides: Ints) -> tensor:
     windows, shape = _windows(ful, offsets, sizes, strides), as_shape(sizes)
     at = [ir.coordinates(shape, i) * step + start for i, (start, _, step) in enumerate(windows)]
     return rearranged(ful, lambda x: ir.take(x, at))
 
 
 @method
-def insert_slice(ful: tensor, sub: tensor, offsets: Any, sizes: Any, strides: Any) -> tensor:
+def insert_slice(ful: tensor, sub: tensor, offsets: Operands, sizes: Ints, strides: Ints) -> tensor:
     inside, at = ir.TRUE, []
     for axis, (start, size, step) in enumerate(_windows(ful, offsets, sizes, strides)):
         distance = ir.coordinates(ful.shape, axis) - start
@@ -50,35 +55,40 @@ def insert_slice(ful: tensor, sub: tensor, offsets: Any, sizes: Any, strides: An
 
 
 @method
-def get_element(src: tensor, indice: Any) -> tensor:
+def get_element(src: tensor, indice: Operands) -> tensor:
     ones = (1,) * len(src.shape)
     return shapes.item(extract_slice(src, indice, ones, ones))
 
 
 @builtin
-def signbit(arg0: Any) -> tensor:
+def signbit(arg0: Operand) -> tensor:
     """A boolean, where CUDA's is an int32."""
     return tensor(truth(libdevice.FUNCTIONS["signbit"](arg0)))
 
 
 @builtin
-def compile_hint(ptr: Any, hint_name: str, hint_val: Any = None) -> None:
+def compile_hint(ptr: object, hint_name: str, hint_val: object = None) -> None:
     pass
 
 
 @builtin
-def multibuffer(src: Any, size: int) -> None:
+def multibuffer(src: tensor, size: int) -> None:
     pass
 
 
 @contextmanager
-def scope(core_mode: str | None = None, **hints: Any) -> Iterator[None]:
+def scope(core_mode: str | None = None, **hints: object) -> Iterator[None]:
     yield
 
 
 @builtin
 def index_select_simd(
-    src: Any, dim: int, index: Any, src_shape: Any, src_offset: Any, read_shape: Any
+    src: tensor,
+    dim: int,
+    index: tensor,
+    src_shape: Sequence[Operand],
+    src_offset: Sequence[Operand],
+    read_shape: Sequence[Operand],
 ) -> tensor:
     """Reads a box of a dense array, with `index` in place of its range along `dim`.
 
@@ -98,4 +108,4 @@ def index_select_simd(
             at = ir.coordinates(shape, axis, ir.I64) + start
             live &= (at >= 0) & (at < size)
         offsets = offsets * size + at
-    return memory.load(src + tensor(offsets), tensor(live))
+    return memory.load(add(src, tensor(offsets)), tensor(live))

@@ -1,14 +1,21 @@
 """Inline PTX. What `ptx` can translate runs on every target; the rest goes to the GPU as text."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from anytile import frontend, ir
+from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes, ptx
 from anytile.triton._language.elementwise import repacked, unpacked
 from anytile.triton._language.pointers import stored
-from anytile.triton._language.tensors import as_tuple, builtin, static_int, tensor, to_tensor
+from anytile.triton._language.state import launch_state
+from anytile.triton._language.tensors import (
+    Operands,
+    as_tuple,
+    builtin,
+    static_int,
+    tensor,
+    to_tensor,
+)
 
 _REGISTER_BITS = 32
 
@@ -41,8 +48,13 @@ def _is_translatable(
 
 @builtin
 def inline_asm_elementwise(
-    asm: str, constraints: str, args: Sequence[Any], dtype: Any, is_pure: bool, pack: int
-) -> Any:
+    asm: str,
+    constraints: str,
+    args: Operands,
+    dtype: dtypes.dtype | tuple[dtypes.dtype, ...],
+    is_pure: bool,
+    pack: int,
+) -> tensor | tuple[tensor, ...]:
     """Runs `asm` on `pack` elements of each argument at a time. Outputs are numbered first."""
     if (pack := static_int(pack, "pack")) < 1 or pack & (pack - 1):
         raise CompileError(f"cannot pack {pack} elements", hint="pack must be a power of 2")
@@ -50,12 +62,10 @@ def inline_asm_elementwise(
     shape = ir.broadcast_shapes((), *(x.shape for x in tensors))
     inputs = [r for x in tensors for r in _registers(ir.broadcast(stored(x, x.dtype), shape), pack)]
     types = [register for x in results for register in _register_types(x._ir, pack)]
-    trace: Any = frontend.current_trace.get()
     # Earlier PTX may have given each thread its own address, which a translated store would lose.
-    if (trace.policy.has_untranslated_ptx and not is_pure) or not _is_translatable(
-        asm, constraints, inputs, types
-    ):
-        trace.policy.has_untranslated_ptx = True
+    is_tainted = launch_state().has_untranslated_ptx and not is_pure
+    if is_tainted or not _is_translatable(asm, constraints, inputs, types):
+        launch_state().has_untranslated_ptx = True
         shaped = [(x, inputs[0].shape if inputs else ()) for x in types]
         constraints = "".join(constraints.split())
         op = ir.emit("asm", inputs, shaped, text=asm, constraints=constraints, volatile=not is_pure)

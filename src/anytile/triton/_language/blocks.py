@@ -6,14 +6,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partialmethod
-from typing import Any
 
 from anytile import ir, numerics
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import integer, scalar_integer
 from anytile.triton._language.pointers import element_type, stored
-from anytile.triton._language.tensors import as_axis, as_shape, as_tuple, builtin, choice, tensor
+from anytile.triton._language.tensors import (
+    Ints,
+    Operand,
+    Operands,
+    as_axis,
+    as_shape,
+    as_tuple,
+    builtin,
+    choice,
+    tensor,
+)
 
 _PADDINGS = {None: 0, "": 0, "zero": 0, "nan": math.nan}
 _WORDS = (ir.I32, ir.U32, ir.I64, ir.U64)
@@ -25,12 +34,14 @@ _ATOMIC_TYPES = {
 }
 
 
-def _per_axis(values: Any, rank: int, what: str, dtype: ir.DType = ir.I64) -> tuple[tensor, ...]:
-    if len(values := as_tuple(values)) != rank:
+def _per_axis(
+    values: Operands, rank: int, what: str, dtype: ir.DType = ir.I64
+) -> tuple[tensor, ...]:
+    if len(items := as_tuple(values)) != rank:
         raise CompileError(
-            f"expected {rank} {what}, but got {len(values)}", hint="give one for each axis"
+            f"expected {rank} {what}, but got {len(items)}", hint="give one for each axis"
         )
-    return tuple(tensor(ir.cast(scalar_integer(x, f"each of the {what}"), dtype)) for x in values)
+    return tuple(tensor(ir.cast(scalar_integer(x, f"each of the {what}"), dtype)) for x in items)
 
 
 @dataclass(eq=False)
@@ -57,7 +68,7 @@ class _Window:
     def block_type(self) -> dtypes.dtype:
         return dtypes.block_type(element_type(self.base), self.block_shape)
 
-    def _view(self, offsets: Any, checked: Sequence[int]) -> ir.Access:
+    def _view(self, offsets: Operands, checked: Sequence[int]) -> ir.Access:
         size, start = element_type(self.base)._ir.size, self.base.handle
         strides = [x.handle * size for x in self.strides]
         lows: list[ir.Operand] = [0] * len(strides)
@@ -85,7 +96,7 @@ class _Window:
             value if padding else ir.undefined_where_dead(value, access, "boundary"), dtype
         )
 
-    def _written(self, value: Any) -> ir.Value:
+    def _written(self, value: Operand) -> ir.Value:
         return stored(value, element_type(self.base, writes=True))
 
 
@@ -103,17 +114,19 @@ class BlockPointer(_Window):
         result.element_ty = self.block_type
         return result
 
-    def _checking(self, boundary_check: Any) -> ir.Access:
+    def _checking(self, boundary_check: Ints | None) -> ir.Access:
         axes = () if boundary_check is None else as_tuple(boundary_check)
         return self._view(self.offsets, [as_axis(x, len(self.block_shape)) for x in axes])
 
-    def _load(self, boundary_check: Any, padding: str, volatile: bool, cache: ir.Cache) -> tensor:
+    def _load(
+        self, boundary_check: Ints | None, padding: str, volatile: bool, cache: ir.Cache
+    ) -> tensor:
         return self._read(self._checking(boundary_check), padding, volatile, cache)
 
-    def _store(self, value: Any, boundary_check: Any, cache: ir.Cache) -> None:
+    def _store(self, value: Operand, boundary_check: Ints | None, cache: ir.Cache) -> None:
         ir.store(self._checking(boundary_check), self._written(value), cache=cache)
 
-    def advance(self, offsets: Any) -> BlockPointer:
+    def advance(self, offsets: Operands) -> BlockPointer:
         steps = _per_axis(offsets, len(self.offsets), "offsets")
         moved = (tensor(a.handle + b.handle) for a, b in zip(self.offsets, steps, strict=True))
         return replace(self, offsets=tuple(moved))
@@ -121,17 +134,28 @@ class BlockPointer(_Window):
 
 @builtin
 def make_block_ptr(
-    base: tensor, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any
+    base: tensor,
+    shape: Operands,
+    strides: Operands,
+    offsets: Operands,
+    block_shape: Ints,
+    order: Ints,
 ) -> BlockPointer:
     """`order` is only a hint: the strides say how memory is laid out."""
     rank = len(as_shape(block_shape))
     if sorted(as_axis(axis, rank) for axis in as_tuple(order)) != list(range(rank)):
         raise CompileError(f"the order {order} is no permutation", hint="name each axis once")
-    return BlockPointer(base, shape, strides, block_shape, _per_axis(offsets, rank, "offsets"))
+    return BlockPointer(
+        base,
+        as_tuple(shape),
+        as_tuple(strides),
+        as_shape(block_shape),
+        _per_axis(offsets, rank, "offsets"),
+    )
 
 
 @builtin
-def advance(base: BlockPointer, offsets: Any) -> BlockPointer:
+def advance(base: BlockPointer, offsets: Operands) -> BlockPointer:
     if not isinstance(base, BlockPointer):
         raise CompileError(f"expected a block pointer, not {base}", hint="use + on plain pointers")
     return base.advance(offsets)
@@ -152,10 +176,10 @@ class tensor_descriptor(_Window):
     def dtype(self) -> dtypes.dtype:
         return element_type(self.base)
 
-    def _at(self, offsets: Any) -> ir.Access:
+    def _at(self, offsets: Operands) -> ir.Access:
         return self._view(offsets, range(len(self.block_shape)))
 
-    def _rows(self, rows: Any, column: Any) -> ir.Access:
+    def _rows(self, rows: Operand, column: Operand) -> ir.Access:
         at = ir.cast(integer(rows, "the rows"), ir.I64)
         if len(at.shape) != 1 or self.block_shape[:-1] != (1,):
             raise CompileError(
@@ -180,19 +204,19 @@ class tensor_descriptor(_Window):
         nearest = numerics.round_to_tf32(block.handle)  # but a NaN keeps its bits
         return tensor(ir.select(ir.is_nan(block.handle), block.handle, nearest))
 
-    def load(self, offsets: Any) -> tensor:
+    def load(self, offsets: Operands) -> tensor:
         return self._loaded(self._at(offsets))
 
-    def store(self, offsets: Any, value: Any) -> None:
+    def store(self, offsets: Operands, value: Operand) -> None:
         ir.store(self._at(offsets), self._written(value))
 
-    def gather(self, x_offsets: Any, y_offset: Any) -> tensor:
+    def gather(self, x_offsets: Operand, y_offset: Operand) -> tensor:
         return self._loaded(self._rows(x_offsets, y_offset))
 
-    def scatter(self, value: Any, x_offsets: Any, y_offset: Any) -> None:
+    def scatter(self, value: Operand, x_offsets: Operand, y_offset: Operand) -> None:
         ir.store(self._rows(x_offsets, y_offset), self._written(value))
 
-    def _update(self, kind: str, offsets: Any, value: Any) -> None:
+    def _update(self, kind: str, offsets: Operands, value: Operand) -> None:
         if self.dtype._ir not in _ATOMIC_TYPES[kind]:
             names = ", ".join(str(dtypes.FROM_IR[x]) for x in _ATOMIC_TYPES[kind])
             message = f"a descriptor's atomic {kind} does not support {self.dtype}"
@@ -206,16 +230,22 @@ for _kind in _ATOMIC_TYPES:
 
 @builtin
 def make_tensor_descriptor(
-    base: tensor, shape: Any, strides: Any, block_shape: Any, padding_option: str = "zero"
+    base: tensor,
+    shape: Operands,
+    strides: Operands,
+    block_shape: Ints,
+    padding_option: str = "zero",
 ) -> tensor_descriptor:
-    return tensor_descriptor(base, shape, strides, block_shape, padding_option)
+    return tensor_descriptor(
+        base, as_tuple(shape), as_tuple(strides), as_shape(block_shape), padding_option
+    )
 
 
 @builtin
-def load_tensor_descriptor(desc: tensor_descriptor, offsets: Any) -> tensor:
+def load_tensor_descriptor(desc: tensor_descriptor, offsets: Operands) -> tensor:
     return desc.load(offsets)
 
 
 @builtin
-def store_tensor_descriptor(desc: tensor_descriptor, offsets: Any, value: Any) -> None:
+def store_tensor_descriptor(desc: tensor_descriptor, offsets: Operands, value: Operand) -> None:
     desc.store(offsets, value)

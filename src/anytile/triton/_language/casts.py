@@ -1,7 +1,5 @@
 """Conversions, and the rules that give operands of different types a common one."""
 
-from typing import Any
-
 from anytile import ir, numerics
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
@@ -109,11 +107,12 @@ def promote(a: dtypes.dtype, b: dtypes.dtype, divides: bool = False) -> dtypes.d
     return a if a == b and a not in SMALL_FLOATS else float16
 
 
-def common_type(a: Any, b: Any, divides: bool = False) -> dtypes.dtype:
+def common_type(a: object, b: object, divides: bool = False) -> dtypes.dtype:
     """As `promote`, where a Python number takes the type of a tensor of its kind or higher."""
-    types = [x.dtype if isinstance(x, tensor) else to_tensor(x).dtype for x in (a, b)]
-    if isinstance(a, tensor) != isinstance(b, tensor):
-        number, strong = (b, a.dtype) if isinstance(a, tensor) else (a, b.dtype)
+    types = [to_tensor(x).dtype for x in (a, b)]
+    number, other = (b, a) if isinstance(a, tensor) else (a, b)
+    if isinstance(number, int | float) and isinstance(other, tensor):
+        strong = other.dtype
         if literal_type(number).kind().value <= strong.kind().value:
             if strong.is_int() and not strong._ir.lowest <= number <= strong._ir.highest:
                 raise CompileError(

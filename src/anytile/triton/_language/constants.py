@@ -1,23 +1,24 @@
 """`constexpr`, which wraps a constant on the host. Inside a kernel, constants are unwrapped."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from anytile.frontend import UserValue
 
 
 @dataclass(init=False, repr=False, eq=False)  # which makes its value the key of a specialisation
 class constexpr:
     """Marks a parameter, a variable or a global as known when the kernel is compiled."""
 
-    value: Any
+    value: UserValue
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value.value if isinstance(value, constexpr) else value
 
-    def __class_getitem__(cls, item: Any) -> type:
+    def __class_getitem__(cls, item: object) -> type:
         return cls
 
     def __repr__(self) -> str:
@@ -35,21 +36,23 @@ class constexpr:
     def __float__(self) -> float:
         return float(self.value)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return iter(self.value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return self.value(*args, **kwargs)
 
-    def logical_and(self, other: Any) -> "constexpr":
+    def logical_and(self, other: object) -> "constexpr":
         return constexpr(self.value and unwrap(other))
 
-    def logical_or(self, other: Any) -> "constexpr":
+    def logical_or(self, other: object) -> "constexpr":
         return constexpr(self.value or unwrap(other))
 
 
-def _forwarded(function: Callable[..., Any], reflected: bool = False) -> Callable[..., constexpr]:
-    def method(*operands: Any) -> constexpr:
+def _forwarded(
+    function: Callable[..., object], reflected: bool = False
+) -> Callable[..., constexpr]:
+    def method(*operands: object) -> constexpr:
         return constexpr(function(*map(unwrap, reversed(operands) if reflected else operands)))
 
     return method
@@ -69,12 +72,12 @@ class const:
     """Annotates a pointer parameter that the kernel must not write through."""
 
 
-def map_tuple(function: Callable[[Any], Any], items: Any) -> tuple[Any, ...]:
+def map_tuple(function: Callable[[object], object], items: Iterable[object]) -> tuple[object, ...]:
     """Keeps the class of a named tuple."""
     return getattr(items, "_make", tuple)(map(function, items))
 
 
-def unwrap(value: Any) -> Any:
+def unwrap(value: object) -> UserValue:
     """`value` as the language's functions take it: without wrappers, and with tuples for lists."""
     if isinstance(value, constexpr):
         value = value.value

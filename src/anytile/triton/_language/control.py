@@ -3,21 +3,30 @@
 import builtins
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
+from anytile.frontend import UserValue
 from anytile.triton._errors import CompileTimeAssertionFailure
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number, promote, scalar_integer, truth
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.operators import is_pointer
-from anytile.triton._language.tensors import builtin, known, static, static_int, tensor
+from anytile.triton._language.state import launch_state
+from anytile.triton._language.tensors import (
+    Ints,
+    Operand,
+    builtin,
+    known,
+    static,
+    static_int,
+    tensor,
+)
 
 
-def _grid_axis(axis: Any) -> int:
+def _grid_axis(axis: int) -> int:
     if (axis := static(axis, "the axis")) not in (0, 1, 2):
         raise CompileError(f"a grid has no axis {axis}", hint="the axis must be 0, 1, or 2")
     return int(axis)
@@ -36,7 +45,9 @@ def num_programs(axis: int) -> tensor:
 class static_range:
     """As Python's `range`. A loop over it is unrolled, and its index is a constant."""
 
-    def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
+    def __init__(
+        self, arg1: Operand, arg2: Operand | None = None, step: Operand | None = None
+    ) -> None:
         self.start, self.end = unwrap((0, arg1) if arg2 is None else (arg1, arg2))
         self.step = 1 if step is None else unwrap(step)
 
@@ -62,7 +73,12 @@ class range(static_range):
     """A loop that runs on the device. The arguments after `step` are hints, which go unused."""
 
     def __init__(
-        self, arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **named_hints: Any
+        self,
+        arg1: Operand,
+        arg2: Operand | None = None,
+        step: Operand | None = None,
+        *hints: object,
+        **named_hints: object,
     ) -> None:
         super().__init__(arg1, arg2, step)
 
@@ -78,7 +94,7 @@ class range(static_range):
 
 
 @builtin
-def condition(arg1: Any, disable_licm: bool = False) -> Any:
+def condition(arg1: Operand, disable_licm: bool = False) -> Operand:
     """The test of a `while`, with a hint that goes unused."""
     return arg1
 
@@ -89,7 +105,7 @@ def debug_barrier() -> None:
 
 
 @builtin
-def multiple_of(input: Any, values: Any) -> Any:
+def multiple_of(input: Operand, values: Ints) -> Operand:
     """A hint. The compiler proves such facts for itself, so a wrong one does no harm."""
     return input
 
@@ -98,42 +114,37 @@ max_contiguous = max_constancy = multiple_of
 
 
 @builtin
-def assume(cond: Any) -> None:
+def assume(cond: Operand) -> None:
     """A hint, which goes unused."""
 
 
 @builtin
-def static_print(*values: Any, **options: Any) -> None:
+def static_print(*values: object, **options: UserValue) -> None:
     print(*values, **options)
 
 
 @builtin
-def static_assert(cond: Any, msg: str = "") -> None:
+def static_assert(cond: Operand, msg: str = "") -> None:
     if not static(cond, "the condition of static_assert"):
         raise CompileTimeAssertionFailure(msg or "static assertion failed")
 
 
-def is_debugging() -> bool:
-    trace = frontend.current_trace.get()
-    return bool(trace and getattr(trace.policy, "debug", False))
-
-
 @builtin
-def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
+def device_assert(cond: Operand, msg: str = "", mask: Operand | None = None) -> None:
     """Checked only with `debug=True` or TRITON_DEBUG=1."""
     holds = truth(cond) if mask is None else truth(cond) | ~truth(mask)
-    if is_debugging():
+    if launch_state().debug:
         ir.emit("assert", [holds], message=str(msg or "device assertion failed"))
 
 
 @builtin
-def expect_zero(x: Any, mask: Any) -> Any:
+def expect_zero(x: Operand, mask: Operand) -> Operand:
     device_assert(x == 0, "expect_zero found a value that is not zero", mask)
     return x
 
 
 @builtin
-def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
+def device_print(prefix: object = "", *args: object, hex: bool = False) -> None:
     """Prints a line for each element of each of `args`, or just `prefix` if there are none."""
     words = [x for x in (prefix, *args) if not isinstance(x, tensor | int | float)]
     data = [x for x in (prefix, *args) if isinstance(x, tensor | int | float)]
@@ -142,7 +153,7 @@ def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
     ir.emit("print", values, render=functools.partial(_render, text, bool(known(hex))))
 
 
-def _render(prefix: str, as_hex: bool, program: Sequence[int], arrays: Sequence[Any]) -> str:
+def _render(prefix: str, as_hex: bool, program: Sequence[int], arrays: Sequence[np.ndarray]) -> str:
     pid = f"pid ({', '.join(map(str, program))})"
     lines = [] if len(arrays) else [f"{pid} {prefix}\n"]
     for operand, array in enumerate(arrays):
@@ -154,7 +165,7 @@ def _render(prefix: str, as_hex: bool, program: Sequence[int], arrays: Sequence[
     return "".join(lines)
 
 
-def _format(element: Any, as_hex: bool) -> str:
+def _format(element: np.ndarray, as_hex: bool) -> str:
     if as_hex:
         return "0x" + element.tobytes()[::-1].hex()
     return str(int(element)) if element.dtype.kind in "biu" else f"{float(element):f}"

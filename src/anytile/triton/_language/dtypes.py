@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from anytile import ir
 from anytile.errors import CompileError
@@ -134,7 +134,7 @@ for _name in (*_HOLDERS, "void"):
 
 
 class pointer_type(dtype):
-    def __init__(self, element_ty: dtype, address_space: Any = 1, const: bool = False) -> None:
+    def __init__(self, element_ty: dtype, address_space: int = 1, const: bool = False) -> None:
         self.element_ty = as_dtype(element_ty)
         self.address_space = address_space
         self.const = const
@@ -163,19 +163,19 @@ class block_type(dtype):
 
 @dataclass(frozen=True)
 class constexpr_type:
-    value: Any
+    value: object
 
 
 @dataclass(frozen=True)
 class tuple_type:
-    types: Sequence[Any]
+    types: Sequence[object]
     fields: Sequence[str] | None = None
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> object:
         return self.types[index]
 
 
-def as_dtype(value: Any) -> dtype:
+def as_dtype(value: object) -> dtype:
     if not isinstance(value := unwrap(value), dtype):
         raise CompileError(
             f"expected a type, not {value!r}", hint="use one such as tl.float32, or x.dtype"

@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.triton._language.casts import number
-from anytile.triton._language.tensors import as_tuple, builtin, static_int, tensor, to_tensor
+from anytile.triton._language.tensors import (
+    Operand,
+    as_tuple,
+    builtin,
+    static_int,
+    tensor,
+    to_tensor,
+)
 
 
 def scratch(count: int, dtype: ir.DType) -> ir.Access:
@@ -33,7 +39,7 @@ def repacked(parts: ir.Values, shape: ir.Shape) -> ir.Value:
     return ir.reshape(result, shape)
 
 
-def on_values(function: Callable[..., Any]) -> Callable[[ir.Values], ir.Values]:
+def on_values(function: Callable[..., object]) -> Callable[[ir.Values], ir.Values]:
     return lambda values: [*map(number, as_tuple(function(*map(tensor, values))))]
 
 
@@ -81,7 +87,9 @@ def _one_by_one(function: Callable[[ir.Values], ir.Values], tiles: ir.Values) ->
 
 
 @builtin
-def map_elementwise(scalar_fn: Callable[..., Any], *args: Any, pack: int = 1) -> Any:
+def map_elementwise(
+    scalar_fn: Callable[..., object], *args: Operand, pack: int = 1
+) -> tensor | tuple[tensor, ...]:
     """Calls `scalar_fn` on `pack` elements of each argument at a time. It may branch and loop."""
     if (pack := static_int(pack, "pack")) < 1 or not args:
         raise CompileError("there is nothing to map", hint="give a tensor, and a pack of 1 or more")

@@ -2,17 +2,24 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.frontend import named
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number, promote, unify
-from anytile.triton._language.operators import arithmetic, divide
-from anytile.triton._language.tensors import builtin, literal_type, method, tensor, to_tensor
+from anytile.triton._language.operators import add, arithmetic, divide, mul
+from anytile.triton._language.tensors import (
+    Operand,
+    builtin,
+    literal_type,
+    method,
+    tensor,
+    to_tensor,
+)
 
 
-def floats(name: str, *operands: Any) -> list[ir.Value]:
+def floats(name: str, *operands: Operand) -> list[ir.Value]:
     """The operands in their common float type. Python's numbers follow the tensors."""
     types = [x.dtype for x in operands if isinstance(x, tensor)]
     if all(x.is_int() for x in types):
@@ -25,14 +32,15 @@ def floats(name: str, *operands: Any) -> list[ir.Value]:
     return [convert(x, dtype).handle for x in operands]
 
 
-def _unary(name: str, operation: str | None = None, **attrs: Any) -> Callable[[Any], tensor]:
-    def function(x: Any) -> tensor:
+def _unary(name: str, operation: str | None = None, **attrs: object) -> Callable[[Operand], tensor]:
+    @method
+    @named(name)
+    def function(x: Operand) -> tensor:
         if operation == "round" and isinstance(x, tensor) and x.dtype.is_int():
             return x
         return arithmetic(operation or name, *floats(name, x), **attrs)
 
-    function.__name__ = function.__qualname__ = name
-    return method(function)
+    return function
 
 
 exp, log, log2 = map(_unary, ("exp", "log", "log2"))
@@ -44,42 +52,42 @@ ceil = _unary("ceil", "round", rounding="up")
 
 
 @method
-def sqrt(x: Any) -> tensor:
+def sqrt(x: Operand) -> tensor:
     (value,) = floats("sqrt", x)
     return arithmetic("sqrt", value, approximate=value.dtype is not ir.F64)
 
 
 @method
-def abs(x: Any) -> tensor:
-    if to_tensor(x).dtype == dtypes.float8e4b15:  # it holds a value that casts never give
+def abs(x: Operand) -> tensor:
+    if (x := to_tensor(x)).dtype == dtypes.float8e4b15:  # it holds a value that casts never give
         return tensor(x.handle & 0x7F, x.dtype)
-    return convert(arithmetic("abs", number(x)), to_tensor(x).dtype)
+    return convert(arithmetic("abs", number(x)), x.dtype)
 
 
 tensor.__abs__ = abs  # type: ignore[attr-defined]
 
 
 @builtin
-def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
+def fdiv(x: Operand, y: Operand, ieee_rounding: bool = False, approx: bool = False) -> tensor:
     return divide(x, y, exact=bool(ieee_rounding))
 
 
 @builtin
-def div_rn(x: Any, y: Any) -> tensor:
+def div_rn(x: Operand, y: Operand) -> tensor:
     return divide(x, y, exact=True)
 
 
 @builtin
-def fma(x: Any, y: Any, z: Any) -> tensor:
+def fma(x: Operand, y: Operand, z: Operand) -> tensor:
     if all(to_tensor(operand).dtype.is_int() for operand in (x, y, z)):
-        return to_tensor(x) * y + z
+        return add(mul(to_tensor(x), y), z)
     if all(to_tensor(operand).dtype != dtypes.float64 for operand in (x, y, z)):
         x, y, z = map(to_tensor, (x, y, z))  # a literal keeps its own type
     return arithmetic("fma", *floats("fma", x, y, z))
 
 
 @builtin
-def umulhi(x: Any, y: Any) -> tensor:
+def umulhi(x: Operand, y: Operand) -> tensor:
     """The upper half of the product of two integers, both read as unsigned."""
     a, b = unify(to_tensor(x), to_tensor(y))
     unsigned = ir.integer_type(a.dtype.bits, signed=False) if a.dtype.is_integer else a.dtype
@@ -88,7 +96,7 @@ def umulhi(x: Any, y: Any) -> tensor:
 
 
 @method
-def sigmoid(x: Any) -> tensor:
+def sigmoid(x: Operand) -> tensor:
     (value,) = floats("sigmoid", x)
     result = divide(1, tensor(ir.elementwise("exp", -ir.widened(value)) + 1))
     return tensor(ir.cast(result.handle, value.dtype))

@@ -1,15 +1,23 @@
 """Loads, stores and atomic operations through pointers."""
 
 from collections.abc import Callable
-from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.frontend import named
 from anytile.triton._language import dtypes, ptx
 from anytile.triton._language.blocks import BlockPointer
 from anytile.triton._language.casts import convert, truth
 from anytile.triton._language.pointers import element_type, stored
-from anytile.triton._language.tensors import broadcast_to_shape, choice, method, tensor, to_tensor
+from anytile.triton._language.tensors import (
+    Ints,
+    Operand,
+    broadcast_to_shape,
+    choice,
+    method,
+    tensor,
+    to_tensor,
+)
 
 _ORDERS = {None: ir.Order.ACQ_REL} | {
     name: ir.Order(name) for name in ("acquire", "release", "acq_rel", "relaxed")
@@ -37,7 +45,7 @@ def _cache(modifier: str, modifiers: dict[str | None, ir.Cache], eviction: str) 
     return evicted if modified is ir.Cache.DEFAULT else modified
 
 
-def _access(pointer: tensor, mask: Any, *others: Any) -> ir.Access:
+def _access(pointer: tensor, mask: Operand | None, *others: Operand) -> ir.Access:
     """The pointers are broadcast against `mask` and `others`."""
     live = ir.TRUE if mask is None else truth(mask)
     shape = ir.broadcast_shapes(pointer.shape, live.shape, *(to_tensor(x).shape for x in others))
@@ -45,7 +53,7 @@ def _access(pointer: tensor, mask: Any, *others: Any) -> ir.Access:
     return ir.Access.gather(pointer._base, pointer.handle, live)
 
 
-def _writing(pointer: tensor, mask: Any, *values: Any) -> ir.Access:
+def _writing(pointer: tensor, mask: Operand | None, *values: Operand) -> ir.Access:
     access = _access(pointer, mask, *values)
     if access.offsets.count != pointer.numel:
         raise CompileError(
@@ -55,25 +63,25 @@ def _writing(pointer: tensor, mask: Any, *values: Any) -> ir.Access:
     return access
 
 
-def _refuse_unless_none(what: str, hint: str, *values: Any) -> None:
+def _refuse_unless_none(what: str, hint: str, *values: object) -> None:
     if any(isinstance(x, tensor) or x not in (None, (), "") for x in values):
         raise CompileError(what, hint=hint)
 
 
-def _refuse_mask(*values: Any) -> None:
+def _refuse_mask(*values: object) -> None:
     _refuse_unless_none("a block pointer takes no mask or other", "use boundary_check", *values)
 
 
-def _refuse_boundary(*values: Any) -> None:
+def _refuse_boundary(*values: object) -> None:
     _refuse_unless_none("only a block pointer has a boundary to check", "use a mask", *values)
 
 
 @method
 def load(
-    pointer: Any,
-    mask: Any = None,
-    other: Any = None,
-    boundary_check: Any = (),
+    pointer: tensor | BlockPointer,
+    mask: Operand | None = None,
+    other: Operand | None = None,
+    boundary_check: Ints | None = (),
     padding_option: str = "",
     cache_modifier: str = "",
     eviction_policy: str = "",
@@ -96,10 +104,10 @@ def load(
 
 @method
 def store(
-    pointer: Any,
-    value: Any,
-    mask: Any = None,
-    boundary_check: Any = (),
+    pointer: tensor | BlockPointer,
+    value: Operand,
+    mask: Operand | None = None,
+    boundary_check: Ints | None = (),
     cache_modifier: str = "",
     eviction_policy: str = "",
 ) -> None:
@@ -116,7 +124,14 @@ def store(
 BlockPointer.load, BlockPointer.store = load, store  # type: ignore[attr-defined]
 
 
-def _atomic(kind: str, pointer: Any, data: list[Any], mask: Any, sem: Any, scope: Any) -> tensor:
+def _atomic(
+    kind: str,
+    pointer: tensor,
+    data: list[Operand],
+    mask: Operand | None,
+    sem: str | None,
+    scope: str | None,
+) -> tensor:
     dtype = element_type(pointer, writes=True)
     is_bitwise = kind in ("and", "or", "xor")
     if dtype.primitive_bitwidth == 1 or dtype.is_fp8() or (is_bitwise and not dtype.is_int()):
@@ -125,19 +140,24 @@ def _atomic(kind: str, pointer: Any, data: list[Any], mask: Any, sem: Any, scope
             hint="cast the pointer, as in p.to(tl.pointer_type(tl.int32))",
         )
     access, values = _writing(pointer, mask, *data), [stored(x, dtype) for x in data]
-    order, scope = choice("sem", sem, _ORDERS), choice("scope", scope, _SCOPES)
-    return tensor(ir.atomic(kind, access, *values, order=order, scope=scope), dtype)
+    order, among = choice("sem", sem, _ORDERS), choice("scope", scope, _SCOPES)
+    return tensor(ir.atomic(kind, access, *values, order=order, scope=among), dtype)
 
 
 def _update(name: str, kind: str) -> Callable[..., tensor]:
+    @method
+    @named(f"atomic_{name}")
     def function(
-        pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+        pointer: tensor,
+        val: Operand,
+        mask: Operand | None = None,
+        sem: str | None = None,
+        scope: str | None = None,
     ) -> tensor:
         """Updates memory atomically, and gives the old values."""
         return _atomic(kind, pointer, [val], mask, sem, scope)
 
-    function.__name__ = function.__qualname__ = f"atomic_{name}"
-    return method(function)
+    return function
 
 
 atomic_add, atomic_max, atomic_min = (_update(x, x) for x in ("add", "max", "min"))
@@ -147,7 +167,7 @@ atomic_xchg = _update("xchg", "exchange")
 
 @method
 def atomic_cas(
-    pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None
+    pointer: tensor, cmp: Operand, val: Operand, sem: str | None = None, scope: str | None = None
 ) -> tensor:
     """Writes `val` where memory holds the bits of `cmp`, and gives the old values."""
     return _atomic("cas", pointer, [val, cmp], None, sem, scope)
@@ -155,7 +175,7 @@ def atomic_cas(
 
 @method
 def atomic_load(
-    pointer: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+    pointer: tensor, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
 ) -> tensor:
     dtype = element_type(pointer)
     bits = dtypes.get_int_dtype(8 * dtype._ir.size, signed=False)
@@ -165,25 +185,29 @@ def atomic_load(
 
 @method
 def atomic_store(
-    pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+    pointer: tensor,
+    val: Operand,
+    mask: Operand | None = None,
+    sem: str | None = None,
+    scope: str | None = None,
 ) -> None:
     _atomic("exchange", pointer, [val], mask, sem, scope)
 
 
 @method
 def atomic_poll(
-    pointer: Any,
-    expected_value: Any,
+    pointer: tensor,
+    expected_value: Operand,
     sem: str | None = None,
     scope: str | None = None,
-    timeout_ns: Any = None,
+    timeout_ns: int | None = None,
 ) -> tensor:
     """Waits until memory holds `expected_value`."""
     if timeout_ns is not None:
         raise CompileError("atomic_poll cannot time out", hint="count tries in a `while` loop")
     expected = stored(expected_value, element_type(pointer))
 
-    def differs(_: Any) -> ir.Value:
+    def differs(_: ir.Values) -> ir.Value:
         seen = atomic_load(pointer, None, sem, scope).handle
         return ir.reduce_all("or", ir.not_equal(seen, expected))
 

@@ -1,11 +1,9 @@
 """What `triton.language.extra.cuda` adds, beside libdevice."""
 
-from typing import Any
-
-from anytile import frontend
 from anytile.triton._language import dtypes
 from anytile.triton._language.assembly import inline_asm_elementwise
-from anytile.triton._language.tensors import builtin, tensor
+from anytile.triton._language.state import launch_state
+from anytile.triton._language.tensors import builtin, tensor, to_tensor
 
 _WARP_SIZE = 32
 
@@ -13,8 +11,7 @@ _WARP_SIZE = 32
 @builtin
 def num_warps() -> int:
     """What the launch asked for. The compiler may use another number."""
-    trace: Any = frontend.current_trace.get()
-    return trace.policy.num_warps
+    return launch_state().num_warps
 
 
 @builtin
@@ -24,12 +21,13 @@ def num_threads() -> int:
 
 @builtin
 def globaltimer() -> tensor:
-    return inline_asm_elementwise("mov.u64 $0, %globaltimer;", "=l", (), dtypes.int64, False, 1)
+    text = "mov.u64 $0, %globaltimer;"
+    return to_tensor(inline_asm_elementwise(text, "=l", (), dtypes.int64, False, 1))
 
 
 @builtin
 def smid() -> tensor:
-    return inline_asm_elementwise("mov.u32 $0, %smid;", "=r", (), dtypes.int32, True, 1)
+    return to_tensor(inline_asm_elementwise("mov.u32 $0, %smid;", "=r", (), dtypes.int32, True, 1))
 
 
 @builtin

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from enum import Enum
 from functools import reduce
 from numbers import Number
-from typing import Any
+from typing import TypeGuard
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.frontend import UserValue
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import (
     SMALL_FLOATS,
@@ -21,6 +22,7 @@ from anytile.triton._language.casts import (
 )
 from anytile.triton._language.constants import unwrap
 from anytile.triton._language.tensors import (
+    Operand,
     broadcast_to_shape,
     builtin,
     choice,
@@ -30,14 +32,13 @@ from anytile.triton._language.tensors import (
     to_tensor,
 )
 
-Operand = tensor | ir.Number
-
 
 class PropagateNan(Enum):
     NONE = 0
     ALL = 0xFFFF
 
 
+_NUMERIC = tensor, Number
 _PROPAGATES = {PropagateNan.NONE: False, PropagateNan.ALL: True}
 
 
@@ -60,26 +61,30 @@ def _fusing(name: str, x: Operand, y: Operand) -> tensor:
     return arithmetic(name, a, b, contract=True) if a.dtype.is_float else arithmetic(name, a, b)
 
 
-def is_pointer(x: Any) -> bool:
+def is_pointer(x: object) -> TypeGuard[tensor]:
     return isinstance(x, tensor) and x.dtype.is_ptr()
 
 
-def _offset(pointer: tensor, count: Operand, sign: int) -> tensor:
+def _pointee(pointer: tensor) -> dtypes.dtype:
     assert isinstance(pointer.dtype, dtypes.pointer_type)
-    size = sign * pointer.dtype.element_ty._ir.size
+    return pointer.dtype.element_ty
+
+
+def _offset(pointer: tensor, count: Operand, sign: int) -> tensor:
+    size = sign * _pointee(pointer)._ir.size
     offsets = pointer.handle + ir.cast(integer(count, "a pointer's offset"), ir.I64) * size
     return tensor(offsets, pointer.dtype, broadcast_to_shape(pointer, offsets.shape)._base)
 
 
 @builtin
-def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+def add(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
     if is_pointer(x):
         return _offset(x, y, 1)
     return _offset(y, x, 1) if is_pointer(y) else _fusing("add", x, y)
 
 
 @builtin
-def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+def sub(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
     return _offset(x, y, -1) if is_pointer(x) else _fusing("sub", x, y)
 
 
@@ -121,7 +126,7 @@ def _power(x: Operand, y: Operand) -> tensor:
     return arithmetic("pow", a, b)
 
 
-def _plain(name: str, divides: bool = False) -> Callable[[Any, Any], tensor]:
+def _plain(name: str, divides: bool = False) -> Callable[[Operand, Operand], tensor]:
     return lambda x, y: arithmetic(name, *unify(x, y, divides))
 
 
@@ -141,18 +146,19 @@ def _as_compared(x: tensor, y: Operand) -> Operand:
     return y if is_held else to_tensor(y)
 
 
-def _comparison(name: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
-    def compare(x: Any, y: Any) -> Any:
-        if not isinstance(y := unwrap(y), tensor | Number):  # a Fraction is refused, not unequal
+def _comparison(name: str, swapped: bool = False) -> Callable[[tensor, Operand], tensor]:
+    def compare(x: tensor, y: Operand) -> tensor:
+        if not isinstance(y := unwrap(y), _NUMERIC):  # a Fraction is refused, not unequal
             return NotImplemented
-        x, y = (convert(v, dtypes.int64) if is_pointer(v) else v for v in (x, y))
+        x = convert(x, dtypes.int64) if is_pointer(x) else x
+        y = convert(y, dtypes.int64) if is_pointer(y) else y
         a, b = unify(x, _as_compared(x, y))
         return arithmetic(name, b, a) if swapped else arithmetic(name, a, b)
 
     return compare
 
 
-_BINARY: dict[str, Callable[[Any, Any], tensor]] = {
+_BINARY: dict[str, Callable[[Operand, Operand], tensor]] = {
     "add": add,
     "sub": sub,
     "mul": mul,
@@ -166,7 +172,7 @@ _BINARY: dict[str, Callable[[Any, Any], tensor]] = {
     "lshift": _plain("shl"),
     "rshift": _shift_right,
 }
-_UNREFLECTED: dict[str, Callable[..., Any]] = {
+_UNREFLECTED: dict[str, Callable[..., tensor]] = {
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "gt": _comparison("lt", swapped=True),
     "ge": _comparison("le", swapped=True),
@@ -192,7 +198,7 @@ def logical_or(x: Operand, y: Operand) -> tensor:
 
 
 @builtin
-def where(condition: Any, x: Any, y: Any) -> tensor:
+def where(condition: Operand, x: Operand, y: Operand) -> tensor:
     """Picks from `x` where `condition` holds, and from `y` elsewhere. Both are evaluated."""
     picks = truth(condition)
     if not (is_pointer(x) or is_pointer(y)):
@@ -201,7 +207,7 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
             (own,) = types
             dtype = own if own.is_fp8() else dtype  # choosing needs no arithmetic
         return tensor(ir.select(picks, convert(x, dtype).handle, convert(y, dtype).handle), dtype)
-    if not (is_pointer(x) and is_pointer(y) and x.dtype.element_ty == y.dtype.element_ty):
+    if not (is_pointer(x) and is_pointer(y) and _pointee(x) == _pointee(y)):
         raise CompileError(f"cannot choose between {x} and {y}", hint="cast them to one type")
     offsets = ir.select(picks, x.handle, y.handle)
     base = x._base if x._base is y._base else ir.select(picks, x._base, y._base)
@@ -263,9 +269,11 @@ def cdiv(x: Operand, div: Operand) -> Operand:
 
 
 @builtin
-def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[Any, Any]:
+def swizzle2d(
+    i: UserValue, j: UserValue, size_i: UserValue, size_j: UserValue, size_g: UserValue
+) -> tuple[tensor, tensor]:
     """Renumbers a row-major grid, so that each band of `size_g` rows is walked column by column."""
     position, band = to_tensor(i) * size_j + j, size_g * size_j
     top, within = position // band * size_g, position % band
-    height: Any = minimum(size_i - top, size_g)
+    height = minimum(size_i - top, size_g)
     return top + within % height, within // height

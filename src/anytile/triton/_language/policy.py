@@ -12,6 +12,7 @@ from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruc
 from anytile.triton._language import control, dtypes, operators
 from anytile.triton._language.casts import convert, number, promote, truth
 from anytile.triton._language.constants import constexpr, map_tuple, unwrap
+from anytile.triton._language.state import LaunchState
 from anytile.triton._language.tensors import as_tuple, broadcast_to_shape, known, tensor, to_tensor
 
 _COMPARISONS = {operator.eq, operator.ne, frontend.is_in, frontend.is_not_in}
@@ -66,7 +67,7 @@ def _is_negative(value: ir.Value) -> bool:
     return isinstance(value, ir.Constant) and value.value < 0
 
 
-class TritonPolicy(frontend.Policy):
+class TritonPolicy(frontend.Policy, LaunchState):
     builtins: ClassVar[Mapping[str, object]] = {
         "range": control.range,
         "print": control.device_print,
@@ -77,11 +78,6 @@ class TritonPolicy(frontend.Policy):
 
     locals_fall_back = True
     extending_copies = True
-
-    def __init__(self, debug: bool, num_warps: int) -> None:
-        self.debug = debug
-        self.num_warps = num_warps
-        self.has_untranslated_ptx = False
 
     def adopt(self, value: object) -> object:
         """A list stays itself, so that each of its names sees a change. Its items wait for use."""
@@ -210,8 +206,8 @@ class TritonPolicy(frontend.Policy):
         return iterable._on_device() if isinstance(iterable, control.range) else None
 
     def check(self, condition: object, message: object) -> None:
-        is_number = isinstance(condition, tensor | int | float)
-        control.device_assert(condition if is_number else bool(condition), str(message or ""))
+        holds = condition if isinstance(condition, tensor | int | float) else bool(condition)
+        control.device_assert(holds, str(message or ""))
 
     def error(self, cause: Exception) -> CompileError:
         if isinstance(cause, CompilationError):

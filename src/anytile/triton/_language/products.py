@@ -2,14 +2,13 @@
 
 import math
 import os
-from typing import Any
 
 from anytile import ir, numerics
 from anytile.errors import CompileError
 from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, number
 from anytile.triton._language.shapes import trans
-from anytile.triton._language.tensors import builtin, choice, static, tensor, to_tensor
+from anytile.triton._language.tensors import Operand, builtin, choice, static, tensor, to_tensor
 
 # The split forms promise nearly all of f32's precision, so they get all of it.
 _PRECISIONS = {"tf32": "tf32"} | dict.fromkeys(("ieee", "tf32x3", "bf16x3", "bf16x6"), "ieee")
@@ -28,7 +27,7 @@ def _narrows(source: dtypes.dtype, to: dtypes.dtype) -> bool:
 
 
 def multiply(
-    a: ir.Value, b: ir.Value, acc: Any, result: dtypes.dtype, precision: str = "ieee"
+    a: ir.Value, b: ir.Value, acc: Operand | None, result: dtypes.dtype, precision: str = "ieee"
 ) -> tensor:
     if len(a.shape) < 2 or a.shape[:-2] != b.shape[:-2] or a.shape[-1:] != b.shape[-2:-1]:
         raise CompileError(
@@ -52,9 +51,9 @@ def multiply(
 
 @builtin
 def dot(
-    input: Any,
-    other: Any,
-    acc: Any = None,
+    input: tensor,
+    other: tensor,
+    acc: Operand | None = None,
     input_precision: str | None = None,
     allow_tf32: bool | None = None,
     max_num_imprecise_acc: int | None = None,
@@ -105,7 +104,7 @@ def _from_e2m1(packed: ir.Value, axis: int) -> ir.Value:
     return numerics.E2M1.decode(code)
 
 
-def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.Value:
+def _scaled_rows(x: ir.Value, scale: Operand | None, format: str, packs_rows: bool) -> ir.Value:
     """Decodes [..., rows, K], in which each scale covers a stretch of one row."""
     held_as, depth = choice("the format", format, _FORMATS), len(x.shape) - 1
     if x.dtype.bits != held_as.bits:
@@ -136,13 +135,13 @@ def _scaled_rows(x: ir.Value, scale: Any, format: str, packs_rows: bool) -> ir.V
 
 @builtin
 def dot_scaled(
-    lhs: Any,
-    lhs_scale: Any,
+    lhs: tensor,
+    lhs_scale: Operand | None,
     lhs_format: str,
-    rhs: Any,
-    rhs_scale: Any,
+    rhs: tensor,
+    rhs_scale: Operand | None,
     rhs_format: str,
-    acc: Any = None,
+    acc: Operand | None = None,
     fast_math: bool = False,
     lhs_k_pack: bool = True,
     rhs_k_pack: bool = True,

@@ -1,20 +1,29 @@
 """Reductions and scans."""
 
 from collections.abc import Callable
-from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.frontend import named
 from anytile.ir.builder import hoist
 from anytile.triton._language import dtypes, elementwise
 from anytile.triton._language.casts import convert, integer, number, truth
-from anytile.triton._language.control import is_debugging
 from anytile.triton._language.functions import floats
 from anytile.triton._language.operators import PropagateNan, divide
-from anytile.triton._language.tensors import as_axis, as_shape, as_tuple, method, tensor
+from anytile.triton._language.state import launch_state
+from anytile.triton._language.tensors import (
+    Operand,
+    as_axis,
+    as_shape,
+    as_tuple,
+    method,
+    tensor,
+)
+
+Tensors = tensor | tuple[tensor, ...]
 
 
-def _axis(x: ir.Value, axis: Any) -> int | None:
+def _axis(x: ir.Value, axis: int | None) -> int | None:
     """None stands for every axis."""
     return None if axis is None else as_axis(axis, len(x.shape))
 
@@ -26,7 +35,7 @@ def _result(value: ir.Value, source: ir.Value, axis: int | None, keep_dims: bool
     return tensor(value)
 
 
-def _reduce_by(name: str, x: ir.Value, axis: Any, keep_dims: bool, **attrs: Any) -> tensor:
+def _reduce_by(name: str, x: ir.Value, axis: int | None, keep_dims: bool, **attrs: bool) -> tensor:
     if (axis := _axis(x, axis)) is None:
         return _result(ir.reduce_all(name, x, **attrs), x, axis, keep_dims)
     return _result(ir.reduce_with(name, x, axis, **attrs), x, axis, keep_dims)
@@ -36,7 +45,7 @@ def _flat_unless_along(x: ir.Value, axis: int | None) -> ir.Value:
     return ir.reshape(x, (x.count,)) if axis is None else x
 
 
-def _operands(input: Any) -> list[ir.Value]:
+def _operands(input: Tensors) -> list[ir.Value]:
     values = [number(x) for x in as_tuple(input)]
     if len({x.shape for x in values}) != 1:
         raise CompileError(
@@ -47,7 +56,7 @@ def _operands(input: Any) -> list[ir.Value]:
 
 
 def _combined(
-    tiles: ir.Values, function: Callable[..., Any], by: Callable[..., ir.Values]
+    tiles: ir.Values, function: Callable[..., object], by: Callable[..., ir.Values]
 ) -> ir.Values:
     """`by(tiles, combine)` reduces or scans, which the IR allows only with arithmetic.
 
@@ -72,7 +81,7 @@ def _combined(
         flags = zip(found[at:], left[count:], right[count:], strict=True)
         return [*found[:at], *[holds & a & b for holds, a, b in flags]]
 
-    if is_debugging():
+    if launch_state().debug:
         elementwise.probe(with_conditions, [*tiles, *tiles])
     results = by([*tiles, *[ir.broadcast(ir.TRUE, tiles[0].shape)] * len(assertions)], combine)
     here = ir.current_location()
@@ -84,7 +93,9 @@ def _combined(
 
 
 @method
-def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = False) -> Any:
+def reduce(
+    input: Tensors, axis: int | None, combine_fn: Callable[..., object], keep_dims: bool = False
+) -> Tensors:
     """`combine_fn` must be associative and commutative. A tuple of tensors gives a tuple."""
     tiles = _operands(input)
     axis = _axis(tiles[0], axis)
@@ -95,7 +106,9 @@ def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = Fals
 
 
 @method
-def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = False) -> Any:
+def associative_scan(
+    input: Tensors, axis: int, combine_fn: Callable[..., object], reverse: bool = False
+) -> Tensors:
     tiles = _operands(input)
     axis = as_axis(axis, len(tiles[0].shape))
     values = _combined(tiles, combine_fn, lambda xs, f: ir.scan(xs, axis, f, bool(reverse)))
@@ -103,7 +116,7 @@ def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = Fal
     return results if isinstance(input, tuple) else results[0]
 
 
-def _summable(input: Any, dtype: Any) -> ir.Value:
+def _summable(input: Operand, dtype: dtypes.dtype | None) -> ir.Value:
     if dtype is not None:
         return number(convert(input, dtypes.as_dtype(dtype)))
     x = number(input)
@@ -121,23 +134,30 @@ def _operation(name: str, x: ir.Value) -> str:
 
 
 @method
-def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: Any = None) -> tensor:
+def sum(
+    input: Operand,
+    axis: int | None = None,
+    keep_dims: bool = False,
+    dtype: dtypes.dtype | None = None,
+) -> tensor:
     """Casts to `dtype` first. Without one, integers of under 32 bits are widened."""
     x = _summable(input, dtype)
     return _reduce_by(_operation("add", x), x, axis, keep_dims)
 
 
 @method
-def xor_sum(input: Any, axis: int | None = None, keep_dims: bool = False) -> tensor:
+def xor_sum(input: Operand, axis: int | None = None, keep_dims: bool = False) -> tensor:
     return _reduce_by("xor", integer(input, "the input of xor_sum"), axis, keep_dims)
 
 
 @method
-def reduce_or(input: Any, axis: int | None = None, keep_dims: bool = False) -> tensor:
+def reduce_or(input: Operand, axis: int | None = None, keep_dims: bool = False) -> tensor:
     return _reduce_by("or", integer(input, "the input of reduce_or"), axis, keep_dims)
 
 
-def _scan_by(name: str, x: ir.Value, axis: int, reverse: bool, dtype: Any) -> tensor:
+def _scan_by(
+    name: str, x: ir.Value, axis: int, reverse: bool, dtype: dtypes.dtype | None
+) -> tensor:
     if dtype is None and x.dtype is ir.BF16:
         x = ir.widened(x)
     axis = as_axis(axis, len(x.shape))
@@ -145,75 +165,77 @@ def _scan_by(name: str, x: ir.Value, axis: int, reverse: bool, dtype: Any) -> te
 
 
 @method
-def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> tensor:
+def cumsum(
+    input: Operand, axis: int = 0, reverse: bool = False, dtype: dtypes.dtype | None = None
+) -> tensor:
     """Casts to `dtype` first. Without one, bfloat16 and integers of under 32 bits are widened."""
     return _scan_by("add", _summable(input, dtype), axis, reverse, dtype)
 
 
 @method
-def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> tensor:
+def cumprod(
+    input: Operand, axis: int = 0, reverse: bool = False, dtype: dtypes.dtype | None = None
+) -> tensor:
     x = number(input) if dtype is None else _summable(input, dtype)
     return _scan_by("mul", x, axis, reverse, dtype)
 
 
-def _extreme(
-    name: str, input: Any, axis: Any, with_index: bool, keep_dims: bool, propagate_nan: Any = None
-) -> Any:
-    x, propagates = number(input), propagate_nan in (True, PropagateNan.ALL)
-    if x.dtype is ir.BF16 or (x.dtype.bits < 32 and not with_index):
-        x = ir.cast(x, ir.F32 if x.dtype.is_float else ir.I32)
-    if not with_index:
-        return _reduce_by(name, x, axis, keep_dims, propagate_nan=propagates)
-    axis = _axis(x, axis)
+def _comparable(input: Operand, keeps_narrow: bool) -> ir.Value:
+    x = number(input)
+    if x.dtype is ir.BF16 or (x.dtype.bits < 32 and not keeps_narrow):
+        return ir.cast(x, ir.F32 if x.dtype.is_float else ir.I32)
+    return x
+
+
+def _with_index(
+    name: str, input: Operand, axis: int | None, keep_dims: bool, propagates: bool = False
+) -> tuple[tensor, ...]:
+    axis = _axis(x := _comparable(input, keeps_narrow=True), axis)
     pair = ir.arg_extreme(name, _flat_unless_along(x, axis), axis or 0, propagates)
     return tuple(_result(value, x, axis, keep_dims) for value in pair)
 
 
-@method
-def max(
-    input: Any,
-    axis: int | None = None,
-    return_indices: bool = False,
-    return_indices_tie_break_left: bool = True,
-    keep_dims: bool = False,
-    propagate_nan: bool = False,
-) -> Any:
-    """Ignores NaN. Types of under 32 bits are widened."""
-    return _extreme("max", input, axis, return_indices, keep_dims, propagate_nan)
+def _extreme(name: str) -> Callable[..., Tensors]:
+    @method
+    @named(name, "Ignores NaN. Types of under 32 bits are widened.")
+    def function(
+        input: Operand,
+        axis: int | None = None,
+        return_indices: bool = False,
+        return_indices_tie_break_left: bool = True,
+        keep_dims: bool = False,
+        propagate_nan: bool | PropagateNan = False,
+    ) -> Tensors:
+        propagates = propagate_nan in (True, PropagateNan.ALL)
+        if return_indices:
+            return _with_index(name, input, axis, keep_dims, propagates)
+        x = _comparable(input, keeps_narrow=False)
+        return _reduce_by(name, x, axis, keep_dims, propagate_nan=propagates)
+
+    return function
 
 
-@method
-def min(
-    input: Any,
-    axis: int | None = None,
-    return_indices: bool = False,
-    return_indices_tie_break_left: bool = True,
-    keep_dims: bool = False,
-    propagate_nan: bool = False,
-) -> Any:
-    """Ignores NaN. Types of under 32 bits are widened."""
-    return _extreme("min", input, axis, return_indices, keep_dims, propagate_nan)
+def _position(name: str) -> Callable[..., tensor]:
+    @method
+    @named(f"arg{name}", f"The lowest index of the {name}.")
+    def function(
+        input: Operand,
+        axis: int | None = None,
+        tie_break_left: bool = True,
+        keep_dims: bool = False,
+    ) -> tensor:
+        return _with_index(name, input, axis, keep_dims)[1]
+
+    return function
 
 
-@method
-def argmax(
-    input: Any, axis: int | None = None, tie_break_left: bool = True, keep_dims: bool = False
-) -> tensor:
-    """The lowest index of the greatest element."""
-    return _extreme("max", input, axis, True, keep_dims)[1]
-
-
-@method
-def argmin(
-    input: Any, axis: int | None = None, tie_break_left: bool = True, keep_dims: bool = False
-) -> tensor:
-    """The lowest index of the least element."""
-    return _extreme("min", input, axis, True, keep_dims)[1]
+max, min = _extreme("max"), _extreme("min")
+argmax, argmin = _position("max"), _position("min")
 
 
 @method
 def softmax(
-    x: Any, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False
+    x: Operand, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False
 ) -> tensor:
     """Along `dim`, which is the first axis by default. The result has the shape of `x`."""
     value, axis = ir.widened(*floats("softmax", x)), dim or 0
@@ -222,7 +244,7 @@ def softmax(
 
 
 @method
-def histogram(input: Any, num_bins: int, mask: Any = None) -> tensor:
+def histogram(input: Operand, num_bins: int, mask: Operand | None = None) -> tensor:
     """Counts each integer from 0 up to `num_bins`. Other values are left out."""
     values, (size,) = ir.cast(integer(input, "the input"), ir.I64), as_shape(num_bins)
     counted = (values >= 0) & (values < size) & (ir.TRUE if mask is None else truth(mask))

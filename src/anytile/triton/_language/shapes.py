@@ -1,7 +1,6 @@
 """The functions that make tiles, and those that move their elements about."""
 
 import math
-from typing import Any
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
@@ -9,6 +8,8 @@ from anytile.triton._language import dtypes
 from anytile.triton._language.casts import convert, integer, scalar_integer, unify
 from anytile.triton._language.operators import is_pointer, where
 from anytile.triton._language.tensors import (
+    Ints,
+    Operand,
     as_axis,
     as_shape,
     as_tuple,
@@ -36,14 +37,14 @@ def arange(start: int, end: int) -> tensor:
 
 
 @builtin
-def full(shape: Any, value: Any, dtype: dtypes.dtype) -> tensor:
+def full(shape: Ints, value: Operand, dtype: dtypes.dtype) -> tensor:
     if (x := convert(value, dtypes.as_dtype(dtype))).numel != 1:
         raise CompileError(f"cannot fill a tile with {x}", hint="tl.broadcast_to repeats a tile")
     return broadcast_to_shape(item(x), as_shape(shape))
 
 
 @builtin
-def zeros(shape: Any, dtype: dtypes.dtype) -> tensor:
+def zeros(shape: Ints, dtype: dtypes.dtype) -> tensor:
     return full(shape, 0, dtype)
 
 
@@ -53,19 +54,21 @@ def zeros_like(input: tensor) -> tensor:
 
 
 @builtin
-def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
+def broadcast(input: Operand, other: Operand) -> tuple[tensor, tensor]:
     a, b = to_tensor(input), to_tensor(other)
     shape = ir.broadcast_shapes(a.shape, b.shape)
     return broadcast_to_shape(a, shape), broadcast_to_shape(b, shape)
 
 
 @method
-def broadcast_to(input: Any, *sizes: Any, shape: Any = None) -> tensor:
+def broadcast_to(input: Operand, *sizes: Ints, shape: Ints | None = None) -> tensor:
     return broadcast_to_shape(to_tensor(input), as_shape(shape or sizes))
 
 
 @method
-def reshape(input: Any, *sizes: Any, shape: Any = None, can_reorder: bool = False) -> tensor:
+def reshape(
+    input: Operand, *sizes: Ints, shape: Ints | None = None, can_reorder: bool = False
+) -> tensor:
     """Keeps the elements in row-major order, even with `can_reorder`. One size may be -1."""
     x, given = to_tensor(input), known(as_tuple(shape or sizes))
     if [n for n in given if isinstance(n, int) and n < 1] == [-1]:
@@ -75,22 +78,22 @@ def reshape(input: Any, *sizes: Any, shape: Any = None, can_reorder: bool = Fals
 
 
 @method
-def view(input: Any, *sizes: Any, shape: Any = None) -> tensor:
+def view(input: Operand, *sizes: Ints, shape: Ints | None = None) -> tensor:
     return reshape(input, shape or as_tuple(sizes))
 
 
 @method
-def ravel(x: Any, can_reorder: bool = False) -> tensor:
+def ravel(x: Operand, can_reorder: bool = False) -> tensor:
     return reshape(x, -1)
 
 
 @method
-def item(input: Any) -> tensor:
+def item(input: Operand) -> tensor:
     return reshape(input)
 
 
 @method
-def permute(input: Any, *order: Any, dims: Any = None) -> tensor:
+def permute(input: Operand, *order: Ints, dims: Ints | None = None) -> tensor:
     x = to_tensor(input)
     axes = [as_axis(axis, len(x.shape)) for axis in as_tuple(dims or order)]
     if sorted(axes) != list(range(len(x.shape))):
@@ -99,7 +102,7 @@ def permute(input: Any, *order: Any, dims: Any = None) -> tensor:
 
 
 @method
-def trans(input: Any, *order: Any, dims: Any = None) -> tensor:
+def trans(input: Operand, *order: Ints, dims: Ints | None = None) -> tensor:
     """As `permute`, which by default swaps the last two axes."""
     rank = len(to_tensor(input).shape)
     if not (dims or order) and rank < 2:
@@ -111,7 +114,7 @@ tensor.T = property(trans)  # type: ignore[attr-defined]
 
 
 @method
-def expand_dims(input: Any, axis: Any) -> tensor:
+def expand_dims(input: Operand, axis: Ints) -> tensor:
     x, given = to_tensor(input), as_tuple(axis)
     rank = len(x.shape) + len(given)
     axes = [as_axis(axis, rank) for axis in given]
@@ -122,7 +125,7 @@ def expand_dims(input: Any, axis: Any) -> tensor:
 
 
 @method
-def unsqueeze(x: Any, dim: int) -> tensor:
+def unsqueeze(x: Operand, dim: int) -> tensor:
     return expand_dims(x, dim)
 
 
@@ -138,7 +141,7 @@ def sliced(x: tensor, axis: int, start: ir.Value | int, size: int, step: int = 1
     return rearranged(x, lambda v: ir.slice_along(v, axis, start, size, step))
 
 
-def _subscript(x: tensor, index: Any) -> tensor:
+def _subscript(x: tensor, index: object) -> tensor:
     items = list(as_tuple(index))
     if isinstance(index, list) and any(isinstance(item, tensor | int) for item in items):
         raise CompileError(f"a list cannot index {x}", hint="tl.gather picks several elements")
@@ -165,7 +168,7 @@ def _subscript(x: tensor, index: Any) -> tensor:
     return x
 
 
-def _position(index: Any, size: int) -> ir.Value | int:
+def _position(index: object, size: int) -> ir.Value | int:
     if (value := scalar_integer(index, "an index")).dtype is ir.BOOL:
         raise CompileError("a boolean cannot be an index", hint="cast it with .to(tl.int32)")
     if not isinstance(index := known(index), int):
@@ -178,7 +181,7 @@ def _position(index: Any, size: int) -> ir.Value | int:
 tensor.__getitem__ = _subscript  # type: ignore[misc]
 
 
-def _of_one_type(a: Any, b: Any) -> tuple[tensor, tensor]:
+def _of_one_type(a: Operand, b: Operand) -> tuple[tensor, tensor]:
     if is_pointer(a) or is_pointer(b) or to_tensor(a).dtype == to_tensor(b).dtype:
         return to_tensor(a), to_tensor(b)
     first, second = unify(a, b)
@@ -193,7 +196,7 @@ def pick(condition: ir.Value, a: tensor, b: tensor) -> tensor:
 
 
 @builtin
-def join(a: Any, b: Any) -> tensor:
+def join(a: Operand, b: Operand) -> tensor:
     """Stacks two tensors along a new last axis."""
     a, b = (expand_dims(x, -1) for x in broadcast(*_of_one_type(a, b)))
     return pick(ir.equal(ir.iota(2), 0), a, b)
@@ -208,13 +211,13 @@ def split(a: tensor) -> tuple[tensor, tensor]:
 
 
 @builtin
-def interleave(a: Any, b: Any) -> tensor:
+def interleave(a: Operand, b: Operand) -> tensor:
     pairs = join(a, b)
     return reshape(pairs, (*pairs.shape[:-2], -1))
 
 
 @builtin
-def cat(input: Any, other: Any, can_reorder: bool = False, dim: int = 0) -> tensor:
+def cat(input: Operand, other: Operand, can_reorder: bool = False, dim: int = 0) -> tensor:
     """Keeps the elements in order, even with `can_reorder`."""
     a, b = _of_one_type(input, other)
     axis = as_axis(dim, len(a.shape))
@@ -232,14 +235,14 @@ def _without(shape: ir.Shape, axis: int) -> ir.Shape:
 
 
 @method
-def flip(x: Any, dim: int | None = None) -> tensor:
+def flip(x: Operand, dim: int | None = None) -> tensor:
     x = to_tensor(x)
     axis = as_axis(-1 if dim is None else dim, len(x.shape))
     return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 @method
-def gather(src: Any, index: Any, axis: int) -> tensor:
+def gather(src: Operand, index: Operand, axis: int) -> tensor:
     """`src` at `index` along `axis`. An index that is out of range gives zero."""
     x, at = to_tensor(src), ir.cast(integer(index, "the index"), ir.I32, saturate=True)
     axis = as_axis(axis, len(x.shape))

@@ -1,7 +1,6 @@
 """Sorting, by a bitonic network whose steps are a loop, so that its code does not grow."""
 
 from collections.abc import Callable
-from typing import Any
 
 from anytile import ir
 from anytile.errors import CompileError
@@ -23,7 +22,7 @@ def _exchange(keys: ir.Value, axis: int, pattern: ir.Value) -> ir.Value:
 def _merge(keys: ir.Value, axis: int, levels: ir.Value, mirrors: bool) -> ir.Value:
     """Sorts runs of 2**levels elements: bitonic ones, or with `mirrors` pairs of sorted halves."""
 
-    def step(level: ir.Value, carried: Any) -> list[ir.Value]:
+    def step(level: ir.Value, carried: ir.Values) -> list[ir.Value]:
         bit = ir.elementwise("shl", 1, level)
         pattern = ir.select(ir.equal(level, levels - 1), 2 * bit - 1, bit) if mirrors else bit
         return [_exchange(carried[0], axis, pattern)]
@@ -37,7 +36,7 @@ def _sorted(keys: ir.Value, axis: int, levels: int) -> ir.Value:
 
 
 def _with_keys(
-    x: Any, dim: Any, descending: Any, order: Callable[[ir.Value, int, int], ir.Value]
+    x: tensor, dim: int | None, descending: bool, order: Callable[[ir.Value, int, int], ir.Value]
 ) -> tensor:
     """Runs `order` on integers that ascend as `x` should. NaN is the greatest value."""
     value = number(x)
@@ -60,12 +59,12 @@ def _with_keys(
 
 
 @method
-def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
+def sort(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
     return _with_keys(x, dim, descending, _sorted)
 
 
 @builtin
-def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
+def bitonic_merge(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
     def order(keys: ir.Value, axis: int, levels: int) -> ir.Value:
         if keys.shape[axis] != 1 << levels:  # with its padding, the run is no longer bitonic
             return _sorted(keys, axis, levels)
@@ -75,7 +74,7 @@ def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> t
 
 
 @method
-def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
+def topk(x: tensor, k: int, dim: int | None = None, descending: bool = True) -> tensor:
     ordered, k = sort(x, dim, descending), static_int(k, "k")
     axis = as_axis(-1 if dim is None else dim, len(ordered.shape))
     if not 0 < k <= ordered.shape[axis]:

@@ -9,15 +9,18 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+import numpy as np
 
 from anytile import frontend, ir
 from anytile.errors import CompileError
+from anytile.frontend import Function, UserValue
 from anytile.triton._language import dtypes
 from anytile.triton._language.constants import constexpr, map_tuple, unwrap
 
+Key = TypeVar("Key")
 T = TypeVar("T")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MAKE_IT_CONSTANT = "annotate the parameter or variable that it comes from as tl.constexpr"
 
@@ -43,7 +46,7 @@ class tensor(frontend.Traced):
     def _with_values(self, values: Sequence[ir.Value]) -> tensor:
         return tensor(values[0], self.dtype, *values[1:])
 
-    def _shown(self, arrays: Sequence[Any]) -> Any:
+    def _shown(self, arrays: Sequence[np.ndarray]) -> object:
         """Pointers show as their addresses."""
         return arrays[0] + arrays[1] if self.dtype.is_ptr() else arrays[0]
 
@@ -78,16 +81,21 @@ class tensor(frontend.Traced):
         """By identity, `x in {1, 2}` would be false whatever `x` held."""
         return hash(static(self, "a key of a set or a dictionary"))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise CompileError(f"cannot iterate over {self}", hint="only tuples and ranges iterate")
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         hint = "tl.where gives a changed copy, and tl.store writes to memory"
         raise CompileError(f"cannot assign to part of {self}", hint=hint)
 
     if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, name: str) -> UserValue: ...  # what the other modules attach
+
+
+Operand = tensor | ir.Number
+Operands = Operand | Sequence[Operand]  # one for each axis
+Ints = int | Sequence[int]  # sizes or axes, which are known when the kernel is compiled
 
 
 def builtin(function: Function) -> Function:
@@ -95,8 +103,12 @@ def builtin(function: Function) -> Function:
 
     @functools.wraps(function)
     def checked(
-        *args: Any, _semantic: Any = None, _builder: Any = None, _generator: Any = None, **kw: Any
-    ) -> Any:
+        *args: object,
+        _semantic: object = None,
+        _builder: object = None,
+        _generator: object = None,
+        **kw: object,
+    ) -> object:
         if not ir.is_building():
             raise ValueError(f"{function.__name__}() can be called only in a @triton.jit function")
         try:
@@ -126,7 +138,7 @@ def literal_type(value: ir.Number) -> dtypes.dtype:
     raise CompileError(f"the integer {value} does not fit in 64 bits", hint="write it as a float")
 
 
-def to_tensor(x: Any) -> tensor:
+def to_tensor(x: object) -> tensor:
     if isinstance(x, tensor):
         return x
     if isinstance(x, constexpr):
@@ -137,11 +149,11 @@ def to_tensor(x: Any) -> tensor:
     raise CompileError(f"expected a tensor or a number, not {describe(x)}", hint=hint)
 
 
-def describe(x: Any) -> str:
+def describe(x: object) -> str:
     return "a tuple" if isinstance(x, tuple) else repr(x)
 
 
-def known(x: Any) -> Any:
+def known(x: object) -> UserValue:
     """`x`, with Python's numbers in place of the scalars whose values are known."""
     if isinstance(x, tuple):
         return map_tuple(known, x)
@@ -153,38 +165,38 @@ def known(x: Any) -> Any:
 _PLAIN_TYPES = set(dtypes.FROM_IR.values())
 
 
-def static(x: Any, what: str = "this value") -> Any:
+def static(x: object, what: str = "this value") -> UserValue:
     if isinstance(x := known(x), tensor):
         message = f"{what} must be known when the kernel is compiled, but is a run-time {x}"
         raise CompileError(message, hint=_MAKE_IT_CONSTANT)
     return x
 
 
-def static_int(x: Any, what: str) -> int:
+def static_int(x: object, what: str) -> int:
     if not isinstance(x := static(x, what), int):
         raise CompileError(f"{what} must be an integer, not {describe(x)}", hint="// divides them")
     return int(x)
 
 
-def as_tuple(x: Any) -> tuple[Any, ...]:
+def as_tuple(x: object) -> tuple[UserValue, ...]:
     """Takes `f(a, b)` and `f((a, b))` alike, and one value for a tuple of one."""
     if not isinstance(x := unwrap(x), tuple):
         return (x,)
     return x[0] if len(x) == 1 and isinstance(x[0], tuple) else x
 
 
-def as_shape(sizes: Any) -> ir.Shape:
+def as_shape(sizes: object) -> ir.Shape:
     return ir.check_shape(tuple(static_int(n, "a tile's size") for n in as_tuple(sizes)))
 
 
-def as_axis(axis: Any, rank: int) -> int:
+def as_axis(axis: object, rank: int) -> int:
     if not -rank <= (axis := static_int(axis, "an axis")) < rank:
         hint = f"use one from {-rank} to {rank - 1}" if rank else "a scalar has no axes"
         raise CompileError(f"invalid axis {axis} for a tensor of rank {rank}", hint=hint)
     return axis % rank
 
 
-def choice(what: str, value: Any, table: Mapping[Any, T]) -> T:
+def choice(what: str, value: Key, table: Mapping[Key, T]) -> T:
     if (value := static(value, what)) not in table:
         options = ", ".join(repr(key) for key in table if key)
         raise CompileError(f"{what} cannot be {value!r}", hint=f"use one of {options}")
