@@ -82,7 +82,7 @@ def main() -> None:
 def compare(
     language: Languages = None,
     filter: Filters = None,
-    extras: Extras = True,
+    extras: Extras = False,
     path: Paths = None,
     examples: Examples = None,
     shrink: Shrink = 1,

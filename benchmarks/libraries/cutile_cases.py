@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -11,7 +12,18 @@ from torch import Tensor
 from benchmarks.case import Call
 from benchmarks.libraries import card
 from benchmarks.libraries.case import Case
-from benchmarks.libraries.inputs import F16, FP8, decay, library, normal, sequence, size
+from benchmarks.libraries.inputs import (
+    BF16,
+    F16,
+    F32,
+    FP8,
+    decay,
+    integers,
+    library,
+    normal,
+    sequence,
+    size,
+)
 
 
 def _op(name: str, make: Callable[[], Sequence[object]], **options: object) -> Callable[[], Call]:
@@ -21,7 +33,7 @@ def _op(name: str, make: Callable[[], Sequence[object]], **options: object) -> C
         tilegym = library("tilegym")
         with card.released():
             tilegym.set_backend("cutile")
-        return partial(getattr(tilegym.ops, name), *make(), **options)
+        return partial(attrgetter(name)(tilegym.ops), *make(), **options)
 
     return case
 
@@ -58,6 +70,28 @@ def _rows(width: int = 4096, count: int = 16384) -> Tensor:
     return normal(size(count), width)
 
 
+def _rotation() -> list[Tensor]:
+    angles = normal(1, size(4096), 128, dtype=F16)
+    return [*_heads(32, 8), angles.cos(), angles.sin()]
+
+
+def _norm() -> list[object]:
+    return [_rows(), (4096,), normal(4096), normal(4096), 1e-5]
+
+
+def _scaled() -> list[object]:
+    n = size(4096, 256)
+    scales = normal(n, n // 128, dtype=F32), normal(n // 128, n // 128, dtype=F32)
+    tiles = {f"BLOCK_SIZE_{axis}": 128 for axis in "MNK"} | {"GROUP_SIZE_M": 16}  # or it would tune
+    return [*_squares(dtype=FP8), *scales, [128, 128], tiles]
+
+
+def _align_experts() -> Call:
+    chosen = integers(torch.rand(size(4096), 64).topk(8).indices)
+    align = _op("cutile.moe_align_block_size", lambda: [chosen, 64, 64])()
+    return lambda: align()[::2]  # The list of experts ends in memory that is never written.
+
+
 CASES = {
     "tilegym matmul": Case(_op("matmul", _squares, static_persistent=False)),
     "tilegym persistent matmul": Case(_op("matmul", _squares, static_persistent=True)),
@@ -74,4 +108,11 @@ CASES = {
     "tilegym rms norm": Case(_op("rms_norm", lambda: (_rows(), (4096,), normal(4096), 1e-5))),
     "tilegym softmax": Case(_op("softmax", lambda: [_rows()])),
     "tilegym silu and mul": Case(_op("silu_and_mul", lambda: [_rows(16384, 8192)])),
+    "tilegym layer norm": Case(_op("persistent_layer_norm", _norm), is_extra=True),
+    "tilegym rope": Case(_op("apply_rope_base", _rotation), is_extra=True),
+    "tilegym moe align": Case(_align_experts, is_extra=True),
+    "tilegym fp8 block matmul": Case(
+        _op("cutile.fp8_quantization_matmul.w8a8_block_fp8_matmul", _scaled, output_dtype=BF16),
+        is_extra=True,
+    ),
 }

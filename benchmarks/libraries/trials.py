@@ -12,17 +12,18 @@ from typing import NamedTuple
 import torch
 
 from anytile import cuda, runtime
-from anytile.compiler import Compiler, Resources
+from anytile.compiler import Artifact, Compiler, Resources
 from anytile.runtime import context
 from anytile.runtime.cache import remembered
 from anytile.runtime.reports import with_reports
 from benchmarks.case import Call
 from benchmarks.libraries import profiling, samples, storages
-from benchmarks.libraries.launches import Array, Launch, dumps
+from benchmarks.libraries.launches import Array, Launch
 
 
 class Built(NamedTuple):
-    artifact: bytes
+    overrides: cuda.Overrides
+    artifact: Artifact[cuda.Binary] | None  # A simulation does not pickle, so it is made again.
     code: str  # a digest, as many overrides come to the same code
     plan: cuda.Plan
     resources: Resources
@@ -37,15 +38,18 @@ def _backend() -> cuda.Backend | cuda.SimulatedBackend:
     return runtime.backend_of(device, context.current.mode)
 
 
+def _compile(launch: Launch, overrides: cuda.Overrides) -> Artifact[cuda.Binary]:
+    hints = launch.hints_with(overrides)
+    compiler = Compiler(launch.function, _backend().target, hints, remembered)
+    return compiler.compile(launch.assumptions)
+
+
 def build(data: bytes, overrides: cuda.Overrides) -> Built:
     """The driver assembles it too, and keeps it on disk for the process that will run it."""
-    launch: Launch = pickle.loads(data)
-    backend = _backend()
-    compiler = Compiler(launch.function, backend.target, launch.hints_with(overrides), remembered)
-    artifact = compiler.compile(launch.assumptions)
-    binary = artifact.binary
+    artifact = _compile(pickle.loads(data), overrides)
+    binary, kept = artifact.binary, None if is_simulated() else artifact
     code = hashlib.sha256(f"{binary.text}{binary.plan.mapping}".encode()).hexdigest()
-    return Built(dumps(artifact), code, binary.plan, backend.measure(binary))
+    return Built(overrides, kept, code, binary.plan, _backend().measure(binary))
 
 
 class _Memory:
@@ -61,7 +65,8 @@ class _Memory:
             self.tensors[i].copy_(self.saved[i])
 
     def bind(self, built: Built) -> Call:
-        artifact, backend, words = pickle.loads(built.artifact), _backend(), list[float]()
+        artifact = built.artifact or _compile(self.launch, built.overrides)
+        backend, words = _backend(), list[float]()
         for x in self.launch.arguments:
             if isinstance(x, Array):
                 low, size = self.tensors[x.storage].data_ptr(), self.tensors[x.storage].nbytes

@@ -155,6 +155,48 @@ def _unpack_int4() -> Call:
     return partial(run, weights, normal(k // 128, n, dtype=F16), zeros)
 
 
+def _gated_norm() -> Call:
+    run, rows = mamba("layernorm_gated").rmsnorm_fn, size(16384)
+    x, gate, weight = normal(rows, 4096), normal(rows, 4096), normal(4096)
+    return with_gradients(lambda x, z, w: run(x, w, None, z, group_size=512), x, gate, weight)
+
+
+def _rope() -> Call:
+    run, x = fla("modules.rotary").rotary_embedding, sequence(heads=32)
+    angles = normal(x.shape[1], 64)
+    return with_gradients(partial(run, cos=angles.cos(), sin=angles.sin()), x)
+
+
+def _convolution() -> Call:
+    run = partial(fla("modules.causal_conv1d").causal_conv1d, activation="silu")
+    return with_gradients(run, normal(size(4), size(4096, 128), 2048), normal(2048, 4))
+
+
+def _cross_entropy() -> Call:
+    run, rows = fla("modules.fused_cross_entropy").cross_entropy_loss, size(2048)
+    return with_gradients(run, normal(rows, 128256), torch.randint(128256, (rows,)).cuda())
+
+
+def _quantise_groups() -> Call:
+    run = sglang("quantization.act_quant_triton").act_quant
+    return partial(run, normal(size(8192), 7168))
+
+
+def _quantise_tokens() -> Call:
+    run = sglang("quantization.int8_kernel").per_token_quant_int8
+    return partial(run, normal(size(8192), 7168))
+
+
+def _sum_experts() -> Call:
+    run = sglang("moe.fused_moe_triton_kernels").moe_sum_reduce_triton
+    x, out = normal(size(4096), 8, 7168), normal(size(4096), 7168)
+    return lambda: (run(x, out, 2.5), out)
+
+
+def _top_gates() -> Call:
+    return partial(sglang("moe.gate_topk").gate_topk, normal(size(16384), 256, dtype=F32), 8)
+
+
 CASES = {
     "fla gated delta rule": Case(
         _fla_training("chunk_gated_delta_rule", lambda: (decay(), _beta())), 25, is_tuned=True
@@ -178,4 +220,12 @@ CASES = {
     "sglang fp8 block matmul 32 rows": Case(partial(_block_matmul, FP8, 32)),
     "sglang int8 block matmul": Case(partial(_block_matmul, torch.int8, 4096)),
     "sglang unpack int4": Case(_unpack_int4),
+    "mamba gated norm": Case(_gated_norm, is_extra=True),
+    "fla rope": Case(_rope, 10, is_extra=True),
+    "fla conv1d": Case(_convolution, 20, is_extra=True),
+    "fla cross entropy": Case(_cross_entropy, 8, is_extra=True),
+    "sglang quantise fp8 groups": Case(_quantise_groups, is_extra=True),
+    "sglang quantise int8 tokens": Case(_quantise_tokens, is_extra=True),
+    "sglang moe sum": Case(_sum_experts, is_extra=True),
+    "sglang moe top-k": Case(_top_gates, 8, is_extra=True),
 }
