@@ -25,6 +25,7 @@ from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import speculate
+from anytile.gpu.tiles.masks import mask_after_dots, skip_idle_masks
 from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.strips import cut_into_strips, split_dots_along_k
@@ -68,7 +69,7 @@ def plan_and_lower(
     def attempt(function: ir.Function, given: Overrides) -> Lowered:
         return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
 
-    function = resolve_takes(pad_tiles(cut_into_pieces(function)))
+    function = resolve_takes(pad_tiles(cut_into_pieces(mask_after_dots(function))))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:
         hints = hints._replace(num_warps=max(hints.num_warps // parts, min(hints.num_warps, 4)))
@@ -103,7 +104,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     pipelined = pipeline_loops(unrolled, plan, arch)
     specialised = add_producer(pipelined) if plan.producer else None
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
-    block = lower_channels(pipelined, mapping)
+    block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)
 
     footprints = footprints_of(block, passes.IndexAnalysis(block), arch.has_vector_atomics)
     assignment = Assignment(block, mapping, footprints, accumulator_layouts(block, mapping))

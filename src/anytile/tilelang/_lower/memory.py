@@ -5,14 +5,16 @@ An index that is a lane plus a scalar makes a view, and any other a gather along
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from anytile import ir
-from anytile.tilelang._language.dtypes import INT64, dtype
+from anytile.tilelang._language.dtypes import INT32, INT64, dtype
 from anytile.tilelang._language.expr import Axis, Expr, cast, expr
-from anytile.tilelang._language.linear import Linear, linear
+from anytile.tilelang._language.linear import Atom, Linear, linear
 from anytile.tilelang._lower.extents import Extents
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.variance import is_vector
@@ -74,17 +76,24 @@ class Address:
         else:
             self._start += offset.value
 
-    def _split(self, form: Linear) -> tuple[dict[Axis, int], ir.Value] | None:
+    def _split(self, form: Linear) -> tuple[dict[Axis, int], Linear] | None:
         """The lanes' factors, and the rest, if that is a scalar."""
-        factors, rest = {}, _ZERO
+        factors, rest = {}, {}
         for atom, factor in form.terms.items():
             if isinstance(atom, Axis) and (atom in self._lanes or is_vector(atom)):
                 factors[atom] = factor
-            elif (tile := self._evaluate(atom.index() if isinstance(atom, Axis) else atom)).axes:
+            elif self._atom(atom).axes:
                 return None
             else:
-                rest += ir.cast(tile.value, ir.I64) * factor
-        return factors, rest + form.offset
+                rest[atom] = factor
+        return factors, Linear(rest, form.offset)
+
+    def _atom(self, atom: Atom) -> Tile:
+        return self._evaluate(atom.index() if isinstance(atom, Axis) else atom)
+
+    def _sum(self, form: Linear, kind: ir.DType) -> ir.Value:
+        terms = (ir.cast(self._atom(x).value, kind) * factor for x, factor in form.terms.items())
+        return reduce(operator.add, [*terms, ir.constant(form.offset, kind)])
 
     def _add_dimension(self, index: Expr, size: Any, stride: ir.Value) -> None:
         form, limit = linear(index), self._wide(size)
@@ -92,19 +101,21 @@ class Address:
         checks_low = low < 0
         checks_high = high >= expr(size).bounds[0] and not self._extents.is_below(form, size)
         split = self._split(form)
-        factors, origin = split or ({}, _ZERO)
-        self._start += origin * stride
+        factors, rest = split or ({}, Linear({}))
+        origin = self._sum(rest, ir.I64)
         for axis, factor in factors.items():
             self._strides[axis] = self._strides.get(axis, _ZERO) + stride * factor
         if list(factors.values()) == [1]:
             (axis,) = factors
-            if checks_low:
-                self._lows[axis] = ir.maximum(self._lows.get(axis, -origin), -origin)
-            if checks_high:
-                self._highs[axis] = ir.minimum(
-                    self._highs.get(axis, limit - origin), limit - origin
-                )
+            is_narrow = index.dtype is INT32 and expr(size).bounds[1] <= ir.I32.highest
+            fits = ir.I32.lowest <= rest.bounds[0] and rest.bounds[1] <= ir.I32.highest
+            first = origin
+            if is_narrow and (fits or (checks_low and checks_high)):  # which takes far less work
+                first, limit = self._sum(rest, ir.I32), ir.cast(limit, ir.I32)
+            self._start += (origin if fits else ir.as_i64(first)) * stride
+            self._bound(axis, first, checks_low, limit if checks_high else None)
             return
+        self._start += origin * stride
         if split is None or checks_low or checks_high:
             is_large = expr(size).bounds[1] > ir.I32.highest
             position = self._evaluate(form.as_wide() if is_large else index)
@@ -114,6 +125,16 @@ class Address:
                 self._mask = both(self._mask, lift(lambda i: i >= 0, position))
             if checks_high:
                 self._mask = both(self._mask, lift(lambda i: i < ir.cast(limit, i.dtype), position))
+
+    def _bound(self, axis: Axis, first: ir.Value, checks_low: bool, limit: ir.Value | None) -> None:
+        """Keeps the lanes of `axis`, which count up from `first`, from zero to below `limit`."""
+        low: ir.Value = ir.constant(0, ir.I32)
+        if checks_low:
+            low, first = ir.cast(-ir.clamp(first, -axis.size, 0), ir.I32), ir.maximum(first, 0)
+            self._lows[axis] = ir.maximum(self._lows.get(axis, low), low)
+        if limit is not None:
+            high = ir.cast(ir.clamp(limit - first, 0, axis.size), ir.I32) + low
+            self._highs[axis] = ir.minimum(self._highs.get(axis, high), high)
 
     @property
     def axes(self) -> Axes:
