@@ -6,10 +6,10 @@ import math
 import numpy as np
 import pytest
 
-from anytile import ir
+from anytile import cuda, ir, passes
 from anytile.gpu.tiles.masks import mask_after_dots, skip_idle_masks
 from anytile.interpreter import Interpreter
-from tests.cuda.harness import build, copies, random_array, region, whole
+from tests.cuda.harness import build, compile_for, copies, random_array, region, whole
 from tests.support.building import named
 
 SHAPE = 16, 32
@@ -51,6 +51,7 @@ def test_a_mask_is_skipped_only_where_it_is_idle(mask, form):
     original, changed = (build(_masked(mask, form), [*_arrays(), 1, 1]) for _ in range(2))
     changed = ir.verify(skip_idle_masks(mask_after_dots(changed), 32))
     (optional,) = named(changed, "for")
+    optional.regions[0].ops.pop(0)  # the barrier, which only threads can run
     pairs = [(0, b) for b in (14, 15, 16, 30, 31, 32, 92, 93, 94)] + [(-1, 99), (-40, -9), (5, 4)]
     for a, b in [*pairs, (TOP - 31, TOP), (TOP - 20, TOP), (-5, -TOP - 1), (0, TOP - 3), (0, 99)]:
         results = []
@@ -77,4 +78,7 @@ def test_attention_with_a_masked_tail(check, n):
         ir.store(whole(out, shape, ir.F32), total)
 
     q, k = random_array((64, 64), ir.F16), random_array((192, 64), ir.F16, 1)
-    check(body, q, k, np.zeros((64, 64), np.float32), n, plan={"overlap": True})
+    arguments = q, k, np.zeros((64, 64), np.float32), n
+    check(body, *arguments, plan={"overlap": True})
+    text = compile_for(cuda.arch_of(90), build(body, arguments), passes.Hints()).text
+    assert 0 < text.count("selp.f32") <= 2 * 32  # one for each element, in two copies of the loop

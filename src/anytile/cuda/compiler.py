@@ -25,7 +25,7 @@ from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import speculate
-from anytile.gpu.tiles.masks import mask_after_dots, skip_idle_masks
+from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
 from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.strips import cut_into_strips, split_dots_along_k
@@ -113,6 +113,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     threads = passes.remove_dead_code(CudaLowering(distributed, mapping, arch).run())
     if pipelined is not unrolled:  # or invariant divisions would stay under a pipeline's branch
         speculate(threads)
+    restore_branches(threads)
     prefetch_loads(threads, plan.prefetch)
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping, divergent_operations(threads))

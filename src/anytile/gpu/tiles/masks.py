@@ -7,6 +7,7 @@ A few scalar comparisons of the tile's corners decide.
 from typing import NamedTuple
 
 from anytile import ir, passes
+from anytile.gpu.thread_ir import Among
 
 _LEAST_ELEMENTS = 16  # for each thread, to be worth a branch
 _WIDEST_SPREAD = 1 << 30
@@ -87,15 +88,38 @@ def _add_branches(block: ir.Block, masks: dict[ir.Op, bool]) -> None:
 
 
 def _make_optional(select: ir.Op, is_idle: ir.Value, is_shown: bool) -> None:
-    """It becomes a loop of at most one iteration. An `if` of arithmetic would be flattened."""
+    """It becomes a loop of at most one iteration. Arithmetic is hoisted out of an `if`."""
     mask, *sides = select.operands
     plain, hidden = sides if is_shown else sides[::-1]
     body = ir.Block([(ir.I32, ()), plain.type])
     with ir.inside(body) as (_, x):
+        ir.emit("thread_barrier", among=Among.WARP)  # a branch with no effect becomes a `select`
         hidden = x + hidden.op.operands[1] if hidden.op else hidden
         body.results = [ir.select(mask, x, hidden) if is_shown else ir.select(mask, hidden, x)]
     bounds = ir.constant(0, ir.I32), ir.cast(~is_idle, ir.I32), ir.constant(1, ir.I32)
     select.name, select.operands, select.regions = "for", (*bounds, plain), (body,)
+
+
+def restore_branches(function: ir.Function) -> None:
+    """Makes those loops branches, in place in thread IR, once nothing would hoist from them."""
+    for loop in [op for op in function.body.walk() if _is_optional(op)]:
+        (start, count, _, *initial), (body,) = loop.operands, loop.regions
+        given = dict(zip(body.params, [start, *initial], strict=True))
+        for op in body.ops:
+            op.operands = tuple(given.get(x, x) for x in op.operands)
+        body.params, body.results = [], [given.get(x, x) for x in body.results]
+        skipped = ir.Block()
+        skipped.results = initial
+        assert count.op
+        loop.name, loop.operands, loop.regions = "if", count.op.operands, (body, skipped)
+
+
+def _is_optional(op: ir.Op) -> bool:
+    count = op.operands[1].defined_by("cast") if op.name == "for" else None
+    if not count or count.operands[0].dtype is not ir.BOOL:
+        return False
+    others = [x for x in op.nested() if ir.OPERATIONS[x.name].effect != "none"]
+    return [x.attrs.get("among") for x in others] == [Among.WARP] and ir.equals(op.operands[0], 0)
 
 
 class _Spread(NamedTuple):
