@@ -156,7 +156,7 @@ def test_stages_give_way_to_shared_memory():
 
 def test_sums_that_cannot_even_spill_are_refused_with_their_size():
     with pytest.raises(CompileError, match="needs 4,096 bytes, and may have 2,048"):
-        compiled(*matmul(ir.F16, 1024, 1024, 16, depth=256))
+        compiled(*matmul(ir.F16, 1024, 1024, 16, depth=256), cooperative=True)  # so in one part
 
 
 @pytest.mark.long

@@ -83,7 +83,7 @@ def plan_and_lower(
     function = cut_into_strips(function)
     while True:
         lowered = attempt(function, given)
-        mapping, staged = lowered.plan.mapping, lowered.stage_bytes
+        mapping, staged = lowered.plan.mapping, min(lowered.stage_bytes, lowered.plan.stage_memory)
         excess = lowered.shared_bytes * mapping.programs - arch.shared_bytes
         if excess <= 0:
             return lowered
