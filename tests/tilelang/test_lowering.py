@@ -147,3 +147,16 @@ def test_fast_math_spares_only_the_ieee_functions(options):
     x = np.array([0, 3, 7, 2], np.float32)
     tilelang.compile(kernel, **options)(x)
     assert x[0] == pytest.approx(3 / 7 / np.exp(2), rel=1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 13, 14, 64])
+def test_a_strided_read_stops_at_the_end(run, size):
+    @T.prim_func
+    def kernel(x: T.Tensor((T.dynamic("n"),), "int32"), y: T.Tensor((2, 8), "int32")):
+        with T.Kernel(2) as block:
+            for i in T.Parallel(8):
+                y[block, i] = x[block * 24 + i * 3 + 1]
+
+    x = np.arange(1, 65, dtype=np.int32)
+    expected = np.where(x <= size, x, 0)[1:48:3].reshape(2, 8)
+    np.testing.assert_array_equal(run(kernel, x[:size], np.ones((2, 8), np.int32)), expected)

@@ -55,9 +55,7 @@ class DeviceKernel:
         ]
         self.kernel = runtime.Kernel(name, slots, self._trace)
         warps = -(-math.prod(axis.size for axis in launch.threads) // 32)
-        # With one stage the original still loads ahead, from warps of its own.
-        stages = launch.stages and max(launch.stages, 2)
-        hints = passes.Hints(1 << (warps - 1).bit_length(), stages, launch.is_cooperative)
+        hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
         self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
 

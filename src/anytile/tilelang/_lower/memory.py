@@ -105,15 +105,18 @@ class Address:
         origin = self._sum(rest, ir.I64)
         for axis, factor in factors.items():
             self._strides[axis] = self._strides.get(axis, _ZERO) + stride * factor
-        if list(factors.values()) == [1]:
-            (axis,) = factors
+        steps = list(factors.values())
+        if steps == [1] or (
+            len(steps) == 1 and 0 < steps[0] <= high <= ir.I32.highest and low >= 0
+        ):
+            ((axis, step),) = factors.items()
             is_narrow = index.dtype is INT32 and expr(size).bounds[1] <= ir.I32.highest
             fits = ir.I32.lowest <= rest.bounds[0] and rest.bounds[1] <= ir.I32.highest
             first = origin
             if is_narrow and (fits or (checks_low and checks_high)):  # which takes far less work
                 first, limit = self._sum(rest, ir.I32), ir.cast(limit, ir.I32)
             self._start += (origin if fits else ir.as_i64(first)) * stride
-            self._bound(axis, first, checks_low, limit if checks_high else None)
+            self._bound(axis, first, step, checks_low, limit if checks_high else None)
             return
         self._start += origin * stride
         if split is None or checks_low or checks_high:
@@ -126,14 +129,22 @@ class Address:
             if checks_high:
                 self._mask = both(self._mask, lift(lambda i: i < ir.cast(limit, i.dtype), position))
 
-    def _bound(self, axis: Axis, first: ir.Value, checks_low: bool, limit: ir.Value | None) -> None:
-        """Keeps the lanes of `axis`, which count up from `first`, from zero to below `limit`."""
+    def _bound(
+        self, axis: Axis, first: ir.Value, step: int, checks_low: bool, limit: ir.Value | None
+    ) -> None:
+        """Keeps the lanes of `axis`, which count up from `first`, from zero to below `limit`.
+
+        Only a `step` of 1 may start below zero.
+        """
         low: ir.Value = ir.constant(0, ir.I32)
         if checks_low:
             low, first = ir.cast(-ir.clamp(first, -axis.size, 0), ir.I32), ir.maximum(first, 0)
             self._lows[axis] = ir.maximum(self._lows.get(axis, low), low)
         if limit is not None:
-            high = ir.cast(ir.clamp(limit - first, 0, axis.size), ir.I32) + low
+            room = limit - first
+            if step > 1:  # rounded up, in a way that cannot overflow
+                room = ir.quotient(ir.maximum(room, 0) - 1, step, "down") + 1
+            high = ir.cast(ir.clamp(room, 0, axis.size), ir.I32) + low
             self._highs[axis] = ir.minimum(self._highs.get(axis, high), high)
 
     @property
