@@ -14,6 +14,7 @@ from anytile import ir
 from anytile.ir import Value, Values
 from anytile.llvm import integers, maths, native, outlining
 from anytile.llvm.casts import cast
+from anytile.llvm.division import share_reciprocals
 from anytile.llvm.integers import unsigned
 from anytile.llvm.machines import Machine
 from anytile.llvm.widening import widen_vectors
@@ -23,7 +24,7 @@ _BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
 
 def legalise(machine: Machine, function: ir.Function) -> ir.Function:
     if machine.is_gpu:
-        return ir.hoist_invariants(_Legaliser(machine, function).run())
+        return ir.hoist_invariants(_Legaliser(machine, share_reciprocals(function)).run())
     legal = _Legaliser(machine, widen_vectors(function)).run()
     return ir.hoist_invariants(legal, outlining.LONGEST_BLOCK)
 
