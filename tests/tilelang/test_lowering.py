@@ -160,3 +160,43 @@ def test_a_strided_read_stops_at_the_end(run, size):
     x = np.arange(1, 65, dtype=np.int32)
     expected = np.where(x <= size, x, 0)[1:48:3].reshape(2, 8)
     np.testing.assert_array_equal(run(kernel, x[:size], np.ones((2, 8), np.int32)), expected)
+
+
+def sparse_sum(most, clears=False):
+    @T.prim_func
+    def kernel(
+        a: T.Tensor((80, 16), "float16"),
+        picks: T.Tensor((600,), "int32"),
+        n: T.int32,
+        c: T.Tensor((16, 16), "float32"),
+    ):
+        with T.Kernel(1, threads=32):
+            tile, total = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+            for k in T.Pipelined(T.min(n, most), num_stages=2):
+                block = picks[k] - 1
+                if block >= 0:
+                    T.copy(a[block * 16, 0], tile)
+                    T.gemm(tile, tile, total)
+                    total[0, 0] += k
+                    if clears:
+                        picks[k + 1] = 0
+            T.copy(total, c)
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("most", "n", "clears"), [(9, 0, False), (9, 7, False), (9999, 530, False), (9, 7, True)]
+)
+def test_a_loop_that_skips_blocks_runs_over_a_list_of_the_others(run, most, n, clears):
+    kernel = sparse_sum(most, clears)
+    assert bool(named(lowered(kernel), "if")) == clears
+    a = np.random.default_rng(0).integers(-2, 3, (80, 16)).astype(np.float16)
+    picks = np.zeros(600, np.int32)
+    picks[[1, 2, 6, 7, 511, 512, 529, 530]] = 5, 1, 2, 3, 4, 6, 1, 2
+    expected = np.zeros((16, 16), np.float32)
+    for k in set(np.flatnonzero(picks[:n])) - ({2} if clears else set()):
+        tile = np.pad(a, ((0, 16), (0, 0)))[picks[k] * 16 - 16 :][:16]
+        expected += tile @ tile
+        expected[0, 0] += k
+    np.testing.assert_array_equal(run(kernel, a, picks, n, np.ones_like(expected)), expected)

@@ -201,9 +201,14 @@ def leaves(body: Sequence[Statement]) -> set[object]:
     return {leaf for s in walk(body) for x in s.expressions() for leaf in x.leaves}
 
 
-def buffers(body: Sequence[Statement]) -> set[Buffer]:
+def operations(body: Sequence[Statement], *names: str) -> list[Expr]:
+    """The expressions in `body` whose operation has one of these names."""
     roots = [x for statement in walk(body) for x in statement.expressions()]
-    return {x.attrs["buffer"] for x in nodes(*roots) if x.op == "load"}
+    return [x for x in nodes(*roots) if x.op in names]
+
+
+def buffers(body: Sequence[Statement]) -> set[Buffer]:
+    return {x.attrs["buffer"] for x in operations(body, "load")}
 
 
 def written_by(statement: Statement) -> Iterator[Storage]:

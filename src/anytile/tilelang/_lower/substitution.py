@@ -13,11 +13,9 @@ from anytile.tilelang._language.linear import Linear, linear
 
 def can_substitute(body: tree.Body) -> bool:
     """Some expressions are held where a copy would not reach them."""
-    statements = list(tree.walk(body))
-    nodes = tree.nodes(*(x for statement in statements for x in statement.expressions()))
     return not (
-        any(isinstance(statement, tree.Breakpoint) for statement in statements)
-        or any(x.op == "allreduce" for x in nodes)
+        any(isinstance(statement, tree.Breakpoint) for statement in tree.walk(body))
+        or tree.operations(body, "allreduce")
         or any(map(_is_made_on_the_device, tree.buffers(body)))
     )
 

@@ -20,6 +20,7 @@ from anytile.tilelang._lower.variance import Variance
 _MOST_COPIES = 16
 _MOST_STATEMENTS = 512  # in what a loop becomes
 _LONGEST_PERIOD = 4
+_LEAST_PIPELINED_BYTES = 1024
 _MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has room for three
 
 
@@ -52,6 +53,7 @@ def _for_buffers(body: tree.Body, storages: Container[Storage]) -> tree.Body:
             and (count := int(twin.count)) <= min(_MOST_COPIES, twin.axis.size)
             and count * _size(twin.body) <= _MOST_STATEMENTS
             and any(twin.axis in x.leaves for x in tree.unfolded(*_indices(twin.body, storages)))
+            and not _is_pipelined(twin.body)
             and can_substitute(twin.body)
         ):
             # The count of an inner loop may have become constant.
@@ -62,13 +64,18 @@ def _for_buffers(body: tree.Body, storages: Container[Storage]) -> tree.Body:
     return result
 
 
-def _loads(body: tree.Body) -> Iterator[Expr]:
-    roots = [x for statement in tree.walk(body) for x in statement.expressions()]
-    return (x for x in tree.nodes(*roots) if x.op == "load")
+def _is_pipelined(body: tree.Body) -> bool:
+    """A target loads the tiles of products ahead only in a loop."""
+    return _loaded_bytes(body) >= _LEAST_PIPELINED_BYTES and bool(tree.operations(body, "dot"))
 
 
 def _indices(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
-    return (i for x in _loads(body) if x.attrs["buffer"].data in storages for i in x.args)
+    return (
+        i
+        for x in tree.operations(body, "load")
+        if x.attrs["buffer"].data in storages
+        for i in x.args
+    )
 
 
 def _by_periods(body: tree.Body) -> tree.Body:
