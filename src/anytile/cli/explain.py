@@ -45,7 +45,8 @@ def explain(
     ] = False,
 ) -> None:
     """Run a Python program, then show what its kernels were compiled to, and why."""
-    from anytile.explain.session import Request, run
+    from anytile.explain.report import Request
+    from anytile.explain.session import run
     from anytile.explain.targets import target_named
 
     if not module:

@@ -4,6 +4,8 @@ import os
 import re
 import reprlib
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from anytile import ir
@@ -22,15 +24,18 @@ _ASSIGNS = re.compile(rb"\s*(?:[-+*/%&|^]|//|<<|>>)?=(?!=)")
 _COLOURS = {"view": "green", "mixed": "yellow", "gather": "red"}
 
 
+@dataclass(frozen=True)
+class Request:
+    kernels: Sequence[str]  # patterns of names; none means every kernel
+    targets: Sequence[Target]
+    shows_ir: bool
+    shows_lowering: bool
+    shows_assembly: bool
+    every_variant: bool
+
+
 def write_report(
-    page: Page,
-    variant: Traced,
-    sizes: Sizes,
-    target: Target,
-    others: int,
-    shows_ir: bool,
-    shows_lowering: bool,
-    shows_assembly: bool,
+    page: Page, variant: Traced, sizes: Sizes, target: Target, others: int, request: Request
 ) -> bool:
     """Says whether `target` compiles it. `others` counts the variants left out."""
     definition = definition_of(variant.function)
@@ -55,14 +60,14 @@ def write_report(
         if text:
             page.row([_LABEL], Cell(f"  {label}", "dim"), Cell(str(text)))
     _write_accesses(page, specialised, target, compiled, definition)
-    if shows_ir:
+    if request.shows_ir:
         page.heading("Source and IR")
         for passage in passages(specialised.function, definition):
             _write_passage(page, passage, definition)
-    for level, function in compiled.levels.items() if shows_lowering else ():
+    for level, function in compiled.levels.items() if request.shows_lowering else ():
         page.heading(level)
         page.verbatim(f"{function}\n")
-    if shows_assembly and compiled.assembly:
+    if request.shows_assembly and compiled.assembly:
         page.heading("Assembly")
         page.verbatim(compiled.assembly)
     return bool(compiled.assembly)

@@ -3,9 +3,8 @@
 import os
 import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import chdir
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from types import TracebackType
 from typing import Any
@@ -15,21 +14,11 @@ from anytile.compat import tracebacks
 from anytile.errors import say
 from anytile.explain.listing import definition_of
 from anytile.explain.page import Page
-from anytile.explain.report import write_report
-from anytile.explain.targets import Target, target_that_ran
+from anytile.explain.report import Request, write_report
+from anytile.explain.targets import target_that_ran
 from anytile.runtime import watching
 from anytile.runtime.context import Binder, Sizes, Traced
 from anytile.runtime.variant import uncollected
-
-
-@dataclass(frozen=True)
-class Request:
-    kernels: Sequence[str]  # patterns of names; none means every kernel
-    targets: Sequence[Target]
-    shows_ir: bool
-    shows_lowering: bool
-    shows_assembly: bool
-    every_variant: bool
 
 
 class Launches:
@@ -111,8 +100,7 @@ def _explain(launches: Launches, request: Request, page: Page) -> bool:
         for x in shown:
             for target in request.targets or [target_that_ran(x.target)]:
                 others = len(variants) - len(shown)
-                shows = request.shows_ir, request.shows_lowering, request.shows_assembly
-                is_complete &= write_report(page, x, launches.sizes[x], target, others, *shows)
+                is_complete &= write_report(page, x, launches.sizes[x], target, others, request)
     names = ", ".join(dict.fromkeys(x.function.name for x in launches.sizes))
     for pattern in (x for x in patterns if not matching(x)):
         message = f"no kernel is named {pattern}; the program launched {names}"

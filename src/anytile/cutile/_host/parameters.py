@@ -26,6 +26,7 @@ from anytile.cutile._language.memory import Layout
 from anytile.cutile._language.tile import Tile
 from anytile.errors import LaunchError
 from anytile.frontend import UserValue
+from anytile.frontend.joins import with_children
 from anytile.runtime.arrays import naming
 
 _ByAxis = tuple[tuple[int, int], ...]
@@ -113,7 +114,7 @@ class Parameter:
             packed = (
                 runtime.Static(x) if p.constant else p.pack(x) for p, x in self._with_items(value)
             )
-            return _like(value, list(packed))
+            return with_children(value, list(packed))
         if self.items:
             raise LaunchError(f"`{self.name}` takes a tuple, not {type(value).__name__}")
         with naming(self.name):
@@ -155,7 +156,7 @@ class Parameter:
             if len({x._form() for x in arrays}) > 1:
                 raise LaunchError(f"the arrays in `{self.name}` must have one dtype and one rank")
             return ArrayList(arrays)
-        return _like(value, items)
+        return with_children(value, items)
 
     def _array(
         self, value: runtime.ArrayValue, sizes: _ByAxis = (), strides: _ByAxis = ()
@@ -172,7 +173,3 @@ class Parameter:
             fixed(value.strides, dict(strides)),
             wide=self.array.index_dtype is int64,
         )
-
-
-def _like(container: tuple[object, ...] | list[object], items: list[object]) -> object:
-    return getattr(container, "_make", type(container))(items)

@@ -266,5 +266,4 @@ class ConstexprFunction:
         return self.fn(*known(unwrap(args)), **named)
 
 
-def constexpr_function(fn: Function) -> ConstexprFunction:
-    return ConstexprFunction(fn)
+constexpr_function = ConstexprFunction

@@ -8,16 +8,16 @@ from functools import partial, reduce
 
 from anytile import ir, numerics
 from anytile.errors import CompileError
+from anytile.frontend import named
 from anytile.numerics import special
 from anytile.triton._language import dtypes, functions
 from anytile.triton._language.casts import convert, integer, promote
 from anytile.triton._language.functions import floats
 from anytile.triton._language.operators import where
-from anytile.triton._language.tensors import builtin, tensor, to_tensor
+from anytile.triton._language.tensors import Operand, builtin, tensor, to_tensor
 
 Value = ir.Value
 Rule = Callable[..., Value]
-Argument = tensor | ir.Number
 
 _DIRECTIONS = {"rz": "zero", "rd": "down", "ru": "up"}
 _ROUNDINGS = {"rn": "nearest", **_DIRECTIONS}
@@ -43,7 +43,7 @@ def _remainder(x: Value, y: Value) -> Value:
     return ir.select(numerics.signed_bits(x) < 0, -rest, rest)
 
 
-def _ldexp(x: Argument, exponent: Argument) -> tensor:
+def _ldexp(x: Operand, exponent: Operand) -> tensor:
     (value,) = floats("ldexp", x)
     return tensor(numerics.ldexp(value, integer(exponent, "the exponent")))
 
@@ -160,8 +160,8 @@ def _signed(x: Value) -> tensor:
     return tensor(numerics.signed_bits(x) if x.dtype in (ir.U32, ir.U64) else x)
 
 
-def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Argument], tensor]:
-    def function(x: Argument) -> tensor:
+def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Operand], tensor]:
+    def function(x: Operand) -> tensor:
         value = convert(x, dtypes.FROM_IR[source]).handle
         if to.is_integer:
             value = ir.elementwise("round", value, rounding=rounding)
@@ -172,7 +172,7 @@ def _converter(source: ir.DType, to: ir.DType, rounding: str) -> Callable[[Argum
     return function
 
 
-def _reinterpreter(source: ir.DType, to: ir.DType) -> Callable[[Argument], tensor]:
+def _reinterpreter(source: ir.DType, to: ir.DType) -> Callable[[Operand], tensor]:
     return lambda x: _signed(ir.bitcast(convert(x, dtypes.FROM_IR[source]).handle, to))
 
 
@@ -188,7 +188,7 @@ _SAME_WIDTHS = [("int", "float"), ("uint", "float"), ("longlong", "double")]
 
 
 def _on_floats(name: str, rule: Rule) -> Callable[..., tensor]:
-    def function(*operands: Argument) -> tensor:
+    def function(*operands: Operand) -> tensor:
         values = floats(name, *operands)
         if name in ("nextafter", "copysign", "signbit") or name.endswith(("_rz", "_rd", "_ru")):
             return tensor(rule(*values))
@@ -199,7 +199,7 @@ def _on_floats(name: str, rule: Rule) -> Callable[..., tensor]:
 
 
 def _on_integers(name: str, rule: Rule) -> Callable[..., tensor]:
-    def function(*operands: Argument) -> tensor:
+    def function(*operands: Operand) -> tensor:
         values = [integer(x, f"the operands of {name}") for x in operands]
         dtype = reduce(promote, [dtypes.FROM_IR[x.dtype] for x in values])._ir
         return tensor(rule(*(ir.cast(x, ir.U32 if dtype is ir.BOOL else dtype) for x in values)))
@@ -207,7 +207,7 @@ def _on_integers(name: str, rule: Rule) -> Callable[..., tensor]:
     return function
 
 
-def _power(x: Argument, y: Argument) -> tensor:
+def _power(x: Operand, y: Operand) -> tensor:
     if to_tensor(x).dtype.is_int() and to_tensor(y).dtype.is_int():
         return operator.pow(to_tensor(x), y)
     result = _on_floats("pow", _operation("pow"))(x, y)
@@ -219,13 +219,13 @@ def _power(x: Argument, y: Argument) -> tensor:
     return where(tensor(is_odd), signed, result)
 
 
-def _add_distance(x: Argument, y: Argument, total: Argument) -> tensor:
+def _add_distance(x: Operand, y: Operand, total: Operand) -> tensor:
     """`total` is unsigned in C, which must not decide how `x` and `y` compare."""
     distance = _on_integers("sad", lambda a, b: ir.select(a > b, a - b, b - a))(x, y).handle
     return tensor(distance + ir.cast(integer(total, "the operands of sad"), distance.dtype))
 
 
-def _half_of_double(shift: int) -> Callable[[Argument], tensor]:
+def _half_of_double(shift: int) -> Callable[[Operand], tensor]:
     return lambda x: tensor(
         ir.cast(numerics.signed_bits(convert(x, dtypes.float64).handle) >> shift, ir.I32)
     )
@@ -234,12 +234,13 @@ def _half_of_double(shift: int) -> Callable[[Argument], tensor]:
 def _named(name: str, function: Callable[..., tensor]) -> Callable[..., tensor]:
     """Keywords such as `arg0` and `arg1` sort as their operands do, but for `atan2(y, x)`."""
 
-    def positional(*operands: Argument, **named: Argument) -> tensor:
-        keys = sorted(named, reverse=name == "atan2" and "y" in named)
-        return function(*operands, *(named[key] for key in keys))
+    @builtin
+    @named(name)
+    def positional(*operands: Operand, **given: Operand) -> tensor:
+        keys = sorted(given, reverse=name == "atan2" and "y" in given)
+        return function(*operands, *(given[key] for key in keys))
 
-    positional.__name__ = positional.__qualname__ = name
-    return builtin(positional)
+    return positional
 
 
 _FUNCTIONS: dict[str, Callable[..., tensor]] = {
@@ -274,7 +275,7 @@ _C_NAMES = {"fabs": "abs", "powi": "pow", "finite": "finitef", "frsqrt_rn": "rsq
 def extern_elementwise(
     lib_name: str,
     lib_path: str,
-    args: Sequence[Argument],
+    args: Sequence[Operand],
     arg_type_symbol_dict: Mapping[tuple[dtypes.dtype, ...], tuple[str, dtypes.dtype]],
     is_pure: bool,
 ) -> tensor:

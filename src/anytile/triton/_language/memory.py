@@ -1,6 +1,6 @@
 """Loads, stores and atomic operations through pointers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from anytile import ir
 from anytile.errors import CompileError
@@ -63,17 +63,14 @@ def _writing(pointer: tensor, mask: Operand | None, *values: Operand) -> ir.Acce
     return access
 
 
-def _refuse_unless_none(what: str, hint: str, *values: object) -> None:
-    if any(isinstance(x, tensor) or x not in (None, (), "") for x in values):
-        raise CompileError(what, hint=hint)
-
-
-def _refuse_mask(*values: object) -> None:
-    _refuse_unless_none("a block pointer takes no mask or other", "use boundary_check", *values)
-
-
-def _refuse_boundary(*values: object) -> None:
-    _refuse_unless_none("only a block pointer has a boundary to check", "use a mask", *values)
+def _check_options(pointer: object, of_plain: Sequence[object], of_block: Sequence[object]) -> None:
+    """Each kind of pointer refuses the options of the other."""
+    is_block = isinstance(pointer, BlockPointer)
+    others = of_plain if is_block else of_block
+    if any(isinstance(x, tensor) or x not in (None, (), "") for x in others):
+        if is_block:
+            raise CompileError("a block pointer takes no mask or other", hint="use boundary_check")
+        raise CompileError("only a block pointer has a boundary to check", hint="use a mask")
 
 
 @method
@@ -91,10 +88,9 @@ def load(
     """Lanes where `mask` is false touch no memory, and give `other`, or zero."""
     cache = _cache(cache_modifier, _LOAD_CACHES, eviction_policy)
     volatile = bool(volatile) or cache_modifier == ".cv"
+    _check_options(pointer, [mask, other], [boundary_check, padding_option])
     if isinstance(pointer, BlockPointer):
-        _refuse_mask(mask, other)
         return pointer._load(boundary_check, padding_option, volatile, cache)
-    _refuse_boundary(boundary_check, padding_option)
     dtype, padding = element_type(pointer), 0 if other is None else other
     access = _access(pointer, mask, padding)
     fill = ir.broadcast(stored(padding, dtype), access.shape)
@@ -113,10 +109,9 @@ def store(
 ) -> None:
     """Casts `value` to the pointers' element type, and writes it where `mask` holds."""
     cache = _cache(cache_modifier, _STORE_CACHES, eviction_policy)
+    _check_options(pointer, [mask], [boundary_check])
     if isinstance(pointer, BlockPointer):
-        _refuse_mask(mask)
         return pointer._store(value, boundary_check, cache)
-    _refuse_boundary(boundary_check)
     dtype = element_type(pointer, writes=True)
     ir.store(_writing(pointer, mask, value), stored(value, dtype), cache=cache)
 
