@@ -4,10 +4,13 @@ from anytile import ir
 from anytile.cuda import operations
 from anytile.cuda.arch import Arch
 from anytile.cuda.mma.dots import Dot, InRegisters, Operand, mark_read
+from anytile.cuda.mma.twins import twins_in
+from anytile.cuda.mma.units import Unit
 from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES, MBarriers, TensorMap
 from anytile.cuda.pairs import in_pairs
 from anytile.gpu.block_ir import buffer_of
 from anytile.gpu.lowering.program import Lowering
+from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_mapping import ThreadMapping
 
 
@@ -16,6 +19,7 @@ class CudaLowering(Lowering):
         super().__init__(function, mapping)
         self.arch = arch
         self.placed: dict[ir.Value, Operand] = {}
+        self.twins = dict(twins_in(function.body))
         self.rules |= {
             **dict.fromkeys(operations.BOTH_LEVELS, self.copy),
             "mbarriers": self._mbarriers,
@@ -53,7 +57,16 @@ class CudaLowering(Lowering):
     def _to_dot_operand(self, op: ir.Op) -> None:
         (x,) = op.operands
         operand = self.shared.get(x) or InRegisters(self.layout(x), self.registers(x))
-        self.placed[op.result] = Dot(self.mapping, op.result).place(operand, self.arch.has_stmatrix)
+        dot = Dot(self.mapping, op.result)
+        self.placed[op.result] = dot.place(operand, self.arch.has_stmatrix, self._copy_of(op, dot))
+
+    def _copy_of(self, op: ir.Op, dot: Dot) -> SharedTile | None:
+        """A buffer of the same tile, for a type that dots can read either way round."""
+        for other, names in self.twins[op] if dot.dtype.size == 2 else ():
+            is_fenced = dot.unit is not Unit.WGMMA or Dot(self.mapping, other).unit is Unit.WGMMA
+            if isinstance(tile := self.placed[other], SharedTile) and is_fenced:
+                return tile.renamed(names)
+        return None
 
     def _dot_start(self, op: ir.Op) -> None:
         a, b, accumulator = op.operands

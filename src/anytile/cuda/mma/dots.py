@@ -68,8 +68,13 @@ class Dot:
         )
         self.packed = log2(WORD_BYTES // self.dtype.size)  # how many bits of K are within a word
 
-    def place(self, operand: Operand, has_stmatrix: bool) -> Operand:
-        """Moves the operand to where the instructions can take it from, if it is not there."""
+    def place(
+        self, operand: Operand, has_stmatrix: bool, copy: SharedTile | None = None
+    ) -> Operand:
+        """Moves the operand to where the instructions can take it from, if it is not there.
+
+        `copy` is where another dot has put the same elements.
+        """
         side, dtype = self.side, self.dtype
         (batch, rows, columns), k_bits = bits_of(self.shapes[side]), self.k_bits[side]
         outer = (rows, columns)[side]
@@ -88,6 +93,8 @@ class Dot:
         takes_registers = self.unit is Unit.MMA or (self.unit is Unit.WGMMA and side == 0)
         if takes_registers and operand.layout.threads == self._step_layout(side).threads:
             return operand
+        if copy:
+            return self.place(copy, has_stmatrix)
         nearest = next((bit for bit in operand.layout.threads if bit), 0)
         along = k_bits if must_be_k_major else rows if nearest in rows else columns
         across = [bit for bit in (*rows, *columns, *batch) if bit not in along]
