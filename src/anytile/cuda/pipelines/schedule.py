@@ -102,9 +102,8 @@ class Scheduler:
         self, function: ir.Function, mapping: ThreadMapping, arch: Arch, loader: Loader
     ) -> None:
         self.function, self.mapping, self.arch, self.loader = function, mapping, arch, loader
-        self.footprints = footprints_of(
-            function, passes.IndexAnalysis(function), arch.has_vector_atomics
-        )
+        self.index = passes.IndexAnalysis(function)
+        self.footprints = footprints_of(function, self.index, arch.has_vector_atomics)
         self.read_only = read_only_arrays(function)
         loops = (op for op in function.body.walk() if op.name == "for")
         self.candidates = {op: found for op in loops if (found := self._candidate(op))}
@@ -195,6 +194,11 @@ class Scheduler:
             and _is_read_in_place(dot, 1, sources)
         )
 
+    def _is_short(self, loop: ir.Op) -> bool:
+        """Without its first iteration it is no loop, and the assembler serialises its dots."""
+        start, stop, step = (self.index.ranges[x] for x in loop.operands[:3])
+        return step[0] > 0 and stop[1] - start[0] <= 2 * step[0]
+
     def _overlap(self, candidate: Candidate) -> Overlap | None:
         """Puts off the dots that are only carried on, and whose A is made from another."""
         (body,), ops, dots = candidate.loop.regions, candidate.ops, candidate.dots
@@ -218,6 +222,7 @@ class Scheduler:
                 after.append(op)
         if (
             not makers
+            or self._is_short(candidate.loop)
             or registers > _MOST_ACCUMULATORS * self.mapping.threads
             or any(op.name in CONTROL for op in ops)
             or any(ir.OPERATIONS[op.name].effect != "none" for op in after)
