@@ -40,7 +40,14 @@ def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: in
     instructions = sum(share(x.count) for op in ops for x in op.results)
     in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
     most = min(most * VECTOR_BYTES // in_flight, most)
+    if trips := _constant_trips(loop):
+        most = min(most, trips)
     return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
+
+
+def _constant_trips(loop: ir.Op) -> int | None:
+    bounds = [int(x.value) for x in loop.operands[:3] if isinstance(x, ir.Constant)]
+    return len(range(*bounds)[: 1 << 30]) if len(bounds) == 3 and bounds[2] else None
 
 
 class _Unrolling(ir.Rewriter):
