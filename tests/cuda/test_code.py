@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import Overrides, ThreadMapping, arch_of, cost_model
+from anytile.cuda import Overrides, Target, ThreadMapping, arch_of, cost_model
 from anytile.errors import CompileError
 from anytile.gpu.launches import LaunchKind, launch_kind
-from tests.cuda.harness import assemble, build, whole
+from tests.cuda.harness import assemble, build, random_array, whole
 from tests.cuda.test_pipelining import matmul, operand
 
 
@@ -194,3 +194,34 @@ def test_a_factor_in_registers_leaves_the_assembler_room():
     arguments = *[np.zeros(1)] * 4, 256
     binary, _ = compiled(body, *arguments, spills=True, num_warps=32, num_stages=1)
     assert "wgmma" in binary.text
+
+
+def test_a_histogram_counts_where_it_loaded():
+    def body(source, target):
+        bins, keys = ir.scratch(1024), ir.load(whole(source, (256, 4), ir.U8), ir.U8)
+        access = ir.Access.gather(bins, ir.as_i64(keys) * 4)
+        ir.atomic("add", access, ir.constant(1, ir.I32), order=ir.Order.RELAXED)
+        ir.store(
+            whole(target, (256,), ir.I32), ir.load(ir.Access.dense(bins, ir.I32, (256,)), ir.I32)
+        )
+
+    assert compiled(body)[0].shared_bytes == 1024
+
+
+def test_a_tile_that_two_dots_read_is_in_shared_memory_once(check):
+    def body(x, y, target):
+        a, b = (ir.load(whole(base, (64, 128), ir.F16), ir.F16) for base in (x, y))
+        scores = ir.dot(a, ir.permute(b, (1, 0)), ir.constant(0, ir.F32, (64, 64)))
+        total = ir.dot(ir.cast(scores, ir.F16), b, ir.constant(0, ir.F32, (64, 128)))
+        part = ir.cast(ir.slice_along(total, 0, 0, 32) * 0.0 + 1, ir.F16)
+        last = ir.dot(part, ir.permute(a, (1, 0)), ir.constant(0, ir.F32, (32, 64)))
+        ir.store(whole(target, (64, 128), ir.F32), total + ir.reduce_all("add", last))
+
+    arguments = (
+        *(random_array((64, 128), ir.F16, i) for i in (0, 1)),
+        np.zeros((64, 128), np.float32),
+    )
+    check(body, *arguments)
+    threads = Target(arch_of(90)).lower(build(body, arguments), passes.Hints()).threads
+    sizes = [op.attrs["bytes"] for op in threads.body.walk() if op.name == "shared_address"]
+    assert sizes[:3].count(64 * 128 * 2) == 2

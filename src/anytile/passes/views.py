@@ -79,6 +79,8 @@ class Raiser(ir.Rewriter):
     def raise_access(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         old, (access, data) = ir.Access.split(op.operands)[0], ir.Access.split(operands)
         offsets, box = self.affine(old.offsets), self.box(old.mask)
+        if op.name != "load" and all(ir.equals(x, 0) for x in (*access.strides, *offsets.strides)):
+            box = Box.of(access.mask)  # a pure scatter's bounds would cost more than they save
         guards = merged(offsets.guards, box.guards)
         original = functools.partial(super().rewrite, op, operands)
         if self.speculates and not any(x.op and x.op.attrs["speculative"] for x in guards):

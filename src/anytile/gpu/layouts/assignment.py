@@ -81,7 +81,8 @@ class Assignment:
             return footprint.best_layout(self.mapping)
         # The cache hides some of a load's waste, and a small tile is not worth converting.
         allowed = 2 if node.name == "load" else 0
-        for neighbour, _ in self._links.get(node, ())[:1]:
+        # Where no lanes are adjacent, an access does as well in the layout of its offsets.
+        for neighbour, _ in self._links.get(node, ())[: 1 if footprint.adjacent_bits else None]:
             if (layout := self._layouts.get(neighbour)) and (
                 len(layout.registers) < 2 or footprint.waste(layout, self.mapping) <= allowed
             ):
