@@ -94,7 +94,7 @@ def assemble(function, sm=90, overrides=cuda.Overrides(), hints=passes.Hints()):
     done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     # With fewer at the start, the consumer would wait for ever for the producer's registers.
-    assert not binary.plan.producer or "Used 168 registers" in done.stderr
+    assert not binary.plan.moves_registers or "Used 168 registers" in done.stderr
     return binary, done.stderr
 
 

@@ -1,15 +1,17 @@
 """Takes a traced function through the target-neutral passes, and hands it to a target."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from anytile import ir, passes
 from anytile.compiler.artifact import Artifact, Assumptions
 from anytile.compiler.target import Binary, Target
+from anytile.passes.analysis.intervals import Interval
 
 T = TypeVar("T")
+Specialise = Callable[[Sequence[Interval]], ir.Function]
 
 
 class Remember(Protocol):
@@ -52,7 +54,7 @@ class Compiler(Generic[Binary]):
         self._function, self._target, self._hints = function, target, hints
         self._remember = remember if target.identity else None
         self._prepared: dict[tuple[ir.Parameter, ...], _Prepared] = {}
-        self._finished: dict[tuple[ir.Function, passes.Proven], ir.Function] = {}
+        self._finished: dict[tuple[ir.Function, passes.Proven], Specialise] = {}
         self._binaries: dict[tuple[ir.Function, passes.Hints], tuple[Binary, bool]] = {}
 
     def compile(self, assumptions: Assumptions) -> Artifact[Binary]:
@@ -82,8 +84,12 @@ class Compiler(Generic[Binary]):
     def _specialise(self, prepared: _Prepared, assumptions: Assumptions) -> Specialised:
         key = prepared.function, prepared.prover.proven(assumptions.ranges)
         if key not in self._finished:
-            self._finished[key] = passes.finish(*key, self._target.tests_guards)
-        function = self._finished[key]
+            finished = passes.finish(*key, tests := self._target.tests_guards)
+            # A target that tests guards as it runs also picks its code for whole tiles so.
+            self._finished[key] = (
+                (lambda _: finished) if tests else passes.WholeTiles(finished).specialise
+            )
+        function = self._finished[key](assumptions.ranges)
         kind = self._target.launch_kind(function, assumptions.ranges)
         return Specialised(*key, function, self._hints._replace(launch_kind=kind))
 

@@ -102,7 +102,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     mapping = plan.mapping
     unrolled = unroll_loops(function, mapping, plan.unroll)
     pipelined = pipeline_loops(unrolled, plan, arch)
-    specialised = add_producer(pipelined) if plan.producer else None
+    specialised = add_producer(pipelined, plan) if plan.producer else None
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
     block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)
 

@@ -6,7 +6,6 @@ from typing import TypeVar
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
 from anytile.cuda.operations import WARPGROUP
-from anytile.cuda.pipelines.roles import CONSUMER
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
 from anytile.cuda.plan import Loader, Overrides, Plan
 from anytile.cuda.ptx.inline import sees_threads
@@ -45,8 +44,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     )
     # A user's inline PTX may count on the threads of the block, as `bar.sync` does.
     can_specialise = (
-        mapping == ThreadMapping(CONSUMER.warps * WARP)
-        and given.min_blocks_per_sm in (None, 1)  # its registers are a whole SM's
+        mapping == ThreadMapping(mapping.threads)
+        and WARP <= mapping.threads < MAX_THREADS
         and not hints.cooperative
         and not any(op.name == "asm" for op in ops)
     )
@@ -74,6 +73,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         if loop.only_accumulates and room > stages
     )
     unroll = _either(given.unroll, _choose_unroll(hints, mapping))
+    is_one_per_sm &= given.min_blocks_per_sm in (None, 1)
     producer = _either(given.producer, can_specialise and is_one_per_sm)
     if mapping.blocks > 1:
         min_blocks = MAX_THREADS // mapping.block_threads

@@ -6,9 +6,8 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.mma.dots import Dot, InRegisters, Operand, mark_read
 from anytile.cuda.mma.twins import twins_in
 from anytile.cuda.mma.units import Unit
-from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES, MBarriers, TensorMap
+from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES, MBarriers
 from anytile.cuda.pairs import in_pairs
-from anytile.gpu.block_ir import buffer_of
 from anytile.gpu.lowering.program import Lowering
 from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -46,13 +45,8 @@ class CudaLowering(Lowering):
         self.held[op.result] = ir.emit("as_mbarrier", [address], [(MBARRIER, ())]).results
 
     def _tma_load(self, op: ir.Op) -> None:
-        """A tile whose rows are wider than the swizzle takes several boxes."""
-        buffer, start = buffer_of(op.operands[0]), self.stage_of(*op.operands[:2]).start
-        mbarrier, source = map(self.scalar, op.operands[2:])
-        box: TensorMap = op.attrs["tensor_map"]
-        for offset in range(0, buffer.shape[buffer.axis] * box.size, box.columns * box.size):
-            operands = [start + offset * box.rows, mbarrier, source + offset]
-            ir.emit("tma_load_box", operands, tensor_map=box)
+        start = self.stage_of(*op.operands[:2]).start
+        ir.emit("tma_load_box", [start, *map(self.scalar, op.operands[2:])], (), **op.attrs)
 
     def _to_dot_operand(self, op: ir.Op) -> None:
         (x,) = op.operands

@@ -27,7 +27,8 @@ MMA_TYPES = {
 class TensorMap(NamedTuple):
     """What TMA is told at launch: a box, and the distance between its rows.
 
-    The box may start at any multiple of 16 bytes, and lands swizzled by the width of its rows.
+    The box may start at any multiple of 16 bytes, and lands swizzled by the width of its rows. A
+    tile that is wider than any swizzle has several `panels` side by side, which land one by one.
     """
 
     size: int  # of an element
@@ -35,6 +36,7 @@ class TensorMap(NamedTuple):
     rows: int
     parameter: int | None  # the stride is this argument, if any, times `scale`
     scale: int
+    panels: int = 1
 
     def stride(self, arguments: Sequence[float]) -> int:
         return self.scale * (1 if self.parameter is None else int(arguments[self.parameter]))
@@ -122,7 +124,7 @@ def _picks_mbarrier(op: ir.Op) -> bool:
 
 def _loads_by_tma(op: ir.Op) -> bool:
     buffer, box = buffer_of(op.operands[0]), op.attrs["tensor_map"]
-    fits = box.size == buffer.element.size and buffer.shape[buffer.axis] % box.columns == 0
+    fits = box.size == buffer.element.size and buffer.shape[buffer.axis] == box.columns * box.panels
     return fits and signature([buffer, U32, MBARRIER, I64])(op)
 
 

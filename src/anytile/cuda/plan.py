@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from anytile.cuda.operations import WARPGROUP
+from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 
 
@@ -36,9 +37,16 @@ class Plan:
     parts: int  # a program's tiles are shared out among so many, which each run as a program
 
     @property
+    def moves_registers(self) -> bool:
+        """Whether the producer gives its registers to two warpgroups that fill an SM."""
+        return (
+            self.producer and self.mapping.threads == 2 * WARPGROUP and self.min_blocks_per_sm == 1
+        )
+
+    @property
     def producer_threads(self) -> int:
-        """Registers change hands between whole warpgroups, so three idle warps come with it."""
-        return WARPGROUP if self.producer else 0
+        """Registers change hands between whole warpgroups, so idle warps then come with it."""
+        return WARPGROUP if self.moves_registers else WARP * int(self.producer)
 
     @property
     def block_threads(self) -> int:

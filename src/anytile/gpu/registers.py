@@ -7,14 +7,14 @@ from anytile.gpu.layouts.assignment import cheap_tiles
 from anytile.gpu.thread_ir import WORD_BYTES
 
 FULL_FILE_THREADS = 256  # so many can use all the registers that there are
-TILE_REGISTERS = 184  # of such a thread's; the rest hold addresses and temporaries
+TILE_REGISTERS = 216  # of such a thread's; the rest hold addresses and temporaries
 
 _VIEWS = ("broadcast_in_dim", "reshape")
 
 
 def overflows_registers(function: ir.Function) -> bool:
     """Whether it would spill much, however many threads it had."""
-    return peak_registers(function) > FULL_FILE_THREADS * 224
+    return peak_registers(function) > FULL_FILE_THREADS * 232
 
 
 def peak_registers(function: ir.Function) -> int:

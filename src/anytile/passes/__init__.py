@@ -17,6 +17,7 @@ from anytile.passes.guards import Proven, Prover, resolve_guards
 from anytile.passes.jump_threading import thread_jumps
 from anytile.passes.reports import Reports, lower_reports, writes_log
 from anytile.passes.views import raise_views
+from anytile.passes.whole_tiles import WholeTiles
 
 
 class Hints(NamedTuple):

@@ -10,18 +10,11 @@ from collections.abc import Sequence
 from anytile import ir
 from anytile.passes.analysis.divisibility import alignment_of
 from anytile.passes.analysis.index import IndexAnalysis
-from anytile.passes.analysis.intervals import Interval
+from anytile.passes.analysis.intervals import Interval, magnitude
 from anytile.passes.analysis.ranges import Ranges
 from anytile.passes.views import indexing_operations
 
 Proven = frozenset[ir.Op]
-
-
-def _magnitude(interval: Interval) -> Interval:
-    """Widens it to all the numbers that have the sign and bit length of one of its ends."""
-    low, high = interval
-    below, above = 1 << abs(low).bit_length(), 1 << abs(high).bit_length()
-    return below >> 1 if low >= 0 else 1 - below, above - 1 if high >= 0 else -(above >> 1)
 
 
 def _holds(op: ir.Op, ranges: Ranges) -> bool:
@@ -53,7 +46,7 @@ class Prover:
 
     def proven(self, sizes: Sequence[Interval]) -> Proven:
         """What holds in these ranges of the grid's three sizes, and of the integer arguments."""
-        magnitudes = tuple(map(_magnitude, sizes))
+        magnitudes = tuple(map(magnitude, sizes))
         if magnitudes not in self._by_magnitude:
             self._by_magnitude[magnitudes] = self.always | self._prove(self._open, magnitudes)
         proven = self._by_magnitude[magnitudes]

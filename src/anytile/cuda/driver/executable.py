@@ -42,7 +42,7 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
     # `setmaxnreg` waits until the block has the registers that it asks for. The assembler gives
     # fewer where it cannot keep a role to its share, and then the roles must share alike.
     is_short = registers * binary.plan.block_threads < REGISTERS_IN_ALL
-    if binary.plan.producer and is_short and _SETMAXNREG.search(binary.text):
+    if binary.plan.moves_registers and is_short and _SETMAXNREG.search(binary.text):
         return _loaded(card, replace(binary, text=_SETMAXNREG.sub("", binary.text)))
     return int(function), Resources(registers, spill_bytes, binary.shared_bytes)
 

@@ -21,12 +21,12 @@ def encoded(card: driver.Card, box: TensorMap, stride: int) -> bytes:
         status = driver.raw("cuTensorMapEncodeTiled")(
             ctypes.byref(room, start),
             int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}")),
-            4,
+            5,
             None,
-            (ctypes.c_uint64 * 4)(box.columns, box.rows, 1 << 28, 1 << 25),
-            (ctypes.c_uint64 * 3)(stride, 16, 1 << 32),
-            (ctypes.c_uint32 * 4)(box.columns, box.rows, 1, 1),
-            (ctypes.c_uint32 * 4)(1, 1, 1, 1),
+            (ctypes.c_uint64 * 5)(box.columns, box.rows, box.panels, 1 << 28, 1 << 25),
+            (ctypes.c_uint64 * 4)(stride, row_bytes, 16, 1 << 32),
+            (ctypes.c_uint32 * 5)(box.columns, box.rows, box.panels, 1, 1),
+            (ctypes.c_uint32 * 5)(1, 1, 1, 1, 1),
             0,  # not interleaved
             int(getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B")),
             int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
@@ -41,7 +41,7 @@ def takes_tensor_maps(card: driver.Card) -> bool:
 
     Drivers accept them today. With one that does not, loops are loaded by `cp.async`.
     """
-    box = TensorMap(size=2, columns=64, rows=64, parameter=None, scale=1)
+    box = TensorMap(size=2, columns=64, rows=64, parameter=None, scale=1, panels=2)
     try:
         for stride in (0, 16, 4096, (1 << 40) - 16):
             encoded(card, box, stride)

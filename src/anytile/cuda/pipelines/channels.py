@@ -131,7 +131,7 @@ class _Tma(_CpAsync):
                 arrivals = 1 if index < self.channel.stages else self.mapping.threads // WARP
                 ir.emit("mbarrier_init", [self._mbarrier(index)], arrivals=arrivals)
 
-        if role in (None, CONSUMER):
+        if role is None or role.name == CONSUMER:
             super().open(role)
             ir.emit("memory_effect", [self.mbarriers], writes=True, discards=True)
             block_ir.elected(initialise)
@@ -189,7 +189,7 @@ class _Tma(_CpAsync):
                 ir.emit("mbarrier_inval", [self._mbarrier(index)])
 
         self._meet(role, _CLOSING)
-        if role in (None, CONSUMER):
+        if role is None or role.name == CONSUMER:
             ir.emit("memory_effect", [self.mbarriers], writes=True)
             block_ir.elected(invalidate)
             super().close(role)

@@ -253,7 +253,7 @@ class _Loop:
     def _fill_ahead(self, channels: ir.Values = ()) -> None:
         ahead = self.schedule.prefetch
         for channel in channels or self.channels:
-            exists = self.trips - self.number > ahead
+            exists = (self.trips - self.number > ahead) & (not self.schedule.is_loaded_at_once)
             self._fill(channel, self.number + ahead, exists, self._later(ahead))
             del self.unread[channel]
 
@@ -284,7 +284,7 @@ class _Loop:
             dots = (op for op in self.groups[channel].readers if op.name == "dot")
             if readers or any(op.result in self.running for op in dots):
                 return
-            self._release([channel], 0, ir.TRUE, refills=True)
+            self._release([channel], 0, ir.TRUE, refills=not self.schedule.is_loaded_at_once)
             self._fill_ahead([channel])
 
     def _begin(self, number: ir.Value, carried: ir.Values) -> ir.Values:

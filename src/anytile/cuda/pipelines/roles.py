@@ -2,7 +2,8 @@
 
 The *producer* is one warp, which runs only the fills of TMA channels, and the loops and arithmetic
 around them. It goes as far ahead of the *consumer*, the program's own threads, as the channels
-allow. The other warps of its warpgroup only come to the barriers that hold the whole block.
+allow. If the consumer needs all of an SM's registers, the producer comes with a warpgroup that
+gives up its own. The other warps of that one only come to the barriers that hold the whole block.
 """
 
 from collections.abc import Mapping
@@ -10,22 +11,24 @@ from functools import partial
 
 from anytile import ir, passes
 from anytile.cuda.operations import CHANNEL_OPERATIONS, WARPGROUP, Channel, Tiles, channel_of
+from anytile.cuda.plan import Plan
 from anytile.gpu import block_ir
 from anytile.gpu.thread_ir import WARP, Role
 from anytile.gpu.tiles.loops import read_only_arrays
 
-CONSUMER = Role("consumer", 2 * WARPGROUP // WARP, registers=240)
+CONSUMER = "consumer"
+_LARGE_CONSUMER = Role(CONSUMER, 2 * WARPGROUP // WARP, registers=240)
 _PRODUCERS_WARPGROUP = Role("producer's warpgroup", WARPGROUP // WARP, registers=24)
 _PRODUCER = Role("producer", 1)
 _IDLE = Role("idle", WARPGROUP // WARP - 1)
 
 # What a block must have been given at its launch, or the consumer would wait for ever for its own.
 REGISTERS_IN_ALL = sum(
-    WARP * x.warps * (x.registers or 0) for x in (CONSUMER, _PRODUCERS_WARPGROUP)
+    WARP * x.warps * (x.registers or 0) for x in (_LARGE_CONSUMER, _PRODUCERS_WARPGROUP)
 )
 
 
-def add_producer(function: ir.Function) -> ir.Function | None:
+def add_producer(function: ir.Function, plan: Plan) -> ir.Function | None:
     """Gives None if nothing is loaded by TMA, or only the consumer can find the addresses."""
     channels = [
         channel_of(op) for op in function.body.walk() if op.name == "channel" and _by_tma(op)
@@ -46,9 +49,12 @@ def add_producer(function: ir.Function) -> ir.Function | None:
         def produce() -> None:
             block_ir.roles({_PRODUCER: partial(play, producer), _IDLE: partial(play, idle)})
 
-        block_ir.roles(
-            {CONSUMER: partial(play, function, Tiles.PARTIAL), _PRODUCERS_WARPGROUP: produce}
-        )
+        consume = partial(play, function, Tiles.PARTIAL)
+        if plan.moves_registers:
+            block_ir.roles({_LARGE_CONSUMER: consume, _PRODUCERS_WARPGROUP: produce})
+        else:
+            consumer = Role(CONSUMER, plan.mapping.threads // WARP)
+            block_ir.roles({consumer: consume, _PRODUCER: partial(play, producer)})
     return result
 
 

@@ -87,6 +87,7 @@ class Schedule:
     groups: list[Group]
     prefetch: int  # if this is `stages`, each group is refilled as soon as it has been read
     stages: int
+    is_loaded_at_once: bool = False  # every iteration has a stage of its own
     cover: ir.Op | None = None  # the dot that runs while loads are started
     accumulated: list[ir.Op] = field(default_factory=list)  # these run on into the next iteration
     overlap: Overlap | None = None
@@ -118,11 +119,12 @@ class Scheduler:
         if not (it := self.candidates.get(loop)):
             return None
         room = plan.stage_memory // it.stage_bytes
-        stages = min(plan.stages, room)
-        if plan.stagger and stages:
-            groups = [group for part in _by_last_use(it) for group in _by_loader(loop, part)]
+        stages = min(plan.stages, room, trips := self.most_trips(loop))
+        if stages > 0 and (plan.stagger or stages == trips):
+            parts = [it.sources] if stages == trips else _by_last_use(it)
+            groups = [group for part in parts for group in _by_loader(loop, part)]
             ops = _with_loads_last(loop.regions[0].ops, it.sources)
-            return Schedule(replace(it, ops=ops), groups, stages, stages)
+            return Schedule(replace(it, ops=ops), groups, stages, stages, stages == trips)
         if stages < 2:
             return None
         schedule = Schedule(it, _by_loader(loop, it.sources), stages - 1, stages)
@@ -194,10 +196,9 @@ class Scheduler:
             and _is_read_in_place(dot, 1, sources)
         )
 
-    def _is_short(self, loop: ir.Op) -> bool:
-        """Without its first iteration it is no loop, and the assembler serialises its dots."""
+    def most_trips(self, loop: ir.Op) -> int:
         start, stop, step = (self.index.ranges[x] for x in loop.operands[:3])
-        return step[0] > 0 and stop[1] - start[0] <= 2 * step[0]
+        return -((start[0] - stop[1]) // step[0]) if step[0] > 0 else ir.I64.highest
 
     def _overlap(self, candidate: Candidate) -> Overlap | None:
         """Puts off the dots that are only carried on, and whose A is made from another."""
@@ -222,7 +223,7 @@ class Scheduler:
                 after.append(op)
         if (
             not makers
-            or self._is_short(candidate.loop)
+            or self.most_trips(candidate.loop) <= 2  # the assembler would serialise its dots
             or registers > _MOST_ACCUMULATORS * self.mapping.threads
             or any(op.name in CONTROL for op in ops)
             or any(ir.OPERATIONS[op.name].effect != "none" for op in after)

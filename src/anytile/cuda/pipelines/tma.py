@@ -42,7 +42,7 @@ def tensor_map_for(
     if (
         not (is_view and len(others) == 1)
         or size << footprint.vector_bits < VECTOR_BYTES
-        or row_bytes < _LEAST_BOX_BYTES
+        or not _LEAST_BOX_BYTES <= row_bytes <= BANK_ROW_BYTES * max(_BOX_ROWS)
         or access.shape[others[0]] not in _BOX_ROWS
     ):
         return None
@@ -50,11 +50,12 @@ def tensor_map_for(
     while (op := stride.op) and (_is_scaling(op) or _is_widening(op)):
         stride, scale = op.operands[0], scale * getattr(op.operands[-1], "value", 1)
     box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
+    panels = access.shape[axis] // box[1]
     if isinstance(stride, ir.Constant):
         scale *= stride.value
-        return TensorMap(*box, None, scale) if 0 <= scale < 1 << 40 else None
+        return TensorMap(*box, None, scale, panels) if 0 <= scale < 1 << 40 else None
     if stride in function.body.params and 0 < scale <= _LARGEST_STRIDE_SCALE:
-        return TensorMap(*box, function.body.params.index(stride), scale)
+        return TensorMap(*box, function.body.params.index(stride), scale, panels)
     return None
 
 

@@ -230,11 +230,11 @@ class _Selection(ir.Rewriter):
         number = self.tensor_maps.index(op.attrs["tensor_map"])
         text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
         (tensor_map,) = asm(text, (), [ir.I64], pure=True)
-        # After the box's own two axes, a map has one of 16 bytes and one of 2^32.
+        # After the box's own three axes, a map has one of 16 bytes and one of 2^32.
         low, high = ir.cast(source, ir.U32) >> 4, ir.cast(source >> 32, ir.U32)
-        name = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        name = "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
         inputs = [target, mbarrier, tensor_map, low, high]
-        return asm(f"{name} [$0], [$2, {{0, 0, $3, $4}}], [$1];", inputs)
+        return asm(f"{name} [$0], [$2, {{0, 0, 0, $3, $4}}], [$1];", inputs)
 
     def _roles(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         """The assembler obeys `setmaxnreg` only where each role is one branch of an `if`."""

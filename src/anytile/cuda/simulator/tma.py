@@ -125,7 +125,8 @@ class TmaInterpreter(MmaInterpreter):
         stride, width = box.stride(self.arguments), box.columns * box.size
         if (first | stride) % 16 or stride < 0 or start % (8 * width):
             raise Hazard(f"TMA would refuse {op}")
-        sources = first + np.arange(box.rows)[:, None] * stride + np.arange(width)
+        panel, row, byte = np.ogrid[: box.panels, : box.rows, :width]
+        sources = first + panel * width + row * stride + byte
         inside = self._allowed(
             acting_as(op, "thread_load", Space.GLOBAL), sources, np.array(True), 1
         )

@@ -13,6 +13,13 @@ def hull(a: Interval, b: Interval) -> Interval:
     return min(a[0], b[0]), max(a[1], b[1])
 
 
+def magnitude(interval: Interval) -> Interval:
+    """Widens it to all the numbers that have the sign and bit length of one of its ends."""
+    low, high = interval
+    below, above = 1 << abs(low).bit_length(), 1 << abs(high).bit_length()
+    return below >> 1 if low >= 0 else 1 - below, above - 1 if high >= 0 else -(above >> 1)
+
+
 def _corners(function: Callable[[int, int], int], a: Interval, b: Interval) -> Interval:
     """For a function that is monotonic in each operand."""
     values = [function(x, y) for x in a for y in b]

@@ -79,6 +79,8 @@ class Ranges(Dataflow[Interval]):
         (body,) = loop.regions
         start, stop, step = (self[x] for x in loop.operands[:3])
         indices = (start[0], max(start[0], stop[1] - 1)) if step[0] >= 0 else hull(start, stop)
+        if (last := indices[1] - indices[1] % self._divisibility[body.params[0]]) >= indices[0]:
+            indices = indices[0], last
         self[body.params[0]] = indices
         trips = (indices[1] - indices[0]) // max(step[0], -step[1], 1)
         for initial, param, result in zip(
