@@ -15,12 +15,14 @@ import typer
 
 from anytile import compat, runtime
 from anytile.cuda import Loader, Overrides, Plan
+from anytile.cuda.arch import REGISTERS_PER_SM
 from anytile.errors import CompileError
 from benchmarks.case import Case, Cases
 from benchmarks.results import WORKLOADS, Suite
 from benchmarks.timing import gpu_median
 
 LEAST_GAIN = 1.02  # a smaller one is noise
+_REGISTER_CAPS = 168, 128, 80
 _WORKLOADS = str(Path(__file__).resolve().parent / "workloads")
 
 
@@ -34,20 +36,25 @@ def neighbours(plan: Plan) -> Iterator[dict[str, Any]]:
     """The changes of one field that are worth trying."""
     mapping = plan.mapping
     if mapping.blocks == 1:
-        for threads in filter(None, (mapping.threads // 2, mapping.threads * 2)):
+        for threads in filter(
+            None, (mapping.threads // 4, mapping.threads // 2, mapping.threads * 2)
+        ):
             programs = mapping.block_threads // threads if mapping.programs > 1 else 1
             yield {"mapping": replace(mapping, threads=threads, programs=max(programs, 1))}
     yield from ({"prefetch": x} for x in (0, 8, 32) if x != plan.prefetch)
-    yield from ({"parts": x} for x in (plan.parts // 2, plan.parts * 2) if x)
+    yield from ({"parts": x} for x in (plan.parts // 2, plan.parts * 2) if x and plan.stages > 1)
     if plan.stages > 1 or plan.stagger:
-        yield from ({"stages": plan.stages + step} for step in (-1, 1, 2))
+        yield from ({"stages": x} for x in {1, 2, 3, 4, plan.stages + 2} - {plan.stages})
         yield from ({"stagger": True, "stages": x} for x in (1, 2))
-        switches = "spare_stage", "overlap", "producer", "persistent"
+        switches = "spare_stage", "overlap", "producer", "register_operands"
         yield from ({name: not getattr(plan, name)} for name in switches)
         yield {"loader": Loader.CP_ASYNC if plan.loader is Loader.TMA else Loader.TMA}
     else:
         yield from ({"unroll": x} for x in (plan.unroll // 2, plan.unroll * 2) if x)
-    yield from ({"min_blocks_per_sm": x} for x in (0, 1, 2, 3, 4) if x != plan.min_blocks_per_sm)
+    blocks = (REGISTERS_PER_SM // (cap * plan.block_threads) for cap in _REGISTER_CAPS)
+    yield from (
+        {"min_blocks_per_sm": x} for x in {0, 1, *blocks} - {plan.min_blocks_per_sm} if x <= 32
+    )
 
 
 def search(case: Case, time: Any = gpu_median) -> tuple[Trial, Trial]:

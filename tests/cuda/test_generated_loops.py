@@ -18,8 +18,8 @@ ROWS, K, COLUMNS, STEP = 128, 32, 64, 16
 def _kernel(rng):
     """Attention or a scaled product, over pages or views, for some tiles of output in turn."""
     paged = [rng.random() < 0.4 for _ in range(2)]
-    is_attention, is_scaled = rng.random() < 0.5, rng.random() < 0.5
-    skips, runs_twice, steps_its_state = (rng.random() < 0.3 for _ in range(3))
+    is_attention, is_scaled, adds_one = (rng.random() < 0.5 for _ in range(3))
+    skips, runs_twice, steps_its_state, is_short = (rng.random() < 0.3 for _ in range(4))
 
     def body(q, k, v, pages, scales, out, length, tiles):
         query = ir.load(whole(q, (ROWS, K), ir.F16), ir.F16)
@@ -44,7 +44,7 @@ def _kernel(rng):
             at, left = state if steps_its_state else index, length - index
             key = rows(k, K if is_attention else ROWS, paged[0], at, left)
             zero = ir.constant(0, ir.F32, (ROWS, STEP if is_attention else COLUMNS))
-            a = ir.permute(key, (1, 0))
+            a = ir.permute(key + 1 if adds_one else key, (1, 0))
             if is_attention:
                 scores = ir.dot(query, a, zero)
                 a = ir.cast(
@@ -58,7 +58,8 @@ def _kernel(rng):
 
         def one_tile(tile, _):
             def run(total):
-                return ir.for_(0, length - tile * STEP, STEP, [*total, tile * STEP], add)[:1]
+                stop = ir.minimum(length - tile * STEP, 2 * STEP if is_short else 1 << 20)
+                return ir.for_(0, stop, STEP, [*total, tile * STEP], add)[:1]
 
             total = [ir.constant(1, ir.F32, (ROWS, COLUMNS))]
             total = ir.if_(ir.not_equal(tile, 1) | (not skips), lambda: run(total), lambda: total)
@@ -82,11 +83,13 @@ def test_generated_loops(check, seed, monkeypatch):
     monkeypatch.setattr(schedule, "_LEAST_TMA_SHARE", 0)
     monkeypatch.setattr(schedule, "_SMALL_BYTES", 512)
     rng = random.Random(seed)
-    threads = rng.choice([128, 256, 256])
+    threads = rng.choice([32, 128, 256, 256])
     plan = {name: rng.random() < 0.5 for name in ("spare_stage", "overlap", "persistent")}
     plan |= {
+        "register_operands": rng.random() < 0.7,
         "stagger": rng.random() < 0.3,
-        "producer": threads == 256 and rng.random() < 0.6,
+        "producer": rng.random() < 0.6,
+        "min_blocks_per_sm": rng.choice([1, 1, 2]),
         "stages": rng.choice([1, 2, 3, 4]),
         "prefetch": rng.choice([0, 8, 64]),
         "parts": rng.choice([1, 1, 2]),

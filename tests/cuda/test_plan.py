@@ -51,8 +51,7 @@ def test_overrides_change_the_code():
     ("sm", "given"),
     [
         (80, {"loader": Loader.TMA}),
-        (90, {"producer": True, "mapping": ThreadMapping(128)}),
-        (90, {"producer": True, "min_blocks_per_sm": 2}),
+        (90, {"producer": True, "mapping": ThreadMapping(1024)}),
         (90, {"mapping": ThreadMapping(8, 4)}),
         (90, {"mapping": ThreadMapping(512, blocks=2)}),
         (90, {"mapping": ThreadMapping(2048)}),

@@ -7,6 +7,7 @@ from anytile import ir, passes
 from anytile.cuda import cost_model, operations
 from anytile.cuda.arch import Arch
 from anytile.cuda.lowering import CudaLowering
+from anytile.cuda.mma.dots import operand_layouts
 from anytile.cuda.mma.units import accumulator_layouts
 from anytile.cuda.operations import channel_of
 from anytile.cuda.pipelines.channels import lower_channels
@@ -107,7 +108,9 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)
 
     footprints = footprints_of(block, passes.IndexAnalysis(block), arch.has_vector_atomics)
-    assignment = Assignment(block, mapping, footprints, accumulator_layouts(block, mapping))
+    accumulators = accumulator_layouts(block, mapping)
+    operands = operand_layouts(mapping, accumulators) if plan.register_operands else {}
+    assignment = Assignment(block, mapping, footprints, accumulators, operands)
     distributed = distribute(block, assignment)
 
     threads = passes.remove_dead_code(CudaLowering(distributed, mapping, arch).run())

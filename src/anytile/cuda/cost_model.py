@@ -62,7 +62,11 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     rooms = [(loop, memory // loop.stage_bytes) for loop in candidates]
     stagger = _either(given.stagger, any(room == 1 for _, room in rooms))
     least = 1 if stagger else 2
-    loops = [(loop, room, min(wanted, room)) for loop, room in rooms if min(wanted, room) >= least]
+    loops = [
+        (loop, room, min(wanted, room, loop.most_trips))
+        for loop, room in rooms
+        if min(wanted, room) >= least
+    ]
     # Blocks that share an SM fill each other's gaps. With one block per SM, it must fill its own.
     is_one_per_sm = LaunchKind.ONE_WAVE in kind_of(hints) or any(
         room < 2 * stages or _fills_the_registers(loop, mapping) for loop, room, stages in loops
@@ -86,7 +90,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     return Plan(
         mapping,
         unroll,
-        _either(given.prefetch, _choose_prefetch(hints, has_dots)),
+        _either(given.prefetch, _choose_prefetch(hints, mapping, has_dots)),
         wanted if loops else 1,
         _either(given.spare_stage, spare_stage),
         stagger,
@@ -95,6 +99,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         _either(given.overlap, is_one_per_sm),
         producer,
         _either(given.persistent, producer),
+        _either(given.register_operands, True),
         _either(given.min_blocks_per_sm, min_blocks),
         given.parts or 1,
     )
@@ -138,8 +143,10 @@ def _choose_unroll(hints: passes.Hints, mapping: ThreadMapping) -> int:
     return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
 
 
-def _choose_prefetch(hints: passes.Hints, has_dots: bool) -> int:
-    return 8 if has_dots else 32 if hints.launch_kind is LaunchKind.SPARSE else 0
+def _choose_prefetch(hints: passes.Hints, mapping: ThreadMapping, has_dots: bool) -> int:
+    if has_dots:
+        return 8
+    return min(32, 8192 // mapping.threads) if hints.launch_kind is LaunchKind.SPARSE else 0
 
 
 def _fills_the_registers(loop: Candidate, mapping: ThreadMapping) -> bool:

@@ -31,6 +31,7 @@ class Plan:
     overlap: bool  # a dot that is made from another runs beside the next iteration's arithmetic
     producer: bool  # a warp of its own starts the TMA loads
     persistent: bool  # a TMA channel stays open from loop to loop, so its producer never stops
+    register_operands: bool  # what is computed from buffers for a dot does not go back to one
     # How many blocks must fit on an SM, which caps each thread's registers. At 0 the assembler
     # chooses, and saves registers by putting loads off.
     min_blocks_per_sm: int
@@ -67,5 +68,6 @@ class Overrides(NamedTuple):
     overlap: bool | None = None
     producer: bool | None = None
     persistent: bool | None = None
+    register_operands: bool | None = None
     min_blocks_per_sm: int | None = None
     parts: int | None = None

@@ -81,7 +81,8 @@ def mapping_for_dots(function: ir.Function, hints: passes.Hints) -> ThreadMappin
     while threads < FULL_FILE_THREADS and registers > TILE_REGISTERS * threads:
         threads *= 2
     accumulator = max(op.result.count for op in ops if op.name == "dot")
-    return ThreadMapping(min(max(threads, accumulator // ACCUMULATORS), MAX_THREADS))
+    least = max(accumulator, _largest_tile(ops) // 2) // ACCUMULATORS  # an operand passes through
+    return ThreadMapping(min(max(threads, least), MAX_THREADS))
 
 
 def choose_parts(

@@ -1,6 +1,7 @@
 """Lowers a dot to `wgmma`, `mma.sync` or `fma`. Its accumulator's layout fixes its operands'."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from anytile import ir
@@ -8,7 +9,7 @@ from anytile.cuda.mma.units import Unit, bits_of, wgmma_columns
 from anytile.cuda.operations import WARPGROUP
 from anytile.gpu import words
 from anytile.gpu.block_ir import DotOperand, Part
-from anytile.gpu.linear_layout import Layout, log2, span
+from anytile.gpu.linear_layout import Layout, bits_below, log2, span
 from anytile.gpu.shared_memory.tiles import BANK_ROW_BYTES, SharedTile, swizzled_order
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -90,8 +91,7 @@ class Dot:
             order[self.packed :] = [*order[len(k_bits) :], *k_bits[self.packed :]]
             layout = Layout.dealt(order, self.packed, self.mapping.thread_bits)
             operand = InRegisters(layout, operand.read(layout))
-        takes_registers = self.unit is Unit.MMA or (self.unit is Unit.WGMMA and side == 0)
-        if takes_registers and operand.layout.threads == self._step_layout(side).threads:
+        if operand.layout == self.register_layout():
             return operand
         if copy:
             return self.place(copy, has_stmatrix)
@@ -126,6 +126,13 @@ class Dot:
         lanes = (*self.k_bits[side][self.packed : self.packed + 2], *groups)
         registers = {*outer.registers, *self._fragment(side)} - {*lanes}
         return Layout.of(registers, (*lanes, *outer.threads[log2(WARP) :]))
+
+    def register_layout(self) -> Layout | None:
+        """That in which the instructions take the operand from registers, if they can."""
+        if self.unit is Unit.FMA or (self.unit is Unit.WGMMA and self.side == 1):
+            return None
+        threads = self._step_layout(self.side).threads
+        return Layout.of({*bits_below(math.prod(self.shapes[self.side]))} - {*threads}, threads)
 
     def _steps(self, side: int) -> list[int]:
         return span(self.k_bits[side][self.packed + 3 :])
@@ -220,6 +227,20 @@ class Dot:
             return totals
 
         return ir.for_(ir.constant(0, ir.I32), self.k, step, accumulator, add_products)
+
+
+def operand_layouts(
+    mapping: ThreadMapping, accumulators: Mapping[ir.Op, Layout]
+) -> dict[ir.Value, Layout]:
+    """For the operands that dots can take from registers."""
+    layouts = {}
+    for op, accumulator in accumulators.items():
+        for side, x in enumerate(op.operands[:2]):
+            placed = ir.Value(*x.type)
+            placed.layout = DotOperand(side, op.attrs["unit"], op.result.shape, accumulator)
+            if layout := Dot(mapping, placed).register_layout():
+                layouts[x] = layout
+    return layouts
 
 
 def _multiply_add(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:

@@ -51,6 +51,7 @@ class Candidate:
     dots: list[ir.Op]
     direct: list[ir.Op]  # those that are a `wgmma` with no casts, which reads B from its buffer
     only_accumulates: bool
+    most_trips: int
 
     @property
     def stage_bytes(self) -> int:
@@ -119,7 +120,7 @@ class Scheduler:
         if not (it := self.candidates.get(loop)):
             return None
         room = plan.stage_memory // it.stage_bytes
-        stages = min(plan.stages, room, trips := self.most_trips(loop))
+        stages = min(plan.stages, room, trips := it.most_trips)
         if stages > 0 and (plan.stagger or stages == trips):
             parts = [it.sources] if stages == trips else _by_last_use(it)
             groups = [group for part in parts for group in _by_loader(loop, part)]
@@ -156,7 +157,15 @@ class Scheduler:
         ops = self._reordered(body.ops, movable)
         dots = [op for op in ops if op.name == "dot"]
         direct = [dot for dot in dots if self._is_direct(dot, sources)]
-        return Candidate(loop, sources, ops, dots, direct, _only_accumulates(body, direct, sources))
+        return Candidate(
+            loop,
+            sources,
+            ops,
+            dots,
+            direct,
+            _only_accumulates(body, direct, sources),
+            self._most_trips(loop),
+        )
 
     def _can_go_early(self, loop: ir.Op, load: ir.Op) -> bool:
         feeding = address_slice(loop, [load])[0]
@@ -196,7 +205,7 @@ class Scheduler:
             and _is_read_in_place(dot, 1, sources)
         )
 
-    def most_trips(self, loop: ir.Op) -> int:
+    def _most_trips(self, loop: ir.Op) -> int:
         start, stop, step = (self.index.ranges[x] for x in loop.operands[:3])
         return -((start[0] - stop[1]) // step[0]) if step[0] > 0 else ir.I64.highest
 
@@ -223,7 +232,7 @@ class Scheduler:
                 after.append(op)
         if (
             not makers
-            or self.most_trips(candidate.loop) <= 2  # the assembler would serialise its dots
+            or candidate.most_trips <= 2  # the assembler would serialise its dots
             or registers > _MOST_ACCUMULATORS * self.mapping.threads
             or any(op.name in CONTROL for op in ops)
             or any(ir.OPERATIONS[op.name].effect != "none" for op in after)

@@ -4,13 +4,14 @@ Dots and accesses have layouts that suit them. Starting with the most important,
 choice on to the tiles around it that have none yet, and a conversion falls where two choices meet.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from anytile import ir
-from anytile.gpu.block_ir import buffer_of, result_bits, source_bits
+from anytile.gpu.block_ir import buffer_of, result_bits, source_bits, unpermuted
 from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
-from anytile.gpu.linear_layout import Layout, bits_below, log2
+from anytile.gpu.linear_layout import Layout, axis_bits, bits_below, log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import carried_as
@@ -37,7 +38,8 @@ def cheap_tiles(function: ir.Function) -> set[ir.Value]:
 class Assignment:
     """`assignment[node]` is the layout of a tile, or of an access, reduction, scan or dot.
 
-    `accumulators` are the layouts in which the target's instructions leave each dot's result.
+    `accumulators` are the layouts in which the target's instructions leave each dot's result, and
+    `operands` those in which they can take a tile from registers.
     """
 
     def __init__(
@@ -46,25 +48,47 @@ class Assignment:
         mapping: ThreadMapping,
         footprints: Mapping[ir.Op, Footprint],
         accumulators: Mapping[ir.Op, Layout],
+        operands: Mapping[ir.Value, Layout],
     ) -> None:
         self.mapping, self.footprints, self.accumulators = mapping, footprints, accumulators
         self.cheap = cheap_tiles(function)
         self._layouts: dict[Node, Layout] = {}
         self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
+        self._reduced_axes: dict[ir.Shape, set[int]] = {}
         ops = list(function.body.walk())
         for op in ops:
             self._link_around(op)
+            if op.name == "reduce" and len(shape := op.operands[0].shape) == 2:
+                self._reduced_axes.setdefault(shape, set()).add(op.attrs["axis"])
         for op, layout in accumulators.items():
             self._choose(op, layout)
         for op in ops:
             if dot := _running_dot(op):  # which may not be converted while it runs
                 self._choose(op.operands[0], accumulators[dot])
+        for operand, layout in operands.items():
+            # A buffer can be read in any layout, so what is made from one need not go back to one.
+            if layout.copy_mask.bit_count() < 2 and self._is_made_from_buffers(operand):
+                self._choose(operand, layout)
         for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
             if node not in self._layouts:
                 self._choose(node, self._best_for(node))
 
     def __getitem__(self, node: Node) -> Layout:
         return self._layouts.get(node) or self._best_for(node)
+
+    def _is_made_from_buffers(self, x: ir.Value) -> bool:
+        """Whether a tile with no layout yet needs only arithmetic on buffers and smaller tiles."""
+        if x in self._layouts or x in self.cheap or unpermuted(x)[0].defined_by("shared_tile"):
+            return False
+        pending, seen = [x], {x}
+        for value in pending:
+            if op := value.defined_by(*ir.ELEMENTWISE, "broadcast_in_dim", "reshape"):
+                new = {y for y in op.operands if y.count == x.count and self._is_held(y)} - seen
+                pending += new
+                seen |= new
+            elif not value.defined_by("shared_tile"):
+                return False
+        return True
 
     def _importance(self, node: Node) -> tuple[int, ...]:
         if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
@@ -74,6 +98,8 @@ class Assignment:
     def _best_for(self, node: Node) -> Layout:
         if isinstance(node, ir.Value) and (op := node.defined_by("shared_tile")):
             return _along_buffer(op, self.mapping)
+        if isinstance(node, ir.Value) and node.shape in self._reduced_axes:
+            return _balanced(node.shape, self.mapping, self._reduced_axes[node.shape])
         if not isinstance(node, ir.Op) or node not in self.footprints:
             return Layout.dealt(bits_below(_count(node)), 0, self.mapping.thread_bits)
         footprint = self.footprints[node]
@@ -138,6 +164,19 @@ class Assignment:
         if isinstance(node, ir.Op):
             return True
         return bool(node.shape) and not isinstance(node, ir.Constant) and node not in self.cheap
+
+
+def _balanced(shape: ir.Shape, mapping: ThreadMapping, reduced: Collection[int]) -> Layout:
+    """For a matrix that is made from vectors, of which a thread needs the least for a square."""
+    left = [list(axis_bits(shape, axis)) for axis in range(2)]
+    first, second = sorted(left, key=lambda bits: bits is left[0 if 0 in reduced else 1])
+    threads: list[int] = []
+    for _ in range(mapping.thread_bits - mapping.lane_bits):  # a reduction should not cross warps
+        threads.insert(0, (first or second or [0]).pop())
+    for _ in range(mapping.lane_bits):
+        threads.insert(0, (max(left, key=len) or [0]).pop())
+    lanes = sorted(threads[: mapping.lane_bits], key=lambda bit: bit or math.inf)
+    return Layout.of([*left[0], *left[1]], [*lanes, *threads[mapping.lane_bits :]])
 
 
 def _along_buffer(op: ir.Op, mapping: ThreadMapping) -> Layout:

@@ -14,6 +14,8 @@ from anytile.gpu.words import Registers
 Element = Sequence[ir.Value]  # a scalar from each of the tiles that are combined together
 Elements = dict[int, Element]  # by their index in thread 0
 
+_MOST_PARTIALS = 16  # of the warps, that each thread combines for itself rather than by shuffles
+
 
 @dataclass(frozen=True)
 class Partial:
@@ -46,19 +48,43 @@ class Combination:
                 for index, element in elements.items()
                 if not index & bit
             }
-        for bit in (bit for bit in bits if bit in lanes):
-            others = self._partners(elements, lanes.index(bit))
-            elements = {i: self.combine(element, others[i]) for i, element in elements.items()}
+        across = [bit for bit in bits if bit in lanes]
         rest = [bit for bit in bits if bit in layout.threads[len(lanes) :]]
+        wanted = layout.without({*bits} - {*rest})
+        layout = layout.without({*bits} - {*rest} - {*across})
+        # Lanes that share out the results need fewer shuffles, but must then collect them again.
+        shares_out = bool(rest) or len(across) > 2 or (len(across) == 2 and len(elements) >= 16)
+        merged = 0
+        for bit in across:
+            position = lanes.index(bit)
+            if shares_out and layout.registers:
+                elements, layout = self._halve(elements, layout, position)
+            else:
+                others, merged = self._partners(elements, position), merged | 1 << position
+                elements = {i: self.combine(element, others[i]) for i, element in elements.items()}
+                layout = layout.without([bit])
         if not rest:
-            merged = sum(1 << lanes.index(bit) for bit in bits if bit in lanes)
-            if self.identity is not None or not merged:
-                return elements
-            # Partners combine in opposite orders, and may round apart. Copies have to agree.
-            return self._shuffled(elements, self.mapping.first_lane_among(merged))
-        layout = layout.without({*bits} - {*rest})
-        gathered = self._gathered(layout, rest)
+            if self.identity is None and merged:
+                # Partners combine in opposite orders, and may round apart. Copies have to agree.
+                elements = self._shuffled(elements, self.mapping.first_lane_among(merged))
+            return self._convert(elements, layout, wanted)
+        if len(wanted.indices) << len(rest) <= _MOST_PARTIALS:
+            gathered = Layout.of([*wanted.registers, *rest], wanted.without(rest).threads)
+        else:
+            gathered = self._gathered(wanted, rest)
         return self._reduce(self._convert(elements, layout, gathered), gathered, rest)
+
+    def _halve(self, elements: Elements, layout: Layout, position: int) -> tuple[Elements, Layout]:
+        """Combines two lanes. Each takes half of the registers, and hands over the other half."""
+        *kept, bit = layout.registers
+        is_upper, pairs = (
+            self.mapping.has_bit(position),
+            {i: (elements[i], elements[i | bit]) for i in span(kept)},
+        )
+        given = self._partners({i: _select(is_upper, *x) for i, x in pairs.items()}, position)
+        halved = {i: self.combine(_select(is_upper, b, a), given[i]) for i, (a, b) in pairs.items()}
+        threads = (*layout.threads[:position], bit, *layout.threads[position + 1 :])
+        return halved, Layout.of(kept, threads)
 
     def scan(
         self, tiles: Sequence[Registers], layout: Layout, bits: Sequence[int]
