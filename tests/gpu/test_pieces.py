@@ -84,6 +84,7 @@ class _Writer:
             self.scanned,
             self.row,
             self.regrouped,
+            self.repeated,
         ]
         form = self.random.choice(forms if depth else [self.loaded] * 4 + [self.counted])
         self.made[shape] = form(shape, depth - 1)
@@ -105,6 +106,10 @@ class _Writer:
         axis = self.random.randrange(2)
         x = self.tile((self.size(), shape[1]) if axis == 0 else (shape[0], self.size()), depth)
         return ir.slice_along(x, axis, self.random.choice([0, 16, 16, 32, -16, 3]), shape[axis])
+
+    def repeated(self, shape, depth):
+        rows, columns = (ir.coordinates(shape, axis) for axis in range(2))
+        return ir.take(self.tile((shape[0], self.size()), depth), [rows, columns >> 1])
 
     def row(self, shape, depth):
         x = self.tile((self.size(), shape[1]), depth)

@@ -66,7 +66,14 @@ def test_take_of_whole_bits(check, thread_mapping, dtype):
             ir.slice_along(x, 1, *how) for how in [(1, 8, 2), (8, 8), (4, 4), (-16, 32), (99, 2)]
         ]
         i, j = (ir.coordinates((16, 4), axis) for axis in range(2))
-        return [*slices, ir.concatenate(x, x, 0), ir.take(x, [j, i]), ir.take(x, [j, i >> 1])]
+        return [
+            *slices,
+            ir.concatenate(x, x, 0),
+            ir.take(x, [j, i]),
+            ir.take(x, [j, i >> 1]),
+            ir.take(x, [j ^ 1, i ^ 4]),
+            ir.take(x, [j >> 1 ^ 1, i ^ 16]),
+        ]
 
     check.tiles(pick, (dtype, (4, 16)), thread_mapping=thread_mapping, programs=2)
 

@@ -82,9 +82,22 @@ def labels_of(op: ir.Op) -> list[Labels]:
     if op.name == "reduce":
         rest = [x for x in range(len(tiles[0].shape)) if x != op.attrs["axis"]]
         return [*labels[: len(op.operands)], *[rest] * len(op.results)]
+    if op.name == "take" and _are_static(op.operands[1:]):
+        return [[None] * len(tiles[0].shape), *labels[1:]]
     if op.name == "scan":
         return [[None if x == op.attrs["axis"] else x for x in each] for each in labels]
     return [[None] * len(x.shape) for x in tiles]
+
+
+def _are_static(tiles: ir.Values) -> bool:
+    pending, seen = list(tiles), set(tiles)
+    for x in pending:
+        if op := x.defined_by(*ir.ELEMENTWISE, "iota", "broadcast_in_dim"):
+            pending += [y for y in op.operands if y not in seen]
+            seen.update(op.operands)
+        elif not isinstance(x, ir.Constant):
+            return False
+    return True
 
 
 def _may_be_cut(access: ir.Op) -> bool:

@@ -147,7 +147,7 @@ class _Cutting(ir.Rewriter):
             return combine(earlier, totals) if earlier else totals
         if op.name == "dot":
             operands[2:] = earlier or operands[2:]
-        else:
+        elif op.name in ir.ACCESSES:
             access, data = ir.Access.split(operands)
             operands = [*_part(access, boxes[2]).operands, *data]
         types = [(x.dtype, shape) for x, shape in zip(op.results, shapes, strict=True)]

@@ -1,7 +1,7 @@
-"""Turns a `take` that only picks, repeats or reorders whole bits of the index into a reshaping.
+"""Turns a `take` that only picks, repeats, flips or reorders bits of the index into a reshaping.
 
-Splitting pairs and concatenating halves are such. They then stay in registers where they can,
-and the general `take`, which goes through shared memory, is left for the rest.
+Splitting pairs, concatenating halves and a butterfly are such. They then stay in registers where
+they can, and the general `take`, which goes through shared memory, is left for the rest.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
 
-_MOST_PICKED_BITS = 2  # each may cost a shuffle
+_MOST_SHUFFLES = 2  # each bit that is picked or flipped may cost one
 _LARGEST_TILE = 1 << 17
 _STATIC = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "reshape")
 
@@ -44,7 +44,7 @@ def _are_in(known: Interpreter, values: ir.Values) -> bool:
 
 
 def _bit_map(sources: Array, inside: Array) -> tuple[int, list[int]] | None:
-    """The source of the first element inside, and the source bit that each index bit sets."""
+    """The source of the first element, and the source bit that each index bit sets."""
     first = int(inside.argmax())
     bits = bits_below(len(sources))
     images = [
@@ -53,9 +53,9 @@ def _bit_map(sources: Array, inside: Array) -> tuple[int, list[int]] | None:
     moved, corner = [image for image in images if image], int(sources[first])
     if any(image & (image - 1) for image in moved) or len({*moved}) < len(moved):
         return None
-    corner &= ~sum(moved)
-    fits = (np.array(span(images)) ^ corner == sources) | ~inside
-    return (corner, images) if fits.all() else None
+    distances = np.array(span(images))
+    corner ^= int(distances[first])
+    return (corner, images) if ((distances ^ corner == sources) | ~inside).all() else None
 
 
 class _Resolving(ir.Rewriter):
@@ -69,18 +69,21 @@ class _Resolving(ir.Rewriter):
         (x, *indices), arrays = operands, [self.known[x].ravel() for x in op.operands[1:]]
         inside = np.all([(i >= 0) & (i < n) for i, n in zip(arrays, x.shape, strict=True)], axis=0)
         found = _bit_map(np.ravel_multi_index(arrays, x.shape, mode="clip"), inside)
-        picked = [bit for bit in bits_below(x.count) if found and bit not in found[1]]
-        # A thread that has loaded a vector holds all of it.
-        if (
-            not found
-            or sum(bit * x.dtype.size >= VECTOR_BYTES for bit in picked) > _MOST_PICKED_BITS
-        ):
+        if not found:
             return super().rewrite(op, operands)
         (corner, images), bits = found, list(bits_below(x.count))[::-1]
+        picked = [bit for bit in reversed(bits) if bit not in images]
+        flipped = [bit for bit in images if bit & corner]
+        # A thread that has loaded a vector holds all of it.
+        distant = [bit for bit in picked if bit * x.dtype.size >= VECTOR_BYTES]
+        if len(distant) + len(flipped) > _MOST_SHUFFLES:
+            return super().rewrite(op, operands)
         x = ir.reshape(x, (2,) * len(bits))
         for bit in picked:
             x = element_along(x, bits.index(bit), int(bool(corner & bit)))
             bits.remove(bit)
+        for bit in flipped:
+            x = _swapped_along(x, bits.index(bit))
         axes = [len(images) - 1 - images.index(bit) for bit in bits]
         x = ir.reshape(ir.broadcast_in_dim(x, (2,) * len(images), axes), op.result.shape)
         for index, size, array in zip(indices, op.operands[0].shape, arrays, strict=True):
@@ -94,3 +97,11 @@ def element_along(x: ir.Value, axis: int, index: int) -> ir.Value:
     bits = x if x.dtype is ir.BOOL else ir.bitcast(x, ir.integer_type(x.dtype.bits))
     picked = ir.select(ir.equal(ir.coordinates(x.shape, axis), index), bits, 0)
     return ir.bitcast(ir.reduce_with("or", picked, axis), x.dtype)
+
+
+def _swapped_along(x: ir.Value, axis: int) -> ir.Value:
+    """Swaps the two elements along `axis`: `(a ^ b) ^ a` is `b`."""
+    bits = x if x.dtype is ir.BOOL else ir.bitcast(x, ir.integer_type(x.dtype.bits))
+    others = [i for i in range(len(x.shape)) if i != axis]
+    both = ir.broadcast_in_dim(ir.reduce_with("xor", bits, axis), x.shape, others)
+    return ir.bitcast(both ^ bits, x.dtype)

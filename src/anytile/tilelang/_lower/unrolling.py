@@ -1,13 +1,13 @@
 """Unrolls serial loops where that makes an index or a condition constant.
 
-A buffer that a short loop walks through can then be an SSA tile. A branch on `k % 2` is gone
-once each iteration does the work of two.
+A buffer that a short loop walks through can then be an SSA tile, and a shuffle has a known source.
+A branch on `k % 2` is gone once each iteration does the work of two.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 
 from anytile.tilelang._language import tree
@@ -26,10 +26,12 @@ _MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has r
 
 def unroll(launch: tree.Launch) -> tree.Launch:
     """Gives a changed copy."""
-    launch = tree.with_bodies(launch, _by_periods)
+    launch = tree.with_bodies(launch, lambda body: _unrolled(_by_periods(body), _shuffle_sources))
     wanted = {x for x in scratch_storages(launch, Variance(launch)) if not x.is_global}
     while wanted:
-        trial = tree.with_bodies(launch, partial(_for_buffers, storages=wanted))
+        trial = tree.with_bodies(
+            launch, partial(_unrolled, find=partial(_indices, storages=wanted))
+        )
         if not (stuck := wanted & scratch_storages(trial, Variance(trial))):
             return trial
         wanted -= stuck
@@ -40,11 +42,11 @@ def _size(body: tree.Body) -> int:
     return sum(1 for _ in tree.walk(body))
 
 
-def _for_buffers(body: tree.Body, storages: Container[Storage]) -> tree.Body:
-    """Unrolls the short loops that index any of `storages`."""
+def _unrolled(body: tree.Body, find: Callable[[tree.Body], Iterator[Expr]]) -> tree.Body:
+    """Unrolls each short loop whose index is in the expressions that `find` gives for its body."""
     result: tree.Body = []
     for statement in body:
-        twin = tree.with_bodies(statement, lambda inner: _for_buffers(inner, storages))
+        twin = tree.with_bodies(statement, lambda inner: _unrolled(inner, find))
         if (
             isinstance(twin, tree.Loop)
             and twin.condition is None
@@ -52,13 +54,13 @@ def _for_buffers(body: tree.Body, storages: Container[Storage]) -> tree.Body:
             and twin.count.is_constant
             and (count := int(twin.count)) <= min(_MOST_COPIES, twin.axis.size)
             and count * _size(twin.body) <= _MOST_STATEMENTS
-            and any(twin.axis in x.leaves for x in tree.unfolded(*_indices(twin.body, storages)))
+            and any(twin.axis in x.leaves for x in tree.unfolded(*find(twin.body)))
             and not _is_pipelined(twin.body)
             and can_substitute(twin.body)
         ):
             # The count of an inner loop may have become constant.
             copies = (substituted(twin.body, twin.axis, expr(i)) for i in range(count))
-            result += [s for each in copies for s in _for_buffers(each, storages)]
+            result += [s for each in copies for s in _unrolled(each, find)]
         else:
             result.append(twin)
     return result
@@ -76,6 +78,10 @@ def _indices(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
         if x.attrs["buffer"].data in storages
         for i in x.args
     )
+
+
+def _shuffle_sources(body: tree.Body) -> Iterator[Expr]:
+    return (x.args[1] for x in tree.operations(body, "shuffle"))
 
 
 def _by_periods(body: tree.Body) -> tree.Body:
