@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import anytile.tilelang.language as T
-from anytile import tilelang
+from anytile import runtime, tilelang
 from tests.support.building import named
 
 
@@ -200,3 +200,75 @@ def test_a_loop_that_skips_blocks_runs_over_a_list_of_the_others(run, most, n, c
         expected += tile @ tile
         expected[0, 0] += k
     np.testing.assert_array_equal(run(kernel, a, picks, n, np.ones_like(expected)), expected)
+
+
+@pytest.mark.parametrize("use", ["apart", "late read", "next iteration", "partly filled"])
+def test_a_view_that_only_borrows_memory_is_a_tile(run, use):
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 8), "int16"), y: T.Tensor((2, 3, 4), "int32")):
+        with T.Kernel(1):
+            narrow = T.alloc_shared((8,), "int16")
+            wide = T.view(narrow, (4,), "int32")
+            for k in T.serial(2):
+                if use == "next iteration":
+                    T.copy(narrow[:4], y[k, 2, :])
+                T.copy(x[k, :], narrow)
+                T.copy(narrow[4:], y[k, 0, :])
+                for i in T.Parallel(3 if use == "partly filled" else 4):
+                    wide[i] = i + k + 5
+                T.copy(wide, y[k, 1, :])
+                if use == "late read":
+                    T.copy(narrow[:4], y[k, 2, :])
+
+    assert bool(named(lowered(kernel), "scratch")) == (use != "apart")
+    x, expected = np.arange(16, dtype=np.int16).reshape(2, 8), np.zeros((2, 3, 4), np.int32)
+    expected[:, 0], expected[:, 1] = x[:, 4:], [[5, 6, 7, 8], [6, 7, 8, 9]]
+    if use == "partly filled":
+        expected[:, 1, 3] = x.view(np.int32)[:, 3]
+    rows = {"late read": [[5, 0, 6, 0], [6, 0, 7, 0]], "next iteration": [[0] * 4, [5, 0, 6, 0]]}
+    expected[:, 2] = rows.get(use, 0)
+    np.testing.assert_array_equal(run(kernel, x, np.zeros_like(expected)), expected)
+
+
+@pytest.mark.parametrize("n", [0, 1, 5])
+def test_a_branch_that_only_picks_addresses_is_gone(run, n):
+    @T.prim_func
+    def kernel(x: T.Tensor((10, 4), "int32"), n: T.int32, y: T.Tensor((3, 4, 4), "int32")):
+        with T.Kernel(3) as block:
+            a, b = (T.alloc_shared((4, 4), "int32") for _ in (0, 1))
+            if block < n:
+                T.copy(x[block * 4, 0], a)
+                T.copy(x[1, 0], b)
+            else:
+                T.copy(x[2, 0], b)
+                T.copy(x[n - 2, 0], a)
+            for i, j in T.Parallel(4, 4):
+                y[block, i, j] = a[i, j] * 100 + b[i, j]
+
+    assert not named(lowered(kernel), "if")
+    x = np.arange(1, 41, dtype=np.int32).reshape(10, 4)
+    rows = np.pad(x, ((2, 2), (0, 0)))
+    starts = [(block * 4 + 2, 3) if block < n else (n, 4) for block in range(3)]
+    expected = [rows[a : a + 4] * 100 + rows[b : b + 4] for a, b in starts]
+    np.testing.assert_array_equal(run(kernel, x, n, np.zeros((3, 4, 4), np.int32)), expected)
+
+
+@pytest.mark.parametrize(("order", "second"), [("row", (1, 0)), ("column", (0, 1))])
+def test_swizzled_blocks_cover_the_grid_once(order, second):
+    @T.prim_func
+    def kernel(
+        y: T.Tensor((T.dynamic("rows"), T.dynamic("columns")), "float32"), n: T.Tensor(1, "int32")
+    ):
+        with T.Kernel(y.shape[1], y.shape[0]) as (column, row):
+            T.use_swizzle(3, order)
+            one, total = (T.alloc_fragment((2, 2), "float32") for _ in (0, 1))
+            T.fill(one, 1)
+            T.gemm(one, one, total)
+            n[0] += 1
+            y[row, column] += total[0, 0] * n[0]
+
+    y = np.zeros((5, 7), np.float32)
+    with runtime.interpreting():  # which runs the programs in order
+        tilelang.compile(kernel)(y, np.zeros(1, np.int32))
+    assert sorted(y.ravel() / 2) == list(range(1, 36))
+    assert (y[second], y[1, 1]) == (2 * 2, 2 * 5)

@@ -76,6 +76,10 @@ class DeviceKernel:
                 hint = "assign parts of long expressions to names, inside the kernel or a macro"
                 message = "the kernel is nested too deeply"
                 raise CompileError(message, ir.current_location(), hint) from None
+        passes.remove_dead_code(function)
+        if not function.is_checked:
+            with ir.building(function):
+                lower.merge_loads(function.body)
         ir.verify(passes.remove_dead_code(passes.contract(function, self._fuses)))
 
     def _arguments(

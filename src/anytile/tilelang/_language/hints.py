@@ -9,9 +9,12 @@ from contextlib import AbstractContextManager, nullcontext
 from anytile.errors import CompileError
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import dtype
+from anytile.tilelang._language.tree import Panels
+
+_WIDEST_PANEL = 1 << 16
 
 _HINTS = """
-    use_swizzle annotate_layout annotate_l2_hit_ratio annotate_restrict_buffers
+    annotate_layout annotate_l2_hit_ratio annotate_restrict_buffers
     annotate_min_blocks_per_sm annotate_host_mapped_buffers annotate_producer_reg_dealloc
     annotate_consumer_reg_alloc annotate_ws_schedule annotate_ws_pipeline_depth ws_op
     disable_warp_group_reg_alloc no_set_max_nreg set_max_nreg inc_max_nreg dec_max_nreg
@@ -50,6 +53,14 @@ def _hint(name: str) -> Callable[..., AbstractContextManager[None]]:
 
 
 HINTS = {name: _hint(name) for name in _HINTS.split()}
+
+
+def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
+    """Asks for the blocks to run in panels of so many rows of the grid, or columns."""
+    if order not in ("row", "column", "mlx"):
+        raise ValueError(f"there is no swizzle order {order!r}")
+    if (launch := current().launch) and enable and isinstance(panel_size, int):
+        launch.panels = Panels(int(order != "column"), min(panel_size, _WIDEST_PANEL))
 
 
 def check_hints(hints: Mapping[str, object]) -> None:

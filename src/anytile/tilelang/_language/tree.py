@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from anytile import ir
 from anytile.errors import Location
@@ -132,6 +132,13 @@ class Rendezvous(Statement):
     scope: Literal["block", "warp"]
 
 
+class Panels(NamedTuple):
+    """The grid is best run a panel at a time, each `width` blocks `across` axis 0 or 1."""
+
+    across: int
+    width: int
+
+
 @dataclass(eq=False)
 class Launch(Statement):
     """One `T.Kernel`. Around it, loops, branches and assertions run on the host."""
@@ -143,6 +150,7 @@ class Launch(Statement):
     stages: int | None = None
     is_cooperative: bool = False
     has_fast_math: bool = False
+    panels: Panels | None = None
     safe_values: dict[Storage, Expr] = field(default_factory=dict)  # what a read outside gives
 
 

@@ -78,7 +78,7 @@ def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
     scratch, moving = set(), set[object]()
     for statement in tree.walk(launch.body):
         if isinstance(statement, tree.Allocate):
-            if not _is_tile(statement.storage.root):
+            if not is_tile(statement.storage.root):
                 scratch.add(statement.storage)
         elif isinstance(statement, tree.Let):
             if not _is_known(statement.value, launch, moving):
@@ -89,7 +89,7 @@ def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
             if x.op == "atomic":
                 scratch.add(x.args[0].attrs["buffer"].data)
             elif x.op == "load" and not (
-                _is_tile(x.attrs["buffer"]) and all(_is_known(i, launch, moving) for i in x.args)
+                is_tile(x.attrs["buffer"]) and all(_is_known(i, launch, moving) for i in x.args)
             ):
                 scratch.add(x.attrs["buffer"].data)
         if isinstance(statement, tree.Store):
@@ -107,7 +107,8 @@ def overwritten(body: tree.Body, variance: Variance) -> Iterator[tree.Allocate]:
             unused[statement.storage] = statement
         for storage in unused.keys() & tree.leaves([statement]):
             allocation = unused.pop(storage)
-            if _filling(statement, allocation.storage, variance) is not None:
+            store = filling(statement, allocation.storage, variance)
+            if store and is_tile(store.target.attrs["buffer"]):
                 yield allocation
         for inner in statement.bodies():
             yield from overwritten(inner, variance)
@@ -116,24 +117,29 @@ def overwritten(body: tree.Body, variance: Variance) -> Iterator[tree.Allocate]:
 def is_left_cleared(body: tree.Body, storage: Storage, variance: Variance) -> bool:
     """Whether the last that `body` does to it is to set every bit to zero."""
     last = next(s for s in reversed(body) if storage in tree.written([s]))
-    value = _filling(last, storage, variance)
-    return value is constant(0, storage.root.dtype) and not variance.scopes[last].mask
+    store = filling(last, storage, variance)
+    if not store or not is_tile(store.target.attrs["buffer"]) or variance.scopes[last].mask:
+        return False
+    return store.value is constant(0, store.target.dtype)
 
 
-def _filling(loop: tree.Statement, storage: Storage, variance: Variance) -> Expr | None:
-    """What `loop` stores, if all it does is to fill the whole of `storage` from elsewhere."""
-    if not (isinstance(loop, tree.Lanes) and loop.kind != "each" and len(loop.body) == 1):
+def filling(loop: tree.Statement, storage: Storage, variance: Variance) -> tree.Store | None:
+    """Its store, if all that `loop` does is to fill a whole view of `storage` from elsewhere."""
+    if not (isinstance(loop, tree.Lanes) and loop.kind != "each" and loop.body):
         return None
-    (store,) = loop.body
-    if type(store) is not tree.Store or store.target.attrs["buffer"] is not storage.root:
+    *lets, store = loop.body
+    if type(store) is not tree.Store or store.storage is not storage or storage.is_private:
         return None
-    if storage.is_private or storage in store.value.leaves or not _is_tile(storage.root):
+    if not all(isinstance(statement, tree.Let) for statement in lets):
+        return None
+    shape = store.target.attrs["buffer"].shape
+    if storage in store.value.leaves | tree.leaves(lets) or not all(type(n) is int for n in shape):
         return None
     runs = runs_of(store.target, (), variance.scopes[store].lanes)
-    return store.value if runs is not None and all(run.is_whole for run in runs) else None
+    return store if runs is not None and all(run.is_whole for run in runs) else None
 
 
-def _is_tile(buffer: Buffer) -> bool:
+def is_tile(buffer: Buffer) -> bool:
     """Whether it is its storage's elements, in another shape or another type of their size."""
     root = buffer.data.root
     is_static = all(isinstance(n, int) and n > 0 for n in (*buffer.shape, *root.shape))

@@ -19,6 +19,7 @@ from anytile.tilelang._language.expr import RUNNING, Axis, Expr, Var, expr
 from anytile.tilelang._language.linear import Linear, linear, same
 from anytile.tilelang._language.loops import index_to_coordinates
 from anytile.tilelang._language.threads import flat_thread, running_threads
+from anytile.tilelang._lower.aliases import separated
 from anytile.tilelang._lower.compaction import compacted
 from anytile.tilelang._lower.narrowing import narrowed
 from anytile.tilelang._lower.unrolling import unroll
@@ -37,7 +38,8 @@ def schedule(launch: tree.Launch, arrays_overlap: bool) -> tuple[tree.Launch, Va
     room = max(_LANES_PER_THREAD * _count(launch.threads), _LEAST_LANES)
     _widen_loops(launch.body, variance, room, arrays_overlap)
     launch = tree.with_bodies(launch, narrowed)
-    if not ir.is_checked():  # which would see conditions that the kernel never asks for
+    if not ir.is_checked():  # the checker must see the accesses that the kernel asks for
+        launch = separated(launch)
         launch.body = compacted(launch.body, Variance(launch), arrays_overlap)
     launch = unroll(launch)
     return launch, Variance(launch)

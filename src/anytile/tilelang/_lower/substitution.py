@@ -1,8 +1,9 @@
-"""Copies statements with an expression in place of an index, and folds what that makes constant."""
+"""Copies statements with other indices or buffers, and folds what that makes constant."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 
 from anytile import ir
 from anytile.tilelang._language import tree
@@ -27,7 +28,12 @@ def _is_made_on_the_device(buffer: Buffer) -> bool:
 
 def substituted(body: tree.Body, axis: Axis, index: Expr) -> tree.Body:
     """Each copy binds variables of its own."""
-    return _Substitution(axis, index).body(body)
+    return _Substitution({axis: index}, {}).body(body)
+
+
+def with_buffers(body: tree.Body, buffers: Mapping[Buffer, Buffer]) -> tree.Body:
+    """Each new buffer is allocated beside the storage of the old."""
+    return _Substitution({}, buffers).body(body)
 
 
 def periodic(x: Expr) -> tuple[Linear, int] | None:
@@ -42,8 +48,9 @@ def periodic(x: Expr) -> tuple[Linear, int] | None:
 
 
 class _Substitution:
-    def __init__(self, axis: Axis, index: Expr) -> None:
-        self.names: dict[Leaf, Expr] = {axis: index}
+    def __init__(self, names: dict[Leaf, Expr], buffers: Mapping[Buffer, Buffer]) -> None:
+        self.names, self.buffers = names, buffers
+        self.storages = {buffer.data for buffer in buffers}
         self.done: dict[Expr, Expr] = {}
 
     def body(self, body: tree.Body) -> tree.Body:
@@ -55,6 +62,9 @@ class _Substitution:
         if isinstance(statement, tree.If) and (test := self(statement.condition)).is_constant:
             return self.body(statement.then if test.value else statement.otherwise)
         twin = copy.copy(statement)
+        if isinstance(twin, tree.Allocate):
+            beside = (new for old, new in self.buffers.items() if old.data is twin.storage)
+            return [twin, *(tree.Allocate(x.data, location=twin.location) for x in beside)]
         for name, part in vars(statement).items():
             if isinstance(part, Expr | list):
                 setattr(twin, name, self(part) if isinstance(part, Expr) else self.body(part))
@@ -71,7 +81,7 @@ class _Substitution:
         return [tree.Let(fresh, value, location=let.location)]
 
     def __call__(self, x: Expr) -> Expr:
-        if x.leaves.isdisjoint(self.names):
+        if x.leaves.isdisjoint(self.names) and x.leaves.isdisjoint(self.storages):
             return x
         if x not in self.done:
             self.done[x] = self._rebuilt(x)
@@ -85,7 +95,7 @@ class _Substitution:
         args = list(map(self, x.args))
         if x.op == "load":
             buffer: Buffer = x.attrs["buffer"]
-            return buffer._load(args)
+            return self.buffers.get(buffer, buffer)._load(args)
         # Floats are left to the IR, as a constant here would keep digits that the value loses.
         if x.op in ir.ELEMENTWISE and x.op != "bitcast" and all(map(_is_exact, (x, *args))):
             return _folded(x, args)

@@ -20,6 +20,7 @@ from anytile.tilelang._language.expr import Expr, expr
 from anytile.tilelang._language.reductions import identity
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import new_contents
+from anytile.tilelang._lower.blocks import block_indices
 from anytile.tilelang._lower.memory import Place
 from anytile.tilelang._lower.placement import (
     is_left_cleared,
@@ -42,7 +43,7 @@ def vectorize(
     forces_scratch: bool,
 ) -> None:
     """Appends to the function being built. `known` has the symbols, and `places` the arrays."""
-    blocks = {axis: Tile(ir.program_id(i)) for i, axis in enumerate(launch.blocks)}
+    blocks = dict(zip(launch.blocks, block_indices(launch), strict=True))
     values = Values(launch, {**known, **blocks}, places)
     _Vectorizer(launch, variance, values, forces_scratch).run(launch.body)
 

@@ -46,6 +46,7 @@ from anytile.tilelang._language.hints import (
     annotate_compile_flags,
     annotate_pass_configs,
     func_attr,
+    use_swizzle,
 )
 from anytile.tilelang._language.hints import hardware as __getattr__
 from anytile.tilelang._language.ieee import (
