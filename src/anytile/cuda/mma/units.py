@@ -6,7 +6,7 @@ from enum import Enum
 from anytile import ir
 from anytile.cuda.arch import REGISTERS_PER_SM, Arch
 from anytile.cuda.operations import MMA_K_BYTES, WARPGROUP
-from anytile.gpu.block_ir import Part
+from anytile.gpu.block_ir import Part, unpermuted
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2
 from anytile.gpu.thread_ir import WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -70,7 +70,16 @@ def accumulator_layouts(function: ir.Function, mapping: ThreadMapping) -> dict[i
     ops = [op for op in function.body.walk() if op.name in ("dot_start", "reduce")]
     keeps_rows = sum(op.attrs.get("part") is not Part.SECOND_HALF for op in ops) > 1
     dots = (op for op in ops if op.name == "dot_start")
-    return {op: _result_layout(op, op.attrs["unit"], mapping, keeps_rows) for op in dots}
+    return {
+        op: _result_layout(op, op.attrs["unit"], mapping, keeps_rows and not _transposes_a(op))
+        for op in dots
+    }
+
+
+def _transposes_a(dot: ir.Op) -> bool:
+    """Its rows then are not those of the dots before it."""
+    moved = [axis for axis in unpermuted(dot.operands[0])[1] if axis is not None]
+    return moved != sorted(moved)
 
 
 def _result_layout(op: ir.Op, unit: Unit, mapping: ThreadMapping, keeps_rows: bool) -> Layout:
