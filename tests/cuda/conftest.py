@@ -4,7 +4,8 @@ import warnings
 import pytest
 
 from anytile import cuda, runtime
-from anytile.cuda import Loader, cost_model
+from anytile.cuda import Loader, occupancy
+from anytile.gpu import planning
 from anytile.gpu.layouts import assignment
 from anytile.gpu.linear_layout import Layout
 from tests.cuda import harness
@@ -47,7 +48,8 @@ def texts(monkeypatch):
 @pytest.fixture
 def one_block_per_sm(monkeypatch):
     """Small tiles on eight warps are treated like those that fill an SM."""
-    monkeypatch.setattr(cost_model, "_ACCUMULATORS_OF_TWO_BLOCKS", 0)
+    monkeypatch.setattr(occupancy, "_OTHER_REGISTERS", 255)
+    monkeypatch.setattr(planning, "_enough_threads", lambda dots: 1024)
 
 
 @pytest.fixture(params=["planned", "scrambled"])

@@ -61,10 +61,10 @@ def first_failure(campaign, op):
 @pytest.mark.parametrize(
     ("file", "old", "new", "op", "way"),
     [
-        ("cutile/_arithmetic.py", 'a, b, "down")', 'a, b, "zero")', "idiv", "interpreter"),
-        ("cpu/dot.py", "else x * y + total", "else x * y - total", "dot", "x86-64"),
+        ("cutile/_language/arithmetic.py", 'a, b, "down")', 'a, b, "zero")', "idiv", "interpreter"),
+        ("cpu/dot.py", "else x * y + accumulator", "else x * y - accumulator", "dot", "x86-64"),
         ("cpu/combining.py", "else lane < distance", "else lane <= distance", "scan", "x86-64"),
-        ("cuda/pipeline.py", "insert_barriers(result, team)", "pass", "reduce", "threads"),
+        ("cuda/compiler.py", "insert_barriers(threads,", "(threads,", "reduce", "threads"),
     ],
 )
 def test_a_planted_fault_is_found_and_shrunk(plant, tmp_path, file, old, new, op, way):

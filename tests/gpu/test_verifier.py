@@ -38,6 +38,7 @@ def _chained(x, y):
     tile, zero = ir.load(whole(x, (64, 64), ir.F16), ir.F16), ir.constant(0, ir.F32, (64, 64))
     square = ir.cast(ir.dot(tile, tile, zero), ir.F16)
     ir.store(whole(y, (64, 64), ir.F32), ir.dot(tile, square, zero))
+    ir.store(whole(x, (), ir.I32), ir.reduce_all("max", ir.iota(128)))
 
 
 @pytest.fixture(scope="module")

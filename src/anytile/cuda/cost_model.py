@@ -5,14 +5,22 @@ from typing import TypeVar
 
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
+from anytile.cuda.occupancy import Staging, blocks_by_registers, choose_staging
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
 from anytile.cuda.plan import Loader, Overrides, Plan
 from anytile.cuda.ptx.inline import sees_threads
 from anytile.errors import CompileError
 from anytile.gpu import planning
-from anytile.gpu.launches import LaunchKind, kind_of, loads_in_loop
+from anytile.gpu.launches import (
+    LaunchKind,
+    combines_each_load,
+    kind_of,
+    loads_in_loop,
+    most_programs_per_sm,
+)
 from anytile.gpu.layouts.coalescing import footprints_of
+from anytile.gpu.registers import FULL_FILE_THREADS
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.unrolling import unroll_factors
@@ -21,7 +29,8 @@ T = TypeVar("T")
 
 USUAL_STAGES = 3
 _USUAL_UNROLL = 4
-_ACCUMULATORS_OF_TWO_BLOCKS = 1 << 14  # with more in each, an SM has registers for only one
+_PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 32, 8192  # registers
+_MANY_LOADS = 8
 _ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 
 
@@ -56,44 +65,37 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
 
     loader = given.loader or (Loader.TMA if can_use_tma else Loader.CP_ASYNC)
     memory = _either(given.stage_memory, arch.shared_bytes)
-    wanted = _either(given.stages, max(hints.num_stages or USUAL_STAGES, 2))
     candidates = Scheduler(function, mapping, arch, loader).candidates.values() if has_dots else ()
-    # Each loop that is pipelined, with how many stages would fit and how many it gets.
-    rooms = [(loop, memory // loop.stage_bytes) for loop in candidates]
-    stagger = _either(given.stagger, any(room == 1 for _, room in rooms))
-    least = 1 if stagger else 2
-    loops = [
-        (loop, room, min(wanted, room, loop.most_trips))
-        for loop, room in rooms
-        if min(wanted, room) >= least
-    ]
-    # Blocks that share an SM fill each other's gaps. With one block per SM, it must fill its own.
-    is_one_per_sm = LaunchKind.ONE_WAVE in kind_of(hints) or any(
-        room < 2 * stages or _fills_the_registers(loop, mapping) for loop, room, stages in loops
-    )
-    spare_stage = all(  # unless it would crowd out another block
-        room // (stages + 1) == room // stages
-        for loop, room, stages in loops
-        if loop.only_accumulates and room > stages
-    )
-    unroll = _either(given.unroll, _choose_unroll(hints, mapping))
-    is_one_per_sm &= given.min_blocks_per_sm in (None, 1)
-    producer = _either(given.producer, can_specialise and is_one_per_sm)
+    loops = [loop for loop in candidates if loop.stage_bytes <= memory]
+    staging = Staging(stages=1, stagger=False, spare_stage=False, blocks=0)
+    if loops:
+        blocks = min(
+            blocks_by_registers(function, mapping.threads),
+            most_programs_per_sm(hints, given.parts or 1),
+        )
+        asked = given.stages or max(hints.num_stages or USUAL_STAGES, 2)
+        blocks = max(blocks, given.min_blocks_per_sm or 0)
+        staging = choose_staging(loops, mapping.threads, memory, blocks, asked, bool(given.stages))
+    is_one_per_sm = staging.blocks == 1 and given.min_blocks_per_sm in (None, 1)
+    # A producer would take a larger block's registers, and cannot get ahead in a short loop.
+    wants_producer = mapping.threads <= FULL_FILE_THREADS and any(x.most_trips > 2 for x in loops)
+    producer = _either(given.producer, can_specialise and is_one_per_sm and wants_producer)
+    unroll = _either(given.unroll, _USUAL_UNROLL if has_dots else _choose_unroll(hints, mapping))
     if mapping.blocks > 1:
         min_blocks = MAX_THREADS // mapping.block_threads
-    elif loops and mapping.threads > WARPGROUP and not is_one_per_sm and not producer:
-        # With no load to put off, the assembler may choose, and a second block may just fit.
-        min_blocks = 1 if _loads_into_registers(ops, [loop for loop, _, _ in loops]) else 0
+    elif producer or is_one_per_sm or (LaunchKind.SPARSE in kind_of(hints) and not has_dots):
+        min_blocks = 1
+    elif has_dots:
+        min_blocks = staging.blocks if _is_all_accumulators(loops, mapping) else 0
     else:
-        is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)
-        min_blocks = 1 if has_dots or is_roomy or unroll_factors(function, mapping, unroll) else 0
+        min_blocks = int(_needs_its_loads_early(function, mapping, unroll))
     return Plan(
         mapping,
         unroll,
         _either(given.prefetch, _choose_prefetch(hints, mapping, has_dots)),
-        wanted if loops else 1,
-        _either(given.spare_stage, spare_stage),
-        stagger,
+        staging.stages,
+        _either(given.spare_stage, staging.spare_stage),
+        _either(given.stagger, staging.stagger),
         memory,
         loader,
         _either(given.overlap, is_one_per_sm),
@@ -138,25 +140,35 @@ def _allows(function: ir.Function, hints: passes.Hints, arch: Arch, mapping: Thr
 
 def _choose_unroll(hints: passes.Hints, mapping: ThreadMapping) -> int:
     """A sparse grid has registers to spare, and few threads to keep memory busy."""
-    if hints.launch_kind is not LaunchKind.SPARSE:
+    if LaunchKind.SPARSE not in kind_of(hints):
         return _USUAL_UNROLL
     return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
 
 
 def _choose_prefetch(hints: passes.Hints, mapping: ThreadMapping, has_dots: bool) -> int:
     if has_dots:
-        return 8
-    return min(32, 8192 // mapping.threads) if hints.launch_kind is LaunchKind.SPARSE else 0
+        return _PREFETCH_BESIDE_DOTS
+    is_sparse = LaunchKind.SPARSE in kind_of(hints) and mapping.threads < MAX_THREADS
+    return min(_MOST_PREFETCH, _PREFETCH_OF_A_BLOCK // mapping.threads) if is_sparse else 0
 
 
-def _fills_the_registers(loop: Candidate, mapping: ThreadMapping) -> bool:
-    accumulators = sum(dot.result.count for dot in loop.dots)
-    return mapping.threads > WARPGROUP and accumulators > _ACCUMULATORS_OF_TWO_BLOCKS
+def _is_all_accumulators(loops: Sequence[Candidate], mapping: ThreadMapping) -> bool:
+    """Then the estimate of its registers is close, and is safe as a cap."""
+    return mapping.threads == WARPGROUP and all(
+        loop.uses_tma
+        and len(loop.dots) == 1
+        and loop.reads_only_buffers
+        and loop.dots[0].result.count >= 64 * WARPGROUP
+        for loop in loops
+    )
 
 
-def _loads_into_registers(ops: Sequence[ir.Op], pipelined: Sequence[Candidate]) -> bool:
-    """Whether any loop does, from an array."""
-    copied = {op for loop in pipelined for op, source in loop.sources.items() if source.is_async}
-    inner = (op for loop in ops if loop.name == "for" for op in loop.nested())
-    loads = (op for op in inner if op.name == "load" and op not in copied)
-    return any(not ir.is_scratch(op.operands[0]) for op in loads)
+def _needs_its_loads_early(function: ir.Function, mapping: ThreadMapping, unroll: int) -> bool:
+    """A loop that only streams does. One that reduces in each iteration needs more blocks."""
+    ops = list(function.body.walk())
+    if not loads_in_loop(ops) and mapping.block_threads <= WARPGROUP:
+        return sum(op.name == "load" for op in ops) >= _MANY_LOADS
+    is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)
+    return not combines_each_load(ops) and (
+        is_roomy or bool(unroll_factors(function, mapping, unroll))
+    )

@@ -10,27 +10,39 @@ from anytile.gpu.tiles.partitioning import has_aligned_stores
 from anytile.passes.analysis.divisibility import Divisibility
 from anytile.passes.analysis.intervals import Interval
 
-_SPARSE_PROGRAMS = 4  # for each multiprocessor, at the most
-_THIN_PROGRAMS = 16
+_THIN_PROGRAMS = 16  # for each multiprocessor, at the most
+_MOST_BLOCKS_ON_AN_SM = 32
 
 
 class LaunchKind(Flag):
-    """What sets a launch apart. Kernels with dots get all but the first two."""
+    """What sets a launch apart. Only kernels with dots get any but the first two."""
 
-    SPARSE = auto()  # the grid leaves the GPU half empty
-    THIN = auto()  # it fills the GPU only if each program has many threads
-    WILD_STRIDES = auto()  # some integer argument is negative, or 2^32 or more
-    ONE_WAVE = auto()  # each program has a multiprocessor to itself
+    THIN = auto()  # the grid fills the GPU only if each program has many threads
+    SPARSE = auto()  # it has at most four programs for each multiprocessor
+    TWO_PER_SM = auto()  # or two
+    ONE_PER_SM = auto()  # or one
     HALF_IDLE = auto()  # and at least half of them have none
     MOSTLY_IDLE = auto()  # or three quarters
+    WILD_STRIDES = auto()  # some integer argument is negative, or 2^32 or more
     ALIGNED_STORES = auto()  # as `has_aligned_stores` says
 
 
-_IDLENESS = {LaunchKind.ONE_WAVE: 1, LaunchKind.HALF_IDLE: 2, LaunchKind.MOSTLY_IDLE: 4}
+_MOST_PROGRAMS = {  # for each multiprocessor
+    LaunchKind.SPARSE: 4,
+    LaunchKind.TWO_PER_SM: 2,
+    LaunchKind.ONE_PER_SM: 1,
+    LaunchKind.HALF_IDLE: 1 / 2,
+    LaunchKind.MOSTLY_IDLE: 1 / 4,
+}
 
 
 def kind_of(hints: passes.Hints) -> LaunchKind:
     return hints.launch_kind if isinstance(hints.launch_kind, LaunchKind) else LaunchKind(0)
+
+
+def most_programs_per_sm(hints: passes.Hints, parts: int = 1) -> int:
+    limits = (math.ceil(parts * most) for x, most in _MOST_PROGRAMS.items() if x in kind_of(hints))
+    return min(limits, default=_MOST_BLOCKS_ON_AN_SM)
 
 
 def launch_kind(
@@ -42,7 +54,7 @@ def launch_kind(
         return None
     if any(op.name == "dot" for op in ops):
         return _kind_with_dots(function, ranges, programs) or None
-    if programs <= _SPARSE_PROGRAMS:
+    if programs <= _MOST_PROGRAMS[LaunchKind.SPARSE]:
         return LaunchKind.SPARSE
     return LaunchKind.THIN if programs <= _THIN_PROGRAMS and combines_each_load(ops) else None
 
@@ -50,7 +62,7 @@ def launch_kind(
 def _kind_with_dots(
     function: ir.Function, ranges: Sequence[Interval], programs: float
 ) -> LaunchKind:
-    kind = LaunchKind(sum(x.value for x, share in _IDLENESS.items() if programs * share <= 1))
+    kind = LaunchKind(sum(x.value for x, most in _MOST_PROGRAMS.items() if programs <= most))
     if any(least < 0 or most >> 32 for least, most in ranges[3:]):
         kind |= LaunchKind.WILD_STRIDES
     may_be_halved = LaunchKind.HALF_IDLE in kind or overflows_registers(function)

@@ -7,7 +7,7 @@ whole cache lines, and a block has enough work to be worth starting.
 from collections.abc import Mapping
 
 from anytile import ir, passes
-from anytile.gpu.launches import LaunchKind, combines_each_load, kind_of
+from anytile.gpu.launches import LaunchKind, combines_each_load, kind_of, loads_in_loop
 from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
 from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.registers import (
@@ -33,7 +33,9 @@ MOST_ELEMENTS = 32
 INTERLEAVED_ELEMENTS = 64
 INTERLEAVED_THREADS = 256
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
+LOOP_REGISTERS = 160
 ACCUMULATORS = 128
+WARPGROUP_ROWS = 64  # of a dot that four warps do together
 MOST_PARTS = 8
 CLUSTER_BLOCK_THREADS = 512
 
@@ -77,12 +79,23 @@ def threads_asked_for(hints: passes.Hints) -> int:
 def mapping_for_dots(function: ir.Function, hints: passes.Hints) -> ThreadMapping:
     """Threads are added for the sake of their registers, until they have all that there are."""
     ops, registers = list(function.body.walk()), peak_registers(function)
+    dots = [op.result for op in ops if op.name == "dot"]
     threads = max(min(threads_asked_for(hints), _largest_tile(ops) // 4), WARP)
+    if LaunchKind.SPARSE not in kind_of(hints):
+        while threads > _enough_threads(dots) and registers <= ACCUMULATORS * threads // 2:
+            threads //= 2
     while threads < FULL_FILE_THREADS and registers > TILE_REGISTERS * threads:
         threads *= 2
-    accumulator = max(op.result.count for op in ops if op.name == "dot")
-    least = max(accumulator, _largest_tile(ops) // 2) // ACCUMULATORS  # an operand passes through
+    passing = _largest_tile(ops) // 2  # an operand on its way to shared memory
+    least = max(passing, *(x.count for x in dots)) // ACCUMULATORS
     return ThreadMapping(min(max(threads, least), MAX_THREADS))
+
+
+def _enough_threads(dots: ir.Values) -> int:
+    """Warps that share rows each read them again. A full grid has enough warps without them."""
+    if (rows := max(x.count // x.shape[-1] for x in dots)) >= WARPGROUP_ROWS:
+        return 2 * rows
+    return max(WARP, *(x.count // MOST_ELEMENTS for x in dots))
 
 
 def choose_parts(
@@ -126,6 +139,10 @@ def mapping_for_memory(
         is_full = hints.launch_kind not in (LaunchKind.SPARSE, LaunchKind.THIN)
         share = COMBINING_THREAD_BYTES if is_full and combines_each_load(ops) else THREAD_BYTES
         size = main.count * main.size
+        loads = (x for op, x in footprints.items() if op.name == "load" and x.count > 1)
+        loaded = sum(x.count * x.size for x in loads)
+        if 0 < 2 * loaded < size:  # so that each thread still has some bytes in flight
+            share *= 2
         # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
         to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
         if size < SHORT_ROW_BYTES:
@@ -135,9 +152,29 @@ def mapping_for_memory(
         threads = max(threads, wanted, to_fill_a_line)
         if hints.launch_kind is LaunchKind.SPARSE:
             threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
+        if (
+            loads_in_loop(ops)
+            and combines_each_load(ops)
+            and _NEED_ONE_BLOCK.isdisjoint(op.name for op in ops)
+        ):
+            threads = _threads_to_combine(function, hints, threads, largest)
     if polls_of(function):  # the grid may have to fit at once, as with the threads asked for
         threads = min(threads, max(threads_asked_for(hints), largest // ACCUMULATORS))
     threads = min(threads, MAX_THREADS)
     return ThreadMapping(
         threads, BLOCK_THREADS // threads if threads <= WARP and not hints.cooperative else 1
+    )
+
+
+def _threads_to_combine(
+    function: ir.Function, hints: passes.Hints, threads: int, largest: int
+) -> int:
+    """In a loop that reduces each load, every warp adds its own shuffles, vectors and barriers."""
+    if hints.launch_kind is LaunchKind.SPARSE:  # such a loop is prefetched, and needs registers
+        stores = any(op.name == "store" for loop in function.body.ops for op in loop.nested())
+        fewer = max(largest // INTERLEAVED_ELEMENTS, BLOCK_THREADS) if stores else threads
+    else:
+        fewer = threads_asked_for(hints) if hints.num_warps and not hints.launch_kind else threads
+    return min(
+        threads, max(fewer, next_power_of_two(peak_registers(function) // LOOP_REGISTERS + 1))
     )

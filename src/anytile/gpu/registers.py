@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from anytile import ir
 from anytile.gpu.layouts.assignment import cheap_tiles
 from anytile.gpu.thread_ir import WORD_BYTES
+from anytile.passes.views import indexing_operations
 
 FULL_FILE_THREADS = 256  # so many can use all the registers that there are
 TILE_REGISTERS = 216  # of such a thread's; the rest hold addresses and temporaries
@@ -21,7 +22,8 @@ def peak_registers(function: ir.Function) -> int:
     """The most 32-bit registers that tiles hold at once, in all the threads of a program."""
     ops = list(function.body.walk())
     free = cheap_tiles(function) | _only_multiplied(ops)
-    packs = any(op.name == "dot" for op in ops)
+    if packs := any(op.name == "dot" for op in ops):  # only a vector's first address is needed
+        free |= {op.result for op in indexing_operations(function)}
 
     def held(values: Sequence[ir.Value]) -> set[ir.Value]:
         tiles = map(_viewed, values)

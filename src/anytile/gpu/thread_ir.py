@@ -10,13 +10,14 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from anytile import ir
-from anytile.ir import BOOL, I64, U8, U16, U32, U64, Operation, signature
+from anytile.ir import BOOL, I32, I64, U8, U16, U32, U64, Operation, signature
 from anytile.ir.operations import ATOMIC_KINDS
 from anytile.ir.ordering import LOAD_ORDERS, STORE_ORDERS
 
 WARP = 32
 WORD_BYTES = 4
 VECTOR_BYTES = 16  # the most that one instruction moves for a thread
+LANE_REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
 
 
 class Space(Enum):
@@ -108,6 +109,11 @@ def _store_matrices(op: ir.Op) -> bool:
     return len(op.operands) in (2, 3, 5) and signature([U32] * len(op.operands))(op)
 
 
+def _reduce_lanes(op: ir.Op) -> bool:
+    is_word = any(signature([dtype], [dtype])(op) for dtype in (I32, U32))
+    return is_word and op.attrs["kind"] in LANE_REDUCTIONS
+
+
 def _memory_effect(op: ir.Op) -> bool:
     is_buffer = [x.dtype is U32 or x.dtype.kind == "handle" for x in op.operands]
     return is_buffer in ([], [True]) and not op.results
@@ -141,6 +147,8 @@ OPERATIONS = {
     "thread_index": Operation(rule=signature(gives=[U32])),  # the thread's number in its block
     # (word, lane): the word of that lane of the warp, or if `relative` of `own ^ lane`.
     "shuffle_lanes": Operation("reads", {"relative": False}, signature([U32, U32], [U32])),
+    # (32-bit integer): those of the whole warp, combined by the elementwise operation `kind`.
+    "reduce_lanes": Operation("reads", {"kind": None}, _reduce_lanes),
     # (word), given back: it tells the assembler that the warp's threads agree on it.
     "warp_uniform": Operation(rule=signature([U32], [U32])),
     # (address), given back. An optimiser would otherwise step or hoist each address that is made

@@ -96,7 +96,8 @@ class Dot:
         if copy:
             return self.place(copy, has_stmatrix)
         nearest = next((bit for bit in operand.layout.threads if bit), 0)
-        along = k_bits if must_be_k_major else rows if nearest in rows else columns
+        is_by_rows = nearest in rows and self.unit is not Unit.FMA  # which reads along columns
+        along = k_bits if must_be_k_major else rows if is_by_rows else columns
         across = [bit for bit in (*rows, *columns, *batch) if bit not in along]
         tile = SharedTile.allocate(self.mapping, dtype, swizzled_order(along, across, dtype.size))
         tile.write(operand.registers, operand.layout, by_matrices=has_stmatrix)

@@ -86,7 +86,7 @@ def _result_layout(op: ir.Op, unit: Unit, mapping: ThreadMapping, keeps_rows: bo
     """With `keeps_rows`, a warp holds whole rows if it can, to reduce them or multiply again."""
     batch, rows, columns = map(list, bits_of(op.result.shape))
     if unit is Unit.FMA:
-        vector = min(max(log2(op.result.count) - mapping.thread_bits, 0) // 2, 2)
+        vector = min(max(log2(op.result.count) - mapping.thread_bits + 1, 0) // 2, 2)
         registers, threads, columns = columns[:vector], [], columns[vector:]
     else:
         registers, threads = [columns[0], rows[3]], [*columns[1:3], *rows[:3]]

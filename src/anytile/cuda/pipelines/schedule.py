@@ -58,6 +58,19 @@ class Candidate:
         return sum(map(_bytes, self.sources))
 
     @property
+    def invariant_bytes(self) -> int:
+        """Of the operands that are loaded before the loop, which lie in shared memory too."""
+        tiles = {unpermuted(x)[0] for dot in self.dots for x in dot.operands[:2]}
+        inner = {x for op in self.ops for x in op.results}
+        return sum(x.count * x.dtype.size for x in tiles - inner if x.op)
+
+    @property
+    def reads_only_buffers(self) -> bool:
+        return all(
+            dot in self.direct and _is_read_in_place(dot, 0, self.sources) for dot in self.dots
+        )
+
+    @property
     def uses_tma(self) -> bool:
         return all(source.tensor_map for source in self.sources.values())
 

@@ -59,6 +59,12 @@ def _shuffle_lanes(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm(f"shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;", operands, [ir.U32])
 
 
+def _redux(op: ir.Op, operands: ir.Values) -> ir.Values:
+    kind, dtype = op.attrs["kind"], op.result.dtype
+    letter = "b" if kind in ("and", "or", "xor") else "s" if dtype.is_signed else "u"
+    return asm(f"redux.sync.{kind}.{letter}32 $0, $1, -1;", operands, [dtype])
+
+
 def _warp_uniform(word: ir.Value) -> ir.Values:
     return asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [word], [ir.U32], pure=True)
 
@@ -166,6 +172,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(ir.ELEMENTWISE, _as_it_is),
     **dict.fromkeys(_PLAIN, _plain),
     "shuffle_lanes": _shuffle_lanes,
+    "reduce_lanes": _redux,
     "warp_uniform": lambda op, operands: _warp_uniform(*operands),
     "opaque": lambda op, address: asm("mov.b64 $0, $1;", address, [ir.I64], pure=True),
     "elect": _elect,

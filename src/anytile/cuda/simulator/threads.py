@@ -7,6 +7,7 @@ barrier between them, that part ways at a branch, or that leave their shared mem
 
 import itertools
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -154,6 +155,13 @@ class ThreadInterpreter(Interpreter):
         if (self.threads[members] != sources).any():
             raise Hazard(f"{op} reads from another program's thread")
         return [self._each(word)[members]]
+
+    @ir.rule("reduce_lanes")
+    def run_reduce_lanes(self, op: ir.Op, word: Array) -> Arrays:
+        kind, lanes = op.attrs["kind"], self._each(word).reshape(-1, WARP).T
+        attrs = ir.ELEMENTWISE[kind].attrs
+        total = reduce(lambda *pair: evaluate(kind, op.result.dtype, pair, attrs), lanes)
+        return [np.repeat(total, WARP)]
 
     @ir.rule("warp_uniform")
     def run_warp_uniform(self, op: ir.Op, word: Array) -> Arrays:

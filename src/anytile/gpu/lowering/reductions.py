@@ -6,14 +6,16 @@ from itertools import takewhile
 
 from anytile import ir
 from anytile.gpu import words
-from anytile.gpu.linear_layout import Layout, span
+from anytile.gpu.linear_layout import Layout, log2, span
 from anytile.gpu.lowering.conversions import convert
+from anytile.gpu.thread_ir import LANE_REDUCTIONS, WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.words import Registers
 
 Element = Sequence[ir.Value]  # a scalar from each of the tiles that are combined together
 Elements = dict[int, Element]  # by their index in thread 0
 
+_MOST_LANE_REDUCTIONS = 8  # for more, sharing out the results takes fewer instructions
 _MOST_PARTIALS = 16  # of the warps, that each thread combines for itself rather than by shuffles
 
 
@@ -32,6 +34,10 @@ class Combination:
         self.mapping = mapping
         self.combine = combine
         self.identity = ir.identity_of(op)
+        self.lane_kind: str | None = None  # if one instruction reduces a warp so
+        if self.identity and self.identity.dtype in (ir.I32, ir.U32):
+            name = op.regions[0].ops[0].name
+            self.lane_kind = name if name in LANE_REDUCTIONS else None
         self.reverse: bool = op.attrs.get("reverse", False)
 
     def reduce(
@@ -55,6 +61,12 @@ class Combination:
         # Lanes that share out the results need fewer shuffles, but must then collect them again.
         shares_out = bool(rest) or len(across) > 2 or (len(across) == 2 and len(elements) >= 16)
         merged = 0
+        if self.lane_kind and len(across) == log2(WARP) and len(elements) <= _MOST_LANE_REDUCTIONS:
+            elements = {
+                i: ir.emit("reduce_lanes", x, [x[0].type], kind=self.lane_kind).results
+                for i, x in elements.items()
+            }
+            across, layout = [], wanted
         for bit in across:
             position = lanes.index(bit)
             if shares_out and layout.registers:

@@ -11,7 +11,7 @@ from anytile import ir
 from anytile.errors import CompileError
 from anytile.gpu.thread_mapping import ThreadMapping
 
-_COLLECTIVE = ("thread_barrier", "shuffle_lanes", "shared_address")
+_COLLECTIVE = ("thread_barrier", "shuffle_lanes", "reduce_lanes", "shared_address")
 
 
 class _Effect(NamedTuple):

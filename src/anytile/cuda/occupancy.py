@@ -1,0 +1,74 @@
+"""Chooses the stages of a kernel's loops by how many of its blocks can, and need to, share an SM.
+
+Blocks that share an SM fill each other's gaps. With one block per SM, it must fill its own, by more
+stages, a producer warp and overlap.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anytile import ir
+from anytile.cuda.arch import REGISTERS_PER_SM
+from anytile.cuda.operations import WARPGROUP
+from anytile.cuda.pipelines.schedule import Candidate
+from anytile.gpu.registers import peak_registers
+
+_OTHER_REGISTERS = 40  # of a thread, beside its tiles
+_MOST_REGISTERS = 255
+_LEAST_TMA_STAGES = 3  # TMA refills a stage late in the next iteration, so two hide too little
+_STAGES_OF_ONE_BLOCK = 4
+_MANY_DOTS = 5
+_FEW_BLOCKS = 4  # up to which one more on an SM is worth a stage
+
+
+class Staging(NamedTuple):
+    stages: int
+    stagger: bool
+    spare_stage: bool
+    blocks: int  # on an SM
+
+
+def blocks_by_registers(function: ir.Function, threads: int) -> int:
+    each = min(peak_registers(function) // threads + _OTHER_REGISTERS, _MOST_REGISTERS)
+    return max(REGISTERS_PER_SM // (each * threads), 1)
+
+
+def choose_staging(
+    loops: Sequence[Candidate], threads: int, memory: int, blocks: int, asked: int, is_exact: bool
+) -> Staging:
+    """`blocks` is the most that the grid and the registers give an SM.
+
+    `asked` is a number of stages: exactly what is wanted, or else a hint.
+    """
+    largest = max(loops, key=lambda loop: loop.stage_bytes)
+
+    def resident(stages: int) -> int:
+        size = min(stages, largest.most_trips or 1) * largest.stage_bytes + largest.invariant_bytes
+        return max(min(memory // size, blocks), 1)
+
+    room = memory // largest.stage_bytes
+    stages = min(asked, room)
+    stagger = room == 1 or (room == 2 and largest.only_accumulates and len(largest.dots) > 1)
+    if is_exact:
+        stages = asked
+    elif len(largest.dots) >= _MANY_DOTS and largest.uses_tma and resident(stages) == 1:
+        stages, stagger = (
+            min(room, 2),
+            True,
+        )  # the first dots need not wait for the last ones' tiles
+    elif resident(stages) < blocks == resident(2) and blocks <= _FEW_BLOCKS:
+        stages = max(x for x in range(2, stages) if resident(x) == blocks)
+    elif resident(2) == 1 < resident(1) and threads <= WARPGROUP and not largest.uses_tma:
+        stages, stagger = 1, True  # with no producer, so few warps would leave the SM idle
+    elif largest.uses_tma:
+        most = (
+            _STAGES_OF_ONE_BLOCK
+            if resident(stages) == 1 and len(largest.dots) == 1
+            else _LEAST_TMA_STAGES
+        )
+        while stages < min(most, room) and resident(stages + 1) == resident(stages):
+            stages += 1
+    spare_stage = resident(stages + 1) == resident(stages) and (
+        is_exact or stages < _STAGES_OF_ONE_BLOCK
+    )
+    return Staging(max(stages, 1), stagger, spare_stage, resident(stages))
