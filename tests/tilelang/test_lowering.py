@@ -31,14 +31,12 @@ def promoted(a: T.Tensor((64, 160), "float8_e4m3fn"), n: T.int32, c: T.Tensor((6
 
 
 @pytest.mark.parametrize("n", [-1, 4, 5])
-def test_a_sum_that_is_promoted_every_second_step(target, n):
+def test_a_sum_that_is_promoted_every_second_step(run, n):
     a = np.random.default_rng(0).integers(-2, 3, (64, 160)).astype(np.float32)
-    c = np.ones((64, 64), np.float32)
-    if target != "gpu":
-        tilelang.compile(promoted)(a.astype(ml_dtypes.float8_e4m3fn), n, c)
-        parts = [a[:, k * 32 :][:, :32] for k in range(n)]
-        expected = sum(x @ x.T * (2 if k < n & -2 else 1) for k, x in enumerate(parts))
-        np.testing.assert_array_equal(c, expected)
+    c = run(promoted, a.astype(ml_dtypes.float8_e4m3fn), n, np.ones((64, 64), np.float32))
+    parts = [a[:, k * 32 :][:, :32] for k in range(n)]
+    expected = sum(x @ x.T * (2 if k < n & -2 else 1) for k, x in enumerate(parts))
+    np.testing.assert_array_equal(c, expected)
 
 
 def test_the_promoting_loop_has_no_branch_and_carries_only_the_total():
