@@ -81,9 +81,10 @@ def _inline_ptx(loop: ir.Op) -> str:
 def listings(program: str) -> dict[str, str]:
     variant, sizes = _only_launch(program)
     assumptions = Assumptions.of_launch(variant.function, sizes)
+    plain = variant.hints._replace(overrides=cuda.Overrides(parts=1, producer=False))
     hopper, haswell = cuda.Target(cuda.arch_of(90)), cpu.Target(llvm.MACHINES["haswell"])
 
-    tiles = Compiler(variant.function, hopper, variant.hints).specialise(assumptions)
+    tiles = Compiler(variant.function, hopper, plain).specialise(assumptions)
     gpu = hopper.lower(tiles.function, tiles.hints)
     selected = select_instructions(gpu.threads, gpu.plan.mapping, hopper.arch)
     last_loop = [op for op in selected.body.ops if op.name == "for"][-1]

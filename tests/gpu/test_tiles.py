@@ -1,9 +1,11 @@
 """Shapes, reductions, scans and products, under every kind of thread_mapping and layout."""
 
+import numpy as np
 import pytest
 
 from anytile import ir
 from anytile.cuda import ThreadMapping
+from tests.cuda.harness import whole
 
 MAPPINGS = [
     None,
@@ -176,3 +178,34 @@ def test_carried_tiles(check, thread_mapping):
         )
 
     check.tiles(iterate, (ir.I32, (8, 8)), thread_mapping=thread_mapping)
+
+
+@pytest.mark.parametrize("dtype", [ir.F16, ir.BF16, ir.F8E4M3, ir.F8E5M2], ids=str)
+def test_narrow_floats_in_pairs_round_as_they_do_alone(check, dtype):
+    def body(x, y, wide, *outputs):
+        a, b = (ir.load(whole(base, (1024,), dtype), dtype) for base in (x, y))
+        narrowed = ir.cast(ir.load(whole(wide, (1024,), ir.F32), ir.F32), dtype)
+        results = a + b, a - b, a * b, narrowed, ir.cast(a, ir.F16), ir.cast(a, ir.BF16)
+        for base, result in zip(outputs, results, strict=True):
+            ir.store(whole(base, (1024,), ir.F32), ir.cast(result, ir.F32))
+
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(0, 256, 4096 * dtype.size, np.uint8).view(dtype.numpy) for _ in range(2))
+    wide = rng.integers(0, 2**32, 4096, np.uint32).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        check(body, x, y, wide, *np.zeros((6, 4096), np.float32), programs=4)
+
+
+def test_tf32x3_keeps_twice_the_bits_and_infinities(check):
+    def body(x, y, out):
+        a, b = (ir.load(whole(base, (16, 16), ir.F32), ir.F32) for base in (x, y))
+        ir.store(
+            whole(out, (16, 16), ir.F32), ir.dot(a, b, ir.constant(0, ir.F32, (16, 16)), "tf32x3")
+        )
+
+    rng = np.random.default_rng(0)
+    long = rng.integers(-(2**19), 2**19, (16, 16)).astype(np.float32)
+    long[3, 5], long[4, 2] = np.inf, np.nan
+    short = rng.choice(np.float32([-1, 1]), (16, 16))
+    for pair in ((long, short), (short, long)):
+        check(body, *pair, np.zeros((16, 16), np.float32))

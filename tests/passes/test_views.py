@@ -119,3 +119,28 @@ def test_a_carried_32_bit_index_is_bounded_by_the_trip_count():
 
     assert gathered_axes(finished(walk, tests_guards=False)) == [[]]
     assert gathered_axes(finished(walk, (1, 1, 1, ir.I32.highest), False)) == [[0]]
+
+
+def test_an_aligned_tile_shares_one_quotient_and_is_loaded_once():
+    def scale(x, out, n):
+        groups = ir.quotient(ir.iota(16) + ir.program_id(0) * 16, n)
+        store(out, ir.as_i64(0), ir.reduce_all("add", load(x, groups)))
+
+    def shapes(n):
+        return [op.result.shape for op in named(finished(scale, (100, 1, 1, n), False), "load")]
+
+    assert (shapes(48), shapes(40)) == ([()], [(16,)])
+
+
+def test_an_index_from_between_two_early_returns_is_still_a_view():
+    def copy(x, out, n):
+        def first():
+            index = ir.iota(16) + n
+            return [load(x, ir.as_i64(0)) > 0, index]
+
+        has_returned, index = ir.if_(n > 0, first, lambda: [ir.TRUE, ir.constant(0, ir.I32, (16,))])
+        ir.if_(
+            ~has_returned, lambda: store(out, ir.as_i64(0), ir.reduce_all("add", load(x, index)))
+        )
+
+    assert gathered_axes(finished(copy)) == [[]]

@@ -9,6 +9,7 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.lowering import CudaLowering
 from anytile.cuda.mma.dots import operand_layouts
 from anytile.cuda.mma.units import accumulator_layouts
+from anytile.cuda.occupancy import USUAL_STAGES
 from anytile.cuda.operations import channel_of
 from anytile.cuda.pipelines.channels import lower_channels
 from anytile.cuda.pipelines.pipelining import pipeline_loops
@@ -92,7 +93,7 @@ def plan_and_lower(
             given = given._replace(mapping=ThreadMapping(max(mapping.threads, WARP)))
         elif staged:
             given = given._replace(stage_memory=staged - min(excess, staged // 3))
-        elif split := split_dots_along_k(function, arch.shared_bytes // cost_model.USUAL_STAGES):
+        elif split := split_dots_along_k(function, arch.shared_bytes // USUAL_STAGES):
             function, given = split, given._replace(mapping=mapping, stage_memory=None)
         else:
             raise _too_much_shared_memory(lowered, arch.shared_bytes)

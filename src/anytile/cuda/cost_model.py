@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
-from anytile.cuda.occupancy import Staging, blocks_by_registers, choose_staging
+from anytile.cuda.occupancy import Staging, choose_staging
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
 from anytile.cuda.plan import Loader, Overrides, Plan
@@ -17,7 +17,6 @@ from anytile.gpu.launches import (
     combines_each_load,
     kind_of,
     loads_in_loop,
-    most_programs_per_sm,
 )
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.registers import FULL_FILE_THREADS
@@ -27,7 +26,6 @@ from anytile.gpu.tiles.unrolling import unroll_factors
 
 T = TypeVar("T")
 
-USUAL_STAGES = 3
 _USUAL_UNROLL = 4
 _PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 32, 8192  # registers
 _MANY_LOADS = 8
@@ -69,13 +67,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     loops = [loop for loop in candidates if loop.stage_bytes <= memory]
     staging = Staging(stages=1, stagger=False, spare_stage=False, blocks=0)
     if loops:
-        blocks = min(
-            blocks_by_registers(function, mapping.threads),
-            most_programs_per_sm(hints, given.parts or 1),
-        )
-        asked = given.stages or max(hints.num_stages or USUAL_STAGES, 2)
-        blocks = max(blocks, given.min_blocks_per_sm or 0)
-        staging = choose_staging(loops, mapping.threads, memory, blocks, asked, bool(given.stages))
+        staging = choose_staging(function, loops, mapping.threads, memory, hints, given)
     is_one_per_sm = staging.blocks == 1 and given.min_blocks_per_sm in (None, 1)
     # A producer would take a larger block's registers, and cannot get ahead in a short loop.
     wants_producer = mapping.threads <= FULL_FILE_THREADS and any(x.most_trips > 2 for x in loops)
@@ -85,6 +77,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         min_blocks = MAX_THREADS // mapping.block_threads
     elif producer or is_one_per_sm or (LaunchKind.SPARSE in kind_of(hints) and not has_dots):
         min_blocks = 1
+    elif not all(x.is_async for loop in loops for x in loop.sources.values()):
+        min_blocks = 1  # or the assembler would put off the loads that pass through registers
     elif has_dots:
         min_blocks = staging.blocks if _is_all_accumulators(loops, mapping) else 0
     else:

@@ -7,18 +7,20 @@ stages, a producer warp and overlap.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.cuda.arch import REGISTERS_PER_SM
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate
+from anytile.cuda.plan import Overrides
+from anytile.gpu.launches import most_programs_per_sm
 from anytile.gpu.registers import peak_registers
 
+USUAL_STAGES = 3
 _OTHER_REGISTERS = 40  # of a thread, beside its tiles
 _MOST_REGISTERS = 255
 _LEAST_TMA_STAGES = 3  # TMA refills a stage late in the next iteration, so two hide too little
 _STAGES_OF_ONE_BLOCK = 4
 _MANY_DOTS = 5
-_FEW_BLOCKS = 4  # up to which one more on an SM is worth a stage
 
 
 class Staging(NamedTuple):
@@ -28,18 +30,24 @@ class Staging(NamedTuple):
     blocks: int  # on an SM
 
 
-def blocks_by_registers(function: ir.Function, threads: int) -> int:
+def _blocks_by_registers(function: ir.Function, threads: int) -> int:
     each = min(peak_registers(function) // threads + _OTHER_REGISTERS, _MOST_REGISTERS)
     return max(REGISTERS_PER_SM // (each * threads), 1)
 
 
 def choose_staging(
-    loops: Sequence[Candidate], threads: int, memory: int, blocks: int, asked: int, is_exact: bool
+    function: ir.Function,
+    loops: Sequence[Candidate],
+    threads: int,
+    memory: int,
+    hints: passes.Hints,
+    given: Overrides,
 ) -> Staging:
-    """`blocks` is the most that the grid and the registers give an SM.
-
-    `asked` is a number of stages: exactly what is wanted, or else a hint.
-    """
+    """`memory` is the most that the stages of one loop may take."""
+    programs = most_programs_per_sm(hints, given.parts or 1)
+    blocks = max(
+        min(_blocks_by_registers(function, threads), programs), given.min_blocks_per_sm or 0
+    )
     largest = max(loops, key=lambda loop: loop.stage_bytes)
 
     def resident(stages: int) -> int:
@@ -47,16 +55,16 @@ def choose_staging(
         return max(min(memory // size, blocks), 1)
 
     room = memory // largest.stage_bytes
-    stages = min(asked, room)
+    stages = min(max(hints.num_stages or USUAL_STAGES, 2), room)
     stagger = room == 1 or (room == 2 and largest.only_accumulates and len(largest.dots) > 1)
-    if is_exact:
-        stages = asked
+    if given.stages:
+        stages = given.stages
     elif len(largest.dots) >= _MANY_DOTS and largest.uses_tma and resident(stages) == 1:
         stages, stagger = (
             min(room, 2),
             True,
         )  # the first dots need not wait for the last ones' tiles
-    elif resident(stages) < blocks == resident(2) and blocks <= _FEW_BLOCKS:
+    elif resident(stages) < programs == resident(2):  # or some blocks would need a second wave
         stages = max(x for x in range(2, stages) if resident(x) == blocks)
     elif resident(2) == 1 < resident(1) and threads <= WARPGROUP and not largest.uses_tma:
         stages, stagger = 1, True  # with no producer, so few warps would leave the SM idle
@@ -69,6 +77,6 @@ def choose_staging(
         while stages < min(most, room) and resident(stages + 1) == resident(stages):
             stages += 1
     spare_stage = resident(stages + 1) == resident(stages) and (
-        is_exact or stages < _STAGES_OF_ONE_BLOCK
+        bool(given.stages) or stages < _STAGES_OF_ONE_BLOCK
     )
     return Staging(max(stages, 1), stagger, spare_stage, resident(stages))

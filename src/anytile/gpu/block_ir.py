@@ -142,7 +142,9 @@ OPERATIONS = {
     "shared_tile": Operation("reads", rule=_views_stage),
     # (a, b, accumulator): a `dot` on one `unit` of the target, with the types that the unit takes.
     # If the unit is asynchronous, only another `dot_start` may use the result before a `dot_wait`.
-    "dot_start": Operation("reads", {"unit": None, "part": Part.WHOLE}, _starts_dot),
+    "dot_start": Operation(
+        "reads", {"unit": None, "part": Part.WHOLE, "tf32x3": False}, _starts_dot
+    ),
     # (accumulator), given back once at most `pending` later dots are still running.
     "dot_wait": Operation("acts", {"pending": None}, _keeps_type),
     "elected": Operation("reads", rule=_has_one_region),  # one thread runs its region for all

@@ -24,6 +24,7 @@ from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
 
 SPARSE_THREADS = 256
 STREAMING_THREADS = 512  # a multiprocessor seldom has the registers for two larger blocks
+STREAMING_ELEMENTS = 8192  # in a tile of such a block
 LINE_BYTES = 128
 SHORT_ROW_BYTES = 512
 BLOCK_THREADS = 128  # of a block that holds several programs
@@ -44,6 +45,10 @@ _NEED_ONE_BLOCK = {"dot", "scratch"}
 
 def _largest_tile(ops: list[ir.Op]) -> int:
     return max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
+
+
+def _only_streams(ops: list[ir.Op]) -> bool:
+    return not any(op.name in ("reduce", "scan", "for", "while", "dot") for op in ops)
 
 
 def can_span_blocks(function: ir.Function, hints: passes.Hints) -> bool:
@@ -102,7 +107,14 @@ def choose_parts(
     function: ir.Function, hints: passes.Hints, given: int | None
 ) -> tuple[ir.Function, int]:
     """The function of one part of a program, and how many parts there are."""
-    kind, parts = kind_of(hints), 1
+    kind, parts, ops = kind_of(hints), 1, list(function.body.walk())
+    if not given and _only_streams(ops) and _largest_tile(ops) > STREAMING_ELEMENTS:
+        # A thread with many elements holds them in registers, or waits for each load in turn.
+        while parts < MOST_PARTS and (largest := _largest_tile(ops)) > STREAMING_ELEMENTS // 2:
+            half = halve_programs(function, has_aligned_stores=False)
+            if not half or _largest_tile(ops := list(half.body.walk())) == largest:
+                break
+            function, parts = half, 2 * parts
     to_fill = 4 if LaunchKind.MOSTLY_IDLE in kind else 2 if LaunchKind.HALF_IDLE in kind else 1
     while parts < (given or MOST_PARTS) and (work := dot_work(function)):
         is_too_large = overflows_registers(function)
@@ -147,8 +159,7 @@ def mapping_for_memory(
         to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
         if size < SHORT_ROW_BYTES:
             to_fill_a_line = min(to_fill_a_line, size // VECTOR_BYTES)
-        streams = not any(op.name in ("reduce", "scan", "for", "while") for op in ops)
-        wanted = min(size // share, STREAMING_THREADS if streams else MAX_THREADS)
+        wanted = min(size // share, STREAMING_THREADS if _only_streams(ops) else MAX_THREADS)
         threads = max(threads, wanted, to_fill_a_line)
         if hints.launch_kind is LaunchKind.SPARSE:
             threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
@@ -171,7 +182,8 @@ def _threads_to_combine(
 ) -> int:
     """In a loop that reduces each load, every warp adds its own shuffles, vectors and barriers."""
     if hints.launch_kind is LaunchKind.SPARSE:  # such a loop is prefetched, and needs registers
-        stores = any(op.name == "store" for loop in function.body.ops for op in loop.nested())
+        loops = ({op.name for op in loop.nested()} for loop in function.body.ops)
+        stores = any({"reduce", "store"} <= names for names in loops)  # a row in each iteration
         fewer = max(largest // INTERLEAVED_ELEMENTS, BLOCK_THREADS) if stores else threads
     else:
         fewer = threads_asked_for(hints) if hints.num_warps and not hints.launch_kind else threads

@@ -109,7 +109,7 @@ TILE_OPERATIONS: dict[str, Operation] = {
     "reduce": Operation(attrs={"axis": None}),
     "scan": Operation(attrs={"axis": None, "reverse": False}),
     # (a, b, accumulator), over the last two axes. Precision "tf32" allows f32 inputs to lose bits,
-    # and fp8 products to be summed in fewer.
+    # and fp8 products to be summed in fewer. With "tf32x3", f32 inputs keep 22 bits.
     "dot": Operation(attrs={"precision": "ieee"}),
     # These three start with the operands of a `memory.Access`.
     # (..., the scalar that dead lanes get). A `volatile` load reads again each time it is reached,

@@ -1,4 +1,4 @@
-"""In: bounds and masks. Out: none that hides no lane in a launch whose sizes fit its tiles.
+"""In: bounds, masks and branches. Out: none that a launch settles, as its sizes fit its tiles.
 
 Each outcome is compiled apart. That pays only for a kernel that loops or multiplies, where the code
 for partial tiles would take registers and instructions from every iteration.
@@ -14,7 +14,7 @@ from anytile.passes.analysis.index import IndexAnalysis
 from anytile.passes.analysis.intervals import Interval, magnitude
 from anytile.passes.dead_code import remove_dead_code
 
-Claim = tuple[ir.Value, int]  # a bound or a mask, and its value if it hides nothing
+Claim = tuple[ir.Value, int]  # a bound, mask or condition, and a value that it may always have
 
 _LEAST_TILE = 16
 _REMEMBERED_SIZES = 1024
@@ -62,5 +62,7 @@ def _claims_of(op: ir.Op) -> Iterator[Claim]:
         access = ir.Access.split(op.operands)[0]
         bounds = [*((x, 0) for x in access.lows), *zip(access.highs, access.shape, strict=True)]
         yield from (claim for claim in bounds if not isinstance(claim[0], ir.Constant))
+    elif op.name == "if":
+        yield from ((op.operands[0], outcome) for outcome in (0, 1))
     elif op.name in ("lt", "le") and sum(map(ir.is_uniform, op.operands)) == 1:
         yield from [(op.result, 1)] if op.operands[0].dtype.is_integer else ()

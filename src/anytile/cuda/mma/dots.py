@@ -112,7 +112,7 @@ class Dot:
         if self.unit is Unit.WGMMA:
             return self._by_wgmma(operands, accumulator, types, op.attrs["part"])
         if self.unit is Unit.MMA:
-            return self._by_mma(operands, accumulator, types)
+            return self._by_mma(operands, accumulator, types, op.attrs["tf32x3"])
         return self._by_fma(operands, accumulator)
 
     def _fragment(self, side: int) -> Sequence[int]:
@@ -153,16 +153,22 @@ class Dot:
             yield [first ^ k for k in span(inner)], in_a, in_b
 
     def _by_mma(
-        self, operands: Sequence[Operand], accumulator: Registers, types: dict[str, ir.DType]
+        self,
+        operands: Sequence[Operand],
+        accumulator: Registers,
+        types: dict[str, ir.DType],
+        is_tf32x3: bool,
     ) -> Registers:
         totals = dict(zip(self.layout.indices, accumulator, strict=True))
         for steps in zip(self._steps(0), self._steps(1), strict=True):
             a, b = (self._words(side, operands[side], steps[side]) for side in range(2))
             for indices, in_a, in_b in self._blocks([self.columns[0], self.rows[3]]):
-                old = [totals[index] for index in indices]
-                inputs = [*a[in_a], *b[in_b], *old]
-                op = ir.emit("mma", inputs, [x.type for x in old], (), **types)
-                totals.update(zip(indices, op.results, strict=True))
+                sums: Registers = [totals[index] for index in indices]
+                for x, y in _tf32x3(a[in_a], b[in_b]) if is_tf32x3 else [(a[in_a], b[in_b])]:
+                    sums = ir.emit(
+                        "mma", [*x, *y, *sums], [z.type for z in sums], (), **types
+                    ).results
+                totals.update(zip(indices, sums, strict=True))
         return [totals[index] for index in self.layout.indices]
 
     def _by_wgmma(
@@ -242,6 +248,23 @@ def operand_layouts(
             if layout := Dot(mapping, placed).register_layout():
                 layouts[x] = layout
     return layouts
+
+
+def _tf32x3(a: Registers, b: Registers) -> list[tuple[Registers, Registers]]:
+    """Three pairs of tf32 fragments, whose products add up to nearly that of `a` and `b`."""
+
+    def parts(word: ir.Value) -> list[ir.Value]:
+        """The low part, and the high part twice. Infinity and NaN enter only the last product."""
+        x = ir.bitcast(word, ir.F32)
+        low = x - (high := ir.elementwise("round_to_tf32", x))
+        is_finite = ir.absolute(low) < math.inf
+        low, high = ir.select(is_finite, low, 0.0), ir.select(is_finite, high, 0.0)
+        return [ir.bitcast(part, ir.U32) for part in (low, high, x - low)]
+
+    (a_low, a_high, a_whole), (b_low, b_high, b_whole) = (
+        zip(*map(parts, x), strict=True) for x in (a, b)
+    )
+    return [(a_low, b_high), (a_high, b_low), (a_whole, b_whole)]
 
 
 def _multiply_add(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:

@@ -38,9 +38,14 @@ def _input_types(op: ir.Op, unit: Unit) -> list[ir.DType]:
     return [ir.F16 if dtype in _FP8 else dtype for dtype in types]
 
 
+def is_tf32x3(op: ir.Op) -> bool:
+    return op.attrs["precision"] == "tf32x3" and op.operands[0].dtype is ir.F32
+
+
 def _can_do(unit: Unit, op: ir.Op) -> bool:
     (a, b), (rows, columns) = _input_types(op, unit), op.result.shape[-2:]
-    floats = (ir.F16, ir.BF16, ir.F32) if op.attrs["precision"] == "tf32" else (ir.F16, ir.BF16)
+    takes_f32 = op.attrs["precision"] == "tf32" or (unit is Unit.MMA and is_tf32x3(op))
+    floats = (ir.F16, ir.BF16, ir.F32) if takes_f32 else (ir.F16, ir.BF16)
     # `wgmma` mixes signs only from PTX 8.4, which would ask for a newer driver.
     are_bytes = {a, b} <= {ir.I8, ir.U8} and (a is b or unit is Unit.MMA)
     return (

@@ -22,7 +22,7 @@ from itertools import islice
 
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
-from anytile.cuda.mma.units import operand_types
+from anytile.cuda.mma.units import is_tf32x3, operand_types
 from anytile.cuda.operations import Channel
 from anytile.cuda.pipelines.channels import advance
 from anytile.cuda.pipelines.schedule import CONTROL, Overlap, Schedule, Scheduler, carried_param
@@ -133,7 +133,8 @@ class _Pipelining(ir.Rewriter):
     def start(self, dot: ir.Op, operands: ir.Values, part: Part = Part.WHOLE) -> ir.Value:
         unit = self.scheduler.unit(dot)
         operands = list(map(ir.cast, operands, operand_types(dot, unit)))
-        return ir.emit("dot_start", operands, [operands[2].type], unit=unit, part=part).result
+        attrs = {"unit": unit, "part": part, "tf32x3": is_tf32x3(dot)}
+        return ir.emit("dot_start", operands, [operands[2].type], (), **attrs).result
 
 
 def _wait(accumulator: ir.Value, pending: int = 0) -> ir.Value:

@@ -1,5 +1,6 @@
 """Finds what can be pipelined in a loop with dots, and orders the loop as a plan says."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -203,7 +204,11 @@ class Scheduler:
         dots = [op for op in ops if op.name == "dot"]
         ready: set[ir.Op] = set()
         if sum(op.result.count for op in dots) <= _MOST_ACCUMULATORS * self.mapping.threads:
+            uses = Counter(x for op in ops for user in (op, *op.nested()) for x in user.operands)
             for dot in filter(self.is_async, dots):
+                # It overwrites its accumulator, which others must have read by then.
+                if uses[dot.operands[2]] > 1 and not isinstance(dot.operands[2], ir.Constant):
+                    continue
                 inputs = needed_by([dot], ops) - {dot}
                 if all(
                     op in movable if op.name == "load" else op.name in _REPEATABLE for op in inputs

@@ -40,7 +40,8 @@ class Accesses:
         self.function, self.mapping, self.get = function, mapping, get
         self.scratch: dict[ir.Value, ir.Value] = {}  # the shared address of each
         self.read_only = read_only_arrays(function)
-        self.has_scratch = any(op.name == "scratch" for op in function.body.walk())
+        names = {op.name for op in function.body.walk()}
+        self.has_scratch, self.has_loops = "scratch" in names, bool(names & {"for", "while"})
 
     def load(self, op: ir.Op, layout: Layout) -> Registers:
         vector = op.attrs["vector"]
@@ -163,7 +164,7 @@ class Accesses:
                     lives[number] &= low - own <= place
                 if not (isinstance(high, ir.Constant) and high.value > place + sum(along.threads)):
                     lives[number] &= high - own > place
-        if buffer is None and firsts.registers:
+        if buffer is None and firsts.registers and self.has_loops:
             origin = ir.emit("opaque", [origin], [origin.type]).result
         addresses = [origin]
         for bit in firsts.registers:

@@ -1,6 +1,6 @@
-"""In: a program with dots. Out: one that does half of each tile, for a grid twice as long.
+"""In: a program. Out: one that does half of each tile, for a grid twice as long.
 
-This serves tiles that are too large for one SM's registers, and grids that leave SMs idle. Each
+This serves tiles that are too large for a block's registers, and grids that leave SMs idle. Each
 store is halved along one axis, and so is all that it is made from, as far as that axis reaches.
 The rest is done by both halves. They run as blocks of their own, in any order, so the program may
 not read what it writes, and two halves may never write the same element.

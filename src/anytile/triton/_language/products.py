@@ -11,7 +11,13 @@ from anytile.triton._language.shapes import trans
 from anytile.triton._language.tensors import Operand, builtin, choice, static, tensor, to_tensor
 
 # The split forms promise nearly all of f32's precision, so they get all of it.
-_PRECISIONS = {"tf32": "tf32"} | dict.fromkeys(("ieee", "tf32x3", "bf16x3", "bf16x6"), "ieee")
+_PRECISIONS = {
+    "tf32": "tf32",
+    "ieee": "ieee",
+    "tf32x3": "tf32x3",
+    "bf16x3": "tf32x3",
+    "bf16x6": "ieee",
+}
 _PRECISIONS["hf32"] = "tf32"  # Ascend's name
 
 

@@ -1,0 +1,58 @@
+"""Loops that load an iteration ahead, into registers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes
+from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler
+from anytile.errors import Location
+from tests.cuda.harness import build, random_array, whole
+
+
+def paged_sums(start, stop, step):
+    """The pages end where the loop does, so a load past its last iteration is out of bounds."""
+
+    def body(x, pages, out, start, stop, step):
+        def add(index, carried):
+            total, count = carried
+            ir.set_location(Location("kernel.py", 1))
+            page = ir.load(ir.Access.view(pages, (), count * 4, [], [], []), ir.I32)
+            ir.set_location(Location("kernel.py", 2))
+            row = replace(whole(x, (64,), ir.I32), start=ir.as_i64(page) * 256)
+            return total * 3 + ir.load(row, ir.I32) + index, count + 1
+
+        total, _ = ir.for_(start, stop, step, [ir.iota(64), ir.constant(0, ir.I32)], add)
+        ir.store(whole(out, (64,), ir.I32), total)
+
+    pages = np.random.default_rng(0).integers(0, 8, max(len(range(start, stop, step)), 1), np.int32)
+    return (
+        body,
+        random_array((8, 64), ir.I32),
+        pages,
+        np.zeros((8, 64), np.int32),
+        start,
+        stop,
+        step,
+    )
+
+
+@pytest.mark.parametrize("unroll", [1, 4])
+@pytest.mark.parametrize(
+    "bounds", [(0, 0, 1), (0, 1, 1), (0, 11, 1), (9, -4, -2), (2**31 - 9, 2**31 - 1, 5)], ids=str
+)
+def test_a_chain_of_loads_in_any_range(check, bounds, unroll):
+    check(*paged_sums(*bounds), plan={"prefetch": 64, "unroll": unroll})
+
+
+@pytest.mark.parametrize(
+    ("registers", "groups", "early"), [(0, None, 0), (1, None, 1), (64, None, 3), (64, [0] * 6, 0)]
+)
+def test_only_what_fits_and_never_changes_is_loaded_early(registers, groups, early):
+    body, *arguments = paged_sums(0, 5, 1)
+    given = Overrides(ThreadMapping(64), prefetch=registers, unroll=1)
+    lowered = compiler.plan_and_lower(
+        build(body, arguments, groups), passes.Hints(), arch_of(90), given
+    )
+    assert sum(op.name == "thread_load" for op in lowered.threads.body.ops) == early
