@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from anytile import ir
 from anytile.gpu import words
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
@@ -12,6 +14,7 @@ from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import read_only_arrays
+from anytile.gpu.tiles.static import static_values
 from anytile.gpu.words import Registers
 
 
@@ -42,6 +45,9 @@ class Accesses:
         self.read_only = read_only_arrays(function)
         names = {op.name for op in function.body.walk()}
         self.has_scratch, self.has_loops = "scratch" in names, bool(names & {"for", "while"})
+        accesses = (op for op in function.body.walk() if op.name in ir.ACCESSES)
+        offsets = {ir.Access.split(op.operands)[0].offsets for op in accesses}
+        self.static = static_values(function, offsets).values
 
     def load(self, op: ir.Op, layout: Layout) -> Registers:
         vector = op.attrs["vector"]
@@ -164,6 +170,8 @@ class Accesses:
                     lives[number] &= low - own <= place
                 if not (isinstance(high, ir.Constant) and high.value > place + sum(along.threads)):
                     lives[number] &= high - own > place
+        if (steps := self._steps(access.offsets, firsts)) is not None:
+            origin += scalar(access.offsets)
         if buffer is None and firsts.registers and self.has_loops:
             origin = ir.emit("opaque", [origin], [origin.type]).result
         addresses = [origin]
@@ -173,7 +181,21 @@ class Accesses:
         tiles = [dict(zip(layout.indices, self.get(x), strict=True)) for x in gathered]
         for index, address, live in zip(firsts.indices, addresses, lives, strict=True):
             offset, mask, *base = (tile[index] for tile in tiles)
-            address = sum(base, address + offset)
+            address = sum(base, address + (offset if steps is None else steps[index]))
             if buffer is not None:
                 address = buffer + ir.cast(address, ir.U32)
             yield _Piece(address, live & mask, [index ^ k for k in span(vector)])
+
+    def _steps(self, offsets: ir.Value, layout: Layout) -> dict[int, int] | None:
+        """How far each register's offset is from the first's, if every thread agrees.
+
+        One address and constants then serve, where each would have had registers of its own.
+        """
+        if offsets not in self.static or not layout.registers:
+            return None
+        indices = np.bitwise_xor.outer(span(layout.threads), layout.indices)
+        table = np.ravel(self.static[offsets])[indices]
+        steps = table - table[:, :1]
+        if (steps != steps[0]).any():
+            return None
+        return dict(zip(layout.indices, map(int, steps[0]), strict=True))

@@ -9,38 +9,19 @@ import numpy as np
 from anytile import ir, passes
 from anytile.gpu.linear_layout import bits_below, span
 from anytile.gpu.thread_ir import VECTOR_BYTES
+from anytile.gpu.tiles.static import are_in, static_values
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
 
 _MOST_SHUFFLES = 2  # each bit that is picked or flipped may cost one
-_LARGEST_TILE = 1 << 17
-_STATIC = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "reshape")
 
 
 def resolve_takes(function: ir.Function) -> ir.Function:
     takes = [op for op in function.body.walk() if op.name == "take"]
     if not takes:
         return function
-    known = _static_integers(function, {x for op in takes for x in op.operands[1:]})
+    known = static_values(function, {x for op in takes for x in op.operands[1:]})
     return passes.remove_dead_code(_Resolving(function, known).run())
-
-
-def _static_integers(function: ir.Function, wanted: set[ir.Value]) -> Interpreter:
-    """Evaluates those of `wanted` that no argument affects."""
-    ops = [op for op in function.body.walk() if op.name in _STATIC]
-    for op in reversed(ops):
-        if op.result in wanted:
-            wanted.update(op.operands)
-    known = Interpreter()
-    for op in ops:
-        if op.result in wanted and op.result.count <= _LARGEST_TILE and _are_in(known, op.operands):
-            (result,) = known.execute(op, [known[x] for x in op.operands])
-            known.values[op.result] = np.asarray(result)
-    return known
-
-
-def _are_in(known: Interpreter, values: ir.Values) -> bool:
-    return all(isinstance(x, ir.Constant) or x in known.values for x in values)
 
 
 def _bit_map(sources: Array, inside: Array) -> tuple[int, list[int]] | None:
@@ -64,7 +45,7 @@ class _Resolving(ir.Rewriter):
         self.known = known
 
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-        if op.name != "take" or not _are_in(self.known, op.operands[1:]) or not operands[1:]:
+        if op.name != "take" or not are_in(self.known, op.operands[1:]) or not operands[1:]:
             return super().rewrite(op, operands)
         (x, *indices), arrays = operands, [self.known[x].ravel() for x in op.operands[1:]]
         inside = np.all([(i >= 0) & (i < n) for i, n in zip(arrays, x.shape, strict=True)], axis=0)
