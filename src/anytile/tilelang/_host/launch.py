@@ -42,6 +42,7 @@ class DeviceKernel:
             configs.get("tl.enable_fast_math")
         )
         used = tree.leaves(launch.body).union(*(x.leaves for x in launch.safe_values.values()))
+        used.update(*(layout.symbols for layout in launch.layouts.values()))
         self._has_raw_tensors = any(isinstance(x, Storage) and x.address is not None for x in used)
         allocated = [s.storage for s in tree.walk(launch.body) if isinstance(s, tree.Allocate)]
         fixed = {x for storage in allocated for x in expr(storage.root._bits).leaves}

@@ -163,6 +163,11 @@ class Builder:
         defined.append(buffer.data)
         return buffer
 
+    def before_kernel(self, statement: Statement) -> None:
+        """Gives the host a statement to run before it launches this kernel."""
+        body = next(body for body, _ in self._blocks if self.kernel in body)
+        body.insert(body.index(self.kernel), statement)
+
     def kernel_variable(self, kind: TypeName) -> Expr:
         """A variable that lasts for the whole kernel."""
         variable = new_variable(kind)

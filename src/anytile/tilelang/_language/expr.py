@@ -29,7 +29,6 @@ from anytile.tilelang._language.dtypes import (
     dtype,
     promote,
 )
-from anytile.tilelang._language.evaluation import built as built
 from anytile.tilelang._language.evaluation import computed, rounded
 
 

@@ -14,7 +14,7 @@ from anytile.tilelang._language.tree import Panels
 _WIDEST_PANEL = 1 << 16
 
 _HINTS = """
-    annotate_layout annotate_l2_hit_ratio annotate_restrict_buffers
+    annotate_l2_hit_ratio annotate_restrict_buffers
     annotate_min_blocks_per_sm annotate_host_mapped_buffers annotate_producer_reg_dealloc
     annotate_consumer_reg_alloc annotate_ws_schedule annotate_ws_pipeline_depth ws_op
     disable_warp_group_reg_alloc no_set_max_nreg set_max_nreg inc_max_nreg dec_max_nreg

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anytile.passes.analysis.intervals import Interval
-from anytile.tilelang._language.dtypes import INT32, INT64
+from anytile.tilelang._language.dtypes import INT32, INT64, dtype
 from anytile.tilelang._language.expr import Axis, Expr, Var, cast, expr
 
 Atom = Axis | Expr
@@ -38,11 +38,11 @@ class Linear:
             high += max(factor * end for end in ends)
         return low, high
 
-    def as_wide(self) -> Expr:
-        """The sum, computed in 64 bits."""
-        total = cast(self.offset, INT64)
+    def as_type(self, kind: dtype) -> Expr:
+        """The sum, computed in that type."""
+        total = cast(self.offset, kind)
         for atom, factor in self.terms.items():
-            total += cast(atom.index() if isinstance(atom, Axis) else atom, INT64) * factor
+            total += cast(atom.index() if isinstance(atom, Axis) else atom, kind) * factor
         return total
 
     def rejoined(self) -> Linear:

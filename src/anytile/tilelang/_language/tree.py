@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 from anytile import ir
 from anytile.errors import Location
 from anytile.tilelang._language.buffers import Buffer, Storage
-from anytile.tilelang._language.expr import EVERY_LANE, Axis, Expr, Symbol, Var
+from anytile.tilelang._language.expr import EVERY_LANE, Axis, Expr, Size, Symbol, Var, expr
 
 
 @dataclass(eq=False)
@@ -139,6 +139,20 @@ class Panels(NamedTuple):
     width: int
 
 
+class Arrangement(NamedTuple):
+    """The element of `shape` at `indices` lies at `outputs` in a dense array of `output_shape`."""
+
+    shape: Sequence[Size]
+    bits: int  # of an element
+    indices: Sequence[Var]
+    outputs: Sequence[Expr]
+    output_shape: Sequence[Size]
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        return {x for part in (*self.shape, *self.outputs) for x in expr(part).symbols}
+
+
 @dataclass(eq=False)
 class Launch(Statement):
     """One `T.Kernel`. Around it, loops, branches and assertions run on the host."""
@@ -152,6 +166,7 @@ class Launch(Statement):
     has_fast_math: bool = False
     panels: Panels | None = None
     safe_values: dict[Storage, Expr] = field(default_factory=dict)  # what a read outside gives
+    layouts: dict[Storage, Arrangement] = field(default_factory=dict)  # of global tensors
 
 
 @dataclass(eq=False)

@@ -9,13 +9,15 @@ import operator
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import TypeGuard
 
 from anytile import ir
 from anytile.tilelang._language.dtypes import INT32, INT64, dtype
-from anytile.tilelang._language.expr import Axis, Expr, cast, expr
+from anytile.tilelang._language.expr import Axis, Expr, Size, cast, expr
 from anytile.tilelang._language.linear import Atom, Linear, linear
+from anytile.tilelang._language.tree import Arrangement
 from anytile.tilelang._lower.extents import Extents
+from anytile.tilelang._lower.layouts import positions
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.variance import is_vector
 
@@ -42,6 +44,7 @@ class Address:
         place: Place,
         lanes: Container[Axis],
         extents: Extents,
+        layout: Arrangement | None,
         evaluate: Callable[[Expr], Tile],
         annotate: Callable[[ir.Access, Sequence[Axis]], ir.Access],
     ) -> None:
@@ -62,9 +65,25 @@ class Address:
             step *= owner.size
         scale = self.kind.bits // unit * place.spacing
         for index, size, stride in zip(element.args, buffer.shape, buffer.strides, strict=True):
-            self._add_dimension(index, size, self._wide(stride) * scale)
+            # With a layout, the kernel's own indices only say which lanes are inside.
+            self._add_dimension(index, size, _ZERO if layout else self._wide(stride) * scale)
+        for form, stride in positions(element, layout) if layout else ():
+            self._add_terms(form, self._wide(stride) * scale)
 
-    def _wide(self, x: Any) -> ir.Value:
+    def _add_terms(self, form: Linear, stride: ir.Value) -> None:
+        self._start += stride * form.offset
+        for atom, factor in form.terms.items():
+            step = stride * factor
+            if self._is_lane(atom):
+                self._strides[atom] = self._strides.get(atom, _ZERO) + step
+            else:
+                index = self._atom(atom)
+                self._add(Tile(ir.cast(index.value, ir.I64) * step, index.axes))
+
+    def _is_lane(self, atom: Atom) -> TypeGuard[Axis]:
+        return isinstance(atom, Axis) and (atom in self._lanes or is_vector(atom))
+
+    def _wide(self, x: Size) -> ir.Value:
         tile = self._evaluate(cast(x, INT64))
         if tile.axes:
             raise ValueError("a tensor's shape and strides must be the same in every thread")
@@ -80,7 +99,7 @@ class Address:
         """The lanes' factors, and the rest, if that is a scalar."""
         factors, rest = {}, {}
         for atom, factor in form.terms.items():
-            if isinstance(atom, Axis) and (atom in self._lanes or is_vector(atom)):
+            if self._is_lane(atom):
                 factors[atom] = factor
             elif self._atom(atom).axes:
                 return None
@@ -95,7 +114,7 @@ class Address:
         terms = (ir.cast(self._atom(x).value, kind) * factor for x, factor in form.terms.items())
         return reduce(operator.add, [*terms, ir.constant(form.offset, kind)])
 
-    def _add_dimension(self, index: Expr, size: Any, stride: ir.Value) -> None:
+    def _add_dimension(self, index: Expr, size: Size, stride: ir.Value) -> None:
         form, limit = linear(index), self._wide(size)
         low, high = form.bounds
         checks_low = low < 0
@@ -121,7 +140,7 @@ class Address:
         self._start += origin * stride
         if split is None or checks_low or checks_high:
             is_large = expr(size).bounds[1] > ir.I32.highest
-            position = self._evaluate(form.as_wide() if is_large else index)
+            position = self._evaluate(form.as_type(INT64) if is_large else index)
             if split is None:
                 self._add(lift(lambda i: ir.cast(i, ir.I64) * stride, position))
             if checks_low:

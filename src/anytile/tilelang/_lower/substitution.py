@@ -31,6 +31,10 @@ def substituted(body: tree.Body, axis: Axis, index: Expr) -> tree.Body:
     return _Substitution({axis: index}, {}).body(body)
 
 
+def with_values(x: Expr, values: Mapping[Var, Expr]) -> Expr:
+    return _Substitution(dict[Leaf, Expr](values.items()), {})(x)
+
+
 def with_buffers(body: tree.Body, buffers: Mapping[Buffer, Buffer]) -> tree.Body:
     """Each new buffer is allocated beside the storage of the old."""
     return _Substitution({}, buffers).body(body)

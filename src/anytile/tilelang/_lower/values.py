@@ -11,7 +11,8 @@ from typing import Any
 from anytile import ir
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
-from anytile.tilelang._language.expr import RUNNING, Axis, Expr, built, cast, expr
+from anytile.tilelang._language.evaluation import built
+from anytile.tilelang._language.expr import RUNNING, Axis, Expr, cast, expr
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import Annotator
 from anytile.tilelang._lower.extents import Extents
@@ -43,6 +44,7 @@ class Values(ir.Dispatcher[Tile]):
         self.tiles: dict[Storage, ir.Value] = {}
         self.owners: dict[Storage, Axes] = {}
         self.safe_values = launch.safe_values
+        self.layouts = launch.layouts
         self.extents = Extents(launch)
         self.has_fast_math = launch.has_fast_math
         self.threads = ordered(launch.threads)
@@ -138,7 +140,9 @@ class Values(ir.Dispatcher[Tile]):
         storage = element.attrs["buffer"].data
         place = self.places.get(storage) or Place(ir.ABSOLUTE, self(storage.address))
         annotate = partial(self.annotator.annotated, element, both(self.mask, self.wanted), self)
-        return Address(element, place, self, self.extents, self, annotate)
+        return Address(
+            element, place, self, self.extents, self.layouts.get(storage), self, annotate
+        )
 
     def _expect_inside(self, element: Expr) -> None:
         """Only a global tensor is padded and clipped in the original."""

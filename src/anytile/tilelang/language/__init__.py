@@ -59,6 +59,7 @@ from anytile.tilelang._language.ieee import (
     ieee_mul,
     ieee_sub,
 )
+from anytile.tilelang._language.layouts import Fragment, Layout, annotate_layout
 from anytile.tilelang._language.loops import (
     Else,
     If,
@@ -149,7 +150,6 @@ from anytile.tilelang._language.threads import (
 )
 from anytile.tilelang.language import fp8
 from anytile.tilelang.language.reduce_op import *  # noqa: F403
-from anytile.tilelang.layout import Fragment, Layout
 
 # Other spellings. Whether a serial loop is unrolled or vectorised is the compiler's choice.
 Serial = Unroll = Vectorized = unroll = vectorized = serial
