@@ -99,6 +99,7 @@ def test_the_bits_of_a_converted_float(dtype, step, through):
         (ir.I16, lambda x: ir.cast(ir.absolute(x), ir.I32), r"abs\.s16", r"abs\.s32"),
         (ir.F32, lambda x: ir.absolute(ir.cast(x, ir.F16)), r"and\.b16", r"xor\.b16"),
         (ir.F32, lambda x: ir.absolute(ir.cast(x, ir.BF16)), r"and\.b16", r"xor\.b16"),
+        (ir.F32, lambda x: ir.absolute(ir.cast(x, ir.F8E4M3)), r"and\.b16", r"xor\.b16"),
     ],
 )
 def test_miscompiled_instructions_are_not_emitted(dtype, compute, avoided, used):

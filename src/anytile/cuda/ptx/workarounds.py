@@ -8,7 +8,7 @@ import re
 _NEG = re.compile(r"\tneg\.s16\s+(%\w+), (%\w+);")
 _ABS = re.compile(r"\tabs\.s16\s+(%\w+), (%\w+);")
 _MASK = re.compile(r"\tand\.b16\s+(%\w+), (%\w+), (-?\d+);")
-_NARROWING = re.compile(r"cvt\.[\w.]*f16\.f32")
+_NARROWING = re.compile(r"cvt\.[\w.]*(f16|x2)\.f32")
 
 
 def _clear_bits(match: re.Match[str]) -> str:
