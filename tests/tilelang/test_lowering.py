@@ -270,3 +270,25 @@ def test_swizzled_blocks_cover_the_grid_once(order, second):
         tilelang.compile(kernel)(y, np.zeros(1, np.int32))
     assert sorted(y.ravel() / 2) == list(range(1, 36))
     assert (y[second], y[1, 1]) == (2 * 2, 2 * 5)
+
+
+def test_a_long_array_of_each_thread_stays_in_registers(run):
+    """In scratch, 256 threads' arrays of this length would not fit in shared memory."""
+
+    @T.prim_func
+    def butterflies(x: T.Tensor((2, 256), "int32")):
+        with T.Kernel(1, threads=2):
+            own, thread = T.alloc_local((256,), "int32"), T.get_thread_binding()
+            for i in T.serial(256):
+                own[i] = x[thread, i]
+            for level in T.serial(8):
+                half = 1 << level
+                for j in T.serial(128 // half):
+                    for k in T.serial(half):
+                        own[2 * half * j + k] += own[2 * half * j + k + half]
+            for i in T.serial(256):
+                x[thread, i] = own[i]
+
+    assert not named(lowered(butterflies), "scratch")
+    sums = [256 >> i.bit_count() for i in range(256)]
+    assert run(butterflies, np.ones((2, 256), np.int32)).tolist() == [sums, sums]

@@ -38,6 +38,11 @@ class Linear:
             high += max(factor * end for end in ends)
         return low, high
 
+    def divided(self, n: int) -> tuple[Linear, Linear]:
+        """`a` and `b` for which this is `a * n + b`, where `a` has all the terms that it can."""
+        whole = Linear({a: k // n for a, k in self.terms.items() if k % n == 0}, self.offset // n)
+        return whole, self + whole * -n
+
     def as_type(self, kind: dtype) -> Expr:
         """The sum, computed in that type."""
         total = cast(self.offset, kind)

@@ -42,7 +42,6 @@ def _divided(x: Expr) -> Linear:
         return Linear({x: 1})
     if x.attrs["rounding"] != "down" and dividend.bounds[0] < 0:
         return Linear({x: 1})
-    form = _separated(linear(dividend))
-    whole = Linear({a: k // n for a, k in form.terms.items() if k % n == 0}, form.offset // n)
-    rest = (form + whole * -n).as_type(x.dtype)
+    whole, others = _separated(linear(dividend)).divided(n)
+    rest = others.as_type(x.dtype)
     return whole + linear(rest // n) if x.op == "idiv" else linear(rest % n)

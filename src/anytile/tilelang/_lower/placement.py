@@ -54,6 +54,15 @@ def _run(form: Linear, size: int, lanes: Container[Axis]) -> Run | None:
     return Run(size, form.offset, step, tuple(axes))
 
 
+def _as_rows(form: Linear, size: int) -> list[tuple[Linear, int]]:
+    """An index that leaves gaps, such as `8 * j + k + 4` with `k < 4`, as a row and a column."""
+    for width in sorted(n for n in form.terms.values() if n > 1 and size % n == 0):
+        row, column = form.divided(width)
+        if column.bounds[0] >= 0 and column.bounds[1] < width and not _run(form, size, form.terms):
+            return [*_as_rows(row, size // width), (column, width)]
+    return [(form, size)]
+
+
 def runs_of(element: Expr, owners: Axes, lanes: Container[Axis]) -> list[Run] | None:
     """How `element` lies in its buffer, of which each lane of `owners` has one; None if irregular.
 
@@ -64,7 +73,8 @@ def runs_of(element: Expr, owners: Axes, lanes: Container[Axis]) -> list[Run] | 
     candidates = [list(zip(forms, shape, strict=True))]
     if all(x.bounds[0] >= 0 and x.bounds[1] < n for x, n in zip(element.args, shape, strict=True)):
         parts = (form * stride for form, stride in zip(forms, dense_strides(shape), strict=True))
-        candidates.append([(sum(parts, Linear({})).rejoined(), math.prod(shape))])
+        flat = sum(parts, Linear({})).rejoined()
+        candidates += [[(flat, math.prod(shape))], _as_rows(flat, math.prod(shape))]
     for dimensions in candidates:
         found = [_run(form, size, lanes) for form, size in dimensions]
         runs = [Run(axis.size, 0, 1, (axis,)) for axis in owners] + [run for run in found if run]

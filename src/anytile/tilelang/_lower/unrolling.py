@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterator
+from dataclasses import replace
 from functools import partial
 
 from anytile.tilelang._language import tree
@@ -16,6 +17,7 @@ from anytile.tilelang._language.expr import Axis, Expr, apply, cast, expr
 from anytile.tilelang._lower.placement import scratch_storages
 from anytile.tilelang._lower.substitution import can_substitute, periodic, substituted
 from anytile.tilelang._lower.variance import Variance
+from anytile.tilelang._lower.widening import widened
 
 _MOST_COPIES = 16
 _MOST_STATEMENTS = 512  # in what a loop becomes
@@ -24,18 +26,46 @@ _LEAST_PIPELINED_BYTES = 1024
 _MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has room for three
 
 
-def unroll(launch: tree.Launch) -> tree.Launch:
+def unroll(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
     """Gives a changed copy."""
     launch = tree.with_bodies(launch, lambda body: _unrolled(_by_periods(body), _shuffle_sources))
-    wanted = {x for x in scratch_storages(launch, Variance(launch)) if not x.is_global}
+    in_scratch = {x for x in scratch_storages(launch, Variance(launch)) if not x.is_global}
+    result, rescued = _out_of_scratch(launch, in_scratch)
+    if private := {x for x in in_scratch - rescued if x.is_private}:
+        # Loops that are too long to unroll may be widened, once their counts are constant.
+        trial = tree.with_bodies(
+            launch, partial(_unrolled, find=partial(_counts, storages=private))
+        )
+        trial = widened(tree.with_bodies(trial, _with_exact_axes), arrays_overlap)
+        trial, more = _out_of_scratch(trial, in_scratch)
+        if more > rescued:
+            return trial
+    return result
+
+
+def _out_of_scratch(launch: tree.Launch, wanted: set[Storage]) -> tuple[tree.Launch, set[Storage]]:
+    """Unrolls for those storages that then are tiles, and says which they are."""
     while wanted:
         trial = tree.with_bodies(
             launch, partial(_unrolled, find=partial(_indices, storages=wanted))
         )
         if not (stuck := wanted & scratch_storages(trial, Variance(trial))):
-            return trial
-        wanted -= stuck
-    return launch
+            return trial, wanted
+        wanted = wanted - stuck
+    return launch, wanted
+
+
+def _with_exact_axes(body: tree.Body) -> tree.Body:
+    """The copies of an unrolled loop's inner loop share an axis, as long as the longest."""
+    copies = [tree.with_bodies(statement, _with_exact_axes) for statement in body]
+    for position, loop in enumerate(copies):
+        if not (isinstance(loop, tree.Loop) and loop.condition is None and loop.count is not None):
+            continue
+        if loop.count.is_constant and int(loop.count) > 0 and can_substitute(loop.body):
+            axis = Axis(int(loop.count), loop.axis.rank)
+            inner = substituted(loop.body, loop.axis, axis.index(loop.count.dtype))
+            copies[position] = replace(loop, axis=axis, body=inner)
+    return copies
 
 
 def _size(body: tree.Body) -> int:
@@ -78,6 +108,13 @@ def _indices(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
         if x.attrs["buffer"].data in storages
         for i in x.args
     )
+
+
+def _counts(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
+    """Of the loops that use the storages."""
+    for loop in tree.walk(body):
+        if isinstance(loop, tree.Loop) and loop.count is not None:
+            yield from (loop.count for x in tree.buffers(loop.body) if x.data in storages)
 
 
 def _shuffle_sources(body: tree.Body) -> Iterator[Expr]:
