@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import EllipsisType
-from typing import Any, ClassVar, NoReturn  # noqa: TID251
+from typing import ClassVar, NoReturn
 
 from anytile.tilelang._language.dtypes import INT32, INT64, TypeName, dtype
 from anytile.tilelang._language.expr import (
@@ -63,7 +63,7 @@ def sizes_of(shape: object) -> tuple[Size, ...]:
     return tuple(sizes)
 
 
-def dense_strides(shape: Sequence[Size]) -> tuple[Any, ...]:
+def dense_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
     wide = [size if isinstance(size, int) else cast(size, INT64) for size in shape]
     return tuple(plain(math.prod(wide[axis + 1 :])) for axis in range(len(shape)))
 
@@ -82,7 +82,7 @@ class Buffer:
     def __init__(
         self, shape: Shape, kind: TypeName, data: Storage, strides: Shape | None = None
     ) -> None:
-        self.shape: tuple[Any, ...] = sizes_of(shape)
+        self.shape = sizes_of(shape)
         if any(isinstance(size, int) and size < 0 for size in self.shape):
             raise ValueError(f"a buffer's sizes cannot be negative: {list(self.shape)}")
         self.dtype = dtype(kind)

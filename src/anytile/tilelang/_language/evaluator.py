@@ -263,7 +263,7 @@ def _contents(value: object) -> tuple[Expr, Sequence[Axis]] | None:
     if isinstance(value := as_number(value), Buffer) and not value.data.is_global:
         if not all(isinstance(size, int) for size in value.shape):
             return None
-        axes = list(map(Axis, value.shape))
+        axes = [Axis(int(size)) for size in value.shape]
         value = value._load([axis.index() for axis in axes])
     if isinstance(value, Expr) and not isinstance(value, Pointer) and current().is_visible(value):
         return value, axes

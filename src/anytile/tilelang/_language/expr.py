@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, Self, TypeVar  # noqa: TID251
+from typing import Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -95,7 +94,7 @@ class Expr(Traced):
         self.op = op
         self.dtype = kind
         self.args = tuple(args)
-        self.leaves: frozenset[Any] = leaves
+        self.leaves: frozenset[Leaf] = leaves
         self.attrs = attrs
         self.depth: int = 1 + max((x.depth for x in args), default=0)
         carrier = kind._carrier
@@ -128,7 +127,7 @@ class Expr(Traced):
         return self.is_host and not any(isinstance(leaf, Scalar) for leaf in self.leaves)
 
     @property
-    def value(self) -> Any:  # noqa: ANN401
+    def value(self) -> ir.Number:
         if not self.is_constant:
             raise TypeError(f"`{self}` is not known when the kernel is compiled")
         return self.attrs["value"]
@@ -160,7 +159,9 @@ class Expr(Traced):
         return bool(self.value)
 
     def __index__(self) -> int:
-        return operator.index(self.value)
+        if isinstance(value := self.value, float):
+            raise TypeError(f"expected an integer, not the {self.dtype} {value}")
+        return int(value)
 
     def __int__(self) -> int:
         return int(self.value)

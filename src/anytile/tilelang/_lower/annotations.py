@@ -134,7 +134,7 @@ def _described(buffer: Buffer) -> ir.LocalBuffer | None:
     storage, root = buffer.data, buffer.data.root
     if storage.is_global or not (_is_shared(storage) or buffer._may_be_out_of_bounds):
         return None
-    shape = root.shape if all(isinstance(n, int) for n in root.shape) else ()
+    shape = tuple(map(int, root.shape)) if all(isinstance(n, int) for n in root.shape) else ()
     return ir.LocalBuffer(buffer.name, shape, root.dtype.bytes, _is_shared(storage))
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Buffer, Storage, dense_strides
 from anytile.tilelang._language.dtypes import BOOL
-from anytile.tilelang._language.expr import Axis, Expr, Var, constant
-from anytile.tilelang._language.linear import Linear, linear
+from anytile.tilelang._language.expr import Axis, Expr, Symbol, constant
+from anytile.tilelang._language.linear import Atom, Linear, linear
 from anytile.tilelang._lower.tile import Axes, ordered
 from anytile.tilelang._lower.variance import Variance, is_vector
 
@@ -41,7 +41,7 @@ class Run(NamedTuple):
         return (self.start, self.step, self.length) == (0, 1, self.size)
 
 
-def _run(form: Linear, size: int, lanes: Container[Axis]) -> Run | None:
+def _run(form: Linear, size: int, lanes: Container[Atom]) -> Run | None:
     axes = [a for a in form.terms if isinstance(a, Axis) and (a in lanes or is_vector(a))]
     if len(axes) < len(form.terms):
         return None
@@ -63,7 +63,7 @@ def _as_rows(form: Linear, size: int) -> list[tuple[Linear, int]]:
     return [(form, size)]
 
 
-def runs_of(element: Expr, owners: Axes, lanes: Container[Axis]) -> list[Run] | None:
+def runs_of(element: Expr, owners: Axes, lanes: Container[Atom]) -> list[Run] | None:
     """How `element` lies in its buffer, of which each lane of `owners` has one; None if irregular.
 
     The runs' sizes are a shape that the buffer can be given.
@@ -72,7 +72,9 @@ def runs_of(element: Expr, owners: Axes, lanes: Container[Axis]) -> list[Run] | 
     forms = [linear(index) for index in element.args]
     candidates = [list(zip(forms, shape, strict=True))]
     if all(x.bounds[0] >= 0 and x.bounds[1] < n for x, n in zip(element.args, shape, strict=True)):
-        parts = (form * stride for form, stride in zip(forms, dense_strides(shape), strict=True))
+        parts = (
+            form * int(stride) for form, stride in zip(forms, dense_strides(shape), strict=True)
+        )
         flat = sum(parts, Linear({})).rejoined()
         candidates += [[(flat, math.prod(shape))], _as_rows(flat, math.prod(shape))]
     for dimensions in candidates:
@@ -161,15 +163,11 @@ def is_tile(buffer: Buffer) -> bool:
 def _is_known(x: Expr, launch: tree.Launch, moving: Container[object]) -> bool:
     """Whether it depends on nothing but the lane."""
     return x.is_pure and not any(
-        leaf in moving or leaf in launch.blocks
-        if isinstance(leaf, Axis)
-        else _is_moving(leaf, moving)
+        leaf in moving
+        or isinstance(leaf, Symbol)
+        or (isinstance(leaf, Axis) and leaf in launch.blocks)
         for leaf in x.leaves
     )
-
-
-def _is_moving(variable: Var, moving: Container[object]) -> bool:
-    return variable.is_host or variable in moving
 
 
 def _is_regular(store: tree.Store, variance: Variance) -> bool:

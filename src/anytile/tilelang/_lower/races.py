@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.expr import Axis, Expr, Var, computed, expr
-from anytile.tilelang._language.linear import linear
+from anytile.tilelang._language.linear import Atom, linear
 from anytile.tilelang._language.moves import accumulation
 from anytile.tilelang._lower.tile import ordered, shape_of
 from anytile.tilelang._lower.variance import AxisSet, Variance
@@ -101,7 +101,7 @@ class _Resolver:
         tried = np.stack([np.broadcast_to(_tried(index, known), shape) for index in indices], -1)
         return len(np.unique(tried.reshape(-1, len(indices)), axis=0)) < math.prod(shape)
 
-    def _varying(self, index: Expr, store: tree.Store, axes: AxisSet) -> list[Any]:
+    def _varying(self, index: Expr, store: tree.Store, axes: AxisSet) -> list[Atom]:
         atoms = linear(index).terms
         return [
             a
@@ -110,7 +110,7 @@ class _Resolver:
         ]
 
 
-def _every_lane(axes: AxisSet) -> dict[Any, Any]:
+def _every_lane(axes: AxisSet) -> dict[Atom, ArrayLike]:
     lanes = ordered(axes)
     return dict(zip(lanes, np.indices(shape_of(lanes)), strict=True))
 
@@ -126,7 +126,7 @@ def _is_data(x: Expr) -> bool:
     return x.op not in ir.ELEMENTWISE and x.op not in ("index", "var", "constant", "formula")
 
 
-def _tried(x: Expr, known: dict[Any, Any]) -> Any:
+def _tried(x: Expr, known: dict[Atom, ArrayLike]) -> ArrayLike:
     """Its value in each lane, for some values of what does not vary."""
     if x not in known:
         if x.op == "index":

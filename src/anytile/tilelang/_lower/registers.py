@@ -14,7 +14,7 @@ from anytile.tilelang._lower.tile import Axes, Tile, ordered, shape_of
 
 
 def zeros(buffer: Buffer, owners: Axes) -> ir.Value:
-    shape = (*shape_of(owners), *(size for size in buffer.shape if size > 1))
+    shape = (*shape_of(owners), *(size for size in map(int, buffer.shape) if size > 1))
     return ir.constant(0, buffer.dtype._carrier, shape)
 
 

@@ -135,7 +135,7 @@ def _round_robin(lanes: tree.Lanes, launch: tree.Launch, variance: Variance) -> 
         counts = running_threads(launch)
         rank, workers = (Var("count", bounds=x.bounds) for x in counts)
         body += [tree.Let(v, x, location=at) for v, x in zip((rank, workers), counts, strict=True)]
-    step = Axis(total if not workers.is_constant else -(-total // workers.value))
+    step = Axis(total if not workers.is_constant else -(-total // int(workers)))
     flat = step.index() * workers + rank
     # Reads trust an index's bounds and have no mask, so idle threads' indices must wrap round.
     indices = index_to_coordinates(flat, [axis.size for axis in lanes.axes])

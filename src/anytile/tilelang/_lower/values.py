@@ -6,13 +6,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from anytile import ir
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.evaluation import built
-from anytile.tilelang._language.expr import RUNNING, Axis, Expr, cast, expr
+from anytile.tilelang._language.expr import RUNNING, Axis, Expr, Leaf, Var, cast, expr
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import Annotator
 from anytile.tilelang._lower.extents import Extents
@@ -37,7 +36,7 @@ class Values(ir.Dispatcher[Tile]):
     """An expression that has no rule is elementwise."""
 
     def __init__(
-        self, launch: tree.Launch, known: Mapping[Any, Tile], places: Mapping[Storage, Place]
+        self, launch: tree.Launch, known: Mapping[Leaf, Tile], places: Mapping[Storage, Place]
     ) -> None:
         self.known = dict(known)  # by variable, and by the axis of a serial loop or of the grid
         self.places = dict(places)
@@ -52,7 +51,7 @@ class Values(ir.Dispatcher[Tile]):
         self.mask = EVERYWHERE
         self.annotator = Annotator(launch)
         self.wanted = EVERYWHERE  # for the checker: the lanes that use the expression at hand
-        self.memo: dict[Any, Tile] = {}  # valid within one statement
+        self.memo: dict[tuple[Expr, Tile | None], Tile] = {}  # valid within one statement
         self._outer_masks: list[Tile] = []  # around the choices that are being evaluated
 
     def __contains__(self, axis: object) -> bool:
@@ -105,7 +104,7 @@ class Values(ir.Dispatcher[Tile]):
         return Tile(ir.constant(x.value, x.dtype._carrier))
 
     @ir.rule("var")
-    def _of_var(self, x: Expr) -> Tile:
+    def _of_var(self, x: Var) -> Tile:
         return self.known[x]
 
     @ir.rule("index")
@@ -267,7 +266,7 @@ class Values(ir.Dispatcher[Tile]):
         """Reduces along axes of threads, by an expression of two variables."""
         tile, ((left, right), combined) = self(x.args[0]), x.attrs["function"]
 
-        def combine(lefts: Any, rights: Any) -> list[ir.Value]:
+        def combine(lefts: ir.Values, rights: ir.Values) -> list[ir.Value]:
             outer, self.memo = self.memo, {}
             self.known |= {left: Tile(lefts[0]), right: Tile(rights[0])}
             result, self.memo = self(combined).value, outer

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeGuard
 
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage, vector_axis
-from anytile.tilelang._language.expr import EVERY_LANE, Axis, Expr
+from anytile.tilelang._language.expr import EVERY_LANE, Axis, Expr, Leaf
 
 AxisSet = frozenset[Axis]
 
@@ -23,7 +23,7 @@ class Scope:
     allocations: Mapping[Storage, tree.Allocate]
 
 
-def is_vector(leaf: object) -> bool:
+def is_vector(leaf: object) -> TypeGuard[Axis]:
     return isinstance(leaf, Axis) and leaf is vector_axis(leaf.size)
 
 
@@ -32,7 +32,7 @@ class Variance:
         self.threads = frozenset(axis for axis in launch.threads if axis.size > 1)
         self.scopes: dict[tree.Statement, Scope] = {}
         # By variable or axis, by allocation, and for the lanes that stay in a loop, by that loop.
-        self.axes: defaultdict[Any, AxisSet] = defaultdict(frozenset)
+        self.axes: defaultdict[Leaf | tree.Statement, AxisSet] = defaultdict(frozenset)
         self.axes.update({axis: frozenset([axis]) for axis in self.threads})
         self._has_changed = True
         while self._has_changed:
@@ -43,15 +43,16 @@ class Variance:
         scope = self.scopes[statement]
         return frozenset(axis for leaf in x.leaves for axis in self._of_leaf(leaf, scope))
 
-    def _of_leaf(self, leaf: Any, scope: Scope) -> Iterator[Axis]:
+    def _of_leaf(self, leaf: Leaf, scope: Scope) -> Iterator[Axis]:
         if leaf is EVERY_LANE:
             yield from scope.lanes
         elif is_vector(leaf):
             yield leaf
         else:
-            yield from self.axes.get(scope.allocations.get(leaf, leaf), ())
+            allocation = scope.allocations.get(leaf) if isinstance(leaf, Storage) else None
+            yield from self.axes.get(allocation or leaf, ())
 
-    def _widen(self, key: Any, axes: AxisSet) -> None:
+    def _widen(self, key: Leaf | tree.Statement, axes: AxisSet) -> None:
         if not axes <= self.axes[key]:
             self.axes[key] |= axes
             self._has_changed = True

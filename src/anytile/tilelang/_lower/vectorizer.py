@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from anytile import ir
 from anytile.errors import CompileError, printable
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
-from anytile.tilelang._language.expr import Expr, expr
+from anytile.tilelang._language.expr import Expr, Leaf, Symbol, expr
 from anytile.tilelang._language.reductions import identity
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import new_contents
@@ -38,13 +37,13 @@ _MAX_SCRATCH_BYTES = 1 << 26
 def vectorize(
     launch: tree.Launch,
     variance: Variance,
-    known: Mapping[Any, Tile],
+    known: Mapping[Symbol, Tile],
     places: Mapping[Storage, Place],
     forces_scratch: bool,
 ) -> None:
     """Appends to the function being built. `known` has the symbols, and `places` the arrays."""
-    blocks = dict(zip(launch.blocks, block_indices(launch), strict=True))
-    values = Values(launch, {**known, **blocks}, places)
+    blocks = zip(launch.blocks, block_indices(launch), strict=True)
+    values = Values(launch, dict[Leaf, Tile]([*known.items(), *blocks]), places)
     _Vectorizer(launch, variance, values, forces_scratch).run(launch.body)
 
 
@@ -321,7 +320,9 @@ def _is_global_atomic(statement: tree.Statement) -> bool:
     return any(x.attrs["buffer"].data.is_global for x in targets)
 
 
-def _render(message: str, label: str, kind: str, program: Sequence[int], arrays: Any) -> str:
+def _render(
+    message: str, label: str, kind: str, program: Sequence[int], arrays: Sequence[np.ndarray]
+) -> str:
     live, *values = (np.ravel(array) for array in arrays)
     start = f"msg='{printable(message)}' BlockIdx={tuple(program)}, "
     start += f"buffer={label}, index=" if label else "lane="

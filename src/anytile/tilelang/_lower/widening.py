@@ -45,7 +45,7 @@ def _widen_loops(body: tree.Body, variance: Variance, room: int, arrays_overlap:
             and _is_independent(loop, variance, arrays_overlap)
         ):
             body[position] = tree.Lanes((loop.axis,), "each", loop.body, location=loop.location)
-            lanes *= loop.count.value
+            lanes *= int(loop.count)
         widest = max(widest, lanes)
     return widest
 
