@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import Overrides, Target, ThreadMapping, arch_of, cost_model
+from anytile.cuda import Overrides, Target, ThreadMapping, arch_of, compiler, cost_model
 from anytile.errors import CompileError
+from anytile.gpu import launches
 from anytile.gpu.launches import LaunchKind, launch_kind
 from tests.cuda.harness import assemble, build, random_array, whole
 from tests.cuda.test_pipelining import matmul, operand
@@ -152,6 +154,34 @@ def test_a_loop_that_reduces_gets_fewer_threads_only_in_a_full_grid():
 def test_stages_give_way_to_shared_memory():
     binary, _ = compiled(*matmul(ir.F16, 64, 64, 256, depth=256), num_stages=9)
     assert binary.shared_bytes // (64 << 10) == 3
+
+
+def test_nested_loops_lose_a_stage_at_each_attempt(monkeypatch):
+    def body(a, b, c, depth, pitch):
+        def product(k, sums, nested=lambda sums: sums):
+            def add(step, sums):
+                x = operand(a, ir.F16, (128, k), step, depth, pitch, depth_axis=1, fastest=1)
+                y = operand(b, ir.F16, (k, 128), step, depth, pitch, depth_axis=0, fastest=1)
+                return nested([ir.dot(x, y, sums[0])])
+
+            return ir.for_(0, depth, k, sums, add)
+
+        (total,) = product(16, [ir.constant(0, ir.F32, (128, 128))], lambda x: product(32, x))
+        ir.store(whole(c, (128, 128), ir.F32), total)
+
+    monkeypatch.setattr(compiler, "lower", lower := mock.Mock(wraps=compiler.lower))
+    function = build(body, [*[np.zeros(1)] * 3, 256, 272])
+    Target(arch_of(80)).lower(function, passes.Hints(num_warps=8, num_stages=7))
+    assert lower.call_count == 2
+
+
+def test_a_launch_of_a_new_size_does_not_count_registers_again(monkeypatch):
+    body, *arguments = matmul(ir.F16, 64, 64, 32)
+    monkeypatch.setattr(launches, "overflows_registers", count := mock.Mock(return_value=False))
+    function = build(body, arguments)
+    for size in range(33, 99, 2):
+        launch_kind(function, [(x, x) for x in (size, 1, 1, size, 272)], 1)
+    assert count.call_count == 1
 
 
 def test_sums_that_cannot_even_spill_are_refused_with_their_size():

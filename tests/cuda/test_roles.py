@@ -134,3 +134,34 @@ def test_generated_products(check, seed):
     fastest, depth = (rng.randrange(2), rng.randrange(2)), rng.choice([0, 16, 64, 208, 256])
     kernel = matmul(dtype, *shape, fastest, depth)
     check(*kernel, thread_mapping=ThreadMapping(256), num_stages=rng.choice([2, 3, 4]))
+
+
+def _products(*loops):
+    """Loops over the same tiles, of which the fourth is partial. Each has its rows and bounds."""
+
+    def body(a, b, c, length):
+        for count, bounds in loops:
+            left = ir.load(whole(a, (count, 32), ir.F16), ir.F16)
+
+            def add(step, sums, left=left):
+                right = operand(b, ir.F16, (32, 64), step, length, 64, depth_axis=0, fastest=1)
+                return [ir.dot(left, right, sums[0])]
+
+            (total,) = ir.for_(*bounds(length), 32, [ir.constant(1, ir.F32, (count, 64))], add)
+            ir.atomic("add", whole(c, (count, 64), ir.F32), total, order="relaxed")
+
+    factors = random_array((64, 32), ir.F16), random_array((128, 64), ir.F16, 1)
+    return body, *factors, np.zeros((64, 64), np.float32), 100
+
+
+def test_only_the_second_of_two_loops_needs_proxy_fences(check):
+    kernel = _products((16, lambda n: (0, n)), (64, lambda n: (0, n)))
+    check(*kernel, plan={"persistent": True}, num_warps=4)
+
+
+def test_mbarriers_may_lie_where_unfenced_copies_did(check):
+    check(*_products((16, lambda n: (32, n)), (16, lambda n: (0, 64))), num_warps=4)
+
+
+def test_a_loop_that_starts_past_its_end(check):
+    check(*_products((64, lambda n: ((ir.program_id(0) & 1) + 33, 1))), num_warps=4)

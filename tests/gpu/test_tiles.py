@@ -196,6 +196,18 @@ def test_narrow_floats_in_pairs_round_as_they_do_alone(check, dtype):
         check(body, x, y, wide, *np.zeros((6, 4096), np.float32), programs=4)
 
 
+def test_a_saturated_half_is_not_the_low_half_of_its_word(check):
+    def body(x, out):
+        word = ir.load(whole(x, (64,), ir.U32), ir.U32)
+        halves = ir.cast(word, ir.U16, saturate=True), ir.cast(word >> 16, ir.U16)
+        low, high = (ir.broadcast_in_dim(half, (64, 2), [0]) for half in halves)
+        pairs = ir.select(ir.equal(ir.coordinates((64, 2), 1), 0), low, high)
+        ir.store(whole(out, (64, 2), ir.U16), pairs)
+
+    words = np.arange(64, dtype=np.uint32) * 4099
+    check(body, words, np.zeros((64, 2), np.uint16), thread_mapping=ThreadMapping(32))
+
+
 def test_tf32x3_keeps_twice_the_bits_and_infinities(check):
     def body(x, y, out):
         a, b = (ir.load(whole(base, (16, 16), ir.F32), ir.F32) for base in (x, y))

@@ -1,7 +1,7 @@
 """The passes from tile IR to thread IR, in their order."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from anytile import ir, passes
 from anytile.cuda import cost_model, operations
@@ -85,13 +85,13 @@ def plan_and_lower(
     function = cut_into_strips(function)
     while True:
         lowered = attempt(function, given)
-        mapping, staged = lowered.plan.mapping, min(lowered.stage_bytes, lowered.plan.stage_memory)
+        mapping, staged = lowered.plan.mapping, _largest_stages(lowered.pipelined)
         excess = lowered.shared_bytes * mapping.programs - arch.shared_bytes
         if excess <= 0:
             return lowered
         if mapping.programs > 1:
             given = given._replace(mapping=ThreadMapping(max(mapping.threads, WARP)))
-        elif staged:
+        elif staged:  # that loop loses at least one stage
             given = given._replace(stage_memory=staged - min(excess, staged // 3))
         elif split := split_dots_along_k(function, arch.shared_bytes // USUAL_STAGES):
             function, given = split, given._replace(mapping=mapping, stage_memory=None)
@@ -122,6 +122,13 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping, divergent_operations(threads))
     return Lowered(plan, pipelined, distributed, threads, shared_bytes)
+
+
+def _largest_stages(pipelined: ir.Function) -> int:
+    """The most bytes that one loop's channels take. Those open one straight after another."""
+    runs = groupby(pipelined.body.walk(), lambda op: op.name == "channel_open")
+    sizes = (sum(channel_of(op).shared_bytes for op in run) for opens, run in runs if opens)
+    return max(sizes, default=0)
 
 
 def _too_much_shared_memory(lowered: Lowered, available: int) -> SharedMemoryError:

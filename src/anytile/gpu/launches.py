@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from enum import Flag, auto
+from functools import lru_cache
 
 from anytile import ir, passes
 from anytile.gpu.registers import overflows_registers
 from anytile.gpu.tiles.partitioning import has_aligned_stores
-from anytile.passes.analysis.divisibility import Divisibility
+from anytile.passes.analysis.divisibility import Divisibility, alignment_of
 from anytile.passes.analysis.intervals import Interval
 
 _THIN_PROGRAMS = 16  # for each multiprocessor, at the most
 _MOST_BLOCKS_ON_AN_SM = 32
+_REMEMBERED_KINDS = 256
 
 
 class LaunchKind(Flag):
@@ -50,25 +52,29 @@ def launch_kind(
 ) -> LaunchKind | None:
     """`ranges` are those of the grid's sizes, and then of the integer arguments."""
     programs = math.prod(most for _, most in ranges[:3]) / multiprocessors
-    if not loads_in_loop(ops := list(function.body.walk())):
-        return None
-    if any(op.name == "dot" for op in ops):
-        return _kind_with_dots(function, ranges, programs) or None
-    if programs <= _MOST_PROGRAMS[LaunchKind.SPARSE]:
-        return LaunchKind.SPARSE
-    return LaunchKind.THIN if programs <= _THIN_PROGRAMS and combines_each_load(ops) else None
-
-
-def _kind_with_dots(
-    function: ir.Function, ranges: Sequence[Interval], programs: float
-) -> LaunchKind:
     kind = LaunchKind(sum(x.value for x, most in _MOST_PROGRAMS.items() if programs <= most))
+    if programs <= _THIN_PROGRAMS:
+        kind |= LaunchKind.THIN
     if any(least < 0 or most >> 32 for least, most in ranges[3:]):
         kind |= LaunchKind.WILD_STRIDES
+    return _kind_for(function, kind, tuple(map(alignment_of, ranges[3:])))
+
+
+@lru_cache(_REMEMBERED_KINDS)  # as a size may change at every launch
+def _kind_for(
+    function: ir.Function, kind: LaunchKind, alignments: tuple[int, ...]
+) -> LaunchKind | None:
+    """As much of `kind` as matters to `function`, and what only its code can tell."""
+    if not loads_in_loop(ops := list(function.body.walk())):
+        return None
+    if not any(op.name == "dot" for op in ops):
+        if LaunchKind.SPARSE in kind:
+            return LaunchKind.SPARSE
+        return LaunchKind.THIN if LaunchKind.THIN in kind and combines_each_load(ops) else None
     may_be_halved = LaunchKind.HALF_IDLE in kind or overflows_registers(function)
-    if may_be_halved and has_aligned_stores(function, Divisibility(function, ranges)):
+    if may_be_halved and has_aligned_stores(function, Divisibility(function, alignments)):
         kind |= LaunchKind.ALIGNED_STORES
-    return kind
+    return kind & ~LaunchKind.THIN or None
 
 
 def loads_in_loop(ops: list[ir.Op]) -> bool:

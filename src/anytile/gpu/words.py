@@ -23,7 +23,8 @@ def pack(registers: Registers) -> list[ir.Value]:
 
 def _word_of(part: ir.Value, shift: int) -> ir.Value | None:
     """The word that `unpack` took `part` from, if it lay at `shift`."""
-    word = cast.operands[0] if (cast := part.defined_by("cast")) else None
+    cast = part.defined_by("cast")
+    word = cast.operands[0] if cast and not cast.attrs["saturate"] else None
     if not (word and shift):
         return word
     op = word.defined_by("shr")

@@ -56,7 +56,8 @@ class _Pipelining(ir.Rewriter):
         """The pipelined loops and the operations around them, if the same channels serve all."""
         channels = [self.channels_for(x) for x in self.schedules.values()]
         kinds = {
-            tuple((*map(str, x.buffers), x.prefetch, *x.tensor_maps) for x in xs) for xs in channels
+            tuple((*map(str, x.buffers), x.prefetch, x.feeds_wgmma, *x.tensor_maps) for x in xs)
+            for xs in channels
         }
         tests = (op.regions[0] for op in self.function.body.walk() if op.name == "while")
         if (

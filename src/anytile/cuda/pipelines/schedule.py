@@ -225,7 +225,7 @@ class Scheduler:
 
     def _most_trips(self, loop: ir.Op) -> int:
         start, stop, step = (self.index.ranges[x] for x in loop.operands[:3])
-        return -((start[0] - stop[1]) // step[0]) if step[0] > 0 else ir.I64.highest
+        return max(-((start[0] - stop[1]) // step[0]), 0) if step[0] > 0 else ir.I64.highest
 
     def _overlap(self, candidate: Candidate) -> Overlap | None:
         """Puts off the dots that are only carried on, and whose A is made from another."""

@@ -37,6 +37,7 @@ class MmaInterpreter(ThreadInterpreter):
         self.copies: list[list[Touch]] = [[]]
         self.wgmmas: list[list[tuple[Touch, Arrays]]] = [[]]
         self.unfenced: list[Touch] = []
+        self.just_fenced: list[Touch] = []  # copies whose fence no barrier has followed yet
         self.running: set[int] = set()
 
     def execute(self, op: ir.Op, operands: Arrays) -> Arrays:
@@ -51,6 +52,7 @@ class MmaInterpreter(ThreadInterpreter):
     def _settle(self) -> None:
         self.touches += [touch for group in self.copies for touch in group]
         self.touches += [touch for group in self.wgmmas for touch, _ in group]
+        self.just_fenced = []
         super()._settle()
 
     def run_thread_store(self, op: ir.Op, address: Array, live: Array, *values: Array) -> None:
@@ -87,8 +89,8 @@ class MmaInterpreter(ThreadInterpreter):
 
     @ir.rule("fence_proxy_async")
     def run_fence_proxy_async(self, op: ir.Op) -> None:
-        """Other threads learn of the fence only at a barrier, as if it wrote the bytes again."""
-        self.touches += [x for x in self.unfenced if x.op.name == "copy_async"]
+        """Other threads learn of the fence only at a barrier."""
+        self.just_fenced += [x for x in self.unfenced if x.op.name == "copy_async"]
         self.unfenced = []
 
     @ir.rule("load_matrices")
@@ -182,7 +184,7 @@ class MmaInterpreter(ThreadInterpreter):
                 a = self._rows_in(operands[at : at + width], op.attrs["a"])
             product = product + a.reshape(len(b), 64, -1) @ b.swapaxes(1, 2)
         addresses = np.unique(np.concatenate(read))
-        if any(np.isin(x.addresses, addresses).any() for x in self.unfenced):
+        if any(np.isin(x.addresses, addresses).any() for x in self.unfenced + self.just_fenced):
             raise Hazard(f"{op} reads what was written with no proxy fence after it")
         accumulators = self._accumulate(op, product.reshape(-1, 16, 2 * count), operands[:count])
         touch = Touch(addresses, np.full(len(addresses), _BACKGROUND - 1), self.markers, op)

@@ -42,14 +42,14 @@ _RULES: dict[str, Callable[..., int]] = {
 class Divisibility(Dataflow[int]):
     meet = staticmethod(min)
 
-    def __init__(self, function: ir.Function, sizes: Sequence[Interval] = ()) -> None:
-        """`sizes` bounds the grid's three sizes, and then the integer parameters."""
+    def __init__(self, function: ir.Function, alignments: Sequence[int] = ()) -> None:
+        """`alignments` are those of a launch's integer arguments."""
         self.update(
             zip(function.body.params, [x.divisor for x in function.parameters], strict=True)
         )
         integers = [x for x in function.body.params if x.dtype.is_integer]
-        for value, bounds in zip(integers, sizes[3:], strict=bool(sizes)):
-            self[value] = max(self[value], alignment_of(bounds))
+        for value, alignment in zip(integers, alignments, strict=bool(alignments)):
+            self[value] = max(self[value], alignment)
         self.visit(function.body)
 
     def __missing__(self, value: ir.Value) -> int:

@@ -31,8 +31,9 @@ class IndexAnalysis:
 
     def ranges_given(self, sizes: Sequence[Interval]) -> Ranges:
         """`sizes` bounds the grid's three sizes, and then the integer parameters."""
-        is_aligned = any(alignment_of(x) > 1 for x in sizes[3:])
-        divisibility = Divisibility(self.function, sizes) if is_aligned else self.divisibility
+        alignments = [alignment_of(x) for x in sizes[3:]]
+        is_aligned = any(x > 1 for x in alignments)
+        divisibility = Divisibility(self.function, alignments) if is_aligned else self.divisibility
         return Ranges(self.function, divisibility, sizes)
 
     @cached_property
