@@ -1,7 +1,7 @@
 """Kernels as custom operators, in a function that `torch.compile` takes whole.
 
 anytile run examples/compiled.py       # on the CPU
-python examples/compiled.py cuda       # on a GPU, where Inductor needs the real Triton
+anytile run examples/compiled.py cuda  # on a GPU, where anytile compiles Inductor's kernels too
 """
 
 import sys

@@ -1,5 +1,7 @@
 """The import aliases, tried on a small package that stands where `anytile.cutile` does."""
 
+import pytest
+
 PACKAGE = {
     "ours/cutile/__init__.py": """
         from anytile.cutile.launch import launch
@@ -124,22 +126,26 @@ def test_installing_is_light_and_idempotent(python):
     )
 
 
-def test_only_torch_cannot_see_triton(python):
+@pytest.mark.parametrize("is_late", [False, True])
+def test_torch_sees_triton_unless_dynamo_has_already_found_none(python, is_late):
     python(
-        """
-        import anytile, importlib.util, pytest
+        f"""
+        import anytile, importlib.util, pytest, sys, types
+        if {is_late}:
+            sys.modules["torch._dynamo"] = types.ModuleType("torch._dynamo")
         anytile.install()
         import triton
         probe = "importlib.util.find_spec('triton')"
-        for name in ("torch", "torch._dynamo.utils"):
-            inside = {"__name__": name, "importlib": importlib}
-            assert eval(probe, inside) is None
-            for statement in ("import triton", "from triton.language import core"):
-                with pytest.raises(ModuleNotFoundError):
-                    exec(statement, inside)
-        beside = {"__name__": "torchao", "importlib": importlib}
-        exec("import triton", beside)
-        assert eval(probe, beside) and beside["triton"] is triton
+        for name in ("torch", "torch._dynamo.utils", "torchao"):
+            inside = {{"__name__": name, "importlib": importlib}}
+            if {is_late} and name != "torchao":
+                assert eval(probe, inside) is None
+                for statement in ("import triton", "from triton.language import core"):
+                    with pytest.raises(ModuleNotFoundError):
+                        exec(statement, inside)
+            else:
+                exec("import triton", inside)
+                assert eval(probe, inside) and inside["triton"] is triton
         """
     )
 

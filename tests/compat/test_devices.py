@@ -26,7 +26,8 @@ def without_a_gpu(*arguments, timeout):
 
 @pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
 def test_the_mapping_on_a_machine_with_no_gpu(marks):
-    cases = [HERE / "mapped" / name for name in ("basics.py", "survival.py", "compiled.py")]
+    names = "basics.py", "survival.py", "compiled.py", "inductor.py"
+    cases = [HERE / "mapped" / name for name in names]
     run = "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short"
     without_a_gpu(*run, "-m", marks, *cases, timeout=900)
 

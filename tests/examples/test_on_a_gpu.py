@@ -19,9 +19,8 @@ def test_inductor_beside_real_triton(python):
     assert "inductor on cuda:0" in python("compiled.py", "cuda", **NO_POOL)
 
 
-def test_inductor_under_run_says_what_it_needs(python):
-    said = python(*RUN, "compiled.py", "cuda", status=1, **NO_POOL)
-    assert "torch.compile on a GPU needs the real Triton" in said
+def test_inductor_under_run(python):
+    assert "inductor on cuda:0" in python(*RUN, "compiled.py", "cuda", **NO_POOL)
 
 
 def test_another_backend_works_under_run(python):

@@ -20,8 +20,8 @@ def test_inductor_works_under_run(python):
 @pytest.mark.long
 def test_inductor_says_why_it_finds_no_triton(python):
     script = "from torch._inductor.exc import TritonMissing; raise TritonMissing(None)"
-    said = python("-c", f"import anytile; anytile.install(); {script}", status=1)
-    assert "needs the real Triton, which `anytile run`" in said
+    said = python("-c", f"import anytile, torch._dynamo; anytile.install(); {script}", status=1)
+    assert "was called after torch._dynamo was imported" in said
 
 
 @T.prim_func

@@ -103,7 +103,9 @@ def test_peak_rates_scale_with_the_type_and_the_clock():
 
 
 def test_exactly_one_backend_is_active():
-    assert [x.driver.is_active() for x in triton.backends.backends.values()] == [True]
+    active = [name for name, x in triton.backends.backends.items() if x.driver.is_active()]
+    target = triton.runtime.driver.active.get_current_target()
+    assert active == [{"cuda": "nvidia", "cpu": "cpu"}[target.backend]]
 
 
 @triton.jit

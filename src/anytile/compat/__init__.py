@@ -19,7 +19,8 @@ def _adapt_torch() -> None:
 def install_aliases() -> None:
     """Makes the kernel languages' imports resolve to ours, in this process alone."""
     aliases.install()
-    importlib_bootstrap.install()
+    importlib_bootstrap.install(hides_triton=inductor.is_too_late())
+    inductor.install()
 
 
 @functools.cache
@@ -27,5 +28,4 @@ def install() -> None:
     """Installs the aliases and the device mapping, here and in child processes."""
     install_aliases()
     aliases.after_import("torch", _adapt_torch)
-    aliases.after_import("torch._inductor.exc", inductor.install)
     children.inherit()

@@ -28,7 +28,7 @@ _WITH_TILELANG = {"tvm": "anytile.tilelang.tvm"}
 _ORIGINALS = {target: alias for alias, target in ALIASES.items()}
 _NAMESPACES = {alias.rpartition(".")[0] for alias in ALIASES if "." in alias}
 
-_awaited: dict[str, Callable[[], None]] = {}
+_awaited: dict[str, list[Callable[[], None]]] = {}
 
 
 def is_within(name: str, package: str) -> bool:
@@ -73,9 +73,9 @@ class _AliasLoader:
 
 
 class _ReportingLoader:
-    """Stands in for a module's own loader, to make one call once the module has run."""
+    """Stands in for a module's own loader, to make some calls once the module has run."""
 
-    def __init__(self, loader: "Loader", then: Callable[[], None]) -> None:
+    def __init__(self, loader: "Loader", then: Sequence[Callable[[], None]]) -> None:
         self._loader = loader
         self._then = then
 
@@ -86,7 +86,8 @@ class _ReportingLoader:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._then()
+        for call in self._then:
+            call()
 
 
 class _Finder:
@@ -97,7 +98,7 @@ class _Finder:
             return self._alias_spec(name, ours)
         if name in _NAMESPACES:
             return self._ask_others(name, path) or ModuleSpec(name, None, is_package=True)
-        then = _alias_loaded_modules if _rename(name, _ORIGINALS) else _awaited.get(name)
+        then = [_alias_loaded_modules] if _rename(name, _ORIGINALS) else _awaited.get(name)
         if then is None:
             return None
         spec = self._ask_others(name, path)
@@ -135,7 +136,7 @@ def after_import(name: str, call: Callable[[], None]) -> None:
     if sys.modules.get(name):
         call()
     else:
-        _awaited[name] = call
+        _awaited.setdefault(name, []).append(call)
 
 
 def install() -> None:

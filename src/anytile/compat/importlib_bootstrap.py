@@ -20,14 +20,14 @@ __tracebackhide__ = True
 _UNADVERTISED = "torch_npu"
 
 
-def _is_hidden(name: str, importer: Mapping[str, object]) -> bool:
-    """PyTorch reaches into Triton's compiler and TVM if it finds them, and does well without."""
-    is_partial = is_within(name, "triton") or bundled(name) is not None
-    return is_partial and is_within(str(importer.get("__name__")), "torch")
-
-
-def install() -> None:
+def install(hides_triton: bool) -> None:
+    """`hides_triton` is for a PyTorch that has found no Triton, and must not find one now."""
     plain_import, plain_find_spec = builtins.__import__, importlib.util.find_spec
+
+    def is_hidden(name: str, importer: Mapping[str, object]) -> bool:
+        """PyTorch reaches into TVM's compiler if it finds it, and does well without."""
+        is_partial = (hides_triton and is_within(name, "triton")) or bundled(name) is not None
+        return is_partial and is_within(str(importer.get("__name__")), "torch")
 
     def hiding_import(
         name: str,
@@ -36,13 +36,13 @@ def install() -> None:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        if globals and level == 0 and _is_hidden(name, globals):
+        if globals and level == 0 and is_hidden(name, globals):
             package = name.partition(".")[0]
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
         return plain_import(name, globals, locals, fromlist, level)
 
     def hiding_find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
-        if _is_hidden(name, sys._getframe(1).f_globals):
+        if is_hidden(name, sys._getframe(1).f_globals):
             return None
         if name == _UNADVERTISED and name not in sys.modules:
             return None

@@ -1,6 +1,7 @@
-"""`torch.library.triton_op` and `wrap_triton`, for a PyTorch that cannot see Triton.
+"""`torch.library.triton_op` and `wrap_triton`.
 
-Such an operator stays whole under `torch.compile`, as any other custom operator does.
+Such an operator stays whole under `torch.compile`, as any other custom operator does. PyTorch's own
+would have Inductor copy its kernels' text, without their closures and most of their globals.
 """
 
 import functools
@@ -18,6 +19,8 @@ class _NotLaunched:
 
 
 def wrap_triton(triton_kernel: object, /) -> object:
+    if torch.compiler.is_dynamo_compiling():
+        return triton_kernel
     return _NotLaunched() if _wants_only_shapes.get() else triton_kernel
 
 

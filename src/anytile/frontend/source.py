@@ -76,6 +76,10 @@ class Source:
         indent = lines[0][: self.node.col_offset]
         return "".join(line.removeprefix(indent) for line in lines)
 
+    @property
+    def module_text(self) -> str:
+        return self._definition[1]
+
     def edited(self, text: str) -> "Source":
         """The same function, with `text` as its definition."""
         source = object.__new__(Source)

@@ -49,7 +49,7 @@ def _root() -> Path:
 
 
 @cache
-def _compiler_identity() -> str:
+def compiler_identity() -> str:
     """Holds the source files' times and sizes too, as a checkout changes without a new version."""
     root = Path(anytile.__file__).parent
     files = [path.stat() for name in _COMPILER_PACKAGES for path in (root / name).rglob("*.py")]
@@ -58,7 +58,7 @@ def _compiler_identity() -> str:
 
 
 def remembered(key: str, make: Callable[[], T]) -> T:
-    text = (_compiler_identity() + key).encode(errors="backslashreplace")
+    text = (compiler_identity() + key).encode(errors="backslashreplace")
     name, root = hashlib.sha256(text).hexdigest(), _root()
     path = root / name[:2] / name
     with suppress(OSError):

@@ -8,8 +8,17 @@ from typing import NamedTuple
 from anytile import forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import launcher
-from anytile.runtime.arguments import ALIGNMENT, ArrayValue, IntegerFacts, Kind, Overlaps, Slot
-from anytile.runtime.arrays import dtype_named, naming
+from anytile.runtime.arguments import (
+    ALIGNMENT,
+    ArrayValue,
+    IntegerFacts,
+    Kind,
+    Overlaps,
+    Slot,
+    declared_integer_facts,
+    layout_facts,
+)
+from anytile.runtime.arrays import Array, dtype_named, naming
 from anytile.runtime.backends import Device, DeviceKind, backend_of
 from anytile.runtime.context import Context, Mode
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
@@ -25,11 +34,13 @@ class Options(NamedTuple):
     hints: passes.Hints = passes.Hints()
     language: Hashable = None
     fuses: bool = True  # `a * b + c` rounds once
+    waits_for_asserts: bool = True  # if not, a failure stops a GPU with a fault
 
 
 _DEFAULTS = Options()
 
 _Key = tuple[Options, int, Context, Overlaps, *tuple[object, ...]]  # with the leaves' facts
+_Maker = Callable[[Sequence[ir.Value]], object]
 
 # Builds the function's body from a value for each slot, and gives the guards on what it read.
 Tracer = Callable[[ir.Function, list[object], Options], Guards | None]
@@ -79,11 +90,39 @@ class Kernel:
             error.message = f"{self.name}: {error.message}"
         return error._for_user()
 
-    def _find_launcher(self, arguments: Sequence[object]) -> Callable[..., Variant]:
+    @uncollected()
+    def traced(self, examples: Sequence[object], options: Options) -> ir.Function:
+        """What a launch would trace for such arguments, if none overlapped. It needs no device."""
+        try:
+            forms = self._forms(examples)
+            leaves = list(chain.from_iterable(map(flatten, self.slots, forms, examples)))
+            signature = _Signature(None)
+            makers = [signature.add_example(slot, leaf) for slot, leaf in leaves]
+            function = ir.Function(self.name, signature.parameters)
+            self._build(function, forms, makers, options)
+        except AnytileError as error:
+            raise self._named(error)  # noqa: B904
+        return function
+
+    def _build(
+        self,
+        function: ir.Function,
+        forms: Sequence[Form],
+        makers: Sequence[_Maker],
+        options: Options,
+    ) -> Guards | None:
+        with ir.building(function) as params:
+            values: Iterator[object] = iter([make(params) for make in makers])
+        return self._trace(function, [unflatten(form, values) for form in forms], options)
+
+    def _forms(self, arguments: Sequence[object]) -> tuple[Form, ...]:
         if len(arguments) != len(self.slots):
             raise LaunchError(f"it takes {len(self.slots)} arguments, not {len(arguments)}")
         pairs = zip(self.slots, arguments, strict=True)
-        forms = tuple([type(x) if slot.constant else form_of(x, self._unwrap) for slot, x in pairs])
+        return tuple([type(x) if slot.constant else form_of(x, self._unwrap) for slot, x in pairs])
+
+    def _find_launcher(self, arguments: Sequence[object]) -> Callable[..., Variant]:
+        forms = self._forms(arguments)
         if forms not in self._launchers:
             leaves = list(chain.from_iterable(map(flatten, self.slots, forms, arguments)))
             specialize = partial(self._specialize, forms, [slot for slot, _ in leaves])
@@ -111,9 +150,7 @@ class Kernel:
         signature = _Signature(overlaps)
         makers = [signature.add(*leaf) for leaf in zip(kinds, slots, facts, leaves, strict=True)]
         function = ir.Function(self.name, signature.parameters, is_checked)
-        with ir.building(function) as params:
-            values: Iterator[object] = iter([make(params) for make in makers])
-        guards = self._trace(function, [unflatten(form, values) for form in forms], options)
+        guards = self._build(function, forms, makers, options)
         given = zip(slots, kinds, leaves, strict=True)
         constants = [(slot.name, leaf) for slot, kind, leaf in given if kind is Kind.CONSTANT]
         make_variant = Variant
@@ -122,10 +159,10 @@ class Kernel:
                 from anytile.runtime.checked import CheckedVariant as make_variant
         backend = None if is_interpreted(function, device, mode) else backend_of(device, mode)
         hints = options.hints._replace(overrides=context.overrides)
-        return make_variant(function, backend, hints, guards, constants, context.watchers)
+        waits = options.waits_for_asserts
+        return make_variant(function, backend, hints, guards, constants, context.watchers, waits)
 
 
-_Maker = Callable[[Sequence[ir.Value]], object]
 _ArrayFacts = tuple[object, bool, *tuple[IntegerFacts, ...]]  # dtype, alignment, sizes and strides
 
 
@@ -147,6 +184,19 @@ class _Signature:
                 return self._scalar(slot, dtype_name)
         assert kind is Kind.CONSTANT
         return lambda params: leaf
+
+    def add_example(self, slot: Slot, leaf: object) -> _Maker:
+        """Finds the facts that a launcher's generated code would."""
+        if slot.constant or not isinstance(leaf, Array | int | float):
+            return lambda params: leaf
+        if isinstance(leaf, Array):
+            sizes = layout_facts(leaf.shape, leaf.strides) if slot.shaped else ()
+            is_aligned = slot.specialize and not leaf.address % ALIGNMENT
+            return self._array(slot, (leaf.dtype, is_aligned, *sizes))
+        dtype = slot.dtype or {bool: ir.BOOL, float: ir.F32}.get(type(leaf))
+        if dtype and not dtype.is_integer:
+            return self._scalar(slot, dtype.name)
+        return self._integer(slot, declared_integer_facts(int(leaf), slot))
 
     def _add(self, parameter: ir.Parameter) -> int:
         self.parameters.append(parameter)

@@ -22,19 +22,24 @@ class _Logs(threading.local):
 _logs = _Logs()
 
 
-def with_reports(bind: Binder, artifact: Artifact[Binary], backend: Backend[Binary]) -> Binder:
+def with_reports(
+    bind: Binder,
+    artifact: Artifact[Binary],
+    backend: Backend[Binary],
+    waits_for_asserts: bool = True,
+) -> Binder:
     """Gives the binder that passes the log too, if the code takes one."""
     if not artifact.reports:
         return bind
     no_log = (0,) * backend.array_words
-    if not artifact.writes_log:  # every assertion is proven, so the launch need not wait
-        return lambda *words: bind(*words, *no_log)
     only_asserts = not any(report.render for report in artifact.reports)
     streams = backend if only_asserts and isinstance(backend, Streams) else None
+    # With no log, an assertion that fails stops the GPU with a fault.
+    if not artifact.writes_log or (streams and not waits_for_asserts):
+        return lambda *words: bind(*words, *no_log)
 
     def start(words: tuple[float, ...], stream: int) -> None:
-        if streams and streams.is_capturing(stream):
-            # Nobody is there to read a graph's log, so a failure stops the GPU with a fault.
+        if streams and streams.is_capturing(stream):  # nobody is there to read a graph's log
             bind(*words, *no_log)(stream)
         else:
             _launch(backend, artifact.reports, partial(bind, *words), stream)

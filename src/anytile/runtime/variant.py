@@ -10,12 +10,12 @@ from typing import Protocol
 from anytile import ir, passes
 from anytile.caching import cached_property
 from anytile.compiler import Artifact, Assumptions, Compiler, Resources
-from anytile.passes.analysis.flow import Flow
 from anytile.runtime.backends import SomeBackend
 from anytile.runtime.cache import remembered
 from anytile.runtime.context import Binder, Sizes, Watcher
 from anytile.runtime.interpreted import bind_interpreted
 from anytile.runtime.reports import with_reports
+from anytile.runtime.writes import writes_of
 
 _REMEMBERED_SIZES = 1024
 
@@ -67,6 +67,7 @@ class Variant:
         guards: Guards | None = None,
         constants: Sequence[tuple[str, object]] = (),
         watchers: Sequence[Watcher] = (),
+        waits_for_asserts: bool = True,
     ):
         """With no `backend`, the interpreter runs it."""
         self.function, self.backend, self.hints = function, backend, hints
@@ -75,18 +76,13 @@ class Variant:
         self.constants = list(constants)  # the arguments that are compiled in, by name
         self.binders: dict[Sizes, Binder] = {}
         self.artifact: Artifact[object] | None = None  # for the latest new size of launch
-        self._watchers = watchers
+        self._watchers, self._waits_for_asserts = watchers, waits_for_asserts
         self._compiler = backend and Compiler(function, backend.target, hints, remembered)
         self._loaded: dict[int, Binder] = {}  # by the identity of a binary of the compiler's
 
     @cached_property
     def written(self) -> set[str]:
-        """The names of the arrays that it may write to."""
-        body = self.function.body
-        bases = [op.operands[0] for op in body.walk() if op.name in ("store", "atomic")]
-        reached = Flow(self.function).upstream(bases, lambda x: x.dtype is ir.MEMORY)
-        pairs = zip(body.params, self.function.parameters, strict=True)
-        return {parameter.name for value, parameter in pairs if value in reached}
+        return writes_of(self.function).arrays
 
     def resources(self) -> Resources | None:
         return (
@@ -110,6 +106,6 @@ class Variant:
         artifact = self._compiler.compile(Assumptions.of_launch(self.function, sizes))
         if (key := id(artifact.binary)) not in self._loaded:
             bind = self.backend.load(artifact.binary).bind
-            self._loaded[key] = with_reports(bind, artifact, self.backend)
+            self._loaded[key] = with_reports(bind, artifact, self.backend, self._waits_for_asserts)
         self.artifact = artifact
         return self._loaded[key]

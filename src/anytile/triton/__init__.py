@@ -10,4 +10,4 @@ from anytile.triton._host.tuning import Config, autotune, heuristics
 from anytile.triton._host.wrappers import MockTensor, TensorWrapper, reinterpret
 from anytile.triton._language.aggregates import aggregate, must_use_result
 
-__version__ = "3.6.0"
+__version__ = "3.9.0"

@@ -234,7 +234,7 @@ def test_a_custom_operator_for_cuda():
     assert triple(torch.ones(1, device="cuda")).item() == 3
 
 
-def test_compile_makes_one_graph_and_does_not_find_triton():
+def test_compile_makes_one_graph_and_finds_our_triton():
     from torch.utils._triton import has_triton_package
 
     @torch.compile(backend="aot_eager", fullgraph=True)
@@ -245,7 +245,7 @@ def test_compile_makes_one_graph_and_does_not_find_triton():
     y = function(x)
     y.sum().backward()
     assert on_gpu(y) and y.tolist() == [5, 5] and x.grad.tolist() == [2, 2]
-    assert triton.__name__ == "anytile.triton" and not has_triton_package()
+    assert triton.__name__ == "anytile.triton" and has_triton_package()
 
 
 def test_compile_traces_a_device_scope():

@@ -34,6 +34,12 @@ def _adapt_dynamo(mode: modes.Mapping) -> None:
         )
 
 
+def _adapt_saved_code() -> None:
+    from anytile.compat.devices import saved_code
+
+    saved_code.install()
+
+
 def install() -> None:
     npu.install()
     mode: modes.Mapping
@@ -53,5 +59,6 @@ def install() -> None:
         for part in (host_api, autocast, generators, copies, gradients):
             part.install()
         mode = tensors.CpuIsGpu()
+        after_import("torch._inductor.runtime.triton_heuristics", _adapt_saved_code)
     modes.enter_everywhere(mode)
     after_import("torch._dynamo", functools.partial(_adapt_dynamo, mode))

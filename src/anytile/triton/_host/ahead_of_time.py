@@ -1,50 +1,71 @@
-"""`triton.compile`: compiles a kernel from the types of its arguments."""
+"""`triton.compile`: compiles a kernel from the types of its arguments, with no array or device."""
 
-from collections.abc import Mapping
-from typing import cast
+import os
+from collections.abc import Mapping, Sequence
 
-from anytile.errors import LaunchError
+from anytile import runtime
+from anytile.caching import cached_property
+from anytile.compiler import Resources
+from anytile.errors import LaunchError, SharedMemoryError
+from anytile.triton._errors import out_of_resources
+from anytile.triton._host import driver, launching
+from anytile.triton._host.backends import make_backend
 from anytile.triton._host.compiled import CompiledKernel
-from anytile.triton._host.jit import JITFunction
-from anytile.triton._host.parameters import parse_type
-from anytile.triton._host.wrappers import MockTensor
-from anytile.triton._language import dtypes
-
-Key = str | int | tuple[int, ...]
+from anytile.triton._host.devices import current_device, has_gpu
+from anytile.triton._host.signatures import ASTSource, TypedKernel
 
 
-class ASTSource:
-    """`signature` and `constexprs` are keyed by the parameters' names or positions."""
+class _TypedCode:
+    """As any other, its launch runs where its arrays are, with the views that it proves."""
 
-    def __init__(
-        self,
-        fn: JITFunction,
-        signature: Mapping[Key, str],
-        constexprs: Mapping[Key, object] | None = None,
-        attrs: object = None,
-        constants: Mapping[Key, object] | None = None,
-    ) -> None:
-        self.fn, self.signature, self.constants = fn, signature, constexprs or constants or {}
+    def __init__(self, src: ASTSource, target: driver.GPUTarget, options: runtime.Options) -> None:
+        self.name, self.src, self.target, self.options = src.name, src, target, options
+        capability = make_backend(target).capability
+        function = self._typed.traced(options)
+        self.text = str(function)
+        self._precompiled = runtime.precompile(function, capability, options.hints)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: x for name, x in vars(self).items() if name != "_typed"}
 
-def _example(text: str) -> object:
-    """An argument of the type that `text` names."""
-    if (dtype := parse_type(text)) is None:
-        raise LaunchError(f"{text!r} is no type", hint='write one as "*fp32" or "i32"')
-    if isinstance(dtype, dtypes.pointer_type):
-        return MockTensor(dtype.element_ty)
-    return 0.0 if dtype.is_floating() else False if dtype.is_bool() else dtype.get_int_max_value()
+    @cached_property
+    def _typed(self) -> TypedKernel:
+        return TypedKernel(self.src)
+
+    @cached_property
+    def _positions(self) -> dict[int, list[int]]:
+        """Where the arguments that are not constants stand, for each number that may be given."""
+        passed, params = [x.num for x in self._typed.passed], self.src.fn.params
+        unannotated = [x.num for x in params if x.num in passed or not x.is_constexpr]
+        lists = passed, unannotated, range(len(params))
+        return {len(given): [*map(given.index, passed)] for given in lists}
+
+    @property
+    def binary(self) -> object:
+        return self._precompiled.binary
+
+    def resources(self) -> Resources:
+        is_here = has_gpu() and self.target == driver.active.get_current_target()
+        return self._precompiled.resources(runtime.Device.of(current_device()) if is_here else None)
+
+    def launch(self, grid: Sequence[int], args: Sequence[object], stream: object) -> None:
+        if (positions := self._positions.get(len(args))) is None:
+            raise LaunchError(
+                f"{self.name}: it takes {max(self._positions)} arguments, not {len(args)}"
+            )
+        self._typed.kernel.launch(grid, [args[i] for i in positions], self.options, stream)
 
 
 def compile(
-    src: ASTSource, target: object = None, options: Mapping[str, object] | None = None
+    src: ASTSource,
+    target: driver.GPUTarget | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> CompiledKernel:
-    """Compiles for the current device, whatever `target` is."""
-
-    def name(key: Key) -> str:
-        key = key[0] if isinstance(key, tuple) else key
-        return key if isinstance(key, str) else src.fn.arg_names[key]
-
-    arguments = {name(k): _example(x) for k, x in src.signature.items() if x != "constexpr"}
-    arguments |= {name(key): value for key, value in src.constants.items()}
-    return cast(CompiledKernel, src.fn.warmup(grid=(1,), **arguments, **options or {}))
+    """`target` is by default the current device. `options` are those of a launch."""
+    parsed = launching.parse_options(src.name, bool(src.fn.debug), options or {})
+    # Inductor asserts each indirect index, and its launches must not wait for the GPU.
+    parsed = parsed._replace(waits_for_asserts=os.environ.get("CUDA_LAUNCH_BLOCKING") == "1")
+    try:
+        return CompiledKernel(_TypedCode(src, target or driver.active.get_current_target(), parsed))
+    except SharedMemoryError as error:
+        raise out_of_resources(error) from None

@@ -92,7 +92,25 @@ class Driver:
         return do_bench
 
 
+class NvidiaDriver(Driver):
+    @staticmethod
+    def is_active() -> bool:
+        return has_gpu()
+
+
+class CpuDriver(Driver):
+    @staticmethod
+    def is_active() -> bool:
+        return not has_gpu()
+
+
 active = default = Driver()
+
+
+def set_active(driver: Driver) -> None:
+    """No launch depends on this, as a kernel runs where its arrays are."""
+    global active
+    active = driver
 
 
 def set_allocator(allocator: object) -> None:

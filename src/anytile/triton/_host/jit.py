@@ -10,14 +10,14 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodType
-from typing import Self, SupportsIndex, TypedDict, Unpack, cast, overload
+from typing import NamedTuple, Self, SupportsIndex, TypedDict, Unpack, cast, overload
 
 from anytile import frontend, ir, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.frontend.definitions import first_line
 from anytile.triton._host import launching
-from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel
+from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel, LaunchedCode
 from anytile.triton._host.parameters import KernelParam, unwrap_argument
 from anytile.triton._host.wrappers import MockTensor
 from anytile.triton._language.constants import unwrap
@@ -49,7 +49,8 @@ class KernelInterface:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """By name, as a function pickles, even from under other decorators."""
-        function = cast(FunctionType, _layers(self)[-1])
+        if (function := cast(FunctionType | None, _layers(self)[-1])) is None:
+            return super().__reduce_ex__(protocol)
         name = f"{function.__module__}:{function.__qualname__}"
         if "<" not in name and self in (layers := _layers(pkgutil.resolve_name(name))):
             return _layer_named, (name, layers.index(self))
@@ -66,11 +67,26 @@ def _layer_named(name: str, depth: int) -> object:
     return _layers(pkgutil.resolve_name(name))[depth]
 
 
+class _Origin(NamedTuple):
+    """The module that defines a kernel, for a process that cannot import it."""
+
+    module: str
+    file: str
+    text: str
+
+    def source_of(self, name: str) -> frontend.Source:
+        namespace: dict[str, object] = {"__name__": self.module, "__file__": self.file}
+        exec(compile(self.text, self.file, "exec", dont_inherit=True), namespace)
+        return next(x for x in _layers(namespace[name]) if isinstance(x, JITFunction))._source
+
+
 class JITFunction(KernelInterface):
     """A kernel, or a function that kernels call. Calls are always inlined."""
 
     __name__: str
     fn: Function
+    used_global_vals = None  # Inductor saves and restores it
+    _origin: _Origin
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
@@ -111,12 +127,23 @@ class JITFunction(KernelInterface):
         self.constexprs = [x.num for x in self.params if x.is_constexpr]
 
     def __repr__(self) -> str:
-        return f"JITFunction({self.module}:{self.fn.__qualname__})"
+        return f"JITFunction({self.module}:{getattr(self.fn, '__qualname__', self.__name__)})"
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_launch": None}
+        state = vars(self) | {"_launch": None}
+        state.pop("__globals__", None)
+        if state["fn"] is None and "_source" in state:  # as Inductor's workers send a kernel back
+            state["_origin"] = _Origin(self.module, self._source.file, self._source.module_text)
+            del state["_source"]
+            state.pop("__wrapped__", None)
+        return state
 
-    @property
+    @cached_property
+    def _source(self) -> frontend.Source:
+        """Only a kernel that was pickled without its function starts with none."""
+        return self._origin.source_of(self.__name__)
+
+    @cached_property
     def __globals__(self) -> dict[str, object]:
         return self._source.function.__globals__
 
@@ -135,10 +162,13 @@ class JITFunction(KernelInterface):
     @property
     def cache_key(self) -> str:
         """Libraries name their caches by this, so it covers the functions that are called too."""
+        return hashlib.sha256("".join(x.src for x in self._reached()).encode()).hexdigest()
+
+    def _reached(self) -> list[JITFunction]:
         reached = [self]
         for function in reached:
             reached += [x for x in dict.fromkeys(function._callees()) if x not in reached]
-        return hashlib.sha256("".join(x.src for x in reached).encode()).hexdigest()
+        return reached
 
     def _callees(self) -> list[JITFunction]:
         nodes, scope = list(ast.walk(self._source.node)), self.get_capture_scope()
@@ -207,18 +237,28 @@ class JITFunction(KernelInterface):
         if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
             raise LaunchError(f"{self.__name__}: a kernel cannot take **{parameters[-1].name}")
         slots = [x._slot() for x in self.params]
-        kernel = runtime.Kernel(self.__name__, slots, self._trace, unwrap_argument)
-        describe = functools.partial(CompiledKernel, kernel)
+        trace = functools.partial(self._trace, self.params)
+        kernel = runtime.Kernel(self.__name__, slots, trace, unwrap_argument)
+
+        def describe(
+            variant: runtime.Variant, arguments: Sequence[object], options: runtime.Options
+        ) -> CompiledKernel:
+            return CompiledKernel(LaunchedCode(kernel, variant, arguments, options))
+
         self._launch = launching.generate(kernel, parameters, bool(self.debug), describe)
         return self._launch
 
     def _trace(
-        self, function: ir.Function, values: Sequence[object], options: runtime.Options
+        self,
+        params: Sequence[KernelParam],
+        function: ir.Function,
+        values: Sequence[object],
+        options: runtime.Options,
     ) -> frontend.Guards:
         policy = TritonPolicy(bool(options.language), options.hints.num_warps or USUAL_WARPS)
         try:
             with frontend.tracing(policy, function, options.fuses) as trace:
-                received = {x.name: x._receive(v) for x, v in zip(self.params, values, strict=True)}
+                received = {x.name: x._receive(v) for x, v in zip(params, values, strict=True)}
                 bound = inspect.BoundArguments(self.signature, received)
                 frontend.call(self._source, bound.args, bound.kwargs)
         except CompileError as error:
@@ -255,6 +295,10 @@ class ConstexprFunction:
     def __init__(self, fn: Function) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
+
+    @property
+    def src(self) -> str:
+        return frontend.Source(cast(FunctionType, self.fn)).text
 
     def __get__(self, instance: object, owner: type | None = None) -> Self | MethodType:
         return self if instance is None else MethodType(self, instance)

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import SupportsInt, TypeVar
+from functools import cache, partial
+from typing import SupportsInt, TypeVar, cast
 
 from anytile import passes, runtime
 from anytile.errors import LaunchError, SharedMemoryError
@@ -85,6 +85,24 @@ def _usual_options(
     return runtime.Options(passes.Hints(hints[0], hints[1]), bool(debug), bool(fuses))
 
 
+def _with_rest(
+    name: str, debug: bool, options: runtime.Options, rest: Mapping[str, object]
+) -> runtime.Options:
+    if unknown := rest.keys() - _UNUSED_OPTIONS - _RARE_OPTIONS:
+        raise LaunchError(f"{name}: it has no parameter or option `{min(unknown)}`")
+    hints = options.hints._replace(cooperative=bool(rest.get("launch_cooperative_grid")))
+    debugs = bool(rest.get("debug", debug) or knobs.runtime.debug)
+    return runtime.Options(hints, debugs, bool(rest.get("enable_fp_fusion", options.fuses)))
+
+
+def parse_options(name: str, debug: bool, given: Mapping[str, object]) -> runtime.Options:
+    """As a launch of the kernel `name` reads them from its keywords."""
+    rest = dict(given)
+    num_warps, num_stages = (cast(int | None, rest.pop(x, None)) for x in _HINTS)
+    usual = _usual_options(num_warps, num_stages, debug, bool(knobs.language.default_fp_fusion))
+    return _with_rest(name, debug, usual, rest)
+
+
 def generate(
     kernel: runtime.Kernel,
     parameters: Sequence[_Parameter],
@@ -104,13 +122,6 @@ def generate(
             check_given(zip(names, arguments, strict=True))
         except LaunchError as error:
             raise LaunchError(f"{kernel.name}: {error.message}") from None
-
-    def with_rest(options: runtime.Options, rest: Mapping[str, object]) -> runtime.Options:
-        if unknown := rest.keys() - _UNUSED_OPTIONS - _RARE_OPTIONS:
-            raise LaunchError(f"{kernel.name}: it has no parameter or option `{min(unknown)}`")
-        hints = options.hints._replace(cooperative=bool(rest.get("launch_cooperative_grid")))
-        debugs = bool(rest.get("debug", debug) or knobs.runtime.debug)
-        return runtime.Options(hints, debugs, bool(rest.get("enable_fp_fusion", options.fuses)))
 
     def declared(*kinds: object) -> list[str]:
         return [f"{x.name}=defaults__[{i}]" for i, x in enumerate(parameters) if x.kind in kinds]
@@ -145,7 +156,7 @@ def generate(
         "refuse_extra__": refuse_extra,
         "refuse_missing__": refuse_missing,
         "usual_options__": _usual_options,
-        "with_rest__": with_rest,
+        "with_rest__": partial(_with_rest, kernel.name, debug),
     }
     exec(compile(text, f"<launch of {kernel.name}>", "exec"), namespace)
     namespace["launch"].__qualname__ = kernel.name

@@ -2,4 +2,4 @@
 
 from anytile.triton._errors import CompilationError
 from anytile.triton.compiler import compiler, errors
-from anytile.triton.compiler.compiler import ASTSource, CompiledKernel, compile
+from anytile.triton.compiler.compiler import ASTSource, CompiledKernel, compile, make_backend

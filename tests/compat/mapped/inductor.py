@@ -1,0 +1,201 @@
+"""Inductor, with anytile as its Triton. These run under `anytile run`, with no GPU."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from torch import nn
+from torch._inductor import config
+from torch._inductor.async_compile import AsyncCompile, shutdown_compile_workers
+from torch._inductor.runtime import triton_helpers
+from torch._inductor.utils import fresh_cache
+from triton.language.extra.libdevice import rsqrt
+
+from anytile import runtime
+from anytile.errors import KernelAssertionError
+
+SAVED = str(Path(__file__).with_name("output_code.txt"))
+
+
+@pytest.fixture(autouse=True)
+def launched():
+    """The names of the kernels that anytile has launched."""
+    names = []
+
+    def watch(variant, sizes, make):
+        names.append(variant.function.name)
+        return make()
+
+    torch.compiler.reset()
+    settings = config.patch(cpu_backend="triton", compile_threads=1)
+    with fresh_cache(), settings, runtime.watching(watch):
+        yield names
+
+
+def run_the_saved_code():
+    w, m = torch.randn(50, 32, device="cuda"), torch.randn(32, 24, device="cuda") / 8
+    i = torch.arange(8, device="cuda") * 7
+    (out,) = runpy.run_path(SAVED)["call"]([w, i, m])
+    assert out.is_cuda
+    torch.testing.assert_close(out, (w[i] @ m).softmax(-1))
+
+
+def test_code_saved_on_a_gpu_runs(launched):
+    run_the_saved_code()
+    assert set(launched) == {"triton_poi_fused_0", "triton_per_fused_1"}
+
+
+@pytest.mark.long
+def test_the_checker_sees_inductors_kernels():
+    w, i, m = torch.ones(50, 32), torch.full((8,), 49), torch.ones(32, 24)
+    saved = runpy.run_path(SAVED)
+    with runtime.checking() as record:
+        saved["call"]([w, i, m])
+        assert not record.findings
+        saved["triton_poi_fused_0"].run(i, w[:49], torch.empty(8, 32), 256, stream=0)
+    assert any("in_ptr1" in str(x) for x in record.findings)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["", "cuda"])
+def test_reductions_of_dynamic_shapes(launched, mode):
+    def function(x):
+        return x.softmax(-1), x.var(0), x.argmax(1), x.cumsum(1), x.relu().t().contiguous()
+
+    compiled = torch.compile(function, dynamic=True, options={"triton.autotune_pointwise": False})
+    with runtime.interpreting(mode):
+        for x in (torch.randn(5, 37), torch.randn(16, 48)):
+            torch.testing.assert_close(compiled(x), function(x))
+    assert launched and all(name.startswith("triton_") for name in launched)
+
+
+@pytest.mark.long
+def test_a_training_step(launched):
+    layers = nn.Embedding(50, 32), nn.LayerNorm(32), nn.Linear(32, 50), nn.GELU()
+    model, tokens = nn.Sequential(*layers).cuda(), torch.randint(50, (24,), device="cuda")
+
+    def loss():
+        return nn.functional.cross_entropy(model(tokens), tokens)
+
+    def step(loss):
+        return (value := loss()), torch.autograd.grad(value, [*model.parameters()])
+
+    torch.testing.assert_close(step(torch.compile(loss)), step(loss))
+    assert any("backward" in name for name in launched)
+
+
+@pytest.mark.long
+def test_a_bad_index_raises_at_its_line():
+    with pytest.raises(KernelAssertionError, match=r"(?s)index out of bounds.*tl\.device_assert"):
+        torch.compile(lambda x, i: x[i] + 1)(torch.ones(4, 8), torch.tensor([1, 4]))
+
+
+@pytest.mark.long
+def test_workers_compile_with_anytile(launched, monkeypatch):
+    monkeypatch.setattr(AsyncCompile, "use_process_pool", classmethod(lambda cls: True))
+    monkeypatch.setattr(runtime, "precompile", None)  # so only a worker can
+    with config.patch(compile_threads=2):
+        try:
+            run_the_saved_code()
+        finally:
+            shutdown_compile_workers()
+    assert launched
+
+
+@pytest.mark.long
+def test_the_cpp_wrapper_is_refused():
+    with pytest.raises(Exception, match="`cpp_wrapper` are not supported for Triton kernels"):
+        torch.compile(torch.cos, options={"cpp_wrapper": True})(torch.ones(4))
+
+
+@pytest.mark.long
+def test_aotinductor_is_refused(tmp_path):
+    program = torch.export.export(nn.GELU(), (torch.ones(4),))
+    with pytest.raises(Exception, match="AOTInductor and "):
+        torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "a.pt2"))
+
+
+OFFSET: tl.constexpr = tl.constexpr(3.0)
+
+
+@triton.jit
+def shifted(x):
+    return triton_helpers.maximum(x, 0.0) + OFFSET
+
+
+@triton.autotune([triton.Config({"B": 8}), triton.Config({"B": 16})], key=["n"])
+@triton.jit
+def inverse_root(x, out, n, scale, B: tl.constexpr):
+    i = tl.program_id(0) * B + tl.arange(0, B)
+    tl.store(out + i, scale * rsqrt(shifted(tl.load(x + i, i < n))), i < n)
+
+
+@pytest.mark.parametrize(
+    ("backend", "cpu_backend"),
+    [
+        ("aot_eager", "cpp"),
+        pytest.param("inductor", "cpp", marks=pytest.mark.long),
+        pytest.param("inductor", "triton", marks=pytest.mark.long),
+    ],
+)
+def test_a_kernel_stays_in_a_full_graph(backend, cpu_backend):
+    def function(x):
+        out, n = torch.empty_like(x), x.numel()
+        inverse_root[lambda meta: (triton.cdiv(n, meta["B"]),)](x, out, n, 2.0)
+        return out + 1
+
+    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
+    with config.patch(cpu_backend=cpu_backend):
+        for x in (torch.randn(20, device="cuda"), torch.randn(33, device="cuda")):
+            before = x._version
+            torch.testing.assert_close(compiled(x), 2 * (x.relu() + 3).rsqrt() + 1)
+            assert x._version == before  # it would be copied back if it were taken as written
+
+
+@triton.jit
+def store_one(a, b, table, WHERE: tl.constexpr):
+    if WHERE == "b":
+        tl.atomic_add(b, tl.load(a))
+    elif WHERE == "either":
+        tl.store(tl.where(tl.load(table) > 0, a, b), 1.0)
+    else:
+        tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("where", "written"), [("b", ["b"]), ("either", ["a", "b"]), ("address", ["a", "b", "table"])]
+)
+def test_pytorch_is_told_what_a_kernel_writes(where, written):
+    from torch._higher_order_ops.triton_kernel_wrap import get_mutated_tensors, kernel_side_table
+
+    tensors = {"a": torch.ones(1), "b": torch.ones(1), "table": torch.tensor([0])}
+    kernel = kernel_side_table.add_kernel(store_one)
+    constants = kernel_side_table.add_constant_args({"WHERE": where})
+    assert get_mutated_tensors(kernel, constants, tensors, {}) == written
+
+
+@pytest.mark.long
+def test_a_kernel_with_a_closure_runs_between_graphs_and_in_an_operator():
+    factor = 2.5
+
+    @triton.jit
+    def scale(x):
+        tl.store(x, tl.load(x) * factor)
+
+    @torch.library.triton_op("inductor_cases::scale", mutates_args=())
+    def scaled(x: torch.Tensor) -> torch.Tensor:
+        torch.library.wrap_triton(scale)[(1,)](out := x.clone())
+        return out
+
+    def bare(x):
+        scale[(1,)](out := x + 1)
+        return out
+
+    x = torch.ones(1)
+    assert torch.compile(bare)(x).item() == 5
+    assert torch.compile(lambda x: scaled(x + 1), fullgraph=True)(x).item() == 5
+    with pytest.raises(Exception, match=r"(?s)factor.*tl\.load\(x\) \* factor"):
+        torch.compile(lambda x: bare(x) + 1, fullgraph=True)(x)

@@ -1,0 +1,149 @@
+"""`triton.compile`, which has only the types of a kernel's arguments."""
+
+import pickle
+import runpy
+
+import numpy as np
+import pytest
+
+import anytile.triton as triton
+import anytile.triton.language as tl
+from anytile import cpu, runtime
+from anytile.errors import DeviceError, KernelAssertionError, LaunchError
+from anytile.triton.backends.compiler import GPUTarget
+from anytile.triton.compiler import ASTSource
+from anytile.triton.tools.tensor_descriptor import TensorDescriptor
+
+CPU, HOPPER = GPUTarget("cpu", "", 32), GPUTarget("cuda", 90, 32)
+TYPES = {"x": "*fp32", "out": "*fp32", "n": "i32", "B": "constexpr"}
+ALIGNED = {(i,): [["tt.divisibility", 16]] for i in range(3)}
+
+
+@triton.jit
+def double(x, out, n, B: tl.constexpr):
+    i = tl.program_id(0) * B + tl.arange(0, B)
+    tl.store(out + i, 2 * tl.load(x + i, i < n), i < n)
+
+
+def run(compiled, programs, *args):
+    """As Inductor calls it."""
+    compiled.run(programs, 1, 1, 0, compiled.function, compiled.packed_metadata, *[None] * 3, *args)
+
+
+@pytest.mark.parametrize(("attrs", "is_wide"), [(ALIGNED, True), ({}, False)])
+def test_it_compiles_for_a_gpu_that_is_not_there(attrs, is_wide):
+    compiled = triton.compile(ASTSource(double, TYPES, {"B": 1024}, attrs), HOPPER)
+    ptx = compiled.asm["ptx"]
+    assert ".target sm_90" in ptx and ("ld.global.v4" in ptx.replace(".nc", "")) == is_wide
+    assert compiled.metadata.target == HOPPER
+
+
+def test_a_launch_does_not_trust_what_the_kernel_was_compiled_for():
+    compiled = triton.compile(ASTSource(double, TYPES, {"B": 16}, ALIGNED), CPU)
+    x = np.arange(40, dtype=np.float32)
+    with runtime.interpreting("cuda"):  # which refuses a wide access that is not aligned
+        run(compiled, 2, x[1:], x[1:], 19, 16)
+    assert x.tolist() == [*range(0, 40, 2), *range(20, 40)]
+
+
+@triton.jit
+def widths(out, bits, real, count, flag):
+    tl.store(out, real)
+    tl.store(out + 1, count << 40)
+    tl.store(out + 2, tl.load(bits))
+    tl.store(out + 3, flag)
+
+
+def test_each_argument_has_the_type_of_the_signature():
+    types = {"out": "*fp64", "bits": "*i32", "real": "fp64", "count": "i64", "flag": "i1"}
+    out = np.zeros(4)
+    run(triton.compile(ASTSource(widths, types), CPU), 1, out, np.ones(1, np.float32), 0.1, 3, True)
+    assert out.tolist() == [0.1, 3 << 40, 0x3F800000, 1]
+
+
+@triton.jit
+def copy_block(source, pair):
+    tl.store(pair[0] + tl.arange(0, 4), source.load([pair[1]]))
+
+
+def test_a_signature_may_have_descriptors_and_tuples():
+    types = {"source": "tensordesc<i32[4]>", "pair": ("*i32", "i32")}
+    source, out = TensorDescriptor.from_tensor(np.arange(8, dtype=np.int32), [4]), np.zeros(4, "i")
+    run(triton.compile(ASTSource(copy_block, types), CPU), 1, source, (out, 4))
+    assert out.tolist() == [4, 5, 6, 7]
+
+
+def test_a_kernel_comes_back_from_a_worker_and_finds_its_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYTILE_CACHE_DIR", str(tmp_path))
+    (file := tmp_path / "generated.py").write_text(
+        "import anytile.triton as triton, anytile.triton.language as tl\n"
+        "@triton.jit\ndef kernel(x): tl.store(x, helper())\n"
+        "@triton.jit\ndef helper(): return 7\n"
+    )
+    kernel = runpy.run_path(str(file))["kernel"]
+    compiled = triton.compile(ASTSource(kernel, {"x": "*i32"}), CPU)
+    kernel.fn = kernel.__globals__ = None  # as Inductor does
+    sent = pickle.dumps(compiled)
+    monkeypatch.setattr(cpu.Target, "compile", lambda *args: pytest.fail("it is compiled again"))
+    received, x = pickle.loads(sent), np.zeros(4, np.int32)
+    with runtime.interpreting(""):
+        run(received, 1, x)
+    assert x[0] == 7 and received.hash == compiled.hash and received.n_spills == 0
+
+
+@triton.jit
+def positive(x):
+    tl.device_assert(tl.load(x) > 0, "not positive")
+
+
+class Stream:
+    """Makes the CPU's back end look like a GPU's, and notes what a launch gives it."""
+
+    def __init__(self, monkeypatch):
+        self.logs, self.waits = [], 0
+        backend = runtime.backend_of(runtime.Device.of(runtime.HOST))
+
+        class Gpu:
+            target, array_words = backend.target, backend.array_words
+            shared_buffer = staticmethod(backend.shared_buffer)
+            order = synchronize_all = is_capturing = staticmethod(lambda *args: False)
+            load, synchronize = staticmethod(lambda binary: self), self.wait
+
+        monkeypatch.setattr("anytile.runtime.kernel.backend_of", lambda *args: Gpu())
+
+    def bind(self, *words):
+        return lambda stream: self.logs.append(words[-4])
+
+    def wait(self, stream):
+        self.waits += 1
+
+
+@pytest.mark.parametrize(("blocking", "waits"), [("0", 0), ("1", 1)])
+def test_an_assertion_waits_for_a_gpu_only_if_launches_block(monkeypatch, blocking, waits):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", blocking)
+    compiled = triton.compile(ASTSource(positive, {"x": "*i32"}), CPU, {"debug": True})
+    stream = Stream(monkeypatch)
+    with runtime.interpreting(""):
+        run(compiled, 1, np.ones(1, np.int32))
+    assert stream.waits == waits and [*map(bool, stream.logs)] == [bool(waits)]
+
+
+def test_an_assertion_raises_on_a_cpu():
+    compiled = triton.compile(ASTSource(positive, {"x": "*i32"}), CPU, {"debug": True})
+    with pytest.raises(KernelAssertionError, match="not positive"):
+        run(compiled, 1, np.zeros(1, np.int32))
+
+
+@pytest.mark.parametrize(
+    ("types", "constants", "target", "error", "message"),
+    [
+        (TYPES, {}, CPU, LaunchError, "`B` has neither a type nor a value"),
+        (TYPES, {"B": 4, "C": 4}, CPU, LaunchError, "no parameter 'C'"),
+        (TYPES | {"n": "i33"}, {"B": 4}, CPU, LaunchError, "'i33' is no type"),
+        (TYPES, {"B": 4}, GPUTarget("hip", "gfx942", 64), DeviceError, 'not for "hip"'),
+        (TYPES | {"x": "fp32"}, {"B": 4}, HOPPER, triton.CompilationError, r"tl\.load\(x \+ i"),
+    ],
+)
+def test_what_it_refuses(types, constants, target, error, message):
+    with pytest.raises(error, match=message):
+        triton.compile(ASTSource(double, types, constants), target)
