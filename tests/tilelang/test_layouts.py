@@ -75,3 +75,18 @@ def test_a_layout_must_fit_in_its_tensor():
 def test_a_layout_for_the_chip_is_not_ignored_on_a_global_tensor():
     with pytest.raises(CompileError, match=r"needs a `T\.Layout`"):
         copy_of(4, tilelang.layout.make_swizzled_layout(None))
+
+
+def test_the_layout_of_a_product_s_fragments(run):
+    """On a GPU, each thread holds several elements, at fixed distances from its first."""
+
+    @T.prim_func
+    def kernel(x: T.Tensor((30, 24), "float32"), out: T.Tensor((32, 24), "float32")):
+        with T.Kernel(2) as block:
+            T.annotate_layout({out: lambda i, j: [i // 8, j // 8, j % 2, i % 8 * 4 + j % 8 // 2]})
+            for i, j in T.Parallel(16, 24):
+                T.atomic_add(out[block * 16 + i, j], x[block * 16 + i, j])
+
+    x = np.arange(30 * 24, dtype=np.float32).reshape(30, 24)
+    expected = np.pad(x, ((0, 2), (0, 0))).reshape(4, 8, 3, 4, 2).transpose(0, 2, 4, 1, 3)
+    assert run(kernel, x, np.zeros((32, 24), np.float32)).ravel().tolist() == [*expected.flat]

@@ -185,3 +185,31 @@ def test_a_fragment_is_as_long_as_the_loop_that_fills_it(run):
             T.reduce_sum(short, out[10:])
 
     assert run(kernel, X, np.zeros(11, np.int32)).tolist() == [*X[0], 3]
+
+
+def test_local_arrays_may_be_larger_than_shared_memory(run):
+    @T.prim_func
+    def kernel(at: T.int32, out: T.Tensor((3, 2, 128), "int32")):
+        with T.Kernel(2, 3) as (x, y):
+            thread = T.get_thread_binding()
+            first, second = (T.alloc_local((250,), "int32") for _ in (0, 1))
+            first[at + thread] = thread
+            second[at + thread] = 1000 * (2 * y + x)
+            out[y, x, thread] = first[thread + 5] + second[thread + 5] + first[thread + 6]
+
+    expected = 1000 * np.arange(6).reshape(3, 2, 1) + np.arange(128)
+    np.testing.assert_array_equal(run(kernel, 5, np.zeros((3, 2, 128), np.int32)), expected)
+
+
+def test_a_stencil_may_fill_shared_memory(run):
+    n = 40 << 10
+
+    @T.prim_func
+    def kernel(x: T.Tensor((n,), "int32")):
+        with T.Kernel(1, threads=512):
+            tile = T.alloc_shared((n,), "int32")
+            T.copy(x, tile)
+            for i in T.Parallel(n - 1):
+                x[i] = tile[i + 1] - tile[i]
+
+    assert run(kernel, 3 * np.arange(n, dtype=np.int32)).tolist() == [3] * (n - 1) + [3 * n - 3]

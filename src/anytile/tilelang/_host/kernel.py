@@ -11,7 +11,13 @@ from typing import NamedTuple, TypedDict, Unpack, cast
 import numpy as np
 
 from anytile import runtime
-from anytile.errors import AnytileError, KernelAssertionError, LaunchError, Location
+from anytile.errors import (
+    AnytileError,
+    KernelAssertionError,
+    LaunchError,
+    Location,
+    SharedMemoryError,
+)
 from anytile.runtime import backends, context
 from anytile.runtime.arrays import device_of, naming
 from anytile.tilelang._host import arguments
@@ -32,6 +38,7 @@ class _Step(NamedTuple):
     grid: tuple[int, ...]
     pick: Callable[[Sequence[object]], Sequence[object]]  # its arguments, from the call's values
     options: runtime.Options
+    kernel: DeviceKernel
 
 
 class _Plan(NamedTuple):
@@ -39,7 +46,7 @@ class _Plan(NamedTuple):
 
     numbers: list[float]
     allocators: Sequence[Callable[[Sequence[object]], object]]
-    steps: Sequence[_Step]
+    steps: list[_Step]
 
 
 class JITKernel:
@@ -114,8 +121,17 @@ class JITKernel:
         values = [*args, *numbers]
         for allocate in allocators:
             values.append(allocate(args))
-        for launch, grid, pick, options in steps:
-            launch(grid, pick(values), options, stream)
+        for launch, grid, pick, options, kernel in steps:
+            try:
+                launch(grid, pick(values), options, stream)
+            except SharedMemoryError:
+                if launch == kernel.launch_spilling:
+                    raise
+                kernel.launch_spilling(grid, pick(values), options, stream)
+                steps[:] = [
+                    x._replace(launch=kernel.launch_spilling) if x.kernel is kernel else x
+                    for x in steps
+                ]
         if self.out_idx:
             first = len(args) + len(numbers)
             return values[first] if len(self.out_idx) == 1 else values[first:][: len(self.out_idx)]
@@ -206,7 +222,7 @@ class JITKernel:
                 and math.prod(grid) > 1
             ):
                 raise LaunchError("the simulator runs one block at a time, so not `T.sync_grid`")
-            steps.append(_Step(kernel.kernel.launch, grid, _picker(picks), kernel.options))
+            steps.append(_Step(kernel.kernel.launch, grid, _picker(picks), kernel.options, kernel))
         return _Plan(numbers, allocators, steps)
 
     def _written(self, args: Sequence[object]) -> list[object]:

@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from anytile import ir, passes, runtime
 from anytile.errors import CompileError
 from anytile.tilelang import _lower as lower
-from anytile.tilelang._host.arguments import BIT_TYPES
+from anytile.tilelang._host.arguments import BIT_TYPES, allocator
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.buffers import Storage
+from anytile.tilelang._language.buffers import Buffer, Storage
 from anytile.tilelang._language.builder import Pointer
+from anytile.tilelang._language.dtypes import UINT8
 from anytile.tilelang._language.expr import Symbol, expr
 from anytile.tilelang._lower.memory import Place
 from anytile.tilelang._lower.tile import Tile
@@ -55,28 +56,48 @@ class DeviceKernel:
             for x in self.symbols
         ]
         self.kernel = runtime.Kernel(name, slots, self._trace)
+        self._spilling = runtime.Kernel(name, [*slots, runtime.Slot("spills")], self._trace)
+        self._local_bytes = 0  # the most scratch that a block has had for what is not shared
         warps = -(-math.prod(axis.size for axis in launch.threads) // 32)
         hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
         self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
+
+    def launch_spilling(
+        self, grid: Sequence[int], args: Sequence[object], options: runtime.Options, stream: object
+    ) -> None:
+        """A slower launch, which leaves a GPU's shared memory to the buffers that asked for it."""
+
+        def spills(blocks: int) -> object:
+            size = max(self._local_bytes * blocks, 1)
+            pointer = Pointer("spills")
+            pointer.declare(Buffer(size, UINT8, Storage("global")))
+            return allocator(pointer, {}, args, False)(args)
+
+        # An empty grid runs nothing, but makes `_local_bytes` enough for these arguments.
+        self._spilling.launch((0,), [*args, spills(1)], options, stream)
+        self._spilling.launch(grid, [*args, spills(math.prod(grid))], options, stream)
 
     def _trace(
         self, function: ir.Function, values: Sequence[object], options: runtime.Options
     ) -> None:
         with ir.building(function):
             ir.set_location(self.launch.location)
-            known, places = self._arguments(values)
+            known, places = self._arguments(values[: len(self.symbols)])
+            extra = (x for x in values[len(self.symbols) :] if isinstance(x, runtime.ArrayValue))
+            spills_to = next((x.base for x in extra), None)
             groups = [p.group for p in function.parameters if p.dtype is ir.MEMORY]
             is_raw = self._has_raw_tensors or any(x.base is ir.ABSOLUTE for x in places.values())
-            launch, variance = lower.schedule(self.launch, is_raw or len(set(groups)) < len(groups))
+            overlap = is_raw or len(set(groups)) < len(groups)
+            launch, variance = lower.schedule(self.launch, overlap, spills_to is not None)
             try:
-                lower.vectorize(
-                    launch, variance, known, places, forces_scratch=bool(options.language)
-                )
+                forces_scratch = bool(options.language)
+                size = lower.vectorize(launch, variance, known, places, forces_scratch, spills_to)
             except RecursionError:
                 hint = "assign parts of long expressions to names, inside the kernel or a macro"
                 message = "the kernel is nested too deeply"
                 raise CompileError(message, ir.current_location(), hint) from None
+        self._local_bytes = max(self._local_bytes, size)
         passes.remove_dead_code(function)
         if not function.is_checked:
             with ir.building(function):

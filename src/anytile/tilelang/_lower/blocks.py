@@ -26,6 +26,13 @@ def block_indices(launch: tree.Launch) -> list[Tile]:
     return list(map(Tile, indices))
 
 
+def number_and_count() -> tuple[ir.Value, ir.Value]:
+    """A number that no other block of the grid has, and how many blocks there are."""
+    x, y, z = (ir.as_i64(ir.program_id(axis)) for axis in range(3))
+    width, height, depth = (ir.as_i64(ir.num_programs(axis)) for axis in range(3))
+    return (z * height + y) * width + x, width * height * depth
+
+
 def _gains_from_panels(launch: tree.Launch, panels: tree.Panels) -> bool:
     """Blocks that wait for each other may count on their order, and the checker names them."""
     x, y, *_ = [axis.size for axis in launch.blocks] + [1]

@@ -111,6 +111,17 @@ def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
     return scratch
 
 
+def rearranged_storages(launch: tree.Launch) -> set[Storage]:
+    """Those that are not always used whole. As tiles, a GPU may copy them to shared memory."""
+    found = set()
+    for x in tree.operations(launch.body, "load"):
+        buffer, axes = x.attrs["buffer"], {a for index in x.args for a in linear(index).terms}
+        runs = runs_of(x, (), axes) if is_tile(buffer) else None
+        if not buffer.data.is_global and (runs is None or not all(run.is_whole for run in runs)):
+            found.add(buffer.data)
+    return found
+
+
 def overwritten(body: tree.Body, variance: Variance) -> Iterator[tree.Allocate]:
     """The allocations whose zeros nothing can read, as their first use fills all of the buffer."""
     unused: dict[object, tree.Allocate] = {}

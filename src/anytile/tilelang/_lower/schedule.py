@@ -26,12 +26,17 @@ from anytile.tilelang._lower.variance import Variance
 from anytile.tilelang._lower.widening import widened
 
 
-def schedule(launch: tree.Launch, arrays_overlap: bool) -> tuple[tree.Launch, Variance]:
+def schedule(
+    launch: tree.Launch, arrays_overlap: bool, keeps_loops: bool
+) -> tuple[tree.Launch, Variance]:
+    """With `keeps_loops`, serial loops stay as they are, and so tiles stay small."""
     launch = tree.copied(launch)
     _privatize_temporaries(launch.body)
     while _deal_out(launch.body, launch, variance := Variance(launch)):
         pass
     _check_named_barriers(launch, variance)
+    if keeps_loops:
+        return launch, variance
     launch = widened(launch, arrays_overlap)
     launch = tree.with_bodies(launch, narrowed)
     if not ir.is_checked():  # the checker must see the accesses that the kernel asks for

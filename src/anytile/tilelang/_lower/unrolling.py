@@ -14,7 +14,7 @@ from functools import partial
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import Axis, Expr, apply, cast, expr
-from anytile.tilelang._lower.placement import scratch_storages
+from anytile.tilelang._lower.placement import is_tile, scratch_storages
 from anytile.tilelang._lower.substitution import can_substitute, periodic, substituted
 from anytile.tilelang._lower.variance import Variance
 from anytile.tilelang._lower.widening import widened
@@ -31,12 +31,13 @@ def unroll(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
     launch = tree.with_bodies(launch, lambda body: _unrolled(_by_periods(body), _shuffle_sources))
     in_scratch = {x for x in scratch_storages(launch, Variance(launch)) if not x.is_global}
     result, rescued = _out_of_scratch(launch, in_scratch)
-    if private := {x for x in in_scratch - rescued if x.is_private}:
+    if private := {x for x in in_scratch - rescued if x.is_private and is_tile(x.root)}:
         # Loops that are too long to unroll may be widened, once their counts are constant.
         trial = tree.with_bodies(
             launch, partial(_unrolled, find=partial(_counts, storages=private))
         )
-        trial = widened(tree.with_bodies(trial, _with_exact_axes), arrays_overlap)
+        longest = max(int(math.prod(x.root.shape)) for x in private)
+        trial = widened(tree.with_bodies(trial, _with_exact_axes), arrays_overlap, longest)
         trial, more = _out_of_scratch(trial, in_scratch)
         if more > rescued:
             return trial

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -19,11 +20,12 @@ from anytile.tilelang._language.expr import Expr, Leaf, Symbol, expr
 from anytile.tilelang._language.reductions import identity
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import new_contents
-from anytile.tilelang._lower.blocks import block_indices
+from anytile.tilelang._lower.blocks import block_indices, number_and_count
 from anytile.tilelang._lower.memory import Place
 from anytile.tilelang._lower.placement import (
     is_left_cleared,
     overwritten,
+    rearranged_storages,
     runs_of,
     scratch_storages,
 )
@@ -32,6 +34,7 @@ from anytile.tilelang._lower.values import Values
 from anytile.tilelang._lower.variance import Variance, is_vector
 
 _MAX_SCRATCH_BYTES = 1 << 26
+_LINE_BYTES = 128
 
 
 def vectorize(
@@ -40,23 +43,38 @@ def vectorize(
     known: Mapping[Symbol, Tile],
     places: Mapping[Storage, Place],
     forces_scratch: bool,
-) -> None:
-    """Appends to the function being built. `known` has the symbols, and `places` the arrays."""
+    spills_to: ir.Value | None,
+) -> int:
+    """Appends to the function being built. `known` has the symbols, and `places` the arrays.
+
+    It gives the bytes of scratch that a block needs for local arrays and fragments. Those lie in
+    the array `spills_to`, if there is one.
+    """
     blocks = zip(launch.blocks, block_indices(launch), strict=True)
     values = Values(launch, dict[Leaf, Tile]([*known.items(), *blocks]), places)
-    _Vectorizer(launch, variance, values, forces_scratch).run(launch.body)
+    vectorizer = _Vectorizer(launch, variance, values, forces_scratch, spills_to)
+    vectorizer.run(launch.body)
+    return vectorizer.local_bytes
 
 
 class _Vectorizer(ir.Dispatcher[None]):
     """A statement is run by the rule for its class."""
 
     def __init__(
-        self, launch: tree.Launch, variance: Variance, values: Values, forces_scratch: bool
+        self,
+        launch: tree.Launch,
+        variance: Variance,
+        values: Values,
+        forces_scratch: bool,
+        spills_to: ir.Value | None,
     ) -> None:
         self.variance, self.values = variance, values
+        self.spills_to, self.local_bytes = spills_to, 0
         statements = list(tree.walk(launch.body))
         self.has_global_atomics = any(map(_is_global_atomic, statements))
         in_scratch = scratch_storages(launch, variance) | values.annotator.in_memory
+        if spills_to is not None:
+            in_scratch |= rearranged_storages(launch)
         views = tree.buffers(launch.body)
         self.resized = {b.data for b in views if not 8 <= b.dtype.bits == b.data.root.dtype.bits}
         self.scratch: dict[tree.Allocate, tuple[Place, int]] = {}
@@ -76,11 +94,22 @@ class _Vectorizer(ir.Dispatcher[None]):
         if copies * each > _MAX_SCRATCH_BYTES:
             message = f"`{storage.name}` is past the limit of {_MAX_SCRATCH_BYTES:,} bytes a block"
             raise CompileError(message, ir.current_location())
-        base = ir.scratch(copies * each)
+        place = self._memory(storage, copies * each)
         if storage in self.resized:
-            return Place(base, owners=owners, owner_bits=8 * each), copies * each
-        place = Place(base, owners=owners, owner_bits=storage.root.dtype.bits, spacing=copies)
+            return replace(place, owners=owners, owner_bits=8 * each), copies * each
+        place = replace(place, owners=owners, owner_bits=storage.root.dtype.bits, spacing=copies)
         return place, copies * each
+
+    def _memory(self, storage: Storage, size: int) -> Place:
+        """In `spills_to`, each buffer has a part for every block."""
+        if storage.locality < 2:
+            return Place(ir.scratch(size))
+        before, part = self.local_bytes, -(-size // _LINE_BYTES) * _LINE_BYTES
+        self.local_bytes += part
+        if self.spills_to is None:
+            return Place(ir.scratch(size))
+        number, blocks = number_and_count()
+        return Place(self.spills_to, Tile(blocks * before + number * part))
 
     def run(self, body: Sequence[tree.Statement]) -> None:
         for statement in body:
@@ -99,11 +128,12 @@ class _Vectorizer(ir.Dispatcher[None]):
         values, storage = self.values, allocation.storage
         values.owners[storage] = owners = ordered(self.variance.axes[allocation])
         if allocation in self.scratch:
-            values.places[storage], size = self.scratch[allocation]
+            place, size = self.scratch[allocation]
+            values.places[storage] = place
             if allocation in self.overwritten:
                 return
             word = ir.integer_type(8 * math.gcd(size, 4))
-            access = ir.Access.dense(values.places[storage].base, word, (size // word.size,))
+            access = ir.Access.dense(place.base, word, (size // word.size,), place.start.value)
             ir.store(access, new_contents(ir.constant(0, word), storage))
         else:
             values.tiles[storage] = new_contents(registers.zeros(storage.root, owners), storage)

@@ -18,14 +18,12 @@ _LEAST_LANES = 4096
 _MOST_REGISTERS = 256  # of a thread
 
 
-def widened(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
-    """Gives a changed copy. A loop may be as wide as a thread's array, which is a tile anyway."""
+def widened(launch: tree.Launch, arrays_overlap: bool, longest: int = 0) -> tree.Launch:
+    """Gives a changed copy. `longest` is the length of a thread's array that is to be a tile."""
     launch = tree.copied(launch)
-    roots = (x.data.root for x in tree.buffers(launch.body) if x.data.is_private)
-    sizes = (math.prod(root.shape) for root in roots)
-    each = max([_LANES_PER_THREAD, *(n for n in sizes if isinstance(n, int))])
-    room = min(each, _MOST_REGISTERS) * math.prod(axis.size for axis in launch.threads)
-    _widen_loops(launch.body, Variance(launch), max(room, _LEAST_LANES), arrays_overlap)
+    each = min(max(_LANES_PER_THREAD, longest), _MOST_REGISTERS)
+    room = max(each * math.prod(axis.size for axis in launch.threads), _LEAST_LANES)
+    _widen_loops(launch.body, Variance(launch), room, arrays_overlap)
     return launch
 
 
