@@ -49,6 +49,20 @@ def test_code_saved_on_a_gpu_runs(launched):
 
 
 @pytest.mark.long
+def test_saved_code_runs_under_triton_interpret(launched, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    run_the_saved_code()
+    assert launched
+
+
+@pytest.mark.long
+def test_types_that_pass_as_bytes(launched):
+    bits = torch.tensor([126, 127, 130], dtype=torch.uint8)
+    compiled = torch.compile(lambda x: x.view(torch.uint8) + 1)
+    assert compiled(bits.view(torch.float8_e8m0fnu)).tolist() == [127, 128, 131] and launched
+
+
+@pytest.mark.long
 def test_the_checker_sees_inductors_kernels():
     w, i, m = torch.ones(50, 32), torch.full((8,), 49), torch.ones(32, 24)
     saved = runpy.run_path(SAVED)

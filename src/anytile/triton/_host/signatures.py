@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from anytile import frontend, ir, runtime
 from anytile.errors import LaunchError
@@ -16,6 +17,7 @@ Key = str | int | tuple[int, ...]
 Type = str | tuple["Type", ...]
 Attributes = Sequence[Sequence[object]]  # as [["tt.divisibility", 16]]
 
+_AS_BYTES = "float8_e8m0fnu", "float4_e2m1fn_x2"  # Inductor passes tensors of these as "*u8"
 _DESCRIPTOR = re.compile(r"tensordesc<(\w+)\[([\d, ]+)\]>")
 
 
@@ -58,7 +60,7 @@ class TypedKernel:
         self._params = [self._typed(x, types.get(x.name), x.name in aligned) for x in fn.params]
         self.passed = [x for x in self._params if not x.is_constexpr]
         self._types = [types[x.name] for x in self.passed]
-        slots = [x._slot() for x in self.passed]
+        slots = [replace(x._slot(), bit_types=_AS_BYTES) for x in self.passed]
         self.kernel = runtime.Kernel(src.name, slots, self._trace, unwrap_argument)
 
     def traced(self, options: runtime.Options) -> ir.Function:
