@@ -169,6 +169,29 @@ def test_a_kernel_stays_in_a_full_graph(backend, cpu_backend):
             assert x._version == before  # it would be copied back if it were taken as written
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_heuristics_around_a_tuner(fullgraph):
+    kernel = triton.heuristics({"scale": lambda arguments: arguments["n"] / 4})(inverse_root)
+
+    def function(x):
+        kernel[(1,)](x + 1, out := torch.empty_like(x), x.numel())
+        return out
+
+    out = torch.compile(function, fullgraph=fullgraph)(torch.zeros(8))
+    torch.testing.assert_close(out, torch.ones(8))
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention_has_gradients_on_the_gpu():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q, k, v = inputs = [torch.randn(1, 1, 8, 16, device="cuda", requires_grad=True) for _ in "qkv"]
+    ours, plain = flex_attention(q, k, v), (q @ k.mT / 4).softmax(-1) @ v
+    torch.testing.assert_close(*[torch.autograd.grad(x, inputs, q) for x in (ours, plain)])
+
+
 @triton.jit
 def store_one(a, b, table, WHERE: tl.constexpr):
     if WHERE == "b":

@@ -48,6 +48,7 @@ def install() -> None:
         mode = npu.NpuIsCuda()
     else:
         from anytile.compat.devices import (
+            attention,
             autocast,
             copies,
             generators,
@@ -59,6 +60,7 @@ def install() -> None:
         for part in (host_api, autocast, generators, copies, gradients):
             part.install()
         mode = tensors.CpuIsGpu()
+        after_import(attention.MODULE, attention.install)
         after_import("torch._inductor.runtime.triton_heuristics", _adapt_saved_code)
     modes.enter_everywhere(mode)
     after_import("torch._dynamo", functools.partial(_adapt_dynamo, mode))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import sympy  # type: ignore[import-untyped]
 import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._higher_order_ops import triton_kernel_wrap
 
@@ -17,7 +18,7 @@ from anytile.triton._host import launching
 from anytile.triton._host.jit import JITFunction, KernelInterface
 from anytile.triton._host.parameters import type_canonicalisation_dict
 from anytile.triton._host.signatures import ASTSource, Key, TypedKernel
-from anytile.triton._host.tuning import Autotuner
+from anytile.triton._host.tuning import Autotuner, Heuristics
 
 Arguments = Mapping[str, object]
 # For each argument that stands for a descriptor: ("stable", (its block's shape,)).
@@ -95,18 +96,31 @@ def _accessed_tensors(
     return triton_kernel_wrap.TensorAccesses(accesses, can_fuse_epilogue=False)
 
 
+@torch.compiler.assume_constant_result
+def _is_full_graph() -> bool:
+    """Inductor copies a kernel's text, and so loses its closure and most of its globals.
+
+    So a launch still breaks the graph, and runs as it was written, wherever a break is allowed.
+    """
+    tx = InstructionTranslator.current_tx()
+    return bool(tx.one_graph or tx.export)
+
+
+def _trace_heuristics(kernel: KernelInterface, launch: Function) -> Function:
+    """Dynamo knows the other decorators, but must trace this one to reach the kernel in it."""
+    if torch.compiler.is_dynamo_compiling() and _is_full_graph():
+        return launch
+    return runtime.hidden_from_dynamo(launch)
+
+
 def install() -> None:
     @replaces(VariableBuilder, "_wrap")
     def wrap(original: Function, builder: VariableBuilder, value: object) -> object:
-        """Inductor copies a kernel's text, and so loses its closure and most of its globals.
-
-        So a launch still breaks the graph, and runs as it was written, wherever a break is allowed.
-        """
-        tx = builder.tx.output.root_tx
-        if isinstance(value, KernelInterface) and not (tx.one_graph or tx.export):
+        if isinstance(value, KernelInterface) and not _is_full_graph():
             return builder.wrap_user_defined(value)
         return original(builder, value)
 
+    Heuristics._under_dynamo = _trace_heuristics  # type: ignore[method-assign, assignment]
     answers: dict[str, Callable[..., object]] = {
         "identify_mutated_tensors": written_tensors,  # as in PyTorch 2.11
         "identify_accessed_tensors": _accessed_tensors,  # as in 2.13

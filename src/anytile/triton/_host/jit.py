@@ -40,8 +40,11 @@ class KernelInterface:
     def __getitem__(self, grid: Grid) -> Function:
         launch = functools.partial(self.run, grid=grid, warmup=False)
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
-            return runtime.hidden_from_dynamo(launch)
+            return self._under_dynamo(launch)
         return launch
+
+    def _under_dynamo(self, launch: Function) -> Function:
+        return runtime.hidden_from_dynamo(launch)
 
     def warmup(self, *args: object, **kwargs: object) -> object:
         """Compiles without running. One of PyTorch's types may stand for an array."""
