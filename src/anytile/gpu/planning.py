@@ -182,7 +182,7 @@ def _threads_to_combine(
 ) -> int:
     """In a loop that reduces each load, every warp adds its own shuffles, vectors and barriers."""
     if hints.launch_kind is LaunchKind.SPARSE:  # such a loop is prefetched, and needs registers
-        loops = ({op.name for op in loop.nested()} for loop in function.body.ops)
+        loops = ({op.name for op in x.nested()} for x in function.body.walk() if x.name == "for")
         stores = any({"reduce", "store"} <= names for names in loops)  # a row in each iteration
         fewer = max(largest // INTERLEAVED_ELEMENTS, BLOCK_THREADS) if stores else threads
     else:
