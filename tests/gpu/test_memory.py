@@ -8,7 +8,7 @@ from anytile.cuda import ThreadMapping
 from tests.cuda.harness import random_array, whole
 
 MAPPINGS = [None, ThreadMapping(4, 8), ThreadMapping(64)]
-every_team = pytest.mark.parametrize(
+every_mapping = pytest.mark.parametrize(
     "thread_mapping", MAPPINGS, ids=lambda x: x and f"{x.threads}x{x.programs}"
 )
 
@@ -90,7 +90,7 @@ def test_unrolled_loops_run_each_iteration_in_order(check, bounds):
     check(digest, np.arange(128, dtype=np.int32), np.zeros(8, np.int32), *bounds)
 
 
-@every_team
+@every_mapping
 @pytest.mark.usefixtures("layouts")
 def test_each_access_ends_before_the_next_begins(check, thread_mapping):
     def shift(first, second):
@@ -161,7 +161,7 @@ def test_a_lock_guards_a_tile(check, thread_mapping):
     )
 
 
-@every_team
+@every_mapping
 def test_volatile_loads_and_barriers(check, thread_mapping):
     def relay(source, target):
         few = ir.load(whole(source, (2,), ir.I64), ir.I64, volatile=True)
@@ -171,7 +171,7 @@ def test_volatile_loads_and_barriers(check, thread_mapping):
     check(relay, np.arange(6), np.zeros(48, np.int64), programs=3, thread_mapping=thread_mapping)
 
 
-@every_team
+@every_mapping
 @pytest.mark.usefixtures("layouts")
 def test_scratch(check, thread_mapping):
     def histogram(source, target):

@@ -1,4 +1,4 @@
-"""Shapes, reductions, scans and products, under every kind of thread_mapping and layout."""
+"""Shapes, reductions, scans and products, under every kind of thread mapping and layout."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ MAPPINGS = [
     ThreadMapping(16, 8, interleaved=True),
 ]
 MAPPINGS += [ThreadMapping(128, blocks=4)]
-every_team = pytest.mark.parametrize(
+every_mapping = pytest.mark.parametrize(
     "thread_mapping", MAPPINGS, ids=lambda x: x and f"{x.threads}x{x.programs}x{x.blocks}"
 )
 pytestmark = pytest.mark.usefixtures("layouts")
@@ -30,7 +30,7 @@ def test_every_type_is_transposed(check, dtype):
     )
 
 
-@every_team
+@every_mapping
 @pytest.mark.parametrize(
     ("source", "target"), [((8, 16), (4, 32)), ((6, 10), (4, 15)), ((4, 2, 7), (8, 7)), ((1,), ())]
 )
@@ -38,7 +38,7 @@ def test_reshape(check, thread_mapping, source, target):
     check.tiles(lambda x: [ir.reshape(x, target)], (ir.I16, source), thread_mapping=thread_mapping)
 
 
-@every_team
+@every_mapping
 def test_broadcast(check, thread_mapping):
     def outer(rows, columns, scalar):
         wide = ir.broadcast_in_dim(rows, (12, 16), (0,)) * columns + scalar
@@ -49,7 +49,7 @@ def test_broadcast(check, thread_mapping):
     )
 
 
-@every_team
+@every_mapping
 def test_take(check, thread_mapping):
     def gather(x, rows, columns):
         picked = ir.take(x, [rows * 2, columns * 3])
@@ -60,7 +60,7 @@ def test_take(check, thread_mapping):
     )
 
 
-@every_team
+@every_mapping
 @pytest.mark.parametrize("dtype", [ir.BOOL, ir.BF16, ir.I64], ids=str)
 def test_take_of_whole_bits(check, thread_mapping, dtype):
     def pick(x):
@@ -80,7 +80,24 @@ def test_take_of_whole_bits(check, thread_mapping, dtype):
     check.tiles(pick, (dtype, (4, 16)), thread_mapping=thread_mapping, programs=2)
 
 
-@every_team
+@every_mapping
+@pytest.mark.parametrize("shape", [(4, 16), (2, 256)], ids=str)
+def test_a_sorting_network(check, thread_mapping, shape):
+    def network(x):
+        own = ir.coordinates(shape, 1)
+
+        def step(level, carried):
+            other = own ^ (ir.elementwise("shl", 3, level) - 1 & shape[1] - 1)
+            pair = carried[0], ir.take(carried[0], [ir.coordinates(shape, 0), other])
+            return [ir.select(own < other, ir.minimum(*pair), ir.maximum(*pair))]
+
+        first = ir.constant(1, ir.I32)
+        return ir.for_(first, 6, 2, [x], lambda n, x: ir.for_(n, -1, -1, x, step))
+
+    check.tiles(network, (ir.I64, shape), thread_mapping=thread_mapping, programs=2)
+
+
+@every_mapping
 @pytest.mark.parametrize("shape", [(128,), (100,), (8, 32), (3, 7, 5)], ids=str)
 def test_reductions(check, thread_mapping, shape):
     def reductions(x):
@@ -96,7 +113,7 @@ def _compose(first, second):
     return first[0] * second[0], first[1] * second[0] + second[1]
 
 
-@every_team
+@every_mapping
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(("shape", "axis"), [((256,), 0), ((8, 20), 1), ((24, 4), 0)], ids=str)
 def test_scans(check, thread_mapping, shape, axis, reverse):
@@ -162,7 +179,7 @@ def test_chained_products(check):
     check.tiles(attend, (ir.F16, (64, 16)), (ir.F16, (32, 16)), (ir.F16, (32, 16)), programs=1)
 
 
-@every_team
+@every_mapping
 def test_carried_tiles(check, thread_mapping):
     def iterate(x):
         def step(i, carried):

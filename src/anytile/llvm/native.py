@@ -122,11 +122,15 @@ def round_to_tf32(machine: Machine, x: Value) -> Value | None:
 
 def truncate(machine: Machine, x: Value, to: ir.DType) -> Value | None:
     """A float as an integer."""
-    if not machine.is_gpu or to.bits < 32:
+    if not machine.is_gpu:
         return None
-    result = _ptx(f"cvt.rzi.{'s' if to.is_signed else 'u'}{to.bits}.{x.dtype}", to, x)
-    # PTX turns NaN into zero only where both types have 32 bits.
-    return result if to.bits == x.dtype.bits == 32 else ir.select(ir.is_nan(x), 0, result)
+    wide = to if to.bits >= 32 else ir.I32
+    result = _ptx(f"cvt.rzi.{'s' if wide.is_signed else 'u'}{wide.bits}.{x.dtype}", wide, x)
+    if not wide.bits == x.dtype.bits == 32:  # only then does PTX turn NaN into zero
+        result = ir.select(ir.is_nan(x), 0, result)
+    return (
+        result if wide is to else ir.cast(ir.minimum(ir.maximum(result, to.lowest), to.highest), to)
+    )
 
 
 def approximate(machine: Machine, name: str, *operands: Value, flush: bool) -> Value | None:

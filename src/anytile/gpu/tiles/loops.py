@@ -13,6 +13,12 @@ def trip_count(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
     return ir.select(ir.range_is_entered(start, stop, step), count, 0)
 
 
+def constant_range(start: ir.Value, stop: ir.Value, step: ir.Value) -> range | None:
+    """The indices of a `for`, if they are known. A vast range is cut, so that it has a length."""
+    bounds = [int(x.value) for x in (start, stop, step) if isinstance(x, ir.Constant)]
+    return range(*bounds)[: 1 << 30] if len(bounds) == 3 and bounds[2] else None
+
+
 def deciding(op: ir.Op) -> Sequence[ir.Value]:
     """The values that say which way a loop or branch goes. Other operations have none."""
     if op.name == "while":

@@ -6,12 +6,12 @@ from anytile import ir
 from anytile.interpreter import Interpreter
 
 _LARGEST_TILE = 1 << 17
-_STATIC = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "reshape")
+STATIC = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "reshape")
 
 
 def static_values(function: ir.Function, wanted: set[ir.Value]) -> Interpreter:
     """Evaluates those of `wanted` that no argument affects."""
-    ops = [op for op in function.body.walk() if op.name in _STATIC]
+    ops = [op for op in function.body.walk() if op.name in STATIC]
     for op in reversed(ops):
         if op.result in wanted:
             wanted.update(op.operands)

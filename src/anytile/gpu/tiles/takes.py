@@ -1,27 +1,66 @@
 """Turns a `take` that only picks, repeats, flips or reorders bits of the index into a reshaping.
 
 Splitting pairs, concatenating halves and a butterfly are such. They then stay in registers where
-they can, and the general `take`, which goes through shared memory, is left for the rest.
+they can, and the general `take`, which goes through shared memory, is left for the rest. Short
+loops over such steps, as in a sorting network, are unrolled first.
 """
 
 import numpy as np
 
 from anytile import ir, passes
 from anytile.gpu.linear_layout import bits_below, span
-from anytile.gpu.thread_ir import VECTOR_BYTES
-from anytile.gpu.tiles.static import are_in, static_values
+from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
+from anytile.gpu.tiles.loops import constant_range
+from anytile.gpu.tiles.static import STATIC, are_in, static_values
 from anytile.interpreter import Interpreter
 from anytile.interpreter.casts import Array
 
 _MOST_SHUFFLES = 2  # each bit that is picked or flipped may cost one
+_MOST_UNROLLED = 1 << 17  # elements, in all the iterations of a loop
 
 
 def resolve_takes(function: ir.Function) -> ir.Function:
-    takes = [op for op in function.body.walk() if op.name == "take"]
-    if not takes:
+    if not any(op.name == "take" for op in function.body.walk()):
         return function
+    function = _UnrollingNetworks(function).run()
+    takes = [op for op in function.body.walk() if op.name == "take"]
     known = static_values(function, {x for op in takes for x in op.operands[1:]})
     return passes.remove_dead_code(_Resolving(function, known).run())
+
+
+class _UnrollingNetworks(ir.Rewriter):
+    """Unrolls a loop whose takes would then have constant indices."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self.static: set[ir.Value] = set()  # constant, once every `for` around them is unrolled
+        for op in function.body.walk():
+            if op.name == "for" and self._are_static(op.operands[:3]):
+                self.static.add(op.regions[0].params[0])
+            elif op.name in STATIC and self._are_static(op.operands):
+                self.static.add(op.result)
+
+    def _are_static(self, values: ir.Values) -> bool:
+        return all(isinstance(x, ir.Constant) or x in self.static for x in values)
+
+    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        indices = constant_range(*operands[:3]) if op.name == "for" else None
+        if not indices or not self._is_network(op, len(indices)):
+            return super().rewrite(op, operands)
+        carried = operands[3:]
+        for index in indices:
+            carried = self.inline(op.regions[0], [ir.constant(index, operands[0].dtype), *carried])
+        return carried
+
+    def _is_network(self, loop: ir.Op, trips: int) -> bool:
+        ops = list(loop.nested())
+        takes = [op for op in ops if op.name == "take"]
+        steps = trips ** (1 + sum(op.name == "for" for op in ops))
+        return (
+            all(op.name in (*STATIC, "take", "for") for op in ops)
+            and all(self._are_static(op.operands[1:]) for op in takes)
+            and 0 < steps * sum(max(op.result.count, WARP**2) for op in takes) <= _MOST_UNROLLED
+        )
 
 
 def _bit_map(sources: Array, inside: Array) -> tuple[int, list[int]] | None:
@@ -57,7 +96,7 @@ class _Resolving(ir.Rewriter):
         flipped = [bit for bit in images if bit & corner]
         # A thread that has loaded a vector holds all of it.
         distant = [bit for bit in picked if bit * x.dtype.size >= VECTOR_BYTES]
-        if len(distant) + len(flipped) > _MOST_SHUFFLES:
+        if len(distant) + sum(bit >= WARP for bit in flipped) > _MOST_SHUFFLES:
             return super().rewrite(op, operands)
         x = ir.reshape(x, (2,) * len(bits))
         for bit in picked:

@@ -4,7 +4,7 @@ from anytile import ir
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.tiles.loops import may_load_early, needed_by, trip_count
+from anytile.gpu.tiles.loops import constant_range, may_load_early, needed_by, trip_count
 from anytile.ir.builder import hoist
 
 _MOST_INSTRUCTIONS = 1024
@@ -40,14 +40,9 @@ def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: in
     instructions = sum(share(x.count) for op in ops for x in op.results)
     in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
     most = min(most * VECTOR_BYTES // in_flight, most)
-    if trips := _constant_trips(loop):
-        most = min(most, trips)
+    if indices := constant_range(*loop.operands[:3]):
+        most = min(most, len(indices))
     return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
-
-
-def _constant_trips(loop: ir.Op) -> int | None:
-    bounds = [int(x.value) for x in loop.operands[:3] if isinstance(x, ir.Constant)]
-    return len(range(*bounds)[: 1 << 30]) if len(bounds) == 3 and bounds[2] else None
 
 
 class _Unrolling(ir.Rewriter):
