@@ -38,6 +38,20 @@ def test_it_compiles_for_a_gpu_that_is_not_there(attrs, is_wide):
     assert compiled.metadata.target == HOPPER
 
 
+@triton.jit
+def product(a, out, K: tl.constexpr):
+    i, k = tl.arange(0, 64), tl.arange(0, K)
+    x, y = tl.load(a + i[:, None] * K + k), tl.load(a + k[:, None] * 64 + i)
+    tl.store(a, 1)  # so the operands cannot be read again, in strips
+    tl.store(out + i[:, None] * 64 + i, tl.dot(x, y))
+
+
+def test_a_kernel_too_large_for_the_target_is_out_of_resources():
+    with pytest.raises(triton.OutOfResources) as raised:
+        triton.compile(ASTSource(product, {"a": "*fp16", "out": "*fp32"}, {"K": 2048}), HOPPER)
+    assert raised.value.required > raised.value.limit == 227 << 10
+
+
 def test_a_launch_does_not_trust_what_the_kernel_was_compiled_for():
     compiled = triton.compile(ASTSource(double, TYPES, {"B": 16}, ALIGNED), CPU)
     x = np.arange(40, dtype=np.float32)
