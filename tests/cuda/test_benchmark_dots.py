@@ -3,13 +3,14 @@
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
 # Each runs in a process of its own, as the benchmarks import Triton by its name.
 PRELUDE = """
 import torch
-from anytile import compat
+from anytile import compat, cuda, runtime
 
 compat.install_aliases()
 torch.backends.cuda.enable_cudnn_sdp(False)  # racecheck reports races in cuDNN's own kernels
@@ -38,6 +39,8 @@ for it in [*dots._ATTENTIONS, dots._ATTENTIONS[0]._replace(kind="causal")]:
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("script", [MATMULS, ATTENTION], ids=["matmuls", "attention"])
-def test_small_dots_agree_with_float64(script):
-    command = [sys.executable, "-c", PRELUDE + script]
+@pytest.mark.parametrize("parts", [None, 1], ids=["in parts", "whole, as on a full grid"])
+def test_small_dots_agree_with_float64(script, parts):
+    overridden = f"with runtime.overriding(cuda.Overrides(parts={parts})):" + indent(script, "    ")
+    command = [sys.executable, "-c", PRELUDE + overridden]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)

@@ -60,20 +60,16 @@ def choose_staging(
     if given.stages:
         stages = given.stages
     elif len(largest.dots) >= _MANY_DOTS and largest.uses_tma and resident(stages) == 1:
-        stages, stagger = (
-            min(room, 2),
-            True,
-        )  # the first dots need not wait for the last ones' tiles
+        stages, stagger = min(room, 2), True  # the first dots need not wait for the last tiles
     elif resident(stages) < programs == resident(2):  # or some blocks would need a second wave
-        stages = max(x for x in range(2, stages) if resident(x) == blocks)
+        stages = max(x for x in range(2, stages) if resident(x) == programs)
     elif resident(2) == 1 < resident(1) and threads <= WARPGROUP and not largest.uses_tma:
         stages, stagger = 1, True  # with no producer, so few warps would leave the SM idle
     elif largest.uses_tma:
-        most = (
-            _STAGES_OF_ONE_BLOCK
-            if resident(stages) == 1 and len(largest.dots) == 1
-            else _LEAST_TMA_STAGES
-        )
+        most = _LEAST_TMA_STAGES
+        if resident(stages) == 1 and len(largest.dots) == 1:
+            fits = room - 1 if largest.only_accumulates else room  # which needs its spare stage
+            most = max(min(_STAGES_OF_ONE_BLOCK, fits), most)
         while stages < min(most, room) and resident(stages + 1) == resident(stages):
             stages += 1
     spare_stage = resident(stages + 1) == resident(stages) and (
