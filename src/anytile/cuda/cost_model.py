@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from anytile import ir, passes
-from anytile.cuda.arch import Arch
+from anytile.cuda.arch import REGISTERS_PER_SM, Arch
 from anytile.cuda.occupancy import Staging, choose_staging
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
@@ -19,7 +19,7 @@ from anytile.gpu.launches import (
     loads_in_loop,
 )
 from anytile.gpu.layouts.coalescing import footprints_of
-from anytile.gpu.registers import FULL_FILE_THREADS
+from anytile.gpu.registers import FULL_FILE_THREADS, peak_registers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.unrolling import unroll_factors
@@ -162,6 +162,8 @@ def _needs_its_loads_early(function: ir.Function, mapping: ThreadMapping, unroll
     ops = list(function.body.walk())
     if not loads_in_loop(ops) and mapping.block_threads <= WARPGROUP:
         return sum(op.name == "load" for op in ops) >= _MANY_LOADS
+    if loads_in_loop(ops) and 2 * peak_registers(function) > REGISTERS_PER_SM:
+        return True  # no second block would fit
     is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)
     return not combines_each_load(ops) and (
         is_roomy or bool(unroll_factors(function, mapping, unroll))
