@@ -27,8 +27,8 @@ from anytile.gpu.tiles.unrolling import unroll_factors
 T = TypeVar("T")
 
 _USUAL_UNROLL = 4
-_PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 32, 8192  # registers
-_MANY_LOADS = 8
+_PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 52, 14336  # registers
+_MANY_LOADS, _MANY_ELEMENTWISE_LOADS = 8, 4
 _ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 
 
@@ -161,7 +161,8 @@ def _needs_its_loads_early(function: ir.Function, mapping: ThreadMapping, unroll
     """A loop that only streams does. One that reduces in each iteration needs more blocks."""
     ops = list(function.body.walk())
     if not loads_in_loop(ops) and mapping.block_threads <= WARPGROUP:
-        return sum(op.name == "load" for op in ops) >= _MANY_LOADS
+        many = _MANY_ELEMENTWISE_LOADS if planning.only_streams(ops) else _MANY_LOADS
+        return sum(op.name == "load" for op in ops) >= many
     if loads_in_loop(ops) and 2 * peak_registers(function) > REGISTERS_PER_SM:
         return True  # no second block would fit
     is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)

@@ -47,7 +47,7 @@ def _largest_tile(ops: list[ir.Op]) -> int:
     return max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
 
 
-def _only_streams(ops: list[ir.Op]) -> bool:
+def only_streams(ops: list[ir.Op]) -> bool:
     return not any(op.name in ("reduce", "scan", "for", "while", "dot") for op in ops)
 
 
@@ -108,7 +108,7 @@ def choose_parts(
 ) -> tuple[ir.Function, int]:
     """The function of one part of a program, and how many parts there are."""
     kind, parts, ops = kind_of(hints), 1, list(function.body.walk())
-    if not given and _only_streams(ops) and _largest_tile(ops) > STREAMING_ELEMENTS:
+    if not given and only_streams(ops) and _largest_tile(ops) > STREAMING_ELEMENTS:
         # A thread with many elements holds them in registers, or waits for each load in turn.
         while parts < MOST_PARTS and (largest := _largest_tile(ops)) > STREAMING_ELEMENTS // 2:
             half = halve_programs(function, has_aligned_stores=False)
@@ -159,7 +159,7 @@ def mapping_for_memory(
         to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
         if size < SHORT_ROW_BYTES:
             to_fill_a_line = min(to_fill_a_line, size // VECTOR_BYTES)
-        wanted = min(size // share, STREAMING_THREADS if _only_streams(ops) else MAX_THREADS)
+        wanted = min(size // share, STREAMING_THREADS if only_streams(ops) else MAX_THREADS)
         threads = max(threads, wanted, to_fill_a_line)
         if hints.launch_kind is LaunchKind.SPARSE:
             threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
