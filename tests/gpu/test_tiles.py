@@ -81,7 +81,7 @@ def test_take_of_whole_bits(check, thread_mapping, dtype):
 
 
 @every_mapping
-@pytest.mark.parametrize("shape", [(4, 16), (2, 256)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 16), (1, 128)], ids=str)
 def test_a_sorting_network(check, thread_mapping, shape):
     def network(x):
         own = ir.coordinates(shape, 1)

@@ -178,7 +178,7 @@ def prepared(build):
         tl.store(square, build(tl.load(square), tl.load(y + i)))
 
     arrays = np.zeros((2, 256), np.float32)
-    return passes.prepare(kernel.warmup(*arrays, grid=(1,))._variant.function)[0]
+    return passes.prepare(kernel.warmup(*arrays, grid=(1,))._code._variant.function)[0]
 
 
 def counts(function):

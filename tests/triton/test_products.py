@@ -29,7 +29,7 @@ def test_a_total_loses_bits_only_where_the_kernel_allows(
     kernel = kernel_of("x, out", body)
     compiled = kernel[(1,)](np.ones((32, 32), dtype), out)
     np.testing.assert_array_equal(out, (1 << 20) + 32)
-    (dot,) = named(passes.prepare(compiled._variant.function)[0], "dot")
+    (dot,) = named(passes.prepare(compiled._code._variant.function)[0], "dot")
     assert dot.attrs["precision"] == precision
     assert ir.equals(dot.operands[2], 0) != takes_the_total
 
@@ -50,5 +50,5 @@ def test_the_default_precision_overrides_allow_tf32(kernel_of, monkeypatch):
         tl.store(at, tl.dot(tl.load(at), tl.load(at), allow_tf32=True))
     """
     compiled = kernel_of("x", body)[(1,)](np.ones(4, np.float32))
-    (dot,) = named(compiled._variant.function, "dot")
+    (dot,) = named(compiled._code._variant.function, "dot")
     assert dot.attrs["precision"] == "ieee"

@@ -130,6 +130,8 @@ def evaluate(
         if name in ir.LIBRARY_FUNCTIONS:
             function = _LIBRARY.get(name) or getattr(np, name)
             result = function(*(x.astype(np.float64) for x in operands))
+        elif "contract" in attrs:  # only a permission, which `passes.contract` acts on
+            result = _RULES[name](*operands)
         else:
             result = _RULES[name](*operands, **attrs)
         return np.asarray(result).astype(np.bool_ if compares else dtype.numpy, copy=False)

@@ -45,7 +45,6 @@ def computed(x: Node, operands: Sequence[ArrayLike]) -> np.ndarray:
         with np.errstate(all="ignore"):
             return Interpreter().block(function.body, arrays)[0]
     attrs = {**ir.ELEMENTWISE[x.op].attrs, **x.attrs}
-    attrs.pop("contract", None)
     if "to" in attrs:
         attrs["to"] = x.dtype._carrier
     return evaluate(x.op, carriers[-1], arrays, attrs)
