@@ -6,7 +6,7 @@ from types import FunctionType
 import numpy as np
 
 from anytile.tilelang import language
-from anytile.tilelang._language import expr, maths
+from anytile.tilelang._language import evaluation, expr, maths
 from conformance.expressions import arithmetic
 from conformance.expressions.cases import (
     CONDITION,
@@ -150,9 +150,9 @@ class Anytile:
         if isinstance(node, expr.Var):
             return CONDITION if node.name == "p" else samples(node.dtype, "abc".index(node.name))
         if node.is_constant:
-            return np.array(expr.host_value(node, {}), node.dtype._carrier.numpy)
+            return np.array(evaluation.rounded(node), node.dtype._carrier.numpy)
         if id(node) not in known:
-            known[id(node)] = expr.computed(node, [self._values(x, known) for x in node.args])
+            known[id(node)] = evaluation.computed(node, [self._values(x, known) for x in node.args])
         return known[id(node)]
 
 
