@@ -1,5 +1,6 @@
 """Times each kernel of a call on the GPU, so that PyTorch's kernels and the host dilute nothing."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from benchmarks.case import Call
 
 CALLS = 8
 _ATTEMPTS = 3
+_FILLER_BYTES, _SLEEP_CYCLES = 1 << 26, 400_000
 _PYTORCH_KERNELS = ("nvjet", "sm90_", "sm80_", "cutlass", "cudnn")  # the rest have C++ names
 
 Times = list[tuple[str, float]]  # a kernel's name and microseconds, for each launch in its order
@@ -46,3 +48,23 @@ def launch_times(call: Call) -> Times:
     if not spans:
         raise RuntimeError("the profiler saw no kernel")
     return least(spans)
+
+
+@functools.cache
+def _filler() -> torch.Tensor:
+    return torch.empty(_FILLER_BYTES, dtype=torch.uint8, device="cuda")
+
+
+def cold_times(calls: Sequence[Call]) -> list[float]:
+    """Each call's least microseconds between two events, when L2 is full of something else."""
+    spans = []
+    for call in [*calls] * CALLS:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        _filler().zero_()
+        torch.cuda._sleep(_SLEEP_CYCLES)  # so that the launch is queued before the first event
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        spans.append(1e3 * start.elapsed_time(end))
+    return [min(spans[i :: len(calls)]) for i in range(len(calls))]

@@ -98,7 +98,9 @@ def _build(pool: Pool, pending: Sequence[tuple[Search, Trial]]) -> None:
             trial.built = built
 
 
-def _run(worker: Worker, search: Search, fresh: Sequence[Trial], expected: Expected) -> None:
+def _run(
+    worker: Worker, search: Search, fresh: Sequence[Trial], expected: Expected, is_cold: bool
+) -> None:
     data = search.kernel.data
     for trial in fresh:
         try:
@@ -116,7 +118,7 @@ def _run(worker: Worker, search: Search, fresh: Sequence[Trial], expected: Expec
     if trials.is_simulated() or not (sound := [x for x in fresh if not x.error]):
         return
     try:
-        times = worker.call(trials.times, data, [x.built for x in sound])
+        times = worker.call(trials.times, data, [x.built for x in sound], is_cold)
     except Failure as failure:
         for trial in sound:
             trial.error = str(failure)
@@ -154,7 +156,12 @@ def _write(file: Path, searches: Sequence[Search]) -> None:
 
 
 def replay(
-    kernels: Sequence[Kernel], given: Overrides, rounds: int, expect: Path | None, json_file: Path
+    kernels: Sequence[Kernel],
+    given: Overrides,
+    rounds: int,
+    expect: Path | None,
+    json_file: Path,
+    is_cold: bool = False,
 ) -> list[Search]:
     """Each of the `rounds` tries the neighbours of the best plan so far."""
     searches = [Search(x, [Trial(given)]) for x in kernels]
@@ -170,11 +177,10 @@ def replay(
             for search, own in zip(searches, new, strict=True):
                 if fresh := [x for x in own if x.built]:
                     # The default is timed again beside its rivals, so that their ratio is fair.
-                    _run(worker, search, [search.default] * bool(turn) + fresh, expected)
-                    _write(json_file, searches)
+                    _run(worker, search, [search.default] * bool(turn) + fresh, expected, is_cold)
+            _write(json_file, searches)
             if expect and not turn:
                 _add_to(expect, searches)
-    _write(json_file, searches)
     return searches
 
 
@@ -183,7 +189,7 @@ def _line(name: str, ours: float | None, was: float | None, original: float | No
     return f"{name[:44]:44} {times} {figure(ratio(original, ours), '.2f'):>5}"
 
 
-def _notes(search: Search) -> Iterator[str]:
+def notes(search: Search) -> Iterator[str]:
     if (best := search.best) is not search.default:
         speed = figure(ratio(search.kernel.original, best.time), ".2f")
         yield f"best {best.time:.1f} ({speed}) {overrides.text_of(best.overrides)}"
@@ -212,7 +218,7 @@ def report(searches: Sequence[Search]) -> Iterator[str]:
             yield _line(case, ours, was, original)
         for x, (*times, _) in zip(own, figures, strict=True):
             name = f"  {x.kernel.name}" if len(own) > 1 else case
-            yield f"{_line(name, *times)}  {'; '.join(_notes(x))}".rstrip()
+            yield f"{_line(name, *times)}  {'; '.join(notes(x))}".rstrip()
     yield from scores.summary(rows)
     gains = [gain for x in searches if (gain := ratio(x.best.time, x.default.time))]
     if gains and any(len(x.trials) > 1 for x in searches):

@@ -96,10 +96,12 @@ def results(data: bytes, built: Built) -> list[samples.Sample]:
     return [part for i in memory.saved for part in samples.fingerprint(memory.tensors[i])]
 
 
-def times(data: bytes, plans: Sequence[Built]) -> list[float]:
+def times(data: bytes, plans: Sequence[Built], is_cold: bool) -> list[float]:
     """The plans take turns, so that a card that heats up slows them all alike."""
     memory = _memory(data)
     starts = [memory.bind(x) for x in plans]
+    if is_cold:
+        return profiling.cold_times(starts)
     # Counters and locks change what a kernel does. Restoring floats would only disturb the cache.
     updated = memory.launch.read & memory.launch.written
     counters = [i for i in updated if not memory.tensors[i].is_floating_point()]

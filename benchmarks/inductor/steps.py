@@ -1,0 +1,90 @@
+"""Compiles and times one model's training step, under one compiler, in a process of its own."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from anytile import compat
+from benchmarks.case import Call
+from benchmarks.inductor.models import MODELS, Scale, Step
+from benchmarks.libraries import card, launches, samples
+from benchmarks.libraries.case import Side
+
+_STEPS = 8
+_CACHES = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "ANYTILE_CACHE_DIR", "CUDA_CACHE_PATH"
+
+_compiled: list[Call] = []
+
+
+class Measured(NamedTuple):
+    first_step: float  # seconds, with empty caches
+    milliseconds: float
+    results: list[samples.Sample]  # the loss, and all the gradients as one
+    from_eager: list[float]  # the differences of those
+
+
+def _train(step: Step) -> None:
+    for weight in step.weights:
+        weight.grad = None
+    step.loss(*step.inputs).backward()
+
+
+def _results(step: Step) -> list[samples.Sample]:
+    torch.manual_seed(0)
+    loss = step.loss(*step.inputs)
+    gradients = torch.autograd.grad(loss, step.weights, materialize_grads=True)
+    return [samples.sample(loss), samples.sample(torch.cat([x.flatten() for x in gradients]))]
+
+
+def _tune_alone(waits: list[float]) -> None:
+    """Other processes' kernels would mislead Inductor's choice of a configuration."""
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    def alone(*args: object, **kwargs: object) -> object:
+        start = time.perf_counter()
+        with card.alone():
+            waits.append(time.perf_counter() - start)
+            return benchmark(*args, **kwargs)
+
+    benchmark = CachingAutotuner.benchmark_all_configs
+    CachingAutotuner.benchmark_all_configs = alone
+
+
+def measure(model: str, side: Side, folder: Path) -> Measured:
+    """`folder` has the locks of the card, and gets this process's caches."""
+    os.environ.update({name: str(folder / f"{model}.{side}.{name}") for name in _CACHES})
+    if side is Side.anytile:
+        compat.install()
+    waits: list[float] = []
+    _tune_alone(waits)
+    card.join(folder)
+    torch.manual_seed(0)
+    eager = MODELS[model](Scale())
+    with card.shared():
+        expected = _results(eager)
+    torch.cuda.empty_cache()
+    step, start = eager._replace(loss=torch.compile(eager.loss)), time.perf_counter()
+    results = _results(step)
+    first_step = time.perf_counter() - start - sum(waits)
+    times = []
+    with card.alone():
+        for _ in range(_STEPS):
+            start = time.perf_counter()
+            _train(step)
+            torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+    torch.cuda.empty_cache()
+    _compiled.append(lambda: _train(step))
+    return Measured(first_step, 1e3 * min(times), results, samples.differences(results, expected))
+
+
+def twins() -> bytes:
+    """A pickled list of the twins of the step that this process measured under Triton."""
+    from benchmarks.inductor.twins import twins_of
+
+    with tempfile.TemporaryDirectory() as folder:
+        return launches.dumps(twins_of(_compiled[0], Path(folder)))
