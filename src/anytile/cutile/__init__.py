@@ -1,5 +1,7 @@
 """cuTile, the language of `cuda.tile`, for a CPU or an NVIDIA GPU. See docs/cutile.md."""
 
+import typing as _typing
+
 from anytile.cutile import tune
 from anytile.cutile._exception import (
     StaticException,
@@ -175,3 +177,7 @@ from anytile.cutile._memory_model import MemoryOrder, MemoryScope
 from anytile.cutile._numeric_semantics import PaddingMode, RoundingMode
 
 __version__ = "1.9.0"  # of cuda-tile, which this follows
+
+
+if _typing.TYPE_CHECKING:  # an editor cannot see the functions that are made from tables
+    from anytile.cutile._families import *  # noqa: F403

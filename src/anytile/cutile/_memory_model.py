@@ -4,6 +4,8 @@ from enum import Enum
 
 
 class MemoryScope(Enum):
+    """The threads among which an access is atomic and ordered."""
+
     NONE = "none"
     BLOCK = "block"
     CLUSTER = "cluster"
@@ -12,6 +14,8 @@ class MemoryScope(Enum):
 
 
 class MemoryOrder(Enum):
+    """How an access is ordered with the block's others, as in C++. `WEAK` is a plain access."""
+
     WEAK = "weak"
     RELAXED = "relaxed"
     ACQUIRE = "acquire"

@@ -4,6 +4,8 @@ from enum import Enum
 
 
 class RoundingMode(Enum):
+    """How a result is rounded. Each operation takes only some of the modes."""
+
     RN = "nearest_even"
     RZ = "zero"
     RM = "negative_inf"

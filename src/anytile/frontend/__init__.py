@@ -5,7 +5,7 @@ classes, whose operators build IR, and a `Policy`.
 """
 
 from anytile.frontend.expressions import is_in, is_not_in
-from anytile.frontend.families import Function, named
+from anytile.frontend.families import Function, named, taking
 from anytile.frontend.guards import Guards
 from anytile.frontend.indexing import position
 from anytile.frontend.joins import exact_type, leaves
@@ -28,4 +28,5 @@ from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source
 from anytile.frontend.ssa import tracing
 from anytile.frontend.statements import Evaluator, call, evaluating
+from anytile.frontend.suggestions import Vocabulary
 from anytile.frontend.trace import MAX_UNROLL, Trace, current_trace

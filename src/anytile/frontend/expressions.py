@@ -421,13 +421,28 @@ class Expressions(ControlFlow):
         is_watched = self.trace.outer_variables and not is_ours(function)
         reached = [function, *args, *kwargs.values()] if is_watched else []
         before = snapshot(reached, self.trace.recorder.is_from_outside)
-        result = self.policy.call(function, args, kwargs)
+        try:
+            result = self.policy.call(function, args, kwargs)
+        except Exception as cause:
+            self._suggest(function, [*args, *kwargs.values()], cause)
+            raise
         for value, held in before:  # host code runs once, however often a device region does
             if has_changed(value, held) and not self.is_fresh(value):
                 self.refuse_mutation(value)
         if is_read:
             recorder.read(result, function, *args)
         return self._adopt(result)
+
+    def _suggest(self, function: object, arguments: Sequence[object], cause: Exception) -> None:
+        """Raises a plainer error if `function` is the host's, and the language has its like."""
+        vocabulary = self.policy.vocabulary
+        if (
+            any(map(is_ours, arguments))
+            and vocabulary
+            and (names := vocabulary.suggestion(function))
+        ):
+            message = f"`{names[0]}` runs on the host, so it cannot take a value of the kernel"
+            raise CompileError(message, hint=f"use {names[1]}") from cause
 
     def _passed(self, node: ast.expr) -> object:
         """An argument of a function whose own reads are noted. Joins take containers apart."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.frontend.recorder import Recorder
+from anytile.frontend.suggestions import Vocabulary
 
 
 class Traced(ABC):
@@ -79,6 +80,7 @@ class BasePolicy(ABC):
 
     # Python's built-in names that mean something else in a kernel.
     builtins: ClassVar[Mapping[str, object]] = {}
+    vocabulary: ClassVar[Vocabulary | None] = None  # for suggestions
     # Whether a variable of the function that has no value yet reads the global of its name.
     locals_fall_back: ClassVar[bool] = False
     # Whether `items += more` only rebinds `items`, whatever else holds the list.

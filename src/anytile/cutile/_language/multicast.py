@@ -10,6 +10,7 @@ class MulticastArray:
 
 
 def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    """Not supported, as a kernel runs on one device. Calling it is an error."""
     raise TileUnsupportedFeatureError("multicast is not supported: a kernel runs on one device")
 
 

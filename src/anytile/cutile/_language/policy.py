@@ -66,6 +66,7 @@ def _is_tile_code(function: object) -> TypeGuard[FunctionType]:
 
 
 class Policy(frontend.Policy):
+    vocabulary = frontend.Vocabulary("ct", "anytile.cutile", {"dot": "matmul", "mm": "matmul"})
     short_circuits = True
 
     def __init__(self) -> None:

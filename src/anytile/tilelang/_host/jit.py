@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
-from typing import SupportsIndex, cast
+from typing import Generic, ParamSpec, SupportsIndex, Unpack, cast, overload
 
 from anytile import forks, frontend, runtime
 from anytile.caching import cached_property
@@ -23,6 +23,7 @@ from anytile.tilelang._language.functions import PrimFunc, annotations_of, run_t
 _OWN_KEYS = {int, str, dtype, type(None)}
 
 Values = dict[str, object]
+P = ParamSpec("P")
 
 
 class _Options(CompileOptions):
@@ -49,7 +50,7 @@ class PickledByName:
         return name if holder is self else super().__reduce_ex__(protocol)
 
 
-class JITImpl(PickledByName):
+class JITImpl(PickledByName, Generic[P]):
     """A function under `@jit`. There is one kernel for each set of its compile-time arguments.
 
     That kernel is made again once a variable that it read has changed.
@@ -180,7 +181,7 @@ class JITImpl(PickledByName):
                 memory.pop(oldest, None)
         return kernel
 
-    def __call__(self, *args: object, **kwargs: object) -> object:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> frontend.UserValue:
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
             return runtime.hidden_from_dynamo(self.__call__)(*args, **kwargs)
         values, passed = self._split(args, kwargs)
@@ -234,8 +235,21 @@ def _is_size(symbol: object, func: PrimFunc) -> bool:
     return any(size is symbol for buffer in func.buffer_map.values() for size in buffer.shape)
 
 
+class _JitOptions(CompileOptions, total=False):
+    out_idx: int | Sequence[int] | None
+    debug_root_path: str | None
+
+
+@overload
+def jit(func: PrimFunc, **options: Unpack[_JitOptions]) -> JITKernel: ...
+@overload
+def jit(func: Callable[P, object], **options: Unpack[_JitOptions]) -> JITImpl[P]: ...
+@overload
 def jit(
-    func: FunctionType | PrimFunc | None = None,
+    func: None = None, **options: Unpack[_JitOptions]
+) -> Callable[[Callable[P, object]], JITImpl[P]]: ...
+def jit(
+    func: Callable[..., object] | PrimFunc | None = None,
     *,
     out_idx: int | Sequence[int] | None = None,
     target: object = None,
@@ -244,8 +258,8 @@ def jit(
     verbose: bool | None = None,
     pass_configs: Mapping[object, object] | None = None,
     debug_root_path: str | None = None,
-    compile_flags: Sequence[str] | str | None = None,
-) -> JITKernel | JITImpl | Callable[[FunctionType | PrimFunc], JITKernel | JITImpl]:
+    compile_flags: object = None,
+) -> object:
     """Marks a factory of `prim_func`s, which then returns kernels, or a kernel's own function.
 
     The options are those of `JITKernel`.
@@ -258,9 +272,9 @@ def jit(
         compile_flags=compile_flags,
     )
 
-    def decorate(function: FunctionType | PrimFunc) -> JITKernel | JITImpl:
+    def decorate(function: Callable[..., object] | PrimFunc) -> JITKernel | JITImpl:
         if isinstance(function, PrimFunc):
             return JITKernel(function, **options)
-        return JITImpl(function, options)
+        return JITImpl(cast(FunctionType, function), options)
 
     return decorate if func is None else decorate(func)

@@ -80,6 +80,8 @@ def _bitwise(name: str) -> tuple[_Operator, _Operator]:
 
 
 class Expr(Traced):
+    """A scalar that is computed when the kernel runs. Python's operators build more of them."""
+
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to us
 
     def __init__(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from anytile import ir, numerics
-from anytile.frontend import named
+from anytile.frontend import named, taking
 from anytile.tilelang._language import dtypes
 from anytile.tilelang._language import expr as exprs
 from anytile.tilelang._language.buffers import vector_axis
@@ -17,6 +17,7 @@ from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.dtypes import BOOL, FLOAT32
 from anytile.tilelang._language.expr import (
     Expr,
+    Operand,
     apply,
     ceildiv,
     divide,
@@ -29,10 +30,12 @@ from anytile.tilelang._language.expr import (
 
 def _function(name: str, summary: str, build: Callable[..., Expr]) -> Callable[..., Expr | int]:
     @named(name, summary)
-    def function(*operands: object, span: object = None) -> Expr | int:
+    def function(*operands: Operand, span: object = None) -> Expr | int:
         return folded(build(*(operands if name in _BITWISE else map(expr, operands))))
 
-    return function
+    if name in _OF_ANY_NUMBER:
+        return function
+    return taking("xyz" if name == "fma" else "xy" if name in _OF_TWO else "x")(function)
 
 
 def _operation(name: str, **attrs: object) -> Callable[..., Expr]:
@@ -115,6 +118,11 @@ _BITWISE = {
     "bitwise_or": ("`x | y`.", partial(exprs.bitwise, "or")),
     "bitwise_xor": ("`x ^ y`.", partial(exprs.bitwise, "xor")),
 }
+_OF_ANY_NUMBER = "max", "min", "And", "Or"
+_OF_TWO = (
+    *(*_NODES, *_BITWISE, "Div", "atan2", "hypot", "pow", "fmul", "floordiv", "floormod"),
+    *("truncdiv", "truncmod", "fmod", "copysign", "nextafter", "ldexp", "align_up"),
+)
 _TABLE: dict[str, tuple[str, Callable[..., Expr]]] = {
     **{name: (f"C's `{name}`.", _operation(name)) for name in [*ir.LIBRARY_FUNCTIONS, "sqrt"]},
     **{n: (f"C's `{n}`.", _like_first(_operation(n), FLOAT32)) for n in ("atan2", "hypot")},
@@ -142,7 +150,7 @@ _TABLE: dict[str, tuple[str, Callable[..., Expr]]] = {
     "fmod": ("C's `fmod`.", _like_first(_truncated_remainder, FLOAT32)),
     "copysign": ("The magnitude of `x` with the sign of `y`.", _like_first(_copysign, FLOAT32)),
     "nextafter": ("The float next to `x`, towards `y`.", _like_first(_nextafter)),
-    "ldexp": ("`x * 2 ** n`.", _ldexp),
+    "ldexp": ("`x * 2 ** y`.", _ldexp),
     "isnan": ("Whether it is NaN.", lambda x: x != x),
     "isinf": ("Whether it is infinite.", _is_infinite),
     "isfinite": ("Whether it is finite.", lambda x: (x == x) & ~_is_infinite(x)),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from anytile import ir
+from anytile.frontend import named, taking
 from anytile.tilelang._language.dtypes import dtype
 from anytile.tilelang._language.expr import Expr, Symbol, apply, cast, expr, reinterpret
 
@@ -39,11 +41,12 @@ def extract_lane(vector: object, lane: object) -> Expr:
 
 
 def _pairwise(name: str) -> Callable[..., Expr]:
-    def function(*pairs: object) -> Expr:
-        results = (apply(name, *(extract_lane(x, lane) for x in pairs)) for lane in (0, 1))
-        return pack(expr(pairs[0]).dtype, *results)
+    @named(f"{name}2", f"`{name}` of each of the pairs' two floats.")
+    @taking("xyz"[: ir.ELEMENTWISE[name].arity])
+    def function(*operands: Expr) -> Expr:
+        results = (apply(name, *(extract_lane(x, lane) for x in operands)) for lane in (0, 1))
+        return pack(expr(operands[0]).dtype, *results)
 
-    function.__doc__ = f"`{name}` of each of the pairs' two floats."
     return function
 
 

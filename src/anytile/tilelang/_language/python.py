@@ -179,6 +179,13 @@ class Policy(frontend.BasePolicy):
         "max": _extreme("max", max),
     }
 
+    vocabulary = frontend.Vocabulary(
+        "T",
+        "anytile.tilelang.language",
+        {"sum": "reduce_sum", "maximum": "max", "minimum": "min", "where": "if_then_else"}
+        | dict.fromkeys(("matmul", "mm", "dot"), "gemm"),
+    )
+
     changes_objects_once = allows_imports = True
 
     def condition(self, value: frontend.Traced) -> Expr | ir.Value:

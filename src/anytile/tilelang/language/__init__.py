@@ -1,5 +1,7 @@
 """The names that kernels use, usually imported as `T`."""
 
+import typing as _typing
+
 from anytile.tilelang._language import dtypes as _dtypes
 from anytile.tilelang._language import hints as _hints
 from anytile.tilelang._language import maths as _maths
@@ -160,3 +162,7 @@ access_ptr, async_copy, c2d_im2col, wgmma_gemm = address_of, copy, im2col, gemm
 call_pure_extern, get_warp_idx_sync, tvm_storage_sync = call_extern, get_warp_idx, sync_threads
 
 globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_pairs.FUNCTIONS, **_hints.HINTS)
+
+
+if _typing.TYPE_CHECKING:  # an editor cannot see the functions that are made from tables
+    from anytile.tilelang.language._families import *  # noqa: F403

@@ -10,7 +10,18 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodType
-from typing import NamedTuple, Self, SupportsIndex, TypedDict, Unpack, cast, overload
+from typing import (
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    Self,
+    SupportsIndex,
+    TypedDict,
+    Unpack,
+    cast,
+    overload,
+)
 
 from anytile import frontend, ir, runtime
 from anytile.caching import cached_property
@@ -27,9 +38,19 @@ from anytile.triton._language.tensors import known
 # Its sizes, or a function that gives them from the arguments by name.
 Grid = Sequence[int] | Callable[[dict[str, object]], Sequence[int]]
 Function = Callable[..., object]
+P = ParamSpec("P")
 
 
-class KernelInterface:
+class Launch(Protocol[P]):
+    """An editor shows the kernel's own parameters. A launch may also have options, or fewer."""
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> CompiledKernel: ...
+    @overload
+    def __call__(self, *args: object, **kwargs: object) -> CompiledKernel: ...
+
+
+class KernelInterface(Generic[P]):
     """What `kernel[grid](...)` launches. Its `fn` is the kernel or function that it wraps."""
 
     run: Function  # takes the arguments and options, with `grid` and `warmup`
@@ -37,11 +58,11 @@ class KernelInterface:
     def __class_getitem__(cls, item: object) -> type:
         return cls
 
-    def __getitem__(self, grid: Grid) -> Function:
-        launch = functools.partial(self.run, grid=grid, warmup=False)
+    def __getitem__(self, grid: Grid) -> Launch[P]:
+        launch: Function = functools.partial(self.run, grid=grid, warmup=False)
         if "torch._dynamo" in sys.modules and runtime.is_watched_by_dynamo():
-            return self._under_dynamo(launch)
-        return launch
+            launch = self._under_dynamo(launch)
+        return launch  # type: ignore[return-value]
 
     def _under_dynamo(self, launch: Function) -> Function:
         return runtime.hidden_from_dynamo(launch)
@@ -83,7 +104,7 @@ class _Origin(NamedTuple):
         return next(x for x in _layers(namespace[name]) if isinstance(x, JITFunction))._source
 
 
-class JITFunction(KernelInterface):
+class JITFunction(KernelInterface[P]):
     """A kernel, or a function that kernels call. Calls are always inlined."""
 
     __name__: str
@@ -98,7 +119,7 @@ class JITFunction(KernelInterface):
 
     def __init__(
         self,
-        fn: Function,
+        fn: Callable[P, object],
         version: object = None,
         do_not_specialize: Iterable[int | str] | None = None,
         do_not_specialize_on_alignment: Iterable[int | str] | None = None,
@@ -210,7 +231,7 @@ class JITFunction(KernelInterface):
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
-    def __call__(self, *args: object, **kwargs: object) -> object:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> frontend.UserValue:
         if (trace := frontend.current_trace.get()) is None:
             raise _CalledOnHost(
                 f"cannot call {self.__name__} outside of the scope of a kernel",
@@ -219,7 +240,7 @@ class JITFunction(KernelInterface):
         trace.recorder.paths.expect(self._source, getattr, self, "_source")  # `src` may be set
         return frontend.call(self._source, args, kwargs)
 
-    def __getitem__(self, grid: Grid) -> Function:
+    def __getitem__(self, grid: Grid) -> Launch[P]:
         """Goes past `run`, unless that has hooks or was replaced."""
         if self.pre_run_hooks or grid is None or self._has_own_run:
             return super().__getitem__(grid)
@@ -284,9 +305,11 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def jit(fn: Function, **options: Unpack[_Options]) -> JITFunction: ...
+def jit(fn: Callable[P, object], **options: Unpack[_Options]) -> JITFunction[P]: ...
 @overload
-def jit(fn: None = None, **options: Unpack[_Options]) -> Callable[[Function], JITFunction]: ...
+def jit(
+    fn: None = None, **options: Unpack[_Options]
+) -> Callable[[Callable[P, object]], JITFunction[P]]: ...
 def jit(fn: Function | None = None, **options: Unpack[_Options]) -> object:
     """Decorates a kernel. `options` are the keyword parameters of `JITFunction`."""
     return functools.partial(jit, **options) if fn is None else JITFunction(fn, **options)

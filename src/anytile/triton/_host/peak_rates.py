@@ -11,6 +11,7 @@ _MATRIX_OPERATIONS, _VECTOR_OPERATIONS = 4096, 512
 
 
 def get_dram_gbps(device: int | None = None) -> float:
+    """The nominal bandwidth of the device's memory, in GB/s."""
     properties = driver.active.utils.get_device_properties(device)
     return 2e-6 * properties["mem_clock_rate"] * properties["mem_bus_width"] / 8
 
@@ -21,10 +22,12 @@ def _tflops(operations: int, dtype: object, clock_rate: float, device: int | Non
 
 
 def get_max_tensorcore_tflops(dtype: object, clock_rate: float, device: int | None = None) -> float:
+    """The nominal TFLOP/s of the tensor cores for `dtype`, at `clock_rate` kilohertz."""
     return _tflops(_MATRIX_OPERATIONS, dtype, clock_rate, device)
 
 
 def get_max_simd_tflops(dtype: object, clock_rate: float, device: int | None = None) -> float:
+    """The nominal TFLOP/s outside the tensor cores for `dtype`, at `clock_rate` kilohertz."""
     return _tflops(_VECTOR_OPERATIONS, dtype, clock_rate, device)
 
 

@@ -23,7 +23,7 @@ from anytile.runtime.autotune import Timing, distinct, time_configs, time_launch
 from anytile.triton import knobs
 from anytile.triton._errors import AutotunerError
 from anytile.triton._host import benchmarking
-from anytile.triton._host.jit import KernelInterface
+from anytile.triton._host.jit import Grid, KernelInterface, Launch, P
 from anytile.triton._host.wrappers import (
     TensorDescriptor,
     TensorWrapper,
@@ -77,7 +77,7 @@ class Pruning(TypedDict, total=False):
     top_k: float
 
 
-class Launchable(Protocol):
+class Launchable(Protocol[P]):
     """A kernel under any of Triton's decorators."""
 
     arg_names: list[str]
@@ -88,6 +88,7 @@ class Launchable(Protocol):
     def run(self) -> Hook: ...
     @property
     def warmup(self) -> Hook: ...
+    def __getitem__(self, grid: Grid) -> Launch[P]: ...
 
 
 def _array_in(argument: object) -> object:
@@ -153,7 +154,7 @@ class _PerCall(threading.local):
 _nargs, _restore_copies = _PerCall(), _PerCall()
 
 
-class Autotuner(KernelInterface):
+class Autotuner(KernelInterface[P]):
     """Times its configurations once for each value of the `key` arguments and set of types.
 
     Libraries subclass this, so its attributes, `_bench` and the keys of `cache` are Triton's.
@@ -320,8 +321,10 @@ def autotune(
     use_cuda_graph: bool = False,
     do_bench: Callable[..., float | list[float]] | None = None,
     cache_results: bool = False,
-) -> Callable[[Launchable], Autotuner]:
-    """Timing runs the kernel many times. Name the arrays that it updates in `restore_value`, or
+) -> Callable[[Launchable[P]], Autotuner[P]]:
+    """Times `configs` for each new value of the `key` arguments, and launches with the fastest.
+
+    Timing runs the kernel many times. Name the arrays that it updates in `restore_value`, or
     in `reset_to_zero` if it adds to zeros.
     """
     hooks = reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by
@@ -330,7 +333,7 @@ def autotune(
 
 
 @dataclass(eq=False)
-class Heuristics(KernelInterface):
+class Heuristics(KernelInterface[P]):
     fn: Launchable
     arg_names: list[str]
     values: Mapping[str, Callable[[Arguments], object]]
@@ -344,6 +347,6 @@ class Heuristics(KernelInterface):
 
 def heuristics(
     values: Mapping[str, Callable[[Arguments], object]],
-) -> Callable[[Launchable], Heuristics]:
+) -> Callable[[Launchable[P]], Heuristics[P]]:
     """Computes each of `values` from the launch's other arguments, given by name."""
     return lambda fn: Heuristics(fn, fn.arg_names, values)

@@ -42,6 +42,7 @@ class TensorWrapper:
 
 
 def reinterpret(tensor: UserValue, dtype: object) -> object:
+    """An argument that a kernel reads as an array of `dtype`. No data is copied."""
     base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
     if not runtime.is_array(base):
         raise TypeError(f"expected an array to reinterpret, not {type(tensor).__name__}")

@@ -22,6 +22,7 @@ def _as_method(function: Callable[..., object]) -> Callable[..., object]:
 
 @builtin
 def aggregate_replace(instance: UserValue, **changes: object) -> object:
+    """A copy of an aggregate, with new values for the fields that are named."""
     if unknown := changes.keys() - {field.name for field in dataclasses.fields(instance)}:
         raise TypeError(f"{type(instance).__name__} has no field `{min(unknown)}`")
     changed = copy.copy(instance)

@@ -38,6 +38,7 @@ def _windows(
 
 @method
 def extract_slice(ful: tensor, offsets: Operands, sizes: Ints, strides: Ints) -> tensor:
+    """The tile of shape `sizes` that starts at `offsets` in `ful`, and steps by `strides`."""
     windows, shape = _windows(ful, offsets, sizes, strides), as_shape(sizes)
     at = [ir.coordinates(shape, i) * step + start for i, (start, _, step) in enumerate(windows)]
     return rearranged(ful, lambda x: ir.take(x, at))
@@ -45,6 +46,7 @@ def extract_slice(ful: tensor, offsets: Operands, sizes: Ints, strides: Ints) ->
 
 @method
 def insert_slice(ful: tensor, sub: tensor, offsets: Operands, sizes: Ints, strides: Ints) -> tensor:
+    """A copy of `ful`, with `sub` in the place that `extract_slice` would read."""
     inside, at = ir.TRUE, []
     for axis, (start, size, step) in enumerate(_windows(ful, offsets, sizes, strides)):
         distance = ir.coordinates(ful.shape, axis) - start
@@ -56,28 +58,30 @@ def insert_slice(ful: tensor, sub: tensor, offsets: Operands, sizes: Ints, strid
 
 @method
 def get_element(src: tensor, indice: Operands) -> tensor:
+    """The scalar at `indice`, which has an index for each axis."""
     ones = (1,) * len(src.shape)
     return shapes.item(extract_slice(src, indice, ones, ones))
 
 
 @builtin
 def signbit(arg0: Operand) -> tensor:
-    """A boolean, where CUDA's is an int32."""
+    """Whether the sign bit is set: a boolean, where CUDA's is an int32."""
     return tensor(truth(libdevice.FUNCTIONS["signbit"](arg0)))
 
 
 @builtin
 def compile_hint(ptr: object, hint_name: str, hint_val: object = None) -> None:
-    pass
+    """A hint for an NPU's compiler, which goes unused."""
 
 
 @builtin
 def multibuffer(src: tensor, size: int) -> None:
-    pass
+    """Asks an NPU to keep `size` buffers for `src`. It goes unused."""
 
 
 @contextmanager
 def scope(core_mode: str | None = None, **hints: object) -> Iterator[None]:
+    """A `with` block for one kind of an NPU's cores. Its statements run as any others do."""
     yield
 
 

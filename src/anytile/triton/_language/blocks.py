@@ -127,6 +127,7 @@ class BlockPointer(_Window):
         ir.store(self._checking(boundary_check), self._written(value), cache=cache)
 
     def advance(self, offsets: Operands) -> BlockPointer:
+        """A block pointer that is `offsets` elements further along each axis."""
         steps = _per_axis(offsets, len(self.offsets), "offsets")
         moved = (tensor(a.handle + b.handle) for a, b in zip(self.offsets, steps, strict=True))
         return replace(self, offsets=tuple(moved))
@@ -141,7 +142,10 @@ def make_block_ptr(
     block_shape: Ints,
     order: Ints,
 ) -> BlockPointer:
-    """`order` is only a hint: the strides say how memory is laid out."""
+    """A pointer to the tile of `block_shape` at `offsets` in an array of `shape` and `strides`.
+
+    All of these count elements. `order` is only a hint: the strides say how memory is laid out.
+    """
     rank = len(as_shape(block_shape))
     if sorted(as_axis(axis, rank) for axis in as_tuple(order)) != list(range(rank)):
         raise CompileError(f"the order {order} is no permutation", hint="name each axis once")
@@ -156,6 +160,7 @@ def make_block_ptr(
 
 @builtin
 def advance(base: BlockPointer, offsets: Operands) -> BlockPointer:
+    """The block pointer, moved by `offsets` elements along each axis. `base` stays as it is."""
     if not isinstance(base, BlockPointer):
         raise CompileError(f"expected a block pointer, not {base}", hint="use + on plain pointers")
     return base.advance(offsets)
@@ -205,15 +210,19 @@ class tensor_descriptor(_Window):
         return tensor(ir.select(ir.is_nan(block.handle), block.handle, nearest))
 
     def load(self, offsets: Operands) -> tensor:
+        """Reads the tile whose first element is at `offsets`."""
         return self._loaded(self._at(offsets))
 
     def store(self, offsets: Operands, value: Operand) -> None:
+        """Writes the tile whose first element is at `offsets`."""
         ir.store(self._at(offsets), self._written(value))
 
     def gather(self, x_offsets: Operand, y_offset: Operand) -> tensor:
+        """Reads a block's width of each row in `x_offsets`, from column `y_offset`."""
         return self._loaded(self._rows(x_offsets, y_offset))
 
     def scatter(self, value: Operand, x_offsets: Operand, y_offset: Operand) -> None:
+        """Writes a block's width of each row in `x_offsets`, from column `y_offset`."""
         ir.store(self._rows(x_offsets, y_offset), self._written(value))
 
     def _update(self, kind: str, offsets: Operands, value: Operand) -> None:
@@ -236,6 +245,10 @@ def make_tensor_descriptor(
     block_shape: Ints,
     padding_option: str = "zero",
 ) -> tensor_descriptor:
+    """Describes an array of `shape` and `strides`, which is accessed in tiles of `block_shape`.
+
+    Outside `shape`, stores are dropped and loads give the padding, which is "zero" or "nan".
+    """
     return tensor_descriptor(
         base, as_tuple(shape), as_tuple(strides), as_shape(block_shape), padding_option
     )
@@ -243,9 +256,11 @@ def make_tensor_descriptor(
 
 @builtin
 def load_tensor_descriptor(desc: tensor_descriptor, offsets: Operands) -> tensor:
+    """The same as `desc.load(offsets)`."""
     return desc.load(offsets)
 
 
 @builtin
 def store_tensor_descriptor(desc: tensor_descriptor, offsets: Operands, value: Operand) -> None:
+    """The same as `desc.store(offsets, value)`."""
     desc.store(offsets, value)

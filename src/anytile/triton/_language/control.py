@@ -34,11 +34,13 @@ def _grid_axis(axis: int) -> int:
 
 @builtin
 def program_id(axis: int) -> tensor:
+    """This program's index along `axis` of the grid, which is 0, 1 or 2. It is an int32."""
     return tensor(ir.program_id(_grid_axis(axis)))
 
 
 @builtin
 def num_programs(axis: int) -> tensor:
+    """The size of the grid along `axis`, which is 0, 1 or 2."""
     return tensor(ir.num_programs(_grid_axis(axis)))
 
 
@@ -101,12 +103,16 @@ def condition(arg1: Operand, disable_licm: bool = False) -> Operand:
 
 @builtin
 def debug_barrier() -> None:
+    """Makes the program's threads wait for each other. No access moves across it."""
     ir.emit("barrier")
 
 
 @builtin
 def multiple_of(input: Operand, values: Ints) -> Operand:
-    """A hint. The compiler proves such facts for itself, so a wrong one does no harm."""
+    """Gives `input`, with a hint about its values along each axis.
+
+    The compiler proves such facts for itself, so a wrong hint does no harm.
+    """
     return input
 
 
@@ -115,23 +121,28 @@ max_contiguous = max_constancy = multiple_of
 
 @builtin
 def assume(cond: Operand) -> None:
-    """A hint, which goes unused."""
+    """A hint that `cond` holds, which goes unused."""
 
 
 @builtin
 def static_print(*values: object, **options: UserValue) -> None:
+    """Python's `print`, run once when the kernel is compiled."""
     print(*values, **options)
 
 
 @builtin
 def static_assert(cond: Operand, msg: str = "") -> None:
+    """Refuses to compile the kernel unless `cond`, which must be a constant, holds."""
     if not static(cond, "the condition of static_assert"):
         raise CompileTimeAssertionFailure(msg or "static assertion failed")
 
 
 @builtin
 def device_assert(cond: Operand, msg: str = "", mask: Operand | None = None) -> None:
-    """Checked only with `debug=True` or TRITON_DEBUG=1."""
+    """Fails the launch unless `cond` holds in every lane where `mask` does.
+
+    It is checked only with `debug=True` or TRITON_DEBUG=1.
+    """
     holds = truth(cond) if mask is None else truth(cond) | ~truth(mask)
     if launch_state().debug:
         ir.emit("assert", [holds], message=str(msg or "device assertion failed"))
@@ -139,6 +150,7 @@ def device_assert(cond: Operand, msg: str = "", mask: Operand | None = None) -> 
 
 @builtin
 def expect_zero(x: Operand, mask: Operand) -> Operand:
+    """Gives `x`, and asserts as `device_assert` does that it is zero where `mask` holds."""
     device_assert(x == 0, "expect_zero found a value that is not zero", mask)
     return x
 

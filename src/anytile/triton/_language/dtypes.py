@@ -134,6 +134,8 @@ for _name in (*_HOLDERS, "void"):
 
 
 class pointer_type(dtype):
+    """The type of a pointer to `element_ty`. Nothing can be stored through a `const` one."""
+
     def __init__(self, element_ty: dtype, address_space: int = 1, const: bool = False) -> None:
         self.element_ty = as_dtype(element_ty)
         self.address_space = address_space
@@ -143,6 +145,8 @@ class pointer_type(dtype):
 
 
 class block_type(dtype):
+    """The type of a tile: that of its elements, and its shape."""
+
     def __init__(self, element_ty: dtype, shape: Sequence[int]) -> None:
         self.element_ty = as_dtype(element_ty)
         self.shape: ir.Shape = unwrap(shape)
@@ -184,6 +188,7 @@ def as_dtype(value: object) -> dtype:
 
 
 def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
+    """The integer type that has `bitwidth` bits."""
     return dtype(f"{'' if signed or bitwidth == 1 else 'u'}int{unwrap(bitwidth)}")
 
 

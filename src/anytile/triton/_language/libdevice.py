@@ -8,11 +8,12 @@ from functools import partial, reduce
 
 from anytile import ir, numerics
 from anytile.errors import CompileError
-from anytile.frontend import named
+from anytile.frontend import named, taking
 from anytile.numerics import special
 from anytile.triton._language import dtypes, functions
 from anytile.triton._language.casts import convert, integer, promote
 from anytile.triton._language.functions import floats
+from anytile.triton._language.libdevice_docs import documented
 from anytile.triton._language.operators import where
 from anytile.triton._language.tensors import Operand, builtin, tensor, to_tensor
 
@@ -233,9 +234,11 @@ def _half_of_double(shift: int) -> Callable[[Operand], tensor]:
 
 def _named(name: str, function: Callable[..., tensor]) -> Callable[..., tensor]:
     """Keywords such as `arg0` and `arg1` sort as their operands do, but for `atan2(y, x)`."""
+    summary, parameters = documented(name)
 
     @builtin
-    @named(name)
+    @named(name, summary)
+    @taking(parameters)
     def positional(*operands: Operand, **given: Operand) -> tensor:
         keys = sorted(given, reverse=name == "atan2" and "y" in given)
         return function(*operands, *(given[key] for key in keys))

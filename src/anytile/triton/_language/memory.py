@@ -85,7 +85,12 @@ def load(
     volatile: bool = False,
     care_padding: bool = True,
 ) -> tensor:
-    """Lanes where `mask` is false touch no memory, and give `other`, or zero."""
+    """Reads the element at each pointer, or the tile at a block pointer.
+
+    Lanes where `mask` is false touch no memory, and give `other`, or zero. A block pointer takes no
+    mask: along the axes in `boundary_check`, elements outside its shape give `padding_option`,
+    which is "zero" or "nan". A `volatile` load reads again each time that it is reached.
+    """
     cache = _cache(cache_modifier, _LOAD_CACHES, eviction_policy)
     volatile = bool(volatile) or cache_modifier == ".cv"
     _check_options(pointer, [mask, other], [boundary_check, padding_option])
@@ -107,7 +112,11 @@ def store(
     cache_modifier: str = "",
     eviction_policy: str = "",
 ) -> None:
-    """Casts `value` to the pointers' element type, and writes it where `mask` holds."""
+    """Casts `value` to the pointers' element type, and writes it where `mask` holds.
+
+    A block pointer takes no mask: along the axes in `boundary_check`, elements outside its shape
+    are dropped.
+    """
     cache = _cache(cache_modifier, _STORE_CACHES, eviction_policy)
     _check_options(pointer, [mask], [boundary_check])
     if isinstance(pointer, BlockPointer):
@@ -139,9 +148,15 @@ def _atomic(
     return tensor(ir.atomic(kind, access, *values, order=order, scope=among), dtype)
 
 
-def _update(name: str, kind: str) -> Callable[..., tensor]:
+_ORDERING = """`sem` is "acq_rel" (the default), "acquire", "release" or "relaxed". `scope` is "gpu"
+(the default), "cta" or "sys"."""
+
+
+def _update(name: str, kind: str, action: str) -> Callable[..., tensor]:
+    summary = f"Atomically {action} where `mask` holds, and gives the old values."
+
     @method
-    @named(f"atomic_{name}")
+    @named(f"atomic_{name}", f"{summary}\n\n{_ORDERING}")
     def function(
         pointer: tensor,
         val: Operand,
@@ -149,15 +164,18 @@ def _update(name: str, kind: str) -> Callable[..., tensor]:
         sem: str | None = None,
         scope: str | None = None,
     ) -> tensor:
-        """Updates memory atomically, and gives the old values."""
         return _atomic(kind, pointer, [val], mask, sem, scope)
 
     return function
 
 
-atomic_add, atomic_max, atomic_min = (_update(x, x) for x in ("add", "max", "min"))
-atomic_and, atomic_or, atomic_xor = (_update(x, x) for x in ("and", "or", "xor"))
-atomic_xchg = _update("xchg", "exchange")
+atomic_add = _update("add", "add", "adds `val` to memory")
+atomic_max = _update("max", "max", "raises memory to at least `val`")
+atomic_min = _update("min", "min", "lowers memory to at most `val`")
+atomic_and = _update("and", "and", "applies `&= val` to memory")
+atomic_or = _update("or", "or", "applies `|= val` to memory")
+atomic_xor = _update("xor", "xor", "applies `^= val` to memory")
+atomic_xchg = _update("xchg", "exchange", "writes `val`")
 
 
 @method
@@ -172,6 +190,7 @@ def atomic_cas(
 def atomic_load(
     pointer: tensor, mask: Operand | None = None, sem: str | None = None, scope: str | None = None
 ) -> tensor:
+    """Reads each element atomically. `sem` and `scope` are as for `atomic_add`."""
     dtype = element_type(pointer)
     bits = dtypes.get_int_dtype(8 * dtype._ir.size, signed=False)
     old = _atomic("or", convert(pointer, dtypes.pointer_type(bits)), [0], mask, sem, scope).handle
@@ -186,6 +205,7 @@ def atomic_store(
     sem: str | None = None,
     scope: str | None = None,
 ) -> None:
+    """Writes each element atomically. `sem` and `scope` are as for `atomic_add`."""
     _atomic("exchange", pointer, [val], mask, sem, scope)
 
 

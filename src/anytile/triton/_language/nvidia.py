@@ -16,17 +16,20 @@ def num_warps() -> int:
 
 @builtin
 def num_threads() -> int:
+    """32 times `num_warps()`."""
     return _WARP_SIZE * num_warps()
 
 
 @builtin
 def globaltimer() -> tensor:
+    """The GPU's clock, in nanoseconds. It cannot run on a CPU."""
     text = "mov.u64 $0, %globaltimer;"
     return to_tensor(inline_asm_elementwise(text, "=l", (), dtypes.int64, False, 1))
 
 
 @builtin
 def smid() -> tensor:
+    """The number of the multiprocessor that runs this program. It cannot run on a CPU."""
     return to_tensor(inline_asm_elementwise("mov.u32 $0, %smid;", "=r", (), dtypes.int32, True, 1))
 
 

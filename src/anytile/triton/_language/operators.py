@@ -34,6 +34,8 @@ from anytile.triton._language.tensors import (
 
 
 class PropagateNan(Enum):
+    """Whether a NaN operand gives NaN (`ALL`), or loses to the other operand (`NONE`)."""
+
     NONE = 0
     ALL = 0xFFFF
 
@@ -78,6 +80,7 @@ def _offset(pointer: tensor, count: Operand, sign: int) -> tensor:
 
 @builtin
 def add(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
+    """`x + y`. Integers wrap, and a pointer moves by so many elements."""
     if is_pointer(x):
         return _offset(x, y, 1)
     return _offset(y, x, 1) if is_pointer(y) else _fusing("add", x, y)
@@ -85,11 +88,13 @@ def add(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
 
 @builtin
 def sub(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
+    """`x - y`. Integers wrap, and a pointer moves back by so many elements."""
     return _offset(x, y, -1) if is_pointer(x) else _fusing("sub", x, y)
 
 
 @builtin
 def mul(x: Operand, y: Operand, sanitize_overflow: bool = True) -> tensor:
+    """`x * y`. Integers wrap."""
     return _fusing("mul", x, y)
 
 
@@ -226,11 +231,13 @@ def _extreme(name: str, x: Operand, y: Operand, propagate_nan: PropagateNan) -> 
 
 @builtin
 def minimum(x: Operand, y: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """The lesser of each pair of elements. A NaN loses, unless `propagate_nan` is `ALL`."""
     return _extreme("min", x, y, propagate_nan)
 
 
 @builtin
 def maximum(x: Operand, y: Operand, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """The greater of each pair of elements. A NaN loses, unless `propagate_nan` is `ALL`."""
     return _extreme("max", x, y, propagate_nan)
 
 
@@ -248,6 +255,7 @@ def _integer_type_of(*operands: Operand) -> dtypes.dtype:
 def clamp(
     x: Operand, min: Operand, max: Operand, propagate_nan: PropagateNan = PropagateNan.NONE
 ) -> tensor:
+    """Keeps each element between `min` and `max`: `minimum(maximum(x, min), max)`."""
     if all(to_tensor(operand).dtype.is_int() for operand in (x, min, max)):
         dtype = _integer_type_of(x, min, max)
         x, min, max = (convert(operand, dtype) for operand in (x, min, max))

@@ -76,6 +76,10 @@ class TritonPolicy(frontend.Policy, LaunchState):
         "isinstance": _isinstance,
     }
 
+    vocabulary = frontend.Vocabulary(
+        "tl", "anytile.triton.language", {"matmul": "dot", "mm": "dot", "transpose": "trans"}
+    )
+
     locals_fall_back = True
     extending_copies = True
 

@@ -27,6 +27,7 @@ def _word_type(x: Word) -> ir.DType:
 def philox_impl(
     c0: Word, c1: Word, c2: Word, c3: Word, k0: Word, k1: Word, n_rounds: int = 10
 ) -> Four:
+    """Four random words, from the four words of a Philox counter and the two of its key."""
     word = _word_type(c0)
     words = [ir.cast(integer(x, "a counter or key"), word) for x in (c0, c1, c2, c3, k0, k1)]
     rounds = static_int(n_rounds, "n_rounds")
@@ -35,6 +36,7 @@ def philox_impl(
 
 @builtin
 def philox(seed: Word, c0: Word, c1: Word, c2: Word, c3: Word, n_rounds: int = 10) -> Four:
+    """Four random words, from a seed and the four words of a Philox counter."""
     key, word = ir.cast(integer(seed, "the seed"), ir.U64), _word_type(c0)
     a, b, c, d = (tensor(ir.bitcast(to_tensor(x).handle, _word_type(x))) for x in (c0, c1, c2, c3))
     return philox_impl(a, b, c, d, tensor(key), tensor(key >> word.bits), n_rounds)
@@ -42,6 +44,7 @@ def philox(seed: Word, c0: Word, c1: Word, c2: Word, c3: Word, n_rounds: int = 1
 
 @builtin
 def randint4x(seed: Word, offset: Word, n_rounds: int = 10) -> Four:
+    """Four tiles of random 32-bit words, for the cost of one. Each has the shape of `offset`."""
     counter = integer(offset, "the offset")
     zero = tensor(ir.constant(0, ir.U32, counter.shape))
     high = tensor(ir.cast(counter >> 32, ir.U32)) if counter.dtype.bits > 32 else zero
@@ -50,6 +53,7 @@ def randint4x(seed: Word, offset: Word, n_rounds: int = 10) -> Four:
 
 @builtin
 def randint(seed: Word, offset: Word, n_rounds: int = 10) -> tensor:
+    """A random 32-bit word for each `offset`. The same seed and offset give the same word."""
     return randint4x(seed, offset, n_rounds)[0]
 
 
@@ -64,11 +68,13 @@ def uint_to_uniform_float(x: Word) -> tensor:
 
 @builtin
 def rand4x(seed: Word, offsets: Word, n_rounds: int = 10) -> Four:
+    """Four tiles of uniform floats in [0, 1), for the cost of one."""
     return tuple(map(uint_to_uniform_float, randint4x(seed, offsets, n_rounds)))
 
 
 @builtin
 def rand(seed: Word, offset: Word, n_rounds: int = 10) -> tensor:
+    """A uniform float32 in [0, 1) for each `offset`. The same seed and offset give the same."""
     return rand4x(seed, offset, n_rounds)[0]
 
 
@@ -82,10 +88,12 @@ def pair_uniform_to_normal(u1: tensor, u2: tensor) -> tuple[tensor, tensor]:
 
 @builtin
 def randn4x(seed: Word, offset: Word, n_rounds: int = 10) -> Four:
+    """Four tiles of floats from the standard normal distribution, for the cost of one."""
     uniform = rand4x(seed, offset, n_rounds)
     return *pair_uniform_to_normal(*uniform[:2]), *pair_uniform_to_normal(*uniform[2:])
 
 
 @builtin
 def randn(seed: Word, offset: Word, n_rounds: int = 10) -> tensor:
+    """A float32 from the standard normal distribution for each `offset`, as in `rand`."""
     return randn4x(seed, offset, n_rounds)[0]

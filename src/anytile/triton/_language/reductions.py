@@ -96,7 +96,10 @@ def _combined(
 def reduce(
     input: Tensors, axis: int | None, combine_fn: Callable[..., object], keep_dims: bool = False
 ) -> Tensors:
-    """`combine_fn` must be associative and commutative. A tuple of tensors gives a tuple."""
+    """Combines the elements along `axis`, or all of them, two at a time by `combine_fn`.
+
+    `combine_fn` must be associative and commutative. A tuple of tensors gives a tuple.
+    """
     tiles = _operands(input)
     axis = _axis(tiles[0], axis)
     flat = [_flat_unless_along(x, axis) for x in tiles]
@@ -109,6 +112,10 @@ def reduce(
 def associative_scan(
     input: Tensors, axis: int, combine_fn: Callable[..., object], reverse: bool = False
 ) -> Tensors:
+    """Gives each element combined with all before it along `axis`, or with `reverse` after it.
+
+    `combine_fn` must be associative. A tuple of tensors gives a tuple.
+    """
     tiles = _operands(input)
     axis = as_axis(axis, len(tiles[0].shape))
     values = _combined(tiles, combine_fn, lambda xs, f: ir.scan(xs, axis, f, bool(reverse)))
@@ -140,18 +147,23 @@ def sum(
     keep_dims: bool = False,
     dtype: dtypes.dtype | None = None,
 ) -> tensor:
-    """Casts to `dtype` first. Without one, integers of under 32 bits are widened."""
+    """The sum along `axis`, or of all elements. `keep_dims` keeps that axis, with size 1.
+
+    It casts to `dtype` first. Without one, integers of under 32 bits are widened.
+    """
     x = _summable(input, dtype)
     return _reduce_by(_operation("add", x), x, axis, keep_dims)
 
 
 @method
 def xor_sum(input: Operand, axis: int | None = None, keep_dims: bool = False) -> tensor:
+    """The bitwise exclusive or of the integers along `axis`, or of all of them."""
     return _reduce_by("xor", integer(input, "the input of xor_sum"), axis, keep_dims)
 
 
 @method
 def reduce_or(input: Operand, axis: int | None = None, keep_dims: bool = False) -> tensor:
+    """The bitwise or of the integers along `axis`, or of all of them."""
     return _reduce_by("or", integer(input, "the input of reduce_or"), axis, keep_dims)
 
 
@@ -168,7 +180,10 @@ def _scan_by(
 def cumsum(
     input: Operand, axis: int = 0, reverse: bool = False, dtype: dtypes.dtype | None = None
 ) -> tensor:
-    """Casts to `dtype` first. Without one, bfloat16 and integers of under 32 bits are widened."""
+    """The running sum along `axis`, each element included. `reverse` starts from the end.
+
+    It casts to `dtype` first. Without one, bfloat16 and integers of under 32 bits are widened.
+    """
     return _scan_by("add", _summable(input, dtype), axis, reverse, dtype)
 
 
@@ -176,6 +191,7 @@ def cumsum(
 def cumprod(
     input: Operand, axis: int = 0, reverse: bool = False, dtype: dtypes.dtype | None = None
 ) -> tensor:
+    """The running product along `axis`, each element included. `reverse` starts from the end."""
     x = number(input) if dtype is None else _summable(input, dtype)
     return _scan_by("mul", x, axis, reverse, dtype)
 
@@ -196,8 +212,12 @@ def _with_index(
 
 
 def _extreme(name: str) -> Callable[..., Tensors]:
+    summary = (
+        f"The {name}imum along `axis`, or of all elements; with `return_indices`, its index too."
+    )
+
     @method
-    @named(name, "Ignores NaN. Types of under 32 bits are widened.")
+    @named(name, f"{summary}\n\nIt ignores NaN. Types of under 32 bits are widened.")
     def function(
         input: Operand,
         axis: int | None = None,
@@ -217,7 +237,7 @@ def _extreme(name: str) -> Callable[..., Tensors]:
 
 def _position(name: str) -> Callable[..., tensor]:
     @method
-    @named(f"arg{name}", f"The lowest index of the {name}.")
+    @named(f"arg{name}", f"The lowest index of the {name}imum along `axis`, or in the flat tile.")
     def function(
         input: Operand,
         axis: int | None = None,

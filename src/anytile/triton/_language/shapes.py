@@ -27,6 +27,7 @@ from anytile.triton._language.tensors import (
 
 @builtin
 def arange(start: int, end: int) -> tensor:
+    """The int32 vector `start, start + 1, ..., end - 1`. Both bounds must be constants."""
     start, end = static_int(start, "arange's start"), static_int(end, "arange's end")
     if not ir.I32.lowest <= start < end <= ir.I32.highest + 1:
         raise CompileError(
@@ -38,6 +39,7 @@ def arange(start: int, end: int) -> tensor:
 
 @builtin
 def full(shape: Ints, value: Operand, dtype: dtypes.dtype) -> tensor:
+    """A tile of `shape` and `dtype` that holds the scalar `value` everywhere."""
     if (x := convert(value, dtypes.as_dtype(dtype))).numel != 1:
         raise CompileError(f"cannot fill a tile with {x}", hint="tl.broadcast_to repeats a tile")
     return broadcast_to_shape(item(x), as_shape(shape))
@@ -45,16 +47,19 @@ def full(shape: Ints, value: Operand, dtype: dtypes.dtype) -> tensor:
 
 @builtin
 def zeros(shape: Ints, dtype: dtypes.dtype) -> tensor:
+    """A tile of zeros. Its `shape` must be constant."""
     return full(shape, 0, dtype)
 
 
 @builtin
 def zeros_like(input: tensor) -> tensor:
+    """A tile of zeros, with the shape and type of `input`."""
     return zeros(to_tensor(input).shape, to_tensor(input).dtype)
 
 
 @builtin
 def broadcast(input: Operand, other: Operand) -> tuple[tensor, tensor]:
+    """Both operands, repeated to their common shape by NumPy's rules."""
     a, b = to_tensor(input), to_tensor(other)
     shape = ir.broadcast_shapes(a.shape, b.shape)
     return broadcast_to_shape(a, shape), broadcast_to_shape(b, shape)
@@ -62,6 +67,7 @@ def broadcast(input: Operand, other: Operand) -> tuple[tensor, tensor]:
 
 @method
 def broadcast_to(input: Operand, *sizes: Ints, shape: Ints | None = None) -> tensor:
+    """Repeats `input` to a shape, which is given as sizes or as one tuple."""
     return broadcast_to_shape(to_tensor(input), as_shape(shape or sizes))
 
 
@@ -69,7 +75,10 @@ def broadcast_to(input: Operand, *sizes: Ints, shape: Ints | None = None) -> ten
 def reshape(
     input: Operand, *sizes: Ints, shape: Ints | None = None, can_reorder: bool = False
 ) -> tensor:
-    """Keeps the elements in row-major order, even with `can_reorder`. One size may be -1."""
+    """The same elements in another shape, in which one size may be -1.
+
+    They stay in row-major order, even with `can_reorder`.
+    """
     x, given = to_tensor(input), known(as_tuple(shape or sizes))
     if [n for n in given if isinstance(n, int) and n < 1] == [-1]:
         rest = math.prod(as_shape(tuple(n for n in given if not isinstance(n, int) or n > 0)))
@@ -79,21 +88,25 @@ def reshape(
 
 @method
 def view(input: Operand, *sizes: Ints, shape: Ints | None = None) -> tensor:
+    """The same as `reshape`."""
     return reshape(input, shape or as_tuple(sizes))
 
 
 @method
 def ravel(x: Operand, can_reorder: bool = False) -> tensor:
+    """The elements as one vector, in row-major order."""
     return reshape(x, -1)
 
 
 @method
 def item(input: Operand) -> tensor:
+    """The scalar in a tile of one element."""
     return reshape(input)
 
 
 @method
 def permute(input: Operand, *order: Ints, dims: Ints | None = None) -> tensor:
+    """Reorders the axes: axis `i` of the result is axis `order[i]` of `input`."""
     x = to_tensor(input)
     axes = [as_axis(axis, len(x.shape)) for axis in as_tuple(dims or order)]
     if sorted(axes) != list(range(len(x.shape))):
@@ -115,6 +128,7 @@ tensor.T = property(trans)  # type: ignore[attr-defined]
 
 @method
 def expand_dims(input: Operand, axis: Ints) -> tensor:
+    """Adds an axis of size 1 at each place in `axis`, which counts the axes of the result."""
     x, given = to_tensor(input), as_tuple(axis)
     rank = len(x.shape) + len(given)
     axes = [as_axis(axis, rank) for axis in given]
@@ -126,11 +140,13 @@ def expand_dims(input: Operand, axis: Ints) -> tensor:
 
 @method
 def unsqueeze(x: Operand, dim: int) -> tensor:
+    """Adds an axis of size 1 at `dim`."""
     return expand_dims(x, dim)
 
 
 @method
 def squeeze(x: tensor, dim: int) -> tensor:
+    """Removes the axis `dim`, which must have size 1."""
     axis = as_axis(dim, len(x.shape))
     return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
 
@@ -204,7 +220,7 @@ def join(a: Operand, b: Operand) -> tensor:
 
 @method
 def split(a: tensor) -> tuple[tensor, tensor]:
-    """The inverse of `join`."""
+    """The two halves of a last axis of size 2. It is the inverse of `join`."""
     if to_tensor(a).shape[-1:] != (2,):
         raise CompileError(f"cannot split {a}", hint="the last axis must have size 2")
     return _subscript(a, (..., 0)), _subscript(a, (..., 1))
@@ -212,13 +228,14 @@ def split(a: tensor) -> tuple[tensor, tensor]:
 
 @builtin
 def interleave(a: Operand, b: Operand) -> tensor:
+    """Takes elements from `a` and `b` in turn along the last axis, which doubles in size."""
     pairs = join(a, b)
     return reshape(pairs, (*pairs.shape[:-2], -1))
 
 
 @builtin
 def cat(input: Operand, other: Operand, can_reorder: bool = False, dim: int = 0) -> tensor:
-    """Keeps the elements in order, even with `can_reorder`."""
+    """Puts `other` after `input` along `dim`. The order is kept, even with `can_reorder`."""
     a, b = _of_one_type(input, other)
     axis = as_axis(dim, len(a.shape))
     if len(a.shape) != len(b.shape) or _without(a.shape, axis) != _without(b.shape, axis):
@@ -236,6 +253,7 @@ def _without(shape: ir.Shape, axis: int) -> ir.Shape:
 
 @method
 def flip(x: Operand, dim: int | None = None) -> tensor:
+    """Reverses the elements along `dim`, which is the last axis by default."""
     x = to_tensor(x)
     axis = as_axis(-1 if dim is None else dim, len(x.shape))
     return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], -1)

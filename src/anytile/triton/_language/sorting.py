@@ -60,11 +60,14 @@ def _with_keys(
 
 @method
 def sort(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sorts along `dim`, which is the last axis by default. NaN is the greatest value."""
     return _with_keys(x, dim, descending, _sorted)
 
 
 @builtin
 def bitonic_merge(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sorts along `dim` elements that first rise and then fall, sooner than `sort` does."""
+
     def order(keys: ir.Value, axis: int, levels: int) -> ir.Value:
         if keys.shape[axis] != 1 << levels:  # with its padding, the run is no longer bitonic
             return _sorted(keys, axis, levels)
@@ -75,6 +78,7 @@ def bitonic_merge(x: tensor, dim: int | None = None, descending: bool = False) -
 
 @method
 def topk(x: tensor, k: int, dim: int | None = None, descending: bool = True) -> tensor:
+    """The `k` greatest elements along `dim` in order, or the least if not `descending`."""
     ordered, k = sort(x, dim, descending), static_int(k, "k")
     axis = as_axis(-1 if dim is None else dim, len(ordered.shape))
     if not 0 < k <= ordered.shape[axis]:

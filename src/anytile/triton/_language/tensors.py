@@ -139,6 +139,7 @@ def literal_type(value: ir.Number) -> dtypes.dtype:
 
 
 def to_tensor(x: object) -> tensor:
+    """A number as a scalar of its own type, or a tensor as it is."""
     if isinstance(x, tensor):
         return x
     if isinstance(x, constexpr):

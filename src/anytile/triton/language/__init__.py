@@ -1,5 +1,7 @@
 """The names that Triton kernels use."""
 
+import typing as _typing
+
 from anytile.triton._host.parameters import parse_type as _parse_type
 from anytile.triton._language.functions import (
     abs,
@@ -29,3 +31,7 @@ from anytile.triton.language.standard import *
 def str_to_ty(name: str, c: object = None) -> object:
     """The type that a signature's entry names, such as "*fp32"."""
     return _parse_type(name) or core.constexpr_type(c)
+
+
+if _typing.TYPE_CHECKING:  # an editor cannot see the functions that are made from tables
+    from anytile.triton.language._families import *
