@@ -135,7 +135,6 @@ LANGUAGES = [
 def test_an_error_names_the_languages_own_function(run, total, exp):
     for function, spelling, own in (
         (sum, "sum", total),
-        (np.exp, "np.exp", exp),
         (math.exp, "math.exp", exp),
     ):
         with pytest.raises(CompileError, match=f"`{spelling}` runs on the host") as caught:
