@@ -88,7 +88,7 @@ def card(monkeypatch):
     monkeypatch.setattr(driver, "api", lambda: api)
     monkeypatch.setattr(driver, "Card", lambda index: card)
     monkeypatch.setattr(driver, "raw", lambda name: lambda *_: card.encoding_status)
-    monkeypatch.setattr(driver, "load_function", lambda name, ptx: 1)
+    monkeypatch.setattr(driver, "load_function", lambda *code: 1)
     return card
 
 
@@ -108,7 +108,7 @@ def test_roles_ask_for_no_registers_that_the_block_lacks(card, monkeypatch, regi
     card.registers, load = registers, mock.Mock(return_value=1)
     monkeypatch.setattr(driver, "load_function", load)
     backend.load(binary)
-    _, ptx = load.call_args.args
+    _, ptx, _ = load.call_args.args
     assert ptx.count("setmaxnreg") == requests and "cp.async.bulk" in ptx
 
 

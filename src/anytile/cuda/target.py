@@ -4,11 +4,12 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from anytile import ir, llvm, passes
-from anytile.compiler import Resources
+from anytile.compiler import Remember, Resources
 from anytile.cuda.arch import Arch
 from anytile.cuda.compiler import Lowered, plan_and_lower
 from anytile.cuda.operations import TensorMap
@@ -29,6 +30,7 @@ class Binary:
     shared_bytes: int  # for each program
     cooperative: bool
     tensor_maps: tuple[TensorMap, ...]
+    cubin: bytes = field(default=b"", compare=False, repr=False)  # if it was assembled ahead
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,29 @@ class Target:
         )
 
     def measure(self, binary: Binary) -> Resources:
-        command = [llvm.toolkit_file("ptxas"), "-v", f"-arch={self.arch.ptx_target}", "kernel.ptx"]
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "kernel.ptx").write_text(binary.text)
-            done = subprocess.run([*map(str, command)], cwd=folder, capture_output=True, text=True)
-        if done.returncode or not (used := re.search(r"Used (\d+) registers", done.stderr)):
+        _, report = _assemble(llvm.toolkit_file("ptxas"), self.arch.ptx_target, binary.text)
+        registers = re.findall(r"Used (\d+) registers", report)
+        spills = re.findall(r"(\d+) bytes spill stores", report)
+        return Resources(int(registers[0]), sum(map(int, spills)), binary.shared_bytes)
+
+    def assembled(self, binary: Binary, remember: Remember) -> Binary:
+        """With its machine code, unless there is no ptxas that can make it, as the driver can."""
+        target = self.arch.ptx_target if self.arch.has_wgmma else str(self.arch)
+        try:
+            ptxas = llvm.toolkit_file("ptxas")
+            key = repr((ptxas, ptxas.stat().st_mtime_ns, target, binary.text))
+            cubin, _ = remember(key, partial(_assemble, ptxas, target, binary.text))
+        except DeviceError:
+            return binary
+        return replace(binary, cubin=cubin)
+
+
+def _assemble(ptxas: Path, target: str, ptx: str) -> tuple[bytes, str]:
+    """The cubin, and the assembler's report."""
+    command = [str(ptxas), "-v", f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if done.returncode:
             raise DeviceError(f"ptxas failed: {done.stderr.strip()}")
-        spills = re.findall(r"(\d+) bytes spill stores", done.stderr)
-        return Resources(int(used[1]), sum(map(int, spills)), binary.shared_bytes)
+        return Path(folder, "kernel.cubin").read_bytes(), done.stderr

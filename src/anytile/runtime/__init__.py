@@ -1,6 +1,6 @@
 """Private. Takes a kernel from its arguments to a running grid: arrays, specialisation, caches."""
 
-from anytile.runtime.ahead import Precompiled, precompile
+from anytile.runtime.ahead import ExpectedLaunch, Precompiled, precompile
 from anytile.runtime.arguments import ArrayValue, Slot, Static
 from anytile.runtime.arrays import HOST, Array, as_array, dtype_named, is_array
 from anytile.runtime.backends import Device, backend_of, stream_handle

@@ -34,6 +34,9 @@ class Slot:
     dtype: ir.DType | None = None  # of a scalar; by default f32, or the first of i32, i64 and u64
     shaped: bool = False  # an array's sizes and strides are passed too
     bit_types: tuple[str, ...] = ()  # one-byte types that the IR lacks, whose arrays pass as u8
+    # What the kernel touches of a tensor follows from its address and the other arguments. So on a
+    # GPU, a launch that repeats those need not look at the tensor again.
+    by_address: bool = False
 
 
 @dataclass(slots=True)

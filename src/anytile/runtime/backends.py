@@ -137,6 +137,8 @@ current_stream: Callable[[int], int] = _find_current_stream
 
 def stream_handle(stream: object, device: int = 0) -> int:
     """The driver's handle for a stream of any library; for None, of PyTorch's current one."""
+    if type(stream) is int:
+        return stream
     if stream is None:
         return current_stream(device)
     if hasattr(stream, "__cuda_stream__"):

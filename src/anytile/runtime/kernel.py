@@ -8,6 +8,7 @@ from typing import NamedTuple
 from anytile import forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import launcher
+from anytile.runtime.ahead import Precompiled, PrecompiledVariant
 from anytile.runtime.arguments import (
     ALIGNMENT,
     ArrayValue,
@@ -67,6 +68,8 @@ class Kernel:
         self._launchers: dict[Hashable, Callable[..., Variant]] = {}
         # The latest launcher takes this place, which spares the usual launch a call.
         self.launch: Callable[..., Variant] = self._dispatch
+        # A launch that this suits is not traced. It must be for the options of every launch.
+        self.precompiled: Precompiled | None = None
 
     def _dispatch(
         self,
@@ -91,12 +94,14 @@ class Kernel:
         return error._for_user()
 
     @uncollected()
-    def traced(self, examples: Sequence[object], options: Options) -> ir.Function:
-        """What a launch would trace for such arguments, if none overlapped. It needs no device."""
+    def traced(
+        self, examples: Sequence[object], options: Options, overlaps: Overlaps = None
+    ) -> ir.Function:
+        """What a launch would trace for such arguments. It needs no device."""
         try:
             forms = self._forms(examples)
             leaves = list(chain.from_iterable(map(flatten, self.slots, forms, examples)))
-            signature = _Signature(None)
+            signature = _Signature(overlaps)
             makers = [signature.add_example(slot, leaf) for slot, leaf in leaves]
             function = ir.Function(self.name, signature.parameters)
             self._build(function, forms, makers, options)
@@ -150,6 +155,17 @@ class Kernel:
         signature = _Signature(overlaps)
         makers = [signature.add(*leaf) for leaf in zip(kinds, slots, facts, leaves, strict=True)]
         function = ir.Function(self.name, signature.parameters, is_checked)
+        waits = options.waits_for_asserts
+        if (precompiled := self.precompiled) and context == Context():
+
+            def trace() -> ir.Function:
+                self._build(traced := ir.Function(self.name, parameters), forms, makers, options)
+                return traced
+
+            native, parameters = backend_of(device), function.parameters
+            if precompiled.suits(native.target, parameters, overlaps):
+                hints = options.hints
+                return PrecompiledVariant(function, trace, precompiled, native, hints, waits)
         guards = self._build(function, forms, makers, options)
         given = zip(slots, kinds, leaves, strict=True)
         constants = [(slot.name, leaf) for slot, kind, leaf in given if kind is Kind.CONSTANT]
@@ -159,7 +175,6 @@ class Kernel:
                 from anytile.runtime.checked import CheckedVariant as make_variant
         backend = None if is_interpreted(function, device, mode) else backend_of(device, mode)
         hints = options.hints._replace(overrides=context.overrides)
-        waits = options.waits_for_asserts
         return make_variant(function, backend, hints, guards, constants, context.watchers, waits)
 
 

@@ -12,7 +12,8 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType
+from functools import lru_cache
+from types import CodeType, FunctionType
 from typing import TypeVar, cast
 
 from anytile import ir
@@ -70,6 +71,8 @@ def _tensor_reads(slot: Slot, kind: type, is_first: bool) -> tuple[str, list[str
     is_aligned = f"not (address# % {arguments.ALIGNMENT} and address# % dtype#.itemsize)"
     is_real = "(low# or not (size# or a#.is_meta)) and (device# < 0 or a#.is_cuda)"
     rest.append(f"not is_neg# and {is_real} and {is_aligned} and {fits} or check_tensor(a#)")
+    if slot.by_address and not tensors.is_fake(kind):
+        return "address#", ["address# = a#.data_ptr()"], reads + rest
     return identity, reads, rest
 
 
@@ -238,6 +241,11 @@ def _remember(memory: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T
     return value
 
 
+@lru_cache(_REMEMBERED)  # many of Inductor's kernels take the same kinds of argument
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<anytile launcher>", "exec")
+
+
 def generate(
     forms: Sequence[Form],
     leaves: Sequence[Leaf],
@@ -268,6 +276,9 @@ def generate(
     has_subclasses = not all(tensors.is_plain(type(leaves[i][1])) for i in at_tensors)
     lent = ", ".join(f"(names[{i}], array{i})" for i in foreign)
     in_order = f"start_in_order(start, variant, device, stream, {has_tensors}, [{lent}])"
+    is_identified = f"device == device{at_tensors[0]}" if at_tensors else "True"
+    if any(leaves[i][0].by_address for i in at_tensors):
+        is_identified += " >= 0"  # a CPU's launch holds each array's bounds too
     unpacking = _Unpacking(forms)
     text = _TEMPLATE.format(
         arguments=unpacking.arguments,
@@ -278,7 +289,7 @@ def generate(
         identity=_in_short_tuples("x, y, z, options, how, " + listed(lambda code: [code.identity])),
         rest=listed(lambda code: ["at = #", *code.rest] if code.rest else [], "; "),
         device=device,
-        is_identified=f"device == device{at_tensors[0]}" if at_tensors else True,
+        is_identified=is_identified,
         start_on_gpu=in_order if foreign else _START,
         overlaps=_overlaps_text(at_arrays),
         facts=listed(lambda code: [code.fact]),
@@ -317,7 +328,7 @@ def generate(
         "context": context,
         "variants": OrderedDict(),
     }
-    exec(compile(text, "<anytile launcher>", "exec"), namespace)
+    exec(_compiled(text), namespace)
     launch = cast(FunctionType, namespace["launch"])
     launch.__defaults__ = dispatch.__defaults__
     return launch

@@ -101,11 +101,15 @@ class Variant:
         return bind
 
     def _make_binder(self, sizes: Sizes) -> Binder:
-        if not (self.backend and self._compiler):
+        if not self.backend:
             return partial(bind_interpreted, self.function)
-        artifact = self._compiler.compile(Assumptions.of_launch(self.function, sizes))
+        artifact = self._artifact_for(sizes)
         if (key := id(artifact.binary)) not in self._loaded:
             bind = self.backend.load(artifact.binary).bind
             self._loaded[key] = with_reports(bind, artifact, self.backend, self._waits_for_asserts)
         self.artifact = artifact
         return self._loaded[key]
+
+    def _artifact_for(self, sizes: Sizes) -> Artifact[object]:
+        assert self._compiler
+        return self._compiler.compile(Assumptions.of_launch(self.function, sizes))

@@ -3,6 +3,7 @@
 Each part is loaded with the module of PyTorch's that it changes, as few programs import those.
 """
 
+import pkgutil
 import sys
 
 from anytile.compat.aliases import after_import
@@ -13,35 +14,21 @@ def is_too_late() -> bool:
     return "torch._dynamo" in sys.modules and "triton" not in sys.modules
 
 
-def _adapt_workers() -> None:
-    from anytile.compat.inductor import workers
-
-    workers.install()
-
-
-def _adapt_user_kernels() -> None:
-    from anytile.compat.inductor import user_kernels
-
-    user_kernels.install()
-
-
-def _adapt_generated_code() -> None:
-    from anytile.compat.inductor import copied_text, refusals
-
-    copied_text.install()
-    refusals.refuse_binaries()
-
-
-def _explain_missing_triton() -> None:
-    from anytile.compat.inductor import refusals
-
-    refusals.explain_missing_triton()
+def _adapt(module: str, adapter: str) -> None:
+    """`adapter` names a function in this package, which is called once `torch.module` is loaded."""
+    after_import(f"torch.{module}", lambda: pkgutil.resolve_name(f"{__name__}.{adapter}")())
 
 
 def install() -> None:
     if is_too_late():
-        after_import("torch._inductor.exc", _explain_missing_triton)
+        _adapt("_inductor.exc", "refusals:explain_missing_triton")
         return
-    after_import("torch._inductor.utils", _adapt_workers)
-    after_import("torch._inductor.codegen.wrapper", _adapt_generated_code)
-    after_import("torch._dynamo", _adapt_user_kernels)
+    _adapt("_dynamo", "user_kernels:install")
+    _adapt("_inductor.utils", "workers:install")
+    _adapt("_inductor.compile_fx", "unmapped:install")
+    _adapt("_inductor.codegen.wrapper", "copied_text:install")
+    _adapt("_inductor.codegen.wrapper", "refusals:refuse_binaries")
+    _adapt("_inductor.codegen.triton", "expected_launches:describe_loops")
+    _adapt("_inductor.codegen.triton_combo_kernel", "expected_launches:describe_combinations")
+    _adapt("_inductor.select_algorithm", "expected_launches:describe_templates")
+    _adapt("_inductor.runtime.triton_heuristics", "expected_launches:pass_to_the_compiler")

@@ -48,10 +48,12 @@ def raw(name: str) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
-def load_function(name: str, ptx: str) -> Any:
+def load_function(name: str, ptx: str, cubin: bytes = b"") -> Any:
     """Into the current context. What the assembler refuses is an error that autotuning skips."""
     driver, image, doing = api(), ptx.encode() + b"\0", f"loading {name}"
-    outcome = driver.cuModuleLoadData(image)
+    outcome = driver.cuModuleLoadData(cubin or image)
+    if cubin and outcome[0]:  # the toolkit may be newer than the driver
+        return load_function(name, ptx)
     if outcome[0] == driver.CUresult.CUDA_ERROR_INVALID_PTX:
         log, option = bytearray(_LOG_BYTES), driver.CUjit_option
         keys = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]

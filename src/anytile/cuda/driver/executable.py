@@ -31,7 +31,8 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
     """Once and for good: a captured graph may launch it after its kernel is forgotten."""
     doing = f"loading {binary.name}"
     with card.current() as api:
-        function, names = driver.load_function(binary.name, binary.text), api.CUfunction_attribute
+        function = driver.load_function(binary.name, binary.text, binary.cubin)
+        names = api.CUfunction_attribute
         limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         most = binary.shared_bytes * binary.plan.mapping.programs
         checked(api.cuFuncSetAttribute(function, limit, most), doing)
@@ -43,7 +44,7 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
     # fewer where it cannot keep a role to its share, and then the roles must share alike.
     is_short = registers * binary.plan.block_threads < REGISTERS_IN_ALL
     if binary.plan.moves_registers and is_short and _SETMAXNREG.search(binary.text):
-        return _loaded(card, replace(binary, text=_SETMAXNREG.sub("", binary.text)))
+        return _loaded(card, replace(binary, text=_SETMAXNREG.sub("", binary.text), cubin=b""))
     return int(function), Resources(registers, spill_bytes, binary.shared_bytes)
 
 

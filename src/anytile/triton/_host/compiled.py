@@ -161,7 +161,7 @@ class CompiledKernel:
             *args: object,
         ) -> None:
             try:
-                launch((x, y, z), args, stream)
+                launch((x,) if y == z == 1 else (x, y, z), args, stream)  # which is read sooner
             except SharedMemoryError as error:
                 raise out_of_resources(error) from None
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from anytile import frontend, ir, runtime
+from anytile import ir, runtime
 from anytile.errors import LaunchError
-from anytile.runtime.arguments import ALIGNMENT
+from anytile.runtime.arguments import ALIGNMENT, Overlaps
 from anytile.triton._host.jit import JITFunction
 from anytile.triton._host.parameters import KernelParam, parse_type, unwrap_argument
 from anytile.triton._host.wrappers import TensorDescriptor
@@ -43,7 +43,7 @@ class ASTSource:
 class TypedKernel:
     """Its `kernel` takes the arguments that are not constants, and gives each its type."""
 
-    def __init__(self, src: ASTSource) -> None:
+    def __init__(self, src: ASTSource, by_address: bool = False) -> None:
         self._fn = fn = src.fn
         types = {self._name(key): x for key, x in src.signature.items() if x != "constexpr"}
         self._constants = {x.name: x.default for x in fn.params if x.name not in types}
@@ -60,11 +60,18 @@ class TypedKernel:
         self._params = [self._typed(x, types.get(x.name), x.name in aligned) for x in fn.params]
         self.passed = [x for x in self._params if not x.is_constexpr]
         self._types = [types[x.name] for x in self.passed]
-        slots = [replace(x._slot(), bit_types=_AS_BYTES) for x in self.passed]
+        slots = [
+            replace(x._slot(), bit_types=_AS_BYTES, by_address=by_address) for x in self.passed
+        ]
         self.kernel = runtime.Kernel(src.name, slots, self._trace, unwrap_argument)
 
-    def traced(self, options: runtime.Options) -> ir.Function:
-        return self.kernel.traced([*map(_example, self._types)], options)
+    @property
+    def is_flat(self) -> bool:
+        """Whether it takes only pointers and numbers, and no descriptor or tuple."""
+        return all(isinstance(x, str) and parse_type(x) for x in self._types)
+
+    def traced(self, options: runtime.Options, overlaps: Overlaps = None) -> ir.Function:
+        return self.kernel.traced([*map(_example, self._types)], options, overlaps)
 
     def _name(self, key: Key) -> str:
         for x in self._fn.params:
@@ -83,11 +90,10 @@ class TypedKernel:
 
     def _trace(
         self, function: ir.Function, values: Sequence[object], options: runtime.Options
-    ) -> frontend.Guards:
+    ) -> None:
+        """It gives no guards, as a compiled kernel does not follow the globals that it read."""
         named = self._constants | {x.name: v for x, v in zip(self.passed, values, strict=True)}
-        return self._fn._trace(
-            self._params, function, [named[x.name] for x in self._params], options
-        )
+        self._fn._trace(self._params, function, [named[x.name] for x in self._params], options)
 
 
 def _is_aligned(attributes: Attributes) -> bool:
