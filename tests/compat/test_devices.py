@@ -81,6 +81,25 @@ def test_with_a_gpu_npu_means_cuda_and_cuda_is_untouched(python):
 
 
 @pytest.mark.long
+def test_with_a_gpu_inductor_is_spared_the_mapping(python):
+    python(
+        """
+        import torch, anytile
+        torch.cuda.device_count = lambda: 1
+        anytile.install()
+        from torch._inductor import config
+        modes, count = [], torch._C._len_torch_function_stack
+        config.post_grad_custom_post_pass = lambda _: modes.append(count())
+        config.cpu_backend = "triton"
+        x = torch.ones(4, requires_grad=True)
+        torch.compile(lambda x: x.square().sum())(x).backward()
+        assert modes == [0, 0] and x.grad.tolist() == [2] * 4
+        assert torch.device("npu:1") == torch.device("cuda:1")
+        """
+    )
+
+
+@pytest.mark.long
 def test_installing_after_a_compilation(python):
     python(
         """

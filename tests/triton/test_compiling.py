@@ -2,14 +2,16 @@
 
 import pickle
 import runpy
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import anytile.triton as triton
 import anytile.triton.language as tl
-from anytile import cpu, runtime
-from anytile.errors import DeviceError, KernelAssertionError, LaunchError
+from anytile import cpu, cuda, runtime
+from anytile.errors import DeviceError, KernelAssertionError, LaunchError, OutOfBoundsError
 from anytile.triton.backends.compiler import GPUTarget
 from anytile.triton.compiler import ASTSource
 from anytile.triton.tools.tensor_descriptor import TensorDescriptor
@@ -103,6 +105,93 @@ def test_a_kernel_comes_back_from_a_worker_and_finds_its_code(tmp_path, monkeypa
     with runtime.interpreting(""):
         run(received, 1, x)
     assert x[0] == 7 and received.hash == compiled.hash and received.n_spills == 0
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Counts the traces of kernels. Launches are native, and unwatched."""
+    traced, trace = [], triton.JITFunction._trace
+    monkeypatch.setattr(triton.JITFunction, "_trace", lambda *x: traced.append(trace(*x)))
+    with runtime.interpreting(""):
+        yield traced
+
+
+@triton.jit
+def exchange(a, b, out, n):
+    i = tl.program_id(0) * 16 + tl.arange(0, 16)
+    tl.store(out + i, 1.0, i < n)
+    tl.store(out + i, tl.load(a + i, i < n) + tl.load(b + i, i < n), i < n)
+
+
+def expecting(target, overlaps=None, **more):
+    types = {"a": "*fp32", "b": "*fp32", "out": "*fp32", "n": "i32"}
+    launch = runtime.ExpectedLaunch((2, 1, 1), {"n": 20}, overlaps, **more)
+    source = ASTSource(exchange, types, attrs=ALIGNED)
+    return triton.compile(source, target, {"expected_launch": launch})
+
+
+APART, OUT_IS_A, OUT_IS_NEAR_A = None, ((0, 0), (1, 1), (0, 0)), ((0, 0), (1, 1), (0, 2))
+
+
+@pytest.mark.parametrize(
+    ("overlaps", "names", "programs", "n", "is_traced"),
+    [
+        (APART, "x y z", 2, 20, False),
+        (APART, "x x z", 2, 20, False),  # as neither is written
+        (APART, "x y z", 2, 19, True),
+        (APART, "x y z", 3, 20, True),
+        (APART, "x y z[1:]", 2, 20, True),
+        (APART, "x y x", 2, 20, True),
+        (OUT_IS_A, "x y x", 2, 20, False),
+        (OUT_IS_A, "x x x", 2, 20, True),
+        (OUT_IS_A, "x y z", 2, 20, True),
+        (OUT_IS_A, "x y x[32:]", 2, 20, True),
+        (OUT_IS_NEAR_A, "x y x[32:]", 2, 20, False),
+        (OUT_IS_NEAR_A, "x y x", 2, 20, False),
+        (OUT_IS_NEAR_A, "x y z", 2, 20, False),
+    ],
+)
+def test_only_a_launch_that_was_not_expected_is_traced(
+    traces, overlaps, names, programs, n, is_traced
+):
+    compiled, results = expecting(CPU, overlaps), []
+    for mode in ("", "1"):
+        arrays = {x: np.arange(64, dtype=np.float32) + 100 * i for i, x in enumerate("xyz")}
+        traces.clear()
+        with runtime.interpreting(mode):
+            run(compiled, programs, *[eval(x, None, arrays) for x in names.split()], n)
+        results.append(np.concatenate([*arrays.values()]))
+        assert len(traces) == bool(mode or is_traced)
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(("multiprocessors", "is_assembled"), [(114, True), (132, False)])
+def test_a_gpu_loads_the_workers_cubin_and_repeats_launches_by_address(
+    traces, monkeypatch, torch, multiprocessors, is_assembled
+):
+    class OnGpu(torch.Tensor):
+        is_cuda, get_device = True, lambda self: 0
+
+    target = cuda.Target(replace(cuda.arch_of(90), multiprocessors=114))
+    backend = mock.Mock(target=target)
+    monkeypatch.setattr("anytile.runtime.kernel.backend_of", lambda *args: backend)
+    compiled = pickle.loads(pickle.dumps(expecting(HOPPER, multiprocessors=multiprocessors)))
+    x, y, z, other = (torch.zeros(20).as_subclass(OnGpu) for _ in range(4))
+    for out in (z, other, z[:], other):
+        run(compiled, 2, x, y, out, 20)
+    bind = backend.load.return_value.bind
+    assert [x.args[5] for x in bind.call_args_list] == [z.data_ptr(), other.data_ptr()]
+    assert bind.return_value.call_count == 4
+    assert backend.load.call_args.args[0].cubin.startswith(b"\x7fELF") == is_assembled
+    assert len(traces) == (1 if is_assembled else 2)
+
+
+def test_a_cpu_keeps_the_bounds_of_each_launch(traces, torch):
+    compiled, memory = expecting(CPU), np.zeros(20, np.float32)
+    x, y = torch.ones(20), torch.ones(20)
+    run(compiled, 2, x, y, torch.from_numpy(memory), 20)
+    with pytest.raises(OutOfBoundsError):
+        run(compiled, 2, x, y, torch.from_numpy(memory[:8]), 20)
 
 
 @triton.jit

@@ -16,6 +16,7 @@ from triton.language.extra.libdevice import rsqrt
 
 from anytile import runtime
 from anytile.errors import KernelAssertionError
+from anytile.runtime import context
 
 SAVED = str(Path(__file__).with_name("output_code.txt"))
 
@@ -99,6 +100,45 @@ def test_a_training_step(launched):
 
     torch.testing.assert_close(step(torch.compile(loss)), step(loss))
     assert any("backward" in name for name in launched)
+
+
+def updates_and_joins(x, mean):
+    mean.mul_(0.9).add_(x.mean(0))
+    return torch.cat([x.amax(1), x.sum(1), x[0]]), nn.functional.dropout(x, 1e-9)
+
+
+def steps_together(x, y):
+    torch._foreach_add_([x, y], 1.0)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (updates_and_joins, {}),
+        (steps_together, {}),
+        (
+            lambda x, y: (x[:, :64].t() @ x[:, :64]).relu(),
+            {
+                "max_autotune": True,
+                "max_autotune_gemm_backends": "TRITON",
+                "test_configs.max_mm_configs": 2,
+            },
+        ),
+    ],
+)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_no_kernel_is_traced_again_for_its_first_launch(monkeypatch, function, options, dynamic):
+    built, trace = [], runtime.Kernel._specialize
+    monkeypatch.setattr(context, "current", context.Context())
+    monkeypatch.setattr(
+        runtime.Kernel, "_specialize", lambda *x: built.append(trace(*x)) or built[-1]
+    )
+    ours = torch.randn(24, 3000), torch.randn(3000)
+    plain = [x.clone() for x in ours]
+    result = torch.compile(function, dynamic=dynamic, options=options)(*ours)
+    torch.testing.assert_close((result, ours), (function(*plain), plain), atol=1e-2, rtol=1e-4)
+    assert built and not any(x.function.body.ops for x in built)
 
 
 @pytest.mark.long

@@ -5,7 +5,7 @@ all three as it writes the kernel, but a worker gets only the text. So they go i
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
 from anytile import runtime
@@ -113,3 +113,16 @@ def pass_to_the_compiler() -> None:
         launch = runtime.ExpectedLaunch(grid, facts["sizes"], facts["overlaps"], multiprocessors)
         assert isinstance(usual, dict)
         return usual | {"expected_launch": launch}
+
+    @replaces(heuristics.CachingAutotuner, "maybe_clone_args")
+    def clones(
+        original: Callable[..., tuple[list[object], object]],
+        tuner: object,
+        exclude: object,
+        *args: object,
+        **kwargs: object,
+    ) -> tuple[list[object], object]:
+        """A tensor that is passed twice stays one, so that tuning times the code that will run."""
+        cloned, named = original(tuner, exclude, *args, **kwargs)
+        clone_of = {id(x): clone for x, clone in zip(args, cloned, strict=True) if clone is not x}
+        return [clone_of.get(id(x), x) for x in args], named
