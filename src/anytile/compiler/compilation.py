@@ -99,5 +99,6 @@ class Compiler(Generic[Binary]):
             return build()
         # The key is the IR itself, so whatever changes a kernel's meaning changes its key.
         places = [op.location for op in function.body.walk() if op.name in (*ir.ACCESSES, "while")]
-        key = self._target.identity, hints, function.parameters, str(function), places
+        lines = [op.location and op.location[:2] for op in function.body.walk()]  # PTX names them
+        key = self._target.identity, hints, function.parameters, str(function), places, lines
         return self._remember(repr(key), build)

@@ -20,9 +20,9 @@ class Code(NamedTuple):
     routines: tuple[str, ...]  # those that it calls
 
 
-def build(machine: llvm.Machine, function: ir.Function) -> Code:
+def build(machine: llvm.Machine, function: ir.Function, info: llvm.LineInfo | None = None) -> Code:
     called = dict.fromkeys(op.attrs["symbol"] for op in function.body.walk() if op.name == "call")
-    text = llvm.build_text(machine, [function])
+    text = llvm.build_text(machine, [function], info)
     data = llvm.build_object(machine, text, pool.INVOKE if "anytile_invoke" in called else "")
     return Code(function.name, text, data, tuple(name for name in called if name in ROUTINES))
 

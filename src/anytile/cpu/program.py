@@ -295,17 +295,20 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         pairs = list(zip(homes, values, strict=True))
         registers = [whole(x) if isinstance(x, Tile) else x for home, x in pairs if not home]
         pending = {home: tile for home, tile in pairs if home and tile is not home}
+        loop = ir.current_location()
         while pending:
             for home, tile in pending.items():
                 is_read = any(
                     home in x.sources for other, x in pending.items() if other is not home
                 )
                 if not is_read and tile.sources.get(home, True):
+                    ir.set_location(tile.location or loop)
                     fill(home, pending.pop(home), self.frame.width)
                     break
             else:
                 home = next(h for h, x in pending.items() if x.sources.keys() & pending.keys())
                 pending[home] = self.frame.copy(pending[home])
+        ir.set_location(loop)
         return registers
 
     def _run(

@@ -55,12 +55,17 @@ class Tile(ABC):
         self.dtype = machine_type(dtype)
         self.shape = shape
         self.sources = sources
+        # The line that its lanes count for in a profile, whichever loop computes them.
+        self.location = ir.current_location()
 
     def lanes(self, point: Point, memo: Memo | None = None) -> ir.Value:
         """Builds the value at `point`. Tiles that are read together share a `memo`."""
         memo = {} if memo is None else memo
         if (self, point) not in memo:
+            reader = ir.current_location()
+            ir.set_location(self.location or reader)
             memo[self, point] = ir.broadcast(self._compute(point, memo), point.shape)
+            ir.set_location(reader)
         return memo[self, point]
 
     @abstractmethod
@@ -85,6 +90,7 @@ class Buffer(Tile):
         self.address = address
         self.offset = offset
         self.strides = strides
+        self.location = None  # reading the arena is part of the reader's work
 
     @staticmethod
     def dense(dtype: ir.DType, shape: ir.Shape, address: ir.Value, offset: int) -> Buffer:

@@ -53,6 +53,7 @@ class LoweredView(LoweredAccess):
             ir.select(is_direct, *x) for x in zip(array.strides, staging.strides, strict=True)
         ]
         buffer = Prefetching(self.dtype, self.shape, address, 0, strides)
+        buffer.location = self.op.location
         buffer.fetch = prefetcher(frame, array, until, plan.is_busy, self.op is plan.lone_stream)
         return _Padded(buffer, high, self.data[0]) if pads else buffer
 

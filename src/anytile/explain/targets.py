@@ -37,9 +37,8 @@ def _on_cpu(target: cpu.Target, function: ir.Function, hints: passes.Hints) -> C
     binary = target.emit(lowered, layout)
     widths: dict[Location | None, int] = defaultdict(int)
     for op in lowered.body.walk():
-        if op.name in ("read", "write"):
-            lanes = max(x.count for x in (*op.operands, *op.results))
-            widths[op.location] = max(widths[op.location], lanes)
+        lanes = max((x.count for x in (*op.operands, *op.results)), default=1)
+        widths[op.location] = max(widths[op.location], lanes)
     # A load has no loop of its own: its lanes are read by the loop that uses them.
     layouts = {
         (op.location, op.name): [f"a loop over {_counted(widths[op.location], 'lane')} at a time"]

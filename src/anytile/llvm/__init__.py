@@ -5,6 +5,7 @@ Other packages write `from anytile import llvm`, and find everything here.
 
 from anytile.llvm.build import build_assembly, build_object, build_ptx, build_text
 from anytile.llvm.legalise import legalise
+from anytile.llvm.lines import LineInfo
 from anytile.llvm.loading import Library, load_object
 from anytile.llvm.machines import MACHINES, Machine, host, runs_here
 from anytile.llvm.symbols import C_LIBRARY, SHARED_ARRAY, symbol_name

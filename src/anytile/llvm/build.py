@@ -12,6 +12,7 @@ from llvmlite import binding
 from anytile import forks, ir
 from anytile.llvm.emitter import emit_module
 from anytile.llvm.legalise import legalise
+from anytile.llvm.lines import LineInfo
 from anytile.llvm.machines import Machine
 from anytile.llvm.symbols import SHARED_ARRAY, symbol_name
 from anytile.llvm.toolkit import toolkit_file
@@ -91,9 +92,9 @@ def _optimised(machine: Machine, text: str, extra: str = "") -> Iterator[Any]:
             yield module
 
 
-def build_text(machine: Machine, functions: Functions) -> str:
+def build_text(machine: Machine, functions: Functions, info: LineInfo | None = None) -> str:
     """The LLVM module, before it is optimised."""
-    return emit_module(machine, [legalise(machine, function) for function in functions])
+    return emit_module(machine, [legalise(machine, function) for function in functions], info)
 
 
 def build_object(machine: Machine, text: str, extra: str = "") -> bytes:
@@ -112,7 +113,8 @@ def build_assembly(machine: Machine, text: str) -> str:
 def build_ptx(machine: Machine, function: ir.Function, threads: int) -> str:
     """A kernel named `symbol_name(function.name)`, for blocks of at most `threads` threads."""
     kernel = f'!0 = !{{ptr @{symbol_name(function.name)}, !"maxntidx", i32 {threads}}}'
-    text = f"{build_text(machine, [function])}!nvvm.annotations = !{{!0}}\n{kernel}\n"
+    text = build_text(machine, [function], LineInfo(is_ptx=True))
+    text = f"{text}!nvvm.annotations = !{{!0}}\n{kernel}\n"
     with _optimised(machine, text) as module:
         ptx = _target(machine).emit_assembly(module)
     shared = f".extern .shared .align 1024 .b8 {SHARED_ARRAY}[];"

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from anytile import ir
-from anytile.errors import CompileError
+from anytile.errors import CompileError, Location
 from anytile.llvm.inline_ptx import check_inline_ptx
 from anytile.llvm.instructions import select_instruction
+from anytile.llvm.lines import LineInfo
 from anytile.llvm.machines import Machine
 from anytile.llvm.outlining import Part, parts_of
 from anytile.llvm.symbols import symbol_name
@@ -24,34 +25,52 @@ _ORDERS = {
 _OUTER_CACHES, _EVERY_CACHE = 1, 3  # the localities of a prefetch
 
 
-def emit_module(machine: Machine, functions: Sequence[ir.Function]) -> str:
+def emit_module(
+    machine: Machine, functions: Sequence[ir.Function], info: LineInfo | None = None
+) -> str:
     module = {symbol_name(function.name): "" for function in functions}
     assert len(module) == len(functions), "two functions have one name"
     for function in functions:
-        module[symbol_name(function.name)] = _Emitter(machine, module).function(function)
+        module[symbol_name(function.name)] = _Emitter(machine, module, info).function(function)
     attributes = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" }'
-    return "\n".join([*module.values(), attributes, ""])
+    return "\n".join([*module.values(), attributes, *([info.text()] if info else []), ""])
 
 
 class _Emitter(Writer, ir.Dispatcher[Names | None]):
     """Each operation that is not elementwise is written by its rule."""
 
-    def __init__(self, machine: Machine, module_globals: dict[str, str]) -> None:
+    def __init__(
+        self, machine: Machine, module_globals: dict[str, str], info: LineInfo | None
+    ) -> None:
         super().__init__(machine, module_globals)
         self.checked: set[tuple[object, ...]] = set()
+        self._info, self._scope = info, ""
+
+    def _enter(self, symbol: str) -> str:
+        """Starts a function's first block, and gives the end of its header."""
+        self.begin(self.fresh())
+        if not self._info:
+            return "#0"
+        self._scope = self._info.scope(symbol)
+        self._locate(None)
+        return f"#0 !dbg {self._scope}"
+
+    def _locate(self, location: Location | None) -> None:
+        if self._info:
+            self.suffix = self._info.suffix(self._scope, location)
 
     def function(self, function: ir.Function) -> str:
         body = function.body
         self.returns = type_of(body.results[0]) if len(body.results) == 1 else "void"
         params = [f"{type_of(x)} {self.fresh()}" for x in body.params]
-        self.begin(self.fresh())
+        attributes = self._enter(symbol_name(function.name))
         results = self.block(body, [param.split()[-1] for param in params])
         self.do("ret void" if self.returns == "void" else f"ret {self.returns} {results[0]}")
         prefix = "ptx_kernel " if self.machine.is_gpu else ""
         if self.returns in ("i1", "i8", "i16"):
             prefix = "signext " if body.results[0].dtype.is_signed else "zeroext "
         header = f"define {prefix}{self.returns} @{symbol_name(function.name)}({', '.join(params)})"
-        return "\n".join([f"{header} #0 {{", *self.lines, "}"])
+        return "\n".join([f"{header} {attributes} {{", *self.lines, "}"])
 
     def block(self, block: ir.Block, arguments: Names = ()) -> Names:
         self.names.update(zip(block.params, arguments, strict=True))
@@ -63,14 +82,17 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
         return [self[x] for x in block.results]
 
     def _emit(self, ops: Sequence[ir.Op]) -> None:
-        names = self.names
+        names, outer, location = self.names, self.suffix, None
         for op in ops:
+            if op.location is not location:
+                self._locate(location := op.location)
             if op.name in ir.ELEMENTWISE:
                 names[op.results[0]] = select_instruction(self, op)
             elif rule := self.rules.get(op.name):
                 names.update(zip(op.results, rule(self, op, *op.operands) or (), strict=True))
             else:
                 raise CompileError(f"internal error: {op.name} was not lowered", op.location)
+        self.suffix = outer
 
     def _define_part(self, part: Part) -> str:
         """Gives its symbol. It returns whether it ran to its end, and then its outputs."""
@@ -78,7 +100,7 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
         self.globals[symbol] = ""
         self.returns = f"{{{', '.join(['i1', *map(type_of, part.outputs)])}}}"
         self.names = {x: self.fresh() for x in part.inputs}
-        self.begin(self.fresh())
+        attributes = self._enter(symbol)
         self._emit(part.ops)
         result = "poison"
         for i, field in enumerate(["i1 true", *map(self.typed, part.outputs)]):
@@ -87,11 +109,15 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
         header = (
             f"define internal {self.returns} @{symbol}({', '.join(map(self.typed, part.inputs))})"
         )
-        self.globals[symbol] = "\n".join([f"{header} #0 {{", *self.lines, "}"])
+        self.globals[symbol] = "\n".join([f"{header} {attributes} {{", *self.lines, "}"])
         return symbol
 
     def _call_part(self, part: Part) -> None:
-        inner, halted, rest = _Emitter(self.machine, self.globals), self.fresh(), self.fresh()
+        inner, halted, rest = (
+            _Emitter(self.machine, self.globals, self._info),
+            self.fresh(),
+            self.fresh(),
+        )
         symbol = inner._define_part(part)
         result = self.call(inner.returns, symbol, [*map(self.typed, part.inputs)])
         fields = range(1 + len(part.outputs))
@@ -115,7 +141,8 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
 
     def _close_loop(self, first_phi: int, carried: Names) -> None:
         for line, name in enumerate(carried, first_phi):
-            self.lines[line] += f", [{name}, {self.label}]"
+            head, _, suffix = self.lines[line].rpartition("]")
+            self.lines[line] = f"{head}], [{name}, {self.label}]{suffix}"
 
     @ir.rule("if")
     def emit_if(self, op: ir.Op, condition: ir.Value) -> Names:

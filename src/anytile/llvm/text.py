@@ -67,6 +67,7 @@ class Writer:
         self.lines: list[str] = []
         self.names: dict[ir.Value, str] = {}
         self.label = ""
+        self.suffix = ""  # of each instruction: its line, if the module records those
         self._count = 0
 
     def __getitem__(self, value: ir.Value) -> str:
@@ -80,11 +81,11 @@ class Writer:
         return f"%v{self._count}"
 
     def do(self, instruction: str) -> None:
-        self.lines.append(instruction)
+        self.lines.append(instruction + self.suffix)
 
     def let(self, instruction: str) -> str:
         name = self.fresh()
-        self.lines.append(f"{name} = {instruction}")
+        self.lines.append(f"{name} = {instruction}{self.suffix}")
         return name
 
     def begin(self, label: str) -> None:

@@ -14,6 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 from anytile.errors import AnytileError, CompileError
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import is_array, shape_of
+from anytile.runtime.context import uninspected
 from anytile.runtime.snapshots import preserved
 from anytile.runtime.timing import Call, time_calls
 
@@ -72,7 +73,8 @@ def time_configs(
             if is_budgeted and time.monotonic() - start > HOST_BUDGET_SECONDS:
                 break
             try:
-                timings.append((config, time_of(config)))
+                with uninspected():
+                    timings.append((config, time_of(config)))
             except tolerated as error:
                 failures.append((config, type(error), str(error)))
                 first_error = first_error or error

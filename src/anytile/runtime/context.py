@@ -6,7 +6,7 @@ time. A launch reads it once, and it is part of the key of the variant, which is
 
 import os
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -38,11 +38,17 @@ class Traced(Protocol):
 # It sees each new size of launch. It is given the means to make the binder, and gives one.
 Watcher = Callable[[Traced, Sizes, Callable[[], Binder]], Binder]
 
+Words = tuple[ir.Number, ...]  # a launch's arguments, as a host's code takes them
+# It sees each launch with new arguments, before that starts: the variant, its sizes, its arrays,
+# its words and its binder. It gives the binder to use.
+Inspector = Callable[..., Binder]
+
 
 class Context(NamedTuple):
     mode: Mode = Mode.NATIVE
     watchers: tuple[Watcher, ...] = ()
     overrides: Hashable = None  # of the target's choices, such as the fields of a GPU's plan
+    inspector: Inspector | None = None
 
 
 def _mode_of_environment() -> Mode:
@@ -71,6 +77,15 @@ def interpreting(mode: str = Mode.INTERPRETER) -> AbstractContextManager[None]:
 
 def watching(watcher: Watcher) -> AbstractContextManager[None]:
     return _using(current._replace(watchers=(*current.watchers, watcher)))
+
+
+def inspecting(inspector: Inspector) -> AbstractContextManager[None]:
+    return _using(current._replace(inspector=inspector))
+
+
+def uninspected() -> AbstractContextManager[None]:
+    """For launches that are only trials, such as a tuner's."""
+    return _using(current._replace(inspector=None)) if current.inspector else nullcontext()
 
 
 def overriding(overrides: Hashable) -> AbstractContextManager[None]:

@@ -217,6 +217,8 @@ def launch(grid, given, options, stream):
             bind = variant.binders.get(sizes) or variant.binder_for(sizes)
             if not (x and y and z):
                 return variant
+            if how.inspector:
+                bind = how.inspector(variant, sizes, ({arrays}), ({host_words}), bind)
             if variant.is_checked:  # it needs more of each array than `identity` has
                 variant.launch(bind, (x, y, z), ({arrays}), {host_words})
                 return variant
