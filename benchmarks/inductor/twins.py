@@ -53,7 +53,8 @@ def _load(folder: Path, name: str, text: str) -> ModuleType:
 
 def _source_of(tuner: CachingAutotuner) -> str:
     """The functions of its file, without Inductor's decorators."""
-    tree = ast.parse(Path(tuner.filename or tuner.fn.fn.__code__.co_filename).read_text())
+    loaded = tuner if tuner.fn.fn else tuner._reload_kernel()  # A worker sends no function back.
+    tree = ast.parse(Path(loaded.fn.fn.__code__.co_filename).read_text())
     functions = [x for x in tree.body if isinstance(x, ast.FunctionDef)]
     for function in functions:
         function.decorator_list = [ast.parse("triton.jit", mode="eval").body]
