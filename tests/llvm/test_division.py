@@ -1,5 +1,7 @@
 """Divisions that share a reciprocal are still correctly rounded."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,20 @@ def test_a_loop_shares_the_reciprocals_of_its_invariants():
 
     legal = legalise(arch_of(90).machine, define("f", 2, body))
     assert sum(op.name == "div" for op in legal.body.ops) == 8
+
+
+def approximately(a, b):
+    """All four are used, or the one that is left would have no other to share with."""
+    quotients = [ir.elementwise("div", x, b, approximate=True) for x in (a, -a, a + 1, a + 2)]
+    return reduce(lambda first, x: ir.select(ir.is_nan(b), x, first), quotients)
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_approximate_quotients_are_within_two_units_over_the_whole_range(target):
+    a, b = operands(ir.F32)
+    (actual,) = target.run([Map(approximately, [a, b])], ())
+    with np.errstate(all="ignore"):
+        expected = a / b
+    is_plain = np.abs(expected) < 2.0**127
+    np.testing.assert_array_max_ulp(actual[is_plain], expected[is_plain], 2)
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))

@@ -108,3 +108,15 @@ def test_every_code_of_a_small_float(apply, form, dtype, codes):
         x = np.r_[ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)]
         expected = x.astype(dtype).view(np.uint8)
         np.testing.assert_array_equal(apply(form.encode, np.uint8, x), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_halves_round_away_from_zero(apply, dtype):
+    halves = np.array([0.5, 1.5, 2.5, *(2.0**x - 0.5 for x in (9, 10, 22, 23, 51, 52))])
+    with np.errstate(over="ignore"):
+        near = np.concatenate([halves, halves + 1.5, halves * 2]).astype(dtype)
+    x = np.concatenate([near, np.nextafter(near, dtype(0)), np.nextafter(near, dtype(np.inf))])
+    x = np.concatenate([x := x[np.isfinite(x)], -x])
+    wanted = [math.floor(abs(Fraction(float(y))) + Fraction(1, 2)) for y in x]
+    got = apply(numerics.round_half_away, dtype, x)
+    assert_same_bits(got, np.copysign(np.array(wanted, dtype), x))

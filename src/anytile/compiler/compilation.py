@@ -53,13 +53,14 @@ class Compiler(Generic[Binary]):
     ) -> None:
         self._function, self._target, self._hints = function, target, hints
         self._remember = remember if target.identity else None
-        self._prepared: dict[tuple[ir.Parameter, ...], _Prepared] = {}
+        self._traced: dict[tuple[ir.Parameter, ...], tuple[ir.Function, passes.Prover]] = {}
+        self._prepared: dict[tuple[ir.Function, passes.Proven], _Prepared] = {}
         self._finished: dict[tuple[ir.Function, passes.Proven], Specialise] = {}
         self._binaries: dict[tuple[ir.Function, passes.Hints], tuple[Binary, bool]] = {}
 
     def compile(self, assumptions: Assumptions) -> Artifact[Binary]:
         """Assumptions that come to the same code get the same `binary` object."""
-        prepared = self._prepare(assumptions.parameters)
+        prepared = self._prepare(assumptions)
         _, _, function, hints = self._specialise(prepared, assumptions)
         if (function, hints) not in self._binaries:
             writes_log = bool(prepared.reports) and passes.writes_log(function)
@@ -68,17 +69,20 @@ class Compiler(Generic[Binary]):
         return Artifact(binary, assumptions, prepared.reports, writes_log)
 
     def specialise(self, assumptions: Assumptions) -> Specialised:
-        return self._specialise(self._prepare(assumptions.parameters), assumptions)
+        return self._specialise(self._prepare(assumptions), assumptions)
 
-    def _prepare(self, parameters: tuple[ir.Parameter, ...]) -> _Prepared:
-        if not (prepared := self._prepared.get(parameters)):
+    def _prepare(self, assumptions: Assumptions) -> _Prepared:
+        if (parameters := assumptions.parameters) not in self._traced:
             traced = copy.copy(self._function)
             if [x.dtype for x in parameters] != [x.dtype for x in traced.parameters]:
                 raise ValueError(f"{traced.name} was traced for other types than are assumed")
             traced.parameters = parameters
-            function, reports = passes.prepare(traced)
+            self._traced[parameters] = traced, passes.sign_prover(traced)
+        traced, signs = self._traced[parameters]
+        if not (prepared := self._prepared.get(key := (traced, signs.proven(assumptions.ranges)))):
+            function, reports = passes.prepare(*key)
             prover = passes.Prover(function, self._target.tests_guards)
-            prepared = self._prepared[parameters] = _Prepared(function, reports, prover)
+            prepared = self._prepared[key] = _Prepared(function, reports, prover)
         return prepared
 
     def _specialise(self, prepared: _Prepared, assumptions: Assumptions) -> Specialised:

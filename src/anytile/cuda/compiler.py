@@ -29,6 +29,7 @@ from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import speculate
 from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
 from anytile.gpu.tiles.padding import pad_tiles
+from anytile.gpu.tiles.peeling import peel_tails
 from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.strips import cut_into_strips, split_dots_along_k
 from anytile.gpu.tiles.takes import resolve_takes
@@ -71,7 +72,7 @@ def plan_and_lower(
     def attempt(function: ir.Function, given: Overrides) -> Lowered:
         return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
 
-    function = resolve_takes(pad_tiles(cut_into_pieces(mask_after_dots(function))))
+    function = resolve_takes(pad_tiles(cut_into_pieces(mask_after_dots(peel_tails(function)))))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:
         hints = hints._replace(num_warps=max(hints.num_warps // parts, min(hints.num_warps, 4)))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from anytile import ir, passes
 from anytile.gpu.launches import LaunchKind, combines_each_load, kind_of, loads_in_loop
-from anytile.gpu.layouts.coalescing import SECTOR_BYTES, Footprint
+from anytile.gpu.layouts.coalescing import Footprint
 from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.registers import (
     FULL_FILE_THREADS,
@@ -16,7 +16,7 @@ from anytile.gpu.registers import (
     overflows_registers,
     peak_registers,
 )
-from anytile.gpu.thread_ir import VECTOR_BYTES, WARP
+from anytile.gpu.thread_ir import SECTOR_BYTES, VECTOR_BYTES, WARP
 from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.loops import deciding, polls_of
 from anytile.gpu.tiles.partitioning import dot_work, halve_programs

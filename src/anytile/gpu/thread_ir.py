@@ -15,6 +15,7 @@ from anytile.ir.operations import ATOMIC_KINDS
 from anytile.ir.ordering import LOAD_ORDERS, STORE_ORDERS
 
 WARP = 32
+SECTOR_BYTES = 32  # what global memory moves at the least
 WORD_BYTES = 4
 VECTOR_BYTES = 16  # the most that one instruction moves for a thread
 LANE_REDUCTIONS = ("add", "min", "max", "and", "or", "xor")

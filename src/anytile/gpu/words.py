@@ -53,13 +53,16 @@ def load(
     address: ir.Value, live: ir.Value, fill: ir.Value, count: int, **attrs: object
 ) -> list[ir.Value]:
     """Reads `count` adjacent elements with one instruction."""
+    if live is ir.FALSE:
+        return [fill] * count
     fills = pack([fill] * count)
     op = ir.emit("thread_load", [address, live, *fills], [x.type for x in fills], (), **attrs)
     return unpack(op.results, fill.dtype)
 
 
 def store(address: ir.Value, live: ir.Value, registers: Registers, **attrs: object) -> None:
-    ir.emit("thread_store", [address, live, *pack(registers)], (), (), **attrs)
+    if live is not ir.FALSE:
+        ir.emit("thread_store", [address, live, *pack(registers)], (), (), **attrs)
 
 
 def warp_uniform(word: ir.Value) -> ir.Value:

@@ -138,6 +138,8 @@ def _fold_cast(x: Value, attrs: Attrs) -> Value | None:
         elif to.is_float and not x.dtype.is_float and abs(number) > 2**53:
             return None  # a Python float would round it a first time
         return constant(number, to, x.shape)
+    if to.is_integer and (whole := x.defined_by("round")) and whole.attrs["rounding"] == "zero":
+        return ir.cast(whole.operands[0], to)
     inner = x.defined_by("cast")
     if inner and x.dtype.is_integer and to.is_integer and not attrs["saturate"]:
         source = inner.operands[0]

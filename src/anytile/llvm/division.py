@@ -1,13 +1,15 @@
-"""In: a GPU thread's IEEE divisions by few divisors. Out: one reciprocal for each divisor.
+"""In: a GPU thread's divisions by few divisors. Out: one reciprocal for each divisor.
 
-The assembler shares the reciprocal of approximate divisions, but gives every IEEE division its own,
-with a branch. From a correctly rounded reciprocal, a product and two `fma`s give the correctly
-rounded quotient if nothing overflows or underflows (Brisebarre, Muller and Raina, 2004). One test
-makes sure of that for a group of divisions, and a group that fails it is divided as before.
+The assembler scales each dividend of an approximate division in three steps, where one will do. It
+gives every IEEE division its own reciprocal, with a branch. From a correctly rounded reciprocal, a
+product and two `fma`s give the correctly rounded quotient if nothing overflows or underflows
+(Brisebarre, Muller and Raina, 2004). One test makes sure of that for a group of divisions, and a
+group that fails it is divided as before.
 """
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import groupby
@@ -24,7 +26,16 @@ _LARGEST_DIVISOR, _LARGEST_DIVIDEND = 2.0**32, 2.0**92
 
 def share_reciprocals(function: ir.Function) -> ir.Function:
     groups = _groups(function.body, is_loop=False)
-    return _Sharing(function, groups).run() if groups else function
+    approximate = [op for op in function.body.walk() if _is_approximate_division(op)]
+    uses = Counter(op.operands[1] for op in approximate)
+    scaled = {op for op in approximate if uses[op.operands[1]] >= _LEAST_SHARING}
+    return _Sharing(function, groups, scaled).run() if groups or scaled else function
+
+
+def _is_approximate_division(op: ir.Op) -> bool:
+    if op.name != "div" or not op.attrs["approximate"] or op.result.type != (ir.F32, ()):
+        return False
+    return not isinstance(op.operands[1], ir.Constant)
 
 
 def _is_slow_division(op: ir.Op) -> bool:
@@ -52,18 +63,30 @@ def _groups(block: ir.Block, is_loop: bool) -> list[Sequence[ir.Op]]:
 
 
 class _Sharing(ir.Rewriter):
-    def __init__(self, function: ir.Function, groups: Sequence[Sequence[ir.Op]]) -> None:
+    def __init__(
+        self, function: ir.Function, groups: Sequence[Sequence[ir.Op]], scaled: set[ir.Op]
+    ) -> None:
         super().__init__(function)
+        self.scaled = scaled
         self.groups = {op: group for group in groups for op in group}
         self.quotients: dict[ir.Op, Value] = {}
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
+        if op in self.scaled:
+            return [self._approximate(*operands)]
         if op not in self.groups:
             return super().rewrite(op, operands)
         if op is (group := self.groups[op])[0]:
             pairs = [[ir.widened(x) for x in self.operands(each)] for each in group]
             self.quotients = dict(zip(group, _divide(pairs), strict=True))
         return [ir.cast(self.quotients[op], op.result.dtype)]
+
+    def _approximate(self, a: Value, b: Value) -> Value:
+        """As `div.full.f32`, which scales both so that the reciprocal is a normal number."""
+        size, one = ir.absolute(b), ir.constant(1, ir.F32)
+        scale = ir.select(size > 2.0**126, 0.25, ir.select(size < 2.0**-126, 2.0**24, one))
+        attrs = {"text": "rcp.approx.ftz.f32 $0, $1;", "constraints": "=f,f", "volatile": False}
+        return a * scale * ir.emit("asm", [b * scale], [b.type], (), **attrs).result
 
 
 def _divide(pairs: Sequence[Values]) -> Values:

@@ -27,10 +27,11 @@ def nextafter(x: Value, towards: Value) -> Value:
 
 
 def round_half_away(x: Value) -> Value:
-    """C's `round`."""
-    whole = ir.elementwise("round", x, rounding="zero")
-    away = whole + copysign(ir.constant(1, x.dtype), x)
-    return ir.select(ir.absolute(x - whole) >= 0.5, away, whole)
+    """C's `round`. Adding a whole half would round up the float just under one half, too."""
+    wide = ir.widened(x)
+    nearly_half = 0.5 - 2.0 ** (-54 if wide.dtype is ir.F64 else -25)
+    moved = wide + copysign(ir.constant(nearly_half, wide.dtype), wide)
+    return ir.cast(ir.elementwise("round", moved, rounding="zero"), x.dtype)
 
 
 def logb(x: Value) -> Value:

@@ -13,9 +13,12 @@ from anytile.passes.bounds import drop_settled_bounds
 from anytile.passes.carried import simplify_carried
 from anytile.passes.contraction import contract
 from anytile.passes.dead_code import remove_dead_code
+from anytile.passes.equalities import narrow_equalities
 from anytile.passes.guards import Proven, Prover, resolve_guards
 from anytile.passes.jump_threading import thread_jumps
+from anytile.passes.repetition import compact_carried
 from anytile.passes.reports import Reports, lower_reports, writes_log
+from anytile.passes.splitting import short_divisions, split_axes
 from anytile.passes.views import raise_views
 from anytile.passes.whole_tiles import WholeTiles
 
@@ -30,12 +33,21 @@ class Hints(NamedTuple):
     overrides: Hashable = None  # of the target's own choices
 
 
-def prepare(function: ir.Function) -> tuple[ir.Function, Reports]:
-    """The rewrites that hold for every launch. `function` is left as it is."""
+def sign_prover(function: ir.Function) -> Prover:
+    """For the divisions of a traced function whose signs decide whether an axis is split."""
+    return Prover(
+        function, claims=[x for x in short_divisions(function) if x.result.dtype.is_signed]
+    )
+
+
+def prepare(function: ir.Function, signs: Proven = frozenset()) -> tuple[ir.Function, Reports]:
+    """The rewrites that hold for every launch with these signs. `function` is left as it is."""
+    if signs:
+        function = resolve_guards(function, signs, tests_others=True)
     function = remove_dead_code(thread_jumps(remove_dead_code(simplify_carried(function))))
     function, reports = lower_reports(fuse_accumulators(function))
-    function = drop_settled_bounds(remove_dead_code(raise_views(function)))
-    return function, reports
+    function = raise_views(split_axes(narrow_equalities(function)))
+    return compact_carried(drop_settled_bounds(remove_dead_code(function))), reports
 
 
 def finish(function: ir.Function, proven: Proven, tests_guards: bool) -> ir.Function:

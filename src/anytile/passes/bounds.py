@@ -11,7 +11,7 @@ def drop_settled_bounds(function: ir.Function) -> ir.Function:
 
     class Settler(ir.Rewriter):
         def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
-            if op.name in ("min", "max", "lt", "le") and op.operands[0].dtype.is_integer:
+            if op.name in ("min", "max", "lt", "le", "eq") and op.operands[0].dtype.is_integer:
                 low, high = ranges[op.result]
                 if low == high:
                     return [ir.constant(low, *op.result.type)]

@@ -23,15 +23,25 @@ def _holds(op: ir.Op, ranges: Ranges) -> bool:
     return all(map(ranges.is_non_negative, op.operands))
 
 
+def _claims_in(function: ir.Function) -> list[ir.Op]:
+    ops = list(function.body.walk())
+    claims = [op for op in ops if op.name == "guard"]
+    if signed := {op for op in ops if op.name in ("idiv", "rem") and op.result.dtype.is_signed}:
+        claims += signed & indexing_operations(function)
+    return claims
+
+
 class Prover:
     """Each outcome is compiled apart, so speculative guards stay open if `tests_guards`."""
 
-    def __init__(self, function: ir.Function, tests_guards: bool = True) -> None:
+    def __init__(
+        self,
+        function: ir.Function,
+        tests_guards: bool = True,
+        claims: Sequence[ir.Op] | None = None,
+    ) -> None:
         self._index = IndexAnalysis(function)
-        ops = list(function.body.walk())
-        claims = [op for op in ops if op.name == "guard"]
-        if signed := {op for op in ops if op.name in ("idiv", "rem") and op.result.dtype.is_signed}:
-            claims += signed & indexing_operations(function)
+        claims = _claims_in(function) if claims is None else claims
         self.always = self._prove(claims, ())
         unsettled = (op for op in claims if op not in self.always)
         self._open = [op for op in unsettled if not (tests_guards and op.attrs.get("speculative"))]
@@ -46,6 +56,8 @@ class Prover:
 
     def proven(self, sizes: Sequence[Interval]) -> Proven:
         """What holds in these ranges of the grid's three sizes, and of the integer arguments."""
+        if not self._open:
+            return self.always
         magnitudes = tuple(map(magnitude, sizes))
         if magnitudes not in self._by_magnitude:
             self._by_magnitude[magnitudes] = self.always | self._prove(self._open, magnitudes)

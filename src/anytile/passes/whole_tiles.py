@@ -13,6 +13,7 @@ from anytile.passes.analysis.flow import Flow
 from anytile.passes.analysis.index import IndexAnalysis
 from anytile.passes.analysis.intervals import Interval, magnitude
 from anytile.passes.dead_code import remove_dead_code
+from anytile.passes.repetition import compact_carried
 
 Claim = tuple[ir.Value, int]  # a bound, mask or condition, and a value that it may always have
 
@@ -54,7 +55,9 @@ class WholeTiles:
             def __getitem__(self, x: ir.Value) -> ir.Value:
                 return ir.constant(numbers[x], *x.type) if x in numbers else super().__getitem__(x)
 
-        return remove_dead_code(Dropping(self._function).run()) if proven else self._function
+        if not proven:
+            return self._function
+        return compact_carried(remove_dead_code(Dropping(self._function).run()))
 
 
 def _claims_of(op: ir.Op) -> Iterator[Claim]:

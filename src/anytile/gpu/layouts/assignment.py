@@ -5,13 +5,13 @@ choice on to the tiles around it that have none yet, and a conversion falls wher
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from anytile import ir
 from anytile.gpu.block_ir import buffer_of, result_bits, source_bits, unpermuted
 from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
-from anytile.gpu.linear_layout import Layout, axis_bits, bits_below, log2
+from anytile.gpu.linear_layout import Bits, Layout, axis_bits, bits_below, log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import carried_as
@@ -55,6 +55,9 @@ class Assignment:
         self._layouts: dict[Node, Layout] = {}
         self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
         self._reduced_axes: dict[ir.Shape, set[int]] = {}
+        self._bytes_in_order = Counter[Bits]()
+        for footprint in footprints.values():
+            self._bytes_in_order[footprint.order] += footprint.size
         ops = list(function.body.walk())
         for op in ops:
             self._link_around(op)
@@ -92,7 +95,8 @@ class Assignment:
 
     def _importance(self, node: Node) -> tuple[int, ...]:
         if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
-            return footprint.count, 1, footprint.adjacent_bits > 0, footprint.size
+            shared = self._bytes_in_order[footprint.order]  # so that the fewest bytes are converted
+            return footprint.count, 1, footprint.adjacent_bits > 0, shared, footprint.size
         return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("shared_tile"))
 
     def _best_for(self, node: Node) -> Layout:
@@ -107,10 +111,17 @@ class Assignment:
             return footprint.best_layout(self.mapping)
         # The cache hides some of a load's waste, and a small tile is not worth converting.
         allowed = 2 if node.name == "load" else 0
+
+        def is_transposed(layout: Layout) -> bool:
+            """Shared memory transposes a tile in fewer instructions than narrow loads do."""
+            vector = footprint.vector_in(footprint.best_layout(self.mapping))
+            return len(vector) >= 3 and not footprint.vector_in(layout) and not self.accumulators
+
         # Where no lanes are adjacent, an access does as well in the layout of its offsets.
         for neighbour, _ in self._links.get(node, ())[: 1 if footprint.adjacent_bits else None]:
             if (layout := self._layouts.get(neighbour)) and (
-                len(layout.registers) < 2 or footprint.waste(layout, self.mapping) <= allowed
+                len(layout.registers) < 2
+                or (footprint.waste(layout, self.mapping) <= allowed and not is_transposed(layout))
             ):
                 return layout
         return footprint.best_layout(self.mapping)

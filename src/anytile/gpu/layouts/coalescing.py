@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anytile import ir, passes
+from anytile.gpu.layouts.sampling import nearest_bits, sampled_offsets
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2
-from anytile.gpu.thread_ir import VECTOR_BYTES
+from anytile.gpu.thread_ir import SECTOR_BYTES, VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 
 ACCESSES = (*ir.ACCESSES, "copy_to_shared")
-SECTOR_BYTES = 32  # what global memory moves at the least
+_LEAST_VECTOR_BYTES, _LEAST_ROW_BYTES = 8, 64  # that are worth trading for padding
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Footprint:
     adjacent_bits: int  # how many of the first are likely to step through adjacent elements
     vector_bits: int  # how many of the first one instruction may move
     follows_programs: bool  # whether the next program takes the adjacent elements, and no lane does
+    padding: Bits = ()  # the last bits of a row, if the lanes that have them all are dead
 
     @property
     def count(self) -> int:
@@ -28,7 +30,16 @@ class Footprint:
 
     def best_layout(self, mapping: ThreadMapping) -> Layout:
         spare = max(len(self.order) - mapping.thread_bits, 0)
+        if self.padding and spare >= len(self.padding) + self.least_vector_bits:
+            # Whole registers are then dead, and nothing is computed for them.
+            order = [*(x for x in self.order if x not in self.padding), *self.padding]
+            vector = min(self.vector_bits, spare - len(self.padding))
+            return Layout.dealt(order, vector, mapping.thread_bits)
         return Layout.dealt(self.order, min(self.vector_bits, spare), mapping.thread_bits)
+
+    @property
+    def least_vector_bits(self) -> int:
+        return min(self.vector_bits, log2(max(_LEAST_VECTOR_BYTES // self.size, 1)))
 
     def vector_in(self, layout: Layout) -> Bits:
         count = 0
@@ -50,11 +61,38 @@ class Footprint:
 def footprints_of(
     function: ir.Function, index: passes.IndexAnalysis, has_vector_atomics: bool
 ) -> dict[ir.Op, Footprint]:
-    return {
-        op: _footprint(op, index, has_vector_atomics)
-        for op in function.body.walk()
-        if op.name in ACCESSES
+    ops = list(function.body.walk())
+    footprints = {
+        op: _footprint(op, index, has_vector_atomics) for op in ops if op.name in ACCESSES
     }
+    if any(op.name in ("dot", "dot_start") for op in ops):
+        return footprints
+    gathers = [op for op, x in footprints.items() if _is_irregular(op, x)]
+    for op, offsets in sampled_offsets(function, gathers).items():
+        order, sharing = nearest_bits(offsets, (old := footprints[op]).order)
+        follows = old.follows_programs and not sharing
+        footprints[op] = Footprint(order, old.size, sharing, 0, follows)
+    reduced = {(op.operands[0].shape, op.attrs["axis"]) for op in ops if op.name == "reduce"}
+    return {op: replace(x, padding=_padding(op, x, reduced)) for op, x in footprints.items()}
+
+
+def _is_irregular(op: ir.Op, footprint: Footprint) -> bool:
+    return not footprint.vector_bits and not ir.is_uniform(ir.Access.split(op.operands)[0].offsets)
+
+
+def _padding(op: ir.Op, footprint: Footprint, reduced: set[tuple[ir.Shape, int]]) -> Bits:
+    """For a row that fills at most three quarters of its tile, as one of 768 does."""
+    access = ir.Access.split(op.operands)[0]
+    for axis, (size, high) in enumerate(zip(access.shape, access.highs, strict=True)):
+        bits = axis_bits(access.shape, axis)
+        is_row = (
+            size * footprint.size >= 4 * _LEAST_ROW_BYTES and footprint.order[: len(bits)] == bits
+        )
+        # Lanes that moved to other rows would have to reduce across those.
+        is_alone = all(k == axis for shape, k in reduced if shape == access.shape)
+        if is_row and is_alone and isinstance(high, ir.Constant) and 4 * high.value <= 3 * size:
+            return bits[-2:]
+    return ()
 
 
 def _footprint(op: ir.Op, index: passes.IndexAnalysis, has_vector_atomics: bool) -> Footprint:

@@ -168,7 +168,11 @@ class Accesses:
             for number, place in enumerate(span(distances.get(x, 0) for x in firsts.registers)):
                 if not ir.equals(low, 0):
                     lives[number] &= low - own <= place
-                if not (isinstance(high, ir.Constant) and high.value > place + sum(along.threads)):
+                if isinstance(high, ir.Constant) and high.value <= place:
+                    lives[number] = ir.FALSE
+                elif not (
+                    isinstance(high, ir.Constant) and high.value > place + sum(along.threads)
+                ):
                     lives[number] &= high - own > place
         if (steps := self._steps(access.offsets, firsts)) is not None:
             origin += scalar(access.offsets)

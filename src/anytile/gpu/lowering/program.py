@@ -124,6 +124,14 @@ class Lowering:
     def elementwise(self, op: ir.Op) -> None:
         operands = zip(*map(self.registers, op.operands), strict=True)
         self.held[op.result] = [ir.elementwise(op.name, *each, **op.attrs) for each in operands]
+        if op.name == "lt" and op.operands[0].defined_by("iota"):
+            self._settle_bound(op.result, op.operands[1])
+
+    def _settle_bound(self, mask: ir.Value, bound: ir.Value) -> None:
+        """A register that is past a constant bound in every thread needs no arithmetic."""
+        if isinstance(bound, ir.Constant) and mask.count <= bound.dtype.highest:
+            pairs = zip(self.layout(mask).indices, self.held[mask], strict=True)
+            self.held[mask] = [ir.FALSE if index >= bound.value else x for index, x in pairs]
 
     def _same_registers(self, op: ir.Op) -> None:
         self.held[op.result] = self.registers(op.operands[0])

@@ -1,6 +1,6 @@
 """Unrolls small loops and starts all their loads first, so that several are in flight at once."""
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -8,12 +8,17 @@ from anytile.gpu.tiles.loops import constant_range, may_load_early, needed_by, t
 from anytile.ir.builder import hoist
 
 _MOST_INSTRUCTIONS = 1024
-_NOT_UNROLLED = ("for", "while", "if", "dot")
+_NOT_UNROLLED = ("for", "while", "dot")
 
 
 def unroll_loops(function: ir.Function, mapping: ThreadMapping, most: int) -> ir.Function:
     factors = unroll_factors(function, mapping, most)
-    return _Unrolling(function, factors).run() if factors else function
+    if not factors:
+        return function
+    unrolled = _Unrolling(function, factors).run()
+    if any(op.name == "if" for loop in factors for op in loop.nested()):
+        return passes.drop_settled_bounds(unrolled)  # such as a test for the first iteration
+    return unrolled
 
 
 def unroll_factors(function: ir.Function, mapping: ThreadMapping, most: int) -> dict[ir.Op, int]:
@@ -23,12 +28,17 @@ def unroll_factors(function: ir.Function, mapping: ThreadMapping, most: int) -> 
     return {op: count for op, count in factors.items() if count > 1}
 
 
+def _only_computes(op: ir.Op) -> bool:
+    """Whether its regions do, if it has any."""
+    return all(ir.OPERATIONS[x.name].effect == "none" and x.name != "dot" for x in op.nested())
+
+
 def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: int) -> int:
     ops = loop.regions[0].ops
     loads = [op for op in ops if op.name == "load"]
     if (
         not loads
-        or any(op.name in _NOT_UNROLLED for op in ops)
+        or any(op.name in _NOT_UNROLLED or not _only_computes(op) for op in ops)
         or not may_load_early(function, loop, loads)
         or any(op.name == "atomic" for op in needed_by(loads, ops))
     ):
@@ -37,7 +47,7 @@ def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: in
     def share(count: int) -> int:
         return max(count // mapping.threads, 1)
 
-    instructions = sum(share(x.count) for op in ops for x in op.results)
+    instructions = sum(share(x.count) for op in loop.nested() for x in op.results)
     in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
     most = min(most * VECTOR_BYTES // in_flight, most)
     if indices := constant_range(*loop.operands[:3]):
@@ -68,4 +78,6 @@ class _Unrolling(ir.Rewriter):
         trips = trip_count(start, stop, step)
         whole = trips & -copies
         carried = ir.for_(0, whole, copies, initial, lambda i, x: iterations(i, copies, x))
+        if isinstance(trips, ir.Constant):
+            return iterations(whole, trips.value % copies, carried)
         return ir.for_(whole, trips, 1, carried, lambda i, x: iterations(i, 1, x))
