@@ -3,7 +3,6 @@
 import functools
 import importlib
 import pkgutil
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -126,8 +125,6 @@ def record_without_running(name: str, setup: Setup) -> bytes:
 
     catalogue.set_up(setup)
     compat.install()
-    if host := sys.modules.get("anytile.compat.devices.host_api"):
-        host._LEAST_MULTIPROCESSORS = 132  # Persistent kernels size their grids by an H100's.
     torch.testing.assert_close = lambda *_, **__: None  # Some examples check their results.
     if catalogue.LANGUAGES[name] is Language.triton:
         Tuners(only=0)

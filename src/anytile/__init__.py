@@ -10,11 +10,12 @@ __all__ = ["__version__", "install"]
 __version__ = "0.1.0"
 
 
-def install() -> None:
+def install(card: str | None = None) -> None:
     """Makes the kernel languages' imports resolve to anytile, and maps absent devices to the CPU.
 
     This is what `anytile run` does before it starts a script. Calling it again changes nothing.
+    `card` is its option `--as`: "h100", "a100", "ascend-a2" or "cpu".
     """
     from anytile import compat
 
-    compat.install()
+    compat.install(card)

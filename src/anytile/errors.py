@@ -111,6 +111,10 @@ class DeviceError(AnytileError, RuntimeError):
     """The GPU or its driver is missing, or refused a request."""
 
 
+class NeedsGpuError(DeviceError):
+    """The CPU cannot stand in for a GPU in this. Under pytest, the test is skipped."""
+
+
 class DeadlockError(AnytileError, RuntimeError):
     """Every running program of a launch waits for something that will not happen."""
 

@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections import Counter
 from functools import partial
+from unittest import mock
 
 import torch
 from torch._subclasses import FakeTensorMode
@@ -113,8 +114,15 @@ def types_on_a_fake_gpu(*sample):
 
 
 def on_the_gpu(way, *sample):
-    torch.cuda.set_rng_state(torch.get_rng_state())  # to draw what the host would
-    return way(*moved(sample, torch.Tensor.cuda))
+    """To draw what the host would, the GPU's generator takes its stream and stays on it."""
+    generator, plain = torch.cuda.default_generators[0], torch._C.Generator
+    plain.set_state(generator, torch.get_rng_state())
+
+    def go_on():
+        plain.set_state(generator, torch.default_generator.get_state())
+
+    with mock.patch.object(generator, "advance", go_on):
+        return way(*moved(sample, torch.Tensor.cuda))
 
 
 def outcomes(samples, count, way):

@@ -191,3 +191,38 @@ def test_tvm_is_tilelangs_once_that_is_imported(python):
         assert tvm is tilelang.tvm and tvm.tirx.__name__ == "anytile.tilelang.tvm.tirx"
         """
     )
+
+
+def test_what_we_lack_can_be_imported_and_says_so_when_used(python):
+    python(
+        """
+        import anytile, pytest
+        anytile.install()
+        import tilelang, triton
+        import triton.experimental.gluon.language.nvidia.hopper.tma
+        from tilelang.carver.roller.hint import Hint
+        from tilelang.engine.callback import register_cuda_postproc_callback
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+        from tvm.ir import PrimExpr
+        from tvm.tirx.stmt_functor import post_order_visit
+        import tvm.testing, tvm.tir
+
+        assert tvm.testing is tilelang.testing and tvm.tir.PrimExpr is PrimExpr
+        for name in (Hint, register_cuda_postproc_callback, post_order_visit, tvm.tirx.For):
+            with pytest.raises(Exception, match=f"does not support `tilelang.*{name.__name__}`"):
+                name(print)
+        with pytest.raises(ModuleNotFoundError):
+            import triton.experimental.tle
+
+        LAYOUT = gl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
+
+        @triton.heuristics({"N": lambda args: 1})
+        @gluon.jit(do_not_specialize=["x"])
+        def kernel(x, N: gl.constexpr):
+            gl.arange(0, N, LAYOUT)
+
+        with pytest.raises(triton.CompilationError, match=r"main.py:25: `kernel` is a Gluon"):
+            kernel[(1,)](0)
+        """
+    )

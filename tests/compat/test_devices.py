@@ -26,7 +26,7 @@ def without_a_gpu(*arguments, timeout):
 
 @pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
 def test_the_mapping_on_a_machine_with_no_gpu(marks):
-    names = "basics.py", "survival.py", "compiled.py", "inductor.py"
+    names = "basics.py", "dispatch.py", "survival.py", "compiled.py", "inductor.py"
     cases = [HERE / "mapped" / name for name in names]
     run = "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short"
     without_a_gpu(*run, "-m", marks, *cases, timeout=900)
@@ -52,8 +52,9 @@ def test_installing_after_torch_maps_devices_and_says_so_once(python):
         print("host only so far", file=sys.stderr)
         early.cuda().zero_()
         from anytile import dialects
-        assert not dialects.ascend and torch.npu.is_available() and not dialects.ascend
+        assert not dialects.ascend and not hasattr(torch, "npu") and not early.cuda().is_npu
         assert early.tolist() == [1, 1] and zeros(1, device="npu").is_cuda and dialects.ascend
+        assert torch.npu.is_available()
         """
     )
     notice = 'anytile: there is no GPU, so "cuda" and "npu" mean the CPU'
@@ -77,6 +78,21 @@ def test_with_a_gpu_npu_means_cuda_and_cuda_is_untouched(python):
         assert double(torch.ones(1)).item() == 2
         assert not torch.overrides.has_torch_function((torch.ones(1),))
         """
+    )
+
+
+def test_with_a_gpu_there_is_no_mode_until_the_program_says_npu(python):
+    python(
+        """
+        import torch, anytile
+        torch.cuda.device_count = lambda: 1
+        anytile.install()
+        import torch.nn
+        assert not torch._C._len_torch_function_stack() and not hasattr(torch, "NPU".lower())
+        import ascend
+        assert ascend.DEVICE == torch.device("cuda:1")
+        """,
+        {"ascend.py": "import torch; DEVICE = torch.device('npu:1')"},
     )
 
 

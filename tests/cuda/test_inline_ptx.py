@@ -133,3 +133,18 @@ def test_the_threads_on_a_card(warps):
     total = torch.zeros(1, dtype=torch.int32, device="cuda")
     result_of(_first_thread_adds, 3, total, False)
     assert total.item() == 3 * 255
+
+
+@triton.jit
+def _sum_of_differences(a, b):
+    return tl.inline_asm_elementwise("sad.u32 $0, $1, 0, $2;", "=r,r,r", [a, b], tl.int32, True, 1)
+
+
+def test_ptx_with_no_translation_combines_on_a_gpu(texts):
+    @triton.jit
+    def total(x):
+        tl.store(x, tl.reduce(tl.load(x + tl.arange(0, 256)), 0, _sum_of_differences))
+
+    with pytest.raises(CompileError, match="cannot be interpreted"):
+        total[(1,)](np.zeros(256, np.int32))
+    assert "sad.u32" in texts[0]

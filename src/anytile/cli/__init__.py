@@ -11,7 +11,15 @@ import anytile
 from anytile.cli import judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
-from anytile.cli.program import Arguments, IsModule, Script, prepare_script, python_command
+from anytile.cli.program import (
+    Arguments,
+    Card,
+    IsModule,
+    Script,
+    choose_card,
+    prepare_script,
+    python_command,
+)
 from anytile.compat import children
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own
@@ -36,8 +44,11 @@ def _options(
 
 
 @_app.command("run", context_settings=_TAKES_A_PROGRAM)
-def _run(script: Script, args: Arguments = None, module: IsModule = False) -> None:
+def _run(
+    script: Script, args: Arguments = None, module: IsModule = False, card: Card = None
+) -> None:
     """Run a Python program, with its kernels compiled by anytile."""
+    choose_card(card)
     prepare_script(script, module)
     # Python itself runs the program, so it behaves as under `python` in every detail.
     children.inherit()

@@ -14,8 +14,10 @@ import typer
 from anytile.check import JOURNAL, PROFILE, Record, read_journal
 from anytile.cli.program import (
     Arguments,
+    Card,
     IsModule,
     Script,
+    choose_card,
     prepare_script,
     python_command,
     refuse,
@@ -32,6 +34,7 @@ def check(
     script: Script,
     args: Arguments = None,
     module: IsModule = False,
+    card: Card = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON. The program's own output goes to stderr.")
     ] = False,
@@ -44,6 +47,7 @@ def check(
 
     It finds out-of-bounds accesses, races, undefined values and overflowing offsets.
     """
+    choose_card(card)
     prepare_script(script, module)
     profile = _one_profile(profiles) if profiles else ""
     warn_of_late_options(_OPTIONS, args)

@@ -8,16 +8,32 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from anytile.errors import say
+from anytile import compat
+from anytile.errors import DeviceError, say
 
 Script = Annotated[str, typer.Argument(help="The script, or with -m the module.")]
 Arguments = Annotated[list[str] | None, typer.Argument(help="Passed on as they are.")]
 IsModule = Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")]
+Card = Annotated[
+    str | None,
+    typer.Option(
+        "--as",
+        metavar="CARD",
+        help="The card to stand in for where there is no GPU: h100, a100, ascend-a2 or cpu.",
+    ),
+]
 
 
 def refuse(reason: str) -> NoReturn:
     say(reason)
     raise typer.Exit(2)
+
+
+def choose_card(name: str | None) -> None:
+    try:
+        compat.choose_card(name)
+    except DeviceError as error:
+        refuse(error.message)
 
 
 def require_script(path: str) -> None:

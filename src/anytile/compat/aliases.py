@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
+from anytile import cards, lacking
 from anytile.errors import AnytileError
 
 if TYPE_CHECKING:
@@ -94,6 +95,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name == "torch_npu" and not cards.allows_npu():
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         if ours := _rename(name, ALIASES) or bundled(name):
             return self._alias_spec(name, ours)
         if name in _NAMESPACES:
@@ -101,7 +104,7 @@ class _Finder:
         then = [_alias_loaded_modules] if _rename(name, _ORIGINALS) else _awaited.get(name)
         if then is None:
             return None
-        spec = self._ask_others(name, path)
+        spec = self._ask_others(name, path) or lacking.spec_of(name)
         if spec and spec.loader:
             spec.loader = _ReportingLoader(spec.loader, then)  # type: ignore[assignment]
         return spec

@@ -8,16 +8,20 @@ warning raised by an import still points at the importer.
 import builtins
 import importlib.util
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 
+from anytile import cards
 from anytile.compat.aliases import ALIASES, bundled, is_within
 
 __tracebackhide__ = True
 
 # Libraries probe for this to choose their Ascend code. Only a real import should get it.
 _UNADVERTISED = "torch_npu"
+
+# These are shown the code of each module or function that imports PyTorch.
+torch_importers: list[Callable[[CodeType], None]] = []
 
 
 def install(hides_triton: bool) -> None:
@@ -39,12 +43,15 @@ def install(hides_triton: bool) -> None:
         if globals and level == 0 and is_hidden(name, globals):
             package = name.partition(".")[0]
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+        if torch_importers and name.partition(".")[0] == "torch":
+            for watch in torch_importers:
+                watch(sys._getframe(1).f_code)
         return plain_import(name, globals, locals, fromlist, level)
 
     def hiding_find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
         if is_hidden(name, sys._getframe(1).f_globals):
             return None
-        if name == _UNADVERTISED and name not in sys.modules:
+        if name == _UNADVERTISED and not (name in sys.modules or cards.chosen is cards.ASCEND_A2):
             return None
         try:
             return plain_find_spec(name, package)

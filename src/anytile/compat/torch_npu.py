@@ -2,7 +2,7 @@
 
 import torch
 
-from anytile import dialects
+from anytile.compat.devices.npu import ask
 
-dialects.ascend = True
+ask()
 npu = torch.npu

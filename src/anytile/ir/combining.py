@@ -39,7 +39,9 @@ def _region(tiles: Values, combine: Combiner) -> Block:
     with inside(block) as params:
         block.results = list(combine(params[: len(tiles)], params[len(tiles) :]))
     for op in block.ops:
-        if op.name not in (*ELEMENTWISE, "program_id", "num_programs") or op.result.shape:
+        is_pure_ptx = op.name == "asm" and not op.attrs["volatile"] and len(op.results) == 1
+        is_arithmetic = is_pure_ptx or op.name in (*ELEMENTWISE, "program_id", "num_programs")
+        if not is_arithmetic or op.result.shape:
             raise CompileError(
                 "a combining function can only do arithmetic on scalars",
                 op.location,

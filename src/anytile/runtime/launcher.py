@@ -16,7 +16,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import TypeVar, cast
 
-from anytile import ir
+from anytile import cards, ir
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import arguments, arrays, backends, context, tensors
 from anytile.runtime.arguments import Kind, Slot
@@ -60,6 +60,9 @@ def _tensor_reads(slot: Slot, kind: type, is_first: bool) -> tuple[str, list[str
     # Two devices never have memory at one address at once, so the first tensor's device is enough.
     (reads if is_first else rest).append("device# = a#.get_device()")
     identity += ", device#" if is_first else ""
+    if cards.check_places:  # A host tensor may get the address that one on the stand-in had.
+        identity += ", place#"
+        reads.append(f"place# = getattr(storage, {cards.PLACE!r}, None)")
     if slot.shaped:
         identity += ", shape#, strides#"
         reads.append("shape# = a#.shape; strides# = a#.stride()")
@@ -209,6 +212,7 @@ def launch(grid, given, options, stream):
                 disabling.__exit__(None, None, None)
         if is_new:
             device = {device}
+            {check_places}
             key = options, device, how, {overlaps}, {facts}
             variant = variants.get(key)
             if variant is None or variant.is_current and not variant.is_current():
@@ -281,6 +285,7 @@ def generate(
     is_identified = f"device == device{at_tensors[0]}" if at_tensors else "True"
     if any(leaves[i][0].by_address for i in at_tensors):
         is_identified += " >= 0"  # a CPU's launch holds each array's bounds too
+    named_tensors = ", ".join(f"(names[{i}], a{i})" for i in at_tensors)
     unpacking = _Unpacking(forms)
     text = _TEMPLATE.format(
         arguments=unpacking.arguments,
@@ -292,6 +297,8 @@ def generate(
         rest=listed(lambda code: ["at = #", *code.rest] if code.rest else [], "; "),
         device=device,
         is_identified=is_identified,
+        check_places=f"cards.check_places([{named_tensors}])" if cards.check_places else "",
+        is_identified=f"device == device{at_tensors[0]}" if at_tensors else True,
         start_on_gpu=in_order if foreign else _START,
         overlaps=_overlaps_text(at_arrays),
         facts=listed(lambda code: [code.fact]),
@@ -327,6 +334,7 @@ def generate(
         "start_in_order": start_in_order,
         "stream_handle": backends.stream_handle,
         "backends": backends,
+        "cards": cards,
         "context": context,
         "variants": OrderedDict(),
     }

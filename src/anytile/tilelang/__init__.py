@@ -1,6 +1,19 @@
 """TileLang 0.1.16, with no TVM. `anytile run` gives this package the name `tilelang`."""
 
-from anytile.tilelang import autotuner, cuda, language, layout, math, profiler, testing, tvm, utils
+from anytile.tilelang import (
+    autotuner,
+    carver,
+    contrib,
+    cuda,
+    engine,
+    language,
+    layout,
+    math,
+    profiler,
+    testing,
+    tvm,
+    utils,
+)
 from anytile.tilelang._host.autotuner import autotune
 from anytile.tilelang._host.profiler import Profiler, TensorSupplyType
 from anytile.tilelang._host.settings import disable_cache, enable_cache, set_log_level

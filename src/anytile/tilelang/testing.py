@@ -1,4 +1,4 @@
-"""Helpers for tests. Without a GPU, the CPU stands in for one of compute capability 9.0."""
+"""Helpers for tests. Without a GPU, the CPU stands in for the chosen card."""
 
 import operator
 import random

@@ -35,6 +35,10 @@ class PTXASError(TritonError):
     """Never raised. Libraries name it in `except` clauses."""
 
 
+class MLIRCompilationError(TritonError):
+    """Never raised. Tests of the Ascend dialect name it."""
+
+
 class OutOfResources(TritonError, CompileError):
     """A configuration needs more of something than the device has."""
 

@@ -37,6 +37,7 @@ runtime = _Group(debug=("TRITON_DEBUG", False))
 autotuning = _Group(print=("TRITON_PRINT_AUTOTUNING", False))
 language = _Group(default_fp_fusion=("TRITON_DEFAULT_FP_FUSION", True))
 amd, build, cache, compilation, nvidia, proton = (_Group() for _ in range(6))
+vars(cache)["dir"] = _os.environ.get("TRITON_CACHE_DIR") or _os.path.expanduser("~/.triton/cache")
 # Libraries test this before they use descriptors. It is the oldest that we accept.
 vars(nvidia)["ptxas"] = _SimpleNamespace(version="12.4")
 

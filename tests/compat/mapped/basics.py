@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.utils.checkpoint
 import triton
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.compat.mapped.where import GPU, HOST, on_gpu, on_host
 
@@ -20,6 +21,7 @@ from tests.compat.mapped.where import GPU, HOST, on_gpu, on_host
 @pytest.fixture(autouse=True)
 def gpu_in_use():
     torch.cuda.init()
+    torch.device("npu")
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:0", "npu", "npu:0", 0, torch.device("cuda")])
@@ -299,10 +301,74 @@ def test_streams_and_events():
         torch.cuda.CUDAGraph()
 
 
+def test_the_accelerators_own_streams_and_events():
+    start, end = torch.Event(enable_timing=True), torch.Event("cuda", enable_timing=True)
+    stream = torch.Stream()
+    with torch.accelerator.device_index(1), torch.cuda.profiler.profile(), stream:
+        assert torch.cuda.current_device() == 1 and torch.accelerator.current_stream() is stream
+        start.record()
+        torch.cuda._sleep(10**7)
+        end.record()
+    assert start.elapsed_time(end) >= 5 and torch.cuda.current_device() == 0
+    assert isinstance(stream, torch.Stream) and isinstance(torch.Stream("cpu"), torch.Stream)
+    assert (stream.device, torch.Stream("cpu").device) == (GPU, HOST)
+
+
+@pytest.mark.parametrize("is_default", [False, True])
+def test_a_seed_and_an_offset_are_all_of_a_generators_state(is_default):
+    generator = torch.cuda.default_generators[0] if is_default else torch.Generator("cuda")
+
+    def draw():
+        return torch.rand(4, device="cuda", generator=None if is_default else generator).tolist()
+
+    generator.manual_seed(5)
+    torch.nn.functional.dropout(torch.ones(1, device="cuda"), training=False)
+    assert generator.get_state().view(torch.int64).tolist() == [5, 0]
+    first, offset, second = draw(), generator.get_offset(), draw()
+    assert first != second and offset > 0
+    generator.set_state(torch.tensor([5, offset]).view(torch.uint8))
+    assert copy.deepcopy(generator).get_offset() == offset and draw() == second
+    generator.set_offset(0)
+    assert draw() == first
+
+
+@pytest.mark.parametrize("name", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"])
+def test_attention_takes_any_back_end(name):
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    q, v = torch.randn(1, 1, 4, 8, device="cuda"), torch.ones(1, 1, 4, 16, device="cuda")
+    with sdpa_kernel(getattr(SDPBackend, name)):
+        torch.testing.assert_close(torch.nn.functional.scaled_dot_product_attention(q, q, v), v)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_slow_products_go_through_float32(dtype, monkeypatch):
+    monkeypatch.setattr("anytile.compat.devices.numerics._SLOW_TYPES", {dtype})
+    seen = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if "mm" in op.name():
+                seen.append(args[0].dtype)
+            return op(*args, **kwargs or {})
+
+    x = torch.randn(8, 8, device="cuda", dtype=dtype, requires_grad=True)
+    with Watch():
+        products = [x @ x, torch.einsum("ij,jk", [x, x]), torch.nn.functional.linear(x, x.T)]
+        with torch.autocast("cuda", dtype):
+            products.append(x.float() @ x)
+        products[0].sum().backward()
+    assert set(seen) == {torch.float32} and x.grad.dtype == dtype
+    for product in products:
+        torch.testing.assert_close(product, (x.double() @ x.double()).to(dtype))
+    with pytest.raises(RuntimeError, match="dtype"):
+        x @ x.float()
+
+
 def test_device_queries():
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
     assert torch.cuda.get_device_capability() == (properties.major, properties.minor)
-    assert properties.multi_processor_count == max(torch.get_num_threads(), 4)
+    assert properties.multi_processor_count == 132 and "H100" in properties.name
     assert isinstance(torch.default_generator, torch.Generator)
 
 
@@ -323,7 +389,7 @@ def test_torch_npu_imports_but_is_not_advertised():
 
 def test_the_driver_names_the_mapped_device():
     driver = triton.runtime.driver.active
-    assert (driver.get_active_torch_device(), driver.get_current_target().backend) == (GPU, "cpu")
+    assert (driver.get_active_torch_device(), driver.get_current_target().backend) == (GPU, "cuda")
 
 
 def test_the_package_reports_a_version():

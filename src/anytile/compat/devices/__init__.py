@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import torch
 
+from anytile import cards
 from anytile.compat.aliases import after_import
 from anytile.compat.devices import modes, npu
 from anytile.errors import AnytileError
@@ -40,27 +41,49 @@ def _adapt_saved_code() -> None:
     saved_code.install()
 
 
-def install() -> None:
-    npu.install()
-    mode: modes.Mapping
-    # Unlike `is_available`, this does not start the driver, which would break a later fork.
-    if torch.cuda.device_count():
-        mode = npu.NpuIsCuda()
-    else:
-        from anytile.compat.devices import (
-            attention,
-            autocast,
-            copies,
-            generators,
-            gradients,
-            host_api,
-            tensors,
-        )
-
-        for part in (host_api, autocast, generators, copies, gradients):
-            part.install()
-        mode = tensors.CpuIsGpu()
-        after_import(attention.MODULE, attention.install)
-        after_import("torch._inductor.runtime.triton_heuristics", _adapt_saved_code)
+def _enter(mode: modes.Mapping) -> None:
     modes.enter_everywhere(mode)
     after_import("torch._dynamo", functools.partial(_adapt_dynamo, mode))
+
+
+@functools.cache
+def _map_npu_to_the_gpu() -> None:
+    _enter(npu.NpuIsCuda())
+
+
+def _stand_in(card: cards.Card) -> None:
+    from anytile.compat.devices import (
+        attention,
+        autocast,
+        copies,
+        dispatch,
+        generators,
+        gradients,
+        host_api,
+        places,
+        streams,
+        tensors,
+    )
+
+    cards.shown, cards.check_places = card, places.check_launch
+    for part in (host_api, streams, autocast, generators, copies, gradients):
+        part.install()
+    mode = tensors.CpuIsGpu()
+    dispatch.install(mode)
+    after_import(attention.MODULE, attention.install)
+    after_import("torch._inductor.runtime.triton_heuristics", _adapt_saved_code)
+    _enter(mode)
+
+
+def install() -> None:
+    if cards.chosen is cards.CPU:
+        return
+    # Unlike `is_available`, this does not start the driver, which would break a later fork.
+    if not torch.cuda.device_count():
+        _stand_in(cards.chosen or cards.H100)
+    elif cards.allows_npu():
+        npu.when_mentioned(_map_npu_to_the_gpu)
+    if cards.allows_npu():
+        npu.install()
+    if cards.chosen is cards.ASCEND_A2:
+        npu.ask()

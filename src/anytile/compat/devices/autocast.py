@@ -15,7 +15,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from anytile.compat.aliases import after_import
-from anytile.compat.devices import places
+from anytile.compat.devices import numerics, places
 from anytile.compat.devices.callers import Function, replaces, show_users
 from anytile.compat.devices.modes import Args, Keywords
 from anytile.compat.devices.npu import respell
@@ -43,6 +43,7 @@ _WIDENED = """
 _PROMOTED = """
     addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot
 """
+_PRODUCTS = ("addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "conv1d", "conv2d")
 # A GPU casts these inside cuDNN's operator, which the CPU never reaches.
 _RECURRENT = ("gru", "lstm", "rnn_relu", "rnn_tanh")
 
@@ -71,10 +72,14 @@ def _promote(arguments: list[Tensor]) -> torch.dtype | None:
     return torch.float32 if is_wide else None
 
 
-def _cast_and_call(policy: Policy, op: Function, /, *args: object, **kwargs: object) -> object:
+def _cast_and_call(
+    policy: Policy, op: torch._ops.OpOverload, /, *args: object, **kwargs: object
+) -> object:
     with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCUDA)):
         if dtype := policy(tree_leaves((args, kwargs))):
             args, kwargs = tree_map_only(_is_eligible, lambda x: x.to(dtype), (args, kwargs))
+        if op.overloadpacket.__name__ in _PRODUCTS:
+            return numerics.product(op, args, kwargs)
         return op(*args, **kwargs)
 
 

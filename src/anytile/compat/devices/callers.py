@@ -17,12 +17,13 @@ _Replacement = TypeVar("_Replacement", bound=Function)
 # These pass on a call from somewhere else. So do this package, and code that `eval` runs.
 _RELAYS = ("__torch_function__", "handle_torch_function")
 # These are shown the GPU too. The parts of PyTorch among them only keep autocast's state.
-_LIKE_USERS = ("torch.amp.autocast_mode", "torch.cuda.amp.common", "anytile.tilelang._host.devices")
+_LIKE_USERS = ("torch.amp.autocast_mode", "anytile.tilelang._host.devices")
 
 original_of: dict[Function, Function] = {}
 stand_in_of: dict[Function, Function] = {}
 
 
+@functools.cache
 def is_user(module: str) -> bool:
     return module.partition(".")[0] not in ("torch", "anytile") or module in _LIKE_USERS
 

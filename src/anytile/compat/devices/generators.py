@@ -1,8 +1,11 @@
 """Gives the GPU random numbers of its own, so that its draws and seeds leave the host's alone."""
 
 import copy
+import ctypes
 import functools
+import hashlib
 import os
+import struct
 import threading
 from typing import Self
 
@@ -24,30 +27,74 @@ _RANDOM = """
     fractional_max_pool2d_with_indices fractional_max_pool3d_with_indices gru lstm rnn_relu rnn_tanh
     multi_head_attention_forward scaled_dot_product_attention
 """
-_SALT = 0x9E3779B9  # One seed gives a GPU other numbers than it gives the host.
+_STATE = struct.Struct("<QQ")  # the seed and the offset
+_OFFSET_STEP = 4  # Philox gives four numbers at a time.
 _GPU_STATE = "_anytile_gpu_state"
 
 _drawing = threading.RLock()
+_get_stream = torch._C.Generator.get_state
 
 
 class GpuGenerator(torch._C.Generator):
-    device = torch.device("cuda", 0)
+    """Its state is a seed and an offset, as a card's is, and kernels read them to seed Philox.
 
-    def manual_seed(self, seed: int) -> Self:
-        super().manual_seed(int(seed) ^ _SALT)
+    PyTorch's operators draw from the host's kind of stream, which those two numbers seed.
+    """
+
+    device = torch.device("cuda", 0)
+    _seed = _offset = 0
+
+    def _go_to(self, seed: int, offset: int) -> Self:
+        if offset % _OFFSET_STEP:
+            raise RuntimeError(f"offset must be a multiple of {_OFFSET_STEP}")
+        self._seed, self._offset = seed % 2**64, offset % 2**64
+        digest = hashlib.blake2b(_STATE.pack(self._seed, self._offset), digest_size=8).digest()
+        super().manual_seed(int.from_bytes(digest))
         return self
 
+    def manual_seed(self, seed: int) -> Self:
+        return self._go_to(int(seed), 0)
+
     def initial_seed(self) -> int:
-        return super().initial_seed() ^ _SALT
+        return self._seed
 
     def seed(self) -> int:
-        return super().seed() ^ _SALT
+        return self.manual_seed(super().seed()).initial_seed()
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> Self:
+        return self._go_to(self._seed, offset)
+
+    def get_state(self) -> Tensor:
+        packed = bytearray(_STATE.pack(self._seed, self._offset))
+        return torch.frombuffer(packed, dtype=torch.uint8)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        if new_state.dtype != torch.uint8:
+            raise TypeError("RNG state must be a torch.ByteTensor")
+        if new_state.numel() != _STATE.size:
+            raise RuntimeError("RNG state is wrong size")
+        return self._go_to(*_STATE.unpack(bytes(new_state.tolist())))
 
     def clone_state(self) -> Self:
         return copy.copy(self)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return GpuGenerator, (), super().__reduce__()[2]
+        return GpuGenerator, (), (self._seed, self._offset)
+
+    def __setstate__(self, state: tuple[int, int]) -> None:
+        self._go_to(*state)
+
+    def advance(self) -> None:
+        """After a draw, so that the seed and the offset are again all of the state."""
+        self.set_offset(self._offset + _OFFSET_STEP)
+
+
+def _stream_of(generator: torch._C.Generator) -> bytes:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return ctypes.string_at((state := _get_stream(generator)).data_ptr(), state.nbytes)
 
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
@@ -75,18 +122,36 @@ def draws(func: Function) -> bool:
 
 
 def draw_at(place: torch.device, func: Function, /, *args: object, **kwargs: object) -> object:
-    """Most functions take no generator, so the host's is lent the state of the GPU's."""
-    host = torch.default_generator
+    """Most functions take no generator, so the host's is lent the stream of the GPU's."""
+    given = kwargs.get("generator")
     with _drawing:
-        if place is places.HOST:
+        if isinstance(given, GpuGenerator):
+            return _draw(given, given, func, args, kwargs)
+        if place is places.HOST or given is not None:
             return func(*args, **kwargs)
+        host = torch.default_generator
         own_state = host.get_state()
-        host.set_state(_default.get_state())
+        host.set_state(_get_stream(_default))
         try:
-            return func(*args, **kwargs)
+            return _draw(_default, host, func, args, kwargs)
         finally:
-            _default.set_state(host.get_state())
             host.set_state(own_state)
+
+
+def _draw(
+    generator: GpuGenerator,
+    source: torch._C.Generator,
+    func: Function,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> object:
+    """A call may draw nothing, and a library's kernel moves the offset itself."""
+    before, offset = _stream_of(source), generator.get_offset()
+    try:
+        return func(*args, **kwargs)
+    finally:
+        if generator.get_offset() == offset and _stream_of(source) != before:
+            generator.advance()
 
 
 def _between_draws(func: Function, /, *args: object, **kwargs: object) -> object:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge, Node
 
-from anytile.compat.devices import places
+from anytile.compat.devices import dispatch, places
 from anytile.compat.devices.callers import Function, replaces
 
 __tracebackhide__ = True
@@ -80,6 +80,9 @@ def _run_backward(
                 node.metadata[_GIVEN_AT] = given_at
                 inside = node.metadata.get(places.MARK, places.HOST)
                 hooks.enter_context(node.register_prehook(partial(_default_to, inside)))
+                hooks.enter_context(node.register_hook(partial(_default_to, default)))
+            elif dispatch.overridden and given_at != default:
+                hooks.enter_context(node.register_prehook(partial(_default_to, given_at)))
                 hooks.enter_context(node.register_hook(partial(_default_to, default)))
         return original(outputs, gradients, *args, **kwargs)
 

@@ -2,45 +2,59 @@
 
 import contextlib
 import os
+import sys
+import time
+import uuid
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from anytile.compat.devices import places, streams, tensors
-from anytile.compat.devices.callers import Function, replaces, show_users
-from anytile.errors import DeviceError
+from anytile import cards
+from anytile.compat.devices import npu, places, streams, tensors
+from anytile.compat.devices.callers import Function, caller_is_user, replaces, show_users
+from anytile.errors import NeedsGpuError
 
-# Persistent kernels divide the count by their cluster size, and must not get an empty grid.
-_LEAST_MULTIPROCESSORS = 4
+_CUDA_VERSION = "12.8"
 
 
-@dataclass(frozen=True)
 class DeviceProperties:
-    """The host's cores and memory, with an H100's limits, so that no feature gate is shut."""
+    """The card's, but for the memory: programs fill what they are told of, and it is the host's."""
 
-    multi_processor_count: int
-    total_memory: int
-    name: str = "anytile CPU"
-    major: int = 9
-    minor: int = 0
-    warp_size: int = 32
-    max_threads_per_block: int = 1024
-    max_threads_per_multi_processor: int = 2048
-    regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = 48 * 1024
-    shared_memory_per_block_optin: int = 227 * 1024
-    shared_memory_per_multiprocessor: int = 228 * 1024
-    L2_cache_size: int = 50 * 2**20
-    is_integrated: int = 0
-    is_multi_gpu_board: int = 0
-    gcnArchName: str = "anytile CPU"
+    max_threads_per_block = 1024
+    max_threads_per_multi_processor = 2048
+    shared_memory_per_block = 48 << 10
+    is_integrated = is_multi_gpu_board = pci_bus_id = pci_device_id = pci_domain_id = 0
+    uuid = uuid.UUID(int=0)
+
+    def __init__(self, card: cards.Card) -> None:
+        self.name = self.gcnArchName = card.name
+        self.major, self.minor = card.capability
+        self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.multi_processor_count = card.multiprocessors
+        self.warp_size = card.warp_size
+        self.regs_per_multiprocessor = card.registers
+        self.shared_memory_per_block_optin = card.shared_per_block
+        self.shared_memory_per_multiprocessor = card.shared_per_multiprocessor
+        self.L2_cache_size = card.l2_cache
+        self.clock_rate, self.memory_clock_rate = card.clock, card.memory_clock
+        self.memory_bus_width = card.memory_bus_bits
+        if card.backend == "npu":
+            self.cube_core_num, self.vector_core_num = (card.multiprocessors * n for n in (1, 2))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"DeviceProperties({fields})"
 
 
-def _properties(device: object = None) -> DeviceProperties:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return DeviceProperties(max(torch.get_num_threads(), _LEAST_MULTIPROCESSORS), memory)
+class _Version(ModuleType):
+    """Libraries tell an NVIDIA build of PyTorch by `torch.version.cuda`."""
+
+    def __getattribute__(self, name: str) -> object:
+        value = super().__getattribute__(name)
+        return _CUDA_VERSION if name == "cuda" and value is None and caller_is_user() else value
 
 
 def _constant(value: object) -> Function:
@@ -71,7 +85,7 @@ def _device_of(tensor: torch.Tensor) -> torch.cuda.device:
 
 class _Graph:
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise DeviceError("CUDA graphs need a GPU: work on the CPU cannot be captured and replayed")
+        raise NeedsGpuError("CUDA graphs need a GPU: work on the CPU cannot be captured")
 
 
 @contextlib.contextmanager
@@ -94,51 +108,84 @@ _COMMON: dict[str, Function] = {
     "empty_cache": _NOTHING,
     "reset_peak_memory_stats": _NOTHING,
     "reset_accumulated_memory_stats": _NOTHING,
+    "memory_stats": lambda *args, **kwargs: defaultdict(int),
     **dict.fromkeys(["memory_allocated", "max_memory_allocated"], _constant(0)),
     **dict.fromkeys(["memory_reserved", "max_memory_reserved"], _constant(0)),
 }
 _ACCELERATOR: dict[str, Function] = {
     "current_accelerator": _constant(torch.device("cuda")),
     "current_device_index": lambda: places.gpu.index,
+    "current_device_idx": lambda: places.gpu.index,
     "set_device_index": _set_device,
+    "set_device_idx": _set_device,
+    "empty_host_cache": _NOTHING,
 }
 _CUDA: dict[str, Function] = {
     "init": places.announce,
     "is_initialized": lambda: places.gpu.used,
     "current_device": lambda: places.gpu.index,
     "set_device": _set_device,
-    "get_device_properties": _properties,
-    "get_device_name": _constant(DeviceProperties.name),
-    "get_device_capability": _constant((DeviceProperties.major, DeviceProperties.minor)),
     "is_bf16_supported": _constant(True),
-    "mem_get_info": lambda device=None: (_properties().total_memory,) * 2,
+    "is_tf32_supported": _constant(True),
     "reset_max_memory_allocated": _NOTHING,
     "set_per_process_memory_fraction": _NOTHING,
     "ipc_collect": _NOTHING,
     "stream": streams.stream,
     "default_stream": streams.default_stream,
     "is_current_stream_capturing": _constant(False),
+    "graph_pool_handle": _Graph,
+    "get_sync_debug_mode": _constant(0),
+    "set_sync_debug_mode": _NOTHING,
 }
 
 
+def _show_where_present(module: ModuleType, stand_ins: dict[str, Function]) -> None:
+    """Some of the names are in recent releases of PyTorch alone."""
+    show_users(module, **{name: x for name, x in stand_ins.items() if hasattr(module, name)})
+
+
+def _describe(card: cards.Card) -> None:
+    properties = DeviceProperties(card)
+    memory = _constant((properties.total_memory,) * 2)
+    cuda = {
+        **_COMMON,
+        **_CUDA,
+        "get_device_properties": _constant(properties),
+        "get_device_name": _constant(card.name),
+        "get_device_capability": _constant(card.capability),
+        "get_arch_list": lambda: [f"sm_{card.arch}"],
+        "mem_get_info": memory,
+        "_sleep": lambda cycles: time.sleep(cycles / card.clock / 1e3),
+    }
+    if card.backend == "npu":
+        vars(npu.module).update({name: cuda.pop(name) for name in ("is_available", "device_count")})
+    else:
+        sys.modules["torch.version"].__class__ = _Version
+        cuda["_is_compiled"] = _constant(True)
+        show_users(torch.backends.cuda, is_built=_constant(True))
+    _show_where_present(torch.cuda, cuda)
+    _show_where_present(torch.accelerator, {**_COMMON, **_ACCELERATOR, "get_memory_info": memory})
+
+
 def install() -> None:
-    # PyTorch's own code makes none of these without a GPU, so everyone may have ours.
-    torch.cuda.Stream, torch.cuda.Event, torch.cuda.CUDAGraph = (
-        streams.Stream,
-        streams.Event,
-        _Graph,
-    )
+    torch.cuda.CUDAGraph = _Graph
     for name in ("_exchange_device", "_maybe_exchange_device"):
         replaces(torch.cuda, name)(lambda original, index: _exchange_device(index))
+    vars(torch._C).update(
+        _accelerator_exchangeDevice=_exchange_device,
+        _accelerator_maybeExchangeDevice=_exchange_device,
+        _cuda_getCurrentRawStream=lambda device: 0,
+    )
     replaces(torch.cuda.device, "__init__")(
         lambda start, scope, device: start(scope, _index(device))
     )
     torch.cuda.device_of = _device_of
+    torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     # A compiled function that synchronises calls this from within PyTorch.
     torch.accelerator.synchronize = lambda device=None: None
     show_users(torch, get_default_device=_default_device)
-    show_users(torch.cuda, **_COMMON, **_CUDA)
-    show_users(torch.accelerator, **_COMMON, **_ACCELERATOR)
+    _describe(cards.shown)
+    show_users(torch.cuda.profiler, start=_NOTHING, stop=_NOTHING, profile=_no_range)
     show_users(
         torch.cuda.nvtx,
         range=_no_range,

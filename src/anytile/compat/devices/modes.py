@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -18,8 +18,6 @@ Keywords = dict[str, object]
 
 class Mapping(TorchFunctionMode):
     """A mode that sees each of PyTorch's calls, in order to map the devices in it."""
-
-    real_device: Callable[[object], object]
 
     def call(self, function: Function, /, *args: object, **kwargs: object) -> object:
         if self in _get_current_function_mode_stack():
@@ -56,9 +54,10 @@ def _map_custom_operators(mode: Mapping) -> None:
         function: Function | None = None,
     ) -> Function:
         kinds = [device_types] if isinstance(device_types, str) else device_types
+        kinds = kinds and ["cuda" if kind == "npu" else kind for kind in kinds]
 
         def register(function: Function) -> Function:
-            original(op, kinds and [*map(mode.real_device, kinds)], mapped(function))
+            original(op, kinds, mapped(function))
             return function
 
         return register(function) if function else register

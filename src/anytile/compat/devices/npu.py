@@ -1,14 +1,18 @@
 """Makes "npu" another spelling of "cuda", whether or not that is a real GPU."""
 
+import re
+import site
 import sys
+import traceback
 from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from anytile import dialects
-from anytile.compat.devices.callers import Function
+from anytile import cards, dialects
+from anytile.compat import importlib_bootstrap
+from anytile.compat.devices.callers import Function, is_user
 from anytile.compat.devices.modes import Args, Keywords, Mapping
 
 __tracebackhide__ = True
@@ -20,11 +24,38 @@ _DEVICE_POSITION = {
     torch.Tensor.to: 1,
     torch.Tensor.cuda: 1,
 }
+_NAME = re.compile(r"npu(:.*)?")
+_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
+
+_on_asking: list[Callable[[], None]] = []
+
+
+def _from_cuda(name: str) -> object:
+    if name.startswith("__"):
+        raise AttributeError(f"module 'torch.npu' has no attribute {name!r}")
+    return getattr(torch.cuda, name)
+
+
+module = ModuleType("torch.npu", "`torch.cuda`, by another name.")
+vars(module).update(
+    __getattr__=_from_cuda,
+    utils=module,
+    matmul=SimpleNamespace(allow_hf32=False),
+    conv=SimpleNamespace(allow_hf32=False),
+)
+
+
+def ask() -> None:
+    """The program asks for an NPU. Libraries take `torch.npu` for a sign of one, so it waits."""
+    dialects.ascend = True
+    torch.npu = sys.modules["torch.npu"] = module
+    for call in _on_asking:
+        call()
 
 
 def respell(device: object) -> object:
-    if isinstance(device, str) and device.startswith("npu"):
-        dialects.ascend = True
+    if isinstance(device, str) and device.startswith("npu") and cards.allows_npu():
+        ask()
         return "cuda" + device[3:]
     return device
 
@@ -42,9 +73,7 @@ def replace_device(
 
 
 class NpuIsCuda(Mapping):
-    """The whole mapping on a machine with a GPU."""
-
-    real_device = staticmethod(respell)
+    """The whole mapping on a machine with a GPU, which is on only if the program says "npu"."""
 
     def __torch_function__(
         self, func: Function, types: object, args: Args = (), kwargs: Keywords | None = None
@@ -56,20 +85,41 @@ class NpuIsCuda(Mapping):
 
 
 def _npu(movable: torch.Tensor | torch.nn.Module, *args: object, **kwargs: object) -> object:
-    dialects.ascend = True
+    if is_dynamo_compiling():
+        dialects.ascend = True
+    else:
+        ask()
     return movable.cuda(*args, **kwargs)
 
 
-def _from_cuda(name: str) -> object:
-    if name.startswith("__"):
-        raise AttributeError(f"module 'torch.npu' has no attribute {name!r}")
-    return getattr(torch.cuda, name)
+def _mentions_npu(constant: object) -> bool:
+    if isinstance(constant, CodeType):
+        constant = constant.co_consts
+    if isinstance(constant, tuple | frozenset):
+        return any(map(_mentions_npu, constant))
+    return isinstance(constant, str) and _NAME.fullmatch(constant) is not None
+
+
+def when_mentioned(call: Callable[[], None]) -> None:
+    """Makes `call` once the program asks for an NPU, or its own text or arguments name one.
+
+    Only a mode can see `device="npu"`, and a mode slows each of PyTorch's calls. Installed
+    libraries do not count, as they name every device that they support.
+    """
+
+    def read(code: CodeType) -> None:
+        if not code.co_filename.startswith(_LIBRARIES) and _mentions_npu(code):
+            call()
+
+    _on_asking.append(call)
+    if _mentions_npu(tuple(x.rpartition("=")[2] for x in sys.argv)):
+        call()
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if is_user(frame.f_globals.get("__name__") or ""):
+            read(frame.f_code)
+    importlib_bootstrap.torch_importers.append(read)
 
 
 def install() -> None:
     torch.Tensor.npu = torch.nn.Module.npu = _npu
-    torch.Tensor.is_npu = property(lambda tensor: tensor.is_cuda)
-    torch.npu = sys.modules["torch.npu"] = ModuleType("torch.npu", "`torch.cuda`, by another name.")
-    torch.npu.__getattr__ = _from_cuda
-    torch.npu.utils = torch.npu
-    torch.npu.matmul, torch.npu.conv = (SimpleNamespace(allow_hf32=False) for _ in range(2))
+    torch.Tensor.is_npu = property(lambda tensor: dialects.ascend and tensor.is_cuda)

@@ -1,24 +1,64 @@
-"""The operators that take other types, or keep more precision, on a GPU than on the CPU."""
+"""The operators that take other types, keep more precision or are far faster on a GPU."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
+from anytile.compat.devices import dispatch
 from anytile.compat.devices.modes import Args, Keywords
 
 __tracebackhide__ = True
 
 Operator = Callable[..., Tensor]
 
+# The types that this processor has no matrix instructions for. PyTorch then takes up to a
+# hundred times as long over them as over float32.
+_SLOW_TYPES = {
+    dtype
+    for dtype, name in ((torch.bfloat16, "bf16"), (torch.float16, "fp16"))
+    if not torch.backends.mkldnn.is_available()
+    or not getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
+}
+
 
 def _in_type(dtype: torch.dtype, func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     def converted(value: object) -> object:
-        return value.to(dtype) if isinstance(value, Tensor) else value
+        if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+            return [*map(converted, value)]
+        is_number = isinstance(value, Tensor) and value.dtype != torch.bool
+        return cast(Tensor, value).to(dtype) if is_number else value
 
     kwargs = {name: x if name == "out" else converted(x) for name, x in kwargs.items()}
     return func(*map(converted, args), **kwargs)
+
+
+def product(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
+    """A GPU sums 16-bit products in f32 too, and rounds once."""
+    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+    types = {x.dtype for x in operands if x.dtype != torch.bool}  # but for attention's mask
+    is_slow = len(types) == 1 and types <= _SLOW_TYPES
+    # A library's own kernel must get the type that the program gave.
+    if not is_slow or dispatch.overridden or kwargs.get("out") is not None:
+        return func(*args, **kwargs)
+    if torch.is_autocast_enabled("cuda"):  # It casts first, and then comes here.
+        return func(*args, **kwargs)
+    wide = _in_type(torch.float32, func, args, kwargs)
+    return wide if wide is NotImplemented else wide.to(*types)
+
+
+def _attend(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
+    """The CPU's two back ends serve for any that the program has left on."""
+    cuda = torch.backends.cuda
+    fused = cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()
+    if cuda.math_sdp_enabled() or not any(fused):
+        return product(func, args, kwargs)
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        return product(func, args, kwargs)
 
 
 def _multiply(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
@@ -27,7 +67,7 @@ def _multiply(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     if args and isinstance(args[-1], torch.dtype):
         args, kwargs["out_dtype"] = args[:-1], args[-1]
     if not (dtype := kwargs.pop("out_dtype", None)):
-        return func(*args, **kwargs)
+        return product(func, args, kwargs)
     with torch.autocast("cuda", enabled=False):  # It would narrow them again.
         return _in_type(dtype, func, args, kwargs)
 
@@ -35,7 +75,7 @@ def _multiply(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
 def _count(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """`histc` takes integers only on a GPU."""
     x: Tensor = args[0] if args else kwargs["input"]
-    if x.is_floating_point() or kwargs.get("out") is not None:
+    if x.is_floating_point() or "histc" in dispatch.overridden or kwargs.get("out") is not None:
         return func(*args, **kwargs)
     return _in_type(torch.float64, func, args, kwargs).to(x.dtype)
 
@@ -45,6 +85,8 @@ def _normalize(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     x: Tensor = args[0] if args else kwargs["input"]
     # A call with `out` has no gradients, and must write that very tensor.
     if x.dtype not in (torch.float16, torch.bfloat16) or kwargs.get("out") is not None:
+        return func(*args, **kwargs)
+    if dispatch.overridden:
         return func(*args, **kwargs)
     result = _in_type(torch.float32, func, args, kwargs)
     is_typed = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
@@ -56,5 +98,12 @@ RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
     **dict.fromkeys((torch.softmax, Tensor.softmax, functional.softmax), _normalize),
     **dict.fromkeys((torch.log_softmax, Tensor.log_softmax, functional.log_softmax), _normalize),
     **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
+    **dict.fromkeys((Tensor.mm, Tensor.bmm, Tensor.addmm, Tensor.baddbmm), product),
+    **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__, Tensor.__rmatmul__), product),
+    **dict.fromkeys((torch.einsum, torch.tensordot, torch.addbmm, functional.linear), product),
+    **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), product),
+    **dict.fromkeys((torch.conv_transpose1d, torch.conv_transpose2d), product),
+    functional.scaled_dot_product_attention: _attend,
     **dict.fromkeys((torch.histc, Tensor.histc), _count),
 }
+FOR_NARROW_TYPES = {func for func, rule in RULES.items() if rule is not _attend}

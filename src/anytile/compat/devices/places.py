@@ -9,7 +9,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,10 +17,16 @@ from torch import Tensor, UntypedStorage
 from torch._C import DisableTorchFunction
 from torch._C._functorch import is_functionaltensor, is_functorch_wrapped_tensor
 
+from anytile import cards
 from anytile.compat.devices.npu import respell
+from anytile.errors import LaunchError
 
 HOST = torch.device("cpu")
-MARK = "_anytile_place"
+MARK = cards.PLACE
+PINNED = "_anytile_pinned"  # a mark on host memory that a GPU's kernel may use
+_PLAIN = {Tensor, torch.nn.Parameter}
+_NUMBERS = {int, float, bool, slice, type(None), type(...), torch.dtype, torch.Size}
+_SEQUENCES = {list, tuple}
 
 
 class _Default(threading.local):
@@ -73,7 +79,8 @@ def undisguised(device: object) -> object:
 def is_gpu(device: object) -> bool:
     """Whether an argument names a GPU. It may be anything: `to` also takes dtypes and tensors."""
     if isinstance(device, str):
-        return device.partition(":")[0] in ("cuda", "npu")
+        kind = device.partition(":")[0]
+        return kind == "cuda" or (kind == "npu" and cards.allows_npu())
     return device.type == "cuda" if isinstance(device, torch.device) else type(device) is int
 
 
@@ -195,8 +202,45 @@ def _settle(result: object, place: torch.device) -> None:
         _settle([*result.values()], place)
 
 
+def check_launch(arguments: Sequence[tuple[str, Tensor]]) -> None:
+    """A card refuses a mixture. One kernel of a compiled graph may serve both places here."""
+    if not gpu.used or default.place is not HOST:
+        return
+    names: dict[torch.device, str] = {}
+    with DisableTorchFunction():
+        for name, tensor in arguments:
+            place, storage = _common([tensor]), tensor.untyped_storage()
+            if place is not HOST or (len(storage) and not hasattr(storage, PINNED)):
+                names.setdefault(place, name)
+    if HOST in names and len(names) > 1:
+        found = " and ".join(f"`{name}` on {place}" for place, name in names.items())
+        raise LaunchError(
+            f"its arrays must be on one device, but it has {found}",
+            hint=f"a GPU would refuse this too; move `{names[HOST]}` with `.cuda()`",
+        )
+
+
 def inherit(result: object, operands: Iterable[object]) -> None:
     """Puts the new tensors in an operation's result where its operands are."""
     if gpu.used:
         with DisableTorchFunction():
             _settle(result, _common(operands))
+
+
+def known(operands: Iterable[Tensor]) -> torch.device | None:
+    """A quick `common`, for when no mode is on. It knows only numbers and marked tensors."""
+    place = HOST
+    for operand in operands:
+        kind = type(operand)
+        if kind in _PLAIN:
+            try:
+                found = operand.untyped_storage()._anytile_place
+            except (AttributeError, RuntimeError):
+                return None
+        elif kind in _NUMBERS:
+            continue
+        elif kind not in _SEQUENCES or (found := known(operand)) is None:
+            return None
+        if place is HOST:
+            place = found
+    return place

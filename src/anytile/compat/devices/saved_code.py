@@ -15,7 +15,6 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], dtype: torch.dtyp
 
 
 def install() -> None:
-    vars(torch._C)["_cuda_getCurrentRawStream"] = lambda device: 0
     vars(torch._C._dynamo.guards)["_empty_strided_cuda"] = _empty_strided
     triton_helpers.set_driver_to_gpu = triton_helpers.set_driver_to_cpu
 

@@ -8,10 +8,16 @@ from typing import Self
 
 import torch
 
+from anytile.compat.devices import places
+from anytile.compat.devices.callers import caller_is_user
+
 _thread = threading.local()
 
 
 class Event(torch.Event):
+    device = torch.device("cuda", 0)
+    cuda_event = 0
+
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         return super().__new__(cls, device="cpu")
 
@@ -38,7 +44,7 @@ class Event(torch.Event):
 
 
 class Stream(torch.Stream):
-    cuda_stream = npu_stream = 0
+    cuda_stream = npu_stream = native_handle = device_index = 0
     device = torch.device("cuda", 0)
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
@@ -56,6 +62,10 @@ class Stream(torch.Stream):
 
     def __exit__(self, *exception: object) -> None:
         self._scopes.pop().close()
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.cuda_stream
@@ -101,3 +111,32 @@ def stream(stream: Stream | None) -> Iterator[None]:
         yield
     finally:
         set_stream(outer)
+
+
+def _for_any_device(original: type, stand_in: type) -> type:
+    """`torch.Event` and `torch.Stream` are for the accelerator, unless they are given a device."""
+
+    class Family(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return cls.__subclasscheck__(type(instance))
+
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return issubclass(kind, original) if cls is public else super().__subclasscheck__(kind)
+
+        def __call__(cls, *args: object, **kwargs: object) -> object:
+            if cls is not public:
+                return super().__call__(*args, **kwargs)
+            device = args[0] if args else kwargs.get("device")
+            is_gpu = caller_is_user() if device is None else places.is_gpu(device)
+            return (stand_in if is_gpu and len(args) < 3 else original)(*args, **kwargs)
+
+    public = Family(original.__name__, (original,), {"__module__": "torch"})
+    return public
+
+
+def install() -> None:
+    # PyTorch's own code makes none of these without a GPU, so everyone may have ours.
+    torch.cuda.Stream = torch.cuda.ExternalStream = Stream
+    torch.cuda.Event = Event
+    torch.Stream = _for_any_device(torch.Stream, Stream)
+    torch.Event = _for_any_device(torch.Event, Event)

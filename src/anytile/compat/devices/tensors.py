@@ -6,13 +6,21 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled, _len_torch_function_stack
+from torch._C import _has_storage, _is_any_autocast_enabled, _len_torch_function_stack
 from torch._ops import OpOverload
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
-from anytile.compat.devices import autocast, copies, generators, gradients, numerics, places
+from anytile.compat.devices import (
+    autocast,
+    copies,
+    dispatch,
+    generators,
+    gradients,
+    numerics,
+    places,
+)
 from anytile.compat.devices.callers import Function, caller_is_user
 from anytile.compat.devices.modes import Args, Keywords, Mapping
 from anytile.compat.devices.npu import replace_device, respell
@@ -29,6 +37,13 @@ _METADATA = {
     *(Tensor.size, Tensor.stride, Tensor.dim, Tensor.numel, Tensor.data_ptr, Tensor.element_size),
 }
 _NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype, type(None)}
+_FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.arange}
+_FACTORY_OPTIONS = {"device", "dtype", "requires_grad"}
+_is_cpu = Tensor.is_cpu.__get__
+_MOST_PLAIN = 4096  # A program may make functions without end.
+
+# The functions seen so far that need no rule, and whose results only take their operands' place.
+_plain: set[Function] = set()
 
 
 def _handles(*funcs: Function) -> Callable[[Handler], Handler]:
@@ -39,14 +54,26 @@ def _handles(*funcs: Function) -> Callable[[Handler], Handler]:
     return register
 
 
+def _by_rule(rule: Handler, func: Function, /, *args: object, **kwargs: object) -> object:
+    return rule(func, args, kwargs)
+
+
 def _run_at(place: torch.device, func: Function, args: Args, kwargs: Keywords) -> object:
     """Makes a call with the generator, the autocast and the numerics of `place`."""
-    if places.gpu.used and generators.draws(func) and kwargs.get("generator") is None:
+    draws = places.gpu.used and generators.draws(func)
+    if place is not HOST and (rule := numerics.RULES.get(func)):
+        func = functools.partial(_by_rule, rule, func)
+    if draws:
         func = functools.partial(generators.draw_at, place, func)
+    if dispatch.overridden and place is not places.default.place:
+        with places.defaulting_to(place):  # which tells the routers where the call runs
+            return _call_at(place, func, args, kwargs)
+    return _call_at(place, func, args, kwargs)
+
+
+def _call_at(place: torch.device, func: Function, args: Args, kwargs: Keywords) -> object:
     if place is HOST:
         return func(*args, **kwargs)
-    if rule := numerics.RULES.get(func):
-        func, args, kwargs = rule, (func, args, kwargs), {}
     if _is_any_autocast_enabled():
         return autocast.call_on_the_gpu(func, args, kwargs)
     return func(*args, **kwargs)
@@ -65,7 +92,7 @@ def _compute(func: Function, args: Args, kwargs: Keywords) -> object:
     if not places.gpu.used:
         return func(*args, **kwargs)
     operands = (*args, *kwargs.values()) if kwargs else args
-    if _needs_place_first(func) or _is_any_autocast_enabled():
+    if _needs_place_first(func) or dispatch.overridden or _is_any_autocast_enabled():
         place = places.common(operands)
         result = _run_at(place, func, args, kwargs)
         places.settle(result, place)
@@ -97,10 +124,16 @@ def default_device() -> torch.device | None:
     return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), None)
 
 
+def _pinned(tensor: Tensor) -> Tensor:
+    if (storage := places.storage_of(tensor)) is not None:
+        setattr(storage, places.PINNED, True)
+    return tensor
+
+
 def _create(func: Function, args: Args, kwargs: Keywords) -> object:
     """A call that may be given a device."""
     if kwargs.get("pin_memory"):
-        kwargs = {**kwargs, "pin_memory": False}
+        return _pinned(_create(func, args, {**kwargs, "pin_memory": False}))
     device = kwargs.get("device")
     if device is None and _len_torch_function_stack() and func in _device_constructors():
         device = default_device()
@@ -142,7 +175,10 @@ def _to(func: Function, args: Args, kwargs: Keywords) -> object:
     target = kwargs.get("device", kwargs.get("tensor", kwargs.get("other", target)))
     place = places.of(target) if isinstance(target, Tensor) else places.named(target)
     args, kwargs = replace_device(real_device, func, args, kwargs)
-    result = func(*args, **kwargs)
+    if dispatch.overridden and place in (None, origin := places.of(args[0])):
+        result = _run_at(origin, func, args, kwargs)  # It is a cast, and no move.
+    else:
+        result = func(*args, **kwargs)
     if place is None:
         places.inherit(result, args[:1])
     return _arrive(result, args[0], place)
@@ -162,7 +198,14 @@ def _cpu(func: Function, args: Args, kwargs: Keywords) -> object:
 
 @_handles(Tensor.pin_memory)
 def _pin_memory(func: Function, args: Args, kwargs: Keywords) -> object:
-    return _arrive(Tensor.clone(args[0]), args[0], HOST)
+    if _is_pinned(func, args, kwargs):
+        return args[0]
+    return _pinned(_arrive(Tensor.clone(args[0]), args[0], HOST))
+
+
+@_handles(Tensor.is_pinned)
+def _is_pinned(func: Function, args: Args, kwargs: Keywords) -> bool:
+    return hasattr(places.storage_of(args[0]), places.PINNED)
 
 
 class _SamePlaceType(str):
@@ -268,37 +311,81 @@ REPORTS: dict[str, Callable[[torch.device], object]] = {
 }
 
 
-def _report(name: str, func: Function, args: Args, kwargs: Keywords) -> object:
-    if (place := places.common(args or kwargs.values())) is HOST:
-        return func(*args, **kwargs)
+_GETTERS: dict[Function, str] = {
+    Tensor.device.__get__: "device",
+    Tensor.is_cuda.__get__: "is_cuda",
+    Tensor.is_cpu.__get__: "is_cpu",
+    Tensor.get_device: "get_device",
+    torch.get_device: "get_device",
+}
+
+
+@_handles(*_GETTERS)
+def _report(func: Function, args: Args, kwargs: Keywords) -> object:
+    args = args or (*kwargs.values(),)
+    return _report_at(places.common(args), _GETTERS[func], func, args)
+
+
+def _report_at(place: torch.device, name: str, func: Function, args: Args) -> object:
+    if place is HOST:
+        return func(*args)
     if caller_is_user():
         return REPORTS[name](place)
-    return places.disguised(place) if name == "device" else func(*args, **kwargs)
+    return places.disguised(place) if name == "device" else func(*args)
 
 
-_handles(Tensor.device.__get__)(functools.partial(_report, "device"))
-_handles(Tensor.is_cuda.__get__)(functools.partial(_report, "is_cuda"))
-_handles(Tensor.is_cpu.__get__)(functools.partial(_report, "is_cpu"))
-_handles(Tensor.get_device, torch.get_device)(functools.partial(_report, "get_device"))
+def _route(func: Function, args: Args, kwargs: Keywords) -> object:
+    if handler := _HANDLERS.get(func):
+        return handler(func, args, kwargs)
+    is_operator = isinstance(func, OpOverload) and func.namespace in ("aten", "prims")
+    if is_operator and places.default.place is not HOST:
+        return _lowered(func, args, kwargs)
+    if "device" in kwargs or "pin_memory" in kwargs or _len_torch_function_stack():
+        return _create(func, args, kwargs)
+    has_rule = is_operator or func in numerics.RULES or generators.draws(func)
+    if not has_rule and len(_plain) < _MOST_PLAIN:
+        _plain.add(func)
+    return _compute(func, args, kwargs)
+
+
+def _is_plain_this_time(func: Function, args: Args, kwargs: Keywords | None) -> bool:
+    """Some functions have a rule that most of their calls do not need."""
+    if kwargs or len(args) < 2:
+        return False
+    if func is Tensor.to:
+        return type(args[1]) is torch.dtype
+    is_wide = getattr(args[0], "dtype", None) is torch.float32
+    return is_wide and func in numerics.FOR_NARROW_TYPES and type(args[-1]) is not torch.dtype
 
 
 class CpuIsGpu(Mapping):
     """The mapping of tensors on a machine with no GPU."""
 
-    real_device = staticmethod(real_device)
-
     def __torch_function__(
         self, func: Function, types: object, args: Args = (), kwargs: Keywords | None = None
     ) -> object:
-        kwargs = kwargs or {}
+        """The usual calls are handled here, as each further Python call would slow them."""
         # A call that Dynamo traces goes into its graph as it is.
         if is_dynamo_compiling() or func in _METADATA:
-            return func(*args, **kwargs)
-        if handler := _HANDLERS.get(func):
-            return handler(func, args, kwargs)
-        is_operator = isinstance(func, OpOverload) and func.namespace in ("aten", "prims")
-        if is_operator and places.default.place is not HOST:
-            return _lowered(func, args, kwargs)
-        if "device" in kwargs or "pin_memory" in kwargs or _len_torch_function_stack():
-            return _create(func, args, kwargs)
-        return _compute(func, args, kwargs)
+            return func(*args, **kwargs) if kwargs else func(*args)
+        if dispatch.overridden or _is_any_autocast_enabled() or _len_torch_function_stack():
+            return _route(func, args, kwargs or {})
+        place = None
+        if func in _plain or _is_plain_this_time(func, args, kwargs):
+            if not (kwargs and ("device" in kwargs or "pin_memory" in kwargs)):
+                if not places.gpu.used:
+                    return func(*args, **kwargs) if kwargs else func(*args)
+                place = places.known((*args, *kwargs.values()) if kwargs else args)
+        elif func in _FACTORIES and kwargs and kwargs.keys() <= _FACTORY_OPTIONS:
+            if places.gpu.used and (place := places.named(kwargs.get("device"))) is not None:
+                kwargs = {**kwargs, "device": HOST}
+        elif func in _GETTERS and (found := places.known(args)) and args and _is_cpu(args[0]):
+            return _report_at(found, _GETTERS[func], func, args)
+        if place is None:
+            return _route(func, args, kwargs or {})
+        result = func(*args, **kwargs) if kwargs else func(*args)
+        if type(result) is Tensor and result.is_cpu and _has_storage(result):
+            result.untyped_storage().__dict__.setdefault(places.MARK, place)
+        elif type(result) not in _NOT_TENSORS:
+            places.settle(result, place)
+        return result

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
-
+from anytile import cards
 from anytile.tilelang._language.declarations import alloc_var
 from anytile.tilelang._language.expr import Expr, Size, apply, ceildiv
 
 
 def get_num_sms(device_id: int = 0) -> int:
-    """The GPU's multiprocessors; without one, the CPU's cores."""
+    """The GPU's multiprocessors; without one, those of the card that is stood in for."""
     import torch
 
     if torch.cuda.is_available():
         return torch.cuda.get_device_properties(device_id).multi_processor_count
-    return os.cpu_count() or 1
+    return cards.shown.multiprocessors
 
 
 class PersistentTileScheduler:

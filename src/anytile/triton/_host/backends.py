@@ -1,10 +1,11 @@
 """The back ends as PyTorch asks about them: their options, and keys for its caches."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
+from anytile import cards
 from anytile.errors import DeviceError
 from anytile.runtime.cache import compiler_identity
 from anytile.triton._host.compiled import USUAL_STAGES, USUAL_WARPS
@@ -44,8 +45,13 @@ class BaseBackend:
         return replace(BackendOptions(), **known)  # type: ignore[arg-type]
 
 
+def min_dot_size(target: GPUTarget) -> Callable[[dtypes.dtype, dtypes.dtype], tuple[int, int, int]]:
+    """The least M, N and K that Triton takes for operands of two types. anytile takes any."""
+    return lambda a, b: (1, 1, 32 if a.scalar.primitive_bitwidth == 8 else 16)
+
+
 def make_backend(target: GPUTarget) -> BaseBackend:
-    if target.backend not in ("cuda", "cpu"):
+    if target.backend not in ("cuda", "cpu", cards.shown.backend):
         raise DeviceError(f'anytile compiles for "cuda" and "cpu", not for "{target.backend}"')
     return BaseBackend(target)
 

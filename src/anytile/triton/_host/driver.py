@@ -1,13 +1,12 @@
 """What libraries ask the driver about the device that their kernels will run on."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from anytile import forks
+from anytile import cards, forks
 from anytile.triton._host.benchmarking import do_bench
 from anytile.triton._host.devices import current_device, has_gpu
 
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 
 WARP_SIZE = 32
 REGISTERS, SHARED_BYTES = 65536, 232448  # an H100's, for each multiprocessor and each block
+_CACHE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -30,27 +30,43 @@ def _torch() -> ModuleType:
     return forks.imported("torch")
 
 
+def _card(device: object = None) -> cards.Card:
+    if not has_gpu():  # Asking imports PyTorch, and with it comes the device mapping.
+        return cards.shown
+    gpu = _torch().cuda.get_device_properties(device)
+    return cards.Card(
+        gpu.name,
+        "cuda",
+        (gpu.major, gpu.minor),
+        gpu.multi_processor_count,
+        gpu.shared_memory_per_block_optin,
+        gpu.shared_memory_per_multiprocessor,
+        gpu.L2_cache_size,
+        gpu.clock_rate,
+        gpu.memory_clock_rate,
+        gpu.memory_bus_width,
+    )
+
+
 class _Utilities:
     def get_device_properties(self, device: object = None) -> dict[str, int]:
-        """On a CPU, a multiprocessor is a core, and the other limits are an H100's."""
-        units, shared, clock, bus = os.cpu_count() or 1, SHARED_BYTES, 1_000_000, 64
-        if has_gpu():
-            gpu = _torch().cuda.get_device_properties(device)
-            units, shared = gpu.multi_processor_count, gpu.shared_memory_per_block_optin
-            clock, bus = (getattr(gpu, x, 0) for x in ("memory_clock_rate", "memory_bus_width"))
+        card = _card(device)
+        units = card.multiprocessors
         return {
-            **dict.fromkeys(("multiprocessor_count", "num_aicore", "num_vectorcore"), units),
-            "max_shared_mem": shared,
-            "max_num_regs": REGISTERS,
-            "warpSize": WARP_SIZE,
-            "sm_clock_rate": clock,
-            "mem_clock_rate": clock,
-            "mem_bus_width": bus,
+            "multiprocessor_count": units,
+            "num_aicore": units,
+            "num_vectorcore": 2 * units if card.backend == "npu" else units,
+            "max_shared_mem": card.shared_per_block,
+            "max_num_regs": card.registers,
+            "warpSize": card.warp_size,
+            "sm_clock_rate": card.clock,
+            "mem_clock_rate": card.memory_clock,
+            "mem_bus_width": card.memory_bus_bits,
         }
 
 
 class Driver:
-    """Answers for PyTorch's current GPU, or for the CPU where there is none."""
+    """Answers for PyTorch's current GPU, or with none for the card that is stood in for."""
 
     utils = _Utilities()
 
@@ -69,19 +85,17 @@ class Driver:
         return _torch().cuda.current_stream(device).cuda_stream if has_gpu() else 0
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return _torch().cuda.get_device_capability(device) if has_gpu() else (0, 0)
+        return _torch().cuda.get_device_capability(device) if has_gpu() else cards.shown.capability
 
     def get_current_target(self) -> GPUTarget:
         if not has_gpu():
-            return GPUTarget("cpu", 0, WARP_SIZE)
+            return GPUTarget(cards.shown.backend, cards.shown.arch, WARP_SIZE)
         major, minor = self.get_device_capability()
         return GPUTarget("cuda", 10 * major + minor, WARP_SIZE)
 
     def get_active_torch_device(self) -> "torch.device":
         """A GPU wherever tensors can be made on one, as they can under the device mapping."""
-        try:
-            _torch().empty(0, device="cuda")
-        except (AssertionError, RuntimeError):
+        if not has_gpu() and cards.shown is cards.CPU:
             return _torch().device("cpu")
         return _torch().device(f"cuda:{self.get_current_device()}")
 
@@ -91,17 +105,25 @@ class Driver:
     def get_benchmarker(self) -> Callable[..., object]:
         return do_bench
 
+    def get_empty_cache_for_benchmark(self) -> "torch.Tensor":
+        """What `clear_cache` overwrites, to push all else out of a GPU's L2."""
+        size = _CACHE_BYTES if has_gpu() else 0
+        return _torch().empty(size, dtype=_torch().int8, device=self.get_active_torch_device())
+
+    def clear_cache(self, cache: "torch.Tensor") -> None:
+        cache.zero_()
+
 
 class NvidiaDriver(Driver):
     @staticmethod
     def is_active() -> bool:
-        return has_gpu()
+        return has_gpu() or cards.shown is not cards.CPU
 
 
 class CpuDriver(Driver):
     @staticmethod
     def is_active() -> bool:
-        return not has_gpu()
+        return not NvidiaDriver.is_active()
 
 
 active = default = Driver()

@@ -22,8 +22,10 @@ def scratch(count: int, dtype: ir.DType) -> ir.Access:
 
 def unpacked(x: ir.Value, pack: int) -> list[ir.Value]:
     """Deals the elements of `x` into `pack` vectors. The last group is filled with zeros."""
+    if pack == 1:
+        return [x]
     flat, groups = ir.reshape(x, (x.count,)), -(-x.count // pack)
-    return [ir.slice_along(flat, 0, i, groups, pack) for i in range(pack)] if pack > 1 else [x]
+    return [ir.slice_along(flat, 0, i, groups, pack) for i in range(pack)]
 
 
 def repacked(parts: ir.Values, shape: ir.Shape) -> ir.Value:

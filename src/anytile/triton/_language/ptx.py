@@ -5,7 +5,9 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from anytile import ir
+import ml_dtypes
+
+from anytile import ir, numerics
 from anytile.triton._language import libdevice
 
 Value = ir.Value
@@ -26,6 +28,14 @@ _TYPES = {
     "e5m2": ir.F8E5M2,
 }
 _PAIRS = {f"{name}x2": _TYPES[name] for name in ("f16", "bf16", "e4m3", "e5m2")}
+# Pairs of the types that the IR lacks, with the bits of each half.
+_SMALL_PAIRS = {"e2m1x2": (numerics.E2M1, 4), "ue8m0x2": (numerics.E8M0, 8)}
+_TYPE_NAMES = {*_TYPES, *_PAIRS, *_SMALL_PAIRS, "tf32"}
+_ORDERS = {"relaxed": ir.Order.RELAXED, "acquire": ir.Order.ACQUIRE, "release": ir.Order.RELEASE}
+_SCOPES = {"cta": ir.Scope.BLOCK, "gpu": ir.Scope.DEVICE, "sys": ir.Scope.SYSTEM}
+_VECTORS = {"v2": 2, "v4": 4}
+# These only move data between caches, or order launches, which never overlap.
+_HINTS = ("prefetch.", "prefetchu.", "cp.async.bulk.prefetch.", "griddepcontrol.")
 _ROUNDINGS = {"rn": "nearest", "rz": "zero", "rm": "down", "rp": "up"}
 _CACHES = {".cg": ir.Cache.GLOBAL, ".cs": ir.Cache.STREAMING}
 LOAD_CACHES = _CACHES | {".ca": ir.Cache.ALL_LEVELS}
@@ -92,6 +102,23 @@ def _insert_field(field: Value, into: Value, start: Value, length: Value) -> Val
     return (into & ~mask) | ((field << (start & 0xFF)) & mask)
 
 
+def _by_magnitude(choose: Callable[..., Value], propagate_nan: bool, a: Value, b: Value) -> Value:
+    """`.xorsign.abs`: the chosen magnitude, with the sign of the product."""
+    size = choose(ir.absolute(a), ir.absolute(b), propagate_nan=propagate_nan)
+    differ = (numerics.signed_bits(a) ^ numerics.signed_bits(b)) < 0
+    return ir.select(differ, -size, size)
+
+
+def _multiply_wide(a: Value, b: Value) -> Value:
+    wide = ir.integer_type(2 * a.dtype.bits, signed=a.dtype.is_signed)
+    return ir.cast(a, wide) * ir.cast(b, wide)
+
+
+def _to_unit_interval(x: Value) -> Value:
+    """`.sat` of a float, which makes a NaN zero."""
+    return ir.minimum(ir.maximum(x, 0.0), 1.0)
+
+
 def _operation(name: str) -> Callable[..., Value]:
     return partial(ir.elementwise, name)
 
@@ -106,10 +133,21 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
         for side in "lr"
         for mode in ("wrap", "clamp")
     },
+    **{
+        f"{name}{nan}.xorsign.abs": partial(_by_magnitude, choose, bool(nan))
+        for name, choose in (("max", ir.maximum), ("min", ir.minimum))
+        for nan in ("", ".NaN")
+    },
+    **{
+        f"{name}.{mode}": partial(numerics.directed, name=name, rounding=_ROUNDINGS[mode])
+        for name in ("add", "sub", "mul", "div", "sqrt", "fma")
+        for mode in ("rz", "rm", "rp")
+    },
     "bfe": _extract_field,
     "bfi": _insert_field,
     "brev": libdevice.reverse_bits,
     "clz": _operation("leading_zeros"),
+    "copysign": lambda sign, size: numerics.copysign(size, sign),
     "div": lambda a, b: a / b if a.dtype.is_float else ir.quotient(a, b),
     "ex2": _operation("exp2"),
     "lg2": _operation("log2"),
@@ -119,6 +157,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "min.NaN": partial(ir.minimum, propagate_nan=True),
     "mov": lambda x: x,
     "mul.hi": _operation("mulhi"),
+    "mul.wide": _multiply_wide,
     "popc": _operation("popcount"),
     "prmt": partial(libdevice.permute_bytes, signs=True),
     "rcp": lambda x: 1 / x,
@@ -126,6 +165,23 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "setp.ge": lambda a, b: a >= b,
     "setp.gt": lambda a, b: a > b,
     "setp.ne": lambda a, b: (a < b) | (a > b),
+    "setp.lo": lambda a, b: a < b,
+    "setp.ls": lambda a, b: a <= b,
+    "setp.hi": lambda a, b: a > b,
+    "setp.hs": lambda a, b: a >= b,
+    # These hold where an operand is a NaN.
+    "setp.equ": lambda a, b: ~((a < b) | (a > b)),
+    "setp.neu": lambda a, b: ~ir.equal(a, b),
+    "setp.ltu": lambda a, b: ~(a >= b),
+    "setp.leu": lambda a, b: ~(a > b),
+    "setp.gtu": lambda a, b: ~(a <= b),
+    "setp.geu": lambda a, b: ~(a < b),
+    "setp.nan": lambda a, b: ir.is_nan(a) | ir.is_nan(b),
+    "setp.num": lambda a, b: ~(ir.is_nan(a) | ir.is_nan(b)),
+    "testp.finite": numerics.is_finite,
+    "testp.infinite": lambda x: ~(numerics.is_finite(x) | ir.is_nan(x)),
+    "testp.notanumber": ir.is_nan,
+    "testp.number": lambda x: ~ir.is_nan(x),
 }
 
 
@@ -166,46 +222,86 @@ class _Program:
             value = ir.select(self.guard, value, reinterpreted(old, value.dtype))
         self.registers[operand] = value
 
-    def access(self, operand: str) -> ir.Access:
+    def access(self, operand: str, skipped: int) -> ir.Access:
         base, _, offset = operand.strip("[]").partition("+")
         address = self.read(base.strip(), ir.I64) + self.read(offset.strip() or "0", ir.I64)
-        return ir.Access.gather(ir.ABSOLUTE, address, self.guard)
+        return ir.Access.gather(ir.ABSOLUTE, address + skipped, self.guard)
 
     def run(self, statement: str) -> None:
-        parsed = re.fullmatch(r"(?:@(!?)(\S+)\s+)?([\w.]+)\s+(.+)", statement, re.DOTALL)
+        parsed = re.fullmatch(r"(?:@(!?)(\S+)\s+)?([\w.:]+)\s*(.*)", statement, re.DOTALL)
         if not parsed:
             raise Untranslatable
         negated, guard, opcode, listed = parsed.groups()
+        if opcode.startswith(_HINTS):
+            return
         self.guard = self.read(guard, ir.BOOL) if guard else ir.TRUE
         self.guard = ~self.guard if negated else self.guard
         words, (target, *sources) = opcode.split("."), _operands(listed)
-        types = [word for word in words if word in _TYPES or word in _PAIRS]
+        types = [word for word in words if word in _TYPE_NAMES]
         name = ".".join(word for word in words if word not in types and word not in _HARMLESS)
         if words[0] == "cvt" and len(types) == 2:
             converted = self.convert(name.split(".")[1:], types[0], types[1], sources)
             self.write(target, _sign_extended(converted))
         elif len(types) != 1:
             raise Untranslatable
-        elif name == "ld" and types[0] in _TYPES and len(sources) == 1:
-            cache = _cache_in(words, LOAD_CACHES)
-            loaded = ir.load(self.access(sources[0]), _TYPES[types[0]], cache=cache)
-            self.write(target, _sign_extended(loaded))
-        elif name == "st" and types[0] in _TYPES and len(sources) == 1:
-            value = self.read(sources[0], _TYPES[types[0]])
-            ir.store(self.access(target), value, cache=_cache_in(words, STORE_CACHES))
+        elif words[0] in ("ld", "st") and types[0] in _TYPES and len(sources) == 1:
+            self.transfer(words, name.split(".")[1:], _TYPES[types[0]], target, sources[0])
         elif name in _INSTRUCTIONS:
             lanes = zip(*(self.lanes(x, types[0]) for x in sources), strict=True)
             self.write(target, concatenated([_INSTRUCTIONS[name](*xs) for xs in lanes]))
         else:
             raise Untranslatable
 
+    def transfer(
+        self, words: list[str], modes: list[str], dtype: ir.DType, target: str, source: str
+    ) -> None:
+        """A load or a store, of one element or of a vector."""
+        order, scope, count = ir.Order.WEAK, ir.Scope.DEVICE, 1
+        for mode in modes:
+            if mode == "volatile":
+                order, scope = ir.Order.RELAXED, ir.Scope.SYSTEM
+            elif mode in _ORDERS:
+                order = _ORDERS[mode]
+            elif mode in _SCOPES:
+                scope = _SCOPES[mode]
+            elif mode in _VECTORS:
+                count = _VECTORS[mode]
+            elif not mode.startswith(("L1::", "L2::")):
+                raise Untranslatable
+        is_load = words[0] == "ld"
+        address, listed = (source, target) if is_load else (target, source)
+        registers = _operands(listed[1:-1]) if count > 1 else [listed]
+        if len(registers) != count:
+            raise Untranslatable
+        cache = _cache_in(words, LOAD_CACHES if is_load else STORE_CACHES)
+        accesses = [self.access(address, i * dtype.size) for i in range(count)]
+        for register, access in zip(registers, accesses, strict=True):
+            if is_load:
+                loaded = ir.load(access, dtype, order=order, scope=scope, cache=cache)
+                self.write(register, _sign_extended(loaded))
+            else:
+                ir.store(access, self.read(register, dtype), order=order, scope=scope, cache=cache)
+
     def lanes(self, operand: str, type_name: str) -> list[Value]:
+        if type_name in _SMALL_PAIRS:
+            small, bits = _SMALL_PAIRS[type_name]
+            both = self.read(operand, bits_type(2 * bits))
+            return [small.decode(ir.cast(both >> i * bits, ir.U8)) for i in range(2)]
+        if type_name == "tf32":
+            raise Untranslatable
         if dtype := _PAIRS.get(type_name):
             return fields(self.read(operand, bits_type(2 * dtype.bits)), dtype, 2)
         return [self.read(operand, _TYPES[type_name])]
 
     def convert(self, modes: list[str], to: str, source: str, operands: Sequence[str]) -> Value:
         values = [x for operand in reversed(operands) for x in self.lanes(operand, source)]
+        if "relu" in modes:
+            modes.remove("relu")
+            values = [ir.maximum(x, 0.0, propagate_nan=True) for x in values]
+        if to in _SMALL_PAIRS:
+            return _small_pair(to, modes, values)
+        if to == "tf32":
+            return _to_tf32(modes, *values)
         dtype, rounding, saturate = _PAIRS.get(to) or _TYPES[to], "nearest", False
         for mode in modes:
             if mode in _ROUNDINGS and values[0].dtype.is_float:
@@ -214,9 +310,36 @@ class _Program:
                 values = [ir.elementwise("round", x, rounding=_ROUNDINGS[mode[:2]]) for x in values]
             elif mode == "sat" and dtype.is_integer:
                 saturate = True
-            elif not (mode == "satfinite" and dtype.saturates):
+            elif mode == "sat" and values[0].dtype.is_float:
+                values = [*map(_to_unit_interval, values)]
+            elif mode == "satfinite" and dtype.is_float and values[0].dtype.is_float:
+                values = values if dtype.saturates else [_finite(x, dtype) for x in values]
+            else:
                 raise Untranslatable
         return concatenated([ir.cast(x, dtype, rounding, saturate) for x in values])
+
+
+def _finite(x: Value, dtype: ir.DType) -> Value:
+    largest = float(ml_dtypes.finfo(dtype.numpy).max)
+    return ir.minimum(ir.maximum(x, -largest, propagate_nan=True), largest, propagate_nan=True)
+
+
+def _small_pair(to: str, modes: list[str], values: Sequence[Value]) -> Value:
+    small, bits = _SMALL_PAIRS[to]
+    roundings = [_ROUNDINGS.get(mode) for mode in modes if mode != "satfinite"] or ["nearest"]
+    if "satfinite" not in modes or roundings[0] not in ("nearest", "zero", "up"):
+        raise Untranslatable
+    low, high = (ir.cast(small.encode(x, roundings[0]), bits_type(2 * bits)) for x in values)
+    return low | high << bits
+
+
+def _to_tf32(modes: list[str], x: Value) -> Value:
+    if modes == ["rna"]:  # Ties go away from zero.
+        rounded = ir.bitcast((ir.bitcast(x, ir.U32) + 0x1000) & 0xFFFFE000, ir.F32)
+        return ir.select(ir.is_nan(x), x, rounded)
+    if modes not in ([], ["rz"]):
+        raise Untranslatable
+    return numerics.round_to_tf32(x, "zero" if modes else "nearest")
 
 
 def _cache_in(words: Sequence[str], caches: dict[str, ir.Cache]) -> ir.Cache:

@@ -3,5 +3,6 @@
 from anytile.triton._errors import (
     CompilationError,
     CompileTimeAssertionFailure,
+    MLIRCompilationError,
     UnsupportedLanguageConstruct,
 )

@@ -3,6 +3,7 @@
 from builtins import slice, tuple
 
 from anytile.triton._language.aggregates import aggregate, aggregate_replace, must_use_result
+from anytile.triton._language.aggregates import aggregate as _aggregate
 from anytile.triton._language.ascend import (
     compile_hint,
     extract_slice,

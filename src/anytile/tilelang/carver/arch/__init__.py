@@ -1,3 +1,6 @@
 """Facts about the device."""
 
-from anytile.tilelang.carver.arch import driver
+from anytile import lacking as _lacking
+from anytile.tilelang.carver.arch import driver as driver
+
+__getattr__ = _lacking.Names(__name__)

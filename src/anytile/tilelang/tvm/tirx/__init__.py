@@ -1,5 +1,6 @@
-"""TVM's spellings of the language's scalar functions."""
+"""TVM's spellings of the language's scalar functions. Its statements are only names."""
 
+from anytile import lacking as _lacking
 from anytile.tilelang._language.expr import Expr as PrimExpr
 from anytile.tilelang._language.expr import Symbol as Var
 from anytile.tilelang._language.expr import ceildiv
@@ -17,3 +18,4 @@ globals().update(FUNCTIONS)
 
 __all__ = ["Cast", "FloatImm", "IntImm", "PrimExpr", "Select", "Var", "ceildiv", "const"]
 __all__ += ["if_then_else", "reinterpret", *FUNCTIONS]
+__getattr__ = _lacking.Names(__name__)

@@ -1,0 +1,1 @@
+"""NVIDIA's back end, as far as libraries ask about it."""

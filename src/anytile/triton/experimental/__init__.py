@@ -1,0 +1,1 @@
+"""Kept for libraries that import Gluon."""
