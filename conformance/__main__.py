@@ -28,13 +28,35 @@ def _suite_file(name: str) -> Path:
 
 
 def _sample(found: Verdicts, size: int, seed: int, per_file: bool) -> Verdicts:
+    """Of the cases that are not excluded."""
     groups = defaultdict(list)
-    for case in sorted(found):
+    for case in sorted(case for case, it in found.items() if it.outcome is not Outcome.EXCLUDED):
         groups[file_of(case) if per_file else ""].append(case)
     draw = random.Random(seed).sample
     samples = (draw(cases, min(size, len(cases))) for cases in groups.values())
     chosen = set(itertools.chain(*samples))
     return {case: verdict for case, verdict in found.items() if case in chosen}
+
+
+def _collect(runner: Runner, files: list[str], keyword: str) -> Verdicts:
+    try:
+        verdicts = runner.collect(files, keyword)
+    except CollectionError as error:
+        sys.exit(printable(f"pytest could not collect the suite: {error}"))
+    if not verdicts:
+        raise typer.BadParameter("no case matches")
+    return verdicts
+
+
+def _left_from(output: Path, files: list[str]) -> Verdicts:
+    """The last run's verdicts, with the faults in `files` to be run again."""
+    if not (output / "results.json").is_file():
+        raise typer.BadParameter(f"{output} has no results to go on from")
+    verdicts = report.read(output)
+    for case, verdict in verdicts.items():
+        if verdict.outcome in report.FAULTS and file_of(case) in files and case != file_of(case):
+            verdicts[case] = Verdict(Outcome.PENDING)
+    return verdicts
 
 
 def main(
@@ -47,6 +69,9 @@ def main(
     sample: Annotated[int | None, typer.Option(min=1, help="Only this many, at random.")] = None,
     per_file: Annotated[bool, typer.Option("--per-file", help="Sample each file.")] = False,
     seed: Annotated[int, typer.Option(help="The sample's seed.")] = 0,
+    again: Annotated[
+        bool, typer.Option("--again", help="Only what the last run failed or did not reach.")
+    ] = False,
     workers: Annotated[int, typer.Option("--workers", "-n", min=1)] = 1,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds allowed for a case.")] = 120,
     output: Annotated[
@@ -64,16 +89,13 @@ def main(
     output.mkdir(parents=True, exist_ok=True)
 
     runner = Runner(suite, suite_file, checkout, timeout, workers)
-    try:
-        verdicts = runner.collect(files, keyword)
-    except CollectionError as error:
-        sys.exit(printable(f"pytest could not collect the suite: {error}"))
-    if not verdicts:
-        raise typer.BadParameter("no case matches")
+    verdicts = _left_from(output, files) if again else _collect(runner, files, keyword)
     for case in verdicts:
         if reason := suite.exclusion(case):
             verdicts[case] = Verdict(Outcome.EXCLUDED, reason)
     if sample:
+        excluded = sum(verdict.outcome is Outcome.EXCLUDED for verdict in verdicts.values())
+        print(f"The sample is drawn from {len(verdicts)} cases, less {excluded} that are excluded.")
         verdicts = _sample(verdicts, sample, seed, per_file)
 
     cases = [case for case, verdict in verdicts.items() if verdict.outcome is Outcome.PENDING]

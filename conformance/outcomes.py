@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Outcome(StrEnum):
     PENDING = "pending"
     PASSED = "passed"
+    IDLE = "idle"  # It passed, and launched no kernel.
     FAILED = "failed"
     CRASHED = "crashed"  # or hung
     SKIPPED = "skipped"  # an expected failure too

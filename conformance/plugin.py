@@ -15,6 +15,7 @@ from unittest import mock
 
 import pytest
 
+from anytile.compat.pytest_launches import launches_in
 from conformance import suite as suites
 from conformance.outcomes import Outcome
 
@@ -104,7 +105,9 @@ class _Worker:
         with self._watching(item.nodeid):
             result = yield
         worst = max(self._reports, key=lambda report: (report.failed, report.skipped))
-        self._note(item.nodeid, *((Outcome.PASSED,) if worst.passed else _verdict(worst)))
+        is_idle = self.suite.needs_launch and not any(map(launches_in, self._reports))
+        passed = Outcome.IDLE if is_idle else Outcome.PASSED
+        self._note(item.nodeid, *((passed,) if worst.passed else _verdict(worst)))
         torch = sys.modules.get("torch")
         if worst.failed and torch and torch.cuda.is_initialized():
             torch.cuda.synchronize()  # A fault spoils the context: this raises, and we start again.

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from anytile.errors import printable
-from conformance.outcomes import Outcome, Verdicts, file_of
+from conformance.outcomes import Outcome, Verdict, Verdicts, file_of
 from conformance.suite import Suite
 
 FAULTS = (Outcome.FAILED, Outcome.CRASHED)
@@ -19,13 +19,13 @@ _COMMONEST_FAULTS = 15
 _WIDTH = 160
 
 
-def _table(verdicts: Verdicts) -> Table:
+def _table(verdicts: Verdicts, columns: tuple[Outcome, ...]) -> Table:
     by_file: dict[str, Counter[Outcome]] = defaultdict(Counter)
     for case, verdict in sorted(verdicts.items()):
         by_file[file_of(case)][verdict.outcome] += 1
-    table = Table("file", *(Column(it, justify="right") for it in _COLUMNS), box=box.SIMPLE_HEAD)
+    table = Table("file", *(Column(it, justify="right") for it in columns), box=box.SIMPLE_HEAD)
     for file, counts in [*by_file.items(), ("all", sum(by_file.values(), Counter()))]:
-        table.add_row(Text(printable(file)), *(str(counts[outcome]) for outcome in _COLUMNS))
+        table.add_row(Text(printable(file)), *(str(counts[outcome]) for outcome in columns))
     return table
 
 
@@ -43,24 +43,33 @@ def _share(part: int, whole: int) -> str:
 
 
 def show(suite: Suite, verdicts: Verdicts) -> None:
-    """The figure is the passes over the cases that were collected and not excluded."""
+    """The figure is the passes over the cases that were collected, less excluded and idle."""
 
     def reasons(*outcomes: Outcome) -> list[str]:
         return [verdict.reason for verdict in verdicts.values() if verdict.outcome in outcomes]
 
-    Console(width=_WIDTH).print(_table(verdicts))
+    columns = (*_COLUMNS, Outcome.IDLE) if suite.needs_launch else _COLUMNS
+    Console(width=_WIDTH).print(_table(verdicts, columns))
     _list_reasons("The commonest faults:", reasons(*FAULTS), _COMMONEST_FAULTS)
     _list_reasons("Skipped, and counted as not passed:", reasons(Outcome.SKIPPED))
     _list_reasons("Excluded:", reasons(Outcome.EXCLUDED))
 
     collected = len(verdicts)
     excluded, passed = len(reasons(Outcome.EXCLUDED)), len(reasons(Outcome.PASSED))
-    share = _share(passed, collected - excluded)
+    idle = len(reasons(Outcome.IDLE))
+    share = _share(passed, collected - excluded - idle)
     print(f"\n{suite.source}: collected {collected}, excluded {excluded}, passed {share}")
+    if idle:
+        print(f"Cases that passed without launching a kernel, and are not counted: {idle}")
     if unreached := reasons(Outcome.PENDING):
         print(f"The run was interrupted. Cases that it did not finish: {len(unreached)}")
     if unlisted := [case for case in verdicts if case == file_of(case)]:
         print(f"Files that could not be collected, each standing as one case: {len(unlisted)}")
+
+
+def read(folder: Path) -> Verdicts:
+    summary = json.loads((folder / "results.json").read_text())
+    return {case: Verdict(Outcome(outcome), reason) for case, (outcome, reason) in summary.items()}
 
 
 def write(verdicts: Verdicts, folder: Path) -> None:

@@ -105,8 +105,19 @@ class Runner:
             paths = {"suite": self.suite_file, "journal": journal, "stacks": stacks}
             settings = {"cases": cases, "timeout": self.timeout, **paths}
             order.write_text(json.dumps(settings, default=str))
+            card = ["--as", self.suite.card] if self.suite.card else []
             command = [
-                *(sys.executable, "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short"),
+                *(
+                    sys.executable,
+                    "-m",
+                    "anytile",
+                    "run",
+                    *card,
+                    "-m",
+                    "pytest",
+                    "-q",
+                    "--tb=short",
+                ),
                 *("-p", "conformance.plugin", f"--conformance-order={order}"),
                 *("-p", "no:cacheprovider", "-p", "no:faulthandler", "-o", "addopts="),
                 *("--rootdir=.", f"--basetemp={folder}/tmp", "--continue-on-collection-errors"),

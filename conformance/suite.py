@@ -20,7 +20,7 @@ def run_as_main(script: Path) -> None:
 def is_on_gpu() -> bool:
     from anytile.triton.runtime import driver
 
-    return driver.active.get_current_target().backend != "cpu"
+    return driver.machine_target().backend != "cpu"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Suite:
     exclude_if: Callable[[Any], str | None] = lambda item: None
     # The reasons for which upstream would skip a case on an H100 too. Such a case is excluded.
     upstream_skips: Sequence[str] = ()
+    card: str | None = None  # for `anytile run --as`
+    # A library's test may pass on PyTorch alone. Such a case is given apart, and is no pass.
+    needs_launch: bool = False
 
     def files(self, checkout: Path) -> list[str]:
         found = matching(checkout, [*self.tests, *self.scripts])

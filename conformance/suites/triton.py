@@ -98,6 +98,14 @@ def _run_what_other_cpu_targets_skip(request, monkeypatch):
         monkeypatch.setattr(request.module, "is_cuda", lambda: True)
 
 
+def pytest_configure():
+    """On a "cuda" target the tests read PTX, which a kernel that runs on the CPU has none of."""
+    from triton.runtime import driver
+
+    if not is_on_gpu():
+        driver.active.get_current_target = driver.machine_target
+
+
 def _needs_a_gpu(item):
     if item.originalname in _READS_A_REGISTER and not is_on_gpu():
         return "reads a register of an NVIDIA GPU"

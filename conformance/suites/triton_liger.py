@@ -65,4 +65,5 @@ SUITE = Suite(
         "TMA descriptors require *",
     ],
     exclude_if=_is_too_large,
+    card="h100",
 )

@@ -298,7 +298,6 @@ def generate(
         device=device,
         is_identified=is_identified,
         check_places=f"cards.check_places([{named_tensors}])" if cards.check_places else "",
-        is_identified=f"device == device{at_tensors[0]}" if at_tensors else True,
         start_on_gpu=in_order if foreign else _START,
         overlaps=_overlaps_text(at_arrays),
         facts=listed(lambda code: [code.fact]),

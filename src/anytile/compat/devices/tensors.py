@@ -383,7 +383,7 @@ class CpuIsGpu(Mapping):
             return _report_at(found, _GETTERS[func], func, args)
         if place is None:
             return _route(func, args, kwargs or {})
-        result = func(*args, **kwargs) if kwargs else func(*args)
+        result: Tensor = func(*args, **kwargs) if kwargs else func(*args)  # or anything else
         if type(result) is Tensor and result.is_cpu and _has_storage(result):
             result.untyped_storage().__dict__.setdefault(places.MARK, place)
         elif type(result) not in _NOT_TENSORS:

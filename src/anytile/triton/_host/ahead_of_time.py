@@ -88,7 +88,7 @@ def compile(
 
     One more is our own: `expected_launch`, which is a `runtime.ExpectedLaunch`.
     """
-    given, target = dict(options or {}), target or driver.active.get_current_target()
+    given, target = dict(options or {}), target or driver.machine_target()
     expected = cast(runtime.ExpectedLaunch | None, given.pop("expected_launch", None))
     parsed = launching.parse_options(src.name, bool(src.fn.debug), given)
     # Inductor asserts each indirect index, and its launches must not wait for the GPU.

@@ -129,6 +129,11 @@ class CpuDriver(Driver):
 active = default = Driver()
 
 
+def machine_target() -> GPUTarget:
+    """What kernels really run on, whichever card is stood in for."""
+    return active.get_current_target() if has_gpu() else GPUTarget("cpu", 0, WARP_SIZE)
+
+
 def set_active(driver: Driver) -> None:
     """No launch depends on this, as a kernel runs where its arrays are."""
     global active

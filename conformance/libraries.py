@@ -1,0 +1,44 @@
+"""What the suites of libraries share: a cap on sizes, and less autotuning."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pytest
+
+from conformance.suite import is_on_gpu
+
+
+def _size(value: object) -> int:
+    """A tuple of integers is a shape. A list, or a tuple of shapes, counts as its largest item."""
+    if type(value) is int:
+        return max(value, 1)
+    if isinstance(value, Mapping):
+        items = [x for name, x in value.items() if "seed" not in str(name)]
+        shapes = [_size(x) for x in items if type(x) is not int and not isinstance(x, Mapping)]
+        factors = [_size(x) for x in items if type(x) is int or isinstance(x, Mapping)]
+        return math.prod(factors) * max(shapes, default=1)
+    if isinstance(value, tuple) and all(type(x) is int for x in value):
+        return math.prod(map(_size, value))
+    return max(map(_size, value), default=1) if isinstance(value, tuple | list) else 1
+
+
+def larger_than(cap: int) -> Callable[[Any], str | None]:
+    """For `exclude_if`. A case's size is its integer parameters times its largest shape."""
+
+    def reason(item: Any) -> str | None:
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        if _size(parameters) > cap and not is_on_gpu():
+            return f"its sizes multiply to more than {cap:,}"
+        return None
+
+    return reason
+
+
+@pytest.fixture(autouse=True)
+def tune_one_configuration(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Each of Triton's autotuners takes its first, as compiling the others would take hours."""
+    from triton.runtime import Autotuner
+
+    prune = Autotuner.prune_configs
+    monkeypatch.setattr(Autotuner, "prune_configs", lambda self, kwargs: prune(self, kwargs)[:1])

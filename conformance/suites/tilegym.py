@@ -1,0 +1,15 @@
+"""The tests of TileGym, a library of cuTile kernels."""
+
+from conformance.libraries import larger_than
+from conformance.suite import Suite
+
+SUITE = Suite(
+    "NVIDIA/TileGym at 75a1430",
+    tests=["tests/ops/**/test_*.py", "tests/suites/**/test_*.py"],
+    python_path=["src", "."],
+    environment={"TILEGYM_DISABLE_AUTOTUNE": "1"},
+    exclusions={"*::test_perf*": "is a benchmark"},
+    exclude_if=larger_than(1 << 22),
+    card="h100",
+    needs_launch=True,
+)

@@ -1,0 +1,22 @@
+"""The tests of TileKernels, a library of TileLang kernels."""
+
+from conformance.libraries import larger_than
+from conformance.suite import Suite
+
+_is_too_large = larger_than(1 << 30)
+
+
+def _exclusion(item):
+    return "is a benchmark" if item.get_closest_marker("benchmark") else _is_too_large(item)
+
+
+SUITE = Suite(
+    "deepseek-ai/TileKernels at 36d9e45",
+    tests=["tests/*/test_*.py"],
+    python_path=["."],
+    # Its references are compiled by Inductor, which would take most of the time.
+    environment={"TORCHDYNAMO_DISABLE": "1"},
+    exclude_if=_exclusion,
+    card="h100",
+    needs_launch=True,
+)

@@ -1,0 +1,13 @@
+"""The operators of TileOPs, a library of TileLang kernels. They need einops and PyYAML."""
+
+from conformance.libraries import larger_than
+from conformance.suite import Suite
+
+SUITE = Suite(
+    "tile-ai/TileOPs at 52dbc086",
+    tests=["tests/ops/**/test_*.py"],
+    python_path=["src", "."],
+    exclude_if=larger_than(1 << 22),
+    card="h100",
+    needs_launch=True,
+)
