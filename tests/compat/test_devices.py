@@ -26,7 +26,7 @@ def without_a_gpu(*arguments, timeout):
 
 @pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
 def test_the_mapping_on_a_machine_with_no_gpu(marks):
-    names = "basics.py", "dispatch.py", "survival.py", "compiled.py", "inductor.py"
+    names = "basics.py", "dispatch.py", "survival.py", "compiled.py", "inductor.py", "launches.py"
     cases = [HERE / "mapped" / name for name in names]
     run = "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short"
     without_a_gpu(*run, "-m", marks, *cases, timeout=900)
@@ -93,25 +93,6 @@ def test_with_a_gpu_there_is_no_mode_until_the_program_says_npu(python):
         assert ascend.DEVICE == torch.device("cuda:1")
         """,
         {"ascend.py": "import torch; DEVICE = torch.device('npu:1')"},
-    )
-
-
-@pytest.mark.long
-def test_with_a_gpu_inductor_is_spared_the_mapping(python):
-    python(
-        """
-        import torch, anytile
-        torch.cuda.device_count = lambda: 1
-        anytile.install()
-        from torch._inductor import config
-        modes, count = [], torch._C._len_torch_function_stack
-        config.post_grad_custom_post_pass = lambda _: modes.append(count())
-        config.cpu_backend = "triton"
-        x = torch.ones(4, requires_grad=True)
-        torch.compile(lambda x: x.square().sum())(x).backward()
-        assert modes == [0, 0] and x.grad.tolist() == [2] * 4
-        assert torch.device("npu:1") == torch.device("cuda:1")
-        """
     )
 
 

@@ -96,7 +96,7 @@ class Kernel:
     @uncollected()
     def traced(
         self, examples: Sequence[object], options: Options, overlaps: Overlaps = None
-    ) -> ir.Function:
+    ) -> tuple[ir.Function, Guards | None]:
         """What a launch would trace for such arguments. It needs no device."""
         try:
             forms = self._forms(examples)
@@ -104,10 +104,9 @@ class Kernel:
             signature = _Signature(overlaps)
             makers = [signature.add_example(slot, leaf) for slot, leaf in leaves]
             function = ir.Function(self.name, signature.parameters)
-            self._build(function, forms, makers, options)
+            return function, self._build(function, forms, makers, options)
         except AnytileError as error:
             raise self._named(error)  # noqa: B904
-        return function
 
     def _build(
         self,

@@ -24,6 +24,7 @@ def install() -> None:
         _adapt("_inductor.exc", "refusals:explain_missing_triton")
         return
     _adapt("_dynamo", "user_kernels:install")
+    _adapt("_dynamo", "nodes:install")
     _adapt("_inductor.utils", "workers:install")
     _adapt("_inductor.compile_fx", "unmapped:install")
     _adapt("_inductor.codegen.wrapper", "copied_text:install")

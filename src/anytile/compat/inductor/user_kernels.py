@@ -1,128 +1,170 @@
-"""A program's own Triton kernels, inside a graph of Dynamo's.
+"""Keeps a program's own Triton launches in Dynamo's graph, where they mean the same there."""
 
-PyTorch learns what a kernel writes by parsing Triton's IR. Here it is told, from anytile's.
-"""
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import cast
 
-from collections.abc import Callable, Mapping, Sequence
-
-import sympy  # type: ignore[import-untyped]
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._C._dynamo import eval_frame
+from torch._dynamo.codegen import PyCodegen
+from torch._dynamo.variables import (
+    ConstantVariable,
+    SymNodeVariable,
+    TensorVariable,
+    UserFunctionVariable,
+    VariableTracker,
+)
 from torch._dynamo.variables.builder import VariableBuilder
-from torch._higher_order_ops import triton_kernel_wrap
+from torch._dynamo.variables.functions import (
+    DynamoTritonHOPifier,
+    TMADescriptorStableVariable,
+    TritonKernelVariable,
+)
 
 from anytile import runtime
 from anytile.compat.devices.callers import Function, replaces
-from anytile.runtime.writes import writes_of
-from anytile.triton._host import launching
+from anytile.compat.inductor import copied_text, user_writes
+from anytile.compat.inductor.symbolic import ADDRESSES, break_graph, guard_with, is_full_graph
+from anytile.errors import AnytileError
 from anytile.triton._host.jit import JITFunction, KernelInterface
-from anytile.triton._host.parameters import type_canonicalisation_dict
-from anytile.triton._host.signatures import ASTSource, Key, TypedKernel
 from anytile.triton._host.tuning import Autotuner, Heuristics
-
-Arguments = Mapping[str, object]
-# For each argument that stands for a descriptor: ("stable", (its block's shape,)).
-Descriptors = Mapping[str, tuple[str, tuple[Sequence[int]]]]
+from anytile.triton._language.constants import unwrap
+from anytile.triton._language.dtypes import dtype
 
 
-def _element_type(value: object) -> str | None:
-    """Of a tensor, as Dynamo or Inductor holds it."""
-    from torch._inductor.ir import TensorBox
-
-    if not isinstance(value, torch.Tensor | TensorBox):
-        return None
-    return type_canonicalisation_dict[runtime.dtype_named(value.dtype).numpy.name]
-
-
-def _type_of(value: object, block: Sequence[int] | None) -> str | None:
-    """None for a constant. A number of any width or value may be written alike."""
-    if element := _element_type(value):
-        return f"tensordesc<{element}{[*block]}>" if block else f"*{element}"
-    if isinstance(value, torch.SymBool | sympy.logic.boolalg.BooleanFunction):
-        return "i1"
-    if isinstance(value, torch.SymInt) or (isinstance(value, sympy.Expr) and value.is_integer):
-        return "i32"
-    return "fp32" if isinstance(value, torch.SymFloat | sympy.Expr) else None
+def _layers(kernel: object) -> list[object]:
+    """The decorators' objects, and last the jit function."""
+    return (
+        [kernel]
+        if isinstance(kernel, JITFunction)
+        else [kernel, *_layers(cast(Autotuner, kernel).fn)]
+    )
 
 
-def _written(kernel: JITFunction, arguments: Arguments, descriptors: Descriptors) -> set[str]:
-    blocks = {name: block for name, (_, (block,)) in descriptors.items()}
-    types: dict[Key, str] = {}
-    constants: dict[Key, object] = {}
-    for x in (x for x in kernel.params if x.name in arguments):
-        value = arguments[x.name]
-        if not x.is_constexpr and (
-            found := _type_of(value, blocks.get(x.name)) or _number_type(value)
-        ):
-            types[x.name] = x.annotation if x._slot().dtype else found
-        else:
-            constants[x.name] = int(value) if isinstance(value, sympy.Integer) else value
-    typed = TypedKernel(ASTSource(kernel, types, constants))
-    writes = writes_of(typed.traced(launching.parse_options(kernel.__name__, False, {})))
-    # A descriptor's array is named as `x.base`.
-    return {x.partition(".")[0] for x in writes.arrays} if writes.is_complete else set(arguments)
+def _stays_in_graph(kernel: object) -> bool:
+    """Inductor launches a copy of a kernel's text, and Dynamo knows only the plain decorators.
 
-
-def _number_type(value: object) -> str | None:
-    if isinstance(value, bool):
-        return "i1"
-    if isinstance(value, int):  # a launch makes a constant of 1, and the kernel may rely on that
-        return None if value == 1 else "i32" if abs(value) < 1 << 31 else "i64"
-    return "fp32" if isinstance(value, float) else None
-
-
-def written_tensors(
-    kernel: JITFunction | Autotuner, arguments: Arguments, descriptors: Descriptors
-) -> list[str]:
-    """Under any of the kernel's configurations."""
-    choices: list[Arguments] = [{}]
-    inner: object = kernel
-    if isinstance(kernel, Autotuner):
-        choices, inner = [x.all_kwargs() for x in kernel.configs], kernel.fn
-    assert isinstance(inner, JITFunction)
-    written = set[str]().union(*(_written(inner, {**arguments, **x}, descriptors) for x in choices))
-    return [name for name, x in arguments.items() if name in written and _element_type(x)]
-
-
-def _accessed_tensors(
-    kernel: JITFunction | Autotuner, arguments: Arguments, descriptors: Descriptors
-) -> object:
-    from torch._inductor.dependencies import ReadWrites, StarDep
-    from torch.utils._ordered_set import OrderedSet
-
-    reads = OrderedSet(StarDep(name) for name, x in arguments.items() if _element_type(x))
-    writes = OrderedSet(map(StarDep, written_tensors(kernel, arguments, descriptors)))
-    accesses = ReadWrites(reads=reads, writes=writes, index_exprs=OrderedSet())
-    return triton_kernel_wrap.TensorAccesses(accesses, can_fuse_epilogue=False)
-
-
-@torch.compiler.assume_constant_result
-def _is_full_graph() -> bool:
-    """Inductor copies a kernel's text, and so loses its closure and most of its globals.
-
-    So a launch still breaks the graph, and runs as it was written, wherever a break is allowed.
+    If that would change what a launch does, it breaks the graph, wherever a break is allowed.
     """
-    tx = InstructionTranslator.current_tx()
-    return bool(tx.one_graph or tx.export)
+    if is_full_graph():
+        return True
+    while type(kernel) in (Autotuner, Heuristics):
+        kernel = cast(Autotuner | Heuristics, kernel).fn
+    if type(kernel) is not JITFunction or kernel.pre_run_hooks or kernel._has_own_run:
+        return False
+    return copied_text.is_faithful(kernel)
 
 
 def _trace_heuristics(kernel: KernelInterface, launch: Function) -> Function:
     """Dynamo knows the other decorators, but must trace this one to reach the kernel in it."""
-    if torch.compiler.is_dynamo_compiling() and _is_full_graph():
-        return launch
-    return runtime.hidden_from_dynamo(launch)
+    return launch if torch.compiler.is_dynamo_compiling() else runtime.hidden_from_dynamo(launch)
+
+
+def _defaults(kernel: object, given: int) -> dict[str, object]:
+    """Of the parameters after the first `given`, less those that a decorator or Dynamo sets."""
+    *decorators, function = _layers(kernel)
+    chosen = {"num_warps", "num_stages"}
+    for x in decorators:
+        if isinstance(x, Autotuner):
+            chosen.update(*(config.kwargs for config in x.configs))
+        elif isinstance(x, Heuristics):
+            chosen.update(x.values)
+    params = cast(JITFunction, function).params[given:]
+    return {x.name: unwrap(x.default) for x in params if x.has_default and x.name not in chosen}
+
+
+def _value_of(argument: VariableTracker) -> object:
+    if argument.is_python_constant():
+        return argument.as_python_constant()
+    return argument.as_proxy().node.meta["example_value"]
+
+
+def _refusal(
+    kernel: JITFunction | Autotuner, variables: Mapping[str, VariableTracker]
+) -> str | None:
+    """Why this launch would not do in a graph what it does in eager code."""
+    kinds = TensorVariable, SymNodeVariable, ConstantVariable
+    plain = {name: _value_of(x) for name, x in variables.items() if type(x.realize()) in kinds}
+    if any(isinstance(x, TMADescriptorStableVariable) for x in variables.values()):
+        return None
+    for name in variables.keys() - plain.keys():
+        return f"`{name}` is no tensor, number or dtype"
+    if others := plain.keys() - set(kernel.arg_names):
+        return f"Inductor would drop the option `{min(others)}`"
+    for x in cast(JITFunction, _layers(kernel)[-1]).params:
+        if not x.is_constexpr and isinstance(plain.get(x.name), str | dtype):
+            return f"`{x.name}` is not annotated as `tl.constexpr`"
+    if any(isinstance(x, torch.SymFloat) for x in plain.values()):
+        return "it would be compiled again for each value of a float"
+    if not any(isinstance(x, torch.Tensor) for x in plain.values()):
+        return "it is given no tensor"
+    try:
+        traces = user_writes.effects_of(kernel, plain, {})
+    except AnytileError as error:  # The launch raises it again, as it runs.
+        return f"it fails: {error}"
+    if any(x.uses_addresses for x in traces):
+        return ADDRESSES
+    return None if any(x.written for x in traces) else "it writes to no tensor"
+
+
+def _adapt_launches() -> None:
+    @replaces(DynamoTritonHOPifier, "call_triton_kernel")
+    def with_defaults(
+        original: Function,
+        hopifier: object,
+        launch: TritonKernelVariable,
+        args: Sequence[VariableTracker],
+        kwargs: dict[str, VariableTracker],
+        tx: object,
+    ) -> object:
+        defaults = _defaults(launch.kernel, len(args))
+        built = {k: VariableTracker.build(tx, x) for k, x in defaults.items() if k not in kwargs}
+        return original(hopifier, launch, args, kwargs | built, tx)
+
+    @replaces(DynamoTritonHOPifier, "call_HOP")
+    def add_node(
+        original: Function,
+        hopifier: object,
+        launch: TritonKernelVariable,
+        grids: object,
+        arguments: dict[str, VariableTracker],
+        tx: object,
+    ) -> object:
+        function = cast(JITFunction, _layers(launch.kernel)[-1])
+        if not is_full_graph() and (reason := _refusal(launch.kernel, arguments)):
+            break_graph(function.__name__, reason)
+        # The graph holds a copy of each global, whereas an eager launch follows them.
+        reads = [x for x in copied_text.reads_of(function) if x.is_copied]
+        if reads := [x for x in reads if not isinstance(x.value, ModuleType)]:
+            guard_with(lambda: all(map(copied_text.Read.holds, reads)), function.__name__)
+        return original(hopifier, launch, grids, arguments, tx)
+
+    def reconstruct(launch: TritonKernelVariable, codegen: PyCodegen) -> None:
+        """Makes `kernel[grid]` again, so that a graph can break at its call."""
+        codegen.add_push_null(lambda: codegen.load_import_from("operator", "getitem"))
+        codegen.foreach([launch.kernel_source, launch.grid])
+        codegen.call_function(2, False)
+
+    TritonKernelVariable.reconstruct = reconstruct
 
 
 def install() -> None:
     @replaces(VariableBuilder, "_wrap")
     def wrap(original: Function, builder: VariableBuilder, value: object) -> object:
-        if isinstance(value, KernelInterface) and not _is_full_graph():
+        if isinstance(value, JITFunction | Autotuner) and not _stays_in_graph(value):
             return builder.wrap_user_defined(value)
         return original(builder, value)
 
+    @replaces(UserFunctionVariable, "call_function")
+    def call(original: Function, callee: UserFunctionVariable, /, *args: object) -> object:
+        if callee.fn in (JITFunction.run, Autotuner.run):
+            break_graph("a Triton kernel", "Inductor cannot copy all that it uses")
+        return original(callee, *args)
+
+    # After a break, these run as they would without Dynamo, and so does all that they call.
+    skip = eval_frame._FrameExecStrategy(*[eval_frame._FrameAction.SKIP] * 2)
+    for kind in (JITFunction, Autotuner, Heuristics):
+        eval_frame.set_code_exec_strategy(kind.run.__code__, skip)
     Heuristics._under_dynamo = _trace_heuristics  # type: ignore[method-assign, assignment]
-    answers: dict[str, Callable[..., object]] = {
-        "identify_mutated_tensors": written_tensors,  # as in PyTorch 2.11
-        "identify_accessed_tensors": _accessed_tensors,  # as in 2.13
-    }
-    vars(triton_kernel_wrap).update(answers)
+    _adapt_launches()
+    user_writes.install()

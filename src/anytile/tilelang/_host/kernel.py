@@ -113,13 +113,19 @@ class JITKernel:
             return runtime.hidden_from_dynamo(self.__call__)(*args, stream=stream)
         return self._run(geometries(args, self._names), args, stream)
 
-    def _run(self, key: tuple[object, ...], args: Sequence[object], stream: object) -> object:
-        """`key` is the arguments' geometries."""
+    def _run(
+        self,
+        key: tuple[object, ...],
+        args: Sequence[object],
+        stream: object,
+        outputs: Sequence[object] = (),
+    ) -> object:
+        """`key` is the arguments' geometries. It allocates the `outputs` if none are given."""
         if self._planned and len(args) == len(self._inputs):
             key += tuple([args[i] for i in self._planned])
         numbers, allocators, steps = self._plans.get(key) or self._plan(key, args)
-        values = [*args, *numbers]
-        for allocate in allocators:
+        values = [*args, *numbers, *outputs]
+        for allocate in allocators[len(outputs) :]:
             values.append(allocate(args))
         for launch, grid, pick, options, kernel in steps:
             try:

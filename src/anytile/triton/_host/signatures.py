@@ -71,7 +71,7 @@ class TypedKernel:
         return all(isinstance(x, str) and parse_type(x) for x in self._types)
 
     def traced(self, options: runtime.Options, overlaps: Overlaps = None) -> ir.Function:
-        return self.kernel.traced([*map(_example, self._types)], options, overlaps)
+        return self.kernel.traced([*map(_example, self._types)], options, overlaps)[0]
 
     def _name(self, key: Key) -> str:
         for x in self._fn.params:
