@@ -16,6 +16,7 @@ from torch import Tensor, fx
 from torch._C._dynamo import eval_frame
 from torch._dynamo import guards, trace_rules, utils
 from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.source import GlobalSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import (
     ConstantVariable,
@@ -156,6 +157,10 @@ def _show_the_gpu() -> None:
     ) -> object:
         if callee.value in queries and _traces_user():
             return ConstantVariable.create(stand_in_of[callee.value]())
+        if callee.value is cuda.current_stream and _traces_user():  # cuTile's launches take one
+            tx, stream = InstructionTranslator.current_tx(), stand_in_of[callee.value]()
+            name = tx.output.install_global_by_id("__anytile_stream", stream)
+            return VariableBuilder(tx, GlobalSource(name))(stream)
         return original(callee, *args, **kwargs)
 
 

@@ -58,11 +58,16 @@ class Refusal(Exception):
 
 def check_stream(stream: object, arguments: object) -> None:
     """A graph runs on the current stream."""
-    gpus = {x.device for x in pytree.tree_leaves(arguments) if isinstance(x, Tensor) and x.is_cuda}
+    tensors = (x for x in pytree.tree_leaves(arguments) if isinstance(x, Tensor))
+    gpus = {x.device for x in tensors if x.is_cuda}
     if stream is None or not gpus:
         return
-    handle = getattr(stream, "native_handle", stream)
-    if runtime.stream_handle(handle) != torch.cuda.current_stream(gpus.pop()).cuda_stream:
+    current = torch.cuda.current_stream(gpus.pop())
+    if isinstance(stream, torch.Stream):  # Dynamo's are not those of `torch.cuda`, with a handle
+        is_current = stream.stream_id == current.stream_id
+    else:
+        is_current = runtime.stream_handle(stream) == current.cuda_stream
+    if not is_current:
         raise Refusal("its stream is not the current one")
 
 
