@@ -25,6 +25,7 @@ def test_operators_after_a_break_in_a_loop(compile):
     def function(x):
         for _ in range(2):
             double[(1,)](x, x)
+            torch._dynamo.graph_break()
         with torch.cuda.stream(torch.cuda.current_stream()):
             return x + x, x * x, torch.cuda.is_available() and x.cpu()
 
