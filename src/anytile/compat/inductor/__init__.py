@@ -26,7 +26,6 @@ def install() -> None:
     _adapt("_dynamo", "user_kernels:install")
     _adapt("_dynamo", "nodes:install")
     _adapt("_inductor.utils", "workers:install")
-    _adapt("_inductor.compile_fx", "unmapped:install")
     _adapt("_inductor.codegen.wrapper", "copied_text:install")
     _adapt("_inductor.codegen.wrapper", "refusals:refuse_binaries")
     _adapt("_inductor.codegen.cpu_device_op_overrides", "cpu_backend:mend_benchmarks")
