@@ -16,7 +16,18 @@ import anytile.triton as triton
 import anytile.triton.language as tl
 f32, i32 = np.float32, np.int32
 """
-_MARK = re.compile(r"# ((?:out-of-bounds|race|undefined-value|overflow|, )+)$")
+_MARK = re.compile(
+    r"# ((?:out-of-bounds|race|undefined-value|overflow|nan|not-associative|autotune|unwritten|, )+)$"
+)
+
+
+@pytest.fixture
+def following(torch):
+    """Follows `torch.empty`, as `anytile check` does."""
+    from anytile.compat.unwritten import Following
+
+    with Following():
+        yield
 
 
 @pytest.fixture

@@ -96,3 +96,134 @@ def smooth(n):
             out[block * 64 + t] = total[0]
 
     return kernel
+
+
+@triton.jit
+def _compose(decay, total, next_decay, next_total):
+    return decay * next_decay, total * next_decay + next_total
+
+
+@triton.jit
+def _larger(a, b):
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def _average(a, b):
+    return (a + b) / 2
+
+
+@triton.jit
+def _forgetting(decay, total, next_decay, next_total):
+    return next_decay, total * next_decay + next_total
+
+
+@triton.jit
+def recurrence(decay_ptr, x_ptr, out_ptr, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    _, y = tl.associative_scan((tl.load(decay_ptr + i), tl.load(x_ptr + i)), 0, _compose)
+    tl.store(out_ptr + i, y / tl.reduce(tl.abs(y), 0, _larger))
+
+
+@triton.jit
+def block_copy(x_ptr, out_ptr, rows, cols, pitch, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK, tl.program_id(1) * BLOCK
+    source = tl.make_block_ptr(x_ptr, (rows, cols), (pitch, 1), at, (BLOCK, BLOCK), (1, 0))
+    target = tl.make_block_ptr(out_ptr, (rows, cols), (pitch, 1), at, (BLOCK, BLOCK), (1, 0))
+    x = tl.load(source, boundary_check=(0, 1))
+    tl.store(target, x, boundary_check=(0, 1))
+
+
+@triton.jit
+def before_deadline(days_ptr, out_ptr, deadline, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    seconds = tl.load(days_ptr + i).to(tl.int64) * 86400
+    tl.store(out_ptr + i, 1, mask=seconds < deadline)
+
+
+@triton.jit
+def reverse_through(x_ptr, spare_ptr, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(spare_ptr + i, tl.load(x_ptr + i))
+    tl.debug_barrier()  # filled
+    tl.store(x_ptr + i, tl.load(spare_ptr + BLOCK - 1 - i))
+    tl.debug_barrier()  # used
+    tl.store(spare_ptr + i, 0)
+
+
+@ct.kernel
+def count_keys(keys, counts, BLOCK: ct.Constant[int]):
+    found = ct.load(keys, 0, BLOCK)
+    ct.atomic_add(counts, found, 1)
+
+
+@ct.kernel
+def running_peak(x, out, BLOCK: ct.Constant[int]):
+    peaks = ct.scan(ct.load(x, 0, BLOCK), 0, lambda a, b: ct.maximum(a, b), -1e30)
+    total = ct.reduce(peaks, 0, lambda a, b: a + b, 0.0)
+    ct.store(out, 0, peaks / ct.sqrt(total * total + 1))
+
+
+@ct.kernel
+def recent(days, out, deadline, BLOCK: ct.Constant[int]):
+    seconds = ct.load(days, 0, BLOCK).astype(ct.int64) * 86400
+    ct.scatter(out, ct.arange(BLOCK, dtype=ct.int32), 1, mask=seconds < deadline)
+
+
+@tilelang.jit
+def tally(n):
+    @T.prim_func
+    def kernel(keys: T.Tensor((n,), "int32"), counts: T.Tensor((16,), "int32")):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(n):
+                T.atomic_add(counts[keys[i]], 1)
+
+    return kernel
+
+
+@tilelang.jit
+def expired(n):
+    @T.prim_func
+    def kernel(days: T.Tensor((n,), "int32"), out: T.Tensor((n,), "int32")):
+        with T.Kernel(1, threads=64):
+            for i in T.Parallel(n):
+                if T.int64(days[i]) * 86400 > 1000:
+                    out[i] = 1
+
+    return kernel
+
+
+@tilelang.jit
+def block_total(n):
+    @T.prim_func
+    def kernel(x: T.Tensor((n,), "float32"), out: T.Tensor((1,), "float32")):
+        with T.Kernel(1, threads=n):
+            t, total = T.get_thread_binding(), T.alloc_local((1,), "float32")
+            reducer = T.comm_reducer(lambda a, b: a + b, [T.float32(0)])
+            with T.attr(reducer, "reduce_scope", T.reinterpret(T.uint64(0), dtype="handle")):
+                T.evaluate(T.tvm_thread_allreduce(T.uint32(1), x[t], True, total[0], t))
+            if t == 0:
+                out[0] = total[0]
+
+    return kernel
+
+
+@triton.jit
+def add_up(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out_ptr, tl.sum(tl.load(x_ptr + i, mask=i < n, other=0.0)))
+
+
+@triton.jit
+def double(x_ptr, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x_ptr + i, tl.load(x_ptr + i, mask=i < n) * 2, mask=i < n)
+
+
+def tuned(x, out):
+    def grid(meta):
+        return (triton.cdiv(len(x), meta["BLOCK"]),)
+
+    configs = [triton.Config({"BLOCK": 32}, num_warps=warps) for warps in (2, 4)]
+    triton.autotune(configs, [], reset_to_zero=["out_ptr"])(add_up)[grid](x, out, len(x))
+    triton.autotune(configs, [], restore_value=["x_ptr"])(double)[grid](x, len(x))

@@ -141,3 +141,17 @@ def test_a_bare_pointer_may_reach_any_memory(verify):
         k[(8,)](Pointer())
         assert x.all()
     """)
+
+
+def test_a_block_pointer_must_keep_to_its_shape_along_the_axes_that_it_does_not_check(verify):
+    (finding,) = verify("""
+        @triton.jit
+        def k(x, cols):
+            p = tl.make_block_ptr(x, (3, cols), (8, 1), (0, 0), (4, 8), (1, 0))
+            tl.store(p, tl.load(p, boundary_check=(0, 1)), boundary_check=(0, 1))
+            tl.load(p, boundary_check=(0,))  # out-of-bounds
+            tl.load(tl.advance(p, (3, 0)), boundary_check=(0,))
+        for cols in (8, 6):
+            k[(1,)](np.ones((3, 8), f32), cols)
+    """)
+    assert (finding.argument, finding.index, finding.count) == ("x", (0, 6), 6)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import anytile.cutile as ct
-from anytile import runtime
+from anytile import check, runtime
 
 _ROOT = Path(__file__).parents[2]
 _DEMO = _ROOT / "src/anytile/cli/demo"
@@ -20,6 +20,7 @@ _FILES = {
     **{x: _ROOT / f"benchmarks/workloads/{x}_kernels.py" for x in ("triton", "cutile", "tilelang")},
     **{f"{x}-demo": _DEMO / f"{x}_examples.py" for x in ("triton", "cutile", "tilelang")},
     "example": Path(__file__).with_name("examples.py"),
+    "host": Path(__file__).with_name("hosts.py"),
 }
 
 
@@ -33,6 +34,10 @@ def zeros(*shape, dtype=np.float32):
 
 def word():
     return zeros(1, dtype=np.int32)
+
+
+def keys(count, limit):
+    return np.random.default_rng(count).integers(limit, size=count, dtype=np.int32)
 
 
 def tiled(kernel, grid, *arguments):
@@ -83,6 +88,20 @@ _LAUNCHES = {
     "tilelang-demo row_absmax": lambda k: k(x(10, 70), zeros(10), 4, 32),
     "example tree_sum": lambda k: k(100)(x(100), zeros(1)),
     "example smooth": lambda k: k(100)(x(100), zeros(100)),
+    "example recurrence": lambda k: k[(1,)](x(32), x(32), zeros(32), 32),
+    "example block_copy": lambda k: k[(2, 2)](x(32, 40), zeros(32, 40), 20, 30, 40, 16),
+    "example before_deadline": lambda k: k[(1,)](keys(32, 50_000), keys(32, 1), 10**9, 32),
+    "example reverse_through": lambda k: k[(1,)](x(256), zeros(256), 256),
+    "example tuned": lambda k: k(x(100), zeros(1)),
+    "example count_keys": lambda k: tiled(k, (1,), keys(32, 16), keys(16, 1), 32),
+    "example running_peak": lambda k: tiled(k, (1,), x(32), zeros(32), 32),
+    "example recent": lambda k: tiled(k, (1,), keys(32, 50_000), keys(32, 1), 10**9, 32),
+    "example tally": lambda k: k(100)(keys(100, 16), keys(16, 1)),
+    "example expired": lambda k: k(100)(keys(100, 50_000), keys(100, 1)),
+    "example block_total": lambda k: k(64)(x(64), zeros(1)),
+    "host triton_squares": lambda k: k(100),
+    "host cutile_shift": lambda k: k(100),
+    "host tilelang_halves": lambda k: k(100),
 }
 
 
@@ -95,6 +114,7 @@ class Mutant(NamedTuple):
 
 
 OUT, RACE, UNDEFINED, OVERFLOW = "out-of-bounds", "race", "undefined-value", "overflow"
+NAN, GROUPING, TUNING, UNWRITTEN = "nan", "not-associative", "autotune", "unwritten"
 _ZERO = ", padding_mode=ct.PaddingMode.ZERO"
 _FAULTS = {
     "triton add": [
@@ -138,11 +158,14 @@ _FAULTS = {
         (UNDEFINED, ', other=-float("inf")', ""),
         (RACE, "out_ptr + base", "out_ptr"),
         (OUT, "axis=0), mask=live", "axis=0)"),
+        (NAN, 'other=-float("inf")', 'other=float("inf")', "e = tl.exp"),
+        (NAN, "x - tl.max(x, axis=0)", "x * 100", "tl.store"),
     ],
     "triton layer_norm": [
         (UNDEFINED, ", other=0.0", ""),
         (OUT, "gain_ptr + cols, mask=live", "gain_ptr + cols"),
         (OUT, "bias_ptr + cols", "bias_ptr + base + cols"),
+        (NAN, "centred * centred", "centred * centred * centred"),
     ],
     "triton matmul": [
         (UNDEFINED, "< K - k), other=0.0", "< K - k)"),
@@ -153,6 +176,7 @@ _FAULTS = {
     "triton attention": [
         (OUT, "v_ptr + keys", "v_ptr + keys + D"),
         (RACE, "out_ptr + head", "out_ptr"),
+        (NAN, '-float("inf")', 'float("inf")', "decay ="),
     ],
     "triton-demo row_sum": [
         (UNDEFINED, ", other=0.0", ""),
@@ -174,7 +198,8 @@ _FAULTS = {
         (RACE, "atomic_add(counts_ptr + bins, 1,",
          "store(counts_ptr + bins, tl.load(counts_ptr + bins, mask=i < n) + 1,"),
         (UNDEFINED, "1, mask=i < n", "1"),
-        (OVERFLOW, " & 15", " >> 28"),
+        (OUT, " & 15", " >> 28", "tl.atomic_add"),
+        (OVERFLOW, " & 15", ""),
     ],
     "example far_rows": [(OVERFLOW, ".to(tl.int64)", "", "tl.store")],
     "cutile row_sum": [
@@ -192,6 +217,7 @@ _FAULTS = {
         (OUT, 'padding_value=-float("inf")', "check_bounds=False"),
         (RACE, "scatter(out, where", "scatter(out, (0, where[1])"),
         (OVERFLOW, "(ct.bid(0),", "(ct.bid(0) * 2**30,"),
+        (NAN, '-float("inf")', 'float("inf")', "e = ct.exp"),
     ],
     "cutile matmul": [
         (UNDEFINED, f"BK){_ZERO}", "BK)", "ct.mma"),
@@ -220,6 +246,8 @@ _FAULTS = {
         (OUT, "peak[i]", "peak[i + 1]"),
         (OUT, "= tile[i, j] /", "= tile[i, j + 1] /"),
         (RACE, "out[row + i, j]", "out[i, j]"),
+        (NAN, "T.exp(", "T.log("),
+        (NAN, "- peak[i]", "* 100", "out[row + i, j]"),
     ],
     "tilelang matmul": [
         (UNDEFINED, "T.clear(acc)", "pass", "acc ="),
@@ -240,6 +268,49 @@ _FAULTS = {
         (UNDEFINED, "total[0] = 0", "pass", "total ="),
         (UNDEFINED, "window[64] = x[block * 64 + 64 + tap]", "pass", "window ="),
         (OUT, "window[t + 1]", "window[t + 2]"),
+    ],
+    "example recurrence": [
+        (GROUPING, "_compose", "_forgetting"),
+        (GROUPING, "_larger", "_average"),
+    ],
+    "example block_copy": [
+        (OUT, "source, boundary_check=(0, 1)", "source, boundary_check=(0,)"),
+        (OUT, "x, boundary_check=(0, 1)", "x, boundary_check=(1,)"),
+    ],
+    "example before_deadline": [(OVERFLOW, ".to(tl.int64)", "")],
+    "example reverse_through": [
+        (RACE, "tl.debug_barrier()  # filled", "pass", "tl.store(spare_ptr + i, tl"),
+        (RACE, "tl.debug_barrier()  # used", "pass", "tl.store(spare_ptr + i, 0"),
+    ],
+    "example tuned": [
+        (TUNING, ', reset_to_zero=["out_ptr"]', ""),
+        (TUNING, ', restore_value=["x_ptr"]', ""),
+    ],
+    "example count_keys": [
+        (RACE, "atomic_add(counts, found, 1)",
+         "scatter(counts, found, ct.gather(counts, found) + 1)"),
+    ],
+    "example running_peak": [
+        (GROUPING, "ct.maximum(a, b)", "ct.maximum(a * 0.9, b)"),
+        (GROUPING, "a + b", "a + b * b"),
+        (NAN, "total * total + 1", "1 - total * total"),
+    ],
+    "example recent": [(OVERFLOW, ".astype(ct.int64)", "")],
+    "example tally": [(RACE, "T.atomic_add(counts[keys[i]], 1)", "counts[keys[i]] += 1")],
+    "example expired": [(OVERFLOW, "T.int64(days[i])", "days[i]")],
+    "example block_total": [(GROUPING, "a + b", "a - b", "tvm_thread_allreduce")],
+    "host triton_squares": [
+        (UNWRITTEN, "triton.cdiv(n, 32)", "n // 32"),
+        (UNWRITTEN, "torch.zeros", "torch.empty"),
+    ],
+    "host cutile_shift": [
+        (UNWRITTEN, "ct.cdiv(n, 32)", "n // 32"),
+        (UNWRITTEN, "torch.zeros(1", "torch.empty(1"),
+    ],
+    "host tilelang_halves": [
+        (UNWRITTEN, "T.ceildiv(n, 32)", "n // 32", "tilelang.compile"),
+        (UNWRITTEN, "torch.zeros", "torch.empty"),
+        (UNWRITTEN, "torch.ones", "torch.empty", "out[block"),
     ],
 }  # fmt: skip
 MUTANTS = [Mutant(kernel, *fault) for kernel, faults in _FAULTS.items() for fault in faults]
@@ -266,19 +337,31 @@ def _check(folder, kernel, old="", new="", at=""):
     return record.findings, wrong + 1
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("kernel", _LAUNCHES)
-def test_the_kernels_themselves_are_clean(tmp_path, kernel):
+def _marks(kernel, is_long):
+    return [pytest.mark.long] * is_long + [pytest.mark.torch] * kernel.startswith("host")
+
+
+def _set_up(request, kernel):
+    if kernel.startswith("host"):
+        request.getfixturevalue("following")
+    if kernel == "example reverse_through":
+        request.getfixturevalue("monkeypatch").setenv(check.PROFILE, "triton")
+
+
+@pytest.mark.parametrize("kernel", [pytest.param(x, marks=_marks(x, True)) for x in _LAUNCHES])
+def test_the_kernels_themselves_are_clean(request, tmp_path, kernel):
+    _set_up(request, kernel)
     findings, _ = _check(tmp_path, kernel)
     assert not findings, str(findings)
 
 
 @pytest.mark.parametrize(
     "mutant",
-    [pytest.param(x, marks=[pytest.mark.long] * bool(i % 9)) for i, x in enumerate(MUTANTS)],
+    [pytest.param(x, marks=_marks(x.kernel, i % 9 > 0)) for i, x in enumerate(MUTANTS)],
     ids=lambda mutant: f"{mutant.kernel}-{mutant.kind}",
 )
-def test_a_planted_fault_is_found_at_its_line(tmp_path, mutant):
+def test_a_planted_fault_is_found_at_its_line(request, tmp_path, mutant):
+    _set_up(request, mutant.kernel)
     findings, line = _check(tmp_path, mutant.kernel, mutant.old, mutant.new, mutant.at)
     named = {(x.kind, at.line) for x in findings for at in (x.location, x.related) if at}
     assert (mutant.kind, line) in named, str(findings)

@@ -67,6 +67,25 @@ def test_two_lanes_of_a_store_that_chooses_between_arrays(verify, chosen):
     assert (finding.rule, finding.argument, finding.count) == ("lanes", chosen[0], 1)
 
 
+@pytest.mark.parametrize("dtype", ["i32", "np.float16", "np.int8"])
+def test_lanes_that_update_one_element_lose_all_but_one_update(verify, dtype):
+    (finding,) = verify(f"""
+        @triton.jit
+        def k(ids, y):
+            i = tl.arange(0, 8)
+            t = tl.load(ids + i)
+            tl.store(y + t, tl.load(y + tl.load(ids + i)) + 1)  # race
+            tl.store(y + t, tl.maximum(tl.load(y + t), 1))
+            tl.store(y + t, tl.load(y + t) + (t != 2))
+            tl.store(y + t, tl.load(y + t + 8) + tl.load(y + t) * 0 * t, mask=t != 2)
+            tl.store(y + 8 + t, tl.load(y + t) + 1)
+        y = np.zeros(16, {dtype})
+        k[(1,)](np.array([0, 2, 2, 3, 2, 5, 6, 7], i32), y)
+        assert y[[1, 2, 3, 10]].tolist() == [0, 1, 0, 2]
+    """)
+    assert (finding.rule, finding.index, finding.count) == ("lanes", (2,), 2)
+
+
 def test_interleaved_slices_and_other_element_sizes(verify):
     verify("""
         @triton.jit
@@ -221,21 +240,22 @@ def test_random_accesses_race_exactly_when_a_pair_of_them_conflicts(seed):
     assert outcomes == {False, True}
 
 
-@pytest.mark.parametrize("programs", [1, 16, 17, 5000])
+@pytest.mark.parametrize("programs", [1, 5, 40, 400])
 def test_clocks_agree_with_plain_dictionaries(programs):
-    rng, clocks = random.Random(programs), Clocks(programs)
-    active = {0, programs - 1, *(rng.randrange(programs) for _ in range(6))}
+    rng, clocks = random.Random(programs), Clocks()
+    active = set(range(programs))
     known, held = {p: {} for p in active}, {address: {} for address in range(4)}
 
     def merge(into, other):
         into.update({p: max(n, into.get(p, 0)) for p, n in other.items()})
 
-    for segment in range(200):
+    for segment in range(200 + 3 * programs):
         program, addresses = rng.choice(sorted(active)), rng.sample(range(4), 2)
         if rng.random() < 0.5:
             clocks.release(program, segment, addresses)
+            known[program][program] = segment + 1
             for address in addresses:
-                merge(held[address], known[program] | {program: segment + 1})
+                merge(held[address], known[program])
         else:
             clocks.acquire(program, addresses)
             for address in addresses:
@@ -244,6 +264,15 @@ def test_clocks_agree_with_plain_dictionaries(programs):
             count = known[program].get(other, 0)
             assert not clocks.knows(program, other, count)
             assert not count or clocks.knows(program, other, count - 1)
+
+
+def test_clocks_stay_small_however_many_programs_take_the_locks():
+    clocks = Clocks()
+    for program in range(3000):
+        for segment, lock in enumerate([program % 3, program // 2 % 3]):
+            clocks.acquire(program, [lock])
+            clocks.release(program, segment, [lock])
+    assert len(clocks._lengths) == 3 and clocks.knows(2999, 0, 1)
 
 
 def test_the_first_program_cannot_read_a_total_that_the_others_add_to(verify):

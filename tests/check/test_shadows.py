@@ -210,3 +210,43 @@ def test_an_undefined_condition_is_found_though_it_is_false(verify):
                     out[t] = 2  # undefined-value
         tilelang.compile(k)(np.zeros(64, i32))
     """)
+
+
+def test_a_wrap_that_decides_a_mask(verify):
+    (finding,) = verify("""
+        @triton.jit
+        def k(out, n):
+            i = tl.arange(0, 8)
+            tl.store(out + i, 1, mask=i * n < 5)  # overflow
+            tl.store(out + i, 1, mask=(i < 2) & (i * n < 5) | (i * n == 7))
+            tl.store(out + i, 1, mask=(i >= 2) | (i * n < 5))
+        k[(1,)](np.zeros(8, i32), 1 << 30)
+    """)
+    assert (finding.rule, finding.lane, finding.count) == ("mask", (2,), 6)
+
+
+def test_the_top_bits_of_a_hash_are_no_overflow_but_a_fixed_point_product_is(verify):
+    verify("""
+        @triton.jit
+        def k(table, seed, shift):
+            i = tl.arange(0, 8)
+            tl.load(table + 8 + (i * seed >> 28)) + tl.load(table + 8 + (i * 1640531527 >> shift))
+            tl.load(table + tl.abs(i * seed >> 16))  # overflow
+        k[(1,)](np.zeros(1 << 16, i32), 1234567891, 28)
+    """)
+
+
+def test_an_undefined_index_that_is_kept_in_bounds_only_gives_an_undefined_value(verify):
+    verify("""
+        @triton.jit
+        def k(ids, table, out):
+            i = tl.arange(0, 8)
+            t = tl.load(ids + i, mask=i < 5)  # undefined-value
+            v = tl.load(table + tl.minimum(tl.maximum(t, 0), 3)) + tl.load(table + (t & 3))
+            v += tl.load(table + tl.where((t >= 0) & (t < 4), t, 0))
+            tl.store(out + i, v, mask=i < 5)
+            tl.store(out + i, v)  # undefined-value
+            tl.load(table + tl.minimum(t, 3))  # undefined-value
+            tl.store(table + (t & 3), 0)  # undefined-value
+        k[(1,)](np.zeros(8, i32), np.zeros(4, i32), np.zeros(8, i32))
+    """)

@@ -1,12 +1,14 @@
 """Vector clocks: what each program has learnt of the others, through acquires and releases.
 
-A clock has, for each program, how many of its segments are known to be over. It is a tree that is
-never changed, so that the clocks along a chain of programs share nearly all their nodes, and
-joining two of them repeats nearly all of the last join.
+Releases are laid end to end in *chains*, in each of which one comes after another, and a clock says
+how much of each chain is known. A lock or a look-back scan makes one chain however many programs
+take part, so clocks stay small. A clock is a tree that is never changed, so clocks share nodes.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 _BITS = 4
 _WIDTH = 1 << _BITS
@@ -14,37 +16,66 @@ _REMEMBERED_JOINS = 1 << 14
 
 
 class _Node:
-    __slots__ = ("children",)
+    """Child n has the chains from `n << shift`. With no shift, the children are their lengths."""
 
-    def __init__(self, children: tuple[Any, ...]) -> None:
-        self.children = children
+    __slots__ = ("children", "shift")
+
+    def __init__(self, shift: int, children: tuple[Any, ...]) -> None:
+        self.shift, self.children = shift, children
 
 
-Clock = Any  # None for one that knows nothing; else a count at a leaf, and a `_Node` above it
+Clock = _Node | None  # None knows nothing
+
+
+class _Release(NamedTuple):
+    segment: int  # the last that it covers
+    chain: int
+    length: int  # of the chain, up to this one
+
+
+def _known(clock: Clock, chain: int) -> int:
+    while clock and (at := chain >> clock.shift) < _WIDTH:
+        if not clock.shift:
+            return int(clock.children[at])
+        clock, chain = clock.children[at], chain - (at << clock.shift)
+    return 0
+
+
+def _raised(clock: Clock, shift: int) -> tuple[Any, ...]:
+    """Its children, were it a node of that `shift`."""
+    if clock and clock.shift == shift:
+        return clock.children
+    return (clock, *[None] * (_WIDTH - 1)) if shift else (0,) * _WIDTH
+
+
+def _knowing(clock: Clock, chain: int, length: int) -> _Node:
+    shift = max(max(chain.bit_length() - 1, 0) // _BITS * _BITS, clock.shift if clock else 0)
+    children, at = list(_raised(clock, shift)), chain >> shift
+    children[at] = _knowing(children[at], chain - (at << shift), length) if shift else length
+    return _Node(shift, tuple(children))
 
 
 class Clocks:
-    def __init__(self, programs: int) -> None:
-        self._shifts = range(0, (programs - 1).bit_length(), _BITS)
+    def __init__(self) -> None:
         self._of_program: dict[int, Clock] = {}
         self._of_address: dict[int, Clock] = {}
+        self._lengths: list[int] = []  # of each chain
+        self._releases: defaultdict[int, list[_Release]] = defaultdict(list)  # by program
+        # The chains that a release may well continue.
+        self._chain_of_address: dict[int, int] = {}
+        self._chain_of_program: dict[int, int] = {}
         self._joins: dict[tuple[_Node, _Node], _Node] = {}
-
-    def forget(self) -> None:
-        for table in (self._of_program, self._of_address, self._joins):
-            table.clear()
 
     def _joined(self, a: Clock, b: Clock) -> Clock:
         if a is b or b is None:
             return a
         if a is None:
             return b
-        if type(a) is int:
-            return a if a > b else b
         if (node := self._joins.get((a, b))) is None:
-            pairs = zip(a.children, b.children, strict=True)
-            both = tuple([x if x is y else self._joined(x, y) for x, y in pairs])
-            node = a if both == a.children else b if both == b.children else _Node(both)
+            shift = max(a.shift, b.shift)
+            left, right = _raised(a, shift), _raised(b, shift)
+            both = tuple(map(self._joined, left, right) if shift else map(max, left, right))
+            node = a if both == a.children else b if both == b.children else _Node(shift, both)
             if len(self._joins) >= _REMEMBERED_JOINS:
                 self._joins.clear()
             self._joins[a, b] = node
@@ -53,22 +84,40 @@ class Clocks:
     def acquire(self, program: int, addresses: Iterable[int]) -> bool:
         """Says whether the program learnt anything."""
         before = clock = self._of_program.get(program)
-        for other in set(map(self._of_address.get, addresses)):
-            clock = self._joined(clock, other)
+        for address in addresses:
+            if other := self._of_address.get(address):
+                clock = self._joined(clock, other)
+                self._chain_of_program[program] = self._chain_of_address[address]
         self._of_program[program] = clock
         return clock is not before
 
-    def release(self, program: int, segment: int, addresses: Iterable[int]) -> None:
-        own: Clock = segment + 1
-        for shift in self._shifts:
-            at = program >> shift & _WIDTH - 1
-            own = _Node((None,) * at + (own,) + (None,) * (_WIDTH - 1 - at))
-        own = self._joined(self._of_program.get(program), own)
+    def _chain_after(self, clock: Clock, candidates: Iterable[int | None]) -> int:
+        """One of `candidates` whose end `clock` knows, or else a new chain."""
+        for chain in candidates:
+            if chain is not None and _known(clock, chain) == self._lengths[chain]:
+                return chain
+        self._lengths.append(0)
+        return len(self._lengths) - 1
+
+    def release(self, program: int, segment: int, addresses: Collection[int]) -> None:
+        before = self._of_program.get(program)
+        candidates = (
+            *map(self._chain_of_address.get, addresses),
+            self._chain_of_program.get(program),
+        )
+        chain = self._chain_of_program[program] = self._chain_after(before, candidates)
+        length = self._lengths[chain] = self._lengths[chain] + 1
+        self._releases[program].append(_Release(segment, chain, length))
+        clock = self._of_program[program] = _knowing(before, chain, length)
         for address in addresses:
-            self._of_address[address] = self._joined(own, self._of_address.get(address))
+            held = self._of_address.get(address)
+            self._of_address[address] = clock if held is before else self._joined(clock, held)
+            self._chain_of_address[address] = chain
 
     def knows(self, program: int, other: int, segment: int) -> bool:
-        clock = self._of_program.get(program)
-        for shift in reversed(self._shifts):
-            clock = clock and clock.children[other >> shift & _WIDTH - 1]
-        return segment < (clock or 0)
+        """Whether it comes after that segment of the other program."""
+        releases = self._releases.get(other, [])
+        if (first := bisect_left(releases, (segment,))) == len(releases):
+            return False
+        _, chain, length = releases[first]
+        return _known(self._of_program.get(program), chain) >= length

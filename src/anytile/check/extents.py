@@ -1,8 +1,18 @@
 """Which bytes are an array's elements, as opposed to the rest of its storage."""
 
+import ctypes
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from anytile.check.state import MOST_GAPS
+
+_UNKNOWN_LENGTH = 1 << 48  # a bare pointer is given all of memory
+
+
+def memory_at(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address))
 
 
 class Extent(NamedTuple):
@@ -15,6 +25,11 @@ class Extent(NamedTuple):
     @property
     def high(self) -> int:
         return self.low + self.run + sum(stride * (count - 1) for stride, count in self.gaps)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it has any bytes, and they are those of one array."""
+        return 0 < self.high - self.low < _UNKNOWN_LENGTH
 
 
 class Argument(NamedTuple):
@@ -49,6 +64,20 @@ class Argument(NamedTuple):
             else:
                 extent = extent._replace(gaps=((stride, count), *extent.gaps))
         return extent
+
+    def contents(self) -> NDArray[np.uint8]:
+        """A view of its elements' bytes, each once."""
+        extent = self.extent()
+        memory = memory_at(self.address + extent.low, extent.high - extent.low)
+        strides, shape = zip(*extent.gaps, (1, extent.run), strict=True)
+        return np.ndarray(shape, np.uint8, memory, 0, strides)
+
+    def elements(self) -> NDArray[np.unsignedinteger]:
+        """A view of their bits. Of an element wider than a word, it has the first word."""
+        extent, dtype = self.extent(), f"u{min(self.element_size, 8)}"
+        memory = memory_at(self.address + extent.low, extent.high - extent.low)
+        strides = [stride * self.element_size for stride in self.strides]
+        return np.ndarray(self.shape, dtype, memory, -extent.low, strides)
 
     def index_of(self, offset: int) -> tuple[int, ...] | None:
         """That of the element at a byte offset, if it plainly has one."""

@@ -15,7 +15,7 @@ _NOWHERE = dict.fromkeys([*Location._fields, "source"])
 class Finding:
     """The details are those of its first occurrence."""
 
-    kind: str  # "out-of-bounds", "race", "undefined-value", "overflow" or "portability"
+    kind: str  # such as "out-of-bounds" or "race"
     message: str
     location: Location | None
     hint: str | None = None
@@ -24,7 +24,7 @@ class Finding:
     lane: tuple[int, ...] | None = None
     argument: str | None = None
     index: tuple[int, ...] | None = None
-    related: Location | None = None  # the other access of a race, or where a bad value was used
+    related: Location | None = None  # the other access of a race, or where a bad value began
     related_message: str | None = None
     rule: str | None = None  # tells apart findings of one kind at one place
     count: int = 1
@@ -35,6 +35,8 @@ class Finding:
         places: set[Any] = {self.location, self.related}
         if self.kind == "race":  # `x = x + 1` is one fault
             places = {place and place[:2] for place in places}
+        if self.kind == "nan":  # wherever it goes
+            return self.kind, self.location
         return self.kind, self.rule, self.argument, frozenset(places)
 
     def __str__(self) -> str:

@@ -4,30 +4,51 @@ It computes what it did. Each access gets a `watch` before it, which views are r
 access itself, and a shadow that may be faulty gets a `flag` wherever it would do harm.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from functools import partial
 from typing import NamedTuple
 
 from anytile import ir, numerics, passes
-from anytile.check.shadows import Origin, Provenance, Shadow, Undefined, Wrapped, merged, only
+from anytile.check import combiners, nans, unwritten, updates
+from anytile.check.shadows import Origin, Provenance, Shadow, clean, merged, only
 from anytile.check.state import SITE_BITS, Header, Role
 from anytile.check.survey import Survey, annotation_of
+from anytile.check.undefined import Undefined
+from anytile.check.wrapping import Wrapped
 from anytile.errors import CompileError, Location
 from anytile.passes.analysis.flow import carried
 
 STATE = ir.Parameter("<checker>", ir.MEMORY, 16, group=-2)
 
 
+class Kind(StrEnum):
+    """What a site looks for."""
+
+    ACCESS = auto()  # it is a `watch`
+    WAIT = auto()  # it is a loop that may wait
+    # The rest are those of a `flag`. An index is outside one of these:
+    BUFFER = auto()
+    TILES = auto()
+    BLOCK = auto()
+    # An undefined value is put to one of these uses:
+    VALUE = auto()
+    ADDRESS = auto()
+    MASK = auto()
+    BRANCH = auto()
+    WRAPPED_ADDRESS = auto()
+    WRAPPED_MASK = auto()
+    UNWRITTEN = auto()  # an atomic operation updates such an element
+    LOST_UPDATE = auto()
+    NAN = auto()
+    GROUPING = auto()  # a combining function is not associative
+
+
 class Site(NamedTuple):
-    """A place that can be at fault.
+    """A place that can be at fault."""
 
-    `kind` is "access" for a `watch`. For a `flag` it is "index", "tile", "overflow", or the use
-    that an undefined value is put to: "value", "address", "mask" or "branch". For a loop that may
-    wait it is "wait".
-    """
-
-    kind: str
+    kind: Kind
     location: Location | None
     shape: ir.Shape = ()
     array: int = 0
@@ -35,22 +56,35 @@ class Site(NamedTuple):
     role: Role = Role.READS
     name: str | None = None  # of what is indexed
     details: int = 0  # how many tiles its `flag` has
+    floats: ir.DType | None = None  # of a write that is watched for NaNs
+
+
+class Checks(NamedTuple):
+    """What depends on the launch.
+
+    Tracing NaNs is slow. So a kernel that can be repeated only notices that it has written one, and
+    is then run again as a *repeat*, which traces them, checks nothing else and has no effect.
+    """
+
+    may_wrap: frozenset[ir.Op]
+    unwritten: frozenset[int]  # the numbers of the arrays that it may find partly so
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True)
 class Instrumented:
     function: ir.Function  # it takes `STATE` too
     sites: Sequence[Site]  # from 1
-    undefined: Sequence[Origin]  # from 1, as is the next
+    undefined: Sequence[Origin]  # from 1, as are the next two
     wrapped: Sequence[Origin]
+    nans: Sequence[Origin]
 
 
-def instrument(survey: Survey, tested: Collection[ir.Op]) -> Instrumented:
-    """`tested` are the operations that may wrap."""
-    instrumenter = _Instrumenter(survey, tested)
+def instrument(survey: Survey, checks: Checks) -> Instrumented:
+    instrumenter = _Instrumenter(survey, checks)
     function = passes.remove_dead_code(instrumenter.run([STATE]))
-    origins = (list(shadow.origins) for shadow in (instrumenter.undefined, instrumenter.wrapped))
-    return Instrumented(function, list(instrumenter.sites), *origins)
+    shadows = instrumenter.undefined, instrumenter.wrapped, instrumenter.nans
+    return Instrumented(function, list(instrumenter.sites), *(list(x.origins) for x in shadows))
 
 
 def header_field(state: ir.Value, name: str) -> ir.Value:
@@ -61,18 +95,31 @@ def state_word(state: ir.Value, offset: int) -> ir.Value:
     return ir.load(ir.Access.gather(state, ir.as_i64(offset)), ir.I64, volatile=True)
 
 
+def _as_origins(lanes: ir.Value) -> ir.Value:
+    return ir.cast(lanes, ir.U8)
+
+
 class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
     """An operation that has no rule is simply copied."""
 
-    def __init__(self, survey: Survey, tested: Collection[ir.Op]) -> None:
-        super().__init__(survey.function)
-        self.survey = survey
-        self.waits = ir.Waits(survey.function)
+    def __init__(self, survey: Survey, checks: Checks) -> None:
+        function, flow = survey.function, survey.flow
+        super().__init__(function)
+        self.survey, self.is_repeat = survey, checks.is_repeat
+        self.waits = ir.Waits(function)
         self.sites: dict[Site, int] = {}
-        self.undefined = Undefined(self, survey.flow)
-        self.wrapped = Wrapped(self, survey.flow, tested)
-        self.provenance = Provenance(self, survey.flow, [x.base for x in survey.arrays])
-        self.shadows: Sequence[Shadow] = self.undefined, self.wrapped, self.provenance
+        self.unwritten = {  # the array that each read may find so
+            op: survey.arrays[number].name
+            for op, numbers in survey.reached.items()
+            for number in checks.unwritten.intersection(numbers)
+            if op.name != "store" and op not in survey.preserved
+        }
+        self.traces_nans = checks.is_repeat or not survey.is_repeatable
+        self.undefined = Undefined(self, flow, self.unwritten)
+        self.wrapped = Wrapped(self, flow, checks.may_wrap)
+        self.nans = nans.Nans(self, survey.nan_suspects if self.traces_nans else ())
+        self.provenance = Provenance(self, flow, [x.base for x in survey.arrays])
+        self.shadows: Sequence[Shadow] = self.undefined, self.wrapped, self.nans, self.provenance
 
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         rule = self.rules.get(op.name, ir.Rewriter.rewrite)
@@ -82,6 +129,8 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
         for shadow in self.shadows:
             shadow.follow(op, results)
         self._observe(op.results, results)
+        if self.survey.warps.meet_at(op):
+            self.call("meet", True)
         return results
 
     def _observe(self, olds: ir.Values, values: ir.Values) -> None:
@@ -108,11 +157,30 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
             tiles = [ir.broadcast(x, site.shape) for x in (origins, *details())]
             ir.emit("flag", tiles, site=self.site(site._replace(details=len(tiles) - 1)))
 
-        ir.if_(ir.not_equal(ir.reduce_all("max", _compacted(origins)), 0), report)
+        if site.kind is Kind.NAN or not self.is_repeat:
+            ir.if_(ir.not_equal(ir.reduce_all("max", _compacted(origins)), 0), report)
+
+    @ir.rule("print", "assert")
+    def _report(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        return () if self.is_repeat else super().rewrite(op, operands)
+
+    @ir.rule("reduce", "scan")
+    def _combination(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        if combiners.is_testable(op):
+            differ, given, results = combiners.group_both_ways(op, self.__getitem__)
+            undefined = ir.broadcast(self.undefined.of_all(op.operands), operands[0].shape)
+            if not ir.equals(undefined, 0):
+                differ &= ir.equal(merged(combiners.triples(op, undefined)), 0)
+            self.flag(
+                Site(Kind.GROUPING, op.location, differ.shape),
+                _as_origins(differ),
+                lambda: [ir.cast(x, ir.F64) for x in (*given, *results)],
+            )
+        return super().rewrite(op, operands)
 
     # Annotations
 
-    @ir.rule("undefined", "attributed")
+    @ir.rule("undefined", "preserved", "attributed", "dealt_to_warps")
     def _annotated(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         return operands[:1]
 
@@ -128,47 +196,100 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
         rank = len(details) // 2
         for index, size in zip(details[:rank], details[rank:], strict=True):
             is_outside |= (index < 0) | (index >= size)
-        kind, name = "index", op.attrs["label"]
-        if not name:
-            parameter = self.function.parameter_of(op.operands[0])
-            kind, name = "tile", parameter and parameter.name
+        parameter = self.function.parameter_of(op.operands[0])
+        name = parameter.name if parameter else op.attrs["label"]
         is_known = ir.equal(self.undefined.of_all(op.operands), 0)
-        site = Site(kind, op.location, live.shape, name=name)
-        self.flag(site, ir.cast(live & is_outside & is_known, ir.U8), lambda: details)
+        site = Site(Kind(op.attrs["of"]), op.location, live.shape, name=name)
+        self.flag(site, _as_origins(live & is_outside & is_known), lambda: details)
         return ()
 
     # Accesses
 
     @ir.rule("load", "store", "atomic")
     def _access(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-        survey, (access, data) = self.survey, ir.Access.split(operands)
-        mask = access.mask
+        survey, (whole, data) = self.survey, ir.Access.split(operands)
+        access, numbers = whole, survey.reached[op]
         threads: ir.Value = ir.constant(ir.WHOLE_PROGRAM, ir.I16, access.shape)
         if annotation := annotation_of(op):
             live, threads = self.operands(annotation)[1:3]
             access = replace(access, mask=access.mask & live)
-        role, numbers = survey.roles[op], survey.reached[op]
+        elif op in survey.warps.accesses:
+            threads = survey.warps.threads_of(op, access.shape)
+        is_dropped = self.is_repeat and op.name != "load" and not ir.is_scratch(access.base)
         for number in numbers:
-            array = survey.arrays[number]
-            site = Site("access", op.location, access.shape, number, data[0].dtype.size, role)
+            array, site = survey.arrays[number], self._site_of(op, number)
             own = replace(access, base=self[array.base])
             is_its = ir.equal(self.provenance[op.operands[0]], number) if numbers[1:] else ir.TRUE
             self._flag_shadows(op, site, own, is_its)
-            if not array.is_local or (annotation and annotation.attrs["buffer"]):
-                tiles = replace(own, mask=own.mask & is_its).operands
-                value = data[0] if op.name == "store" else ir.constant(0, data[0].dtype)
-                ir.emit(
-                    "watch",
-                    [*tiles, threads, value],
-                    site=self.site(site),
-                    array=number,
-                    only_bounds=role == Role.READS and not array.region.is_tracked,
-                )
-            if op.name == "store":  # an array at a time, as `stored` sees only the latest `watch`
-                super().rewrite(op, [*replace(own, mask=mask & is_its).operands, *data])
-                if array.region.is_tracked:
-                    self.call("stored")
-        return () if op.name == "store" else super().rewrite(op, operands)
+            own = replace(own, mask=own.mask & is_its)
+            is_watched = not array.is_local or bool(annotation and annotation.attrs["buffer"])
+            if is_watched and not self.is_repeat:
+                self._watch(op, site, own, threads, data[0])
+                if op.name == "atomic" and array.name == self.unwritten.get(op, ""):
+                    self._flag_unwritten(op, site, own)
+            if op.name == "store" and not is_dropped:
+                # An array at a time, as `stored` sees only the latest `watch`.
+                is_plain = is_watched and (not annotation or ir.equals(threads, ir.WHOLE_PROGRAM))
+                self._store(op, site, replace(own, mask=whole.mask & is_its), is_plain)
+        if op.name == "store" or is_dropped:
+            return [ir.constant(0, *x.type) for x in op.results]
+        if op in self.unwritten and op.attrs.get("kind") in (None, "exchange"):
+            return [self._read_unwritten(op, access, operands)]
+        return super().rewrite(op, operands)
+
+    def _site_of(self, op: ir.Op, number: int) -> Site:
+        access, (value, *_) = ir.Access.split(op.operands)
+        role, dtype = self.survey.roles[op], value.dtype
+        site = Site(Kind.ACCESS, op.location, access.shape, number, dtype.size, role)
+        is_global_write = op.name != "load" and not self.survey.arrays[number].is_local
+        if is_global_write and value in self.survey.nan_suspects and not self.traces_nans:
+            return site._replace(floats=dtype)
+        return site
+
+    def _watch(
+        self, op: ir.Op, site: Site, access: ir.Access, threads: ir.Value, value: ir.Value
+    ) -> None:
+        is_tracked = self.survey.arrays[site.array].region.is_tracked
+        value = value if op.name == "store" or site.floats else ir.constant(0, value.dtype)
+        ir.emit(
+            "watch",
+            [*access.operands, threads, value],
+            site=self.site(site),
+            array=site.array,
+            only_bounds=site.role == Role.READS and not is_tracked,
+        )
+
+    def _store(self, op: ir.Op, site: Site, access: ir.Access, may_lose_updates: bool) -> None:
+        """Between TileLang's threads, a lost update is a race like any other."""
+        value, lost = self[op.operands[-1]], ir.FALSE
+        if may_lose_updates and value.count > 1 and not self.is_repeat:
+            for load in updates.updated_loads(self.function, op):
+                read = ir.Access.split(self.operands(load))[0]
+                is_update = updates.same_elements(access, read) & read.live_lanes()
+                lanes = replace(access, mask=access.mask & is_update)
+                lost |= updates.overwritten(lanes, self[load.result], value)
+        super().rewrite(op, [*access.operands, value])
+        if not ir.equals(lost, 0):  # `stored` reports the lanes whose values differ
+            lost &= ir.equal(*map(updates.bits, (ir.load(access, value.dtype), value)))
+            self._flag_lanes(site, Kind.LOST_UPDATE, _as_origins(lost), access)
+        if self.survey.arrays[site.array].region.is_tracked and not self.is_repeat:
+            self.call("stored")
+
+    def _read_unwritten(self, op: ir.Op, access: ir.Access, operands: ir.Values) -> ir.Value:
+        (value,) = super().rewrite(op, operands)
+        lanes = unwritten.lanes_of(access, value)
+        self.undefined.note_unwritten(op, lanes, self.unwritten[op])
+        return ir.select(lanes, 0, value)
+
+    def _flag_unwritten(self, op: ir.Op, site: Site, access: ir.Access) -> None:
+        if op.attrs["kind"] != "exchange":
+            lanes = unwritten.lanes_of(access, ir.load(access, op.result.dtype))
+            self._flag_lanes(site, Kind.UNWRITTEN, _as_origins(lanes), access)
+            ir.store(replace(access, mask=access.mask & lanes), ir.constant(0, op.result.dtype))
+
+    def _flag_lanes(self, site: Site, kind: Kind, origins: ir.Value, access: ir.Access) -> None:
+        site = site._replace(kind=kind, floats=None)
+        self.flag(site, origins, lambda: [access.lane_offsets()])
 
     def _flag_shadows(self, op: ir.Op, site: Site, access: ir.Access, is_its: ir.Value) -> None:
         """A load whose mask is undefined only gives an undefined value: that is a bounds check."""
@@ -184,20 +305,25 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
             unsure = only(unmasked.live_lanes(), unsure)
         sure = live & ir.equal(unsure, 0)
         # A lane that is dead only because its index wrapped has lost its element.
-        was_meant = live | (is_its & ir.not_equal(wrapped.of_liveness(old), 0))
-        uses = {
-            "overflow": only(was_meant, wrapped.of_address(old)),
-            "address": only(sure, undefined.of_address(old)),
-        }
+        of_mask = only(is_its, wrapped.of_liveness(old))
+        of_address = only(live | ir.not_equal(of_mask, 0), wrapped.of_address(old))
         if annotation:
-            of_indices = only(is_its, wrapped.of_all(annotation.operands[3:]))
-            uses["overflow"] = merged([uses["overflow"], of_indices])
+            of_address = merged([of_address, only(is_its, wrapped.of_all(annotation.operands[3:]))])
+        uses = {
+            Kind.WRAPPED_ADDRESS: of_address,
+            Kind.WRAPPED_MASK: only(ir.equal(of_address, 0), of_mask),
+            Kind.ADDRESS: clean()
+            if op in undefined.clamped
+            else only(sure, undefined.of_address(old)),
+        }
         if op.name != "load":
-            uses["mask"] = unsure
+            uses[Kind.MASK] = unsure
             if not self.survey.arrays[site.array].is_local:
-                uses["value"] = only(sure, undefined.of_all(data))
+                uses[Kind.VALUE] = only(sure, undefined.of_all(data))
+                is_defined = ir.equal(undefined[data[0]], 0)
+                uses[Kind.NAN] = only(sure & is_defined, self.nans.made(data[0]))
         for kind, origins in uses.items():
-            self.flag(site._replace(kind=kind), origins, lambda: [access.lane_offsets()])
+            self._flag_lanes(site, kind, origins, access)
 
     # Control flow. Each shadow that a value has is carried after the values.
 
@@ -217,7 +343,7 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
         return passed[: len(results)]
 
     def _flag_branch(self, op: ir.Op, *conditions: ir.Value) -> None:
-        self.flag(Site("branch", op.location), self.undefined.of_all(conditions))
+        self.flag(Site(Kind.BRANCH, op.location), self.undefined.of_all(conditions))
 
     @ir.rule("if")
     def _if(self, op: ir.Op, operands: ir.Values) -> ir.Values:
@@ -257,7 +383,7 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
 
         def body(passed: ir.Values) -> ir.Values:
             if op in self.waits.loops:
-                site = self.site(Site("wait", op.location))
+                site = self.site(Site(Kind.WAIT, op.location))
                 self.call("poll", any(map(ir.is_coherent, op.nested())), site)
                 is_aborted = header_field(self.result.body.params[-1], "is_aborted")
                 ir.if_(ir.not_equal(is_aborted, 0), lambda: ir.emit("halt").results)

@@ -6,7 +6,7 @@ import itertools
 import math
 import mmap
 import sys
-from collections.abc import Callable, Container, Generator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from anytile.check import journal
 from anytile.check.clocks import Clocks
 from anytile.check.extents import Argument, Extent
 from anytile.check.findings import Finding
-from anytile.check.instrument import Instrumented
+from anytile.check.instrument import Instrumented, Kind, Site
 from anytile.check.lowering import staging_size
 from anytile.check.messages import Describer
 from anytile.check.schedule import Schedule
@@ -34,14 +34,25 @@ from anytile.check.state import (
     array_offset,
 )
 from anytile.check.survey import Region, Survey
+from anytile.check.unwritten import Allocation
 from anytile.errors import LaunchError
 
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _ORIGINS = 256
 _NULL_PAGE = 4096
 _WIDEST_ELEMENT = 8  # one that is misaligned may end past its window
-_UNKNOWN_LENGTH = 1 << 48  # a bare pointer is given all of memory
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+
+
+def _nan_test(site: Site) -> tuple[int, ...]:
+    """The last fields of its record."""
+    if not (dtype := site.floats):
+        return ()
+    sign, in_each = 1 << dtype.bits - 1, ir.U64.highest // ((1 << dtype.bits) - 1)
+    has_infinity = dtype is not ir.F8E4M3
+    least_nan = sign - (1 << dtype.fraction_bits) + 1 if has_infinity else sign - 1
+    words = (ir.I64.wrap(x * in_each) for x in (sign, sign - least_nan))
+    return math.prod(site.shape) * dtype.size, *words
 
 
 class CheckedLaunch:
@@ -50,21 +61,25 @@ class CheckedLaunch:
         survey: Survey,
         instrumented: Instrumented,
         grid: tuple[int, int, int],
-        arguments: Sequence[Argument],
+        arguments: Mapping[int, Argument],  # by the number of the array, as is the next
+        allocations: Mapping[int, Allocation],
     ) -> None:
         self._survey = survey
         self._sites = instrumented.sites
         self._grid = grid
-        self._arguments = dict(enumerate(arguments, 1))  # by the number of the array
-        self._describer = Describer(survey, instrumented, grid, self._arguments)
+        self._arguments = arguments
+        self._describer = Describer(survey, instrumented, grid, arguments, allocations)
         self._found: dict[int, Finding] = {}  # by their counters
-        self._clocks = Clocks(math.prod(grid))
+        self._clocks = Clocks()
         self._knowledge = itertools.count(1)
         self._mappings = ExitStack()
         self._windows: dict[int, list[int]] = {}  # each one's two planes
 
-    def run(self, work: Callable[[int, int], None]) -> None:
-        """`work(address, size)` runs a worker on the state that lies there."""
+    def run(self, work: Callable[[int, int], None]) -> bool:
+        """`work(address, size)` runs a worker on the state that lies there.
+
+        Says whether it wrote a NaN that it did not trace.
+        """
         programs = math.prod(self._grid)
         if programs > (limit := 1 << SEGMENT_BITS - 2):
             raise LaunchError(f"a checked launch can have {limit:,} programs, not {programs:,}")
@@ -75,8 +90,9 @@ class CheckedLaunch:
             try:
                 self._schedule.run()
             finally:
-                self._clocks.forget()  # this object is in a cycle, and outlives the launch
+                del self._clocks  # this object is in a cycle, and outlives the launch
                 self._record()
+            return bool(self._state.has_written_nan)
 
     def _reserve(self, size: int, is_filled: bool = False) -> int:
         """The address of zeroed memory, of which only the pages that are written are real."""
@@ -110,7 +126,7 @@ class CheckedLaunch:
         records = (SiteRecord * (len(sites) + 1)).from_address(state.sites)
         for number, site in enumerate(sites, 1):
             array = address + array_offset(site.array)
-            records[number] = SiteRecord(number, site.role, site.size, array)
+            records[number] = SiteRecord(number, site.role, site.size, array, *_nan_test(site))
         self._arrays = (ArrayRecord * len(survey.arrays)).from_address(address + array_offset(0))
         self._describe_arrays()
         return address, size
@@ -134,7 +150,7 @@ class CheckedLaunch:
             if array.region.is_tracked and array.base is ir.ABSOLUTE:
                 record.has_windows = True
                 self._describe_cells(record, array.region, math.gcd(*array.region.sizes))
-            elif array.region.is_tracked and 0 < extent.high - extent.low < _UNKNOWN_LENGTH:
+            elif array.region.is_tracked and extent.is_known:
                 members.setdefault(array.region, {})[number] = address + extent.low, extent
         for region, arrays in members.items():
             self._give_cells(region, arrays)
@@ -168,7 +184,7 @@ class CheckedLaunch:
 
     def _covers(self, arrays: Container[int], role: Role, cells: int) -> bool:
         """Whether the grid has a lane for each cell, so that large pages would not be wasted."""
-        sites = (x for x in self._sites if x.kind == "access" and x.array in arrays)
+        sites = (x for x in self._sites if x.kind is Kind.ACCESS and x.array in arrays)
         lanes = max((math.prod(x.shape) for x in sites if x.role == role), default=0)
         return lanes * self._state.programs >= cells
 

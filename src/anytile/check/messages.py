@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from anytile import ir
+from anytile.check import nans
 from anytile.check.extents import Argument
 from anytile.check.findings import Finding, listed
-from anytile.check.instrument import Instrumented, Site
+from anytile.check.instrument import Instrumented, Kind, Site
 from anytile.check.lowering import staged_pitch
 from anytile.check.state import SEGMENT_BITS, SITE_BITS, THREAD_SHIFT, Fault, Header, Role
 from anytile.check.survey import Survey
+from anytile.check.unwritten import Allocation
 
 # By the cause of an undefined value: what to say at its origin, and the hint.
 _ORIGINS = {
@@ -37,10 +39,10 @@ _ORIGINS = {
     "": ("", "look for a masked load with no `other`, or a buffer that is not cleared"),
 }
 _USES = {
-    "value": "an undefined value is written to {}",
-    "address": "an undefined value is part of an address in {}",
-    "mask": "an undefined value decides whether {} is written",
-    "branch": "an undefined value decides a branch or a loop",
+    Kind.VALUE: "is written to {}",
+    Kind.ADDRESS: "is part of an address in {}",
+    Kind.MASK: "decides whether {} is written",
+    Kind.BRANCH: "decides a branch or a loop",
 }
 _OPERATIONS = {"sub": "difference", "mul": "product", "shl": "shift", "cast": "value", "": "value"}
 
@@ -49,6 +51,7 @@ _ORDER_ATOMICS = (
     "make both atomic, or order them: release after the first, acquire before the other"
 )
 _ORDER_THREADS = "put `T.sync_threads()` between them"
+_ORDER_WARPS = "put `tl.debug_barrier()` between them, as Triton does not order a program's threads"
 _ORDER_ITERATIONS = "the iterations of `T.Parallel` run in no order: write to another buffer"
 
 
@@ -62,7 +65,7 @@ def _runner(thread: int) -> str:
     return "another thread" if thread == ir.SEVERAL_THREADS else f"thread {thread - 1}"
 
 
-def _word(address: int, position: int, kind: Any = ctypes.c_int64) -> int:
+def _word(address: int, position: int, kind: Any = ctypes.c_int64) -> Any:
     return kind.from_address(address + position * ctypes.sizeof(kind)).value
 
 
@@ -72,6 +75,7 @@ class Describer:
     _instrumented: Instrumented
     _grid: tuple[int, int, int]
     _arguments: Mapping[int, Argument]
+    _allocations: Mapping[int, Allocation]
 
     def describe(self, number: int, state: Header) -> Finding:
         site = self._instrumented.sites[number - 1]
@@ -83,17 +87,27 @@ class Describer:
             program=self._program(state.program),
             lane=tuple(map(int, np.unravel_index(state.lane, site.shape))),
         )
-        if site.kind == "access":
+        if site.kind is Kind.ACCESS:
             finding = self._at(finding, site, state.offset)
             describe = self._outside if state.slot == Fault.OUTSIDE else self._race
             return describe(finding, site, state)
         pitch = staged_pitch(math.prod(site.shape))
-        details = [_word(state.values + k * pitch, state.lane) for k in range(site.details)]
-        if site.kind in ("index", "tile"):
+        word = ctypes.c_double if site.kind is Kind.GROUPING else ctypes.c_int64
+        details = [_word(state.values + k * pitch, state.lane, word) for k in range(site.details)]
+        if site.kind is Kind.GROUPING:
+            return _not_associative(finding, details)
+        if site.kind in (Kind.BUFFER, Kind.TILES, Kind.BLOCK):
             return _past_the_end(finding, site, details)
         finding = self._at(finding, site, *details) if details else finding
-        if site.kind == "overflow":
-            return self._overflow(finding, state.slot)
+        match site.kind:
+            case Kind.WRAPPED_ADDRESS | Kind.WRAPPED_MASK:
+                return self._overflow(finding, site, state.slot)
+            case Kind.UNWRITTEN:
+                return self._updates_unwritten(finding, site)
+            case Kind.LOST_UPDATE:
+                return _lost_update(finding)
+            case Kind.NAN:
+                return self._nan(finding, state.slot)
         return self._undefined(finding, site, state.slot)
 
     def _program(self, number: int) -> tuple[int, ...]:
@@ -147,7 +161,10 @@ class Describer:
             )
         other = self._instrumented.sites[state.slot - Fault.RACE - 1]
         program = (state.other >> SITE_BITS & (1 << SEGMENT_BITS) - 1) // state.segments
-        if program == state.program:
+        if program == state.program and self._survey.warps.accesses:
+            who, between, hint = "another thread", "no barrier between", _ORDER_WARPS
+            finding = replace(finding, rule="barrier")
+        elif program == state.program:
             thread = state.other >> THREAD_SHIFT & ir.SEVERAL_THREADS
             own = _word(state.threads, state.lane, ctypes.c_int16)
             in_loop = any(ir.FIRST_ITERATION <= x < ir.SEVERAL_THREADS for x in (own, thread))
@@ -168,15 +185,18 @@ class Describer:
             hint=hint,
         )
 
-    def _overflow(self, finding: Finding, number: int) -> Finding:
+    def _overflow(self, finding: Finding, site: Site, number: int) -> Finding:
         location, operation, dtype = self._instrumented.wrapped[number - 1]
         widen = "cast an operand to a 64-bit integer before the arithmetic"
         if operation == "cast":
             widen = "keep it in 64 bits, or add it to the base pointer"
+        is_mask = site.kind is Kind.WRAPPED_MASK
+        part = "the mask" if is_mask else "the address"
         return replace(
             finding,
             kind="overflow",
-            message=f"an integer wrapped on its way to the address of {_element(finding)}",
+            rule="mask" if is_mask else None,
+            message=f"an integer wrapped on its way to {part} of {_element(finding)}",
             related=location,
             related_message=f"this {_OPERATIONS.get(operation, 'sum')} does not fit in {dtype}",
             hint="check its operands" if dtype == "i64" else widen,
@@ -184,16 +204,51 @@ class Describer:
 
     def _undefined(self, finding: Finding, site: Site, number: int) -> Finding:
         location, cause, name = self._instrumented.undefined[number - 1]
+        where = f"`{finding.argument}`" if site.kind is Kind.ADDRESS else _element(finding)
+        use = _USES[site.kind].format(where if finding.argument else "memory")
+        finding = replace(finding, related=location, rule=site.kind.value)
+        if cause == "unwritten":
+            arrays = self._survey.arrays
+            allocation = next(x for n, x in self._allocations.items() if arrays[n].name == name)
+            return replace(
+                finding,
+                kind="unwritten",
+                message=f"a value from memory that nothing has written {use}",
+                related_message=f"it is read here from `{name}`, which was {allocation.source}",
+                hint=f"{allocation.hint}, or discard those lanes with a mask or `where`",
+            )
         source, hint = _ORIGINS[cause]
-        where = f"`{finding.argument}`" if site.kind == "address" else _element(finding)
         return replace(
             finding,
             kind="undefined-value",
-            message=_USES[site.kind].format(where if finding.argument else "memory"),
-            related=location,
+            message=f"an undefined value {use}",
             related_message=source.format(name),
             hint=hint,
-            rule=site.kind,
+        )
+
+    def _updates_unwritten(self, finding: Finding, site: Site) -> Finding:
+        return replace(
+            finding,
+            kind="unwritten",
+            message=f"this {_verb(site)} {_element(finding)}, which nothing has written",
+            related=self._allocations[site.array].location,
+            related_message="it is allocated here",
+            hint="give it a first value, as `torch.zeros` does",
+            rule="atomic",
+        )
+
+    def _nan(self, finding: Finding, number: int) -> Finding:
+        location, operation, _ = self._instrumented.nans[number - 1]
+        cause = f", as {nans.CAUSES[operation]}" if operation else ""
+        return replace(
+            finding,
+            kind="nan",
+            location=location or finding.location,
+            message=f"this makes a NaN from operands with none{cause}",
+            related=finding.location,
+            related_message=f"it is written to {_element(finding)} here",
+            hint="look for a row that is wholly masked, a zero divisor, or a value too large for "
+            "its type, and guard that case with `where`",
         )
 
 
@@ -202,11 +257,43 @@ def _element(finding: Finding) -> str:
     return f"`{finding.argument}[{index}]`" if finding.argument else "an element"
 
 
+def _lost_update(finding: Finding) -> Finding:
+    return replace(
+        finding,
+        kind="race",
+        message=f"several lanes read and update {_element(finding)}, and only one update is kept",
+        hint="use an atomic, or combine those lanes first",
+        rule="lanes",
+    )
+
+
+def _not_associative(finding: Finding, details: Sequence[float]) -> Finding:
+    count = len(details) // 5
+    texts = [f"{x:.0f}" if x % 1 == 0 and abs(x) < 2**53 else f"{x:.7g}" for x in details]
+    groups = (", ".join(texts[k * count : (k + 1) * count]) for k in range(5))
+    a, b, c, left, right = (f"({x})" if count > 1 else x for x in groups)
+    return replace(
+        finding,
+        kind="not-associative",
+        message=f"the combining function f is not associative: for a = {a}, b = {b} and c = {c}, "
+        f"f(f(a, b), c) is {left} but f(a, f(b, c)) is {right}",
+        hint="a GPU combines in any grouping: carry more values, such as a product of the factors, "
+        "or use a loop",
+    )
+
+
 def _past_the_end(finding: Finding, site: Site, details: Sequence[int]) -> Finding:
     rank = len(details) // 2
     index, sizes = tuple(details[:rank]), tuple(details[rank:])
     finding = replace(finding, kind="out-of-bounds", argument=site.name, index=index)
-    if site.kind == "index":
+    if site.kind is Kind.BLOCK:
+        of = f" on `{site.name}`" if site.name else ""
+        message = (
+            f"this block pointer{of} reaches {listed(index)}, outside its shape {listed(sizes)}"
+        )
+        hint = "name that axis in `boundary_check`, or check the shape and the offsets"
+        return replace(finding, message=message, hint=hint)
+    if site.kind is Kind.BUFFER:
         message = f"{_element(finding)} is outside the buffer's shape {sizes}"
         return replace(finding, message=message, hint="only global tensors are padded and clipped")
     view = f"`{site.name}`" if site.name else "its array"

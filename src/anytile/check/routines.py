@@ -27,6 +27,7 @@ from anytile.check.state import (
 V = ir.Value
 
 _PATIENCE = 1 << 12
+_SCANNED_WORDS = 8  # at once. A staged tile has room for whole groups of them.
 
 
 class _Walk(IntEnum):
@@ -35,6 +36,7 @@ class _Walk(IntEnum):
     CHECK = 0
     LIST = 1  # its address is listed, for the clocks
     COMPARE = 2  # after a store: if it does not hold this lane's value, another lane had it too
+    FIND_NAN = 3  # in the value that it writes
 
 
 def _call(routine: str, state: Fields, *arguments: ir.Operand) -> None:
@@ -130,7 +132,8 @@ def _access(
     address: V, number: V, base: V, start: V, rank: V, offsets: V, mask: V, threads: V, values: V
 ) -> None:
     state = Fields(Header, address)
-    role = _choose_site(state, number).role
+    site = _choose_site(state, number)
+    role = site.role
     _axis_record(state, rank).set(pitch=0, stride=0, low=0, high=1)  # so that a scalar has a row
     state.set(base=base, start=start, rank=rank, offsets=offsets, mask=mask)
     state.set(threads=threads, values=values)
@@ -145,6 +148,24 @@ def _access(
     ir.if_(is_set(threads) & is_set(role & Role.WRITES), lambda: _tick(state))
     _call("walk", state, _Walk.CHECK)
     ir.if_(is_set(role & Role.RELEASES), lambda: _tick(state))
+    ir.if_(is_set(site.bytes) & ~is_set(state.has_written_nan), lambda: _find_nan(state, site))
+
+
+def _nan_signs(site: Fields) -> Callable[[V], V]:
+    """What sets the sign bit of each NaN in some words of the site's floats, and no other bit."""
+    signs, carry = site.signs, site.nan_carry
+    return lambda words: (words & ~signs) + carry & signs
+
+
+def _find_nan(state: Fields, site: Fields) -> None:
+    """Few tiles have one in any lane, so only those are walked."""
+    values, nans, shape = state.values, _nan_signs(site), (_SCANNED_WORDS,)
+
+    def step(at: V, seen: Sequence[V]) -> list[V]:
+        return [seen[0] | nans(ir.read(values, at, ir.I64, shape))]
+
+    (seen,) = ir.for_(0, site.bytes, 8 * _SCANNED_WORDS, [ir.constant(0, ir.I64, shape)], step)
+    ir.if_(~ir.all_lanes(ir.equal(seen, 0)), lambda: _call("walk", state, _Walk.FIND_NAN))
 
 
 def _stored(address: V) -> None:
@@ -291,12 +312,19 @@ def _lane(address: V, purpose: V, lane: V, offset: V) -> None:
         is_kept = races.same_bytes(state.base + offset, state.values + lane * size, size)
         ir.if_(~is_kept, lambda: _call("fault", state, Fault.RACE, 0))
 
+    def find_nan() -> None:
+        signs = _nan_signs(site)(ir.read(state.values, lane * size, ir.I64))
+        ir.if_(is_set(signs >> size * 8 - 1 & 1), lambda: state.set(has_written_nan=1))
+
+    def visit() -> None:
+        ir.if_(ir.equal(purpose, _Walk.LIST), list_it)
+        ir.if_(ir.equal(purpose, _Walk.COMPARE), compare)
+        ir.if_(ir.equal(purpose, _Walk.FIND_NAN), find_nan)
+
     is_checking = ir.equal(purpose, _Walk.CHECK)
     ir.if_(
         _locate(state, offset, size, writes),
-        lambda: ir.if_(
-            is_checking, check, lambda: ir.if_(ir.equal(purpose, _Walk.LIST), list_it, compare)
-        ),
+        lambda: ir.if_(is_checking, check, visit),
         lambda: ir.if_(is_checking, lambda: _call("fault", state, Fault.OUTSIDE, 0)),
     )
 

@@ -1,25 +1,25 @@
-"""Shadow tiles, which follow a value lane by lane to say whether it is undefined or has wrapped.
+"""Shadow tiles, which follow a value lane by lane to say whether it has a fault of some kind.
 
 A shadow is of u8. Zero is clean, and any other number names the `Origin` of the fault. A value that
 no fault can reach has none.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from anytile import ir, passes
+from anytile import ir
 from anytile.errors import Location
 from anytile.passes.analysis.flow import Flow
 
-_MOST_ORIGINS = 255
+MOST_ORIGINS = 254
 
 
 class Origin(NamedTuple):
     location: Location | None
-    cause: str  # of an `undefined`, or the operation that wrapped
-    name: str | None  # the buffer's, or the integer type's
+    cause: str  # of an `undefined`, or the name of an operation
+    name: str | None  # the buffer's or the array's, or the integer type's
 
 
 def merged(shadows: Iterable[ir.Value]) -> ir.Value:
@@ -33,6 +33,16 @@ def clean(shape: ir.Shape = ()) -> ir.Value:
 
 def only(lanes: ir.Value, shadow: ir.Value) -> ir.Value:
     return clean() if ir.equals(shadow, 0) else ir.select(lanes, shadow, 0)
+
+
+def aligns(op: ir.Op) -> bool:
+    """Whether an `and` only clears low bits, rather than cutting some out."""
+    return isinstance(op.operands[1], ir.Constant) and op.operands[1].value < 0
+
+
+def address_operands(access: ir.Access) -> ir.Values:
+    base = () if ir.is_scratch(access.base) else [access.base]
+    return [*base, access.start, access.offsets, *access.strides]
 
 
 class Shadow(ir.Dispatcher[ir.Values]):
@@ -71,7 +81,7 @@ class Shadow(ir.Dispatcher[ir.Values]):
                 self.shadows[old] = ir.broadcast(shadow, old.shape)
 
     def _starting(self, lanes: ir.Value, origin: Origin) -> ir.Value:
-        if origin not in self.origins and len(self.origins) >= _MOST_ORIGINS - 1:
+        if origin not in self.origins and len(self.origins) >= MOST_ORIGINS - 1:
             origin = Origin(None, "", None)
         number = self.origins.setdefault(origin, len(self.origins) + 1)
         return ir.select(lanes, ir.constant(number, ir.U8), 0)
@@ -176,136 +186,10 @@ class Shadow(ir.Dispatcher[ir.Values]):
         return [shadow]
 
     def of_address(self, access: ir.Access) -> ir.Value:
-        base = () if ir.is_scratch(access.base) else [access.base]
-        return self.of_all([*base, access.start, access.offsets, *access.strides])
+        return self.of_all(address_operands(access))
 
     def of_liveness(self, access: ir.Access) -> ir.Value:
         return self.of_all([access.mask, *access.lows, *access.highs])
-
-
-class Undefined(Shadow):
-    """Zero times an undefined float is undefined, as that float may be a NaN."""
-
-    def __init__(self, new: ir.Rewriter, flow: Flow) -> None:
-        seeds = [op.result for op in new.function.body.walk() if op.name == "undefined"]
-        super().__init__(new, flow.downstream(seeds))
-
-    @ir.rule("undefined")
-    def _undefined(self, op: ir.Op) -> ir.Values:
-        x, lanes = op.operands
-        origin = Origin(op.location, op.attrs["cause"], op.attrs["label"])
-        return [merged([self[x], self._starting(self.new[lanes], origin)])]
-
-    def _elementwise(
-        self, op: ir.Op, xs: ir.Values, shadows: ir.Values, result: ir.Value
-    ) -> ir.Value:
-        if op.name == "select":
-            return merged([shadows[0], ir.select(xs[0], *shadows[1:])])
-        shadow = merged(shadows)
-        if op.name in ("and", "or", "mul") and not result.dtype.is_float:
-            absorbing = -1 if op.name == "or" else 0
-            for x, own in zip(xs, shadows, strict=True):
-                shadow = only(ir.not_equal(x, absorbing) | ir.not_equal(own, 0), shadow)
-        return shadow
-
-    def _load(self, op: ir.Op) -> ir.Values:
-        return [merged([*super()._load(op), self.of_liveness(ir.Access.split(op.operands)[0])])]
-
-
-_WRAPS: dict[str, Callable[[ir.Value, ir.Value, ir.Value], ir.Value]] = {
-    "add": lambda a, b, result: (a ^ result) & (b ^ result) < 0,
-    "sub": lambda a, b, result: (a ^ b) & (a ^ result) < 0,
-    "mul": lambda a, b, result: ir.not_equal(
-        ir.elementwise("mulhi", a, b), result >> result.dtype.bits - 1
-    ),
-    "shl": lambda a, b, result: ir.not_equal(result >> b, a),
-    "cast": lambda a, _, result: ir.not_equal(ir.as_i64(result), a),
-}
-
-
-def _may_start_a_wrap(op: ir.Op) -> bool:
-    if len(op.results) != 1 or not (dtype := op.result.dtype).is_signed:
-        return False
-    if op.name == "cast":
-        return dtype is ir.I32 and op.operands[0].dtype is ir.I64
-    if op.name in ("reduce", "scan"):
-        return dtype is not ir.I64 and [x.name for x in op.regions[0].ops] == ["add"]
-    # A tile of 64-bit sums is a tile of pointers, which only a product can carry that far.
-    is_pointer = dtype is ir.I64 and bool(op.result.shape) and op.name in ("add", "sub")
-    return op.name in _WRAPS and not is_pointer
-
-
-def _keeps_a_wrap(x: ir.Value) -> bool:
-    """Whether `x` is wrong if an operand has wrapped, rather than some bits cut out of a hash."""
-    op = x.op
-    if x.dtype.is_float or (x.dtype is ir.MEMORY and not ir.is_scratch(x)):
-        return False
-    if not op or x.dtype is ir.BOOL:
-        return True
-    if op.name == "cast":
-        source = op.operands[0].dtype
-        return (source.is_signed and source.bits < x.dtype.bits) or _may_start_a_wrap(op)
-    if op.name == "and":  # with a negative constant it only aligns
-        return isinstance(op.operands[1], ir.Constant) and op.operands[1].value < 0
-    if op.name == "shr":
-        return not op.operands[0].defined_by("shl")
-    if op.name in ir.ACCESSES:
-        return ir.is_scratch(op.operands[0])
-    return op.name not in ("rem", "popcount", "leading_zeros")
-
-
-def wrapping_candidates(function: ir.Function, flow: Flow) -> list[ir.Op]:
-    """The signed operations whose results may reach an address."""
-    addresses: list[ir.Value] = []
-    for op in function.body.walk():
-        if op.name in ir.ACCESSES:
-            access = ir.Access.split(op.operands)[0]
-            addresses += [access.start, access.offsets, *access.strides]
-        elif op.name == "attributed":
-            addresses += op.operands[3:]
-    ops = {x.op for x in flow.upstream(addresses, _keeps_a_wrap)}
-    return [op for op in ops if op and _may_start_a_wrap(op)]
-
-
-def may_wrap(function: ir.Function, ops: Sequence[ir.Op], sizes: Sequence[int]) -> frozenset[ir.Op]:
-    """Those of `ops` that a launch's grid and integer arguments do not show to be safe."""
-    if not ops:
-        return frozenset()
-    ranges = passes.IndexAnalysis(function).ranges_given([(size, size) for size in sizes])
-    return frozenset(op for op in ops if op.result not in ranges)
-
-
-class Wrapped(Shadow):
-    def __init__(self, new: ir.Rewriter, flow: Flow, tested: Collection[ir.Op]) -> None:
-        super().__init__(new, flow.downstream([op.result for op in tested], _keeps_a_wrap))
-        self.tested = tested
-
-    def _elementwise(
-        self, op: ir.Op, xs: ir.Values, shadows: ir.Values, result: ir.Value
-    ) -> ir.Value:
-        if op.name == "select":
-            return super()._elementwise(op, xs, shadows, result)
-        shadow = merged(shadows)
-        if op in self.tested:
-            return self._or_own(op, shadow, _WRAPS[op.name](xs[0], xs[-1], result))
-        if op.name == "and" and result.dtype is ir.BOOL:
-            for x, own in zip(xs, shadows, strict=True):
-                shadow = only(x | ir.not_equal(own, 0), shadow)
-        return shadow
-
-    def _reduce(self, op: ir.Op) -> ir.Values:
-        if op not in self.tested:
-            return super()._reduce(op)
-        build: Callable[..., ir.Values] = ir.reduce if op.name == "reduce" else ir.scan
-        terms = [ir.as_i64(self.new[op.operands[0]])]
-        (exact,) = build(terms, combine=lambda a, b: [a[0] + b[0]], **op.attrs)
-        wraps = ir.not_equal(ir.as_i64(ir.cast(exact, op.result.dtype)), exact)
-        return [self._or_own(op, super()._reduce(op)[0], wraps)]
-
-    def _or_own(self, op: ir.Op, inherited: ir.Value, wraps: ir.Value) -> ir.Value:
-        """The first operation to wrap is the one that is named."""
-        own = self._starting(wraps, Origin(op.location, op.name, op.result.dtype.name))
-        return ir.select(ir.equal(inherited, 0), own, inherited)
 
 
 class Provenance(Shadow):

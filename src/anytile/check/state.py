@@ -74,6 +74,8 @@ class Header(ctypes.Structure):
         "staging addresses "
         # The schedule. Unless program 0 has the first turn, the last program has it.
         "started finished polls patience has_stored is_aborted turn_of_zero "
+        # Whether a live lane has written a NaN, at a site that looks for one.
+        "has_written_nan "
         # The site of the latest loop to poll, and a hash of the `ir.Waits.state` since a switch.
         "wait digest "
         # The running program. Accesses before `block_met` or `warp_met` are behind a barrier.
@@ -104,7 +106,10 @@ class ArrayRecord(ctypes.Structure):
 
 
 class SiteRecord(ctypes.Structure):
-    _fields_ = _words("number role size array")
+    """One that looks for NaNs writes `bytes` of floats. `signs` has the sign bit of each in a word,
+    and adding `nan_carry` to their magnitudes sets that bit in each NaN."""
+
+    _fields_ = _words("number role size array bytes signs nan_carry")
 
 
 def array_offset(number: int) -> int:

@@ -7,8 +7,10 @@ whose atomic operations some program looks at. So a plain accumulation orders no
 from dataclasses import dataclass, field
 
 from anytile import ir
-from anytile.check.shadows import wrapping_candidates
+from anytile.check import nans
 from anytile.check.state import Role
+from anytile.check.warps import Warps
+from anytile.check.wrapping import wrapping_candidates
 from anytile.passes.analysis.flow import Flow
 
 _ORDERING = Role.ACQUIRES | Role.RELEASES
@@ -22,11 +24,27 @@ class Region:
     sizes: set[int] = field(default_factory=set)
     is_observed: bool = False  # the result of an atomic operation on it is used
     is_shared: bool = True  # by programs, or by threads
+    accesses: list[ir.Op] = field(default_factory=list)
+
+    @property
+    def is_written(self) -> bool:
+        return any(role & Role.WRITES for role in self.roles)
+
+    @property
+    def is_read(self) -> bool:
+        """Whether what it held is used, if only to accumulate on."""
+        return any(op.name != "store" for op in self.accesses)
+
+    @property
+    def is_read_back(self) -> bool:
+        """Whether the kernel's values may depend on what it writes there."""
+        return self.is_written and (
+            self.is_observed or any(x.name == "load" for x in self.accesses)
+        )
 
     @property
     def is_tracked(self) -> bool:
-        is_written = any(role & Role.WRITES for role in self.roles)
-        return self.is_shared and is_written and any(not x & Role.ATOMIC for x in self.roles)
+        return self.is_shared and self.is_written and any(not x & Role.ATOMIC for x in self.roles)
 
 
 @dataclass
@@ -58,10 +76,12 @@ def _role(op: ir.Op, is_in_while: bool) -> Role:
 
 
 class Survey:
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, needs_barriers: bool = False) -> None:
+        """With `needs_barriers`, it asks for every barrier that a program's warps would need."""
         self.function = function
         self.flow = Flow(function)
         self.candidates = wrapping_candidates(function, self.flow)
+        self.nan_suspects = nans.suspects(function, self.flow)
         self.arrays = [Array(ir.ABSOLUTE, None, Region())]
         regions: dict[int, Region] = {}
         for base, parameter in zip(function.body.params, function.parameters, strict=True):
@@ -73,6 +93,7 @@ class Survey:
         self.arrays += [Array(base, None, Region(is_shared=False)) for base in scratch]
         self._numbers = {array.base: number for number, array in enumerate(self.arrays)}
 
+        self.preserved = {op.operands[0].op for op in ops if op.name == "preserved"}
         in_while = {x for op in ops if op.name == "while" for x in op.nested()}
         self.roles = {op: _role(op, op in in_while) for op in ops if op.name in ir.ACCESSES}
         self.reached = {op: self._arrays_of(op.operands[0]) for op in self.roles}
@@ -84,6 +105,11 @@ class Survey:
             if not any(x.region.is_observed and not x.is_local for x in arrays):
                 self.roles[op] &= ~_ORDERING
         self.synchronises = any(role & _ORDERING for role in self.roles.values())
+        shared = [self.arrays[0].region, *regions.values()]
+        self.warps = Warps(function, self.flow, [x.accesses for x in shared], needs_barriers)
+        self.has_threads |= bool(self.warps.accesses)
+        # Whether running it again, without its writes, computes the same values.
+        self.is_repeatable = not (shared[0].roles or any(x.is_read_back for x in shared))
 
     def _arrays_of(self, base: ir.Value) -> list[int]:
         roots = self.flow.upstream([base], lambda x: x.dtype is ir.MEMORY)
@@ -97,6 +123,7 @@ class Survey:
         for array in map(self.arrays.__getitem__, self.reached[op]):
             region = array.region
             region.roles.add(role)
+            region.accesses.append(op)
             region.sizes.add(op.operands[-1].dtype.size)
             region.is_observed |= bool(role & Role.ATOMIC) and not self.flow.used.isdisjoint(
                 op.results

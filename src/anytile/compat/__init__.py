@@ -13,6 +13,12 @@ from anytile.errors import AnytileError
 
 
 def _adapt_torch() -> None:
+    from anytile import check
+
+    if os.environ.get(check.JOURNAL):  # first, as the mapping knows methods by their identity
+        from anytile.compat import unwritten
+
+        unwritten.install()
     from anytile.compat import devices, triton_ops
 
     devices.install()

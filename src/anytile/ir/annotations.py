@@ -36,12 +36,17 @@ class LocalBuffer(NamedTuple):
 ANNOTATIONS: dict[str, Operation] = {
     # (x, lanes): gives x. The original leaves its value open in `lanes`.
     "undefined": Operation("reads", {"cause": None, "label": None}),
+    # (x): gives x, which was loaded only so that its other bits can be written back.
+    "preserved": Operation("reads"),
     # (memory, live, *indices, *sizes): in each live lane, every index should be below its size.
-    "within": Operation("acts", {"label": None}),
+    # They are `of` a "buffer", of the "tiles" of a view, or of a "block" pointer.
+    "within": Operation("acts", {"of": None, "label": None}),
     # (mask, live, threads, *indices): gives the mask. Only `live` lanes of its access are the
     # kernel's own. `indices` are as the source computes them, where the access does so more widely.
     "attributed": Operation("reads", {"buffer": None}),
     "rendezvous": Operation("acts", {"scope": None}),  # the threads of the "block" or "warp" meet
+    # The original deals each tile's lanes to several warps, and orders no access to global memory.
+    "dealt_to_warps": Operation("acts"),
     # The checker's own. (*access, threads, value) and (origins, *details).
     "watch": Operation("acts", {"site": None, "array": None, "only_bounds": False}),
     "flag": Operation("acts", {"site": None}),
@@ -61,18 +66,24 @@ def undefined_where_dead(loaded: Value, access: Access, cause: str) -> Value:
     return undefined(loaded, cause, lanes=~access.live_lanes()) if is_checked() else loaded
 
 
+def preserved(loaded: Value) -> Value:
+    return emit("preserved", [loaded], [loaded.type]).result if is_checked() else loaded
+
+
 def expect_within(
     indices: Sequence[Value],
     sizes: Sequence[Value],
     live: Value = TRUE,
     name: str | None = None,
     tiles_of: Value | None = None,
+    block_of: Value | None = None,
 ) -> None:
-    """The indices are those of the buffer `name`, or of the tiles of a view of some memory."""
+    """The indices are those of the buffer `name`, or of a view or block pointer on some memory."""
     if is_checked() and indices:
         shape = broadcast_shapes(live.shape, *(x.shape for x in indices))
         operands = [broadcast(x, shape) for x in (live, *map(as_i64, (*indices, *sizes)))]
-        emit("within", [tiles_of or ABSOLUTE, *operands], label=name)
+        of = "tiles" if tiles_of else "block" if block_of else "buffer"
+        emit("within", [tiles_of or block_of or ABSOLUTE, *operands], of=of, label=name)
 
 
 def attributed(
@@ -94,3 +105,8 @@ def attributed(
 def rendezvous(scope: str) -> None:
     if is_checked():
         emit("rendezvous", scope=scope)
+
+
+def dealt_to_warps() -> None:
+    if is_checked():
+        emit("dealt_to_warps")

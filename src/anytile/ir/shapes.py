@@ -24,6 +24,12 @@ def coordinates(shape: Shape, axis: int, dtype: DType = I32) -> Value:
     return broadcast_in_dim(iota(shape[axis], dtype), shape, (axis,))
 
 
+def lane_numbers(shape: Shape) -> Value:
+    """A tile that holds each element's place in row-major order."""
+    steps = enumerate(dense_strides(shape, 1))
+    return sum((coordinates(shape, k) * step for k, step in steps), constant(0, I32, shape))
+
+
 def broadcast_in_dim(x: Value, shape: Shape, axes: Sequence[int | None]) -> Value:
     """Makes axis i of `x` the axis `axes[i]` of `shape`, and repeats `x` along the others."""
     if isinstance(x, Constant):

@@ -8,10 +8,13 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from anytile import forks
 from anytile.errors import AnytileError, CompileError
+from anytile.runtime import context
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import is_array, shape_of
 from anytile.runtime.context import uninspected
@@ -83,6 +86,21 @@ def time_configs(
     finally:
         del first_error  # it refers to this frame, and the cycle would keep the arguments alive
     return Results(timings, failures, time.monotonic() - start)
+
+
+def check_trials(trials: Iterable[Call]) -> None:
+    """Under the checker, reports if the first that compiles cannot safely be run many times.
+
+    This is apart from timing, as a CPU may time nothing where a GPU would.
+    """
+    if context.current.mode is not context.Mode.CHECKER:
+        return
+    with forks.delayed():
+        from anytile.check.tuning import rehearse
+
+    for trial in trials:
+        with suppress(CompileError):
+            return rehearse(trial)
 
 
 def distinct(configs: Iterable[Config], meaning: Callable[[Config], Hashable]) -> list[Config]:

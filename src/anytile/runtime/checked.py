@@ -1,24 +1,24 @@
 """A variant that is checked: the CPU target compiles its instrumented function in its place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 
 from anytile import check, cpu, forks, ir, passes
 from anytile.caching import cached_property
-from anytile.check import journal, routines
+from anytile.check import journal, routines, tuning, unwritten
 from anytile.check.extents import Argument
-from anytile.check.instrument import Instrumented, instrument
+from anytile.check.instrument import Checks, Instrumented, instrument
 from anytile.check.launch import CheckedLaunch
 from anytile.check.lowering import as_worker
-from anytile.check.shadows import may_wrap
 from anytile.check.survey import Survey
+from anytile.check.wrapping import may_wrap
 from anytile.cpu.launch import Executable
 from anytile.cpu.mapping import Mapping
 from anytile.interpreter import Region, arguments_in
 from anytile.passes.analysis.intervals import Interval
 from anytile.runtime.arrays import as_array, is_tensor
-from anytile.runtime.context import Binder, Sizes
-from anytile.runtime.variant import Variant
+from anytile.runtime.context import Binder, Sizes, Start
+from anytile.runtime.variant import Variant, uncollected
 
 cpu.ROUTINES.update(routines.ROUTINES)
 
@@ -57,10 +57,16 @@ class CheckedVariant(Variant):
 
     @cached_property
     def _survey(self) -> Survey:
-        return Survey(self.function)
+        needs_barriers = False
+        if profile := check.profile():
+            with forks.delayed():
+                from anytile.check import portability
+
+            needs_barriers = portability.profile_named(profile).needs_barriers
+        return Survey(self.function, needs_barriers)
 
     @cached_property
-    def _by_wrapping(self) -> dict[frozenset[ir.Op], tuple[Instrumented, Variant]]:
+    def _instrumented(self) -> dict[Checks, tuple[Instrumented, Variant]]:
         return {}
 
     def _make_binder(self, sizes: Sizes) -> Binder:
@@ -71,35 +77,62 @@ class CheckedVariant(Variant):
             for finding in portability.check_launch(profile, self.function, sizes):
                 check.record(finding)
         tested = may_wrap(self.function, self._survey.candidates, sizes)
-        if tested not in self._by_wrapping:
-            instrumented = instrument(self._survey, tested)
+        if not all(sizes[:3]):  # nothing will run, but errors should show
+            self._worker(Checks(tested, frozenset()), sizes)
+        return partial(self._prepare, tested, sizes)
+
+    def _worker(self, checks: Checks, sizes: Sizes) -> tuple[Instrumented, Binder]:
+        if checks not in self._instrumented:
+            instrumented = instrument(self._survey, checks)
             assert isinstance(self.backend, cpu.Backend)
             inner = Variant(instrumented.function, _worker_backend(self.backend), passes.Hints())
-            self._by_wrapping[tested] = instrumented, inner
-        instrumented, inner = self._by_wrapping[tested]
-        bind = inner._make_binder(sizes)
-        self.artifact = inner.artifact
-        return partial(self._prepare, instrumented, bind)
+            self._instrumented[checks] = instrumented, inner
+        instrumented, inner = self._instrumented[checks]
+        bind = inner.binders.get(sizes) or inner.binder_for(sizes)
+        self.artifact = self.artifact if checks.is_repeat else inner.artifact
+        return instrumented, bind
 
     def _prepare(
         self,
-        instrumented: Instrumented,
-        bind: Binder,
+        tested: frozenset[ir.Op],
+        sizes: Sizes,
         grid: Grid,
-        arrays: Sequence[Argument],
+        arrays: dict[int, Argument],
+        allocations: dict[int, unwritten.Allocation],
         *words: int,
-    ) -> Callable[[int], None]:
-        def work(state: int, size: int) -> None:
-            bind(1, 1, 1, *words, state, state, state + size, True)(0)
+    ) -> Start:
+        def run(checks: Checks) -> bool:
+            def work(state: int, size: int) -> None:
+                bind(1, 1, 1, *words, state, state, state + size, True)(0)
 
-        launch = CheckedLaunch(self._survey, instrumented, grid, arrays)
-        return lambda stream: launch.run(work)
+            instrumented, bind = self._worker(checks, sizes)
+            return CheckedLaunch(self._survey, instrumented, grid, arrays, allocations).run(work)
+
+        @uncollected()  # The clocks are many small objects, and in no cycle.
+        def start(stream: int) -> None:
+            if run(checks := Checks(tested, frozenset(allocations))):
+                run(checks._replace(is_repeat=True))
+
+        return start
 
     def launch(self, bind: Binder, grid: Grid, arrays: Sequence[object], *words: int) -> None:
-        arguments = arguments_in(self.function, words)
+        survey, arguments = self._survey, arguments_in(self.function, words)
         journal.record_launch(self.function, grid, arguments)
         regions = [x for x in arguments if isinstance(x, Region)]
-        bind(grid, list(map(_argument, regions, arrays)), *words)(0)
+        described = dict(
+            enumerate(map(_argument, regions, arrays), 1)
+        )  # as the survey numbers them
+        allocations = {}
+        for number, region in enumerate(regions, 1):
+            if survey.arrays[number].region.is_read and (
+                allocation := unwritten.allocation_in(region.low, region.high - region.low)
+            ):
+                allocations[number] = allocation
+        with tuning.noting(survey, described):
+            bind(grid, described, allocations, *words)(0)
+        for number, region in enumerate(regions, 1):
+            if survey.arrays[number].region.is_written:
+                unwritten.note_launch(region.low, self.function.name)
 
 
 def _argument(region: Region, value: object) -> Argument:

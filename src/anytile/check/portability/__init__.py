@@ -4,5 +4,5 @@ A profile, in `profiles`, lists rules. Each names one of the tests in the `*_rul
 gives its settings. Most tests see the kernel as it is traced, and the rest see each launch.
 """
 
-from anytile.check.portability.profile import NAMES
+from anytile.check.portability.profile import NAMES, profile_named
 from anytile.check.portability.watcher import Watcher, check_launch, watcher_for

@@ -5,13 +5,12 @@ Each takes a launch and the settings of its rule, and gives everything that is r
 
 import math
 import operator
-import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from types import FrameType
 from typing import NamedTuple
 
 from anytile import ir
+from anytile.check.callers import users_line
 from anytile.errors import Location
 
 _LANEWISE = (*ir.ELEMENTWISE, "broadcast_in_dim", "reshape", "take")
@@ -32,27 +31,15 @@ class Refusal(NamedTuple):
     remark: str | None = None  # about `related`
 
 
-def _launch_site() -> Location | None:
-    """The innermost line of Python that is neither ours, PyTorch's nor generated."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        package, file = frame.f_globals.get("__name__", "anytile"), frame.f_code.co_filename
-        is_plumbing = package.partition(".")[0] in ("anytile", "torch", "contextlib")
-        if not is_plumbing and not file.startswith("<anytile"):
-            return Location(file, frame.f_lineno)
-        frame = frame.f_back
-    return None
-
-
 def grid_size(
     launch: Launch, most: int | None = None, most_by_axis: Sequence[int] = ()
 ) -> Iterator[Refusal]:
     if most and (count := math.prod(launch.grid)) > most:
-        yield Refusal(f"a grid of {count:,} programs; its limit is {most:,}", _launch_site())
+        yield Refusal(f"a grid of {count:,} programs; its limit is {most:,}", users_line())
     for axis, (size, limit) in enumerate(zip(launch.grid, most_by_axis, strict=False)):
         if size > limit:
             what = f"{size:,} programs along axis {axis} of a grid; its limit is {limit:,}"
-            yield Refusal(what, _launch_site())
+            yield Refusal(what, users_line())
 
 
 def _sources(function: ir.Function) -> dict[ir.Value, Sequence[ir.Value]]:

@@ -27,6 +27,7 @@ class Profile(NamedTuple):
     language: str  # of the kernels that `step_rules` apply to
     step_rules: tuple[Rule, ...]
     launch_rules: tuple[Rule, ...]
+    needs_barriers: bool  # between a program's own accesses to global memory
 
 
 def _read(name: str) -> dict[str, Any]:
@@ -46,4 +47,5 @@ def profile_named(name: str) -> Profile:
         (module,) = (x for x in _TESTS if hasattr(x, test))
         rules = launches if module is launch_rules else steps
         rules.append(Rule(rule, partial(getattr(module, test), **settings), hint))
-    return Profile(data["title"], data["language"], tuple(steps), tuple(launches))
+    needs_barriers = data.get("needs_barriers", False)
+    return Profile(data["title"], data["language"], tuple(steps), tuple(launches), needs_barriers)

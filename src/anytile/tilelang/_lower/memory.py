@@ -203,7 +203,7 @@ class Address:
         nibble = ir.cast(value.to(axes), ir.U8) & 15
         for half in (0, 4):
             part = replace(byte_access, mask=byte_access.mask & ir.equal(shift, half))
-            ir.store(part, ir.load(part, ir.U8) & (0xF0 >> half) | nibble << half)
+            ir.store(part, ir.preserved(ir.load(part, ir.U8)) & (0xF0 >> half) | nibble << half)
         return None
 
     def update(self, kind: str, value: Tile, mask: Tile, lanes: Axes, **attrs: str) -> Tile:

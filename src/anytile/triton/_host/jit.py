@@ -23,7 +23,7 @@ from typing import (
     overload,
 )
 
-from anytile import frontend, ir, runtime
+from anytile import dialects, frontend, ir, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.frontend.definitions import first_line
@@ -279,9 +279,12 @@ class JITFunction(KernelInterface[P]):
         values: Sequence[object],
         options: runtime.Options,
     ) -> frontend.Guards:
-        policy = TritonPolicy(bool(options.language), options.hints.num_warps or USUAL_WARPS)
+        warps = options.hints.num_warps or USUAL_WARPS
+        policy = TritonPolicy(bool(options.language), warps)
         try:
             with frontend.tracing(policy, function, options.fuses) as trace:
+                if warps > 1 and not dialects.ascend:
+                    ir.dealt_to_warps()
                 received = {x.name: x._receive(v) for x, v in zip(params, values, strict=True)}
                 bound = inspect.BoundArguments(self.signature, received)
                 frontend.call(self._source, bound.args, bound.kwargs)

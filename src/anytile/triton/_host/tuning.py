@@ -19,7 +19,14 @@ from anytile.errors import LaunchError
 from anytile.runtime import snapshots
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import device_of, naming
-from anytile.runtime.autotune import Timing, distinct, time_configs, time_launch, without_arrays
+from anytile.runtime.autotune import (
+    Timing,
+    check_trials,
+    distinct,
+    time_configs,
+    time_launch,
+    without_arrays,
+)
 from anytile.triton import knobs
 from anytile.triton._errors import AutotunerError
 from anytile.triton._host import benchmarking
@@ -231,21 +238,22 @@ class Autotuner(KernelInterface[P]):
             config.pre_hook(named | chosen)
         return chosen
 
+    def _trial(self, config: Config, args: Sequence[object], kwargs: Arguments) -> object:
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        chosen = self._prepare(config, named)
+        self.pre_hook(arguments := named | chosen)
+        try:
+            compiled = self.fn.run(*args, **kwargs | chosen)
+        except BaseException as error:
+            self.post_hook(arguments, exception=error)
+            raise
+        self.post_hook(arguments, exception=None)
+        return compiled
+
     def _bench(self, *args: object, config: Config, **kwargs: object) -> list[float]:
         """The median time, then its 20th and 80th percentiles, or the median again."""
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
-
-        def trial() -> object:
-            chosen = self._prepare(config, named)
-            self.pre_hook(arguments := named | chosen)
-            try:
-                compiled = self.fn.run(*args, **kwargs | chosen)
-            except BaseException as error:
-                self.post_hook(arguments, exception=error)
-                raise
-            self.post_hook(arguments, exception=None)
-            return compiled
-
+        trial = functools.partial(self._trial, config, args, kwargs)
         # With a hook of the user's in place of ours, nothing else would restore these.
         has_hook = self.user_defined_pre_hook or self.user_defined_post_hook
         restored = _arrays_named(self.restore_value if has_hook else (), named)
@@ -278,6 +286,8 @@ class Autotuner(KernelInterface[P]):
                 return pruned[0]
             best, *others = distinct(pruned, meaning)
             try:
+                with _restore_copies.holding(self, {}):
+                    check_trials(functools.partial(self._trial, x, args, kwargs) for x in pruned)
                 if others:
                     results = time_configs([best, *others], time_of)
                     best, self.bench_time = results.best[0], results.seconds

@@ -116,7 +116,24 @@ class BlockPointer(_Window):
 
     def _checking(self, boundary_check: Ints | None) -> ir.Access:
         axes = () if boundary_check is None else as_tuple(boundary_check)
-        return self._view(self.offsets, [as_axis(x, len(self.block_shape)) for x in axes])
+        checked = [as_axis(x, len(self.block_shape)) for x in axes]
+        access = self._view(self.offsets, checked)
+        if ir.is_checked():
+            self._expect_in_shape(access, checked)
+        return access
+
+    def _expect_in_shape(self, access: ir.Access, checked: Sequence[int]) -> None:
+        starts, sizes = [x.handle for x in self.offsets], [x.handle for x in self.shape]
+        leaves = ir.FALSE
+        for axis, length in enumerate(self.block_shape):
+            if axis not in checked:
+                leaves |= (starts[axis] < 0) | (starts[axis] + length > sizes[axis])
+
+        def each_lane() -> None:
+            indices = [ir.coordinates(access.shape, k, ir.I64) + x for k, x in enumerate(starts)]
+            ir.expect_within(indices, sizes, access.live_lanes(), block_of=access.base)
+
+        ir.if_(leaves, each_lane)
 
     def _load(
         self, boundary_check: Ints | None, padding: str, volatile: bool, cache: ir.Cache
