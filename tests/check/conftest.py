@@ -16,9 +16,8 @@ import anytile.triton as triton
 import anytile.triton.language as tl
 f32, i32 = np.float32, np.int32
 """
-_MARK = re.compile(
-    r"# ((?:out-of-bounds|race|undefined-value|overflow|nan|not-associative|autotune|unwritten|, )+)$"
-)
+_KINDS = "out-of-bounds|race|undefined-value|overflow|unwritten|nan|not-associative|autotune"
+_MARK = re.compile(rf"# ((?:{_KINDS}|, )+)$")
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_rounding_padding_and_ties_are_no_difference(verify):
             _, m2, _ = tl.reduce((v, v * 0, (i < n).to(tl.float32)), 0, welford)
             sums, _ = tl.associative_scan((v.to(tl.bfloat16), i % 7 == 0), 0, segmented)
             logs = tl.associative_scan(tl.where(i < n, v, -float("inf")), 0, log_add)
-            tl.store(out + i, m2 + sums + logs + tl.reduce((v, i), 0, best)[1], mask=i < n)
+            tl.store(out + i, m2 + sums + logs + tl.reduce((v, i * 2), 0, best)[1], mask=i < n)
         noise = np.random.default_rng(0).standard_normal(200, f32)
         noise[50] = np.nan
         for x in (noise, noise * 1e6, noise + 1e4, noise.round(), np.full(200, 0.1, f32)):

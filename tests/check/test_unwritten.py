@@ -65,7 +65,8 @@ def test_any_write_counts_and_a_result_or_a_shape_is_no_use(verify):
     verify(f"""{_FILL}
         import ctypes
         a, b, c, d, e, f = (torch.empty(4, 8) for _ in range(6))
-        torch.zeros_like(a), a.new_ones(3), torch.baddbmm(a.T[None, :4], *torch.ones(2, 1, 4, 4), beta=0)
+        torch.zeros_like(a), a.new_ones(3)
+        torch.baddbmm(a.T[None, :4], *torch.ones(2, 1, 4, 4), beta=0)
         a.numpy()[:] = 0
         ctypes.memset(b.data_ptr(), 0, b.nbytes)
         c[torch.tensor([3, 1])], c[::2] = 1, 2

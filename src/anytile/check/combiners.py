@@ -21,13 +21,22 @@ class Groupings(NamedTuple):
     results: ir.Values  # each tile's f(f(a, b), c), then f(a, f(b, c))
 
 
+def _is_argmax(op: ir.Op) -> bool:
+    """Whether it only chooses one value and its index."""
+    (region,), index = op.regions, op.operands[-1]
+    if spread := index.defined_by("broadcast_in_dim"):
+        index = spread.operands[0]
+    choices = [x.op.operands[1:] if x.op and x.op.name == "select" else () for x in region.results]
+    pairs = [tuple(region.params[k::2]) for k in range(2)]
+    return bool(index.defined_by("iota")) and choices == pairs
+
+
 def is_testable(op: ir.Op) -> bool:
     """Not if it is known to be associative, or if it works on the bits of rounded floats."""
     (region,), length = op.regions, op.operands[0].shape[op.attrs["axis"]]
-    is_argmax = len(op.operands) > 1 and all(x.location == op.location for x in region.ops)
     has_bits = any(x.name == "bitcast" for x in region.ops)
     has_pointers = any(x.dtype is ir.MEMORY for x in op.operands)
-    is_known = not region.ops or is_argmax or ir.identity_of(op) is not None
+    is_known = not region.ops or _is_argmax(op) or ir.identity_of(op) is not None
     return length > 2 and not (is_known or has_bits or has_pointers)
 
 

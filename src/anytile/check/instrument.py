@@ -269,11 +269,11 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
                 lanes = replace(access, mask=access.mask & is_update)
                 lost |= updates.overwritten(lanes, self[load.result], value)
         super().rewrite(op, [*access.operands, value])
-        if not ir.equals(lost, 0):  # `stored` reports the lanes whose values differ
-            lost &= ir.equal(*map(updates.bits, (ir.load(access, value.dtype), value)))
-            self._flag_lanes(site, Kind.LOST_UPDATE, _as_origins(lost), access)
         if self.survey.arrays[site.array].region.is_tracked and not self.is_repeat:
             self.call("stored")
+        if not ir.equals(lost, 0):  # `stored` has reported the lanes whose values differ
+            lost &= ir.equal(*map(updates.bits, (ir.load(access, value.dtype), value)))
+            self._flag_lanes(site, Kind.LOST_UPDATE, _as_origins(lost), access)
 
     def _read_unwritten(self, op: ir.Op, access: ir.Access, operands: ir.Values) -> ir.Value:
         (value,) = super().rewrite(op, operands)

@@ -31,8 +31,8 @@ def _maybe_apart(accesses: Sequence[ir.Op], in_loops: set[ir.Op]) -> Iterator[ir
     places = {
         (x.start, x.offsets, x.strides) for x, _ in (ir.Access.split(y.operands) for y in accesses)
     }
-    moves = len(places) > 1 or not in_loops.isdisjoint(accesses)
-    if moves and len(accesses) > 1 and any(op.name == "store" for op in accesses):
+    is_fixed = len(places) == 1 and in_loops.isdisjoint(accesses) and _lanes(accesses[0]) > 1
+    if not is_fixed and len(accesses) > 1 and any(op.name == "store" for op in accesses):
         yield from accesses
 
 
