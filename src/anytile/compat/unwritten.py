@@ -37,8 +37,11 @@ _COMPUTING = {
     *("sort", "topk", "kthvalue", "median", "_unique2", "unique_dim", "unique_consecutive"),
     *("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "_softmax", "_log_softmax"),
     *("native_layer_norm", "native_group_norm", "convolution", "mse_loss", "floor_divide"),
+    *("_scaled_dot_product_flash_attention_for_cpu", "_fused_rms_norm", "native_batch_norm"),
 }
-_MOVERS = {"clone", "copy", "fill", "masked_fill", "where"}
+_MOVERS = {"clone", "copy", "fill", "masked_fill", "where", "zero"}
+# These use only some of `self`, so it is at fault only if none of it is written.
+_ACCUMULATING = {"index_add", "scatter_add"}
 _CONVERSIONS = {"_to_copy": "self", "copy": "src"}  # with the parameter that has the source
 _DECIDING = ("index", "indices", "mask", "condition")  # parameters that even a move uses
 _SHOWING = {"tolist": "tolist", "numpy": "numpy", "__repr__": "print"}
@@ -109,9 +112,12 @@ def _use(x: Tensor, allocation: Allocation, operator: str) -> None:
 
 def _used(operator: OpOverload, name: str, given: Mapping[str, object]) -> Iterator[Tensor]:
     tags = {tag.name for tag in operator.tags}
-    computes = name in _COMPUTING or not (
-        name in _MOVERS or tags.isdisjoint(("pointwise", "reduction"))
+    is_arithmetic = bool(tags & {"pointwise", "reduction"}) or name.startswith("_foreach_")
+    computes = name in _COMPUTING or (
+        is_arithmetic and name.removeprefix("_foreach_") not in _MOVERS
     )
+    if name in _ACCUMULATING and _unwritten_in(total := cast(Tensor, given["self"])).all():
+        yield total
     for parameter in operator._schema.arguments:
         is_ignored = parameter.is_out or (parameter.name == "self" and given.get("beta") == 0)
         if (computes and not is_ignored) or parameter.name in _DECIDING:

@@ -1,6 +1,6 @@
 """Finds what is wrong with the outcome of one call."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,18 @@ def wrong(actual: Array, expected: Expected) -> Array:
 
 def of_results(trial: Trial, outcome: Outcome, sample: Array | None = None) -> Iterator[Fault]:
     """What can be told from any call, checked or not."""
-    for finding in outcome.findings[:_FINDINGS_SHOWN]:
-        yield Fault(Reason.FINDING, str(finding))
+    nans = [x for x in outcome.findings if x.kind == "nan"]
+    yield from _of_findings([x for x in outcome.findings if x not in nans])
+    if faults := list(_of_values(trial, outcome, sample)):
+        yield from faults
+        yield from _of_findings(nans)  # Where the result is right, the problem asked for them.
+
+
+def _of_findings(findings: Sequence[object]) -> list[Fault]:
+    return [Fault(Reason.FINDING, str(finding)) for finding in findings[:_FINDINGS_SHOWN]]
+
+
+def _of_values(trial: Trial, outcome: Outcome, sample: Array | None) -> Iterator[Fault]:
     if outcome.fault:
         yield outcome.fault
         return

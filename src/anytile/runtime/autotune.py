@@ -99,7 +99,7 @@ def check_trials(trials: Iterable[Call]) -> None:
         from anytile.check.tuning import rehearse
 
     for trial in trials:
-        with suppress(CompileError):
+        with suppress(CompileError), uninspected():
             return rehearse(trial)
 
 

@@ -15,10 +15,10 @@ from anytile.errors import Location
 from anytile.interpreter import Interpreter, Region
 from anytile.judge.cases import Array
 from anytile.judge.messages import Tiling
-from anytile.runtime.autotune import time_configs
+from anytile.runtime.autotune import check_trials, time_configs
 from anytile.runtime.timing import time_calls
 
-_TUNERS = {function.__code__ for function in (exhaustive_search, time_configs, time_calls)}
+_TUNERS = {x.__code__ for x in (exhaustive_search, check_trials, time_configs, time_calls)}
 
 
 class Summary(NamedTuple):
