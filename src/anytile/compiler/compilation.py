@@ -77,6 +77,8 @@ class Compiler(Generic[Binary]):
             if [x.dtype for x in parameters] != [x.dtype for x in traced.parameters]:
                 raise ValueError(f"{traced.name} was traced for other types than are assumed")
             traced.parameters = parameters
+            if not getattr(self._target, "runs_warp_roles", False):
+                traced = passes.take_turns(traced)
             self._traced[parameters] = traced, passes.sign_prover(traced)
         traced, signs = self._traced[parameters]
         if not (prepared := self._prepared.get(key := (traced, signs.proven(assumptions.ranges)))):

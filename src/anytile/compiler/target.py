@@ -21,6 +21,7 @@ class Target(Protocol[Binary]):
     """A kind of processor, which need not be in this machine.
 
     Its `Binary` is the code and all that a launch needs to know of it, as data that pickles.
+    Unless it sets `runs_warp_roles`, a kernel's warp roles take turns before it sees them.
     """
 
     @property

@@ -288,6 +288,10 @@ class Interpreter(ir.Dispatcher[Arrays | None]):
         if not condition.all():
             raise KernelAssertionError(op.attrs["message"], op.location)
 
+    @ir.rule("raise")
+    def run_raise(self, op: ir.Op, *operands: Array) -> None:
+        raise op.attrs["error"](self.program, operands)
+
     def _machine_lanes(self, op: ir.Op, address: Array, offset: Array, data: ir.Value) -> Array:
         addresses = np.asarray(np.add(address, offset))
         if data.shape and not offset.shape:

@@ -120,6 +120,15 @@ from anytile.ir.operations import (
 from anytile.ir.ordering import Cache, Order, Scope
 from anytile.ir.printer import print_function, printed_lines
 from anytile.ir.rewriter import Rewriter
+from anytile.ir.roles import (
+    ROLE_OPERATIONS,
+    BarrierKind,
+    Barriers,
+    Queue,
+    WarpRole,
+    barriers_in,
+    roles_of,
+)
 from anytile.ir.shapes import (
     broadcast,
     broadcast_in_dim,
@@ -166,4 +175,4 @@ from anytile.ir.types import (
 from anytile.ir.verifier import InvalidIR, is_access, signature, verify
 from anytile.ir.waits import Waits, is_coherent
 
-OPERATIONS.update(ANNOTATIONS)
+OPERATIONS.update(ANNOTATIONS | ROLE_OPERATIONS)

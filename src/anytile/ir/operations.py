@@ -125,6 +125,8 @@ TILE_OPERATIONS: dict[str, Operation] = {
     # (*values): the interpreter calls `stop(program id, arrays)`. No pass or target is given one.
     "breakpoint": Operation("acts", {"stop": None}),
     "assert": Operation("acts", {"message": None}),  # (condition)
+    # (*tiles): ends the program, and the host raises `error(program id, arrays)`.
+    "raise": Operation("acts", {"error": None}),
     # (scalar condition): gives it. It picks faster code of the same meaning, so a pass may make it
     # false. A `speculative` one is expected to fail at times; the others only if integers wrap.
     "guard": Operation(attrs={"speculative": False}),

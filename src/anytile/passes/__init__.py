@@ -18,6 +18,7 @@ from anytile.passes.guards import Proven, Prover, resolve_guards
 from anytile.passes.jump_threading import thread_jumps
 from anytile.passes.repetition import compact_carried
 from anytile.passes.reports import Reports, lower_reports, writes_log
+from anytile.passes.roles.turns import take_turns
 from anytile.passes.splitting import short_divisions, split_axes
 from anytile.passes.views import raise_views
 from anytile.passes.whole_tiles import WholeTiles

@@ -1,4 +1,4 @@
-"""In: `print` and `assert`. Out: writes to a log, which is one more array parameter, and `halt`.
+"""In: `print`, `assert` and `raise`. Out: writes to a log, one more array parameter, and `halt`.
 
 The log is of i64 words. It starts with the number of bytes claimed and a record of the first failed
 assertion. Each record starts with its operation's number, from 1, and its program's id.
@@ -28,12 +28,16 @@ def _padded_size(x: ir.Type) -> int:
 
 
 class Report(NamedTuple):
-    """An assertion, which has a `message`, or a print of some `tiles`."""
+    """An assertion, which has a `message`, or a print or an error made of some `tiles`."""
 
     location: Location | None
     message: str
     render: Callable[[Sequence[int], Sequence[NDArray[np.generic]]], str] | None
     tiles: tuple[ir.Type, ...]
+    error: Callable[[Sequence[int], Sequence[NDArray[np.generic]]], Exception] | None = None
+
+
+_Record = tuple[Report, tuple[int, ...], Sequence[NDArray[np.generic]]]
 
 
 class Reports(list[Report]):
@@ -53,9 +57,9 @@ class Reports(list[Report]):
     def failure(self, log: Log) -> tuple[Report, tuple[int, ...]] | None:
         return self._header(log, _FAILURE)
 
-    def printed(self, log: Log) -> Iterator[str]:
-        """The texts, by program and then in the order of printing."""
-        records: list[tuple[tuple[int, ...], str]] = []
+    def _records(self, log: Log) -> tuple[list[_Record], int]:
+        """They are sorted by program, and then in the order of writing. Gives their end too."""
+        records: list[_Record] = []
         at = _LOG_HEADER
         while header := self._header(log, at):
             (report, program), arrays = header, []
@@ -63,15 +67,24 @@ class Reports(list[Report]):
             for dtype, shape in report.tiles:
                 arrays.append(np.ndarray(shape, dtype.numpy, log, at))
                 at += _padded_size((dtype, shape))
-            assert report.render
-            records.append((program[::-1], report.render(program, arrays)))
-        yield from (text for _, text in sorted(records, key=lambda record: record[0]))
-        if at - _LOG_HEADER < log[:_WORD].view(np.int64)[0]:
+            records.append((report, program, arrays))
+        return sorted(records, key=lambda record: record[1][::-1]), at
+
+    def printed(self, log: Log) -> Iterator[str]:
+        records, end = self._records(log)
+        yield from (x.render(program, arrays) for x, program, arrays in records if x.render)
+        is_full = end - _LOG_HEADER < log[:_WORD].view(np.int64)[0]
+        if is_full and any(report.render for report in self):
             yield f"[a launch prints {self.LOG_BYTES >> 20} MB of values; the rest was dropped]\n"
+
+    def raised(self, log: Log) -> Exception | None:
+        """The error of the first program that raised one."""
+        records = self._records(log)[0] if any(report.error for report in self) else ()
+        return next((x.error(program, arrays) for x, program, arrays in records if x.error), None)
 
 
 def lower_reports(function: ir.Function) -> tuple[ir.Function, Reports]:
-    ops = [op for op in function.body.walk() if op.name in ("print", "assert")]
+    ops = [op for op in function.body.walk() if op.name in ("print", "assert", "raise")]
     if not ops:
         return function, Reports()
     log = ir.Parameter("<log>", ir.MEMORY, 16, group=-1)
@@ -79,8 +92,8 @@ def lower_reports(function: ir.Function) -> tuple[ir.Function, Reports]:
 
 
 def _report(op: ir.Op) -> Report:
-    tiles = tuple(x.type for x in op.operands)
-    return Report(op.location, op.attrs.get("message", ""), op.attrs.get("render"), tiles)
+    tiles, get = tuple(x.type for x in op.operands), op.attrs.get
+    return Report(op.location, get("message", ""), get("render"), tiles, get("error"))
 
 
 def writes_log(function: ir.Function) -> bool:
@@ -97,6 +110,9 @@ class _Lowering(ir.Rewriter):
     def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
         if op.name == "print":
             self._print(op, operands)
+        elif op.name == "raise":
+            self._print(op, operands)
+            self._fail(op)
         elif op.name == "assert":
             holds = ir.reduce_all("and", operands[0])
             is_proven = ir.emit("guard", [holds], [holds.type]).result  # then nothing is left of it

@@ -1,8 +1,8 @@
-"""Launches in the interpreter, which runs the IR as traced, with no pass before it."""
+"""Launches in the interpreter, which runs the IR as traced, but for its warp roles."""
 
 import os
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.errors import CompileError
 from anytile.interpreter import Interpreter, arguments_in, report_out_of_bounds
 from anytile.runtime.backends import Device, DeviceKind
@@ -12,6 +12,8 @@ _HOW_TO_STOP = "run the program with ANYTILE_INTERPRET=1 or TRITON_INTERPRET=1"
 
 
 def bind_interpreted(function: ir.Function, x: int, y: int, z: int, *words: int) -> Start:
+    function = passes.take_turns(function)
+
     def start(stream: int) -> None:
         interpreter = Interpreter()
         try:

@@ -64,4 +64,6 @@ def _launch(backend: Backend[Binary], reports: passes.Reports, bind: Binder, str
         sys.stdout.flush()
     if failure := reports.failure(log):
         report, program = failure
+        if report.error:  # the log may have been too full for its tiles
+            raise reports.raised(log) or KernelAssertionError("this failed", report.location)
         raise KernelAssertionError(f"{report.message} (in program {program})", report.location)

@@ -221,7 +221,7 @@ class JITKernel:
                     raise _unbound(symbol, _first_use(symbol, launch))
                 picks.append(positions.get(symbol, len(args) + len(numbers)))
                 numbers += [] if symbol in positions else [values[symbol]]
-            grid = tuple(host_value(size, values) for size in launch.grid)
+            grid = _programs(launch, tuple(host_value(size, values) for size in launch.grid))
             if (
                 launch.is_cooperative
                 and context.current.mode is runtime.Mode.SIMULATOR
@@ -269,6 +269,16 @@ class JITKernel:
     def get_tuner_result(self) -> dict[str, object]:
         """What an autotuner found."""
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+
+def _programs(launch: tree.Launch, grid: tuple[int, ...]) -> tuple[int, ...]:
+    """The blocks of a cluster are one program, if they deal with each other."""
+    if not launch.spans_blocks:
+        return grid
+    if any(size % n for size, n in zip((*grid, 1, 1), launch.cluster, strict=False)):
+        message = f"the grid {grid} is not made of whole clusters of {launch.cluster} blocks"
+        raise LaunchError(message, launch.location)
+    return tuple(size // n for size, n in zip(grid, launch.cluster, strict=False))
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], Sequence[object]]:

@@ -39,6 +39,7 @@ class DeviceKernel:
         flags = f"{configs.get('tl.device_compile_flags')} {compile_flags}"
         self._fuses = not _NO_FMAD.search(flags)
         self.launch = lower.resolve_races(launch, not configs.get("tl.disable_data_race_check"))
+        lower.privatize_temporaries(self.launch.body)
         self.launch.has_fast_math = "-use_fast_math" in flags or bool(
             configs.get("tl.enable_fast_math")
         )
@@ -89,10 +90,8 @@ class DeviceKernel:
             groups = [p.group for p in function.parameters if p.dtype is ir.MEMORY]
             is_raw = self._has_raw_tensors or any(x.base is ir.ABSOLUTE for x in places.values())
             overlap = is_raw or len(set(groups)) < len(groups)
-            launch, variance = lower.schedule(self.launch, overlap, spills_to is not None)
             try:
-                forces_scratch = bool(options.language)
-                size = lower.vectorize(launch, variance, known, places, forces_scratch, spills_to)
+                size = self._build(known, places, overlap, bool(options.language), spills_to)
             except RecursionError:
                 hint = "assign parts of long expressions to names, inside the kernel or a macro"
                 message = "the kernel is nested too deeply"
@@ -103,6 +102,22 @@ class DeviceKernel:
             with ir.building(function):
                 lower.merge_loads(function.body)
         ir.verify(passes.remove_dead_code(passes.contract(function, self._fuses)))
+
+    def _build(
+        self,
+        known: Mapping[Symbol, Tile],
+        places: Mapping[Storage, Place],
+        overlap: bool,
+        forces_scratch: bool,
+        spills_to: ir.Value | None,
+    ) -> int:
+        """Gives the bytes of scratch that a block needs for local arrays and fragments."""
+        if roles := lower.split_into_roles(self.launch):
+            lower.vectorize_roles(self.launch, roles, known, places, overlap)
+            return 0
+        launch = tree.with_bodies(self.launch, lower.synchronous)
+        launch, variance = lower.schedule(launch, overlap, spills_to is not None)
+        return lower.vectorize(launch, variance, known, places, forces_scratch, spills_to)
 
     def _arguments(
         self, values: Sequence[object]

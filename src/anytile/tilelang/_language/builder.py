@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -100,6 +101,7 @@ class Builder:
         self.grid_barrier: tuple[Expr, Expr] | None = None
         self.branches: list[If] = []  # those of the open `T.If`s
         self.exits: list[Exit] = []  # those of the statement at hand, for the evaluator to take
+        self.numbers = itertools.count()  # for arrays of mbarriers
         self._blocks: list[tuple[Body, list[Leaf]]] = [(self.body, [])]
         self.closed: set[Leaf] = set()  # what was defined in the blocks that have ended
 
@@ -136,6 +138,12 @@ class Builder:
                 )
         self.block.append(statement)
         return statement
+
+    def signal(self, statement: Statement) -> None:
+        """Emits an operation on a barrier."""
+        if self.kernel and self.is_parallel:
+            raise CompileError("threads can use a barrier only outside `T.Parallel`")
+        self.emit(statement)
 
     @contextmanager
     def inside(self, body: Body, *defined: Leaf) -> Iterator[None]:

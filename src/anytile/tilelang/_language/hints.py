@@ -1,4 +1,4 @@
-"""Names that only tune the original's code, which are accepted, and names of hardware, refused."""
+"""Names that only tune the original's code, accepted, and some names of hardware, refused."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _HINTS = """
     annotate_l2_hit_ratio annotate_restrict_buffers
     annotate_min_blocks_per_sm annotate_host_mapped_buffers annotate_producer_reg_dealloc
     annotate_consumer_reg_alloc annotate_ws_schedule annotate_ws_pipeline_depth ws_op
-    disable_warp_group_reg_alloc no_set_max_nreg set_max_nreg inc_max_nreg dec_max_nreg
-    pdl_trigger pdl_sync prefetch_l1 prefetchu_l1 prefetch_l2 assume ptx_commit_group
-    ptx_wait_group fence_proxy_async wait_wgmma warpgroup_arrive warpgroup_commit_batch
-    warpgroup_wait warpgroup_fence_operand sblock block sblock_attr block_attr reads writes
+    disable_warp_group_reg_alloc no_set_max_nreg
+    pdl_trigger pdl_sync prefetch_l1 prefetchu_l1 prefetch_l2 assume
+    fence_proxy_async ptx_fence_barrier_init warpgroup_arrive warpgroup_commit_batch
+    warpgroup_fence_operand sblock block sblock_attr block_attr reads writes
 """
 
 _HINT_KEYWORDS = """
@@ -30,15 +30,12 @@ _HINT_KEYWORDS = """
 
 # By the starts of their names.
 _HARDWARE = {
-    "an mbarrier": "alloc_barrier alloc_cluster_barrier mbarrier barrier_ cp_async_barrier",
     "inline C": "call_intrin import_source CUDASourceCodeKernel",
-    "explicit TMA": "tma_ create_tma_descriptor",
-    "a thread block cluster": "Cluster cluster_ copy_cluster block_rank_in get_cluster clc_",
-    "warp specialisation": "ws WS WarpSpecialize named_barrier_arrive",
+    "TMA through a descriptor of the kernel's own": "tma_load create_tma_descriptor",
+    "an instruction of Blackwell": "tma_gather tma_scatter clc_",
     "tensor memory": "alloc_tmem deallocate_tmem tcgen05 alloc_tcgen05 initialize_tcgen05",
     "a GPU instruction": "ptx_ mma_ alloc_wgmma alloc_descriptor initialize_wgmma increase_desc "
     "gemm_sp gemm_blockscaled ldg lds stg sts ds_read cooperative_tensor tvm_mfma",
-    "a raw pointer": "tvm_access_ptr",
     "a packed vector operation": "Shuffle",
 }
 

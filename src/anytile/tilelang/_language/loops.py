@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import overload
 
+from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.buffers import Shape, dense_strides
+from anytile.tilelang._language.buffers import Shape, Storage, dense_strides, sizes_of
 from anytile.tilelang._language.builder import Exit, current, index_like
 from anytile.tilelang._language.dtypes import INT64, UINT32
 from anytile.tilelang._language.expr import (
@@ -29,6 +30,7 @@ from anytile.tilelang._language.hints import check_hints
 from anytile.tilelang._language.linear import difference, same
 
 _MAX_THREADS = 1024
+_MAX_CLUSTER = 16
 
 # The statement that `break` leaves, if there can be one, and the loop's index or indices.
 Opened = tuple[tree.Statement | None, object]
@@ -42,7 +44,7 @@ class Kernel:
         *blocks: Size,
         threads: Shape | None = None,
         prelude: str | None = None,
-        cluster_dims: object = None,
+        cluster_dims: Shape | None = None,
         name: str | None = None,
         is_cpu: bool = False,
     ) -> None:
@@ -53,6 +55,9 @@ class Kernel:
             raise ValueError(f"a grid has at most 3 axes, not {len(blocks)}")
         self._blocks = blocks or (1,)
         self._threads = 1 if is_cpu else 128 if threads is None else threads
+        self._cluster = (*map(int, sizes_of(cluster_dims or 1)), 1, 1)[:3]
+        if min(self._cluster) < 1 or math.prod(self._cluster) > _MAX_CLUSTER:
+            raise ValueError(f"a cluster has 1 to {_MAX_CLUSTER} blocks, not {cluster_dims}")
         self._stack = ExitStack()
 
     def __enter__(self) -> Expr | list[Expr]:
@@ -73,15 +78,48 @@ class Kernel:
             raise ValueError(f"a block has at most {_MAX_THREADS} threads, not {math.prod(sizes)}")
         blocks = tuple(Axis(min(max(size.bounds[1], 1), 1 << 31)) for size in grid)
         axes = tuple(Axis(size) for size in [*sizes, 1, 1][2::-1])
-        builder.launch = builder.emit(tree.Launch(grid, blocks, axes))
+        builder.launch = builder.emit(tree.Launch(grid, blocks, axes, cluster=self._cluster))
         self._stack.enter_context(builder.inside(builder.launch.body, *blocks, *axes))
         indices = get_block_bindings()
         return indices[0] if len(indices) == 1 else indices
 
     def __exit__(self, *error: object) -> None:
         self._stack.close()
-        _stretch_fragments(self._builder.kernel)
+        launch = self._builder.kernel
+        _stretch_fragments(launch)
+        _replicate_fragments(launch)
+        launch.spans_blocks = launch.cluster_size > 1 and any(
+            map(_is_remote, tree.walk(launch.body))
+        )
         self._builder.launch = self._builder.generator = self._builder.grid_barrier = None
+
+
+def _is_remote(statement: tree.Statement) -> bool:
+    if isinstance(statement, tree.Arrive | tree.Async):
+        return statement.block is not None
+    return isinstance(statement, tree.ClusterBarrier)
+
+
+def _replicate_fragments(launch: tree.Launch) -> None:
+    """Each thread has its own copy of a fragment that no loop shares out or thread picks from."""
+    statements, threads = list(tree.walk(launch.body)), set(launch.threads)
+
+    def names_threads(*roots: Expr) -> bool:
+        return any(
+            leaf in threads or (isinstance(leaf, Storage) and leaf.is_private)
+            for x in tree.unfolded(*roots)
+            for leaf in x.leaves
+        )
+
+    stores = (s for s in statements if isinstance(s, tree.Store))
+    stores = (s for s in stores if s.storage.scope == "local.fragment" and not s.storage.reduction)
+    shared_out = tree.leaves([s for s in statements if isinstance(s, tree.Lanes)])
+    found = {s.storage for s in stores if s.storage not in shared_out and names_threads(s.value)}
+    for x in tree.operations(launch.body, "load") if found else ():
+        if x.attrs["buffer"].data in found and names_threads(*x.args):
+            found.remove(x.attrs["buffer"].data)
+    for storage in found:
+        storage.scope = "local"
 
 
 def _stretch_fragments(launch: tree.Launch) -> None:
@@ -206,6 +244,17 @@ class serial(DeviceLoop):
             yield loop, builder.bind(start + index * step, "index")
 
 
+class unroll(serial):
+    """A serial loop. Whether it is unrolled is the compiler's choice."""
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[tree.Statement, Size]]:
+        with super()._open() as (loop, index):
+            if isinstance(loop, tree.Loop):
+                loop.asks_to_unroll = True
+            yield loop, index
+
+
 class Range(serial):
     """Python's `range`: a device loop in a `for`, and elsewhere a sequence."""
 
@@ -237,11 +286,20 @@ class Parallel(DeviceLoop):
 
     def __init__(self, *extents: Size, **hints: object) -> None:
         check_hints(hints)
-        self.extents = extents
+        self.extents, notes = extents, hints.get("annotations")
+        # The kernel commits this loop's copies, and waits for them, as for `T.ptx_cp_async`.
+        self._is_async = isinstance(notes, Mapping) and bool(
+            notes.get("parallel_async_without_async_commit_wait")
+        )
 
     @contextmanager
     def _open(self) -> Iterator[Opened]:
-        with current().lanes(self.extents, "parallel") as lanes:
+        builder = current()
+        with ExitStack() as stack:
+            if self._is_async:
+                work = builder.emit(tree.Async(ir.Queue.CP_ASYNC))
+                stack.enter_context(builder.inside(work.body))
+            lanes = stack.enter_context(builder.lanes(self.extents, "parallel"))
             indices = list(map(_as_wide_as, lanes, self.extents))
             yield None, indices[0] if len(indices) == 1 else indices
 

@@ -20,6 +20,7 @@ from anytile.errors import CompileError
 from anytile.frontend.joins import with_children
 from anytile.frontend.libraries import owner_of
 from anytile.tilelang._language import loops, tree
+from anytile.tilelang._language.barriers import MBarriers
 from anytile.tilelang._language.buffers import Buffer, Region
 from anytile.tilelang._language.builder import Pointer, current
 from anytile.tilelang._language.dtypes import dtype, promote
@@ -205,6 +206,8 @@ class Policy(frontend.BasePolicy):
             return held
         if isinstance(value, Buffer) and value.name == "buffer":
             value.data.name = name
+        elif isinstance(value, MBarriers):
+            value.name_once(name)
         return frozen(value, name)
 
     def declare(self, held: object, annotation: frontend.Annotation) -> object:

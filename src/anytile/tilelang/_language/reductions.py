@@ -305,7 +305,7 @@ def gemm(
 ) -> None:
     """`C += A @ B`, or `C = A @ B` if `clear_accum`. A GPU may round float32 inputs to tf32."""
     if mbar is not None:
-        raise CompileError("`mbar` is an mbarrier, which is not supported")
+        raise CompileError("`mbar` is for Blackwell's tensor memory, which is not supported")
     check_hints(hints)
     left, rows, depth = _matrix(A, "A", transpose_A)
     right, *right_shape = _matrix(B, "B", transpose_B)

@@ -10,7 +10,7 @@ from anytile.errors import CompileError
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.atomics import atomic_add, atomic_load
 from anytile.tilelang._language.buffers import Elements, element_of
-from anytile.tilelang._language.builder import current
+from anytile.tilelang._language.builder import current, index_like
 from anytile.tilelang._language.dtypes import BOOL, INT32, INT64, UINT32, UINT64, TypeName
 from anytile.tilelang._language.expr import (
     RUNNING,
@@ -23,6 +23,7 @@ from anytile.tilelang._language.expr import (
     common,
     expr,
     node,
+    plain,
     select,
     truth,
 )
@@ -30,6 +31,7 @@ from anytile.tilelang._language.linear import linear
 from anytile.tilelang._language.reductions import identity
 
 _WARP = 32
+_NAMED_BARRIERS = 16
 _FULL = 0xFFFFFFFF
 
 
@@ -215,9 +217,24 @@ def shuffle_elect(thread_extent: int) -> Expr:
     return (thread % thread_extent if thread_extent else thread) == 0
 
 
-def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None) -> None:
-    """A barrier for the block. Its threads finish each statement together in any case."""
-    current().emit(tree.Barrier(barrier_id if isinstance(barrier_id, int) else None))
+def named_barrier(number: Operand, threads: object, waits: bool) -> tree.Barrier:
+    value, count = cast(index_like(number), INT32), plain(threads)
+    if value.is_constant and not 0 <= int(value) < _NAMED_BARRIERS:
+        raise ValueError(f"a barrier's id is from 0 to {_NAMED_BARRIERS - 1}, not {int(value)}")
+    if count is not None and not (isinstance(count, int) and count > 0):
+        raise ValueError(f"a barrier's count of threads must be a positive constant, not {count}")
+    return tree.Barrier(current().let(value), count, waits)
+
+
+def sync_threads(barrier_id: Operand | None = None, arrive_count: int | None = None) -> None:
+    """A barrier for the threads that come to it, or a named one for `arrive_count` threads.
+
+    The threads of one warp role finish each statement together in any case.
+    """
+    if barrier_id is None or isinstance(barrier_id, str):  # `tvm_storage_sync` names a scope
+        current().emit(tree.Barrier())
+    else:
+        current().emit(named_barrier(barrier_id, arrive_count, waits=True))
 
 
 def sync_warp(mask: Operand | None = None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
@@ -78,6 +79,7 @@ class Loop(Statement):
     count: Expr | None
     condition: Expr | None = None
     body: Body = field(default_factory=list)
+    asks_to_unroll: bool = False
 
 
 @dataclass(eq=False)
@@ -122,7 +124,80 @@ class Assert(Statement):
 
 @dataclass(eq=False)
 class Barrier(Statement):
-    number: int | None = None
+    """A named one is for `threads`, or else the block. Any other is for those that come to it."""
+
+    number: Expr | None = None
+    threads: int | None = None
+    waits: bool = True
+
+
+@dataclass(eq=False)
+class ClusterBarrier(Statement):
+    arrives: bool
+    waits: bool
+
+
+@dataclass(eq=False)
+class Arrive(Statement):
+    """At an mbarrier of this block, or of `block`. Each running thread counts, unless `is_once`."""
+
+    barriers: ir.Barriers
+    index: Expr
+    block: Expr | None = None
+    after_copies: bool = False
+    is_once: bool = False
+
+
+@dataclass(eq=False)
+class Expect(Statement):
+    """Makes an mbarrier's phase wait for `size` bytes, for each running thread unless `is_once`."""
+
+    barriers: ir.Barriers
+    index: Expr
+    size: Expr
+    is_once: bool = False
+
+
+@dataclass(eq=False)
+class Wait(Statement):
+    barriers: ir.Barriers
+    index: Expr
+    parity: Expr
+
+
+@dataclass(eq=False)
+class Async(Statement):
+    """Its body is the work of `queue`, if it has one, and writes the shared memory of `block`.
+
+    A TMA load holds up an mbarrier. If it has a `size`, an `Expect` has announced those bytes.
+    """
+
+    queue: ir.Queue | None
+    barriers: ir.Barriers | None = None
+    index: Expr | None = None
+    block: Expr | None = None
+    size: int = 0
+    body: Body = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Commit(Statement):
+    queue: ir.Queue
+
+
+@dataclass(eq=False)
+class Drain(Statement):
+    """Waits until only the latest `pending` groups of `queue` are unfinished."""
+
+    queue: ir.Queue
+    pending: int
+
+
+@dataclass(eq=False)
+class Registers(Statement):
+    """How many each thread of the role asks for."""
+
+    count: int
 
 
 @dataclass(eq=False)
@@ -167,6 +242,13 @@ class Launch(Statement):
     panels: Panels | None = None
     safe_values: dict[Storage, Expr] = field(default_factory=dict)  # what a read outside gives
     layouts: dict[Storage, Arrangement] = field(default_factory=dict)  # of global tensors
+    cluster: tuple[int, ...] = (1, 1, 1)  # its blocks along each axis
+    spans_blocks: bool = False  # whether those of a cluster deal with each other
+    in_memory: frozenset[Storage] = frozenset()  # buffers that must not become SSA tiles
+
+    @property
+    def cluster_size(self) -> int:
+        return math.prod(self.cluster)
 
 
 @dataclass(eq=False)

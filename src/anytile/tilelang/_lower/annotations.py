@@ -7,7 +7,7 @@ operations. Within those, the original picks a layout and puts barriers round sh
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from anytile import ir
@@ -63,6 +63,13 @@ class Annotator:
         self._separates = False
         self._loops = {s: _crossed(s) for s in tree.walk(body) if isinstance(s, tree.Lanes)}
         self.in_memory = self._attributed.union(*self._loops.values())  # so as to have addresses
+        self._watched: Container[Storage] = ()
+        self._blocks = 1
+
+    def enter_role(self, first_thread: int, watched: Container[Storage], blocks: int) -> None:
+        """`watched` are fragments that asynchronous products use. `blocks` make up the program."""
+        self._runners = self._runners and lift(lambda x: x + first_thread, self._runners)
+        self._watched, self._blocks = watched, blocks
 
     @contextmanager
     def inside(self, loop: tree.Lanes) -> Iterator[None]:
@@ -107,7 +114,7 @@ class Annotator:
             access,
             live.any_within(axes).to(axes),
             threads,
-            buffer=_described(buffer),
+            buffer=_described(buffer, buffer.data in self._watched, self._blocks),
             indices=[x.to(axes) for x in indices if set(x.axes) <= set(axes)],
         )
 
@@ -129,12 +136,13 @@ def _may_wrap(index: Expr, size: Size) -> bool:
     return expr(size).bounds[1] <= ir.I32.highest < max(high, -low)
 
 
-def _described(buffer: Buffer) -> ir.LocalBuffer | None:
+def _described(buffer: Buffer, is_watched: bool, blocks: int) -> ir.LocalBuffer | None:
     """Only for one on chip whose accesses need watching."""
     storage, root = buffer.data, buffer.data.root
-    if storage.is_global or not (_is_shared(storage) or buffer._may_be_out_of_bounds):
+    if storage.is_global or not (_is_shared(storage) or is_watched or buffer._may_be_out_of_bounds):
         return None
     shape = tuple(map(int, root.shape)) if all(isinstance(n, int) for n in root.shape) else ()
+    shape = (blocks, *shape) if blocks > 1 and shape and _is_shared(storage) else shape
     return ir.LocalBuffer(buffer.name, shape, root.dtype.bytes, _is_shared(storage))
 
 

@@ -26,6 +26,15 @@ def block_indices(launch: tree.Launch) -> list[Tile]:
     return list(map(Tile, indices))
 
 
+def indices_in_cluster(launch: tree.Launch, rank: ir.Value) -> list[Tile]:
+    """Where a program is a whole cluster, for its block of that rank."""
+    indices = []
+    for axis, size in enumerate(launch.cluster[: len(launch.blocks)]):
+        indices.append(Tile(ir.program_id(axis) * size + ir.remainder(rank, size)))
+        rank = ir.quotient(rank, size)
+    return indices
+
+
 def number_and_count() -> tuple[ir.Value, ir.Value]:
     """A number that no other block of the grid has, and how many blocks there are."""
     x, y, z = (ir.as_i64(ir.program_id(axis)) for axis in range(3))

@@ -87,7 +87,7 @@ def runs_of(element: Expr, owners: Axes, lanes: Container[Atom]) -> list[Run] | 
 
 
 def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
-    scratch, moving = set(), set[object]()
+    scratch, moving = set(launch.in_memory), set[object]()
     for statement in tree.walk(launch.body):
         if isinstance(statement, tree.Allocate):
             if not is_tile(statement.storage.root):

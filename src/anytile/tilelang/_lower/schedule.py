@@ -15,13 +15,13 @@ from anytile.errors import CompileError
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import Axis, Var, expr
-from anytile.tilelang._language.linear import same
 from anytile.tilelang._language.loops import index_to_coordinates
 from anytile.tilelang._language.threads import flat_thread, running_threads
 from anytile.tilelang._lower.aliases import separated
 from anytile.tilelang._lower.compaction import compacted
 from anytile.tilelang._lower.narrowing import narrowed
-from anytile.tilelang._lower.unrolling import unroll
+from anytile.tilelang._lower.reach import is_scalar_variable
+from anytile.tilelang._lower.unrolling import unroll, unroll_asynchronous
 from anytile.tilelang._lower.variance import Variance
 from anytile.tilelang._lower.widening import widened
 
@@ -31,15 +31,15 @@ def schedule(
 ) -> tuple[tree.Launch, Variance]:
     """With `keeps_loops`, serial loops stay as they are, and so tiles stay small."""
     launch = tree.copied(launch)
-    _privatize_temporaries(launch.body)
     while _deal_out(launch.body, launch, variance := Variance(launch)):
         pass
     _check_named_barriers(launch, variance)
     if keeps_loops:
         return launch, variance
-    launch = widened(launch, arrays_overlap)
+    launch = widened(unroll_asynchronous(launch), arrays_overlap)
     launch = tree.with_bodies(launch, narrowed)
-    if not ir.is_checked():  # the checker must see the accesses that the kernel asks for
+    # The checker, and other roles, must see the accesses that the kernel asks for.
+    if not (ir.is_checked() or launch.in_memory):
         launch = separated(launch)
         launch.body = compacted(launch.body, Variance(launch), arrays_overlap)
     launch = unroll(launch, arrays_overlap)
@@ -62,12 +62,12 @@ def _outside_parallel(body: tree.Body) -> Iterator[tree.Statement]:
                 yield from _outside_parallel(inner)
 
 
-def _privatize_temporaries(body: tree.Body) -> None:
+def privatize_temporaries(body: tree.Body) -> None:
     """Gives each iteration its own copy of a variable that carries nothing between them."""
     statements = list(_outside_parallel(body))
     loops = [s for s in statements if _is_parallel(s)]
     for allocation in statements:
-        if isinstance(allocation, tree.Allocate) and _is_scalar_variable(allocation.storage):
+        if isinstance(allocation, tree.Allocate) and is_scalar_variable(allocation.storage):
             storage = allocation.storage
             users = [s.bodies()[0] for s in loops if storage in tree.leaves([s])]
             is_read_outside = any(storage in _reads(s) for s in statements)
@@ -76,10 +76,6 @@ def _privatize_temporaries(body: tree.Body) -> None:
             ):
                 for user in users:
                     user.insert(0, copy.copy(allocation))
-
-
-def _is_scalar_variable(storage: Storage) -> bool:
-    return storage.is_private and all(same(size, 1) for size in storage.root.shape)
 
 
 def _reads(statement: tree.Statement) -> set[object]:
@@ -163,7 +159,7 @@ def _check_named_barriers(launch: tree.Launch, variance: Variance) -> None:
             )
             for number in first.keys() & second.keys():
                 raise CompileError(
-                    "`T.sync_threads` joins the two sides of a branch that threads take apart, "
-                    "which is warp specialisation and is not supported",
+                    "`T.sync_threads` joins the two sides of a branch that threads take apart",
                     second[number].location,
+                    "choose each role by a condition on the thread's index that keeps warps whole",
                 )

@@ -28,16 +28,16 @@ def _is_made_on_the_device(buffer: Buffer) -> bool:
 
 def substituted(body: tree.Body, axis: Axis, index: Expr) -> tree.Body:
     """Each copy binds variables of its own."""
-    return _Substitution({axis: index}, {}).body(body)
+    return Substitution({axis: index}, {}).body(body)
 
 
 def with_values(x: Expr, values: Mapping[Var, Expr]) -> Expr:
-    return _Substitution(dict[Leaf, Expr](values.items()), {})(x)
+    return Substitution(dict[Leaf, Expr](values.items()), {})(x)
 
 
 def with_buffers(body: tree.Body, buffers: Mapping[Buffer, Buffer]) -> tree.Body:
     """Each new buffer is allocated beside the storage of the old."""
-    return _Substitution({}, buffers).body(body)
+    return Substitution({}, buffers).body(body)
 
 
 def periodic(x: Expr) -> tuple[Linear, int] | None:
@@ -51,16 +51,16 @@ def periodic(x: Expr) -> tuple[Linear, int] | None:
     return (linear(dividend), number) if number > 0 and is_natural else None
 
 
-class _Substitution:
+class Substitution:
     def __init__(self, names: dict[Leaf, Expr], buffers: Mapping[Buffer, Buffer]) -> None:
         self.names, self.buffers = names, buffers
         self.storages = {buffer.data for buffer in buffers}
         self.done: dict[Expr, Expr] = {}
 
     def body(self, body: tree.Body) -> tree.Body:
-        return [new for statement in body for new in self._statement(statement)]
+        return [new for statement in body for new in self.statement(statement)]
 
-    def _statement(self, statement: tree.Statement) -> tree.Body:
+    def statement(self, statement: tree.Statement) -> tree.Body:
         if isinstance(statement, tree.Let) and isinstance(statement.name, Var):
             return self._let(statement, statement.name)
         if isinstance(statement, tree.If) and (test := self(statement.condition)).is_constant:
@@ -88,10 +88,10 @@ class _Substitution:
         if x.leaves.isdisjoint(self.names) and x.leaves.isdisjoint(self.storages):
             return x
         if x not in self.done:
-            self.done[x] = self._rebuilt(x)
+            self.done[x] = self.rebuilt(x)
         return self.done[x]
 
-    def _rebuilt(self, x: Expr) -> Expr:
+    def rebuilt(self, x: Expr) -> Expr:
         if isinstance(x, Var):
             return self.names[x]
         if x.op == "index":

@@ -44,6 +44,40 @@ def unroll(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
     return result
 
 
+def unroll_asynchronous(launch: tree.Launch) -> tree.Launch:
+    """Unrolls the short loops that start copies or products, so that their places are constants.
+
+    One that also waits is a pipeline, and is unrolled only if it asks to be.
+    """
+
+    def unrolled(body: tree.Body) -> tree.Body:
+        result: tree.Body = []
+        for statement in body:
+            twin = tree.with_bodies(statement, unrolled)
+            if isinstance(twin, tree.Loop) and (count := _copies_of(twin)):
+                kinds = {type(s) for s in tree.walk(twin.body)}
+                waits = kinds & {tree.Wait, tree.Drain, tree.Barrier}
+                if tree.Async in kinds and (twin.asks_to_unroll or not waits):
+                    copies = (substituted(twin.body, twin.axis, expr(i)) for i in range(count))
+                    result += [s for each in copies for s in each]
+                    continue
+            result.append(twin)
+        return result
+
+    starts_work = any(isinstance(s, tree.Async) for s in tree.walk(launch.body))
+    return tree.with_bodies(launch, unrolled) if starts_work else launch
+
+
+def _copies_of(loop: tree.Loop) -> int:
+    """Its count, if it is short enough to unroll."""
+    if loop.condition is not None or loop.count is None or not loop.count.is_constant:
+        return 0
+    count = int(loop.count)
+    is_short = count <= min(_MOST_COPIES, loop.axis.size)
+    is_small = is_short and count * _size(loop.body) <= _MOST_STATEMENTS
+    return max(count, 0) if is_small and can_substitute(loop.body) else 0
+
+
 def _out_of_scratch(launch: tree.Launch, wanted: set[Storage]) -> tuple[tree.Launch, set[Storage]]:
     """Unrolls for those storages that then are tiles, and says which they are."""
     while wanted:

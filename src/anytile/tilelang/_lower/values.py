@@ -40,6 +40,7 @@ class Values(ir.Dispatcher[Tile]):
     ) -> None:
         self.known = dict(known)  # by variable, and by the axis of a serial loop or of the grid
         self.places = dict(places)
+        self.targets: dict[Storage, Place] = {}  # for stores that go to another block
         self.tiles: dict[Storage, ir.Value] = {}
         self.owners: dict[Storage, Axes] = {}
         self.safe_values = launch.safe_values
@@ -135,9 +136,9 @@ class Values(ir.Dispatcher[Tile]):
             self._outer_masks.pop()
         return lift(ir.select, condition, *sides)
 
-    def address(self, element: Expr) -> Address:
+    def address(self, element: Expr, place: Place | None = None) -> Address:
         storage = element.attrs["buffer"].data
-        place = self.places.get(storage) or Place(ir.ABSOLUTE, self(storage.address))
+        place = place or self.places.get(storage) or Place(ir.ABSOLUTE, self(storage.address))
         annotate = partial(self.annotator.annotated, element, both(self.mask, self.wanted), self)
         return Address(
             element, place, self, self.extents, self.layouts.get(storage), self, annotate
@@ -176,7 +177,7 @@ class Values(ir.Dispatcher[Tile]):
         storage = element.attrs["buffer"].data
         self._expect_inside(element)
         if (whole := self.tiles.get(storage)) is None:
-            return self.address(element).store(value, mask)
+            return self.address(element, self.targets.get(storage)).store(value, mask)
         runs = runs_of(element, self.owners[storage], self)
         assert runs is not None
         value = lift(lambda x: ir.bitcast(x, whole.dtype), value)

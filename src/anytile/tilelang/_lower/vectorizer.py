@@ -33,7 +33,7 @@ from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ord
 from anytile.tilelang._lower.values import Values
 from anytile.tilelang._lower.variance import Variance, is_vector
 
-_MAX_SCRATCH_BYTES = 1 << 26
+MAX_SCRATCH_BYTES = 1 << 26
 _LINE_BYTES = 128
 
 
@@ -52,12 +52,12 @@ def vectorize(
     """
     blocks = zip(launch.blocks, block_indices(launch), strict=True)
     values = Values(launch, dict[Leaf, Tile]([*known.items(), *blocks]), places)
-    vectorizer = _Vectorizer(launch, variance, values, forces_scratch, spills_to)
+    vectorizer = Vectorizer(launch, variance, values, forces_scratch, spills_to)
     vectorizer.run(launch.body)
     return vectorizer.local_bytes
 
 
-class _Vectorizer(ir.Dispatcher[None]):
+class Vectorizer(ir.Dispatcher[None]):
     """A statement is run by the rule for its class."""
 
     def __init__(
@@ -91,8 +91,8 @@ class _Vectorizer(ir.Dispatcher[None]):
         assert isinstance(bits, ir.Constant)
         copies = math.prod(shape_of(owners))
         each = max(-(-bits.value // 8), storage.root.dtype.bytes)
-        if copies * each > _MAX_SCRATCH_BYTES:
-            message = f"`{storage.name}` is past the limit of {_MAX_SCRATCH_BYTES:,} bytes a block"
+        if copies * each > MAX_SCRATCH_BYTES:
+            message = f"`{storage.name}` is past the limit of {MAX_SCRATCH_BYTES:,} bytes a block"
             raise CompileError(message, ir.current_location())
         place = self._memory(storage, copies * each)
         if storage in self.resized:

@@ -6,6 +6,21 @@ from anytile.tilelang._language import dtypes as _dtypes
 from anytile.tilelang._language import hints as _hints
 from anytile.tilelang._language import maths as _maths
 from anytile.tilelang._language import pairs as _pairs
+from anytile.tilelang._language.asynchronous import (
+    async_copy,
+    copy_cluster,
+    ptx_commit_group,
+    ptx_cp_async,
+    ptx_wait_group,
+    tma_copy,
+    tma_store_arrive,
+    tma_store_wait,
+    tvm_access_ptr,
+    type_annotation,
+    wait_wgmma,
+    warpgroup_wait,
+    wgmma_gemm,
+)
 from anytile.tilelang._language.atomics import (
     address_of,
     atomic_add,
@@ -17,7 +32,27 @@ from anytile.tilelang._language.atomics import (
     atomic_or,
     atomic_store,
 )
+from anytile.tilelang._language.barriers import (
+    alloc_barrier,
+    cp_async_barrier_noinc,
+    dec_max_nreg,
+    inc_max_nreg,
+    mbarrier_arrive,
+    mbarrier_arrive_expect_tx,
+    mbarrier_expect_tx,
+    mbarrier_wait_parity,
+    named_barrier_arrive,
+    set_max_nreg,
+    ws,
+)
 from anytile.tilelang._language.builtins import call_extern
+from anytile.tilelang._language.clusters import (
+    ClusterKernel,
+    block_rank_in_cluster,
+    cluster_arrive,
+    cluster_sync,
+    cluster_wait,
+)
 from anytile.tilelang._language.debug import device_assert, print
 from anytile.tilelang._language.declarations import (
     StridedTensor,
@@ -85,6 +120,7 @@ from anytile.tilelang._language.loops import (
     serial,
     thread_binding,
     thread_return,
+    unroll,
 )
 from anytile.tilelang._language.maths import (
     Broadcast,
@@ -154,11 +190,14 @@ from anytile.tilelang.language import fp8
 from anytile.tilelang.language.reduce_op import *  # noqa: F403
 
 # Other spellings. Whether a serial loop is unrolled or vectorised is the compiler's choice.
-Serial = Unroll = Vectorized = unroll = vectorized = serial
+Serial = Vectorized = vectorized = serial
+Unroll, WarpSpecialize, cluster_arrive_relaxed = unroll, ws, cluster_arrive
+alloc_cluster_barrier, barrier_wait = alloc_barrier, mbarrier_wait_parity
+barrier_arrive = ptx_arrive_cluster_barrier = mbarrier_arrive
 Buffer = FragmentBuffer = LocalBuffer = SharedBuffer = Tensor
 FloatImm, Select, cdiv = IntImm, if_then_else, ceildiv
 parallel, symbolic, inline = Parallel, dynamic, macro
-access_ptr, async_copy, c2d_im2col, wgmma_gemm = address_of, copy, im2col, gemm
+access_ptr, c2d_im2col = address_of, im2col
 call_pure_extern, get_warp_idx_sync, tvm_storage_sync = call_extern, get_warp_idx, sync_threads
 
 globals().update(_dtypes.DTYPES, **_maths.FUNCTIONS, **_pairs.FUNCTIONS, **_hints.HINTS)
