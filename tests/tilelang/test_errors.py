@@ -20,9 +20,31 @@ def refused(words):
     return register
 
 
-@refused("`T.alloc_barrier` is an mbarrier")
-def mbarrier(x, tile):
-    T.alloc_barrier(128)  # here
+@refused("an mbarrier's count must be a constant from 1")
+def mbarrier_of_no_arrivals(x, tile):
+    T.alloc_barrier([128, 0])  # here
+
+
+@refused("there are 2 mbarriers, so none has index 2")
+def mbarrier_past_the_end(x, tile):
+    T.barrier_arrive(T.alloc_barrier([1, 1])[2])  # here
+
+
+@refused("expected an mbarrier")
+def wait_for_a_buffer(x, tile):
+    T.barrier_wait(tile, 0)  # here
+
+
+@refused("only outside `T.Parallel`")
+def arrival_in_a_parallel_loop(x, tile):
+    ready = T.alloc_barrier(8)
+    for _ in T.Parallel(8):
+        T.barrier_arrive(ready)  # here
+
+
+@refused("`T.alloc_tmem` is tensor memory")
+def tensor_memory(x, tile):
+    T.alloc_tmem((8, 16), "float32")  # here
 
 
 @refused("`T.call_extern` is inline C")
@@ -30,23 +52,47 @@ def inline_c(x, tile):
     x[0, 0] = T.call_extern("float32", "mine", 1)  # here
 
 
-@refused("`T.tma_copy` is explicit TMA")
-def tma(x, tile):
-    T.tma_copy(x, tile)  # here
+@refused("needs a `barrier`")
+def tma_load_with_no_barrier(x, tile):
+    T.tma_copy(x, T.alloc_shared((8, 16), "float32"))  # here
 
 
-@refused("`T.ws` is warp specialisation")
-def warp_groups(x, tile):
-    with T.ws(0):  # here
-        pass
+@refused("copies 4, 8 or 16 bytes, not 12")
+def cp_async_of_an_odd_size(x, tile):
+    stage = T.alloc_shared(16, "float32")
+    T.ptx_cp_async(T.access_ptr(stage[0]), T.access_ptr(x[0, 0]), 3)  # here
 
 
-@refused("warp specialisation")
-def barrier_between_the_sides_of_a_branch(x, tile):
-    if T.get_thread_binding() < 64:
+@refused("the cluster has 1 blocks, so none has rank 1")
+def arrival_outside_the_cluster(x, tile):
+    T.mbarrier_arrive(T.alloc_barrier(1), 1)  # here
+
+
+@refused("joins the two sides of a branch")
+def barrier_between_the_lanes_of_a_warp(x, tile):
+    if T.get_thread_binding() % 2 == 0:
         T.sync_threads(1, 128)
     else:
         T.sync_threads(1, 128)  # here
+
+
+@refused("the whole block, which has several warp roles")
+def vote_across_roles(x, tile):
+    ready = T.alloc_barrier(64)
+    if T.get_thread_binding() < 64:
+        T.barrier_wait(ready, 0)
+    x[0, 0] = T.syncthreads_count(x[0, 1] > 0)  # here
+
+
+@refused("no one role of those that come here holds all of `halves`")
+def fragment_in_two_roles(x, tile):
+    ready, halves = T.alloc_barrier(64), T.alloc_fragment((8, 16), "float32")
+    if T.get_thread_binding() < 64:
+        T.barrier_wait(ready, 0)
+        T.fill(halves[:4, :], 1)
+    else:
+        T.fill(halves[4:, :], 2)
+    T.copy(halves, x)  # here
 
 
 @refused("race.*`total`")

@@ -81,9 +81,9 @@ class Deadlock:
         if arrived and group.kind is ir.BarrierKind.MBARRIER:
             cause = f"its count of {expected} is set here"
             return Blocked(text, site.location, cause, group.location)
-        for other, wait in stuck.items():
-            if other != turn and any(x.role == wait.role for x in senders):
-                cause = f"{self._who(other)}, which arrive at it, wait here"
+        for peer, wait in stuck.items():
+            if peer != turn and any(x.role == wait.role for x in senders):
+                cause = f"{self._who(peer)}, which arrive at it, wait here"
                 return Blocked(text, site.location, cause, wait.location)
         for sender in senders:
             cause = f"{self.roles[sender.role]} arrive at it here, but never again"

@@ -213,9 +213,10 @@ def wgmma_gemm(
     **hints: object,
 ) -> None:
     """Starts a `T.gemm`, as one group for `T.wait_wgmma`."""
+    check_hints(hints)
     is_cleared = current().let(truth(clear_accum))
     with _started(tree.Async(ir.Queue.WGMMA)):
-        reductions.gemm(A, B, C, transpose_A, transpose_B, policy, is_cleared, **hints)
+        reductions.gemm(A, B, C, transpose_A, transpose_B, policy, is_cleared)
     current().emit(tree.Commit(ir.Queue.WGMMA))
 
 

@@ -144,6 +144,11 @@ class _Split:
         self.runners: dict[tree.Statement, Group] = {}
         self.written = tree.written(launch.body)
         self._assign(launch.body)
+        # Roles can meet here at no risk of a deadlock. Later, threads need barriers of their own.
+        statements = tree.walk(launch.body)
+        self.prologue = {*itertools.takewhile(lambda s: not _joins_warps(s, reach), statements)}
+        for loop in [s for s in self.prologue if isinstance(s, tree.Loop) and _may_wait(s)]:
+            self.prologue.difference_update(tree.walk(loop.body))
         self.openings = set() if ir.is_checked() else self._openings()
 
     def group(self, statement: tree.Statement) -> Group:
@@ -171,7 +176,7 @@ class _Split:
             raise CompileError(message, statement.location)
         for fragment in _fragments(leaves):
             for writers in self.writers.get(fragment, ()):
-                able &= {*writers} if able & {*writers} or not {*group} & {*writers} else set()
+                able &= {*writers} if {*group} & {*writers} else able
                 if not able:
                     message = f"no one role of those that come here holds all of `{fragment.name}`"
                     raise CompileError(message, statement.location, "move this into one role")
@@ -186,7 +191,7 @@ class _Split:
 
         The original leaves each to its own role's threads, but kernels count on the join.
         """
-        found = set()
+        found = set[tree.Statement]()
         for role in range(len(self.ranges)):
             own = (s for s in self._straight(self.launch.body, role) if _may_wait(s))
             first = next(own, None)
@@ -226,7 +231,8 @@ class _Split:
         if isinstance(statement, tree.Async) and statement.queue is ir.Queue.TMA_LOAD:
             return False
         if statement not in self.runners:
-            return any(x.locality == 1 for x in tree.written([statement]))
+            is_shared = any(x.locality == 1 for x in tree.written([statement]))
+            return is_shared and statement in self.prologue
         used = (x.data for x in tree.buffers([statement]))
         return any(x.locality < 2 and x in self.written for x in used)
 

@@ -113,8 +113,6 @@ def cos(x: Operand, /) -> Expr | int:
     """C's `cos`."""
 def cosh(x: Operand, /) -> Expr | int:
     """C's `cosh`."""
-def dec_max_nreg(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-    """A hint, which changes no result. It is accepted, and has no effect."""
 def disable_warp_group_reg_alloc(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
 def erf(x: Operand, /) -> Expr | int:
@@ -151,8 +149,6 @@ def fmul(x: Operand, y: Operand, /) -> Expr | int:
     """`x * y`, which never fuses with a sum."""
 def hypot(x: Operand, y: Operand, /) -> Expr | int:
     """C's `hypot`."""
-def inc_max_nreg(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-    """A hint, which changes no result. It is accepted, and has no effect."""
 def isfinite(x: Operand, /) -> Expr | int:
     """Whether it is finite."""
 def isinf(x: Operand, /) -> Expr | int:
@@ -205,9 +201,7 @@ def prefetch_l2(*args: object, **kwargs: object) -> AbstractContextManager[None]
     """A hint, which changes no result. It is accepted, and has no effect."""
 def prefetchu_l1(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
-def ptx_commit_group(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-    """A hint, which changes no result. It is accepted, and has no effect."""
-def ptx_wait_group(*args: object, **kwargs: object) -> AbstractContextManager[None]:
+def ptx_fence_barrier_init(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
 def reads(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
@@ -230,8 +224,6 @@ def rsqrt(x: Operand, /) -> Expr | int:
 def sblock(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
 def sblock_attr(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-    """A hint, which changes no result. It is accepted, and has no effect."""
-def set_max_nreg(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
 def shift_left(x: Operand, y: Operand, /) -> Expr | int:
     """`x << y`."""
@@ -259,8 +251,6 @@ def truncdiv(x: Operand, y: Operand, /) -> Expr | int:
     """The quotient, rounded towards zero."""
 def truncmod(x: Operand, y: Operand, /) -> Expr | int:
     """The remainder of `truncdiv`."""
-def wait_wgmma(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-    """A hint, which changes no result. It is accepted, and has no effect."""
 def warp_reduce_bitand(value: Operand) -> Expr:
     """The bitwise and of `value` over the thread's warp."""
 def warp_reduce_bitor(value: Operand) -> Expr:
@@ -276,8 +266,6 @@ def warpgroup_arrive(*args: object, **kwargs: object) -> AbstractContextManager[
 def warpgroup_commit_batch(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
 def warpgroup_fence_operand(*args: object, **kwargs: object) -> AbstractContextManager[None]:
-    """A hint, which changes no result. It is accepted, and has no effect."""
-def warpgroup_wait(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
 def writes(*args: object, **kwargs: object) -> AbstractContextManager[None]:
     """A hint, which changes no result. It is accepted, and has no effect."""
