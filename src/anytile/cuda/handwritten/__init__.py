@@ -1,0 +1,1 @@
+"""Compiles kernels whose warp roles, barriers and asynchronous work are written by hand."""
