@@ -97,7 +97,7 @@ def plan_and_lower(
         elif split := split_dots_along_k(function, arch.shared_bytes // USUAL_STAGES):
             function, given = split, given._replace(mapping=mapping, stage_memory=None)
         else:
-            raise _too_much_shared_memory(lowered, arch.shared_bytes)
+            raise too_much_shared_memory(lowered, arch.shared_bytes)
 
 
 def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
@@ -132,7 +132,7 @@ def _largest_stages(pipelined: ir.Function) -> int:
     return max(sizes, default=0)
 
 
-def _too_much_shared_memory(lowered: Lowered, available: int) -> SharedMemoryError:
+def too_much_shared_memory(lowered: Lowered, available: int) -> SharedMemoryError:
     buffers = [op for op in lowered.threads.body.walk() if op.name == "shared_address"]
     needed = lowered.shared_bytes
     error = SharedMemoryError(

@@ -12,6 +12,7 @@ from anytile import ir, llvm, passes
 from anytile.compiler import Remember, Resources
 from anytile.cuda.arch import Arch
 from anytile.cuda.compiler import Lowered, plan_and_lower
+from anytile.cuda.handwritten.compiler import lower_roles
 from anytile.cuda.operations import TensorMap
 from anytile.cuda.plan import Overrides, Plan
 from anytile.cuda.ptx.instructions import tensor_maps
@@ -37,6 +38,7 @@ class Binary:
 class Target:
     arch: Arch
     tests_guards = False
+    runs_warp_roles = True
 
     def __str__(self) -> str:
         return f"an {self.arch} GPU"
@@ -49,6 +51,8 @@ class Target:
         return launch_kind(function, ranges, self.arch.multiprocessors)
 
     def lower(self, function: ir.Function, hints: passes.Hints) -> Lowered:
+        if roles := ir.roles_of(function):
+            return lower_roles(function, roles, hints, self.arch)
         given = hints.overrides if isinstance(hints.overrides, Overrides) else Overrides()
         return plan_and_lower(function, hints, self.arch, given)
 

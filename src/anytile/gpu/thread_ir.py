@@ -139,8 +139,11 @@ BOTH_LEVELS = {
     # A marker, by which barriers and buffers are placed. The accesses after it need no order among
     # themselves. They go to the shared buffer that is its operand, if any, or else to the arrays
     # of `group`, where None is anywhere. If it `discards`, the buffer was not in use until now.
+    # Earlier accesses need no order with one unless it `follows`, nor later ones unless it `lasts`.
     "memory_effect": Operation(
-        "acts", {"group": None, "writes": False, "discards": False}, _memory_effect
+        "acts",
+        {"group": None, "writes": False, "discards": False, "follows": True, "lasts": True},
+        _memory_effect,
     ),
 }
 

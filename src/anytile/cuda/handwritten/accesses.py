@@ -70,7 +70,9 @@ class BufferAccesses(Accesses):
         offsets = self._offsets(access)
         if offsets is None or start_of(access.start).step:
             return self.place(access.base)
-        return self.place(access.base, int(offsets.min()), int(offsets.max()) + data[0].dtype.size - 1)
+        return self.place(
+            access.base, int(offsets.min()), int(offsets.max()) + data[0].dtype.size - 1
+        )
 
     def mark(self, op: ir.Op, lasts: bool = True) -> None:
         if op.operands[0] not in self.numbers or ir.is_fence(op):
@@ -90,18 +92,26 @@ class BufferAccesses(Accesses):
         viewed = np.tensordot(np.array(strides, np.int64), np.indices(access.shape), 1)
         return np.ravel(viewed + given + start_of(access.start).origin)
 
-    def pieces(self, access: ir.Access, layout: Layout, vector: Bits, once: bool) -> Iterator[Piece]:
+    def pieces(
+        self, access: ir.Access, layout: Layout, vector: Bits, once: bool
+    ) -> Iterator[Piece]:
         pieces = super().pieces(access, layout, vector, once)
         if access.base not in self.numbers:
             yield from pieces
             return
         buffer, start = self._buffer(access.base), start_of(access.start)
-        offsets = self._offsets(access) if buffer.panel and buffer.repeats_every(start.step) else None
+        offsets = (
+            self._offsets(access) if buffer.panel and buffer.repeats_every(start.step) else None
+        )
         for piece in pieces:
             address = None
             if offsets is not None:
                 own = offsets[np.bitwise_xor(span(layout.threads), piece.indices[0])]
-                address = self._from_thread(buffer.mapped(own, np.floor_divide)) if own.min() >= 0 else None
+                address = (
+                    self._from_thread(buffer.mapped(own, np.floor_divide))
+                    if own.min() >= 0
+                    else None
+                )
             if address is None:
                 first = ir.cast(self.get(access.base)[0], ir.U32)
                 yield piece._replace(address=first + buffer.mapped(piece.address, ir.quotient))
@@ -110,7 +120,7 @@ class BufferAccesses(Accesses):
                 yield piece._replace(address=first + address[0] + address[1])
 
     def _from_thread(self, offsets: NDArray[np.int64]) -> tuple[ir.Value, int] | None:
-        """Each thread's offset as bits that it flips and a constant, which many pieces can share."""
+        """Each thread's offset as bits that it flips, which pieces can share, and a constant."""
         first = int(offsets[0])
         images = [int(offsets[1 << bit]) ^ first for bit in range(self.mapping.thread_bits)]
         if (offsets ^ first != span(images)).any():

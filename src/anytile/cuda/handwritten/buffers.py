@@ -36,7 +36,9 @@ def start_of(x: ir.Value) -> Start:
         return Start(int(x.value), 0)
     if op := x.defined_by("add", "sub"):
         a, b = map(start_of, op.operands)
-        return Start(a.origin + (b.origin if op.name == "add" else -b.origin), math.gcd(a.step, b.step))
+        return Start(
+            a.origin + (b.origin if op.name == "add" else -b.origin), math.gcd(a.step, b.step)
+        )
     if (op := x.defined_by("mul", "shl")) and isinstance(constant := op.operands[1], ir.Constant):
         factor, a = int(constant.value), start_of(op.operands[0])
         factor = factor if op.name == "mul" else 1 << factor % x.dtype.bits

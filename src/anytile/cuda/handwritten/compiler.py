@@ -13,6 +13,7 @@ from typing import NamedTuple
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
 from anytile.cuda.compiler import Lowered, too_much_shared_memory
+from anytile.cuda.handwritten import operations  # noqa: F401, as it declares them
 from anytile.cuda.handwritten.copies import lower_copies
 from anytile.cuda.handwritten.kernel import Kernel, take_apart, work_of
 from anytile.cuda.handwritten.lowering import RoleLowering, mbarrier_at
@@ -75,13 +76,17 @@ def lower_roles(function: ir.Function, op: ir.Op, hints: passes.Hints, arch: Arc
     warps, copied = place_roles(kernel.roles, functions, arch), _copied(functions, kernel)
     mapping = ThreadMapping(warps.block_threads * kernel.blocks, blocks=kernel.blocks)
     loader = Loader.TMA if has_tma else Loader.CP_ASYNC
-    plan = RolesPlan(mapping, 1, 0, 1, False, False, 0, loader, False, False, False, True, 1, 1, warps)
+    plan = RolesPlan(
+        mapping, 1, 0, 1, False, False, 0, loader, False, False, False, True, 1, 1, warps
+    )
     # Where the kernel's buffers leave no room for conversions, each thread stores what it holds.
     for converts in (True, False):
         lower = partial(_lower_role, kernel, warps, arch, copied, converts)
         roles = [lower(number, own) for number, own in enumerate(functions)]
         block = _Block(kernel, warps, roles, arch)
-        lowered = Lowered(plan, function, _side_by_side(kernel, roles), block.build(), block.shared_bytes)
+        lowered = Lowered(
+            plan, function, _side_by_side(kernel, roles), block.build(), block.shared_bytes
+        )
         if lowered.shared_bytes <= arch.shared_bytes:
             return lowered
     raise too_much_shared_memory(lowered, arch.shared_bytes)
@@ -110,10 +115,10 @@ def _copied(functions: Sequence[ir.Function], kernel: Kernel) -> set[ir.Barriers
 
 
 class _Assignment(Assignment):
-    def is_made_from_buffers(self, x: ir.Value) -> bool:
+    def _is_made_from_buffers(self, x: ir.Value) -> bool:
         """A fragment that is loaded for a dot is loaded as the dot takes it."""
         is_loaded = x.defined_by("load") and x not in self._layouts
-        return bool(is_loaded) or super().is_made_from_buffers(x)
+        return bool(is_loaded) or super()._is_made_from_buffers(x)
 
 
 def _lower_role(
@@ -146,7 +151,7 @@ def _lower_role(
 
 
 def _side_by_side(kernel: Kernel, roles: Sequence[_Role]) -> ir.Function:
-    """The roles' block IR as one function, to verify and to show. It takes their operations over."""
+    """The roles' block IR as one function, to verify and to show. Their own are spent."""
     result = ir.Function(kernel.source.name, roles[0].distributed.parameters)
     for role in roles:
         body = role.distributed.body
@@ -172,7 +177,9 @@ class _Block:
         # The kernel's buffers, its mbarriers, and then each role's own memory.
         needs = [(x.bytes, x.alignment) for x in kernel.buffers]
         needs.append((len(kernel.mbarrier_counts) * MBARRIER_BYTES, VECTOR_BYTES))
-        needs += [(x.shared_bytes, min(1 << x.shared_bytes.bit_length(), _SWIZZLE_BYTES)) for x in roles]
+        needs += [
+            (x.shared_bytes, min(1 << x.shared_bytes.bit_length(), _SWIZZLE_BYTES)) for x in roles
+        ]
         self.places, top = [range(0)] * len(needs), 0
         for number, (size, alignment) in sorted(enumerate(needs), key=lambda x: -x[1][1]):
             start = _round_up(top, alignment) if size else top
@@ -191,7 +198,9 @@ class _Block:
                 ir.set_location(op.location)
                 attrs = {"bytes": len(place), "stride": 0, "offset": place.start}
                 zero = ir.constant(0, ir.U32)
-                self.addresses += ir.emit("shared_address", [zero], [zero.type], (), **attrs).results
+                self.addresses += ir.emit(
+                    "shared_address", [zero], [zero.type], (), **attrs
+                ).results
             self.params = params[:count], params[count:]
             self._prologue()
             self._side_by_side(self._warpgroups())
@@ -211,9 +220,17 @@ class _Block:
                 mbarrier = mbarrier_at(self.addresses[-1] + number * MBARRIER_BYTES)
                 ir.emit("mbarrier_init", [mbarrier], arrivals=count)
 
-        for address, place, is_cleared in zip(self.addresses, self.places, kernel.is_cleared, strict=False):
+        for address, place, is_cleared in zip(
+            self.addresses, self.places, kernel.is_cleared, strict=False
+        ):
             if is_cleared:
-                ir.for_(ir.constant(0, ir.U32), len(place), step, (), partial(clear, address, len(place)))
+                ir.for_(
+                    ir.constant(0, ir.U32),
+                    len(place),
+                    step,
+                    (),
+                    partial(clear, address, len(place)),
+                )
         if kernel.mbarriers:
             ir.if_(ir.emit("elect", [thread < WARP], [(ir.BOOL, ())]).result, initialise)
         if self.arch.has_wgmma:
@@ -227,7 +244,10 @@ class _Block:
         """Roles that share a warpgroup change its registers together, before they part."""
         warps, firsts = self.warps, self.warps.first_threads()
         parts = {
-            role: (Role(str(self.kernel.roles[role]), warps.threads[role] // WARP), partial(self._play, role))
+            role: (
+                Role(str(self.kernel.roles[role]), warps.threads[role] // WARP),
+                partial(self._play, role),
+            )
             for role in warps.order
         }
         if not warps.registers:

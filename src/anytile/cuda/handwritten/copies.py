@@ -1,7 +1,7 @@
 """In: a role's tile IR. Out: the same, with its TMA loads as boxes, and its copies made plain.
 
-TMA takes only whole, aligned tiles. The role's threads copy any other by `cp.async`, a strip of rows
-at a time so that a producer needs few registers, and hold up the same mbarrier until that lands.
+TMA takes only whole, aligned tiles. The role's threads copy any other by `cp.async`, a few rows at
+a time so that a producer needs few registers, and hold up the same mbarrier until that lands.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,9 @@ def _powers_of_two(size: int) -> Iterator[tuple[int, int]]:
 
 def _part(access: ir.Access, starts: Sequence[ir.Operand], shape: ir.Shape) -> ir.Access:
     """Of a view."""
-    start = sum((x * ir.as_i64(n) for x, n in zip(access.strides, starts, strict=True)), access.start)
+    start = sum(
+        (x * ir.as_i64(n) for x, n in zip(access.strides, starts, strict=True)), access.start
+    )
     lows, highs = (
         [bound - n for bound, n in zip(bounds, starts, strict=True)]
         for bounds in (access.lows, access.highs)

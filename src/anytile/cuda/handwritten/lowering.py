@@ -22,7 +22,7 @@ def mbarrier_at(address: ir.Value) -> ir.Value:
 
 
 class RoleLowering(CudaLowering):
-    """Threads write what the `copied` mbarriers announce, so their waits need a fence after them."""
+    """Threads write what the `copied` mbarriers announce, so a fence follows their waits."""
 
     accesses: BufferAccesses
 
@@ -38,7 +38,8 @@ class RoleLowering(CudaLowering):
         super().__init__(function, ThreadMapping(warps.threads[role]), arch)
         self.kernel, self.warps, self.role, self.copied = kernel, warps, role, copied
         self.accesses = BufferAccesses(function, self.mapping, self.registers, kernel)
-        self.work, self.copies = work_of(function), self._find_copies()
+        self.work = work_of(function)
+        self.copies = self._find_copies()
         self.parts = [op for op in function.body.walk() if op.name == "buffer_part"]
         self._elects = bool(kernel.mbarriers)
         self.rules |= {
@@ -247,7 +248,9 @@ class RoleLowering(CudaLowering):
 
     def _copies_arrive(self, op: ir.Op) -> None:
         index, rank = op.operands
-        mbarrier = self._mbarrier(op, index, rank, bool(op.attrs["bytes"]) and self.kernel.blocks > 1)
+        mbarrier = self._mbarrier(
+            op, index, rank, bool(op.attrs["bytes"]) and self.kernel.blocks > 1
+        )
         if not op.attrs["bytes"]:
             ir.emit("cp_async_mbarrier_arrive", [mbarrier])
             return

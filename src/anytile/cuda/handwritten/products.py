@@ -1,7 +1,7 @@
 """In: a role's tile IR, padded. Out: block IR, whose dots read their operands where they lie.
 
-A dot that the kernel starts asynchronously runs on through loops and branches. Its accumulator comes
-back at the kernel's wait for it, or else where it is first used, so a missing wait costs only time.
+A dot that the kernel starts asynchronously runs on through loops and branches. Its accumulator
+comes back at the kernel's wait for it, or else where it is first used.
 """
 
 from collections import defaultdict
@@ -93,7 +93,9 @@ class _Waits:
             if again == head:
                 break
             head = again
-        ages.update((x, head[param]) for param, x in zip(params, op.results, strict=True) if param in head)
+        ages.update(
+            (x, head[param]) for param, x in zip(params, op.results, strict=True) if param in head
+        )
 
 
 class _Products(ir.Rewriter):
@@ -118,7 +120,9 @@ class _Products(ir.Rewriter):
     def _clearing(self, dot: ir.Op) -> ir.Op | None:
         """The `select` that starts it from zero or from its accumulator, by a scalar."""
         select = dot.operands[2].defined_by("select")
-        is_clearing = select and ir.is_uniform(select.operands[0]) and ir.equals(select.operands[1], 0)
+        is_clearing = (
+            select and ir.is_uniform(select.operands[0]) and ir.equals(select.operands[1], 0)
+        )
         return select if is_clearing and self.uses[dot.operands[2]] == 1 else None
 
     def _find_operands(self, block: ir.Block) -> None:
@@ -185,7 +189,9 @@ class _Products(ir.Rewriter):
 
         def start(accumulator: ir.Value) -> ir.Values:
             cast = list(map(ir.cast, (a, b, accumulator), operand_types(op, unit)))
-            return ir.emit("dot_start", cast, [cast[2].type], unit=unit, tf32x3=is_tf32x3(op)).results
+            return ir.emit(
+                "dot_start", cast, [cast[2].type], unit=unit, tf32x3=is_tf32x3(op)
+            ).results
 
         if not self.is_async[op]:
             (result,) = start(accumulator)

@@ -76,7 +76,9 @@ def place_roles(
         if group.counts_exits and group not in one_sided:
             count = None
         elif group in partial:
-            count = _partial_count(group, [roles[i].threads for i in own], [threads[i] for i in own])
+            count = _partial_count(
+                group, [roles[i].threads for i in own], [threads[i] for i in own]
+            )
         barriers[group] = number % _NAMED_BARRIERS, count
     large = [role for role, count in enumerate(threads) if count > WARP]
     if len(barriers) + len(large) > _NAMED_BARRIERS:
@@ -94,7 +96,9 @@ def _partial_count(group: ir.Barriers, asked: Sequence[int], given: Sequence[int
     if count > sum(asked):
         message = f"{group.name} is for {count} threads, but only {sum(asked)} ever come to it"
     elif asked != given or count % WARP:
-        message = f"on a GPU, each role that takes turns at {group.name} needs 32, 64, 128 or 256 threads"
+        message = (
+            f"on a GPU, each role that takes turns at {group.name} needs 32, 64, 128 or 256 threads"
+        )
     else:
         return count
     raise CompileError(message, group.location)

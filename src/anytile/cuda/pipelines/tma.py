@@ -46,16 +46,21 @@ def tensor_map_for(
         or access.shape[others[0]] not in _BOX_ROWS
     ):
         return None
-    stride, scale = access.strides[others[0]], 1
+    box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
+    stride = row_stride(function, access.strides[others[0]])
+    return TensorMap(*box, *stride, access.shape[axis] // box[1]) if stride else None
+
+
+def row_stride(function: ir.Function, stride: ir.Value) -> tuple[int | None, int] | None:
+    """The `parameter` and `scale` of a tensor map, if the launch can tell this stride."""
+    scale = 1
     while (op := stride.op) and (_is_scaling(op) or _is_widening(op)):
         stride, scale = op.operands[0], scale * getattr(op.operands[-1], "value", 1)
-    box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
-    panels = access.shape[axis] // box[1]
     if isinstance(stride, ir.Constant):
         scale *= stride.value
-        return TensorMap(*box, None, scale, panels) if 0 <= scale < 1 << 40 else None
+        return (None, scale) if 0 <= scale < 1 << 40 else None
     if stride in function.body.params and 0 < scale <= _LARGEST_STRIDE_SCALE:
-        return TensorMap(*box, function.body.params.index(stride), scale, panels)
+        return function.body.params.index(stride), scale
     return None
 
 

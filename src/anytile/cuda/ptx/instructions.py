@@ -6,7 +6,7 @@ from functools import partial
 from anytile import ir, llvm
 from anytile.cuda.arch import Arch
 from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, TensorMap
-from anytile.cuda.ptx import memory
+from anytile.cuda.ptx import handwritten, memory
 from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated, special
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, Among, Role
@@ -171,6 +171,7 @@ def _mbarrier_wait(op: ir.Op, operands: ir.Values) -> ir.Values:
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(ir.ELEMENTWISE, _as_it_is),
     **dict.fromkeys(_PLAIN, _plain),
+    **handwritten.RULES,
     "shuffle_lanes": _shuffle_lanes,
     "reduce_lanes": _redux,
     "warp_uniform": lambda op, operands: _warp_uniform(*operands),

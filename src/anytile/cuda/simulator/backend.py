@@ -11,6 +11,7 @@ from anytile.compiler import Resources
 from anytile.cuda.arch import Arch, arch_of
 from anytile.cuda.compiler import Lowered
 from anytile.cuda.plan import Plan
+from anytile.cuda.simulator.handwritten import launch_roles
 from anytile.cuda.simulator.roles import RoleInterpreter
 from anytile.cuda.target import Target
 from anytile.interpreter import Region, arguments_in, report_out_of_bounds
@@ -38,11 +39,14 @@ class Simulation:
         bases = {x for op in self.source.body.walk() for x in op.operands if x.dtype is ir.MEMORY}
         is_bounded = not any(isinstance(x, ir.Constant) for x in bases)
         lowered = self.lowered
+        if ir.roles_of(self.source):
+            arguments = arguments_in(self.source, words)
+            return report_out_of_bounds(launch_roles(lowered, is_bounded, (x, y, z), arguments))
         interpreter = RoleInterpreter(lowered.plan.mapping, lowered.shared_bytes, is_bounded)
         interpreter.launch(
             lowered.threads, (x * self.plan.parts, y, z), arguments_in(self.source, words)
         )
-        report_out_of_bounds(interpreter.out_of_bounds)
+        return report_out_of_bounds(interpreter.out_of_bounds)
 
 
 class SimulatedTarget:
@@ -50,6 +54,7 @@ class SimulatedTarget:
 
     identity = ""  # what it makes is not worth keeping on disk
     tests_guards = False
+    runs_warp_roles = True
 
     def __init__(self, arch: Arch) -> None:
         # So small a GPU that a test's grids may fill it, or not.

@@ -1,9 +1,9 @@
 """Simulates a kernel whose warp roles are written by hand. The roles take turns at their waits.
 
 Each role is an interpreter of its own threads, on a Python thread of its own, and one runs at a
-time. Within a role, threads are checked for races as in any kernel. Between roles, it fails on bytes
-that are read before their copy was waited for, are overwritten under a running `wgmma`, or reach
-`wgmma` with no proxy fence; on arrivals that overshoot a phase; and on a deadlock.
+time. Within a role, threads are checked for races as in any kernel. Between roles, it fails on
+bytes that are read before their copy was waited for, are overwritten under a running `wgmma`, or
+reach `wgmma` with no proxy fence; on arrivals that overshoot a phase; and on a deadlock.
 """
 
 import itertools
@@ -16,6 +16,7 @@ import numpy as np
 
 from anytile import ir
 from anytile.cuda.arch import REGISTERS_PER_SM
+from anytile.cuda.compiler import Lowered
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.simulator.mma import MmaInterpreter, swizzled
 from anytile.cuda.simulator.threads import Hazard, Touch, acting_as
@@ -85,14 +86,13 @@ class _Cluster:
 
 
 def launch_roles(
-    function: ir.Function,
-    mapping: ThreadMapping,
-    shared_bytes: int,
+    lowered: Lowered,
     checks_bounds: bool,
     grid: Sequence[int],
     arguments: Sequence[Region | ir.Number],
 ) -> list[ir.Op]:
     """Gives the accesses that left their arrays."""
+    function, mapping, shared_bytes = lowered.threads, lowered.plan.mapping, lowered.shared_bytes
     arrays, out_of_bounds = Memory(), list[ir.Op]()
     shared = [arrays.regions[arrays.allocate(shared_bytes)] for _ in range(mapping.blocks)]
     for region in (x for x in arguments if isinstance(x, Region)):
@@ -172,8 +172,11 @@ class _Role(MmaInterpreter):
             role = _Role(self.cluster, self.rank, threads, self.shared_bytes, self.checks_bounds)
             role.memory, role.out_of_bounds = self.memory, self.out_of_bounds
             role.grid, role.program, role.arguments = self.grid, self.program, self.arguments
-            role.values, role.cluster_phase = dict(self.values), self.cluster_phase
-            role.launch_registers = self.launch_registers or REGISTERS_PER_SM // len(self.threads) & -8
+            own = role.threads - self.threads[0]
+            role.values = {name: x[own] if x.shape else x for name, x in self.values.items()}
+            role.launch_registers = (
+                self.launch_registers or REGISTERS_PER_SM // len(self.threads) & -8
+            )
             role.start(region)
 
     @ir.rule("set_registers")
@@ -237,7 +240,9 @@ class _Role(MmaInterpreter):
         self._wait(op, lambda: barrier.phase > phase)
         for addresses in barrier.landing.pop(phase, ()):
             self.own.is_landing[addresses - self.shared.address] = False
-        self.unfenced = list({id(x): x for x in (*self.unfenced, *barrier.unfenced[phase])}.values())
+        self.unfenced = list(
+            {id(x): x for x in (*self.unfenced, *barrier.unfenced[phase])}.values()
+        )
 
     @ir.rule("named_barrier")
     def run_named_barrier(self, op: ir.Op) -> None:
@@ -325,7 +330,9 @@ class _Role(MmaInterpreter):
         is_misaligned = (first | stride) % 16 or stride < 0 or start % (8 * width)
         if is_misaligned or start + sources.size > self.shared_bytes:
             raise Hazard(f"TMA would refuse {op}")
-        inside = self._allowed(acting_as(op, "thread_load", Space.GLOBAL), sources, np.array(True), 1)
+        inside = self._allowed(
+            acting_as(op, "thread_load", Space.GLOBAL), sources, np.array(True), 1
+        )
         data = np.zeros(sources.size, np.uint8)
         data[inside] = memory.read(sources[inside], ir.U8)
         targets = block.shared.address + swizzled(start + np.arange(data.size), width)

@@ -66,7 +66,9 @@ class Assignment:
         for op, layout in accumulators.items():
             self._choose(op, layout)
         for op in ops:
-            if dot := _running_dot(op):  # which may not be converted while it runs
+            if (
+                dot := _running_dot(op)
+            ) and dot in accumulators:  # so as not to convert it meanwhile
                 self._choose(op.operands[0], accumulators[dot])
         for operand, layout in operands.items():
             # A buffer can be read in any layout, so what is made from one need not go back to one.

@@ -18,7 +18,7 @@ from anytile.gpu.tiles.static import static_values
 from anytile.gpu.words import Registers
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """What one instruction moves."""
 
     address: ir.Value
@@ -56,9 +56,9 @@ class Accesses:
         bypasses_l1 = op.attrs["cache"] is ir.Cache.GLOBAL
         # Threads could see different values in memory that changes, so one reads for all.
         once = op.attrs["volatile"] or (bypasses_l1 and not is_constant)
-        pieces = list(self._pieces(access, layout, vector, once))
+        pieces = list(self.pieces(access, layout, vector, once))
         if not is_constant:
-            self._mark(op)
+            self.mark(op)
         held: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
             attrs["read_only"] = is_constant and not bypasses_l1
@@ -72,20 +72,20 @@ class Accesses:
         """Says whether it could."""
         (access, (fill, *_)), vector = ir.Access.split(op.operands), op.attrs["vector"]
         size, is_read_only = fill.dtype.size << len(vector), access.base in self.read_only
-        if self._space(access) is not Space.GLOBAL or not can_copy_async(op, size, is_read_only):
+        if self.space(access) is not Space.GLOBAL or not can_copy_async(op, size, is_read_only):
             return False
         if not is_read_only:
-            self._mark(op)
+            self.mark(op)
         acts = self.mapping.is_first_among(layout.copy_mask)
-        for address, live, (index, *_) in self._pieces(access, layout, vector, once=False):
+        for address, live, (index, *_) in self.pieces(access, layout, vector, once=False):
             ir.emit("copy_async", [address, live, tile.address_of(layout, index), acts], bytes=size)
         return True
 
     def store(self, op: ir.Op, layout: Layout) -> None:
         access, (value,) = ir.Access.split(op.operands)
         held = dict(zip(layout.indices, self.get(value), strict=True))
-        pieces = list(self._pieces(access, layout, op.attrs["vector"], once=True))
-        self._mark(op)
+        pieces = list(self.pieces(access, layout, op.attrs["vector"], once=True))
+        self.mark(op)
         with self._ordered(op, len(pieces)) as attrs:
             for address, live, indices in pieces:
                 words.store(address, live, [held[index] for index in indices], **attrs)
@@ -93,9 +93,9 @@ class Accesses:
     def atomic(self, op: ir.Op, layout: Layout, is_used: bool) -> Registers:
         access, data = ir.Access.split(op.operands)
         held = [dict(zip(layout.indices, self.get(x), strict=True)) for x in data]
-        vector = op.attrs["vector"] if self._space(access) is Space.GLOBAL else ()
-        pieces = list(self._pieces(access, layout, vector, once=True))
-        self._mark(op)
+        vector = op.attrs["vector"] if self.space(access) is Space.GLOBAL else ()
+        pieces = list(self.pieces(access, layout, vector, once=True))
+        self.mark(op)
         reads = is_used or op.attrs["order"].acquires  # a reduction alone acquires nothing
         old: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
@@ -118,7 +118,7 @@ class Accesses:
         order, scope = op.attrs["order"], op.attrs["scope"]
         if scope is ir.Scope.BLOCK and self.mapping.blocks > 1:
             scope = ir.Scope.DEVICE  # the program has several blocks
-        attrs = {**op.attrs, "scope": scope, "space": self._space(ir.Access.split(op.operands)[0])}
+        attrs = {**op.attrs, "scope": scope, "space": self.space(ir.Access.split(op.operands)[0])}
         del attrs["vector"]
         if ir.is_fence(op) and (count > 1 or order is ir.Order.SEQ_CST):
             ir.fence_before(order, scope)
@@ -127,13 +127,13 @@ class Accesses:
         else:
             yield attrs
 
-    def _space(self, access: ir.Access) -> Space:
+    def space(self, access: ir.Access) -> Space:
         if access.base in self.scratch:
             return Space.SHARED
         is_array = self.function.parameter_of(access.base) or not self.has_scratch
         return Space.GLOBAL if is_array else Space.GENERIC
 
-    def _mark(self, op: ir.Op) -> None:
+    def mark(self, op: ir.Op) -> None:
         base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
         if base in self.scratch:
             ir.emit("memory_effect", [self.scratch[base]], writes=writes)
@@ -141,9 +141,9 @@ class Accesses:
             parameter = None if ir.is_fence(op) else self.function.parameter_of(base)
             ir.emit("memory_effect", group=parameter and parameter.group, writes=writes)
 
-    def _pieces(
+    def pieces(
         self, access: ir.Access, layout: Layout, vector: Bits, once: bool
-    ) -> Iterator[_Piece]:
+    ) -> Iterator[Piece]:
         """With `once`, only the first of the threads that hold copies is live."""
 
         def scalar(x: ir.Value) -> ir.Value:
@@ -188,7 +188,7 @@ class Accesses:
             address = sum(base, address + (offset if steps is None else steps[index]))
             if buffer is not None:
                 address = buffer + ir.cast(address, ir.U32)
-            yield _Piece(address, live & mask, [index ^ k for k in span(vector)])
+            yield Piece(address, live & mask, [index ^ k for k in span(vector)])
 
     def _steps(self, offsets: ir.Value, layout: Layout) -> dict[int, int] | None:
         """How far each register's offset is from the first's, if every thread agrees.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.gpu.thread_ir import Among
 from anytile.gpu.thread_mapping import ThreadMapping
 
 _COLLECTIVE = ("thread_barrier", "shuffle_lanes", "reduce_lanes", "shared_address")
@@ -39,6 +40,10 @@ def _effect_of(marker: ir.Op) -> _Effect:
     return _Effect(place, marker.attrs["writes"])
 
 
+def _is_barrier(op: ir.Op, among: Among) -> bool:
+    return op.attrs.get("among") is among or (op.name == "named_barrier" and op.attrs["waits"])
+
+
 def insert_barriers(
     function: ir.Function, mapping: ThreadMapping, divergent: Collection[ir.Op] = ()
 ) -> None:
@@ -67,8 +72,9 @@ class _Barriers:
                 pending = opened
             ops.append(op)
             if op.name == "memory_effect":
-                pending, opened = pending | effects, opened | effects
-            elif op.name in ("halt", "roles_barrier") or op.attrs.get("among") is among:
+                own = {_effect_of(op)} if op.attrs["lasts"] else set()
+                pending, opened = pending | own, opened | own
+            elif op.name in ("halt", "roles_barrier") or _is_barrier(op, among):
                 pending = frozenset()
             elif op in self.divergent:
                 _refuse_collectives(op)
@@ -82,9 +88,8 @@ class _Barriers:
 
     def _effects(self, op: ir.Op) -> set[_Effect]:
         """A loop is waited for once, outside it."""
-        if op.name in ("for", "while") or op in self.divergent:
-            return {_effect_of(x) for x in op.nested() if x.name == "memory_effect"}
-        return {_effect_of(op)} if op.name == "memory_effect" else set()
+        ops = op.nested() if op.name in ("for", "while") or op in self.divergent else [op]
+        return {_effect_of(x) for x in ops if x.name == "memory_effect" and x.attrs["follows"]}
 
     def _loop(self, op: ir.Op, pending: Pending) -> Pending:
         head = pending | self.at_loop_heads.get(op, pending)

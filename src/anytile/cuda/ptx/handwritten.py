@@ -22,7 +22,10 @@ def _arrive(op: ir.Op, operands: ir.Values) -> ir.Values:
 
 
 def _copies_arrive(op: ir.Op, operands: ir.Values) -> ir.Values:
-    return asm(f"cp.async.mbarrier.arrive{'.noinc' if op.attrs['counts'] else ''}.shared.b64 [$0];", operands)
+    return asm(
+        f"cp.async.mbarrier.arrive{'.noinc' if op.attrs['counts'] else ''}.shared.b64 [$0];",
+        operands,
+    )
 
 
 def _named_barrier(op: ir.Op, operands: ir.Values) -> ir.Values:
