@@ -193,7 +193,7 @@ class _Block:
         result = ir.Function(source.name, parameters)
         allocations = [op for op in source.body.ops if op.name == "scratch"]
         with ir.building(result) as params:
-            self.addresses = []
+            self.addresses = list[ir.Value]()
             for place, op in zip(self.places, [*allocations, source.body.ops[-1]], strict=False):
                 ir.set_location(op.location)
                 attrs = {"bytes": len(place), "stride": 0, "offset": place.start}
@@ -302,7 +302,7 @@ class _InBlock(ir.Rewriter):
             return ir.emit("thread_in_block", (), types).results
         if op.name == "shared_address":
             attrs = op.attrs | {"stride": 0, "offset": op.attrs["offset"] + self.offset}
-            return ir.emit(op.name, operands, types, **attrs).results
+            return ir.emit(op.name, operands, types, (), **attrs).results
         if op.name == "thread_barrier" and op.attrs["among"] is Among.BLOCK:
             number, threads = self.warps.own_barriers[self.role], self.warps.threads[self.role]
             return ir.emit("named_barrier", number=number, threads=threads).results

@@ -4,7 +4,7 @@ TMA takes only whole, aligned tiles. The role's threads copy any other by `cp.as
 a time so that a producer needs few registers, and hold up the same mbarrier until that lands.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -67,6 +67,7 @@ class _Copies(ir.Rewriter):
         self.sole_stores: dict[ir.Op, ir.Op] = {}  # for each TMA load that is just one of those
         self._find(function.body)
         self.begin: ir.Op | None = None
+        self.stored = dict(_read_back(function, self.buffers))
 
     def _find(self, block: ir.Block) -> None:
         fresh, acting = set[ir.Op](), list[ir.Op]()  # the loads since anything acted
@@ -94,6 +95,8 @@ class _Copies(ir.Rewriter):
             self.begin = None
             if begin not in self.sole_stores:
                 self._end_by_threads(begin)
+        elif op in self.stored:
+            return [self[self.stored[op]]]
         elif op in self.loads:
             self._copy(op, *ir.Access.split(operands))
         else:
@@ -186,6 +189,23 @@ class _Copies(ir.Rewriter):
             strip = min(max(elements // width, 1), rows) if in_strips else rows
             ir.for_(ir.constant(0, ir.I32), rows, strip, (), partial(move, column, (strip, width)))
         return None
+
+
+def _read_back(
+    function: ir.Function, buffers: Container[ir.Value]
+) -> Iterator[tuple[ir.Op, ir.Value]]:
+    """The loads of a flag or an index that was just stored, with it. They need no barrier then."""
+    for block in (function.body, *(x for op in function.body.walk() for x in op.regions)):
+        latest: ir.Op | None = None
+        for op in block.ops:
+            if op.name == "load" and latest and op.operands[:-1] == latest.operands[:-1]:
+                access, (value,) = ir.Access.split(latest.operands)
+                bounds = zip((*access.lows, *access.highs), (0, *value.shape), strict=False)
+                is_plain = ir.equals(access.mask, 1) and all(ir.equals(*pair) for pair in bounds)
+                if is_plain and value.type == op.result.type and len(value.shape) == 1:
+                    yield op, value
+            elif ir.acts(op) or any(map(ir.acts, op.nested())):
+                latest = op if op.name == "store" and op.operands[0] in buffers else None
 
 
 def _chosen(value: ir.Value) -> tuple[ir.Value, ir.Value | None]:

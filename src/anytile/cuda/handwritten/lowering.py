@@ -1,6 +1,8 @@
 """The rules that lower one role's block IR to thread IR: its barriers, copies and products."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from itertools import pairwise
 
 from anytile import ir, passes
 from anytile.cuda.arch import Arch
@@ -8,7 +10,7 @@ from anytile.cuda.handwritten.accesses import BufferAccesses
 from anytile.cuda.handwritten.kernel import Kernel, work_of
 from anytile.cuda.handwritten.warps import Warps
 from anytile.cuda.lowering import CudaLowering
-from anytile.cuda.mma.dots import mark_read
+from anytile.cuda.mma.dots import Dot, mark_read
 from anytile.cuda.mma.units import Unit
 from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES
 from anytile.gpu.block_ir import buffer_of
@@ -19,6 +21,15 @@ from anytile.gpu.thread_mapping import ThreadMapping
 
 def mbarrier_at(address: ir.Value) -> ir.Value:
     return ir.emit("as_mbarrier", [address], [(MBARRIER, ())]).result
+
+
+def _are_pieces(a: ir.Op, b: ir.Op) -> bool:
+    """Whether two stores are parts of one statement's, which are all of different sizes."""
+    return (
+        a.location == b.location
+        and a.operands[0] is b.operands[0]
+        and a.operands[2].shape != b.operands[2].shape
+    )
 
 
 class RoleLowering(CudaLowering):
@@ -40,6 +51,11 @@ class RoleLowering(CudaLowering):
         self.accesses = BufferAccesses(function, self.mapping, self.registers, kernel)
         self.work = work_of(function)
         self.copies = self._find_copies()
+        # The pieces of one copy are waited for together.
+        blocks = [function.body, *(x for op in function.body.walk() for x in op.regions)]
+        acting = ([op for op in x.ops if ir.acts(op) or op.regions] for x in blocks)
+        pairs = (pair for ops in acting for pair in pairwise(ops))
+        self.continued = {a for a, b in pairs if b in self.copies and _are_pieces(a, b)}
         self.parts = [op for op in function.body.walk() if op.name == "buffer_part"]
         self._elects = bool(kernel.mbarriers)
         self.rules |= {
@@ -87,7 +103,7 @@ class RoleLowering(CudaLowering):
         if op in self.copies:
             is_async = bool(begin and begin.attrs["queue"] is ir.Queue.CP_ASYNC)
             accesses.copy(self.copies[op], op, layout, is_async)
-            if is_async:
+            if is_async or op in self.continued:
                 return
             ir.emit("cp_async_commit")
             ir.emit("cp_async_wait", pending=0)
@@ -141,7 +157,9 @@ class RoleLowering(CudaLowering):
         handle = buffer_of(op.result)
         base, start = op.operands
         like = handle.element, handle.shape
-        self.shared[op.result] = self.accesses.tile(base, start, op.attrs["matrix"], like)
+        tile = self.accesses.tile(base, start, op.attrs["matrix"], like)
+        address = ir.emit("pinned", [tile.buffer], [tile.buffer.type]).result
+        self.shared[op.result] = replace(tile, buffer=address)
         ir.emit("memory_effect", group=self._place_of(op))
 
     def _mark_operands(self) -> None:
@@ -150,8 +168,10 @@ class RoleLowering(CudaLowering):
             ir.emit("memory_effect", group=place, follows=False)
 
     def _dot_start(self, op: ir.Op) -> None:
-        super()._dot_start(op)
-        operands = [self.placed[x] for x in op.operands[:2]]
+        operands, dot = [self.placed[x] for x in op.operands[:2]], Dot(self.mapping, op.operands[0])
+        # The assembler serialises instructions of different widths that run on one accumulator.
+        dot.narrows_for_a = False
+        self.held[op.result] = dot.start(op, operands, self.registers(op.operands[2]))
         if op.attrs["unit"] is not Unit.WGMMA:
             self._mark_operands()
         elif any(isinstance(x, SharedTile) and x.stage is None for x in operands):

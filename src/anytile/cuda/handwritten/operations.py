@@ -26,6 +26,9 @@ BLOCK_OPERATIONS = {
 BOTH_LEVELS = {"wgmma_wait_group": Operation("acts", {"pending": None}, signature())}
 
 THREAD_OPERATIONS = {
+    # (shared address), given back. An optimiser would otherwise hoist each descriptor that is made
+    # from it out of its loop, and a role has no registers to spare for dozens of those.
+    "pinned": Operation("reads", rule=signature([U32], [U32])),
     "thread_in_block": Operation(rule=signature(gives=[U32])),  # in a cluster too
     "rank_in_cluster": Operation(rule=signature(gives=[U32])),
     # (shared address, rank): that place in another block, as an address of the cluster's shared

@@ -53,6 +53,15 @@ def _has_tiles(function: ir.Function) -> bool:
     return any(x.shape for op in function.body.walk() for x in op.results)
 
 
+def _copies_only_tails(block: ir.Block) -> bool:
+    """Whether its only tiles are the partial ones that TMA leaves to it."""
+    return all(
+        (op.name == "if" and [x.name for x in op.regions[0].walk() if ir.acts(x)] == ["tma_boxes"])
+        or (not any(x.shape for x in op.results) and all(map(_copies_only_tails, op.regions)))
+        for op in block.ops
+    )
+
+
 def place_roles(
     roles: Sequence[ir.WarpRole], functions: Sequence[ir.Function], arch: Arch
 ) -> Warps:
@@ -68,6 +77,11 @@ def place_roles(
         threads_for(role) if number in fixed or _has_tiles(function) else WARP
         for number, (role, function) in enumerate(zip(roles, functions, strict=True))
     ]
+    if sum(threads) == 2 * WARPGROUP:  # a second block on the SM is worth more than fast tails
+        for number in {*range(len(roles))} - fixed:
+            threads[number] = (
+                WARP if _copies_only_tails(functions[number].body) else threads[number]
+            )
     arrivals = (op for x in functions for op in x.body.walk() if op.name == "barrier_arrive")
     one_sided = {op.attrs["barriers"] for op in arrivals if not op.attrs["waits"]}
     barriers: dict[ir.Barriers, tuple[int, int | None]] = {}

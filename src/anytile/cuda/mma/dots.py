@@ -52,6 +52,8 @@ def _descriptor(
 class Dot:
     """The dot that `placed` is an operand of. Side 0 is A, and side 1 is B."""
 
+    narrows_for_a = True  # whether a `wgmma` covers fewer columns if A is in registers
+
     def __init__(self, mapping: ThreadMapping, placed: ir.Value) -> None:
         assert isinstance(placed.layout, DotOperand)
         self.side, self.unit, self.shape, self.layout = placed.layout
@@ -194,7 +196,8 @@ class Dot:
             steps = steps[:half] if part is Part.FIRST_HALF else steps[half:]
         if not steps:
             return accumulator
-        columns = wgmma_columns(self.shape, self.layout, isinstance(operands[0], InRegisters))
+        is_narrow = self.narrows_for_a and isinstance(operands[0], InRegisters)
+        columns = wgmma_columns(self.shape, self.layout, is_narrow)
         transposed = tuple(
             isinstance(x, SharedTile) and not x.is_contiguous_along(k_bits)
             for x, k_bits in zip(operands, self.k_bits, strict=True)

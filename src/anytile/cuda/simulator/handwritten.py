@@ -205,7 +205,7 @@ class _Role(MmaInterpreter):
             raise Hazard(f"{op} is not for one warp")
         return [np.array(True)]
 
-    @ir.rule("as_mbarrier")
+    @ir.rule("as_mbarrier", "pinned")
     def run_as_mbarrier(self, op: ir.Op, address: Array) -> Arrays:
         return [address]
 

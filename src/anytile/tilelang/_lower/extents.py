@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.expr import Axis, Expr, Size
+from anytile.tilelang._language.expr import Axis, Expr, Size, Var
 from anytile.tilelang._language.linear import Atom, Linear, linear
 
 
@@ -18,6 +21,20 @@ class Extents:
                 is_plain = loop.condition is None and loop.count is not None and loop.count.is_host
                 is_sole = self._counts.get(loop.axis, loop.count) is loop.count
                 self._counts[loop.axis] = loop.count if is_plain and is_sole else None
+
+    @contextmanager
+    def given(self, condition: Expr) -> Iterator[None]:
+        """Within it, a condition such as `k + 1 < n` shortens the loop of `k`."""
+        outer = self._counts
+        while isinstance(condition, Var) and condition.definition is not None:
+            condition = condition.definition
+        if condition.is_pure and condition.op in ("lt", "le") and condition.args[1].is_host:
+            form, limit = linear(condition.args[0]), condition.args[1]
+            axes = [axis for axis in outer if form.terms == {axis: 1}]
+            if axes and limit.dtype.bits >= 32 and limit.dtype._carrier.is_signed:
+                self._counts = outer | {axes[0]: limit - form.offset + int(condition.op == "le")}
+        yield
+        self._counts = outer
 
     def is_below(self, index: Linear, size: Size) -> bool:
         candidates = (index, self._greatest(index))

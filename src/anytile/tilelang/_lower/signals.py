@@ -234,6 +234,18 @@ class _RoleVectorizer(Vectorizer):
         index = expr(0) if work.index is None else work.index
         return self._for_each([index, work.block], lambda mask, place: action(mask, place))
 
+    def _run_if(self, branch: tree.If) -> None:
+        """TMA takes only the tiles that are sure to be whole, so a guard's bound matters here."""
+        condition = self.values(branch.condition)
+        if condition.axes:
+            return super()._run_if(branch)
+
+        def then() -> None:
+            with self.values.extents.given(branch.condition):
+                self.run(branch.then)
+
+        return self._branch(branch, condition.value, then, partial(self.run, branch.otherwise))
+
     def _run_lanes(self, lanes: tree.Lanes) -> None:
         """A `T.gemm` follows the running `wgmma`s in their queue, and then waits for them all."""
         is_product = any(isinstance(s, tree.Store) and s.value.op == "dot" for s in lanes.body)
