@@ -106,6 +106,8 @@ def main(
     for case, (outcome, reason) in verdicts.items():
         if outcome is Outcome.SKIPPED and suite.skips_upstream(reason):
             verdicts[case] = Verdict(Outcome.EXCLUDED, f"skips on an H100 too: {reason}")
+        elif outcome is Outcome.FAILED and (need := suite.excluded_failure(reason)):
+            verdicts[case] = Verdict(Outcome.EXCLUDED, need)
     report.show(suite, verdicts)
     report.write(verdicts, output)
     outcomes = {verdict.outcome for verdict in verdicts.values()}

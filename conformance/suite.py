@@ -34,6 +34,7 @@ class Suite:
     tests: Sequence[str] = ()  # globs of pytest files
     scripts: Sequence[str] = ()  # globs of programs, each of which is one case
     left_out: Sequence[str] = ()  # globs of files that are no part of the suite
+    picks: Callable[[Path, str], bool] = lambda checkout, file: True  # which of the rest are
     run_script: Callable[[Path], None] = run_as_main  # may shrink sizes and assert results
     pytest_args: Sequence[str] = ()
     python_path: Sequence[str] = ()
@@ -47,17 +48,26 @@ class Suite:
     exclude_if: Callable[[Any], str | None] = lambda item: None
     # The reasons for which upstream would skip a case on an H100 too. Such a case is excluded.
     upstream_skips: Sequence[str] = ()
+    # Failures that show a case to need what the suite leaves out, and the reason for each.
+    excluded_failures: Mapping[str, str] = field(default_factory=dict)
     card: str | None = None  # for `anytile run --as`
     # A library's test may pass on PyTorch alone. Such a case is given apart, and is no pass.
     needs_launch: bool = False
 
     def files(self, checkout: Path) -> list[str]:
         found = matching(checkout, [*self.tests, *self.scripts])
-        return sorted(found - matching(checkout, self.left_out))
+        found -= matching(checkout, self.left_out)
+        return sorted(file for file in found if self.picks(checkout, file))
 
     def exclusion(self, case: str) -> str | None:
         for name, reason in self.exclusions.items():
             if re.match(_pattern(name) + r"($|::|\[)", case):
+                return reason
+        return None
+
+    def excluded_failure(self, error: str) -> str | None:
+        for pattern, reason in self.excluded_failures.items():
+            if re.match(_pattern(pattern), error):
                 return reason
         return None
 

@@ -42,6 +42,22 @@ def test_an_override_serves_the_gpu_alone_and_while_it_is_registered():
     assert gpu.tan().item() == 0
 
 
+def test_the_latest_kernel_that_is_left_wins():
+    x = torch.zeros(1, device="cuda")
+    libraries = [torch.library.Library("aten", "IMPL") for _ in range(3)]
+    for value, library in enumerate(libraries, 1):
+        library.impl("tan", filled(value), "CUDA")
+    for gone, value in ((0, 3), (2, 2), (1, 0)):
+        libraries[gone]._destroy()
+        assert x.tan().item() == value
+
+
+def test_a_sparse_tensor_has_its_own_key(aten):
+    aten.impl("tan", lambda x: x * 3, "SparseCUDA")
+    x = torch.ones(1, device="cuda")
+    assert x.to_sparse().tan().to_dense().item() == 3 and x.tan().item() < 2
+
+
 def test_backward_runs_it_for_the_part_of_a_graph_that_is_on_the_gpu(aten):
     aten.impl("tanh_backward", lambda gradient, y: gradient + filled(3)(y), "CUDA")
     x = torch.zeros(1, requires_grad=True)

@@ -8,8 +8,7 @@ GPU's kernel, or passes the call on. Autograd, autocast and tracers are above it
 import functools
 import sys
 import warnings
-from collections import Counter
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._library.utils import RegistrationHandle, lookup_op
 from torch._ops import OpOverload
 from torch.library import Library
+from torch.utils._pytree import tree_leaves
 
 from anytile.compat.devices import places
 from anytile.compat.devices.callers import Function, is_user, replaces
@@ -25,12 +25,25 @@ from anytile.compat.devices.places import HOST
 
 __tracebackhide__ = True
 
-_ROUTERS = "_anytile_routers"
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _BELOW_ROUTERS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
+_COMPOSITES = (
+    DispatchKey.CompositeExplicitAutogradNonFunctional,
+    DispatchKey.CompositeExplicitAutograd,
+    DispatchKey.CompositeImplicitAutograd,
+)
+# The key under which the dispatcher looks, for each that it would look under on a card.
+_HOST_KEYS = {
+    f"{kind}CUDA": getattr(DispatchKey, f"{kind}CPU")
+    for kind in ("", "Sparse", "SparseCsr", "Quantized", "Autograd")
+}
 
-# The names of PyTorch's own operators that have a router, such as "mm".
-overridden: Counter[str] = Counter()
+
+@dataclass(eq=False)
+class _Kernel:
+    key: DispatchKey
+    call: Function
+    takes_keys: bool
 
 
 def _has_kernel(name: str, key: str) -> bool:
@@ -39,59 +52,102 @@ def _has_kernel(name: str, key: str) -> bool:
     return is_defined and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
 
 
-class _Route:
-    """One kernel for the GPU."""
+class _Router:
+    """It is registered for as long as its operator has a kernel for the GPU."""
 
-    def __init__(self, mode: Mapping, name: str, kernel: Function, takes_keys: bool) -> None:
-        self._mode, self._name, self._kernel, self._takes_keys = mode, name, kernel, takes_keys
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._kernels: list[_Kernel] = []
+        self._library = Library(name.partition("::")[0], "IMPL")
+        self._table = overridden if self._library.ns == "aten" else _routed
+        self._table[name] = self
         # A factory has a kernel under the router's key, which the router replaces.
         is_factory = _has_kernel(name, "BackendSelect")
         self._select = torch.library.get_kernel(name, "BackendSelect") if is_factory else None
+        self._register(self._for_backend, "BackendSelect")
+        self._is_above_autograd = False
 
     @functools.cached_property
     def _op(self) -> OpOverload:
         return lookup_op(self._name)
 
-    def _place(self, keys: DispatchKeySet, args: Args, kwargs: Keywords) -> torch.device:
+    def _register(self, route: Function, key: str) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that a factory's kernel is overridden
+            self._library.m.impl(self._name, key, route, True)
+
+    @functools.cached_property
+    def _is_composite(self) -> bool:
+        """Autograd would take it apart, were there no kernel for the device."""
+        name = self._name
+        return _has_kernel(name, "CompositeImplicitAutograd") and not _has_kernel(name, "Autograd")
+
+    def add(self, kernel: _Kernel) -> RegistrationHandle:
+        self._kernels.insert(0, kernel)
+        needs_autograd = kernel.key == DispatchKey.AutogradCPU or self._is_composite
+        if needs_autograd and not self._is_above_autograd:
+            self._is_above_autograd = True
+            self._register(self._for_autograd, "AutogradCPU")
+        return RegistrationHandle(functools.partial(self._remove, kernel))
+
+    def _remove(self, kernel: _Kernel) -> None:
+        self._kernels.remove(kernel)
+        if not self._kernels:
+            self._library._destroy()
+            del self._table[self._name]
+
+    def _kernel_for(self, key: DispatchKey) -> _Kernel | None:
+        return next((kernel for kernel in self._kernels if kernel.key == key), None)
+
+    def _place(self, args: Args, kwargs: Keywords) -> torch.device:
         # PyTorch also calls its own operators to move tensors, and from its worker threads.
-        if self._name.startswith("aten::") and places.default.place is HOST:
+        if self._table is overridden and places.default.place is HOST:
             return HOST
         operands = (*args, *kwargs.values())
         devices = [x for x in operands if isinstance(x, torch.device)]
         if gpu := next(filter(places.is_gpu, devices), None):
             return places.named(gpu)
-        backend = (keys & _BELOW_ROUTERS).highestPriorityTypeId()
-        if keys.has(DispatchKey.Python) or any(x.type != "cpu" for x in devices):
+        if any(device.type != "cpu" for device in devices):
             return HOST
-        if backend == DispatchKey.Undefined:  # It has no tensor.
-            return places.default.place
-        return places.common(operands) if backend == DispatchKey.CPU else HOST
+        has_tensor = any(isinstance(x, Tensor) for x in tree_leaves(operands))
+        return places.common(operands) if has_tensor else places.default.place
 
-    def _run(
-        self, place: torch.device, keys: DispatchKeySet, args: Args, kwargs: Keywords
-    ) -> object:
-        if "device" in kwargs:
-            kwargs = {**kwargs, "device": place}
-        args = tuple(place if isinstance(x, torch.device) else x for x in args)
-        # The kernel makes its tensors in sight.
-        with places.defaulting_to(HOST), torch._C._EnableTorchFunction():
-            given = (keys, *args) if self._takes_keys else args
-            return self._mode.call(self._kernel, *given, **kwargs)
-
-    def for_backend(self, keys: DispatchKeySet, /, *args: object, **kwargs: object) -> object:
-        if (place := self._place(keys, args, kwargs)) is not HOST:
-            return self._run(place, keys, args, kwargs)
+    def _for_backend(self, keys: DispatchKeySet, /, *args: object, **kwargs: object) -> object:
+        rest = keys & _BELOW_ROUTERS
+        key = rest.highestPriorityTypeId()
+        kernel = self._kernel_for(DispatchKey.CPU if key == DispatchKey.Undefined else key)
+        if kernel and (place := self._place(args, kwargs)) is not HOST:
+            return _run(kernel, place, keys, args, kwargs)
         if self._select:
             return self._select.call_boxed(keys, *args, **kwargs)
-        return _pass_on(self._op, keys & _BELOW_ROUTERS, args, kwargs)
+        return _pass_on(self._op, rest, args, kwargs)
 
-    def for_autograd(self, keys: DispatchKeySet, /, *args: object, **kwargs: object) -> object:
-        if (place := self._place(keys, args, kwargs)) is not HOST:
-            return self._run(place, keys, args, kwargs)
+    def _for_autograd(self, keys: DispatchKeySet, /, *args: object, **kwargs: object) -> object:
+        kernel = self._kernel_for(DispatchKey.AutogradCPU)
+        if not kernel and self._is_composite and not keys.has(DispatchKey.Python):
+            kernel = self._kernel_for((keys & _BELOW_ROUTERS).highestPriorityTypeId())
+        if kernel and (place := self._place(args, kwargs)) is not HOST:
+            return _run(kernel, place, keys, args, kwargs)
         for alias in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
             if self._op.has_kernel_for_dispatch_key(alias):
                 return self._op._op_dk(alias, *args, **kwargs)
         return _pass_on(self._op, keys & _BELOW_AUTOGRAD, args, kwargs)
+
+
+# By name: PyTorch's own operators, such as "aten::mm", and all others.
+overridden: dict[str, _Router] = {}
+_routed: dict[str, _Router] = {}
+
+
+def _run(
+    kernel: _Kernel, place: torch.device, keys: DispatchKeySet, args: Args, kwargs: Keywords
+) -> object:
+    if "device" in kwargs:
+        kwargs = {**kwargs, "device": place}
+    args = tuple(place if isinstance(x, torch.device) else x for x in args)
+    # The kernel makes its tensors in sight.
+    with places.defaulting_to(HOST), torch._C._EnableTorchFunction():
+        return kernel.call(*((keys, *args) if kernel.takes_keys else args), **kwargs)
 
 
 def _pass_on(op: OpOverload, keys: DispatchKeySet, args: Args, kwargs: Keywords) -> object:
@@ -116,36 +172,6 @@ def _pass_on(op: OpOverload, keys: DispatchKeySet, args: Args, kwargs: Keywords)
         return op._op_dk(next(filter(op.has_kernel_for_dispatch_key, keys_to_try)), *args, **kwargs)
 
 
-_COMPOSITES = (
-    DispatchKey.CompositeExplicitAutogradNonFunctional,
-    DispatchKey.CompositeExplicitAutograd,
-    DispatchKey.CompositeImplicitAutograd,
-)
-
-
-def _routers_of(library: Library) -> Library:
-    """They last as long as the library's own kernels."""
-    if _ROUTERS not in vars(library):
-        routers = vars(library)[_ROUTERS] = Library(library.ns, "IMPL")
-        library._registration_handles.append(RegistrationHandle(routers._destroy))
-    return vars(library)[_ROUTERS]
-
-
-def _forget(name: str) -> None:
-    overridden[name] -= 1
-    if not overridden[name]:
-        del overridden[name]
-
-
-def _router_keys(name: str, key: str) -> Iterable[str]:
-    if key == "AutogradCUDA":
-        return ["AutogradCPU"]
-    # Autograd would take a composite operator apart, were there no kernel for the device.
-    if _has_kernel(name, "CompositeImplicitAutograd") and not _has_kernel(name, "Autograd"):
-        return ["AutogradCPU", "BackendSelect"]
-    return ["BackendSelect"]
-
-
 def _is_users(kernel: Function) -> bool:
     function = kernel.func if isinstance(kernel, functools.partial) else kernel
     return is_user(getattr(function, "__module__", None) or "")
@@ -162,25 +188,16 @@ def install(mode: Mapping) -> None:
         **options: bool,
     ) -> None:
         # A mode is off during the calls that it handles.
-        is_mapped = callable(fn) and _is_users(fn)
-        kernel = functools.partial(mode.call, fn) if is_mapped else fn
+        mapped = functools.partial(mode.call, fn)
+        kernel = mapped if callable(fn) and _is_users(fn) else fn
         original(library, op_name, kernel, dispatch_key, **options)
         key = dispatch_key or library.dispatch_key
-        if key not in ("CUDA", "AutogradCUDA") or fn is torch.library.fallthrough_kernel:
-            return
-        short = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
-        name = f"{library.ns}::{short}"
-        route = _Route(mode, name, fn, options.get("with_keyset", False))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that a factory's kernel is overridden
-            for router_key in _router_keys(name, key):
-                router = route.for_backend if router_key == "BackendSelect" else route.for_autograd
-                _routers_of(library).m.impl(short, router_key, router, True)
-        if library.ns == "aten":
-            packet = short.partition(".")[0]
-            overridden[packet] += 1
-            forget = functools.partial(_forget, packet)
-            library._registration_handles.append(RegistrationHandle(forget))
+        if key in _HOST_KEYS and fn is not torch.library.fallthrough_kernel:
+            short = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
+            name = f"{library.ns}::{short}"
+            router = overridden.get(name) or _routed.get(name) or _Router(name)
+            routed = _Kernel(_HOST_KEYS[key], mapped, options.get("with_keyset", False))
+            library._registration_handles.append(router.add(routed))
 
     @replaces(OpOverload, "redispatch")
     def redispatch(

@@ -75,7 +75,11 @@ def _multiply(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
 def _count(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """`histc` takes integers only on a GPU."""
     x: Tensor = args[0] if args else kwargs["input"]
-    if x.is_floating_point() or "histc" in dispatch.overridden or kwargs.get("out") is not None:
+    if (
+        x.is_floating_point()
+        or "aten::histc" in dispatch.overridden
+        or kwargs.get("out") is not None
+    ):
         return func(*args, **kwargs)
     return _in_type(torch.float64, func, args, kwargs).to(x.dtype)
 
