@@ -37,8 +37,5 @@ def larger_than(cap: int) -> Callable[[Any], str | None]:
 
 @pytest.fixture(autouse=True)
 def tune_one_configuration(monkeypatch: pytest.MonkeyPatch) -> None:
-    """Each of Triton's autotuners takes its first, as compiling the others would take hours."""
-    from triton.runtime import Autotuner
-
-    prune = Autotuner.prune_configs
-    monkeypatch.setattr(Autotuner, "prune_configs", lambda self, kwargs: prune(self, kwargs)[:1])
+    """On a CPU each autotuner takes its first that compiles, as the others would take hours."""
+    monkeypatch.setattr("anytile.runtime.autotune.HOST_BUDGET_SECONDS", 0)

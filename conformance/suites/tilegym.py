@@ -1,6 +1,6 @@
 """The tests of TileGym, a library of cuTile kernels."""
 
-from conformance.libraries import larger_than
+from conformance.libraries import larger_than, tune_one_configuration  # noqa: F401
 from conformance.suite import Suite
 
 SUITE = Suite(

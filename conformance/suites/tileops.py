@@ -1,6 +1,6 @@
 """The operators of TileOPs, a library of TileLang kernels. They need einops and PyYAML."""
 
-from conformance.libraries import larger_than
+from conformance.libraries import larger_than, tune_one_configuration  # noqa: F401
 from conformance.suite import Suite
 
 SUITE = Suite(

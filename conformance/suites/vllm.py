@@ -12,7 +12,7 @@ from conformance.suite import SUITES, Suite
 
 _IMPORT = re.compile(r"^\s*(?:from|import) (vllm(?:\.\w+)+)", re.MULTILINE)
 _OTHER_CODE = re.compile(
-    r"rocm|aiter|amd|rdna|gfx|xpu|cpu|flashinfer|cutlass|cute|deep_?gemm|marlin"
+    r"rocm|aiter|amd|rdna|gfx|xpu|cpu|flashinfer|cutlass|cute|deep_?gemm|deepep|marlin"
 )
 
 
@@ -37,6 +37,11 @@ SUITE = Suite(
     stand_ins={"conftest": SUITES / "vllm_stand_ins/fixtures.py"},
     exclude_if=larger_than(1 << 30),
     excluded_failures={"*'_OpNamespace' '_*C*' object has no attribute": "calls vLLM's C++"},
+    exclusions={"*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements"},
+    upstream_skips=[
+        *("*ROCm*", "*gfx9*", "*RDNA*", "*FlyDSL*", "*AITER*", "*XPU*"),
+        *("*SM10*", "*SM12*", "*Blackwell*", "*capability of 10*", "* GPUs*"),
+    ],
     card="h100",
     needs_launch=True,
 )

@@ -70,6 +70,19 @@ def test_pruning_to_one_needs_no_timing():
     assert kernel.best_config.kwargs == {"BLOCK": 8}
 
 
+@pytest.mark.parametrize(("budget", "timed"), [(1e9, [8, 8, 4, 4]), (0, [8])])
+def test_a_subclasss_own_search_passes_over_misfits_and_keeps_to_the_budget(
+    monkeypatch, budget, timed
+):
+    monkeypatch.setattr(autotune, "HOST_BUDGET_SECONDS", budget)
+    kernel, arguments = tuned([64, 8, 4]), (np.zeros(8, np.int32), np.zeros(1, np.int32), 8)
+    times = [
+        (x.kwargs["BLOCK"], kernel._bench(*arguments, config=x, grid=(1,), warmup=False)[0])
+        for x in kernel.prune_configs({})
+    ]
+    assert [block for block, time in times if time < np.inf] == timed
+
+
 def test_a_subclass_can_time_with_the_default_benchmarker():
     assert tuned([4, 8]).do_bench(lambda: time.sleep(0.002), 1, 5) >= 2
 

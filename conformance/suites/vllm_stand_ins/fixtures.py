@@ -6,9 +6,16 @@ from types import ModuleType
 import pytest
 import torch
 import vllm.platforms
+from vllm.utils.torch_utils import create_kv_caches_with_random, create_kv_caches_with_random_flash
 
 # vLLM looks for a GPU through NVML, and its CUDA platform imports the C++ that is not built here.
-sys.modules["vllm._C_stable_libtorch"] = ModuleType("vllm._C_stable_libtorch")
+for _name in ("vllm._C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C"):
+    sys.modules[_name] = ModuleType(_name)
+for _name in (
+    *(f"cutlass_scaled_mm_supports_{types}" for types in ("fp4", "fp8", "block_fp8")),
+    "cutlass_group_gemm_supported",
+):
+    setattr(torch.ops._C, _name, lambda capability: False)
 vllm.platforms.builtin_platform_plugins["cuda"] = lambda: "vllm.platforms.cuda.CudaPlatform"
 
 
@@ -25,6 +32,16 @@ def default_vllm_config():
 
     with set_current_vllm_config(config := VllmConfig()):
         yield config
+
+
+@pytest.fixture
+def kv_cache_factory():
+    return create_kv_caches_with_random
+
+
+@pytest.fixture
+def kv_cache_factory_flashinfer():
+    return create_kv_caches_with_random_flash
 
 
 @pytest.fixture

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import sys
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ import numpy as np
 
 from anytile import runtime
 from anytile.errors import LaunchError
+from anytile.runtime import autotune as budgets
 from anytile.runtime import snapshots
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import device_of, naming
@@ -28,7 +31,7 @@ from anytile.runtime.autotune import (
     without_arrays,
 )
 from anytile.triton import knobs
-from anytile.triton._errors import AutotunerError
+from anytile.triton._errors import AutotunerError, CompileTimeAssertionFailure, OutOfResources
 from anytile.triton._host import benchmarking
 from anytile.triton._host.jit import Grid, KernelInterface, Launch, P
 from anytile.triton._host.wrappers import (
@@ -161,6 +164,18 @@ class _PerCall(threading.local):
 _nargs, _restore_copies = _PerCall(), _PerCall()
 
 
+@dataclass
+class _Search:
+    """One that a subclass makes for itself."""
+
+    untimed: dict[int, Config]  # by identity
+    start: float
+    has_result: bool = False
+
+    def is_spent(self) -> bool:
+        return self.has_result and time.monotonic() - self.start > budgets.HOST_BUDGET_SECONDS
+
+
 class Autotuner(KernelInterface[P]):
     """Times its configurations once for each value of the `key` arguments and set of types.
 
@@ -168,6 +183,7 @@ class Autotuner(KernelInterface[P]):
     """
 
     nargs, restore_copies = _nargs, _restore_copies
+    _search: _Search | None = None
 
     def __init__(
         self,
@@ -251,7 +267,25 @@ class Autotuner(KernelInterface[P]):
         return compiled
 
     def _bench(self, *args: object, config: Config, **kwargs: object) -> list[float]:
-        """The median time, then its 20th and 80th percentiles, or the median again."""
+        """The median time, then its 20th and 80th percentiles, or the median again.
+
+        A subclass that searches for itself calls this for each of the pruned configurations. As in
+        Triton, one that does not fit takes for ever, and so do those past a CPU's budget.
+        """
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        search = self._search
+        if search is None or search.untimed.pop(id(config), None) is None:
+            return self._time(config, args, kwargs)
+        if search.is_spent() and not _is_on_gpu(named):
+            return [math.inf] * 3
+        try:
+            times = self._time(config, args, kwargs)
+        except (CompileTimeAssertionFailure, OutOfResources):
+            return [math.inf] * 3
+        search.has_result = True
+        return times
+
+    def _time(self, config: Config, args: Sequence[object], kwargs: Arguments) -> list[float]:
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         trial = functools.partial(self._trial, config, args, kwargs)
         # With a hook of the user's in place of ours, nothing else would restore these.
@@ -281,7 +315,7 @@ class Autotuner(KernelInterface[P]):
             return Timing(self._bench(*args, config=config, **kwargs)[:1], on_gpu)
 
         with _nargs.holding(self, positional):
-            pruned = self.prune_configs(kwargs)
+            pruned, self._search = self.prune_configs(kwargs), None
             if len(pruned) == 1:
                 return pruned[0]
             best, *others = distinct(pruned, meaning)
@@ -309,7 +343,8 @@ class Autotuner(KernelInterface[P]):
         count = max(int(len(configs) * count), 1) if isinstance(count, float) else count
         if model and count < len(configs):
             configs.sort(key=lambda x: model(**self.nargs | kwargs | x.all_kwargs()))
-            return configs[:count]
+            configs = configs[:count]
+        self._search = _Search({id(x): x for x in configs}, time.monotonic())
         return configs
 
     def warmup(self, *args: object, **kwargs: object) -> list[object]:
