@@ -20,6 +20,7 @@ from anytile.cli.program import (
     prepare_script,
     python_command,
 )
+from anytile.cli.profile import profile
 from anytile.compat import children
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own
@@ -58,6 +59,7 @@ def _run(
 _app.command("check", context_settings=_TAKES_A_PROGRAM)(check)
 _app.add_typer(judge.app, name="judge")
 _app.command("explain", context_settings=_TAKES_A_PROGRAM)(explain)
+_app.command("profile", context_settings=_TAKES_A_PROGRAM)(profile)
 
 
 @_app.command("demo")

@@ -1,10 +1,12 @@
 """`anytile explain`: runs a program, and then shows what each of its kernels became."""
 
+import os
 import sys
 from typing import Annotated
 
 import typer
 
+from anytile.cli.pages import Html, prepare_page, write_page
 from anytile.cli.program import (
     Arguments,
     IsModule,
@@ -14,17 +16,19 @@ from anytile.cli.program import (
     warn_of_late_options,
 )
 
-_OPTIONS = {"--kernel", "--target", "--lowered", "--asm", "--no-ir", "--all"}
+_OPTIONS = {"--kernel", "--target", "--lowered", "--asm", "--no-ir", "--all", "--html"}
+
+Kernels = Annotated[
+    list[str] | None,
+    typer.Option("--kernel", "-k", metavar="NAME", help="Only this kernel. May hold a `*`."),
+]
 
 
 def explain(
     script: Script,
     args: Arguments = None,
     module: IsModule = False,
-    kernels: Annotated[
-        list[str] | None,
-        typer.Option("--kernel", "-k", metavar="NAME", help="Only this kernel. May hold a `*`."),
-    ] = None,
+    kernels: Kernels = None,
     targets: Annotated[
         list[str] | None,
         typer.Option(
@@ -43,6 +47,7 @@ def explain(
     every: Annotated[
         bool, typer.Option("--all", help="Every variant of a kernel, not only the last to run.")
     ] = False,
+    html: Html = None,
 ) -> None:
     """Run a Python program, then show what its kernels were compiled to, and why."""
     from anytile.explain.report import Request
@@ -57,4 +62,16 @@ def explain(
         refuse(str(error))
     warn_of_late_options(_OPTIONS, args)
     request = Request(kernels or [], chosen, not no_ir, lowered, assembly, every)
-    sys.exit(run([script, *(args or [])], module, request))
+    argv = [script, *(args or [])]
+    if not (html := prepare_page(html, script)):
+        sys.exit(run(argv, module, request))
+    from anytile import profiler
+
+    owner = os.getpid()
+    with profiler.recording(request.kernels, draws=True) as recorder:
+        status = run(argv, module, request)
+    if os.getpid() == owner:  # and not a fork of the program
+        from anytile import pages
+
+        write_page(html, pages.render_explained(f"Explanation of {script}", recorder, request))
+    sys.exit(status)

@@ -14,6 +14,8 @@ class Arch:
     ptx_target: str
     shared_bytes: int  # the most that a block may have
     multiprocessors: int  # of its usual card, for compiling without one
+    threads_per_sm: int = 2048
+    blocks_per_sm: int = 32
     has_fp8_casts: bool = False
     has_bf16_arithmetic: bool = False
     has_tf32_casts: bool = False
@@ -57,9 +59,9 @@ _AFTER_HOPPER = replace(_HOPPER, ptx_target="sm_90", has_wgmma=False, has_tma=Fa
 _LEAST_SHARED_BYTES = 99 << 10
 _KNOWN = (
     Arch(80, "sm_80", 163 << 10, 108),
-    Arch(86, "sm_86", _LEAST_SHARED_BYTES, 72),
-    Arch(87, "sm_87", 163 << 10, 16),
-    Arch(89, "sm_89", _LEAST_SHARED_BYTES, 142, has_fp8_casts=True),
+    Arch(86, "sm_86", _LEAST_SHARED_BYTES, 72, 1536, 16),
+    Arch(87, "sm_87", 163 << 10, 16, 1536, 16),
+    Arch(89, "sm_89", _LEAST_SHARED_BYTES, 142, 1536, 24, has_fp8_casts=True),
     _HOPPER,
     replace(_AFTER_HOPPER, capability=100, multiprocessors=148),
     replace(_AFTER_HOPPER, capability=103, multiprocessors=148),
@@ -75,4 +77,6 @@ def arch_of(capability: int) -> Arch:
     if (nearest := earlier[-1]).capability == capability:
         return nearest
     nearest = _AFTER_HOPPER if nearest is _HOPPER else nearest
-    return replace(nearest, capability=capability, shared_bytes=_LEAST_SHARED_BYTES)
+    return replace(
+        nearest, capability=capability, shared_bytes=_LEAST_SHARED_BYTES, threads_per_sm=1536
+    )

@@ -41,6 +41,10 @@ class Passage(NamedTuple):
     code: list[tuple[ir.Op | None, str]]
 
 
+def short_path(file: str) -> str:
+    return file.removeprefix(os.path.join(os.getcwd(), ""))
+
+
 def callers(location: Location | None) -> list[Location]:
     """The places in the user's own code, from the innermost to the kernel's."""
     found = []

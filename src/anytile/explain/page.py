@@ -83,6 +83,13 @@ class Page:
     def line(self, text: str = "", style: str = "none", hang: int = 0) -> None:
         self.row([], Cell(text, style, hang))
 
+    def hanging(self, head: str, text: str, style: str = "none") -> None:
+        """`head` keeps its spaces, and `text` wraps beside it."""
+        head, room = printable(head), max(self.width - cell_len(head), _NARROWEST // 2)
+        for line in wrapped(text, room) if cell_len(text.rstrip()) > room else [printable(text)]:
+            self._write([Cell((head + line).rstrip(), style)])
+            head = " " * cell_len(head)
+
     def title(self, text: str) -> None:
         self.line()
         self.line(

@@ -3,7 +3,7 @@
 import os
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import chdir
 from fnmatch import fnmatchcase
 from types import TracebackType
@@ -56,7 +56,7 @@ def run(argv: list[str], is_module: bool, request: Request) -> Any:
         watching(launches.watch),
         chdir("."),
     ):  # pages name files from here, wherever the program went
-        status = _run_program(argv, is_module)
+        status = run_program(argv, is_module)
     if os.getpid() != owner:  # a fork of the program
         return status
     with uncollected():
@@ -64,7 +64,8 @@ def run(argv: list[str], is_module: bool, request: Request) -> Any:
     return status or int(not is_complete)
 
 
-def _run_program(argv: list[str], is_module: bool) -> Any:
+def run_program(argv: list[str], is_module: bool) -> Any:
+    """In this process. Gives what `sys.exit` takes."""
     anytile.install()
     tracebacks.install()
     sys.argv = argv
@@ -73,7 +74,8 @@ def _run_program(argv: list[str], is_module: bool) -> Any:
         if is_module:
             runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(os.path.abspath(argv[0]), run_name="__main__")
+            path = "/dev/stdin" if argv[0] == "-" else os.path.abspath(argv[0])
+            runpy.run_path(path, run_name="__main__")
     except SystemExit as exit:
         return exit.code
     except KeyboardInterrupt:  # the way to stop a long training loop, and still be told
@@ -101,10 +103,16 @@ def _explain(launches: Launches, request: Request, page: Page) -> bool:
             for target in request.targets or [target_that_ran(x.target)]:
                 others = len(variants) - len(shown)
                 is_complete &= write_report(page, x, launches.sizes[x], target, others, request)
-    names = ", ".join(dict.fromkeys(x.function.name for x in launches.sizes))
-    for pattern in (x for x in patterns if not matching(x)):
-        message = f"no kernel is named {pattern}; the program launched {names}"
-        message = message if names else "the program launched no kernel in its own process"
-        say(message)
-        is_complete = False
-    return is_complete
+    names = list(dict.fromkeys(x.function.name for x in launches.sizes))
+    return say_unmatched(request.kernels, names) and is_complete
+
+
+def say_unmatched(patterns: Sequence[str], names: Sequence[str]) -> bool:
+    """Gives whether kernels were launched, and each pattern names one of them."""
+    if not names:
+        say("the program launched no kernel in its own process")
+        return False
+    unmatched = [x for x in patterns if not any(fnmatchcase(name, x) for name in names)]
+    for pattern in unmatched:
+        say(f"no kernel is named {pattern}; the program launched {', '.join(names)}")
+    return not unmatched

@@ -38,9 +38,8 @@ class Traced(Protocol):
 # It sees each new size of launch. It is given the means to make the binder, and gives one.
 Watcher = Callable[[Traced, Sizes, Callable[[], Binder]], Binder]
 
-Words = tuple[ir.Number, ...]  # a launch's arguments, as a host's code takes them
 # It sees each launch with new arguments, before that starts: the variant, its sizes, its arrays,
-# its words and its binder. It gives the binder to use.
+# its words as a host takes them, and its binder. It gives the binder to use.
 Inspector = Callable[..., Binder]
 
 
@@ -86,6 +85,11 @@ def inspecting(inspector: Inspector) -> AbstractContextManager[None]:
 def uninspected() -> AbstractContextManager[None]:
     """For launches that are only trials, such as a tuner's."""
     return _using(current._replace(inspector=None)) if current.inspector else nullcontext()
+
+
+def plainly() -> AbstractContextManager[None]:
+    """For a tool's own launches, which are native and unseen."""
+    return _using(Context())
 
 
 def overriding(overrides: Hashable) -> AbstractContextManager[None]:

@@ -1,0 +1,65 @@
+"""Draws each kernel's speed under the limits of the machine's memory and arithmetic."""
+
+import io
+from collections.abc import Sequence
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
+
+from anytile.errors import printable
+from anytile.profiler import Kernel
+from anytile.profiler.units import in_bytes, in_count
+
+_MOST_KERNELS = 8  # as many as the page has colours
+# Stand-ins for the page's own colours, which follow the reader's theme.
+_INK, _RULE = "#010101", "#020202"
+_COLOURS = [f"#0303{i:02}" for i in range(_MOST_KERNELS)]
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "anytile",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _RULE,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+}
+
+
+def roofline(kernels: Sequence[Kernel]) -> Markup | None:
+    """An SVG. Each kernel has its own roof, for its size of data and its kind of arithmetic."""
+    points = [
+        (x, x.operations / x.bytes, x.operations / x.seconds_per_call, bandwidth, peak)
+        for x in kernels
+        if x.operations and x.bytes and x.seconds_per_call
+        if (bandwidth := x.peak_bytes_per_second) and (peak := x.peak_operations_per_second)
+    ][:_MOST_KERNELS]
+    if not points:
+        return None
+    intensities = [y for _, at, _, bandwidth, peak in points for y in (at, peak / bandwidth)]
+    left, right, text = min(intensities) / 4, max(intensities) * 4, io.StringIO()
+    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):  # type: ignore[operator]
+        figure = Figure((8.5, 3.2), layout="constrained")
+        axes = figure.add_subplot(xscale="log", yscale="log", xlim=(left, right))
+        for (kernel, at, speed, bandwidth, peak), colour in zip(points, _COLOURS, strict=False):
+            roof = [left, peak / bandwidth, right], [left * bandwidth, peak, peak]
+            axes.plot(*roof, color=colour, linewidth=1, alpha=0.6)
+            axes.plot([at, at], [speed, min(at * bandwidth, peak)], ":", color=colour, linewidth=1)
+            label = f"{printable(kernel.name)[:24]}: {in_bytes(bandwidth)}/s, {in_count(peak)}/s"
+            # Matplotlib hides a label that starts with an underscore.
+            axes.plot(at, speed, "o", color=colour, label=f"\N{NO-BREAK SPACE}{label}")
+        axes.set(xlabel="operations for each byte", ylabel="operations a second")
+        axes.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:g}"))
+        axes.yaxis.set(major_formatter=EngFormatter())
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.grid(color=_RULE, linewidth=0.5)
+        figure.legend(loc="outside right upper", frameon=False, title="kernel: its two limits")
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", transparent=True, metadata=blank)
+    svg = text.getvalue()
+    variables = {_INK: "ink", _RULE: "rule"} | {x: f"c{i}" for i, x in enumerate(_COLOURS)}
+    for colour, name in variables.items():
+        svg = svg.replace(f": {colour}", f": var(--{name})")
+    return Markup(svg[svg.index("<svg") :])
