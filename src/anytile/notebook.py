@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from anytile import cuda, pages, profiler, runtime
+from anytile import pages, profiler, runtime
 from anytile.explain.report import Request
 from anytile.explain.targets import target_named
 
@@ -34,9 +34,7 @@ class View:
 @contextmanager
 def profile(target: str | None = None) -> Iterator[View]:
     """Shows where the time goes. `target` may name a GPU, such as "cuda" or "sm_80"."""
-    view, gpu = View(), target_named(target) if target and target != "cpu" else None
-    if gpu and not isinstance(gpu, cuda.Target):
-        raise ValueError(f"only this machine's CPU can be timed, not {target}")
+    view, gpu = View(), profiler.gpu_named(target)
     with profiler.recording(draws=True, samples=not gpu) as recorder:
         try:
             yield view

@@ -46,19 +46,16 @@ def profile(
     html: Html = None,
 ) -> None:
     """Run a Python program, then show where its kernels' time went, and what to change."""
-    from anytile import cuda, profiler
+    from anytile import profiler
     from anytile.explain.page import Page
     from anytile.explain.session import run_program, say_unmatched
-    from anytile.explain.targets import target_named
     from anytile.profiler.text import write_profile
 
     prepare_script(script, module)
     try:
-        gpu = target_named(target) if target and target != "cpu" else None
+        gpu = profiler.gpu_named(target)
     except ValueError as error:
         refuse(str(error))
-    if gpu and not isinstance(gpu, cuda.Target):
-        refuse(f"only this machine's CPU can be timed, not {target}; --target names a GPU")
     html = prepare_page(html, script)
     warn_of_late_options(_OPTIONS, args)
     out, owner = sys.stdout, os.getpid()

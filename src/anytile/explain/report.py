@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from anytile import ir
 from anytile.compiler import Assumptions, Compiler, Specialised
-from anytile.errors import Any, Location
+from anytile.errors import AnytileError, Location
 from anytile.explain.accesses import COMBINING, Note, Verdict, verdicts
 from anytile.explain.listing import Passage, Span, callers, definition_of, passages, short_path
 from anytile.explain.page import Cell, Page
@@ -132,7 +132,7 @@ def _entries(
     for verdict, count in Counter(verdicts(specialised, target.tests_guards)).items():
         subject = f"{verdict.subject}, {count} times" if count > 1 else verdict.subject
         subject += "".join(f", in {short_path(str(x))}" for x in callers(verdict.location)[:-1][:1])
-        details, earlier = [Cell(verdict.axes)] if verdict.axes else [], {}
+        details, earlier = [Cell(verdict.axes)] if verdict.axes else [], dict[str, None]()
         for remark in dict.fromkeys((x.text, (*_excerpt(x, definition),)) for x in verdict.notes):
             if remark in said:
                 earlier[said[remark]] = None

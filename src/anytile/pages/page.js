@@ -1,6 +1,6 @@
 "use strict";
 
-const NONE = -1, SEVERAL = -2, COLOURS = 8, WIDTH = 330, PROGRAMS_IN_A_ROW = 32;
+const NONE = -1, COLOURS = 8, WIDTH = 270, PROGRAMS_IN_A_ROW = 32;
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const number = (x) => x.toLocaleString("en");
@@ -17,15 +17,17 @@ async function inflated(text) {
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-// For each cell, the one group whose plane has it, or NONE or SEVERAL.
+// For each cell, the first and the last of the groups whose planes have it, or NONE.
 function ownersOf(bits, cells) {
-  const owners = new Int32Array(cells).fill(NONE);
+  const first = new Int32Array(cells).fill(NONE), last = first.slice();
   bits?.forEach((byte, at) => {
     for (let i = 8 * at; byte && i < 8 * at + 8; i++) {
-      if (bit(bits, i)) owners[i % cells] = owners[i % cells] === NONE ? Math.floor(i / cells) : SEVERAL;
+      if (!bit(bits, i)) continue;
+      last[i % cells] = Math.floor(i / cells);
+      if (first[i % cells] === NONE) first[i % cells] = last[i % cells];
     }
   });
-  return owners;
+  return [first, last];
 }
 
 // A captioned canvas of cells, which tells `point` the cell under the pointer, or null.
@@ -104,12 +106,11 @@ class GridPanel {
 class ArrayPanel {
   constructor(view, array, action) {
     Object.assign(this, { view, array, action, bits: array.layers[action], cells: array.rows * array.columns });
-    this.owners = ownersOf(this.bits, this.cells);
-    this.masked = ownersOf(array.layers.masked, this.cells);
-    const shown = [...this.owners.keys()].filter(
+    [this.owners, this.lastOwners] = ownersOf(this.bits, this.cells);
+    [this.masked] = ownersOf(array.layers.masked, this.cells);
+    const shown = (this.shown = [...this.owners.keys()].filter(
       (cell) => this.isInside(cell) || this.owners[cell] !== NONE || this.masked[cell] !== NONE,
-    );
-    this.shown = shown;
+    ));
     this.top = Math.floor(shown[0] / array.columns);
     const rows = Math.floor(shown.at(-1) / array.columns) - this.top + 1;
     const columns = Math.max(...shown.map((cell) => cell % array.columns)) + 1;
@@ -175,13 +176,13 @@ class ArrayPanel {
     for (const cell of this.shown) {
       const at = this.turned([cell % this.array.columns, Math.floor(cell / this.array.columns) - this.top]);
       const isLit = (bits) => only === NONE || bit(bits, only * this.cells + cell);
-      const owner = only !== NONE && isLit(this.bits) ? only : this.owners[cell];
+      const isOwn = only !== NONE && isLit(this.bits), alpha = isLit(this.bits) ? 1 : 0.15;
+      const [first, last] = isOwn ? [only, only] : [this.owners[cell], this.lastOwners[cell]];
+      const fault = this.has("out_of_bounds", cell) ? palette.outside : this.has("racing", cell) && palette.racing;
       if (this.isInside(cell)) this.panel.fill(...at, palette.untouched);
-      if (owner !== NONE) {
-        const fault = this.has("out_of_bounds", cell) ? palette.outside : this.has("racing", cell) && palette.racing;
-        const style = fault || (owner === SEVERAL ? palette.several : palette.of(owner));
-        this.panel.fill(...at, style, isLit(this.bits) ? 1 : 0.15);
-      }
+      if (first !== NONE) this.panel.fill(...at, fault || (first === last ? palette.of(first) : palette.several), alpha);
+      // A tint shows where one set of programs ends and the next begins.
+      if (first !== last && !fault) this.panel.fill(...at, palette.tint(first, last), 0.25 * alpha);
       if (this.masked[cell] !== NONE) this.panel.fill(...at, palette.masked, isLit(this.array.layers.masked) ? 1 : 0.15, 0.4);
     }
   }
@@ -228,6 +229,7 @@ class View {
   draw() {
     const colours = Array.from({ length: COLOURS }, (_, i) => colour(`c${i}`)), columns = this.parts[0].columns;
     const palette = { of: (group) => colours[((group % columns) + 3 * Math.floor(group / columns)) % COLOURS] };
+    palette.tint = (first, last) => colours[((31 * first + 17 * last) % 97) % COLOURS];
     for (const name of ["untouched", "several", "masked", "outside", "racing"]) palette[name] = colour(name);
     for (const part of this.parts) part.draw(palette);
   }

@@ -82,7 +82,7 @@ def _page(title: str, sections: list[Section], count: int, only: str = "", **mor
     """`count` is that of the kernels, of which the last may have no section."""
     while sum(x.picture_bytes for x in sections) > _MOST_PICTURE_BYTES:
         largest = max(sections, key=lambda x: x.picture_bytes)
-        if largest.pictures[0].groups.count == 1:
+        if largest.pictures[0].groups.total == 1:
             break
         largest.pictures = [x.coarser() for x in largest.pictures]
     chart = None if only else roofline([x.kernel for x in sections])

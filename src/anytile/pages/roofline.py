@@ -3,8 +3,8 @@
 import io
 from collections.abc import Sequence
 
-import matplotlib
 from markupsafe import Markup
+from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
@@ -40,7 +40,7 @@ def roofline(kernels: Sequence[Kernel]) -> Markup | None:
         return None
     intensities = [y for _, at, _, bandwidth, peak in points for y in (at, peak / bandwidth)]
     left, right, text = min(intensities) / 4, max(intensities) * 4, io.StringIO()
-    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):  # type: ignore[operator]
+    with style.context(["default", _STYLE]):
         figure = Figure((8.5, 3.2), layout="constrained")
         axes = figure.add_subplot(xscale="log", yscale="log", xlim=(left, right))
         for (kernel, at, speed, bandwidth, peak), colour in zip(points, _COLOURS, strict=False):

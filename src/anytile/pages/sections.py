@@ -80,7 +80,7 @@ def section_of(
     for x in advice:
         if x.kernel == kernel.name:
             notes[x.file, x.line].append(Note("advice", "change", x.text))
-    facts, listings = text.facts(kernel), {}
+    facts, listings = text.facts(kernel), dict[str, str]()
     for explanation in explanations:
         where = f" on {explanation.target}" if len(explanations) > 1 else ""
         facts |= {label + where: fact for label, fact in explanation.facts.items() if fact}

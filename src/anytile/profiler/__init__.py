@@ -7,6 +7,7 @@
 `anytile.pages` shows the result as HTML.
 """
 
+from anytile.profiler.gpu_code import gpu_named
 from anytile.profiler.pictures import Picture
 from anytile.profiler.recorder import Recorder, recording
 from anytile.profiler.results import Access, Advice, Kernel, Line, Profile

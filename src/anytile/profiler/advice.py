@@ -9,11 +9,13 @@ from anytile.profiler.survey import DIVISION, FLOAT64
 from anytile.profiler.units import in_bytes, in_seconds, percent
 
 _MOST = 2
-_NEAR_PEAK = 0.7
+_LIMITING, _NEAR_PEAK = 0.5, 0.7  # shares of the machine's speed
 _LEAST_SAVING = 0.1  # of one kernel's time
 _LEAST_BESIDE_THE_FIRST = 0.2
 _LAUNCH_SECONDS = 1e-5
-_GPU_OPERATIONS_PER_BYTE = 5  # about how many slow operations take as long as a byte of memory
+# Rough costs, where that of moving a byte is 1: of an atomic's byte, of an operation in float64 or
+# a division of integers, and of any other operation.
+_ATOMIC_COST, _SLOW_COST, _OPERATION_COST = 8, 8, 0.01
 
 
 class _Idea(NamedTuple):
@@ -40,12 +42,16 @@ def advise(kernels: Sequence[Kernel]) -> list[Advice]:
 def _verdicts(kernel: Kernel) -> list[_Idea]:
     """For a kernel with no known fault. They rank below every fault of a kernel of their size."""
     memory, arithmetic = kernel.memory_share or 0, kernel.arithmetic_share or 0
-    if memory >= _NEAR_PEAK:
-        text = "It moves memory about as fast as this machine can, so only fewer bytes will help: "
-        return [_Idea(0.02, None, text + "fuse it with its neighbours, or store a narrower type.")]
-    if arithmetic >= _NEAR_PEAK:
-        text = "It computes about as fast as this machine can, so only fewer operations will help, "
-        return [_Idea(0.02, None, text + "or those of a narrower type.")]
+    if memory >= max(arithmetic, _LIMITING):
+        text = (
+            f"Memory limits it, at {percent(memory)} of this machine's speed. To move fewer bytes,"
+        )
+        return [_Idea(0.02, None, f"{text} fuse it with its neighbours or store a narrower type.")]
+    if arithmetic >= _LIMITING:
+        text = f"Arithmetic limits it, at {percent(arithmetic)} of this machine's speed."
+        return [
+            _Idea(0.02, None, f"{text} Only fewer operations or a narrower type will help much.")
+        ]
     if kernel.lines and (share := kernel.lines[0].time_share):
         text = (
             f"This line takes {percent(share)} of the time, for no cause that the profiler knows."
@@ -54,18 +60,18 @@ def _verdicts(kernel: Kernel) -> list[_Idea]:
     return []
 
 
+def estimated_cost(line: Line) -> float:
+    """In bytes of memory traffic. It ranks the lines where their time is not measured."""
+    atomics = sum(x.bytes for x in line.accesses if x.kind == "atomic")
+    slow = sum(line.slow_operations.get(kind, 0) for kind in (FLOAT64, DIVISION))
+    moved = line.bytes + SECTOR_BYTES * (line.sectors_wasted or 0)
+    return moved + _ATOMIC_COST * atomics + _SLOW_COST * slow + _OPERATION_COST * line.operations
+
+
 def _shares(kernel: Kernel) -> list[float]:
-    """Each line's share of the time. On a GPU it is a guess, which only ranks the advice."""
-    if kernel.samples:
-        return [x.time_share or 0 for x in kernel.lines]
-    costs = [
-        x.bytes
-        + SECTOR_BYTES * (x.sectors_wasted or 0)
-        + sum(SECTOR_BYTES * y.bytes // 4 for y in x.accesses if y.kind == "atomic")
-        + sum(x.slow_operations.values()) * _GPU_OPERATIONS_PER_BYTE / 4
-        for x in kernel.lines
-    ]
-    return [x / (sum(costs) or 1) for x in costs]
+    costs = [(x.time_share or 0) if kernel.samples else estimated_cost(x) for x in kernel.lines]
+    total = sum(costs) or 1
+    return [x / total for x in costs]
 
 
 def _ideas(kernel: Kernel) -> Iterator[_Idea]:

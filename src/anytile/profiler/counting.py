@@ -37,7 +37,7 @@ class Launch:
 @dataclass(frozen=True)
 class Counts:
     totals: dict[Hashable, int]  # each block's passes, and the live lanes of each (access, array)
-    # For each access, the addresses of its live lanes in each of the first programs.
+    # For each access, where its live lanes lie in the storage, in each of the first programs.
     addresses: dict[ir.Op, list[NDArray[np.int64]]]
     pictures: list[Picture]
 
@@ -95,7 +95,7 @@ class _Sheet:
     def __init__(self, survey: Survey, notes: Notes, launch: Launch, draws: bool) -> None:
         self._survey, self._notes, self._launch = survey, notes, launch
         self._groups = groups = Groups.of(launch.sizes[:3])
-        self._planes = len(BY_GROUP) * groups.count + len(SHARED)
+        self._planes = len(BY_GROUP) * groups.total + len(SHARED)
         self._canvases: dict[int, tuple[Canvas, int]] = {}  # with where the layers are
         reached = {x for site in survey.sites for x in site.arrays if draws}
         stored = {x for site in survey.sites for x in site.arrays if site.op.name != "load"}
@@ -111,7 +111,7 @@ class _Sheet:
                 geometries[array] = [(canvas._asdict() | own)[x] for x in Geometry._fields]
         self._bytes = np.zeros(size, np.uint8)
         self.numbers, self._words = self._bytes.view(np.float64), self._bytes.view(np.int64)
-        self.numbers[1:5] = groups.width, groups.height, groups.columns, groups.count
+        self.numbers[1:5] = groups.width, groups.height, groups.columns, groups.total
         for array, geometry in geometries.items():
             self.numbers[notes.geometry(array) // 8 :][: len(geometry)] = geometry
         address = self._bytes.ctypes.data
@@ -126,8 +126,8 @@ class _Sheet:
     def addresses(self, site: Site) -> list[NDArray[np.int64]]:
         start, programs = self._notes.samples[site.op]
         flags, offsets = np.split(self._words[start // 8 :], [programs])
-        arguments = arguments_in(self._survey.function, self._launch.words)
-        base = 0 if site.arrays[0] is None else arguments[site.arrays[0]].address
+        arguments, array = arguments_in(self._survey.function, self._launch.words), site.arrays[0]
+        base = 0 if array is None else arguments[array].address - arguments[array].low
         rows = offsets[: programs * site.lanes].reshape(programs, -1)
         return [
             row[row != DEAD] + base if flag else row[:0].copy()
@@ -138,7 +138,7 @@ class _Sheet:
         found, launch, survey = [], self._launch, self._survey
         for array, (canvas, start) in self._canvases.items():
             planes = self._bytes[start:][: self._planes * canvas.cells].reshape(self._planes, -1)
-            counts = [self._groups.count] * len(BY_GROUP) + [1] * (len(SHARED) - 1)
+            counts = [self._groups.total] * len(BY_GROUP) + [1] * (len(SHARED) - 1)
             layers = zip((*BY_GROUP, *SHARED), np.split(planes, np.cumsum(counts)), strict=True)
             if used := {name: packed(x) for name, x in layers if x.any()}:
                 name, layout = survey.function.parameters[array].name, launch.layouts[array]

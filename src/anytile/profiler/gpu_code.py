@@ -8,6 +8,7 @@ from anytile import cuda, ir
 from anytile.compiler import Assumptions, Compiler, Resources
 from anytile.cuda.arch import REGISTERS_PER_SM
 from anytile.errors import DeviceError
+from anytile.explain.targets import target_named
 from anytile.gpu.thread_ir import WARP
 from anytile.profiler.results import Occupancy, Place
 from anytile.profiler.survey import place_of
@@ -23,6 +24,15 @@ class GpuCode(NamedTuple):
     mapping: cuda.ThreadMapping
     parts: int
     widths: dict[Place | None, str]  # what one instruction of each line's accesses moves
+
+
+def gpu_named(name: str | None) -> cuda.Target | None:
+    """None stands for the device that runs a kernel."""
+    if name in (None, "cpu"):
+        return None
+    if not isinstance(target := target_named(str(name)), cuda.Target):
+        raise ValueError(f"only this machine's CPU can be timed, not {name}; name a GPU instead")
+    return target
 
 
 def gpu_code(variant: Variant, sizes: Sizes, target: cuda.Target) -> GpuCode:

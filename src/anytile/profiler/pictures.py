@@ -93,12 +93,12 @@ class Groups(NamedTuple):
     @staticmethod
     def of(grid: tuple[int, ...]) -> "Groups":
         groups = Groups(1, 1, grid[0], grid[1] * grid[2])
-        while groups.count > MOST_GROUPS:
+        while groups.total > MOST_GROUPS:
             groups = groups.merged()
         return groups
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return self.columns * self.rows
 
     def merged(self) -> "Groups":

@@ -72,8 +72,8 @@ class Series:
     @property
     def usual_seconds(self) -> float | None:
         """The replays outvote a lone first launch, which meets cold caches and fresh pages."""
-        times = self.times + self.replay_times
-        return statistics.median(times) if times else None
+        choices = [x for x in (self.times, self.times + self.replay_times) if x]
+        return min(map(statistics.median, choices), default=None)
 
 
 def _layout(value: object) -> Layout:
@@ -128,7 +128,8 @@ class Watched:
         series, parameters = self.series[sizes], self.variant.function.parameters
         places = [i for i, x in enumerate(parameters) if x.dtype is ir.MEMORY]
         series.layouts = dict(zip(places, map(_layout, arrays), strict=True))
-        launch = Launch(sizes, words, series.layouts, self.gpu and partial(copy_from_gpu, self.gpu))
+        copy = partial(copy_from_gpu, self.gpu) if self.gpu else None
+        launch = Launch(sizes, words, series.layouts, copy)
         if not self.gpu:
             self._study(series, launch)
             self._binders[sizes] = self._timed(series, series.live.bind if series.live else bind)

@@ -68,7 +68,7 @@ class Histogram:
         self.counts = np.full(max(x.stop for x in spans), -1, np.int32)
         for span in spans:
             self.counts[span.start : span.stop] = 0
-        self.fields = address, len(self.counts), self.counts.ctypes.data
+        self.fields = [address, len(self.counts), self.counts.ctypes.data]
 
     @property
     def total(self) -> int:
@@ -132,7 +132,7 @@ class Timer:
 
     def start(self, histogram: Histogram, period: int) -> None:
         """In nanoseconds. The first sample is at a random time, so no phase of a launch is lost."""
-        self._fields[:] = histogram.fields
+        self._fields[:] = [*histogram.fields]
         self._set(self._id, 0, _Times(0, period, 0, self._random.randint(1, period)), None)
 
     def stop(self) -> None:

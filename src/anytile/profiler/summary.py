@@ -15,7 +15,7 @@ from anytile.explain.listing import definition_of
 from anytile.explain.targets import target_that_ran
 from anytile.gpu.layouts.coalescing import SECTOR_BYTES
 from anytile.profiler import peaks, sampler
-from anytile.profiler.advice import advise
+from anytile.profiler.advice import advise, estimated_cost
 from anytile.profiler.counting import Counts
 from anytile.profiler.gpu_code import GpuCode, gpu_code
 from anytile.profiler.pictures import SHARED
@@ -31,7 +31,7 @@ _LEAST_SAMPLES = 20
 def summarise(recorder: Recorder, target: cuda.Target | None = None) -> Profile:
     """With a `target`, it is of the code for that GPU, which is timed only if it ran."""
     kernels = [summary_of(x, target) for x in recorder.watched.values()]
-    kernels.sort(key=lambda x: (x.seconds or 0, x.calls * (x.bytes or 0)), reverse=True)
+    kernels.sort(key=_weight, reverse=True)
     return Profile(kernels, advise(kernels))
 
 
@@ -204,6 +204,10 @@ class _Summary:
         self.kernel.pictures = series.counts.pictures if series.counts else []
 
 
+def _weight(kernel: Kernel) -> tuple[float, int]:
+    seconds = kernel.seconds or kernel.calls * (kernel.seconds_per_call or 0)
+    return seconds, kernel.calls * (kernel.bytes or 0)
+
+
 def _cost(line: Line) -> tuple[float, ...]:
-    moved = line.bytes + SECTOR_BYTES * (line.sectors_wasted or 0)
-    return line.time_share or 0, moved, line.operations
+    return line.time_share or 0, estimated_cost(line)
