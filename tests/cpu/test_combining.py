@@ -33,3 +33,16 @@ def test_columns_agree_with_the_interpreter(seed):
         with runtime.interpreting():
             columns.launch((1,), (x, expected, live, *strides))
         np.testing.assert_array_equal(got, expected)
+
+
+def test_columns_of_booleans_whose_count_is_odd():
+    """With AVX-512, LLVM once never ended on this."""
+
+    @kernel
+    def count(flags, out):
+        at = ir.coordinates((17, 37), 0) * 37 + ir.coordinates((17, 37), 1)
+        store(out, ir.iota(37), ir.reduce_with("add", ir.cast(load(flags, at), ir.I32), 0))
+
+    flags, out = np.random.default_rng(0).random((17, 37)) < 0.5, np.zeros(37, np.int32)
+    count.launch((1,), [flags, out])
+    np.testing.assert_array_equal(out, flags.sum(0))

@@ -65,11 +65,11 @@ def test_only_the_assemblers_refusal_is_a_compile_error(monkeypatch, status, err
     outcome = getattr(bindings.CUresult, f"CUDA_ERROR_{status}"), None
 
     def load_with_log(image, count, keys, values):
-        values[keys.index(bindings.CUjit_option.CU_JIT_ERROR_LOG_BUFFER)][:12] = b"no registers"
+        if (log := bindings.CUjit_option.CU_JIT_ERROR_LOG_BUFFER) in keys:
+            values[keys.index(log)][:12] = b"no registers"
         return outcome
 
     monkeypatch.setattr(driver, "api", lambda: bindings)
-    monkeypatch.setattr(bindings, "cuModuleLoadData", lambda image: outcome)
     monkeypatch.setattr(bindings, "cuModuleLoadDataEx", load_with_log)
     monkeypatch.setattr(bindings, "cuGetErrorString", lambda status: (0, b"no memory"))
     with pytest.raises(error, match=reason):

@@ -176,3 +176,20 @@ tilelang.compile(lookup)(np.zeros(64, np.int32), np.zeros(64, np.int32))
 """
     )
     assert "line 7: out[i] = x[x[i]]" in explain(f"--no-ir {script}").stdout
+
+
+def test_a_repeated_remark_is_made_once(explain, tmp_path):
+    (script := tmp_path / "permute.py").write_text(
+        """
+import numpy as np, triton, triton.language as tl
+@triton.jit
+def permute(order, x, out):
+    at = tl.load(order + tl.arange(0, 16))
+    a = tl.load(x + at, mask=at > 0)
+    tl.store(out + at, a)
+permute[(1,)](np.arange(16), np.ones(16), np.ones(16))
+"""
+    )
+    page = explain(f"--no-ir {script}").stdout
+    assert page.count("is read from memory") == 1
+    assert re.search(r"7 +gather +store out.* for the same reason as on line 6", page)

@@ -11,6 +11,7 @@ import anytile
 from anytile.cli import judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
+from anytile.cli.profile import profile
 from anytile.cli.program import (
     Arguments,
     Card,
@@ -20,7 +21,6 @@ from anytile.cli.program import (
     prepare_script,
     python_command,
 )
-from anytile.cli.profile import profile
 from anytile.compat import children
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own

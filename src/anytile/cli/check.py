@@ -2,16 +2,20 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from anytile.check import JOURNAL, PROFILE, Record, read_journal
+from anytile.cli.pages import Html, prepare_page, write_page
 from anytile.cli.program import (
     Arguments,
     Card,
@@ -27,7 +31,8 @@ from anytile.compat import children
 from anytile.errors import say
 
 _GPU_DRIVER = "/dev/nvidiactl"
-_OPTIONS = {"--json", "--for"}
+_RECORDER = "anytile.cli.recorded"
+_OPTIONS = {"--json", "--for", "--html"}
 
 
 def check(
@@ -42,6 +47,7 @@ def check(
         list[str] | None,
         typer.Option("--for", metavar="PROFILE", help="Also report what this platform refuses."),
     ] = None,
+    html: Html = None,
 ) -> None:
     """Run a Python program on the CPU, and report its kernels' bugs.
 
@@ -50,23 +56,38 @@ def check(
     choose_card(card)
     prepare_script(script, module)
     profile = _one_profile(profiles) if profiles else ""
+    html = prepare_page(html, script)
     warn_of_late_options(_OPTIONS, args)
     if os.path.exists(_GPU_DRIVER):
         say("the checker runs on the CPU, so the GPU is hidden from the program")
     children.inherit()
     command = python_command(script, args, module)
-    with tempfile.NamedTemporaryFile(prefix="anytile-check-") as journal:
+    scratch = partial(tempfile.NamedTemporaryFile, prefix="anytile-check-")
+    with scratch() as journal, scratch() as recorded:
+        if html:
+            how = "--module" if module else "--script"
+            command = python_command(_RECORDER, [recorded.name, how, script, *(args or [])], True)
         settings = {JOURNAL: journal.name, PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
         status = _run(command, settings, as_json)
-        record = read_journal(journal.name)
+        record, pickled = read_journal(journal.name), Path(recorded.name).read_bytes()
     if as_json:
         findings = [finding.as_json() for finding in record.findings]
         report = {"findings": findings, "launches": record.launches, "status": status}
         print(json.dumps(report, indent=2))
     elif record.findings:
         print(f"\n{record.findings}\n", file=sys.stderr)
+    if html:
+        write_page(html, _page(script, record, pickled))
     say(_summary(record, status))
     raise typer.Exit(1 if record.findings else status)
+
+
+def _page(script: str, record: Record, pickled: bytes) -> str:
+    """A program that was killed has left its findings, but no profile."""
+    from anytile import pages, profiler
+
+    profile = pickle.loads(pickled) if pickled else profiler.Profile([], [])
+    return pages.render(f"Check of {script}", profile, list(record.findings))
 
 
 def _one_profile(names: list[str]) -> str:

@@ -12,8 +12,10 @@ from anytile.cli.explain import Kernels
 from anytile.cli.pages import Html, prepare_page, write_page
 from anytile.cli.program import (
     Arguments,
+    Card,
     IsModule,
     Script,
+    choose_card,
     prepare_script,
     refuse,
     warn_of_late_options,
@@ -26,6 +28,7 @@ def profile(
     script: Script,
     args: Arguments = None,
     module: IsModule = False,
+    card: Card = None,
     kernels: Kernels = None,
     target: Annotated[
         str | None,
@@ -51,6 +54,7 @@ def profile(
     from anytile.explain.session import run_program, say_unmatched
     from anytile.profiler.text import write_profile
 
+    choose_card(card)
     prepare_script(script, module)
     try:
         gpu = profiler.gpu_named(target)

@@ -91,7 +91,7 @@ class Target:
 
 def _assemble(ptxas: Path, target: str, ptx: str) -> tuple[bytes, str]:
     """The cubin, and the assembler's report."""
-    command = [str(ptxas), "-v", f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
+    command = [str(ptxas), "-v", "-lineinfo", f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)

@@ -76,6 +76,8 @@ class _Widener(ir.Rewriter, ir.Dispatcher[ir.Values | None]):
         dtype, (width,) = op.result.dtype, _widened(op.result)
         if offset.shape:
             return [ir.read(address, self._own_lanes(op.operands[1]), dtype, (width,), **op.attrs)]
+        # Booleans are put together as bytes: LLVM never ends on a sum of such shuffles of bits.
+        dtype = ir.U8 if dtype is ir.BOOL else dtype
         vector: ir.Value = ir.constant(0, dtype, (width,))
         for lanes in _pieces(op.result.count):
             shape = (len(lanes),) if len(lanes) > 1 else ()
@@ -85,7 +87,7 @@ class _Widener(ir.Rewriter, ir.Dispatcher[ir.Values | None]):
             vector = ir.shuffle(
                 vector, piece, [width + i if i in lanes else i for i in range(width)]
             )
-        return [vector]
+        return [ir.not_equal(vector, 0) if op.result.dtype is ir.BOOL else vector]
 
     @ir.rule("write")
     def _write(self, op: ir.Op, address: ir.Value, offset: ir.Value, value: ir.Value) -> None:

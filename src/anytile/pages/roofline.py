@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
-from anytile.errors import printable
 from anytile.profiler import Kernel
 from anytile.profiler.units import in_bytes, in_count
 
@@ -19,7 +19,6 @@ _COLOURS = [f"#0303{i:02}" for i in range(_MOST_KERNELS)]
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "anytile",
-    "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -28,8 +27,13 @@ _STYLE = {
 }
 
 
-def roofline(kernels: Sequence[Kernel]) -> Markup | None:
-    """An SVG. Each kernel has its own roof, for its size of data and its kind of arithmetic."""
+class Roofline(NamedTuple):
+    svg: Markup
+    legend: list[tuple[str, str]]  # each colour's kernel, and its limits
+
+
+def roofline(kernels: Sequence[Kernel]) -> Roofline | None:
+    """Each kernel has its own roof, for its size of data and its kind of arithmetic."""
     points = [
         (x, x.operations / x.bytes, x.operations / x.seconds_per_call, bandwidth, peak)
         for x in kernels
@@ -41,25 +45,25 @@ def roofline(kernels: Sequence[Kernel]) -> Markup | None:
     intensities = [y for _, at, _, bandwidth, peak in points for y in (at, peak / bandwidth)]
     left, right, text = min(intensities) / 4, max(intensities) * 4, io.StringIO()
     with style.context(["default", _STYLE]):
-        figure = Figure((8.5, 3.2), layout="constrained")
+        figure = Figure((5.6, 3.0), layout="constrained")
         axes = figure.add_subplot(xscale="log", yscale="log", xlim=(left, right))
-        for (kernel, at, speed, bandwidth, peak), colour in zip(points, _COLOURS, strict=False):
+        for (_, at, speed, bandwidth, peak), colour in zip(points, _COLOURS, strict=False):
             roof = [left, peak / bandwidth, right], [left * bandwidth, peak, peak]
             axes.plot(*roof, color=colour, linewidth=1, alpha=0.6)
             axes.plot([at, at], [speed, min(at * bandwidth, peak)], ":", color=colour, linewidth=1)
-            label = f"{printable(kernel.name)[:24]}: {in_bytes(bandwidth)}/s, {in_count(peak)}/s"
-            # Matplotlib hides a label that starts with an underscore.
-            axes.plot(at, speed, "o", color=colour, label=f"\N{NO-BREAK SPACE}{label}")
+            axes.plot(at, speed, "o", color=colour)
         axes.set(xlabel="operations for each byte", ylabel="operations a second")
         axes.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:g}"))
         axes.yaxis.set(major_formatter=EngFormatter())
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(color=_RULE, linewidth=0.5)
-        figure.legend(loc="outside right upper", frameon=False, title="kernel: its two limits")
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(text, format="svg", transparent=True, metadata=blank)
     svg = text.getvalue()
     variables = {_INK: "ink", _RULE: "rule"} | {x: f"c{i}" for i, x in enumerate(_COLOURS)}
     for colour, name in variables.items():
         svg = svg.replace(f": {colour}", f": var(--{name})")
-    return Markup(svg[svg.index("<svg") :])
+    legend = [
+        (x.name, f"{in_bytes(speed)}/s, {in_count(peak)} op/s") for x, *_, speed, peak in points
+    ]
+    return Roofline(Markup(svg[svg.index("<svg") :]), legend)

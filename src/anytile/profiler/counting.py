@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from anytile import cpu, ir, passes
 from anytile.cpu.launch import Executable
 from anytile.errors import AnytileError
+from anytile.gpu.linear_layout import log2
 from anytile.interpreter import Region, arguments_in
 from anytile.profiler.copies import Copies, Copy
-from anytile.profiler.instrument import COUNTER_ROWS, DEAD, Geometry, Notes, instrument
+from anytile.profiler.drawing import Geometry
+from anytile.profiler.instrument import COUNTER_ROWS, DEAD, Notes, instrument
 from anytile.profiler.pictures import BY_GROUP, SHARED, Canvas, Groups, Layout, Picture, packed
 from anytile.profiler.survey import Site, Survey
 from anytile.runtime import HOST, Device, Variant, backend_of
@@ -72,21 +74,52 @@ class Counter:
             raise Uncountable("its addresses depend on arrays that are too large to copy")
         sheet = _Sheet(self._survey, self._notes, launch, self._draws)
 
-        def run() -> None:
+        def run(finds_races: bool) -> None:
             words = copies.refresh(launch.copy_from_gpu or ctypes.memmove)
             try:
                 bind = self._variant.binder_for(launch.sizes)
-                bind(*launch.sizes[:3], *words, *sheet.region)(0)
+                bind(*launch.sizes[:3], *words, *sheet.region(finds_races))(0)
             except AnytileError as error:
                 raise Uncountable(error.message) from None
 
-        run()
+        run(finds_races=False)
         totals = sheet.totals()
-        if sheet.has_writers:
-            sheet.numbers[0] = 1
-            run()
+        if any(x.has_writers for x in sheet.drawings.values()):
+            run(finds_races=True)
         addresses = {site.op: sheet.addresses(site) for site in self._survey.sites}
         return Counts(totals, addresses, sheet.pictures())
+
+
+class _Drawing:
+    """The memory of one array's picture."""
+
+    def __init__(self, layout: Layout, groups: Groups, is_written: bool) -> None:
+        self.layout, self.canvas, self.groups = layout, Canvas.of(layout), groups
+        planes = len(BY_GROUP) * groups.total + len(SHARED)
+        self._planes = np.zeros((planes, self.canvas.cells), np.uint8)
+        self.has_writers = is_written and self.canvas.span <= _MOST_WRITERS
+        self._writers = np.zeros(self.canvas.span if self.has_writers else 0, np.int32)
+
+    def geometry(self, finds_races: bool) -> list[int]:
+        canvas, groups = self.canvas, self.groups
+        fields = canvas._asdict() | {
+            "element_shift": log2(self.layout.element_size),
+            "column_shift": log2(canvas.cell_width),
+            "row_shift": log2(canvas.cell_height),
+            "group_width": groups.width,
+            "group_height": groups.height,
+            "group_columns": groups.columns,
+            "groups": groups.total,
+            "layers": self._planes.ctypes.data,
+            "writers": self._writers.ctypes.data if self.has_writers else 0,
+            "finds_races": finds_races,
+        }
+        return [fields[name] for name in Geometry._fields]
+
+    def layers(self) -> dict[str, bytes]:
+        ends = np.cumsum([self.groups.total] * len(BY_GROUP) + [1] * (len(SHARED) - 1))
+        layers = zip((*BY_GROUP, *SHARED), np.split(self._planes, ends), strict=True)
+        return {name: packed(cells) for name, cells in layers if cells.any()}
 
 
 class _Sheet:
@@ -94,28 +127,21 @@ class _Sheet:
 
     def __init__(self, survey: Survey, notes: Notes, launch: Launch, draws: bool) -> None:
         self._survey, self._notes, self._launch = survey, notes, launch
-        self._groups = groups = Groups.of(launch.sizes[:3])
-        self._planes = len(BY_GROUP) * groups.total + len(SHARED)
-        self._canvases: dict[int, tuple[Canvas, int]] = {}  # with where the layers are
+        self._words, groups = np.zeros(notes.size // 8, np.int64), Groups.of(launch.sizes[:3])
         reached = {x for site in survey.sites for x in site.arrays if draws}
-        stored = {x for site in survey.sites for x in site.arrays if site.op.name != "load"}
-        size, geometries, self.has_writers = notes.size, {}, False
-        for array, layout in launch.layouts.items():
-            if array in reached:
-                self._canvases[array] = canvas, layers = Canvas.of(layout), size
-                size += -(-self._planes * canvas.cells // 8) * 8
-                writers = size if array in stored and canvas.span <= _MOST_WRITERS else 0
-                size += 8 * -(-canvas.span // 2) if writers else 0
-                self.has_writers |= bool(writers)
-                own = {"element_size": layout.element_size, "layers": layers, "writers": writers}
-                geometries[array] = [(canvas._asdict() | own)[x] for x in Geometry._fields]
-        self._bytes = np.zeros(size, np.uint8)
-        self.numbers, self._words = self._bytes.view(np.float64), self._bytes.view(np.int64)
-        self.numbers[1:5] = groups.width, groups.height, groups.columns, groups.total
-        for array, geometry in geometries.items():
-            self.numbers[notes.geometry(array) // 8 :][: len(geometry)] = geometry
-        address = self._bytes.ctypes.data
-        self.region = Region(address, address, address + size)
+        written = {x for site in survey.sites for x in site.arrays if site.op.name != "load"}
+        self.drawings = {
+            array: _Drawing(layout, groups, array in written)
+            for array, layout in launch.layouts.items()
+            if array in reached
+        }
+
+    def region(self, finds_races: bool) -> Region:
+        for array, drawing in self.drawings.items():
+            first, end = Notes.geometry(array) // 8, Notes.geometry(array + 1) // 8
+            self._words[first:end] = drawing.geometry(finds_races)
+        address = self._words.ctypes.data
+        return Region(address, address, address + self._words.nbytes)
 
     def totals(self) -> dict[Hashable, int]:
         notes = self._notes
@@ -135,13 +161,10 @@ class _Sheet:
         ]
 
     def pictures(self) -> list[Picture]:
-        found, launch, survey = [], self._launch, self._survey
-        for array, (canvas, start) in self._canvases.items():
-            planes = self._bytes[start:][: self._planes * canvas.cells].reshape(self._planes, -1)
-            counts = [self._groups.total] * len(BY_GROUP) + [1] * (len(SHARED) - 1)
-            layers = zip((*BY_GROUP, *SHARED), np.split(planes, np.cumsum(counts)), strict=True)
-            if used := {name: packed(x) for name, x in layers if x.any()}:
-                name, layout = survey.function.parameters[array].name, launch.layouts[array]
-                rest = launch.sizes[:3], self._groups, used, survey.is_synchronised
-                found.append(Picture(name, layout, canvas, *rest))
-        return found
+        grid, is_synchronised = self._launch.sizes[:3], self._survey.is_synchronised
+        names = [x.name for x in self._survey.function.parameters]
+        return [
+            Picture(names[array], x.layout, x.canvas, grid, x.groups, layers, is_synchronised)
+            for array, x in self.drawings.items()
+            if (layers := x.layers())
+        ]

@@ -5,48 +5,18 @@ stores that nothing of that kind reads back, and with them most of the arithmeti
 """
 
 from collections.abc import Hashable
-from functools import partial
 from typing import NamedTuple
 
 from anytile import ir, passes
-from anytile.profiler.pictures import BY_GROUP, SHARED
+from anytile.profiler import drawing
 from anytile.profiler.survey import Site, Survey
 
 COUNTER_ROWS = 64  # programs that run at once mostly add to different rows
 DEAD = ir.I64.lowest  # in a sample, the offset of a lane that is masked
 _SAMPLED_PROGRAMS, _SAMPLED_LANES = 256, 1 << 14
 _WORD = 8
-_ATOMICS = -1  # an element's writer is this, or 0 for none, or a program counted from 1
 
 V = ir.Value
-
-
-class Header(NamedTuple):
-    """The start of the notes, in float64."""
-
-    finds_races: V  # in a second run, after the first has found each element's writer
-    group_width: V
-    group_height: V
-    group_columns: V
-    groups: V
-
-
-class Geometry(NamedTuple):
-    """After the header, for each parameter, in float64. Most fields are those of a `Canvas`."""
-
-    lowest: V
-    span: V
-    pitch: V
-    step: V
-    width: V
-    height: V
-    cell_width: V
-    cell_height: V
-    columns: V
-    rows: V
-    element_size: V
-    layers: V  # where its planes of cells are, a byte for each
-    writers: V  # where its elements' writers are, an i32 for each; 0 if they are not kept
 
 
 class Sample(NamedTuple):
@@ -57,7 +27,7 @@ class Sample(NamedTuple):
 
 
 class Notes:
-    """Where things are in the notes, in bytes. Pictures follow `size`."""
+    """Where things are in the notes, in bytes. They start with each parameter's `Geometry`."""
 
     def __init__(self, survey: Survey) -> None:
         keys = [*survey.work, *((x.op, array) for x in survey.sites for array in x.arrays)]
@@ -73,7 +43,7 @@ class Notes:
 
     @staticmethod
     def geometry(parameter: int) -> int:
-        return (len(Header._fields) + parameter * len(Geometry._fields)) * _WORD
+        return parameter * len(drawing.Geometry._fields) * _WORD
 
 
 class DryRun(NamedTuple):
@@ -95,15 +65,6 @@ def instrument(survey: Survey, notes: Notes, draws: bool) -> DryRun:
             written = {x for op in kept if op.name != "load" for x in survey.memories(op)}
             return DryRun(function, read, written)
         read = read | needed
-
-
-def _floor(x: V) -> V:
-    return ir.elementwise("round", x, rounding="down")
-
-
-def _quotient(whole: V, divisor: V) -> V:
-    """Rounds down. A vector of floats multiplies far sooner than one of integers divides."""
-    return _floor((whole + 0.5) * (1 / divisor))
 
 
 def _count(live: V) -> V:
@@ -129,16 +90,13 @@ class _Instrumenter(ir.Rewriter):
         self._program = x + width * (y + height * z)
         row = ir.quotient(self._program, ir.quotient(width * height * depth, COUNTER_ROWS) + 1)
         self._counters = row * (self._notes.counters_in_row * _WORD) + self._notes.first_counter
-        self._header = header = Header(*self._floats(0, len(Header._fields)))
-        across = _quotient(ir.cast(x, ir.F64), header.group_width)
-        down = _quotient(ir.cast(y + height * z, ir.F64), header.group_height)
-        self._group = down * header.group_columns + across
+        self._width = width
+        # Where an access puts its lanes' offsets and states, for the routine that draws them.
+        self._most_lanes = max((x.lanes for x in self._survey.sites), default=1)
+        self._lanes = ir.scratch(self._most_lanes * (_WORD + 1))
 
     def _at(self, offsets: ir.Operand, live: V = ir.TRUE) -> ir.Access:
         return ir.Access.gather(self._base, ir.as_i64(offsets), live)
-
-    def _floats(self, start: int, count: int) -> list[V]:
-        return [ir.load(self._at(start + i * _WORD), ir.F64) for i in range(count)]
 
     def _store(self, access: ir.Access, value: V) -> None:
         self.roots.add(ir.emit("store", [*access.operands, ir.broadcast(value, access.shape)]))
@@ -179,10 +137,7 @@ class _Instrumenter(ir.Rewriter):
                 own &= ir.equal(ir.address_of(access.base), ir.address_of(base))
             self._add((site.op, array), _count(live & own))
             if self._draws and array is not None:
-                at = Geometry(*self._floats(Notes.geometry(array), len(Geometry._fields)))
-                lanes = _Lanes(at, offsets, live & own, ~live & own)
-                find_races, draw = (partial(x, site, lanes) for x in (self._find_races, self._draw))
-                ir.if_(self._header.finds_races > 0, find_races, draw)
+                self._draw(site, array, offsets, live, own)
 
     def _sample(self, site: Site, offsets: V, live: V) -> None:
         start, programs = self._notes.samples[site.op]
@@ -196,72 +151,16 @@ class _Instrumenter(ir.Rewriter):
 
         ir.if_(self._program < programs, lambda: ir.if_(ir.equal(ir.load(flag, ir.I64), 0), keep))
 
-    def _mark(self, lanes: "_Lanes", layer: str, cells: V, marked: V) -> None:
-        if ir.equals(marked, 0):
-            return
-        at, groups = lanes.geometry, self._header.groups
-        if layer in SHARED:
-            plane = groups * len(BY_GROUP) + SHARED.index(layer)
-        else:
-            plane = groups * BY_GROUP.index(layer) + self._group
-        offsets = cells + (plane * at.rows * at.columns + at.layers)
-        self._store(self._at(offsets, marked), ir.constant(1, ir.U8))
-
-    def _writers(self, lanes: "_Lanes") -> ir.Access:
-        return self._at(lanes.positions * 4 + lanes.geometry.writers, lanes.live & lanes.inside)
-
-    def _draw(self, site: Site, lanes: "_Lanes") -> None:
-        def keep_writers() -> None:
-            writer = ir.as_i64(_ATOMICS) if site.op.name == "atomic" else self._program + 1
-            self._store(self._writers(lanes), ir.cast(writer, ir.I32))
-
-        self._mark(lanes, "read" if site.op.name == "load" else "written", lanes.cells, lanes.live)
-        for layer, cells, marked in (
-            ("out_of_bounds", lanes.cells, lanes.live & ~lanes.inside),
-            ("masked", lanes.dead_cells(), lanes.dead),
-        ):
-            ir.if_(_count(marked) > 0, partial(self._mark, lanes, layer, cells, marked))
-        if site.op.name != "load":
-            ir.if_(lanes.geometry.writers > 0, keep_writers)
-
-    def _find_races(self, site: Site, lanes: "_Lanes") -> None:
-        def compare() -> None:
-            writers = ir.load(self._writers(lanes), ir.I32)
-            is_other = ir.not_equal(writers, ir.cast(self._program + 1, ir.I32))
-            conflicts = writers > 0 if site.op.name == "atomic" else ir.not_equal(writers, 0)
-            self._mark(lanes, "racing", lanes.cells, is_other & conflicts)
-
-        ir.if_(lanes.geometry.writers > 0, compare)
-
-
-class _Lanes:
-    """Where the lanes of an access fall on an array's canvas."""
-
-    def __init__(self, at: Geometry, offsets: V, live: V, dead: V) -> None:
-        self.geometry, self.live, self.dead = at, live, dead
-        self.positions = _quotient(ir.cast(offsets, ir.F64), at.element_size) - at.lowest
-        self._rows = _quotient(self.positions, at.pitch)
-        along = self.positions - self._rows * at.pitch
-        self._columns = _quotient(along, at.step)
-        self.inside = (self.positions >= 0) & (self.positions < at.span)
-        self.inside &= (self._columns < at.width) & ir.equal(self._columns * at.step, along)
-        self.cells = self._cells(self._rows, self._columns)
-
-    def _cells(self, rows: V, columns: V) -> V:
-        at = self.geometry
-        row = ir.clamp(_quotient(rows, at.cell_height) + 1, 0, at.rows - 1)
-        return row * at.columns + ir.clamp(_quotient(columns, at.cell_width), 0, at.columns - 1)
-
-    def dead_cells(self) -> V:
-        """Masked lanes past the end of a row are drawn there, and not in the row that follows."""
-        if not (shape := self.positions.shape):
-            return self.cells
-        at, last = self.geometry, len(shape) - 1
-        position, row, column = (
-            ir.slice_along(x, last, 0, 1) for x in (self.positions, self._rows, self._columns)
+    def _draw(self, site: Site, array: int, offsets: V, live: V, own: V) -> None:
+        shape, start = offsets.shape, self._most_lanes * _WORD
+        states = ir.select(own, ir.cast(live, ir.U8), int(drawing.State.ELSEWHERE))
+        self._store(ir.Access.dense(self._lanes, ir.I64, shape), offsets)
+        self._store(ir.Access.dense(self._lanes, ir.U8, shape, start), states)
+        geometry, lanes = (
+            ir.address_of(self._base) + Notes.geometry(array),
+            ir.address_of(self._lanes),
         )
-        index = ir.cast(ir.coordinates(shape, last), ir.F64)
-        live = ir.reshape(ir.reduce_with("add", ir.cast(self.live, ir.F64), last), row.shape)
-        overhangs = ir.equal(self.positions, index * at.step + position)
-        overhangs &= (column + live <= at.width) & (at.columns * at.cell_width > at.width)
-        return ir.select(overhangs, self._cells(row, index + column), self.cells)
+        sizes, kind = (site.lanes, shape[-1] if shape else 1), drawing.KINDS.index(site.op.name)
+        places: list[ir.Operand] = [geometry, lanes, lanes + start]
+        arguments = [*places, *sizes, kind, self._program, self._width]
+        self.roots.add(ir.emit("call", [*map(ir.as_i64, arguments)], symbol=drawing.ROUTINE))

@@ -40,6 +40,7 @@ _COMPILER_PACKAGES = (
     "gpu",
     "cuda",
     "check",
+    "profiler",
 )
 
 

@@ -51,11 +51,12 @@ def raw(name: str) -> Any:
 def load_function(name: str, ptx: str, cubin: bytes = b"") -> Any:
     """Into the current context. What the assembler refuses is an error that autotuning skips."""
     driver, image, doing = api(), ptx.encode() + b"\0", f"loading {name}"
-    outcome = driver.cuModuleLoadData(cubin or image)
+    option = driver.CUjit_option
+    outcome = driver.cuModuleLoadDataEx(cubin or image, 1, [option.CU_JIT_GENERATE_LINE_INFO], [1])
     if cubin and outcome[0]:  # the toolkit may be newer than the driver
         return load_function(name, ptx)
     if outcome[0] == driver.CUresult.CUDA_ERROR_INVALID_PTX:
-        log, option = bytearray(_LOG_BYTES), driver.CUjit_option
+        log = bytearray(_LOG_BYTES)
         keys = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         driver.cuModuleLoadDataEx(image, len(keys), keys, [log, len(log)])
         reason = log.partition(b"\0")[0].decode(errors="replace").strip()
