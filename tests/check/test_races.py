@@ -275,6 +275,15 @@ def test_clocks_stay_small_however_many_programs_take_the_locks():
     assert len(clocks._lengths) == 3 and clocks.knows(2999, 0, 1)
 
 
+def test_nor_do_they_grow_when_programs_meet_at_random_counters():
+    rng, clocks, widths = random.Random(0), Clocks(), []
+    for program in range(4000):
+        clocks.acquire(program, addresses := rng.sample(range(100), 4))
+        clocks.release(program, 0, addresses)
+        widths.append(len(clocks._lengths))
+    assert widths[-1] < 2 * widths[400]
+
+
 def test_the_first_program_cannot_read_a_total_that_the_others_add_to(verify):
     verify("""
         @triton.jit

@@ -231,6 +231,7 @@ def test_the_top_bits_of_a_hash_are_no_overflow_but_a_fixed_point_product_is(ver
         def k(table, seed, shift):
             i = tl.arange(0, 8)
             tl.load(table + 8 + (i * seed >> 28)) + tl.load(table + 8 + (i * 1640531527 >> shift))
+            tl.load(table + i, mask=i * 1640531527 > 99)
             tl.load(table + tl.abs((i + 1) * seed >> 16))  # overflow
         k[(1,)](np.zeros(1 << 16, i32), 1234567891, 28)
     """)

@@ -40,3 +40,21 @@ def test_an_update_is_reported_though_a_cpu_times_nothing(verify, body, start, y
 )
 def test_one_that_may_be_repeated_is_not(verify, body, hook, end):
     verify(_PROGRAM.format(hook=hook, option="", mark="", body=body, start=5, y="None", end=end))
+
+
+@pytest.mark.parametrize(
+    ("given", "between", "mark"),
+    [("total", "", "autotune"), ("total.copy()", "", ""), ("total", "total[:] = 0", "")],
+)
+def test_a_cutile_search_is_reported_if_what_it_left_is_then_read(verify, given, between, mark):
+    verify(f"""
+        from anytile.cutile.tune import exhaustive_search
+        @ct.kernel
+        def k(total, step: ct.Constant[int]):
+            ct.atomic_add(total, 0, step)  # {mark}
+        total = np.zeros(1, i32)
+        for _ in range(2):
+            exhaustive_search([1, 2], None, lambda c: (1,), k, lambda c: ({given}, c), quiet=True)
+        {between}
+        ct.launch(None, (1,), k, (total, 1))  # {mark}
+    """)

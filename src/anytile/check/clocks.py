@@ -6,7 +6,7 @@ take part, so clocks stay small. A clock is a tree that is never changed, so clo
 """
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ class Clocks:
     def __init__(self) -> None:
         self._of_program: dict[int, Clock] = {}
         self._of_address: dict[int, Clock] = {}
-        self._lengths: list[int] = []  # of each chain
+        self._lengths = OrderedDict[int, int]()  # of each chain, the least recently used first
         self._releases: defaultdict[int, list[_Release]] = defaultdict(list)  # by program
         # The chains that a release may well continue.
         self._chain_of_address: dict[int, int] = {}
@@ -92,12 +92,15 @@ class Clocks:
         return clock is not before
 
     def _chain_after(self, clock: Clock, candidates: Iterable[int | None]) -> int:
-        """One of `candidates` whose end `clock` knows, or else a new chain."""
-        for chain in candidates:
-            if chain is not None and _known(clock, chain) == self._lengths[chain]:
+        """A chain whose end `clock` knows: a candidate, or one long unused, or else a new one."""
+        lengths = self._lengths
+        for chain in (*candidates, next(iter(lengths), None)):
+            if chain is not None and _known(clock, chain) == lengths[chain]:
                 return chain
-        self._lengths.append(0)
-        return len(self._lengths) - 1
+        if lengths:
+            lengths.move_to_end(next(iter(lengths)))  # It may never be known, so it must not block.
+        lengths[len(lengths)] = 0
+        return len(lengths) - 1
 
     def release(self, program: int, segment: int, addresses: Collection[int]) -> None:
         before = self._of_program.get(program)
@@ -107,6 +110,7 @@ class Clocks:
         )
         chain = self._chain_of_program[program] = self._chain_after(before, candidates)
         length = self._lengths[chain] = self._lengths[chain] + 1
+        self._lengths.move_to_end(chain)
         self._releases[program].append(_Release(segment, chain, length))
         clock = self._of_program[program] = _knowing(before, chain, length)
         for address in addresses:

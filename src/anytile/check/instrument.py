@@ -105,11 +105,11 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
     def __init__(self, survey: Survey, checks: Checks) -> None:
         function, flow = survey.function, survey.flow
         super().__init__(function)
-        self.survey, self.is_repeat = survey, checks.is_repeat
+        self.survey, self.checks, self.is_repeat = survey, checks, checks.is_repeat
         self.waits = ir.Waits(function)
         self.sites: dict[Site, int] = {}
         self.unwritten = {  # the array that each read may find so
-            op: survey.arrays[number].name
+            op: number
             for op, numbers in survey.reached.items()
             for number in checks.unwritten.intersection(numbers)
             if op.name != "store" and op not in survey.preserved
@@ -225,11 +225,11 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
             is_watched = not array.is_local or bool(annotation and annotation.attrs["buffer"])
             if is_watched and not self.is_repeat:
                 self._watch(op, site, own, threads, data[0])
-                if op.name == "atomic" and array.name == self.unwritten.get(op, ""):
+                if op.name == "atomic" and number in self.checks.unwritten:
                     self._flag_unwritten(op, site, own)
             if op.name == "store" and not is_dropped:
                 # An array at a time, as `stored` sees only the latest `watch`.
-                is_plain = is_watched and (not annotation or ir.equals(threads, ir.WHOLE_PROGRAM))
+                is_plain = not annotation or ir.equals(threads, ir.WHOLE_PROGRAM)
                 self._store(op, site, replace(own, mask=whole.mask & is_its), is_plain)
         if op.name == "store" or is_dropped:
             return [ir.constant(0, *x.type) for x in op.results]
@@ -261,24 +261,37 @@ class _Instrumenter(ir.Rewriter, ir.Dispatcher[ir.Values]):
 
     def _store(self, op: ir.Op, site: Site, access: ir.Access, may_lose_updates: bool) -> None:
         """Between TileLang's threads, a lost update is a race like any other."""
-        value, lost = self[op.operands[-1]], ir.FALSE
-        if may_lose_updates and value.count > 1 and not self.is_repeat:
-            for load in updates.updated_loads(self.function, op):
+        value, may_collide = self[op.operands[-1]], ir.FALSE
+        is_tracked = self.survey.arrays[site.array].region.is_tracked and not self.is_repeat
+        loads = updates.updated_loads(self.function, op) if may_lose_updates and is_tracked else ()
+
+        def probe() -> ir.Values:
+            found = ir.FALSE
+            for load in loads:
                 read = ir.Access.split(self.operands(load))[0]
                 is_update = updates.same_elements(access, read) & read.live_lanes()
                 lanes = replace(access, mask=access.mask & is_update)
-                lost |= updates.overwritten(lanes, self[load.result], value)
+                found |= updates.overwritten(lanes, self[load.result], value)
+            return [found]
+
+        if loads and value.count > 1:
+            may_collide = ir.not_equal(header_field(self.result.body.params[-1], "may_collide"), 0)
+            (lost,) = ir.if_(may_collide, probe, lambda: [ir.broadcast(ir.FALSE, value.shape)])
         super().rewrite(op, [*access.operands, value])
-        if self.survey.arrays[site.array].region.is_tracked and not self.is_repeat:
+        if is_tracked:
             self.call("stored")
-        if not ir.equals(lost, 0):  # `stored` has reported the lanes whose values differ
-            lost &= ir.equal(*map(updates.bits, (ir.load(access, value.dtype), value)))
-            self._flag_lanes(site, Kind.LOST_UPDATE, _as_origins(lost), access)
+
+        def report() -> None:
+            """`stored` has reported the lanes whose values differ."""
+            is_same = ir.equal(*map(updates.bits, (ir.load(access, value.dtype), value)))
+            self._flag_lanes(site, Kind.LOST_UPDATE, _as_origins(lost & is_same), access)
+
+        ir.if_(may_collide, report)
 
     def _read_unwritten(self, op: ir.Op, access: ir.Access, operands: ir.Values) -> ir.Value:
         (value,) = super().rewrite(op, operands)
         lanes = unwritten.lanes_of(access, value)
-        self.undefined.note_unwritten(op, lanes, self.unwritten[op])
+        self.undefined.note_unwritten(op, lanes, self.survey.arrays[self.unwritten[op]].name)
         return ir.select(lanes, 0, value)
 
     def _flag_unwritten(self, op: ir.Op, site: Site, access: ir.Access) -> None:

@@ -58,7 +58,7 @@ def _keeps_a_wrap(x: ir.Value) -> bool:
     if not op:
         return True
     if x.dtype is ir.BOOL:
-        return op.name not in ("eq", "ne")
+        return op.name not in ("eq", "ne") and not any(map(_is_hash, op.operands))
     if op.name == "cast":
         source = op.operands[0].dtype
         return (source.is_signed and source.bits < x.dtype.bits) or _may_start_a_wrap(op)

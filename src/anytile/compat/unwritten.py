@@ -164,8 +164,11 @@ class Following(TorchDispatchMode):
             return func(*args, **kwargs)
         with torch._C.DisableTorchFunction():
             tensors = list(_tensors([*args, *kwargs.values()]))
-            if func.namespace == "aten" or not (tensors and all(map(_is_plain, tensors))):
+            if func.namespace == "aten":
                 return self._run(func, args, kwargs, tensors)
+            is_on_cpu = bool(tensors) and all(map(_is_plain, tensors))
+        if not is_on_cpu:
+            return func(*args, **kwargs)
         with self:  # A custom operator is followed inside.
             return func.redispatch(torch.DispatchKeySet(DispatchKey.CPU), *args, **kwargs)
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from anytile import runtime
 from anytile.cutile._host.execution import kernel as _Kernel
-from anytile.runtime.autotune import Timing, time_configs, time_launch
+from anytile.runtime.autotune import Timing, checked_trials, time_configs, time_launch
 from anytile.runtime.backends import Streams
 
 __all__ = ["Measurement", "TuningResult", "exhaustive_search"]
@@ -70,10 +70,17 @@ def exhaustive_search(
     One that does not compile or launch, or whose grid is empty, is listed in `failures`.
     """
 
-    def time_of(config: _Config) -> Timing:
+    def launch_of(config: _Config) -> tuple[_Kernel, tuple[int, ...], tuple[object, ...]]:
         chosen = kernel if isinstance(kernel, _Kernel) else kernel(config)
         chosen = chosen.replace_hints(**hints_fn(config)) if hints_fn else chosen
-        grid, arguments = grid_fn(config), args_fn(config)
+        return chosen, grid_fn(config), args_fn(config)
+
+    def trial_of(config: _Config) -> Callable[[], object]:
+        launch = functools.cache(lambda: launch_of(config))  # made once it is called
+        return lambda: launch()[0]._start(stream, *launch()[1:])
+
+    def time_of(config: _Config) -> Timing:
+        chosen, grid, arguments = launch_of(config)
         backend = chosen._start(stream, grid, arguments).backend
         if 0 in grid:  # It would win, by doing nothing.
             raise ValueError(f"the grid {grid} is empty")
@@ -83,7 +90,8 @@ def exhaustive_search(
             backend.synchronize(runtime.stream_handle(stream, 0))
         return time_launch(functools.partial(chosen._start, None, grid, arguments), on_gpu)
 
-    results = time_configs(search_space, time_of, is_exhaustive=True)
+    with checked_trials(map(trial_of, search_space), is_exhaustive=True):
+        results = time_configs(search_space, time_of, is_exhaustive=True)
     successes, failures = [_measurement(*pair) for pair in results.timings], results.failures
     if not successes:
         reason = (

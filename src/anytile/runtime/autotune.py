@@ -7,8 +7,8 @@ hold no argument, and no exception, whose traceback would lead back to the argum
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -58,6 +58,10 @@ def time_launch(launch: Call, on_gpu: bool, written: Sequence[object] = ()) -> T
         return Timing(time_calls(launch, on_gpu, *spans, restore, patience), on_gpu)
 
 
+def _tolerated(is_exhaustive: bool) -> tuple[type[Exception], ...]:
+    return (AnytileError, ValueError) if is_exhaustive else (CompileError,)
+
+
 def time_configs(
     configs: Iterable[Config], time_of: Callable[[Config], Timing], is_exhaustive: bool = False
 ) -> Results[Config]:
@@ -66,7 +70,6 @@ def time_configs(
     An exhaustive search has no budget. It passes over those that do not launch too, and may end
     with failures alone.
     """
-    tolerated = (AnytileError, ValueError) if is_exhaustive else (CompileError,)
     timings: list[tuple[Config, Timing]] = []
     failures: list[tuple[Config, type[Exception], str]] = []
     start, first_error = time.monotonic(), None
@@ -78,7 +81,7 @@ def time_configs(
             try:
                 with uninspected():
                     timings.append((config, time_of(config)))
-            except tolerated as error:
+            except _tolerated(is_exhaustive) as error:
                 failures.append((config, type(error), str(error)))
                 first_error = first_error or error
         if isinstance(first_error, CompileError) and not (timings or is_exhaustive):
@@ -88,19 +91,26 @@ def time_configs(
     return Results(timings, failures, time.monotonic() - start)
 
 
-def check_trials(trials: Iterable[Call]) -> None:
-    """Under the checker, reports if the first that compiles cannot safely be run many times.
+@contextmanager
+def checked_trials(trials: Iterable[Call], is_exhaustive: bool = False) -> Iterator[None]:
+    """Goes round a search. The checker tests whether the first trial that runs may be repeated.
 
-    This is apart from timing, as a CPU may time nothing where a GPU would.
+    This is apart from timing, as a CPU may time nothing where a GPU would. An exhaustive search
+    may be given copies, so it is at fault only if a later launch reads what it has left.
     """
     if context.current.mode is not context.Mode.CHECKER:
+        yield
         return
     with forks.delayed():
-        from anytile.check.tuning import rehearse
+        from anytile.check import tuning
 
+    updates = []
     for trial in trials:
-        with suppress(CompileError), uninspected():
-            return rehearse(trial)
+        with suppress(*_tolerated(is_exhaustive)), uninspected():
+            updates = tuning.rehearse(trial)
+            break
+    yield
+    (tuning.report_when_read if is_exhaustive else tuning.report)(updates)
 
 
 def distinct(configs: Iterable[Config], meaning: Callable[[Config], Hashable]) -> list[Config]:

@@ -128,7 +128,7 @@ class CheckedVariant(Variant):
                 allocation := unwritten.allocation_in(region.low, region.high - region.low)
             ):
                 allocations[number] = allocation
-        with tuning.noting(survey, described):
+        with tuning.noting(survey, described, arrays):
             bind(grid, described, allocations, *words)(0)
         for number, region in enumerate(regions, 1):
             if survey.arrays[number].region.is_written:

@@ -194,8 +194,9 @@ def wide_argument(step: Step) -> str | None:
 
 def run_time_constant(step: Step, parameters: Names, exempt: Names) -> str | None:
     """A variable that was assigned a constant is a tensor, where a constant is needed."""
-    for function, name, value in _arguments(step, (), parameters):
-        if f"{function}.{name}" not in exempt and any(map(is_tile, _flat(value))):
+    for function, name, value in _arguments(step, (), [x.rpartition(".")[2] for x in parameters]):
+        is_named = name in parameters or f"{function}.{name}" in parameters
+        if is_named and f"{function}.{name}" not in exempt and any(map(is_tile, _flat(value))):
             return f"a variable that is not a tl.constexpr, in an argument of `{function}`"
     if isinstance(step.node, ast.Subscript) and isinstance(step[step.node.value], tuple | list):
         is_variable = is_tile(step[step.node.slice])

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anytile import ir, passes
+from anytile.check.tuning import rehearse
 from anytile.cutile.tune import exhaustive_search
 from anytile.errors import Location
 from anytile.interpreter import Interpreter, Region
 from anytile.judge.cases import Array
 from anytile.judge.messages import Tiling
-from anytile.runtime.autotune import check_trials, time_configs
+from anytile.runtime.autotune import time_configs
 from anytile.runtime.timing import time_calls
 
-_TUNERS = {x.__code__ for x in (exhaustive_search, check_trials, time_configs, time_calls)}
+_TUNERS = {x.__code__ for x in (exhaustive_search, rehearse, time_configs, time_calls)}
 
 
 class Summary(NamedTuple):

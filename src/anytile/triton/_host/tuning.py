@@ -24,7 +24,7 @@ from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import device_of, naming
 from anytile.runtime.autotune import (
     Timing,
-    check_trials,
+    checked_trials,
     distinct,
     time_configs,
     time_launch,
@@ -319,16 +319,16 @@ class Autotuner(KernelInterface[P]):
             if len(pruned) == 1:
                 return pruned[0]
             best, *others = distinct(pruned, meaning)
+            trials = (functools.partial(self._trial, x, args, kwargs) for x in pruned)
             try:
-                with _restore_copies.holding(self, {}):
-                    check_trials(functools.partial(self._trial, x, args, kwargs) for x in pruned)
-                if others:
-                    results = time_configs([best, *others], time_of)
-                    best, self.bench_time = results.best[0], results.seconds
-                    self.configs_timings = {x: timing.median for x, timing in results.timings}
-                    if knobs.autotuning.print:
-                        seconds = f"{results.seconds:.2f} s"
-                        print(f"Autotuned {self.__name__} in {seconds}, and chose {best}")
+                with _restore_copies.holding(self, {}), checked_trials(trials):
+                    if others:
+                        results = time_configs([best, *others], time_of)
+                        best, self.bench_time = results.best[0], results.seconds
+                        self.configs_timings = {x: timing.median for x, timing in results.timings}
+                        if knobs.autotuning.print:
+                            seconds = f"{results.seconds:.2f} s"
+                            print(f"Autotuned {self.__name__} in {seconds}, and chose {best}")
             finally:  # even if nothing was timed, as a GPU would have timed them all
                 self.pre_hook(named | best.all_kwargs(), reset_only=True)
         return best
