@@ -110,7 +110,7 @@ def test_block_scope_spans_a_program_of_several_blocks():
         (
             {"eviction_policy": "evict_last"},
             {"eviction_policy": "evict_first"},
-            ["ld.global.nc.L1::evict_last", "st.global.L1::evict_first"],
+            ["ld.global.nc.L1::evict_last.L2::cache_hint", "st.global.L1::evict_first"],
         ),
         (
             {"eviction_policy": "evict_last", "cache_modifier": ".cg"},

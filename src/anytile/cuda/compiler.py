@@ -21,11 +21,13 @@ from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.layouts.distribution import distribute
 from anytile.gpu.lowering.prefetching import prefetch_loads
+from anytile.gpu.lowering.scheduling import order_depth_first
 from anytile.gpu.planning import choose_parts
 from anytile.gpu.shared_memory.allocation import place_buffers
 from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.tiles.forwarding import forward_tiles
 from anytile.gpu.tiles.loops import speculate
 from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
 from anytile.gpu.tiles.padding import pad_tiles
@@ -72,7 +74,8 @@ def plan_and_lower(
     def attempt(function: ir.Function, given: Overrides) -> Lowered:
         return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
 
-    function = resolve_takes(pad_tiles(cut_into_pieces(mask_after_dots(peel_tails(function)))))
+    function = mask_after_dots(forward_tiles(peel_tails(function)))
+    function = resolve_takes(pad_tiles(cut_into_pieces(function)))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:
         hints = hints._replace(num_warps=max(hints.num_warps // parts, min(hints.num_warps, 4)))
@@ -120,6 +123,8 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
         speculate(threads)
     restore_branches(threads)
     prefetch_loads(threads, plan.prefetch)
+    if not accumulators:
+        order_depth_first(threads)
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping, divergent_operations(threads))
     return Lowered(plan, pipelined, distributed, threads, shared_bytes)

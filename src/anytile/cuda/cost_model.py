@@ -16,7 +16,9 @@ from anytile.gpu.launches import (
     LaunchKind,
     combines_each_load,
     kind_of,
+    largest_tile,
     loads_in_loop,
+    stores_combined_rows,
 )
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.registers import FULL_FILE_THREADS, peak_registers
@@ -29,6 +31,7 @@ T = TypeVar("T")
 _USUAL_UNROLL = 4
 _PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 52, 14336  # registers
 _MANY_LOADS, _MANY_ELEMENTWISE_LOADS = 8, 4
+_MOST_EARLY_BYTES = 192  # for each thread
 _ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 
 
@@ -72,7 +75,9 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     # A producer would take a larger block's registers, and cannot get ahead in a short loop.
     wants_producer = mapping.threads <= FULL_FILE_THREADS and any(x.most_trips > 2 for x in loops)
     producer = _either(given.producer, can_specialise and is_one_per_sm and wants_producer)
-    unroll = _either(given.unroll, _USUAL_UNROLL if has_dots else _choose_unroll(hints, mapping))
+    unroll = _either(
+        given.unroll, _USUAL_UNROLL if has_dots else _choose_unroll(ops, hints, mapping)
+    )
     if mapping.blocks > 1:
         min_blocks = MAX_THREADS // mapping.block_threads
     elif producer or is_one_per_sm or (LaunchKind.SPARSE in kind_of(hints) and not has_dots):
@@ -86,7 +91,10 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     return Plan(
         mapping,
         unroll,
-        _either(given.prefetch, _choose_prefetch(hints, mapping, has_dots)),
+        _either(
+            given.prefetch,
+            _PREFETCH_BESIDE_DOTS if has_dots else _choose_prefetch(ops, hints, mapping),
+        ),
         staging.stages,
         _either(given.spare_stage, staging.spare_stage),
         _either(given.stagger, staging.stagger),
@@ -132,16 +140,21 @@ def _allows(function: ir.Function, hints: passes.Hints, arch: Arch, mapping: Thr
     return mapping.programs == 1 or (mapping.threads == WARP and "dot" not in names)
 
 
-def _choose_unroll(hints: passes.Hints, mapping: ThreadMapping) -> int:
-    """A sparse grid has registers to spare, and few threads to keep memory busy."""
-    if LaunchKind.SPARSE not in kind_of(hints):
-        return _USUAL_UNROLL
-    return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
+def _choose_unroll(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping) -> int:
+    """A small grid has registers to spare, and few threads to keep memory busy."""
+    if LaunchKind.SPARSE in kind_of(hints):
+        return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
+    if LaunchKind.ONE_WAVE in kind_of(hints) and not combines_each_load(ops):
+        if largest_tile(ops) <= planning.LEAST_LOOP_ELEMENTS * mapping.threads:
+            return _USUAL_UNROLL * 4
+        return _USUAL_UNROLL * (2 if mapping.threads > WARPGROUP else 1)
+    return _USUAL_UNROLL
 
 
-def _choose_prefetch(hints: passes.Hints, mapping: ThreadMapping, has_dots: bool) -> int:
-    if has_dots:
-        return _PREFETCH_BESIDE_DOTS
+def _choose_prefetch(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping) -> int:
+    if LaunchKind.ONE_WAVE in kind_of(hints) and stores_combined_rows(ops):
+        fits = largest_tile(ops) <= planning.PREFETCHED_ELEMENTS * mapping.threads
+        return _MOST_PREFETCH if fits else 0
     is_sparse = LaunchKind.SPARSE in kind_of(hints) and mapping.threads < MAX_THREADS
     return min(_MOST_PREFETCH, _PREFETCH_OF_A_BLOCK // mapping.threads) if is_sparse else 0
 
@@ -160,9 +173,13 @@ def _is_all_accumulators(loops: Sequence[Candidate], mapping: ThreadMapping) -> 
 def _needs_its_loads_early(function: ir.Function, mapping: ThreadMapping, unroll: int) -> bool:
     """A loop that only streams does. One that reduces in each iteration needs more blocks."""
     ops = list(function.body.walk())
+    loaded = [op.result for op in ops if op.name == "load"]
+    if planning.only_streams(ops) and mapping.block_threads <= _ROOMY_BLOCK:
+        has_slow_paths = any(op.name in ("sin", "cos") for op in ops)  # which take registers
+        return len(loaded) >= _MANY_ELEMENTWISE_LOADS and not has_slow_paths
     if not loads_in_loop(ops) and mapping.block_threads <= WARPGROUP:
-        many = _MANY_ELEMENTWISE_LOADS if planning.only_streams(ops) else _MANY_LOADS
-        return sum(op.name == "load" for op in ops) >= many
+        fits = sum(x.count * x.dtype.size for x in loaded) <= _MOST_EARLY_BYTES * mapping.threads
+        return (len(loaded) >= _MANY_LOADS and fits) or any(op.name == "scan" for op in ops)
     if loads_in_loop(ops) and 2 * peak_registers(function) > REGISTERS_PER_SM:
         return True  # no second block would fit
     is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)

@@ -13,12 +13,14 @@ from anytile.passes.analysis.intervals import Interval
 
 _THIN_PROGRAMS = 16  # for each multiprocessor, at the most
 _MOST_BLOCKS_ON_AN_SM = 32
+_SMALL_TILE = 2048  # a larger one has enough threads in any grid
 _REMEMBERED_KINDS = 256
 
 
 class LaunchKind(Flag):
-    """What sets a launch apart. Only kernels with dots get any but the first two."""
+    """What sets a launch apart. Only kernels with dots get any but the first three."""
 
+    ONE_WAVE = auto()  # all its programs could be resident at once
     THIN = auto()  # the grid fills the GPU only if each program has many threads
     SPARSE = auto()  # it has at most four programs for each multiprocessor
     TWO_PER_SM = auto()  # or two
@@ -55,6 +57,8 @@ def launch_kind(
     kind = LaunchKind(sum(x.value for x, most in _MOST_PROGRAMS.items() if programs <= most))
     if programs <= _THIN_PROGRAMS:
         kind |= LaunchKind.THIN
+    if programs <= _MOST_BLOCKS_ON_AN_SM:
+        kind |= LaunchKind.ONE_WAVE
     if any(least < 0 or most >> 32 for least, most in ranges[3:]):
         kind |= LaunchKind.WILD_STRIDES
     return _kind_for(function, kind, tuple(map(alignment_of, ranges[3:])))
@@ -65,16 +69,31 @@ def _kind_for(
     function: ir.Function, kind: LaunchKind, alignments: tuple[int, ...]
 ) -> LaunchKind | None:
     """As much of `kind` as matters to `function`, and what only its code can tell."""
-    if not loads_in_loop(ops := list(function.body.walk())):
-        return None
-    if not any(op.name == "dot" for op in ops):
+    ops = list(function.body.walk())
+    has_dots = any(op.name == "dot" for op in ops)
+    if not loads_in_loop(ops):
+        is_small = not has_dots and 1 < largest_tile(ops) <= _SMALL_TILE
+        return LaunchKind.SPARSE if is_small and LaunchKind.SPARSE in kind else None
+    if not has_dots:
         if LaunchKind.SPARSE in kind:
             return LaunchKind.SPARSE
-        return LaunchKind.THIN if LaunchKind.THIN in kind and combines_each_load(ops) else None
+        if combines_each_load(ops) and not stores_combined_rows(ops):
+            return kind & LaunchKind.THIN or None
+        return kind & LaunchKind.ONE_WAVE or None
     may_be_halved = LaunchKind.HALF_IDLE in kind or overflows_registers(function)
     if may_be_halved and has_aligned_stores(function, Divisibility(function, alignments)):
         kind |= LaunchKind.ALIGNED_STORES
-    return kind & ~LaunchKind.THIN or None
+    return kind & ~(LaunchKind.THIN | LaunchKind.ONE_WAVE) or None
+
+
+def largest_tile(ops: list[ir.Op]) -> int:
+    return max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
+
+
+def stores_combined_rows(ops: list[ir.Op]) -> bool:
+    """Whether a loop finishes rows of its own in each iteration, as a norm's backward pass does."""
+    loops = ({op.name for op in x.nested()} for x in ops if x.name == "for")
+    return any("reduce" in names and not names.isdisjoint({"store", "atomic"}) for names in loops)
 
 
 def loads_in_loop(ops: list[ir.Op]) -> bool:

@@ -7,7 +7,14 @@ whole cache lines, and a block has enough work to be worth starting.
 from collections.abc import Mapping
 
 from anytile import ir, passes
-from anytile.gpu.launches import LaunchKind, combines_each_load, kind_of, loads_in_loop
+from anytile.gpu.launches import (
+    LaunchKind,
+    combines_each_load,
+    kind_of,
+    largest_tile,
+    loads_in_loop,
+    stores_combined_rows,
+)
 from anytile.gpu.layouts.coalescing import Footprint
 from anytile.gpu.linear_layout import next_power_of_two
 from anytile.gpu.registers import (
@@ -31,20 +38,21 @@ BLOCK_THREADS = 128  # of a block that holds several programs
 THREAD_BYTES = 32  # of the largest access, for each thread
 COMBINING_THREAD_BYTES = 64  # where fewer threads also mean fewer shuffles and barriers
 MOST_ELEMENTS = 32
+PREFETCHED_ELEMENTS = 16  # of a row, for a thread that also holds its part of the next
+SCALAR_ELEMENTS = 8  # for a thread that cannot move vectors
+LEAST_LOOP_ELEMENTS = 4
+MANY_BROADCASTS = 4
 INTERLEAVED_ELEMENTS = 64
 INTERLEAVED_THREADS = 256
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
 LOOP_REGISTERS = 160
+ONE_WAVE_REGISTERS = 192
 ACCUMULATORS = 128
 WARPGROUP_ROWS = 64  # of a dot that four warps do together
 MOST_PARTS = 8
 CLUSTER_BLOCK_THREADS = 512
 
 _NEED_ONE_BLOCK = {"dot", "scratch"}
-
-
-def _largest_tile(ops: list[ir.Op]) -> int:
-    return max((x.count for op in ops for x in (*op.operands, *op.results)), default=1)
 
 
 def only_streams(ops: list[ir.Op]) -> bool:
@@ -65,7 +73,7 @@ def can_share_warp(function: ir.Function, hints: passes.Hints, index: passes.Ind
 def choose_cluster(function: ir.Function, hints: passes.Hints) -> ThreadMapping | None:
     """Several blocks, if they can hold a tile that one cannot, and that would be read again."""
     ops = list(function.body.walk())
-    names, largest = {op.name for op in ops}, _largest_tile(ops)
+    names, largest = {op.name for op in ops}, largest_tile(ops)
     if largest <= LARGEST_WHOLE_TILE or "take" in names or not can_span_blocks(function, hints):
         return None
     if polls_of(function):
@@ -85,15 +93,24 @@ def mapping_for_dots(function: ir.Function, hints: passes.Hints) -> ThreadMappin
     """Threads are added for the sake of their registers, until they have all that there are."""
     ops, registers = list(function.body.walk()), peak_registers(function)
     dots = [op.result for op in ops if op.name == "dot"]
-    threads = max(min(threads_asked_for(hints), _largest_tile(ops) // 4), WARP)
+    threads = max(min(threads_asked_for(hints), largest_tile(ops) // 4), WARP)
     if LaunchKind.SPARSE not in kind_of(hints):
         while threads > _enough_threads(dots) and registers <= ACCUMULATORS * threads // 2:
             threads //= 2
-    while threads < FULL_FILE_THREADS and registers > TILE_REGISTERS * threads:
+    room = TILE_REGISTERS
+    if LaunchKind.SPARSE not in kind_of(hints) and any(map(_is_serial, ops)):
+        room += room // 2  # a second block hides its latency, and what spills lies outside it
+    while threads < FULL_FILE_THREADS and registers > room * threads:
         threads *= 2
-    passing = _largest_tile(ops) // 2  # an operand on its way to shared memory
+    passing = largest_tile(ops) // 2  # an operand on its way to shared memory
     least = max(passing, *(x.count for x in dots)) // ACCUMULATORS
     return ThreadMapping(min(max(threads, least), MAX_THREADS))
+
+
+def _is_serial(op: ir.Op) -> bool:
+    """A loop whose iterations only reduce what the last one made, as a triangular solve does."""
+    names = {x.name for x in op.nested()} if op.name == "for" else set()
+    return "reduce" in names and names.isdisjoint({"dot", "load"})
 
 
 def _enough_threads(dots: ir.Values) -> int:
@@ -108,11 +125,11 @@ def choose_parts(
 ) -> tuple[ir.Function, int]:
     """The function of one part of a program, and how many parts there are."""
     kind, parts, ops = kind_of(hints), 1, list(function.body.walk())
-    if not given and only_streams(ops) and _largest_tile(ops) > STREAMING_ELEMENTS:
+    if not given and only_streams(ops) and largest_tile(ops) > STREAMING_ELEMENTS:
         # A thread with many elements holds them in registers, or waits for each load in turn.
-        while parts < MOST_PARTS and (largest := _largest_tile(ops)) > STREAMING_ELEMENTS // 2:
+        while parts < MOST_PARTS and (largest := largest_tile(ops)) > STREAMING_ELEMENTS // 2:
             half = halve_programs(function, has_aligned_stores=False)
-            if not half or _largest_tile(ops := list(half.body.walk())) == largest:
+            if not half or largest_tile(ops := list(half.body.walk())) == largest:
                 break
             function, parts = half, 2 * parts
     to_fill = 4 if LaunchKind.MOSTLY_IDLE in kind else 2 if LaunchKind.HALF_IDLE in kind else 1
@@ -133,10 +150,10 @@ def mapping_for_memory(
     index: passes.IndexAnalysis,
     footprints: Mapping[ir.Op, Footprint],
 ) -> ThreadMapping:
-    ops = list(function.body.walk())
-    largest = _largest_tile(ops)
+    ops, registers = list(function.body.walk()), peak_registers(function)
+    largest, kind = largest_tile(ops), kind_of(hints)
     main = max(footprints.values(), key=lambda x: (x.count, x.size), default=None)
-    least = next_power_of_two(peak_registers(function) // ROOMY_REGISTERS or 1)
+    least = next_power_of_two(registers // ROOMY_REGISTERS or 1)
     in_step = can_share_warp(function, hints, index)
     if in_step and main and main.count > 1 and main.follows_programs:
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
@@ -148,27 +165,12 @@ def mapping_for_memory(
 
     threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
     if main:
-        is_full = hints.launch_kind not in (LaunchKind.SPARSE, LaunchKind.THIN)
-        share = COMBINING_THREAD_BYTES if is_full and combines_each_load(ops) else THREAD_BYTES
-        size = main.count * main.size
-        loads = (x for op, x in footprints.items() if op.name == "load" and x.count > 1)
-        loaded = sum(x.count * x.size for x in loads)
-        if 0 < 2 * loaded < size:  # so that each thread still has some bytes in flight
-            share *= 2
-        # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
-        to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
-        if size < SHORT_ROW_BYTES:
-            to_fill_a_line = min(to_fill_a_line, size // VECTOR_BYTES)
-        wanted = min(size // share, STREAMING_THREADS if only_streams(ops) else MAX_THREADS)
-        threads = max(threads, wanted, to_fill_a_line)
-        if hints.launch_kind is LaunchKind.SPARSE:
-            threads = max(threads, min(main.count >> main.vector_bits, SPARSE_THREADS))
-        if (
-            loads_in_loop(ops)
-            and combines_each_load(ops)
-            and _NEED_ONE_BLOCK.isdisjoint(op.name for op in ops)
-        ):
-            threads = _threads_to_combine(function, hints, threads, largest)
+        wanted = _threads_for_bytes(ops, kind, main, footprints)
+        threads = max(threads, wanted, _threads_to_fill_the_gpu(ops, kind, main))
+        if only_streams(ops):
+            threads = _threads_to_stream(threads, largest, footprints)
+        elif _NEED_ONE_BLOCK.isdisjoint(op.name for op in ops):
+            threads = min(threads, _most_useful_threads(ops, hints, main, registers))
     if polls_of(function):  # the grid may have to fit at once, as with the threads asked for
         threads = min(threads, max(threads_asked_for(hints), largest // ACCUMULATORS))
     threads = min(threads, MAX_THREADS)
@@ -177,16 +179,64 @@ def mapping_for_memory(
     )
 
 
-def _threads_to_combine(
-    function: ir.Function, hints: passes.Hints, threads: int, largest: int
+def _threads_for_bytes(
+    ops: list[ir.Op], kind: LaunchKind, main: Footprint, footprints: Mapping[ir.Op, Footprint]
 ) -> int:
-    """In a loop that reduces each load, every warp adds its own shuffles, vectors and barriers."""
-    if hints.launch_kind is LaunchKind.SPARSE:  # such a loop is prefetched, and needs registers
-        loops = ({op.name for op in x.nested()} for x in function.body.walk() if x.name == "for")
-        stores = any({"reduce", "store"} <= names for names in loops)  # a row in each iteration
-        fewer = max(largest // INTERLEAVED_ELEMENTS, BLOCK_THREADS) if stores else threads
-    else:
-        fewer = threads_asked_for(hints) if hints.num_warps and not hints.launch_kind else threads
-    return min(
-        threads, max(fewer, next_power_of_two(peak_registers(function) // LOOP_REGISTERS + 1))
-    )
+    """As many as give each thread its share of the main access."""
+    size = main.count * main.size
+    share = COMBINING_THREAD_BYTES if combines_each_load(ops) and not kind else THREAD_BYTES
+    loads = [x for op, x in footprints.items() if op.name == "load" and x.count > 1]
+    if 0 < 2 * sum(x.count * x.size for x in loads) < size:
+        share *= 2  # so that each thread still has some bytes in flight
+    # Shorter rows have a line in common with their neighbours, and need only be worth a thread.
+    to_fill_a_line = LINE_BYTES // main.size >> main.vector_bits
+    if size < SHORT_ROW_BYTES:
+        to_fill_a_line = min(to_fill_a_line, size // VECTOR_BYTES)
+    wanted = min(size // share, STREAMING_THREADS if only_streams(ops) else MAX_THREADS)
+    return max(wanted, to_fill_a_line)
+
+
+def _threads_to_stream(threads: int, largest: int, footprints: Mapping[ir.Op, Footprint]) -> int:
+    """Corrects `threads` for an elementwise kernel that does more than move vectors in a row."""
+    tiles = {op: x for op, x in footprints.items() if x.count == largest and x.adjacent_bits}
+    stores_scalars = any(op.name == "store" and not x.vector_bits for op, x in tiles.items())
+    if stores_scalars or len({x.order for x in tiles.values() if x.vector_bits}) > 1:
+        threads = max(threads, min(largest // SCALAR_ELEMENTS, BLOCK_THREADS))
+    # Each thread loads its own copy of the rows and columns that are broadcast over a tile.
+    broadcasts = sum(1 < x.count < largest for x in footprints.values())
+    if threads >= STREAMING_THREADS and broadcasts >= MANY_BROADCASTS:
+        return min(threads, max(largest // MOST_ELEMENTS, SPARSE_THREADS))
+    return threads
+
+
+def _threads_to_fill_the_gpu(ops: list[ir.Op], kind: LaunchKind, main: Footprint) -> int:
+    """A small grid lasts as long as one of its threads, and has SMs to spare for more of them."""
+    if not loads_in_loop(ops):
+        return min(main.count, BLOCK_THREADS) if LaunchKind.SPARSE in kind else 1
+    threads = min(main.count // LEAST_LOOP_ELEMENTS, BLOCK_THREADS)
+    if LaunchKind.SPARSE in kind:
+        vectors = min(main.count >> main.vector_bits, SPARSE_THREADS)
+        return vectors if combines_each_load(ops) else max(threads, vectors)
+    return threads if LaunchKind.ONE_WAVE in kind and not combines_each_load(ops) else 1
+
+
+def _most_useful_threads(
+    ops: list[ir.Op], hints: passes.Hints, main: Footprint, registers: int
+) -> int:
+    """Every warp adds its own shuffles and barriers, and may push programs into a second wave."""
+    kind, largest, most = kind_of(hints), largest_tile(ops), MAX_THREADS
+    if not loads_in_loop(ops):
+        # One warp needs no barrier, and only a thread with many elements can skip padding.
+        if not kind and (main.padding or largest <= PREFETCHED_ELEMENTS * WARP):
+            most = max(largest // MOST_ELEMENTS, WARP)
+    elif LaunchKind.SPARSE in kind:
+        if stores_combined_rows(ops):  # such a loop is prefetched, and needs registers
+            most = max(largest // INTERLEAVED_ELEMENTS, BLOCK_THREADS)
+    elif LaunchKind.ONE_WAVE in kind:
+        most = max(largest // PREFETCHED_ELEMENTS, SPARSE_THREADS)
+        if stores_combined_rows(ops):
+            most = max(min(threads_asked_for(hints), largest // PREFETCHED_ELEMENTS), WARP)
+            return max(most, next_power_of_two(registers // ONE_WAVE_REGISTERS + 1))
+    elif not kind and hints.num_warps and combines_each_load(ops):
+        most = threads_asked_for(hints)
+    return max(most, next_power_of_two(registers // LOOP_REGISTERS + 1))

@@ -17,6 +17,7 @@ from anytile.llvm.casts import cast
 from anytile.llvm.division import share_reciprocals
 from anytile.llvm.integers import unsigned
 from anytile.llvm.machines import Machine
+from anytile.llvm.products import share_products
 from anytile.llvm.widening import widen_vectors
 
 _BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
@@ -24,7 +25,9 @@ _BOOLEAN_UPDATES = {"add": "or", "max": "or", "min": "and"}
 
 def legalise(machine: Machine, function: ir.Function) -> ir.Function:
     if machine.is_gpu:
-        return ir.hoist_invariants(_Legaliser(machine, share_reciprocals(function)).run())
+        return ir.hoist_invariants(
+            _Legaliser(machine, share_products(share_reciprocals(function))).run()
+        )
     legal = _Legaliser(machine, widen_vectors(function)).run()
     return ir.hoist_invariants(legal, outlining.LONGEST_BLOCK)
 

@@ -14,7 +14,7 @@ from anytile.passes.carried import simplify_carried
 from anytile.passes.contraction import contract
 from anytile.passes.dead_code import remove_dead_code
 from anytile.passes.equalities import narrow_equalities
-from anytile.passes.guards import Proven, Prover, resolve_guards
+from anytile.passes.guards import Proven, Prover, resolve_guards, signed_divisions
 from anytile.passes.jump_threading import thread_jumps
 from anytile.passes.repetition import compact_carried
 from anytile.passes.reports import Reports, lower_reports, writes_log
@@ -36,9 +36,7 @@ class Hints(NamedTuple):
 
 def sign_prover(function: ir.Function) -> Prover:
     """For the divisions of a traced function whose signs decide whether an axis is split."""
-    return Prover(
-        function, claims=[x for x in short_divisions(function) if x.result.dtype.is_signed]
-    )
+    return Prover(function, claims=signed_divisions(function) if short_divisions(function) else ())
 
 
 def prepare(function: ir.Function, signs: Proven = frozenset()) -> tuple[ir.Function, Reports]:

@@ -23,12 +23,11 @@ def _holds(op: ir.Op, ranges: Ranges) -> bool:
     return all(map(ranges.is_non_negative, op.operands))
 
 
-def _claims_in(function: ir.Function) -> list[ir.Op]:
-    ops = list(function.body.walk())
-    claims = [op for op in ops if op.name == "guard"]
-    if signed := {op for op in ops if op.name in ("idiv", "rem") and op.result.dtype.is_signed}:
-        claims += signed & indexing_operations(function)
-    return claims
+def signed_divisions(function: ir.Function) -> list[ir.Op]:
+    """Those in indices."""
+    divisions = (op for op in function.body.walk() if op.name in ("idiv", "rem"))
+    signed = {op for op in divisions if op.result.dtype.is_signed}
+    return [*signed & indexing_operations(function)] if signed else []
 
 
 class Prover:
@@ -41,7 +40,9 @@ class Prover:
         claims: Sequence[ir.Op] | None = None,
     ) -> None:
         self._index = IndexAnalysis(function)
-        claims = _claims_in(function) if claims is None else claims
+        if claims is None:
+            guards = (op for op in function.body.walk() if op.name == "guard")
+            claims = [*guards, *signed_divisions(function)]
         self.always = self._prove(claims, ())
         unsettled = (op for op in claims if op not in self.always)
         self._open = [op for op in unsettled if not (tests_guards and op.attrs.get("speculative"))]

@@ -47,8 +47,12 @@ def _in_register(x: ir.Value) -> ir.Value:
 
 def _load(address: ir.Value, live: ir.Value, fills: ir.Values, qualifiers: str) -> ir.Values:
     dtype, held = fills[0].dtype, [_in_register(x) for x in fills]
-    text = f"ld{qualifiers}{_vector(len(held))}.u{dtype.bits} {listed(0, len(held))}, [];"
-    loaded = predicated(text, address, live, (), [x.dtype for x in held], held)
+    operands, policies = f"{listed(0, len(held))}, []", list[ir.Value]()
+    if qualifiers.endswith(_EVICTIONS[ir.Cache.EVICT_LAST]):  # L2 takes its priority as an operand
+        policies += asm("createpolicy.fractional.L2::evict_last.b64 $0;", (), [ir.U64], pure=True)
+        qualifiers, operands = f"{qualifiers}.L2::cache_hint", f"{operands}, ${len(held)}"
+    text = f"ld{qualifiers}{_vector(len(held))}.u{dtype.bits} {operands};"
+    loaded = predicated(text, address, live, policies, [x.dtype for x in held], held)
     return [ir.cast(x, dtype) for x in loaded]
 
 

@@ -98,7 +98,7 @@ class Assignment:
     def _importance(self, node: Node) -> tuple[int, ...]:
         if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
             shared = self._bytes_in_order[footprint.order]  # so that the fewest bytes are converted
-            return footprint.count, 1, footprint.adjacent_bits > 0, shared, footprint.size
+            return footprint.count, 1, footprint.regularity, shared, footprint.size
         return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("shared_tile"))
 
     def _best_for(self, node: Node) -> Layout:

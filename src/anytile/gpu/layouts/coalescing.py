@@ -28,6 +28,11 @@ class Footprint:
     def count(self) -> int:
         return 1 << len(self.order)
 
+    @property
+    def regularity(self) -> int:
+        """2 if it can move vectors, 1 if its lanes can at least share sectors, and otherwise 0."""
+        return 2 if self.vector_bits else min(self.adjacent_bits, 1)
+
     def best_layout(self, mapping: ThreadMapping) -> Layout:
         spare = max(len(self.order) - mapping.thread_bits, 0)
         if self.padding and spare >= len(self.padding) + self.least_vector_bits:

@@ -66,7 +66,7 @@ def polls_of(function: ir.Function) -> list[ir.Op]:
     return [op for polls in ir.Waits(function).loops.values() for op in polls]
 
 
-def _may_synchronise(function: ir.Function, ops: Sequence[ir.Op]) -> bool:
+def may_synchronise(function: ir.Function, ops: Sequence[ir.Op]) -> bool:
     """Whether it could learn that something outside it has written, which takes a strong read."""
     if not any(ir.is_fence(op) or op.attrs.get("volatile") for op in ops):
         return False
@@ -81,7 +81,7 @@ def _may_synchronise(function: ir.Function, ops: Sequence[ir.Op]) -> bool:
 def read_only_arrays(function: ir.Function) -> set[ir.Value]:
     """The arrays that cannot change while the kernel runs, as far as it could tell."""
     ops = list(function.body.walk())
-    if _may_synchronise(function, ops):
+    if may_synchronise(function, ops):
         return set()
     written = {op.operands[0] for op in ops if op.name in ("store", "atomic")}
     written |= {op.operands[0] for op in polls_of(function)}

@@ -49,9 +49,11 @@ def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: in
 
     instructions = sum(share(x.count) for op in loop.nested() for x in op.results)
     in_flight = sum(share(op.result.count) * max(op.result.dtype.size, 2) for op in loads)
-    most = min(most * VECTOR_BYTES // in_flight, most)
+    fitting = most * VECTOR_BYTES // in_flight
     if indices := constant_range(*loop.operands[:3]):
         most = min(most, len(indices))
+        fitting *= 2 if len(indices) == 2 else 1  # what is no longer carried makes room
+    most = min(fitting, most)
     return 1 << log2(min(most, _MOST_INSTRUCTIONS // instructions) or 1)
 
 

@@ -84,6 +84,12 @@ def _by_power_of_two(a: AxisInfo, power: int, stride: int) -> AxisInfo | None:
     return _between_multiples(a, AxisInfo(UNLIMITED, 0, power), stride)
 
 
+def _likely_after_division(op: ir.Op, a: AxisInfo, divisor: ir.Constant) -> AxisInfo | None:
+    if a.stride is None or a.stride < 0 or divisor.dtype.is_float or divisor.value <= 0:
+        return None
+    return AxisInfo(1, a.stride // divisor.value if op.name == "idiv" else a.stride % divisor.value)
+
+
 def _cast(op: ir.Op, a: AxisInfo) -> AxisInfo | None:
     source, to = op.operands[0].dtype, op.result.dtype
     if not (source.is_integer and to.is_integer) or op.attrs["saturate"]:
@@ -129,6 +135,8 @@ def elementwise(
         info = _RULES_WITH_A_CONSTANT[op.name](operands[0], last.value)
     else:
         info = _RULES[op.name](op, *operands) if op.name in _RULES else None
+    if info is None and op.name in ("idiv", "rem") and isinstance(last, ir.Constant):
+        info = _likely_after_division(op, operands[0], last)
     if info is None:
         return AxisInfo(constancy, 0) if constancy > 1 else UNKNOWN
     if op.name in ("idiv", "rem") and info.contiguity > 1 and last.dtype.is_signed:

@@ -16,6 +16,8 @@ def _exchange(keys: ir.Value, axis: int, pattern: ir.Value) -> ir.Value:
     if size & (size - 1):  # as if the missing elements were the greatest, and so stayed put
         other = ir.select(other < size, other, own)
     theirs = ir.take_along(keys, axis, other)
+    if keys.dtype.bits == 64:  # whose minimum is no one instruction
+        return ir.select((keys < theirs) ^ (own < other), theirs, keys)
     return ir.select(own < other, ir.minimum(keys, theirs), ir.maximum(keys, theirs))
 
 
