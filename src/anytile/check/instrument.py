@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from anytile import ir, numerics, passes
 from anytile.check import combiners, nans, unwritten, updates
+from anytile.check.roles.events import RoleEvent, with_events
 from anytile.check.shadows import Origin, Provenance, Shadow, clean, merged, only
 from anytile.check.state import SITE_BITS, Header, Role
 from anytile.check.survey import Survey, annotation_of
@@ -78,13 +79,18 @@ class Instrumented:
     undefined: Sequence[Origin]  # from 1, as are the next two
     wrapped: Sequence[Origin]
     nans: Sequence[Origin]
+    role_events: Sequence[RoleEvent]
 
 
 def instrument(survey: Survey, checks: Checks) -> Instrumented:
     instrumenter = _Instrumenter(survey, checks)
     function = passes.remove_dead_code(instrumenter.run([STATE]))
     shadows = instrumenter.undefined, instrumenter.wrapped, instrumenter.nans
-    return Instrumented(function, list(instrumenter.sites), *(list(x.origins) for x in shadows))
+    undefined, wrapped, of_nans = (list(x.origins) for x in shadows)
+    events: Sequence[RoleEvent] = ()
+    if not checks.is_repeat:
+        function, events = with_events(function, [x.is_local for x in survey.arrays])
+    return Instrumented(function, list(instrumenter.sites), undefined, wrapped, of_nans, events)
 
 
 def header_field(state: ir.Value, name: str) -> ir.Value:

@@ -19,6 +19,7 @@ from anytile.check.findings import Finding
 from anytile.check.instrument import Instrumented, Kind, Site
 from anytile.check.lowering import staging_size
 from anytile.check.messages import Describer
+from anytile.check.roles.watcher import RoleWatcher
 from anytile.check.schedule import Schedule
 from anytile.check.state import (
     CACHED_WINDOWS,
@@ -36,6 +37,7 @@ from anytile.check.state import (
 from anytile.check.survey import Region, Survey
 from anytile.check.unwritten import Allocation
 from anytile.errors import LaunchError
+from anytile.passes.roles.deadlocks import RolesDeadlockError
 
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _ORIGINS = 256
@@ -69,6 +71,7 @@ class CheckedLaunch:
         self._grid = grid
         self._arguments = arguments
         self._describer = Describer(survey, instrumented, grid, arguments, allocations)
+        self._roles = RoleWatcher(survey, instrumented, self._describer.program)
         self._found: dict[int, Finding] = {}  # by their counters
         self._clocks = Clocks()
         self._knowledge = itertools.count(1)
@@ -89,6 +92,9 @@ class CheckedLaunch:
             self._schedule = Schedule(self._state, serve, self._sites)
             try:
                 self._schedule.run()
+            except RolesDeadlockError as error:
+                self._roles.note_deadlock(error, self._state.program)
+                return False
             finally:
                 del self._clocks  # this object is in a cycle, and outlives the launch
                 self._record()
@@ -239,7 +245,12 @@ class CheckedLaunch:
     def _wait(self) -> None:
         self._schedule.wait()
 
+    def _follow_role(self) -> None:
+        self._roles.follow(self._state)
+
     def _record(self) -> None:
+        for finding in self._roles.findings:
+            journal.record(finding)
         for counter, finding in self._found.items():
             count = ctypes.c_int64.from_address(self._state.counters + 8 * counter).value
             journal.record(replace(finding, count=count))
@@ -251,4 +262,5 @@ _ANSWERS: dict[int, Callable[[CheckedLaunch], None]] = {
     Event.ASKS_ORDER: CheckedLaunch._settle_order,
     Event.WAITS: CheckedLaunch._wait,
     Event.NEEDS_WINDOW: CheckedLaunch._open_window,
+    Event.IN_ROLE: CheckedLaunch._follow_role,
 }

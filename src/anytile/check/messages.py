@@ -84,7 +84,7 @@ class Describer:
             "",
             site.location,
             kernel=self._survey.function.name,
-            program=self._program(state.program),
+            program=self.program(state.program),
             lane=tuple(map(int, np.unravel_index(state.lane, site.shape))),
         )
         if site.kind is Kind.ACCESS:
@@ -110,7 +110,7 @@ class Describer:
                 return self._nan(finding, state.slot)
         return self._undefined(finding, site, state.slot)
 
-    def _program(self, number: int) -> tuple[int, ...]:
+    def program(self, number: int) -> tuple[int, ...]:
         """Its trailing axes of size 1 are left out."""
         rank = max((k + 1 for k, size in enumerate(self._grid) if size > 1), default=1)
         return tuple(map(int, np.unravel_index(number, self._grid[::-1])))[::-1][:rank]
@@ -173,7 +173,7 @@ class Describer:
             if self._survey.arrays[site.array].is_local and not in_loop:
                 hint += "; TileLang tries to add one round shared memory, but cannot always"
         else:
-            who, between = f"program {listed(self._program(program))}", "nothing to order them"
+            who, between = f"program {listed(self.program(program))}", "nothing to order them"
             hint = _ORDER_ATOMICS if (site.role | other.role) & Role.ATOMIC else _ORDER_PROGRAMS
         name = self._survey.arrays[other.array].name
         through = "" if name == finding.argument else f" through `{name}`"

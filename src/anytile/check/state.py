@@ -45,6 +45,7 @@ class Event(IntEnum):
     ASKS_ORDER = 2
     WAITS = 3
     NEEDS_WINDOW = 4
+    IN_ROLE = 5  # `other` has the address of a record of `roles.events`
 
 
 class Fault(IntEnum):

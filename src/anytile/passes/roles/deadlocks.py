@@ -32,7 +32,6 @@ class Blocked(NamedTuple):
 
 
 class RolesDeadlockError(DeadlockError):
-    program: tuple[int, ...]
     blocked: Sequence[Blocked]
 
 
@@ -58,7 +57,7 @@ class Deadlock:
         lines = [f"deadlock: every unfinished warp role of program {tuple(program)} waits"]
         lines += [f"  at {x.location}, {x.text}" for x in blocked]
         error = RolesDeadlockError("\n".join(lines), blocked[0].location, _HINT)
-        error.program, error.blocked = tuple(program), blocked
+        error.blocked = blocked
         return error
 
     def _who(self, turn: int) -> str:

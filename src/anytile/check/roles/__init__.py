@@ -1,0 +1,1 @@
+"""Checks hand-written warp roles: their barriers, and what those order in shared memory."""
