@@ -5,9 +5,9 @@ Each file's `run_regression_perf` picks the sizes. The first call that it would 
 
 import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -29,6 +29,16 @@ class Profiler(Protocol):
     result_idx: Sequence[int]
     supply_type: object
     func: Callable[..., object]
+
+
+class _Entry(NamedTuple):
+    """The example's function that times it."""
+
+    name: str
+    arguments: Mapping[str, object]
+
+
+_USUAL_ENTRY = _Entry("run_regression_perf", {})
 
 
 class _Found(BaseException):
@@ -75,7 +85,7 @@ def _take_from_profiler(profiler: Profiler, **_: object) -> NoReturn:
     _take(lambda: (tensors, profiler.func(*tensors)))
 
 
-def _timed_call(path: str) -> Call:
+def _timed_call(path: str, entry: _Entry) -> Call:
     assert inputs.setup.examples
     file, profiler = inputs.setup.examples / f"{path}.py", inputs.library("tilelang.profiler")
     do_bench = profiler.do_bench
@@ -89,15 +99,15 @@ def _timed_call(path: str) -> Call:
     try:
         with card.released():
             example = runpy.run_path(str(file), run_name="example")
-        example["run_regression_perf"]()
+        example[entry.name](**entry.arguments)
     except _Found as found:
         return found.args[0]
     raise RuntimeError(f"{file} timed nothing")
 
 
-def _example(path: str, is_unordered: bool = False) -> Call:
+def _example(path: str, is_unordered: bool = False, entry: _Entry = _USUAL_ENTRY) -> Call:
     """The call gives every tensor that its kernels were given or gave."""
-    timed, seen = _timed_call(path), list[object]()
+    timed, seen = _timed_call(path, entry), list[object]()
     _noting_tensors([vars(sys.modules["tilelang.jit"])[x] for x in ("JITImpl", "JITKernel")], seen)
 
     def call() -> list[Tensor]:
@@ -114,6 +124,15 @@ def _example(path: str, is_unordered: bool = False) -> Call:
 def _case(path: str, seconds: int = 12, is_unordered: bool = False) -> Case:
     return Case(partial(_example, path, is_unordered), seconds)
 
+
+def _with_roles(path: str, seconds: int = 12, entry: _Entry = _USUAL_ENTRY) -> Case:
+    """An example that names Hopper's hardware."""
+    return Case(partial(_example, path, entry=entry), seconds, is_extra=True)
+
+
+_WS = "warp_specialize/example_warp_specialize"
+_DECODE = _Entry("main", {"batch": 132, "heads": 128, "kv_ctx": 4096})
+_SEESAW = _Entry("test_sparse_mla_fwd_pipelined", {"S": 1024, "check_correctness": False})
 
 CASES = {
     "tilelang sparse mla forward": _case("deepseek_v32/sparse_mla_fwd", 25),
@@ -139,4 +158,12 @@ CASES = {
     "tilelang fused moe": _case("fusedmoe/example_fusedmoe_tilelang", 30),
     "tilelang topk gates": _case("topk/example_topk"),
     "tilelang cast to fp8": _case("cast/example_per_token_cast_to_fp8"),
+    "tilelang roles barrier pipe gemm": _with_roles(f"{_WS}_gemm_barrierpipe_stage2"),
+    "tilelang roles soft pipe gemm": _with_roles(f"{_WS}_gemm_softpipe_stage2"),
+    "tilelang roles copy first gemm": _with_roles(f"{_WS}_gemm_copy_0_gemm_1"),
+    "tilelang roles copy last gemm": _with_roles(f"{_WS}_gemm_copy_1_gemm_0"),
+    "tilelang roles flash mla": _with_roles(f"{_WS}_flashmla", 25, _DECODE),
+    "tilelang roles mla decode": _with_roles("deepseek_mla/example_mla_decode_ws", 25, _DECODE),
+    "tilelang roles sparse mla": _with_roles("deepseek_v32/sparse_mla_fwd_pipelined", 25),
+    "tilelang roles seesaw mla": _with_roles("deepseek_v32/sparse_mla_fwd_seesaw", 25, _SEESAW),
 }
