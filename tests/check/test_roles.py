@@ -51,8 +51,8 @@ _FAULTS = {
     "no arrival": Fault(
         _GEMM, "T.barrier_arrive(full[i % stages])", "pass", "deadlock", _FULL, "full = "),
     "an arrival before its loads": Fault(
-        _INTERLEAVED, "(128):\n", "(128):\n" + " " * 24 + "T.barrier_arrive(ready)\n", "missing-wait",
-        "T.gemm(left", "barrier=ready"),
+        _INTERLEAVED, "(128):\n", "(128):\n" + " " * 24 + "T.barrier_arrive(ready)\n",
+        "missing-wait", "T.gemm(left", "barrier=ready"),
     "a count of a warpgroup for one thread": Fault(
         _INTERLEAVED, "T.alloc_barrier(1)", "T.alloc_barrier(128)", "deadlock",
         "T.barrier_wait(ready", "ready = "),
@@ -77,7 +77,7 @@ _FAULTS = {
         "out[i * 16", "T.ptx_cp_async("),
     "a producer that waits for the wrong stage": Fault(
         "gather", "drained[i % 2], i // 2 & 1 ^ 1", "drained[0], i // 2 & 1 ^ 1", "deadlock",
-        "T.barrier_wait(drained", "(filled["),
+        "T.barrier_wait(drained", "T.barrier_arrive(drained"),
     "no wait for another block's copy": Fault(
         "exchange", "T.mbarrier_wait_parity(handed, 0)", "pass", "missing-wait",
         "T.copy(given", "T.copy_cluster("),

@@ -164,9 +164,10 @@ class Program(ir.Dispatcher[None]):
         """Once the next phase is over too, a wait for this parity would go on waiting."""
         following = barrier.phases[goal + 1]
         if not wait.is_known_to(following.clock):
+            awaited = f"phase {goal - 1}" if goal else "the initial parity"
             message = (
-                f"this waits for phase {goal - 1} of {barrier.label}, but phase {goal} may end "
-                "first, and then the wait misses its phase"
+                f"this waits for {awaited} of {barrier.label}, but phase {goal} may end first, "
+                "and then the wait never does"
             )
             related = following.arrivals[-1].location if following.arrivals else None
             cause = f"nothing holds back this arrival, which ends phase {goal}"
