@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from anytile import ir, numerics, passes
 from anytile.check import combiners, nans, unwritten, updates
-from anytile.check.roles.events import RoleEvent, with_events
+from anytile.check.role_events import RoleEvent, with_events
 from anytile.check.shadows import Origin, Provenance, Shadow, clean, merged, only
 from anytile.check.state import SITE_BITS, Header, Role
 from anytile.check.survey import Survey, annotation_of

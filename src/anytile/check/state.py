@@ -45,7 +45,7 @@ class Event(IntEnum):
     ASKS_ORDER = 2
     WAITS = 3
     NEEDS_WINDOW = 4
-    IN_ROLE = 5  # `other` has the address of a record of `roles.events`
+    IN_ROLE = 5  # `other` has the address of a record of `role_events`
 
 
 class Fault(IntEnum):

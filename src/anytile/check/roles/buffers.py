@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from anytile.check.roles.events import Occurrence
+from anytile.check.role_events import Occurrence
 from anytile.check.roles.phases import Clock
 
 EVENT_BITS = 20  # a stamp has an event's number, and above that a time

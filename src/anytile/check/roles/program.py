@@ -14,8 +14,8 @@ import numpy as np
 
 from anytile import ir
 from anytile.check.findings import Finding
+from anytile.check.role_events import ENDS, PASSES, STARTS, Occurrence, RoleEvent
 from anytile.check.roles.buffers import EVENT_BITS, Conflict, Footprint, Shadow, Use
-from anytile.check.roles.events import ENDS, PASSES, STARTS, Occurrence, RoleEvent
 from anytile.check.roles.phases import Barrier, Clock, Step, covers, join
 from anytile.errors import Location
 

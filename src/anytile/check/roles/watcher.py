@@ -8,8 +8,8 @@ from functools import partial
 from anytile import ir
 from anytile.check.findings import Finding, Findings
 from anytile.check.instrument import Instrumented
+from anytile.check.role_events import PROGRAM_ENDS, RoleEvent, occurrence_at
 from anytile.check.roles.buffers import Use
-from anytile.check.roles.events import PROGRAM_ENDS, RoleEvent, occurrence_at
 from anytile.check.roles.program import Access, Program
 from anytile.check.state import Header, Role
 from anytile.check.survey import Survey
