@@ -38,7 +38,7 @@ class Explanation(NamedTuple):
 
     target: str
     facts: dict[str, str]
-    remarks: list[tuple[Location | None, str, str]]  # with the kind of the access or the operation
+    remarks: list[tuple[Location | None, str, str]]  # each with its kind of access, if any
     listings: list[tuple[str, str]]  # by their headings
 
 
@@ -68,7 +68,7 @@ def _listings(compiled: Compiled, request: Request) -> list[tuple[str, str]]:
 def explanation_of(variant: Traced, sizes: Sizes, target: Target, request: Request) -> Explanation:
     specialised, compiled = _compile(variant, sizes, target)
     remarks = [
-        (x.location, x.kind or x.name, "\n".join([subject, *(cell.text for cell in details)]))
+        (x.location, x.kind, "\n".join([subject, *(cell.text for cell in details)]))
         for x, subject, details in _entries(
             specialised, target, compiled, definition_of(variant.function)
         )

@@ -1,6 +1,6 @@
 "use strict";
 
-const NONE = -1, COLOURS = 8, WIDTH = 270, PROGRAMS_IN_A_ROW = 32;
+const NONE = -1, COLOURS = 8, PROGRAMS_IN_A_ROW = 32;
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const number = (x) => x.toLocaleString("en");
@@ -36,7 +36,7 @@ class Panel {
     const figure = element(parent, "figure"), text = element(figure, "figcaption");
     element(text, "b", name);
     element(text, "span", caption, "dim");
-    const side = Math.max(4, Math.min(20, Math.floor(WIDTH / Math.max(columns, rows))));
+    const most = Math.max(columns, rows), side = Math.max(4, Math.min(20, Math.floor((most > 40 ? 270 : 380) / most)));
     [this.width, this.height] = [columns, rows].map((n) => Math.max(side, Math.min(20, Math.floor(64 / n))));
     const canvas = (this.canvas = element(figure, "canvas"));
     canvas.setAttribute("role", "img");

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from anytile.check import Finding
-from anytile.explain.listing import callers, short_path
+from anytile.explain.listing import short_path
 from anytile.explain.report import Explanation
 from anytile.profiler import Advice, Kernel, Picture, text
 from anytile.profiler.results import Place
+from anytile.profiler.survey import place_of
 
 _MOST_ROWS, _LONGEST_LINE, _LONGEST_LISTING = 2000, 400, 200_000
 
@@ -72,11 +73,10 @@ def section_of(
     own = None if findings is None else [x for x in findings if x.kernel == kernel.name]
     notes: defaultdict[Place, list[Note]] = defaultdict(list)
     for finding in own or ():
-        for place in callers(finding.location)[:1]:
-            notes[place.file, place.line].append(Note("finding", finding.kind, finding.message))
-        for place in callers(finding.related)[:1]:
-            note = Note("finding", finding.kind, finding.related_message or "")
-            notes[place.file, place.line].append(note)
+        related = {place_of(finding.related): finding.related_message or ""}
+        for place, message in (related | {place_of(finding.location): finding.message}).items():
+            if place:
+                notes[place].append(Note("finding", finding.kind, message))
     for x in advice:
         if x.kernel == kernel.name:
             notes[x.file, x.line].append(Note("advice", "change", x.text))
@@ -86,8 +86,8 @@ def section_of(
         facts |= {label + where: fact for label, fact in explanation.facts.items() if fact}
         listings |= {name + where: _cut(x, _LONGEST_LISTING) for name, x in explanation.listings}
         for location, kind, remark in explanation.remarks:
-            for place in callers(location)[:1]:
-                notes[place.file, place.line].append(Note("remark", kind + where, remark))
+            if place := place_of(location):
+                notes[place].append(Note("remark", kind + where, remark))
     headings, pictures = [*text.line_figures(kernel, None)], _with_known_races(kernel, own)
     return Section(kernel, facts, headings, _rows(kernel, notes), pictures, listings)
 

@@ -9,15 +9,16 @@ CHAIN = 16
 
 
 @triton.jit
-def copy(source, target, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(target + at, tl.load(source + at))
+def copy(source, target, blocks, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
+        at = block * BLOCK + tl.arange(0, BLOCK)
+        tl.store(target + at, tl.load(source + at))
 
 
 @triton.jit
-def read(source, target, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(target + tl.program_id(0), tl.sum(tl.load(source + at)))
+def read(source, target, blocks, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
+        tl.store(target + block, tl.sum(tl.load(source + block * BLOCK + tl.arange(0, BLOCK))))
 
 
 @triton.jit

@@ -12,6 +12,7 @@ from anytile.cuda.driver.api import checked
 from anytile.profiler import peak_kernels as kernels
 from anytile.profiler.survey import Unit
 from anytile.runtime import HOST, Array, context
+from anytile.triton import JITFunction
 
 Gpu = cuda.Backend | None
 
@@ -19,7 +20,7 @@ _BLOCK, _LANES = 4096, 1024
 # Less would measure the cost of a launch, and more is far past every cache.
 _LEAST_BYTES, _LEAST_GPU_BYTES, _MOST_BYTES = 1 << 20, 1 << 24, 1 << 28
 _GPU_TRAFFIC = 1 << 32  # of one launch, which passes over its arrays again and again
-_SECONDS, _LEAST_RUNS = 0.03, 4
+_SECONDS, _LEAST_RUNS = 0.02, 3
 
 
 @contextmanager
@@ -64,6 +65,11 @@ def _least_seconds(gpu: Gpu, launch: Callable[[], object]) -> float:
     return min(times)
 
 
+def _grids(gpu: Gpu, programs: int) -> tuple[int, ...]:
+    """On a busy machine, one thread may be faster than several that wait for each other."""
+    return (programs,) if gpu else (programs, 1)
+
+
 def memory_speed(gpu: Gpu, read: int, written: int) -> float:
     """In bytes a second, for about so many bytes read and written, which may fit in a cache."""
     size = min(max(read + written, _LEAST_GPU_BYTES if gpu else _LEAST_BYTES), _MOST_BYTES)
@@ -77,17 +83,16 @@ def memory_speed(gpu: Gpu, read: int, written: int) -> float:
 def _seconds_for_a_byte(gpu: Gpu, size: int) -> tuple[float, float]:
     """Of a copy, which reads half of `size` and writes the other, and of reading it all."""
     count, repeats = size // 8, _GPU_TRAFFIC // size if gpu else 1
+
+    def seconds(kernel: JITFunction, source: Array, target: Array) -> float:
+        blocks = source.shape[0] // _BLOCK
+        launches = (kernel[x, repeats] for x in _grids(gpu, blocks))
+        times = (_least_seconds(gpu, partial(x, source, target, blocks, _BLOCK)) for x in launches)
+        return min(times) / (size * repeats)
+
     with _zeros(gpu, ir.F32, count) as (low, high), _zeros(gpu, ir.F32, count // 1024) as (sums, _):
         whole = low._replace(high=high.high, shape=(2 * count,))
-        copy, read = (
-            kernels.copy[count // _BLOCK, repeats],
-            kernels.read[2 * count // _BLOCK, repeats],
-        )
-        copying, reading = (
-            _least_seconds(gpu, lambda: copy(low, high, _BLOCK)),
-            _least_seconds(gpu, lambda: read(whole, sums, _BLOCK)),
-        )
-    return copying / (size * repeats), reading / (size * repeats)
+        return seconds(kernels.copy, low, high), seconds(kernels.read, whole, sums)
 
 
 def arithmetic_speed(gpu: Gpu, unit: Unit) -> float:
@@ -101,11 +106,11 @@ def _arithmetic_speed(gpu: Gpu, unit: Unit) -> float:
     programs = 16 * (gpu.card.multiprocessors if gpu else thread_count())
     side = 64 if gpu and unit.dtype.bits >= 32 and unit.precision != "tf32" else 128
     steps = (16 if unit.is_dot else 128) * (16 if gpu else 1)
+    kernel: JITFunction = kernels.dot if unit.is_dot else kernels.multiply_add
+    constants = (side, unit.precision) if unit.is_dot else (_LANES,)
+    each = 2 * steps * (side**3 if unit.is_dot else kernels.CHAIN * _LANES)
     with _zeros(gpu, unit.dtype, 2 * side * side) as arrays:
-        if unit.is_dot:
-            launch = partial(kernels.dot[(programs,)], *arrays, steps, side, unit.precision)
-            each = 2 * side**3
-        else:
-            launch = partial(kernels.multiply_add[(programs,)], *arrays, steps, _LANES)
-            each = 2 * kernels.CHAIN * _LANES
-        return programs * steps * each / _least_seconds(gpu, launch)
+        return max(
+            x * each / _least_seconds(gpu, partial(kernel[(x,)], *arrays, steps, *constants))
+            for x in _grids(gpu, programs)
+        )

@@ -182,14 +182,13 @@ class _Summary:
         kernel, gpu = self.kernel, self._watched.gpu
         if not (seconds := kernel.seconds_per_call):
             return
-        try:
-            if kernel.bytes:
-                peak = peaks.memory_speed(gpu, self._moved[False], self._moved[True])
-                kernel.peak_bytes_per_second = peak
-                kernel.memory_share = kernel.bytes / seconds / peak
-            for unit, _ in by_unit.most_common(1):
-                kernel.peak_operations_per_second = peak = peaks.arithmetic_speed(gpu, unit)
-                kernel.arithmetic_share = by_unit.total() / seconds / peak
+        try:  # a kernel that beats the measurement shows that the machine is at least that fast
+            if speed := (kernel.bytes or 0) / seconds:
+                peak = max(peaks.memory_speed(gpu, self._moved[False], self._moved[True]), speed)
+                kernel.peak_bytes_per_second, kernel.memory_share = peak, speed / peak
+            if speed := by_unit.total() / seconds:
+                peak = max(peaks.arithmetic_speed(gpu, by_unit.most_common(1)[0][0]), speed)
+                kernel.peak_operations_per_second, kernel.arithmetic_share = peak, speed / peak
         except AnytileError as error:
             kernel.gaps.append(f"this machine's speed was not measured: {error.message}")
 
