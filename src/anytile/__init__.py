@@ -1,7 +1,7 @@
 """Runs tile kernels unchanged, natively, on a CPU or an NVIDIA GPU.
 
-The public interface is `install`, `anytile.errors`, the language packages and the `anytile`
-command. Every other package is private, and may change in any release.
+The public interface is `install`, `anytile.errors`, `anytile.notebook`, the language packages and
+the `anytile` command. Every other package is private, and may change in any release.
 
 PYTEST_DONT_REWRITE: pytest would warn that it cannot rewrite this package, which has a plugin.
 """

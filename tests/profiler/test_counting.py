@@ -142,7 +142,7 @@ def test_many_sizes_are_all_timed_but_not_all_studied():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("n", [1 << 16, 1 << 22])
+@pytest.mark.parametrize("n", [1 << 10, 1 << 16, 1 << 22, 1 << 25])
 def test_a_launch_is_slowed_by_under_a_fifth(n):
     def seconds():
         before = time.perf_counter()
@@ -151,9 +151,8 @@ def test_a_launch_is_slowed_by_under_a_fifth(n):
 
     x, plain, profiled = np.zeros(n, np.float32), [], []
     with profiler.recording():
-        for _ in range(500):
+        for _ in range(200):
             profiled.append(seconds())
             with runtime.context.plainly():
                 plain.append(seconds())
-    print(np.median(plain), np.median(profiled) / np.median(plain))
     assert np.median(profiled) < 1.2 * np.median(plain)

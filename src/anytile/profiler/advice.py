@@ -8,10 +8,9 @@ from anytile.profiler.results import Advice, Kernel, Line
 from anytile.profiler.survey import DIVISION, FLOAT64
 from anytile.profiler.units import in_bytes, in_seconds, percent
 
-_MOST = 2
 _LIMITING, _NEAR_PEAK = 0.5, 0.7  # shares of the machine's speed
 _LEAST_SAVING = 0.1  # of one kernel's time
-_LEAST_BESIDE_THE_FIRST = 0.2
+_RIVAL = 0.2  # a second change must save this share of what the first does
 _LAUNCH_SECONDS = 1e-5
 # Rough costs, where that of moving a byte is 1: of an atomic's byte, of an operation in float64 or
 # a division of integers, and of any other operation.
@@ -27,16 +26,19 @@ class _Idea(NamedTuple):
 def advise(kernels: Sequence[Kernel]) -> list[Advice]:
     """`kernels` has the costliest first."""
     is_timed = all(x.seconds_per_call for x in kernels)
-    best: dict[tuple[str, int], tuple[float, Advice]] = {}
+    best: dict[tuple[str, int], tuple[float, Advice, bool]] = {}
     for kernel in kernels:
         weight = kernel.calls * ((kernel.seconds_per_call if is_timed else kernel.bytes) or 0)
-        ideas = [x for x in _ideas(kernel) if x.saving >= _LEAST_SAVING] or _verdicts(kernel)
-        for saving, line, text in ideas:
+        faults = [x for x in _ideas(kernel) if x.saving >= _LEAST_SAVING]
+        for saving, line, text in faults or _verdicts(kernel):
             place = (line.file, line.line) if line else (kernel.file, kernel.line)
             if place not in best or best[place][0] < saving * weight:
-                best[place] = saving * weight, Advice(kernel.name, *place, text)
-    ranked = sorted(best.values(), key=lambda x: -x[0])[:_MOST]
-    return [x for saving, x in ranked if saving >= ranked[0][0] * _LEAST_BESIDE_THE_FIRST]
+                best[place] = saving * weight, Advice(kernel.name, *place, text), bool(faults)
+    ranked = sorted(best.values(), key=lambda x: -x[0])
+    others = [
+        x for saving, x, is_fault in ranked[1:] if is_fault and saving >= ranked[0][0] * _RIVAL
+    ]
+    return [ranked[0][1], *others[:1]] if ranked else []
 
 
 def _verdicts(kernel: Kernel) -> list[_Idea]:
@@ -53,10 +55,8 @@ def _verdicts(kernel: Kernel) -> list[_Idea]:
             _Idea(0.02, None, f"{text} Only fewer operations or a narrower type will help much.")
         ]
     if kernel.lines and (share := kernel.lines[0].time_share):
-        text = (
-            f"This line takes {percent(share)} of the time, for no cause that the profiler knows."
-        )
-        return [_Idea(0.05, kernel.lines[0], f"{text} Try other tile sizes.")]
+        text = f"This line takes the most time, {percent(share)}, but shows no common fault."
+        return [_Idea(0.05, kernel.lines[0], f"{text} Try other sizes of tile.")]
     return []
 
 

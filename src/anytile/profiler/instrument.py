@@ -15,6 +15,7 @@ COUNTER_ROWS = 64  # programs that run at once mostly add to different rows
 DEAD = ir.I64.lowest  # in a sample, the offset of a lane that is masked
 _SAMPLED_PROGRAMS, _SAMPLED_LANES = 256, 1 << 14
 _WORD = 8
+_KEPT = "barrier", "assert"  # an assertion may guard an access through a raw pointer
 
 V = ir.Value
 
@@ -114,12 +115,12 @@ class _Instrumenter(ir.Rewriter):
         return super().inline(block, arguments)
 
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-        if op.name not in (*ir.ACCESSES, "barrier"):
+        if op.name not in (*ir.ACCESSES, *_KEPT):
             return super().rewrite(op, operands)
         if site := self._sites.get(op):
             self._note(site, ir.Access.split(operands)[0])
         copy = ir.emit(op.name, operands, [x.type for x in op.results], **op.attrs)
-        if op.name == "barrier":
+        if op.name in _KEPT:
             self.roots.add(copy)
             return ()
         self.originals[copy] = op

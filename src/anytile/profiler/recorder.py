@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache, partial
-from time import perf_counter
+from time import perf_counter, thread_time
 
 from anytile import cpu, cuda, ir
 from anytile.caching import cached_property
@@ -29,12 +29,12 @@ from anytile.runtime.variant import uncollected
 
 _STUDIED_SIZES = 8  # of one variant; after those, only a launch that is twice as large is studied
 _KEPT_TIMES = 4096
-# A timer's interrupt costs microseconds, so a real launch is sampled seldom, and only if long.
-_LIVE_PERIOD, _REPLAY_PERIOD = 500_000, 50_000  # in nanoseconds
-_LEAST_SAMPLED_SECONDS = 5e-4
-_WARM_REPLAYS, _REPLAY_SECONDS, _ENOUGH_SAMPLES = 3, 0.15, 600
-_MOST_REPLAYED_BYTES, _MOST_REPLAYED_OPERATIONS = 1 << 30, 1 << 33
-_MOST_COPIED_BYTES = 1 << 28
+# A timer's interrupt costs tens of microseconds in a virtual machine, so it comes seldom.
+_LIVE_PERIOD, _REPLAY_PERIOD = 2_000_000, 200_000  # in nanoseconds
+_SECONDS_BETWEEN_TIMERS = 4e-3  # in kernels. Starting and stopping one is costly too
+_WARM_REPLAYS, _REPLAY_SECONDS = 3, 0.12
+_MOST_REPLAYED_BYTES, _MOST_REPLAYED_OPERATIONS = 1 << 32, 1 << 35
+_MOST_COPIED_BYTES = 1 << 29
 
 _event_timer = cache(EventTimer)
 
@@ -132,7 +132,9 @@ class Watched:
         launch = Launch(sizes, words, series.layouts, copy)
         if not self.gpu:
             self._study(series, launch)
-            self._binders[sizes] = self._timed(series, series.live.bind if series.live else bind)
+            if live := series.live:
+                bind = self.variant.watched(sizes, lambda: live.bind)
+            self._binders[sizes] = self._timed(series, bind)
             return self._binders[sizes]
         return partial(self._bind_on_gpu, series, launch, self._timed(series, bind))
 
@@ -150,7 +152,8 @@ class Watched:
         return study_and_start
 
     def _timed(self, series: Series, bind: Binder) -> Binder:
-        gpu, note, times, live = self.gpu, series.note, series.times, series.live
+        gpu, note, live = self.gpu, series.note, series.live
+        due = 0.0  # the seconds of launches until the next one that is sampled
 
         def untimed(start: Start, stream: int) -> None:
             series.untimed_calls += 1
@@ -162,17 +165,19 @@ class Watched:
             _event_timer(gpu).time(start, stream, note)
 
         def on_cpu(start: Start, stream: int) -> None:
-            if not live or (times and times[-1] < _LEAST_SAMPLED_SECONDS):
-                before = perf_counter()
-                start(stream)
-                return note(perf_counter() - before)
-            (timer := sampler.timer()).start(live.histogram, _LIVE_PERIOD)
+            nonlocal due
+            timer = None
+            if live and due <= 0:
+                timer, due = sampler.timer(), _SECONDS_BETWEEN_TIMERS
+                timer.start(live.histogram, _LIVE_PERIOD)
             try:
                 before = perf_counter()
                 start(stream)
-                note(perf_counter() - before)
+                note(seconds := perf_counter() - before)
+                due -= seconds
             finally:
-                timer.stop()
+                if timer:
+                    timer.stop()
 
         run = on_gpu if gpu else on_cpu if self.is_native else untimed
         return lambda *words: partial(run, bind(*words))
@@ -224,10 +229,11 @@ class Watched:
         seconds = run(1)  # which may start the threads
         while len(series.replay_times) < _WARM_REPLAYS and seconds < _REPLAY_SECONDS / 10:
             series.replay_times.append(seconds := run(1))
-        end = perf_counter() + _REPLAY_SECONDS
+        # On a busy machine, a thread takes no samples while it waits for a processor.
+        own_end, end = thread_time() + _REPLAY_SECONDS, perf_counter() + 5 * _REPLAY_SECONDS
         timer.start(replayed.histogram, _REPLAY_PERIOD)
         try:
-            while perf_counter() < end and replayed.histogram.total < _ENOUGH_SAMPLES:
+            while thread_time() < own_end and perf_counter() < end:
                 run(1 + int(1e-3 / seconds) if is_repeatable else 1)
         finally:
             timer.stop()

@@ -116,7 +116,11 @@ class _Summary:
                 weight = max(series.calls, 1) * (series.usual_seconds or 1e-9)
                 seconds[place] += found / samples.total() * weight  # type: ignore[assignment]
         if count < _LEAST_SAMPLES:
-            reason = "it ran too briefly" if sampler.IS_SUPPORTED else "that needs Linux"
+            reason = (
+                "it ran too briefly; launch it more often"
+                if sampler.IS_SUPPORTED
+                else "that needs Linux"
+            )
             self.kernel.gaps.append(f"its lines were not timed, as {reason}")
             return
         self.kernel.samples = count

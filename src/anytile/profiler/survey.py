@@ -10,7 +10,7 @@ from anytile.explain.listing import callers
 from anytile.passes.analysis.flow import Flow
 from anytile.profiler.results import Place
 
-_FOR_TOOLS = ("print", "assert", "breakpoint")
+_FOR_TOOLS = ("print", "breakpoint")
 _MOVES = ("cast", "bitcast", "select")
 _CONTROL = ("for", "while", "if")
 FLOAT64, DIVISION = "float64", "integer division"
@@ -59,7 +59,7 @@ class _Stripper(ir.Rewriter):
 
 
 class Survey:
-    """Its `function` is the kernel without prints, assertions or notes for the checker."""
+    """Its `function` is the kernel without prints or notes for the checker."""
 
     def __init__(self, traced: ir.Function) -> None:
         self.function = function = passes.remove_dead_code(_Stripper(traced).run())

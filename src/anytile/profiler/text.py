@@ -10,7 +10,7 @@ from anytile.profiler.results import Kernel, Line, Profile
 from anytile.profiler.units import in_bytes, in_count, in_seconds, percent
 
 _KERNELS_LISTED, _KERNELS_SHOWN, _LINES_SHOWN = 20, 5, 8
-_LABEL, _LONGEST_NAME = 14, 32
+_LABEL, _FIGURES, _LEAST_NAME = 14, 66, 20  # columns
 HEADINGS = "calls", "time", "a call", "bytes", "operations", "memory", "arithmetic"
 
 
@@ -72,7 +72,7 @@ def write_profile(page: Page, profile: Profile, shows_all: bool) -> None:
     kernels = profile.kernels
     listed = kernels if shows_all else kernels[:_KERNELS_LISTED]
     page.title("Kernels")
-    rows = [[x.name[:_LONGEST_NAME], *figures(x)] for x in listed]
+    rows = [[_shortened(x.name, page.width - _FIGURES), *figures(x)] for x in listed]
     _write_table(page, ["kernel", *HEADINGS], rows, left=0)
     for kernel in kernels if shows_all else kernels[:_KERNELS_SHOWN]:
         _write_kernel(page, kernel, len(kernel.lines) if shows_all else _LINES_SHOWN)
@@ -84,6 +84,12 @@ def write_profile(page: Page, profile: Profile, shows_all: bool) -> None:
     for number, advice in enumerate(profile.advice, 1):
         place = Cell(f"{short_path(advice.file)}:{advice.line}, in {advice.kernel}", "bold")
         page.row([5], Cell(f"  {number}."), [place, Cell(advice.text)])
+
+
+def _shortened(name: str, room: int) -> str:
+    """A library's kernels differ at the ends of their names."""
+    room = max(room, _LEAST_NAME)
+    return name if len(name) <= room else f"{name[: room // 3]}..{name[room // 3 + 2 - room :]}"
 
 
 def _write_kernel(page: Page, kernel: Kernel, most_lines: int) -> None:

@@ -89,12 +89,15 @@ class Variant:
             self.backend.measure(self.artifact.binary) if self.backend and self.artifact else None
         )
 
-    @uncollected()
-    def binder_for(self, sizes: Sizes) -> Binder:
-        make: Callable[[], Binder] = partial(self._make_binder, sizes)
+    def watched(self, sizes: Sizes, make: Callable[[], Binder]) -> Binder:
+        """The binder that `make` gives, as the watchers wrap it."""
         for watcher in self._watchers:
             make = partial(watcher, self, sizes, make)
-        bind = make()
+        return make()
+
+    @uncollected()
+    def binder_for(self, sizes: Sizes) -> Binder:
+        bind = self.watched(sizes, partial(self._make_binder, sizes))
         if len(self.binders) > _REMEMBERED_SIZES:
             self.binders.clear()
         self.binders[sizes] = bind

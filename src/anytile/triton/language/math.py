@@ -1,5 +1,7 @@
 """Mathematical functions. As in older versions, those of libdevice are here too."""
 
+import typing as _typing
+
 from anytile.triton._language.functions import (
     abs,
     ceil,
@@ -22,3 +24,6 @@ from anytile.triton._language.functions import (
 from anytile.triton._language.libdevice import FUNCTIONS
 
 globals().update(FUNCTIONS | globals())
+
+if _typing.TYPE_CHECKING:  # an editor cannot see the functions that are made from tables
+    from anytile.triton.language.extra.libdevice import *  # type: ignore[assignment]
