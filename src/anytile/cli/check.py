@@ -51,7 +51,7 @@ def check(
 ) -> None:
     """Run a Python program on the CPU, and report its kernels' bugs.
 
-    It finds out-of-bounds accesses, races, undefined values and overflowing offsets.
+    It finds out-of-bounds accesses, races, undefined values, unwritten memory, NaNs and overflow.
     """
     choose_card(card)
     prepare_script(script, module)
