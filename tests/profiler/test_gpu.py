@@ -10,7 +10,7 @@ import anytile.triton.language as tl
 from anytile import cpu, cuda, llvm, profiler
 from anytile.compiler import Assumptions, Compiler, Resources
 from anytile.cuda.target import _assemble
-from anytile.profiler import line_tables
+from anytile.profiler import events, line_tables
 from anytile.profiler.gpu_code import occupancy_of
 
 
@@ -88,6 +88,21 @@ def test_ptx_names_the_lines_and_assembles_to_the_same_code(monkeypatch):
 def test_a_cpus_line_table_changes_no_instruction():
     plain, lined = (compiled_for(x(llvm.host())) for x in (cpu.Target, line_tables._Target))
     assert machine_code(plain.code.data) == machine_code(lined.code.data) != []
+
+
+def test_the_kernel_that_hides_the_hosts_latency_assembles():
+    assert machine_code(_assemble(llvm.toolkit_file("ptxas"), "sm_90a", events.SPIN)[0])
+
+
+@pytest.mark.gpu
+def test_a_short_launch_on_an_idle_card_is_timed_without_the_host(torch):
+    x, rows = torch.ones(1 << 16, device="cuda"), torch.zeros(8, dtype=torch.int32, device="cuda")
+    with profiler.recording() as recorder:
+        for _ in range(100):
+            pick[(8,)](x, rows, torch.empty_like(x), 1)
+            torch.cuda.synchronize()
+    (kernel,) = profiler.summarise(recorder).kernels
+    assert kernel.calls == 100 and kernel.seconds_per_call < 1e-5 and kernel.seconds < 1.5e-3
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@ A study is a dry run, which counts, and on a CPU a replay on copies, which gathe
 a short launch is too brief for.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,7 @@ from anytile.runtime.variant import uncollected
 
 _STUDIED_SIZES = 8  # of one variant; after those, only a launch that is twice as large is studied
 _KEPT_TIMES = 4096
+_GPU_PERIOD = 32  # timing delays a GPU, so after so many launches only one in so many is timed
 # A timer's interrupt costs tens of microseconds in a virtual machine, so it comes seldom.
 _LIVE_PERIOD, _REPLAY_PERIOD = 2_000_000, 200_000  # in nanoseconds
 _SECONDS_BETWEEN_TIMERS = 4e-3  # in kernels. Starting and stopping one is costly too
@@ -49,7 +51,7 @@ class Series:
         self.live: Sampled | None = None
         self.replayed: Sampled | None = None
         self.is_studied = False
-        self.untimed_calls = 0
+        self.numbers, self.untimed_calls = itertools.count(), 0
         self.times: list[float] = []  # the latest
         self.replay_times: list[float] = []
         self._earlier = 0, 0.0  # the count and the sum of the others
@@ -67,7 +69,9 @@ class Series:
 
     @property
     def seconds(self) -> float:
-        return self._earlier[1] + sum(self.times)
+        """A launch that was not timed counts as the mean of the others."""
+        timed = self.calls - self.untimed_calls
+        return (self._earlier[1] + sum(self.times)) * self.calls / timed if timed else 0
 
     @property
     def usual_seconds(self) -> float | None:
@@ -160,7 +164,12 @@ class Watched:
             start(stream)
 
         def on_gpu(start: Start, stream: int) -> None:
-            if not gpu or gpu.is_capturing(stream):
+            number = next(series.numbers)
+            if (
+                not gpu
+                or (number > _GPU_PERIOD and number % _GPU_PERIOD)
+                or gpu.is_capturing(stream)
+            ):
                 return untimed(start, stream)
             _event_timer(gpu).time(start, stream, note)
 

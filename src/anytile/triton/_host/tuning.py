@@ -65,6 +65,7 @@ class Config:
         self.num_ctas, self.maxnreg = num_ctas, maxnreg
 
     def all_kwargs(self) -> Arguments:
+        """Its constants and its options, as the keywords of a launch."""
         chosen = dict(self.kwargs)
         for name in _OPTIONS:
             if (value := getattr(self, name)) is not None:

@@ -194,11 +194,13 @@ for _name, _unreflected in _UNREFLECTED.items():
 
 @method
 def logical_and(x: Operand, y: Operand) -> tensor:
+    """Whether both elements of each pair are not zero."""
     return tensor(truth(x) & truth(y))
 
 
 @method
 def logical_or(x: Operand, y: Operand) -> tensor:
+    """Whether either element of each pair is not zero."""
     return tensor(truth(x) | truth(y))
 
 
