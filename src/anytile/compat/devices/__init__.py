@@ -59,6 +59,7 @@ def _stand_in(card: cards.Card) -> None:
         dispatch,
         generators,
         gradients,
+        graphs,
         host_api,
         places,
         streams,
@@ -71,6 +72,7 @@ def _stand_in(card: cards.Card) -> None:
     mode = tensors.CpuIsGpu()
     dispatch.install(mode)
     after_import(attention.MODULE, attention.install)
+    after_import(graphs.MODULE, graphs.install)
     after_import("torch._inductor.runtime.triton_heuristics", _adapt_saved_code)
     _enter(mode)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from anytile import cards
 from anytile.errors import DeviceError
+from anytile.runtime.arguments import ALIGNMENT
 from anytile.runtime.cache import compiler_identity
 from anytile.triton._host.compiled import USUAL_STAGES, USUAL_WARPS
 from anytile.triton._host.driver import CpuDriver, Driver, GPUTarget, NvidiaDriver
@@ -39,6 +40,10 @@ class BaseBackend:
 
     def hash(self) -> str:
         return f"{self.target.backend}-{self.target.arch}"
+
+    @staticmethod
+    def parse_attr(facts: str) -> list[list[object]]:
+        return [["tt.divisibility", ALIGNMENT]] if "D" in facts else []
 
     def parse_options(self, options: Mapping[str, object]) -> BackendOptions:
         known = {x.name: options[x.name] for x in fields(BackendOptions) if x.name in options}

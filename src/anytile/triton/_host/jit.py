@@ -28,6 +28,7 @@ from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.frontend.definitions import first_line
 from anytile.triton._host import launching
+from anytile.triton._host.binding import CompilesInSteps
 from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel, LaunchedCode
 from anytile.triton._host.parameters import KernelParam, unwrap_argument
 from anytile.triton._host.wrappers import MockTensor
@@ -104,7 +105,7 @@ class _Origin(NamedTuple):
         return next(x for x in _layers(namespace[name]) if isinstance(x, JITFunction))._source
 
 
-class JITFunction(KernelInterface[P]):
+class JITFunction(KernelInterface[P], CompilesInSteps):
     """A kernel, or a function that kernels call. Calls are always inlined."""
 
     __name__: str
@@ -156,6 +157,7 @@ class JITFunction(KernelInterface[P]):
     def __getstate__(self) -> dict[str, object]:
         state = vars(self) | {"_launch": None}
         state.pop("__globals__", None)
+        state.pop("_device_caches", None)
         if state["fn"] is None and "_source" in state:  # as Inductor's workers send a kernel back
             state["_origin"] = _Origin(self.module, self._source.file, self._source.module_text)
             del state["_source"]

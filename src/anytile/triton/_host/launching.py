@@ -23,7 +23,7 @@ _UNUSED_OPTIONS = frozenset(
     num_ctas maxnreg cluster_dims ptx_version ptx_options ir_override launch_pdl
     enable_reflect_ftz extern_libs sanitize_overflow instrumentation_mode warp_size arch
     max_num_imprecise_acc_default num_buffers_warp_spec num_consumer_groups reg_dec_producer
-    reg_inc_consumer enable_warp_specialization sched4reg min_shared_mem
+    reg_inc_consumer enable_warp_specialization sched4reg min_shared_mem supported_fp8_dtypes
     waves_per_eu matrix_instr_nonkdim kpack allow_flush_denorm schedule_hint
     num_threads num_cpu_threads enable_fast_math vec_lib ukernels
     multibuffer unit_flag limit_auto_multi_buffer_only_for_local_buffer auto_blockify_size

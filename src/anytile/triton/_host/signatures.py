@@ -4,11 +4,11 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from anytile import ir, runtime
 from anytile.errors import LaunchError
 from anytile.runtime.arguments import ALIGNMENT, Overlaps
-from anytile.triton._host.jit import JITFunction
 from anytile.triton._host.parameters import KernelParam, parse_type, unwrap_argument
 from anytile.triton._host.wrappers import TensorDescriptor
 from anytile.triton._language import dtypes
@@ -21,6 +21,23 @@ _AS_BYTES = "float8_e8m0fnu", "float4_e2m1fn_x2"  # Inductor passes tensors of t
 _DESCRIPTOR = re.compile(r"tensordesc<(\w+)\[([\d, ]+)\]>")
 
 
+class Jitted(Protocol):
+    """What compiling needs of a `JITFunction`."""
+
+    __name__: str
+    debug: bool | None
+    params: list[KernelParam]
+    signature: inspect.Signature
+
+    def _trace(
+        self,
+        params: Sequence[KernelParam],
+        function: ir.Function,
+        values: Sequence[object],
+        options: runtime.Options,
+    ) -> object: ...
+
+
 class ASTSource:
     """Each mapping is keyed by the parameters' names or positions.
 
@@ -30,7 +47,7 @@ class ASTSource:
 
     def __init__(
         self,
-        fn: JITFunction,
+        fn: Jitted,
         signature: Mapping[Key, Type],
         constexprs: Mapping[Key, object] | None = None,
         attrs: Mapping[Key, Attributes] | None = None,

@@ -1,5 +1,6 @@
 """Kernels, and their arguments."""
 
+from anytile.triton._host.binding import compute_cache_key, find_paths_if, get_iterable_path
 from anytile.triton._host.jit import (
     ConstexprFunction,
     JITFunction,
