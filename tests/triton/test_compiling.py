@@ -14,6 +14,7 @@ from anytile import cpu, cuda, runtime
 from anytile.errors import DeviceError, KernelAssertionError, LaunchError, OutOfBoundsError
 from anytile.triton.backends.compiler import GPUTarget
 from anytile.triton.compiler import ASTSource
+from anytile.triton.runtime import jit
 from anytile.triton.tools.tensor_descriptor import TensorDescriptor
 
 CPU, HOPPER = GPUTarget("cpu", "", 32), GPUTarget("cuda", 90, 32)
@@ -250,3 +251,23 @@ def test_an_assertion_raises_on_a_cpu():
 def test_what_it_refuses(types, constants, target, error, message):
     with pytest.raises(error, match=message):
         triton.compile(ASTSource(double, types, constants), target)
+
+
+@pytest.mark.parametrize("packs", [True, False])
+def test_a_tuner_can_compile_a_launch_in_tritons_steps(packs):
+    """As Helion's does, in its older and its newer way."""
+    x, out = np.arange(33, dtype=np.float32), np.zeros(32, np.float32)
+    *_, target, backend, binder = double.device_caches[0]
+    given = {"B": 32, "num_warps": 2}
+    arguments, specialization, options = binder(x[1:], out, 32, **given)
+    assert specialization[0] == ("*fp32", "") and specialization[2] == ("i32", "D")
+    parsed, types, constants, attrs = double._pack_args(
+        backend, given, arguments, specialization, options
+    )
+    if not packs:
+        paths = jit.find_paths_if([x for x, _ in specialization], lambda _, x: x == "constexpr")
+        constants = {x: jit.get_iterable_path([*arguments.values()], x) for x in paths}
+    source = double.ASTSource(double, types, constants, attrs)
+    compiled = double.compile(source, target=target, options=vars(parsed))
+    run(compiled, 1, *arguments.values())
+    assert compiled.metadata.num_warps == 2 and out.tolist() == [*range(2, 66, 2)]

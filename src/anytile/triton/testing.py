@@ -8,6 +8,7 @@ from anytile.triton._host.benchmarking import (
     do_bench_cudagraph,
     perf_report,
 )
+from anytile.triton._host.benchmarking import summarize as _summarize_statistics
 from anytile.triton._host.peak_rates import (
     get_dram_gbps,
     get_max_simd_tflops,

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.utils.checkpoint
 from torch import nn
+from torch.fx.experimental import proxy_tensor
 
 from tests.compat.mapped.basics import double, triple
 from tests.compat.mapped.where import AT, on_gpu, on_host
@@ -181,3 +182,16 @@ def test_an_operator_sees_the_gpu_while_it_is_traced(compile):
     y = compile(lambda x: twice(x + 1) * 3)(x)
     y.sum().backward()
     assert on_gpu(y) and y.tolist() == [12] * 4 and x.grad.tolist() == [6] * 4
+
+
+def test_a_graph_that_a_user_traces_names_the_gpu():
+    def function(x):
+        assert x.device.type == "cuda"
+        return torch.where(x > 0, torch.full_like(x, 2), 0.0), torch.ones(1)
+
+    x = torch.tensor([1.0, -1.0], device="cuda")
+    traced = proxy_tensor.make_fx(function, tracing_mode="fake")(x)
+    devices = [node.kwargs["device"].type for node in traced.graph.nodes if "device" in node.kwargs]
+    chosen, ones = traced(x)
+    assert devices == ["cuda", "cpu"] and chosen.tolist() == [2, 0]
+    assert on_gpu(chosen) and on_host(ones)

@@ -18,6 +18,7 @@ _Replacement = TypeVar("_Replacement", bound=Function)
 _RELAYS = ("__torch_function__", "handle_torch_function")
 # These are shown the GPU too. The parts of PyTorch among them only keep autocast's state.
 _LIKE_USERS = ("torch.amp.autocast_mode", "anytile.tilelang._host.devices")
+_GENERATED = "torch._inductor.runtime.compile_tasks."  # as Helion's kernels are loaded too
 
 original_of: dict[Function, Function] = {}
 stand_in_of: dict[Function, Function] = {}
@@ -25,7 +26,8 @@ stand_in_of: dict[Function, Function] = {}
 
 @functools.cache
 def is_user(module: str) -> bool:
-    return module.partition(".")[0] not in ("torch", "anytile") or module in _LIKE_USERS
+    is_library = module.partition(".")[0] in ("torch", "anytile")
+    return not is_library or module in _LIKE_USERS or module.startswith(_GENERATED)
 
 
 def caller_is_user() -> bool:

@@ -8,13 +8,13 @@ from multiprocessing.reduction import ForkingPickler
 import torch
 from torch import Tensor, UntypedStorage
 from torch._functorch import eager_transforms
-from torch._subclasses import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.multiprocessing.reductions import reduce_storage
 from torch.utils._pytree import tree_leaves
 
 from anytile.compat.devices import places
-from anytile.compat.devices.callers import Function, replaces
+from anytile.compat.devices.callers import Function, caller_is_user, replaces
 from anytile.compat.devices.places import HOST
 
 __tracebackhide__ = True
@@ -103,11 +103,20 @@ def _convert(original: Callable[..., Tensor], /, *args: object, **kwargs: object
     return result
 
 
+def _convert_for_user(
+    original: Callable[..., Tensor], /, *args: object, **kwargs: object
+) -> Tensor:
+    """PyTorch's own calls are for constants, which the call that made them will place."""
+    return _convert(original, *args, **kwargs) if caller_is_user() else original(*args, **kwargs)
+
+
 def _fake_device(original: Function, tensor: FakeTensor) -> object:
     """A fake tensor answers this itself, without asking the mode."""
     device = original(tensor)
     place = places.gpu.used and device == HOST and places.marked(places.storage_of(tensor))
-    return places.disguised(place) if places.is_gpu(place) else device
+    if not places.is_gpu(place):
+        return device
+    return place if caller_is_user() else places.disguised(place)
 
 
 def install() -> None:
@@ -127,6 +136,7 @@ def install() -> None:
         lambda make: functools.partial(_run_unseen, make())
     )
     replaces(FakeTensorMode, "from_tensor")(_convert)
+    replaces(FakeTensorConverter, "from_real_tensor")(_convert_for_user)
     FakeTensor.device = property(functools.partial(_fake_device, FakeTensor.device.fget))
     replaces(eager_transforms, "_unwrap_functional_tensor")(_convert)
     replaces(FunctionalTensor, "from_functional")(_convert)

@@ -130,6 +130,7 @@ _CUDA: dict[str, Function] = {
     "reset_max_memory_allocated": _NOTHING,
     "set_per_process_memory_fraction": _NOTHING,
     "ipc_collect": _NOTHING,
+    "memory_snapshot": lambda *args, **kwargs: [],
     "stream": streams.stream,
     "default_stream": streams.default_stream,
     "is_current_stream_capturing": _constant(False),

@@ -20,6 +20,7 @@ from torch._dynamo.variables.functions import (
     TMADescriptorStableVariable,
     TritonKernelVariable,
 )
+from torch.utils import _triton
 
 from anytile import runtime
 from anytile.compat.devices.callers import Function, replaces
@@ -166,5 +167,7 @@ def install() -> None:
     for kind in (JITFunction, Autotuner, Heuristics):
         eval_frame.set_code_exec_strategy(kind.run.__code__, skip)
     Heuristics._under_dynamo = _trace_heuristics  # type: ignore[method-assign, assignment]
+    # Our descriptors need no TMA, so Dynamo may take `TensorDescriptor.from_tensor` anywhere.
+    _triton.has_triton_tensor_descriptor_host_tma = lambda: True
     _adapt_launches()
     user_writes.install()

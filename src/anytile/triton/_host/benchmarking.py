@@ -44,6 +44,10 @@ def do_bench(
             tensor.grad = None
 
     times = time_calls(fn, current_device() != runtime.HOST, warmup, rep, clear_gradients)
+    return summarize(times, quantiles, return_mode)
+
+
+def summarize(times: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Times:
     return _SUMMARIES[return_mode](times) if quantiles is None else quantiles_of(times, quantiles)
 
 
