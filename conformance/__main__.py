@@ -106,7 +106,9 @@ def main(
     for case, (outcome, reason) in verdicts.items():
         if outcome is Outcome.SKIPPED and suite.skips_upstream(reason):
             verdicts[case] = Verdict(Outcome.EXCLUDED, f"skips on an H100 too: {reason}")
-        elif outcome is Outcome.FAILED and (need := suite.excluded_failure(reason)):
+        elif outcome in (Outcome.FAILED, Outcome.SKIPPED) and (
+            need := suite.excluded_outcome(reason)
+        ):
             verdicts[case] = Verdict(Outcome.EXCLUDED, need)
     report.show(suite, verdicts)
     report.write(verdicts, output)

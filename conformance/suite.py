@@ -48,8 +48,8 @@ class Suite:
     exclude_if: Callable[[Any], str | None] = lambda item: None
     # The reasons for which upstream would skip a case on an H100 too. Such a case is excluded.
     upstream_skips: Sequence[str] = ()
-    # Failures that show a case to need what the suite leaves out, and the reason for each.
-    excluded_failures: Mapping[str, str] = field(default_factory=dict)
+    # The starts of errors and skips that show a case to need what the suite leaves out, and why.
+    excluded_outcomes: Mapping[str, str] = field(default_factory=dict)
     card: str | None = None  # for `anytile run --as`
     # A library's test may pass on PyTorch alone. Such a case is given apart, and is no pass.
     needs_launch: bool = False
@@ -65,9 +65,9 @@ class Suite:
                 return reason
         return None
 
-    def excluded_failure(self, error: str) -> str | None:
-        for pattern, reason in self.excluded_failures.items():
-            if re.match(_pattern(pattern), error):
+    def excluded_outcome(self, text: str) -> str | None:
+        for pattern, reason in self.excluded_outcomes.items():
+            if re.match(_pattern(pattern), text):
                 return reason
         return None
 

@@ -10,6 +10,16 @@ SUITE = Suite(
     tests=["tests/test_*.py"],
     python_path=["src", "."],
     exclude_if=larger_than(1 << 20),
+    upstream_skips=[
+        *(
+            "Issue #*",
+            "RDNA4 *",
+            "trunc_divide uses *",
+            "causal + attn_bias*",
+            "per-channel mode *",
+        ),
+        *("dim out of bounds*", "Invalid dim*"),
+    ],
     card="h100",
     needs_launch=True,
 )

@@ -14,6 +14,11 @@ _IMPORT = re.compile(r"^\s*(?:from|import) (vllm(?:\.\w+)+)", re.MULTILINE)
 _OTHER_CODE = re.compile(
     r"rocm|aiter|amd|rdna|gfx|xpu|cpu|flashinfer|cutlass|cute|deep_?gemm|deepep|marlin"
 )
+_NEED_CPP = (
+    "*'_OpNamespace' '_*C*' object has no attribute",
+    "* op not built in",
+    "FA DiffKV needs",
+)
 
 
 @functools.cache
@@ -36,11 +41,20 @@ SUITE = Suite(
     environment={"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"},
     stand_ins={"conftest": SUITES / "vllm_stand_ins/fixtures.py"},
     exclude_if=larger_than(1 << 30),
-    excluded_failures={"*'_OpNamespace' '_*C*' object has no attribute": "calls vLLM's C++"},
+    excluded_outcomes=dict.fromkeys(_NEED_CPP, "calls vLLM's C++"),
     exclusions={"*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements"},
     upstream_skips=[
-        *("*ROCm*", "*gfx9*", "*RDNA*", "*FlyDSL*", "*AITER*", "*XPU*"),
-        *("*SM10*", "*SM12*", "*Blackwell*", "*capability of 10*", "* GPUs*"),
+        *(
+            "*gfx9*",
+            "*RDNA*",
+            "*FlyDSL*",
+            "*AITER*",
+            "ROCm*",
+            "*ROCm only",
+            "requires a ROCm*",
+            "Requires XPU*",
+        ),
+        *("*SM10*", "*SM12*", "*Blackwell*", "*capability of 10*", "Requires 2 GPUs"),
     ],
     card="h100",
     needs_launch=True,

@@ -6,7 +6,6 @@ from types import ModuleType
 import pytest
 import torch
 import vllm.platforms
-from vllm.utils.torch_utils import create_kv_caches_with_random, create_kv_caches_with_random_flash
 
 # vLLM looks for a GPU through NVML, and its CUDA platform imports the C++ that is not built here.
 for _name in ("vllm._C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C"):
@@ -36,12 +35,16 @@ def default_vllm_config():
 
 @pytest.fixture
 def kv_cache_factory():
-    return create_kv_caches_with_random
+    from vllm.utils import torch_utils
+
+    return torch_utils.create_kv_caches_with_random
 
 
 @pytest.fixture
 def kv_cache_factory_flashinfer():
-    return create_kv_caches_with_random_flash
+    from vllm.utils import torch_utils
+
+    return torch_utils.create_kv_caches_with_random_flash
 
 
 @pytest.fixture

@@ -44,6 +44,11 @@ def test_every_name_of_the_gpu(device):
     assert all(map(on_gpu, made)) and on_host(host)
 
 
+@pytest.mark.filterwarnings("ignore:torch.range")
+def test_a_factory_that_asks_no_mode():
+    assert on_gpu(torch.range(0, 2, device="cuda")) and on_host(torch.range(0, 2))
+
+
 def test_a_second_gpu_keeps_its_index():
     with torch.cuda.device(1):
         x = torch.zeros(1, device="cuda")

@@ -181,6 +181,7 @@ def install() -> None:
         lambda start, scope, device: start(scope, _index(device))
     )
     torch.cuda.device_of = _device_of
+    replaces(torch, "range")(tensors.create_unseen)
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     # A compiled function that synchronises calls this from within PyTorch.
     torch.accelerator.synchronize = lambda device=None: None

@@ -169,6 +169,11 @@ def _create_from_numbers(func: Function, args: Args, kwargs: Keywords) -> object
     return _create(func, args, kwargs)
 
 
+def create_unseen(func: Function, /, *args: object, **kwargs: object) -> object:
+    """For a factory that asks no mode."""
+    return _create_from_numbers(func, args, kwargs)
+
+
 @_handles(Tensor.to, Tensor.type_as)
 def _to(func: Function, args: Args, kwargs: Keywords) -> object:
     target = args[1] if len(args) > 1 else None
