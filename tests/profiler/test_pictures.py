@@ -77,3 +77,10 @@ def test_an_empty_array_has_only_lanes_outside_it(profile):
     empty = np.zeros(64, np.float32)[:0]
     (picture,) = profile(lambda: overlapping[(1,)](empty, None, 8), draws=True).kernels[0].pictures
     assert [*picture.layers] == ["written", "out_of_bounds"]
+
+
+def test_a_launch_past_the_limit_is_counted_but_not_drawn(profile, monkeypatch):
+    monkeypatch.setattr("anytile.profiler.counting._MOST_DRAWN_LANES", 23)
+    x = np.zeros(24, np.float32)
+    (kernel,) = profile(lambda: overlapping[(3,)](x, None, 8), draws=True).kernels
+    assert (kernel.bytes, kernel.pictures) == (96, []) and "over 23 lanes" in kernel.gaps[0]

@@ -13,7 +13,7 @@ from anytile.errors import AnytileError
 from anytile.gpu.linear_layout import log2
 from anytile.interpreter import Region, arguments_in
 from anytile.profiler.copies import Copies, Copy
-from anytile.profiler.drawing import Geometry
+from anytile.profiler.drawing import Geometry, Task
 from anytile.profiler.instrument import COUNTER_ROWS, DEAD, Notes, instrument
 from anytile.profiler.pictures import BY_GROUP, SHARED, Canvas, Groups, Layout, Picture, packed
 from anytile.profiler.survey import Site, Survey
@@ -21,6 +21,7 @@ from anytile.runtime import HOST, Device, Variant, backend_of
 from anytile.runtime.context import Sizes
 
 _MOST_COPIED_BYTES = 1 << 30
+_MOST_DRAWN_LANES = 4_000_000_000  # each takes some nanoseconds
 _MOST_WRITERS = 1 << 28  # a larger array is not searched for races
 
 
@@ -42,6 +43,7 @@ class Counts:
     # For each access, where its live lanes lie in the storage, in each of the first programs.
     addresses: dict[ir.Op, list[NDArray[np.int64]]]
     pictures: list[Picture]
+    gap: str = ""  # why it has no pictures
 
 
 class QuietBackend(cpu.Backend):
@@ -56,7 +58,7 @@ class QuietBackend(cpu.Backend):
         return Executable(binary, self.linker, reports_out_of_bounds=False)
 
 
-class Counter:
+class DryRunner:
     """For the launches of one variant."""
 
     def __init__(self, survey: Survey, draws: bool) -> None:
@@ -74,19 +76,25 @@ class Counter:
             raise Uncountable("its addresses depend on arrays that are too large to copy")
         sheet = _Sheet(self._survey, self._notes, launch, self._draws)
 
-        def run(finds_races: bool) -> None:
+        def run(task: Task) -> None:
             words = copies.refresh(launch.copy_from_gpu or ctypes.memmove)
             try:
                 bind = self._variant.binder_for(launch.sizes)
-                bind(*launch.sizes[:3], *words, *sheet.region(finds_races))(0)
+                bind(*launch.sizes[:3], *words, *sheet.region(task))(0)
             except AnytileError as error:
                 raise Uncountable(error.message) from None
 
-        run(finds_races=False)
-        totals = sheet.totals()
+        run(Task.COUNT)
+        totals, sites = sheet.totals(), self._survey.sites
+        addresses = {site.op: sheet.addresses(site) for site in sites}
+        if not self._draws:
+            return Counts(totals, addresses, [])
+        if sum(totals[self._survey.blocks[x.op]] * x.lanes for x in sites) > _MOST_DRAWN_LANES:
+            gap = f"it is not drawn, as its accesses have over {_MOST_DRAWN_LANES:,} lanes in all"
+            return Counts(totals, addresses, [], gap)
+        run(Task.DRAW)
         if any(x.has_writers for x in sheet.drawings.values()):
-            run(finds_races=True)
-        addresses = {site.op: sheet.addresses(site) for site in self._survey.sites}
+            run(Task.FIND_RACES)
         return Counts(totals, addresses, sheet.pictures())
 
 
@@ -100,7 +108,7 @@ class _Drawing:
         self.has_writers = is_written and self.canvas.span <= _MOST_WRITERS
         self._writers = np.zeros(self.canvas.span if self.has_writers else 0, np.int32)
 
-    def geometry(self, finds_races: bool) -> list[int]:
+    def geometry(self, task: Task) -> list[int]:
         canvas, groups = self.canvas, self.groups
         fields = canvas._asdict() | {
             "element_shift": log2(self.layout.element_size),
@@ -112,7 +120,7 @@ class _Drawing:
             "groups": groups.total,
             "layers": self._planes.ctypes.data,
             "writers": self._writers.ctypes.data if self.has_writers else 0,
-            "finds_races": finds_races,
+            "task": task,
         }
         return [fields[name] for name in Geometry._fields]
 
@@ -136,10 +144,10 @@ class _Sheet:
             if array in reached
         }
 
-    def region(self, finds_races: bool) -> Region:
+    def region(self, task: Task) -> Region:
         for array, drawing in self.drawings.items():
             first, end = Notes.geometry(array) // 8, Notes.geometry(array + 1) // 8
-            self._words[first:end] = drawing.geometry(finds_races)
+            self._words[first:end] = drawing.geometry(task)
         address = self._words.ctypes.data
         return Region(address, address, address + self._words.nbytes)
 

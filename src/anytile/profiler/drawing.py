@@ -21,6 +21,14 @@ class State(IntEnum):
     ELSEWHERE = 2  # it points into another array
 
 
+class Task(IntEnum):
+    """Of one dry run. Races are found once a drawing has found each element's writer."""
+
+    COUNT = 0
+    DRAW = 1
+    FIND_RACES = 2
+
+
 class Geometry(NamedTuple):
     """The routine's record of one array, in i64. The first fields are those of a `Canvas`."""
 
@@ -41,7 +49,7 @@ class Geometry(NamedTuple):
     groups: V
     layers: V  # the address of its planes of cells, a byte for each
     writers: V  # the address of its elements' writers, an i32 for each; 0 if they are not kept
-    finds_races: V  # in a second run, after the first has found the writers
+    task: V
 
 
 class _Lane(NamedTuple):
@@ -123,7 +131,7 @@ def _draw_lanes(
         ir.if_(is_inside & has_state(i, State.LIVE), compare)
 
     ir.if_(
-        at.finds_races > 0,
+        ir.equal(at.task, int(Task.FIND_RACES)),
         lambda: ir.for_(0, ir.select(at.writers > 0, count, 0), 1, (), find_race),
         lambda: ir.for_(0, count, length, (), draw_row),
     )

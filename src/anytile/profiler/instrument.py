@@ -5,6 +5,7 @@ stores that nothing of that kind reads back, and with them most of the arithmeti
 """
 
 from collections.abc import Hashable
+from functools import partial
 from typing import NamedTuple
 
 from anytile import ir, passes
@@ -138,7 +139,9 @@ class _Instrumenter(ir.Rewriter):
                 own &= ir.equal(ir.address_of(access.base), ir.address_of(base))
             self._add((site.op, array), _count(live & own))
             if self._draws and array is not None:
-                self._draw(site, array, offsets, live, own)
+                at = Notes.geometry(array) + drawing.Geometry._fields.index("task") * _WORD
+                draws = ir.not_equal(ir.load(self._at(at), ir.I64), int(drawing.Task.COUNT))
+                ir.if_(draws, partial(self._draw, site, array, offsets, live, own))
 
     def _sample(self, site: Site, offsets: V, live: V) -> None:
         start, programs = self._notes.samples[site.op]

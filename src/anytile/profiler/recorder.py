@@ -18,7 +18,7 @@ from anytile.caching import cached_property
 from anytile.errors import AnytileError
 from anytile.profiler import sampler
 from anytile.profiler.copies import Copies
-from anytile.profiler.counting import Counter, Counts, Launch, Uncountable
+from anytile.profiler.counting import Counts, DryRunner, Launch, Uncountable
 from anytile.profiler.events import EventTimer, copy_from_gpu
 from anytile.profiler.line_tables import LinedKernel, Sampled
 from anytile.profiler.pictures import Layout
@@ -105,8 +105,8 @@ class Watched:
         return Survey(self.variant.function)
 
     @cached_property
-    def _counter(self) -> Counter:
-        return Counter(self.survey, self._draws)
+    def _dry_runner(self) -> DryRunner:
+        return DryRunner(self.survey, self._draws)
 
     @cached_property
     def _live(self) -> LinedKernel:
@@ -125,10 +125,8 @@ class Watched:
             programs = math.prod(sizes[:3])
             if len(self.series) >= _STUDIED_SIZES and programs < 2 * self._most_programs:
                 return self._timed(self.others, bind)
-            self.series[sizes], self._most_programs = (
-                Series(sizes),
-                max(self._most_programs, programs),
-            )
+            self.series[sizes] = Series(sizes)
+            self._most_programs = max(self._most_programs, programs)
         series, parameters = self.series[sizes], self.variant.function.parameters
         places = [i for i, x in enumerate(parameters) if x.dtype is ir.MEMORY]
         series.layouts = dict(zip(places, map(_layout, arrays), strict=True))
@@ -165,11 +163,8 @@ class Watched:
 
         def on_gpu(start: Start, stream: int) -> None:
             number = next(series.numbers)
-            if (
-                not gpu
-                or (number > _GPU_PERIOD and number % _GPU_PERIOD)
-                or gpu.is_capturing(stream)
-            ):
+            is_due = number < _GPU_PERIOD or not number % _GPU_PERIOD
+            if not (gpu and is_due) or gpu.is_capturing(stream):
                 return untimed(start, stream)
             _event_timer(gpu).time(start, stream, note)
 
@@ -195,7 +190,8 @@ class Watched:
     def _study(self, series: Series, launch: Launch) -> None:
         series.is_studied = True
         try:
-            series.counts = self._counter.count(launch)
+            series.counts = self._dry_runner.count(launch)
+            series.gaps += filter(None, [series.counts.gap])
         except Uncountable as error:
             series.gaps.append(f"its bytes and operations were not counted: {error}")
         if self._samples and self.is_native:
