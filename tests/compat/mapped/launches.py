@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor import config
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from anytile.errors import AnytileError
 
@@ -138,6 +139,21 @@ def test_views_of_one_tensor_stay_views(backend):
     x = torch.zeros(8, device="cuda")
     before, after = torch.compile(function, backend=backend, fullgraph=True)(x)
     assert not before.any() and x.tolist() == [7] * 4 + [8] * 4 and torch.equal(after, 2 * x)
+
+
+@triton.jit
+def copy_block(source, target):
+    target.store([4], source.load([0]))
+
+
+def test_a_descriptor_is_written_through(backend):
+    def function(x):
+        out = torch.zeros_like(x)
+        copy_block[(1,)](*[TensorDescriptor.from_tensor(y, [4]) for y in (x, out)])
+        return out + 1
+
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
+    assert compiled(torch.ones(8, device="cuda")).tolist() == [1] * 4 + [2] * 4
 
 
 @tilelang.jit

@@ -60,7 +60,7 @@ def _effects(kernel: JITFunction, arguments: Arguments, descriptors: Descriptors
     typed = TypedKernel(ASTSource(kernel, types, constants))
     function = typed.traced(launching.parse_options(kernel.__name__, False, {}))
     arrays, is_complete = writes_of(function)
-    names = {x.partition(".")[0] for x in arrays}  # a descriptor's array is named as `x.base`
+    names = {x.partition("[")[0] for x in arrays}  # a descriptor's array is named as `x[0]`
     return Effects(names if is_complete else set(arguments), uses_addresses(function))
 
 
