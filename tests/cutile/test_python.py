@@ -145,6 +145,50 @@ def test_closures_partials_and_enums(logged):
     assert logged(kernel, 3, Mode.DOUBLE) == [8, -1]
 
 
+@pytest.mark.parametrize(("n", "expected"), [(0, [31, 30, 0]), (3, [7, 15, 6])])
+def test_closures_of_one_function_are_merged(logged, n, expected):
+    def adder(amount, factor):
+        def add(value, factor=factor):
+            return (value + amount) * factor
+
+        factor = -1
+        return add
+
+    def kernel(x, n):
+        add = adder(30, 1) if n == 0 else adder(n + 3, 1)
+        log(x, add(1))
+        if n:
+            add = adder(5, n)
+        log(x, add(0))
+        total = adder(0, 1)
+        for i in range(n):
+            total = adder(total(i + 1), 1)
+        log(x, total(0))
+
+    assert logged(kernel, n) == expected
+
+
+def test_a_constant_leaves_an_endless_loop(logged):
+    def kernel(x, n):
+        size, count = 0, 0
+        while True:
+            count += 1
+            if count > n:
+                size = 4
+                break
+            size += 1
+        log(x, ct.sum(ct.full((size,), count, ct.int32)))
+        while True:
+            size = 1
+            if n > 5:
+                break
+            size = 2
+            break
+        log(x, size)
+
+    assert logged(kernel, 2) == [12, 2] and logged(kernel, 6) == [28, 1]
+
+
 def test_static_evaluation(logged):
     table, traced = np.array([3, 1, 4]), []
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar, cast
 
@@ -22,6 +23,14 @@ class Unbound:
 
 # A variable on a path where nothing will read it, such as one that has returned.
 UNREACHED = Unbound("has no value on this path")
+
+
+class Freezable(ABC):
+    """It holds its values out of sight, and so must be frozen before it is merged with another."""
+
+    @abstractmethod
+    def frozen(self) -> object:
+        """A dataclass that does the same, with those values in its fields."""
 
 
 def children_of(value: object) -> Sequence[object] | None:
@@ -82,6 +91,7 @@ def widen(policy: Policy, value: object, other: object) -> object:
     """`value` in a form that can hold `other` too: itself, if it has that form already."""
     if value is other or isinstance(value, ir.Value):
         return value
+    value, other = (x.frozen() if isinstance(x, Freezable) else x for x in (value, other))
     children, others = children_of(value), children_of(other)
     if children is not None and others is not None:
         are_sequences = isinstance(value, tuple | list) and isinstance(other, tuple | list)

@@ -177,19 +177,23 @@ class SsaEvaluator(Evaluator):
         # Only a `break` leaves an endless loop, so what it first assigns keeps its value there.
         names = assigned_names(*node.body) if _is_endless(node) else []
         new = [x for x in names if isinstance(self.variables.get(x, UNREACHED), Unbound)]
-        kept = {f"<{name} at the break of loop {self.loop_depth}>": name for name in new}
+        # A number that is the same at every `break` is a constant after the loop.
+        numbers = [x for x in names if isinstance(self.variables.get(x), int | float)]
+        kept = {f"<{name} at the break of loop {self.loop_depth}>": name for name in new + numbers}
         outer = self.kept_at_break
         self.kept_at_break = {**outer, self.loop_depth: kept}
         self.variables.update(dict.fromkeys(kept, UNREACHED))
         body, carried, after = self._trace_body(node, indices)
         self.kept_at_break = outer
+        at_break = {name: after[key] for key, name in kept.items() if after[key] is not UNREACHED}
+        constants = {x: at_break[x] for x in numbers if isinstance(at_break.get(x), int | float)}
         # No iteration reads the flags, so they can join the carried values once the body is built.
         exits: Variables = {}
         if after[BROKE] is not ir.FALSE:
             exits = {name: after[name] for name in (BROKE, RETURNED, RESULT)}
             if exits[RETURNED] is ir.FALSE:
                 exits = {BROKE: exits[BROKE]}
-            exits |= {name: after[key] for key, name in kept.items() if after[key] is not UNREACHED}
+            exits |= {name: at_break[name] for name in new if name in at_break}
         cleared = leaves(placeholder(exits, lambda x: False))
         body.params += [ir.Value(*x.type) for x in cleared]
         body.results += leaves(exits)
@@ -214,7 +218,7 @@ class SsaEvaluator(Evaluator):
             results = ir.emit("for", [*bounds, *starts], [x.type for x in starts], [body]).results
         final = state(results)
         self.entangle(self.variables | carried, {name: final[name] for name in carried})
-        self.variables.update(final)
+        self.variables.update(final | constants)
         if _is_endless(node) and RETURNED in exits and exits[BROKE] is exits[RETURNED]:
             self.variables[RETURNED] = ir.TRUE
 

@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -15,10 +16,11 @@ from anytile.errors import CompileError
 from anytile.frontend.debugging import DEBUGGERS
 from anytile.frontend.expressions import MUTABLE, OPERATORS
 from anytile.frontend.flow import Flow
-from anytile.frontend.joins import Unbound, with_children
+from anytile.frontend.joins import Freezable, Unbound, with_children
 from anytile.frontend.policy import (
     Annotation,
     BasePolicy,
+    Mismatch,
     NestedTooDeeply,
     Traced,
     UnsupportedSyntax,
@@ -136,39 +138,85 @@ def _call(
         ir.set_location(evaluator.caller)
 
 
-class Closure:
+def _signature(arguments: ast.arguments, defaults: Mapping[str, object]) -> inspect.Signature:
+    groups: dict[inspect._ParameterKind, Sequence[ast.arg | None]] = {
+        _Parameter.POSITIONAL_ONLY: arguments.posonlyargs,
+        _Parameter.POSITIONAL_OR_KEYWORD: arguments.args,
+        _Parameter.VAR_POSITIONAL: [arguments.vararg],
+        _Parameter.KEYWORD_ONLY: arguments.kwonlyargs,
+        _Parameter.VAR_KEYWORD: [arguments.kwarg],
+    }
+    return inspect.Signature(
+        [
+            _Parameter(name.arg, kind, default=defaults.get(name.arg, _Parameter.empty))
+            for kind, group in groups.items()
+            for name in filter(None, group)
+        ]
+    )
+
+
+class Closure(Freezable):
     """A function defined in a kernel. It sees its definer's variables as they are when called."""
 
     def __init__(self, node: Definition, definer: Evaluator) -> None:
         self.node = node
         self.definer = definer
         self.__name__ = getattr(node, "name", "<lambda>")
-        self.__signature__ = inspect.Signature(list(self._parameters(node.args)))
+        arguments = node.args
+        positional = [*arguments.posonlyargs, *arguments.args]
+        last = positional[len(positional) - len(arguments.defaults) :]
+        pairs = zip(
+            [*last, *arguments.kwonlyargs],
+            [*arguments.defaults, *arguments.kw_defaults],
+            strict=True,
+        )
+        self._defaults = {name.arg: definer.visit(default) for name, default in pairs if default}
+        self.__signature__ = _signature(arguments, self._defaults)
 
     def __repr__(self) -> str:
         return f"<function {self.__name__} of line {self.node.lineno}>"
 
-    def _parameters(self, arguments: ast.arguments) -> Iterator[_Parameter]:
-        positional = [*arguments.posonlyargs, *arguments.args]
-        defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
-        defaults |= {
-            a: d for a, d in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if d
-        }
-        for kind, group in (
-            (_Parameter.POSITIONAL_ONLY, arguments.posonlyargs),
-            (_Parameter.POSITIONAL_OR_KEYWORD, arguments.args),
-            (_Parameter.VAR_POSITIONAL, [arguments.vararg]),
-            (_Parameter.KEYWORD_ONLY, arguments.kwonlyargs),
-            (_Parameter.VAR_KEYWORD, [arguments.kwarg]),
-        ):
-            for name in filter(None, group):
-                default = (
-                    self.definer.visit(defaults[name]) if name in defaults else _Parameter.empty
-                )
-                yield _Parameter(name.arg, kind, default=default)
-
     def __call__(self, *args: object, **kwargs: object) -> object:
         return _call(self.definer.source, self.node, self.__signature__, self.definer, args, kwargs)
+
+    def frozen(self, within: Sequence[Closure] = ()) -> _FrozenClosure:
+        """The variables of calls that have returned can change no more, so it takes those."""
+        if self in within:  # It is recursive.
+            raise Mismatch
+        names = sorted({x.id for x in ast.walk(self.node) if isinstance(x, ast.Name)})
+        captured: dict[str, object] = {}
+        scope: Evaluator | None = self.definer
+        while scope and scope not in scope.trace.open_calls:
+            captured = {x: scope.variables[x] for x in names if x in scope.variables} | captured
+            scope = cast(Evaluator | None, scope.enclosing)
+        for name in self.__signature__.parameters:
+            captured.pop(name, None)
+        for name, value in captured.items():
+            if isinstance(value, Closure):
+                captured[name] = value.frozen([*within, self])
+        return _FrozenClosure(self.node, self.definer.source, scope, self._defaults, captured)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _FrozenClosure:
+    """One that has passed a join, which merges what it captured as it does any dataclass."""
+
+    node: Definition
+    source: Source
+    enclosing: Evaluator | None
+    defaults: dict[str, object]
+    captured: dict[str, object]
+
+    def __repr__(self) -> str:
+        return f"<function of line {self.node.lineno}>"
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        trace = current_trace.get()
+        assert trace is not None and issubclass(trace.evaluator, Evaluator)
+        scope = trace.evaluator(trace, self.source, self.enclosing)
+        scope.variables = dict(self.captured)
+        signature = _signature(self.node.args, self.defaults)
+        return _call(self.source, self.node, signature, scope, args, kwargs)
 
 
 class Evaluator(Flow):

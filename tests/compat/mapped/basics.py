@@ -374,6 +374,7 @@ def test_device_queries():
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
     assert torch.cuda.get_device_capability() == (properties.major, properties.minor)
     assert properties.multi_processor_count == 132 and "H100" in properties.name
+    assert (torch.get_device_module(), torch.get_device_module("cpu")) == (torch.cuda, torch.cpu)
     assert isinstance(torch.default_generator, torch.Generator)
 
 

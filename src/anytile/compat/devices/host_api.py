@@ -98,6 +98,12 @@ def _default_device() -> torch.device:
     return places.named(device) or device or places.HOST
 
 
+def _device_module(device: str | torch.device | None = None) -> ModuleType:
+    if device is None:
+        return npu.module if cards.shown.backend == "npu" else torch.cuda
+    return getattr(torch, torch.device(device).type)
+
+
 _NOTHING = _constant(None)
 _COMMON: dict[str, Function] = {
     "is_available": _constant(True),
@@ -185,7 +191,7 @@ def install() -> None:
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     # A compiled function that synchronises calls this from within PyTorch.
     torch.accelerator.synchronize = lambda device=None: None
-    show_users(torch, get_default_device=_default_device)
+    show_users(torch, get_default_device=_default_device, get_device_module=_device_module)
     _describe(cards.shown)
     show_users(torch.cuda.profiler, start=_NOTHING, stop=_NOTHING, profile=_no_range)
     show_users(
