@@ -21,12 +21,16 @@ _SEEDS_IN_A_LINE = 100
 class Device(StrEnum):
     cpu = "cpu"
     cuda = "cuda"
+    simulator = "simulator"
 
 
 def main(
     first: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
     count: Annotated[int, typer.Option(min=1, help="How many seeds.")] = 1000,
-    device: Annotated[Device, typer.Option(help="With cuda: the card, and Triton.")] = Device.cpu,
+    device: Annotated[
+        Device,
+        typer.Option(help="cuda is the card, and Triton. simulator adds ptxas."),
+    ] = Device.cpu,
     mutate: Annotated[bool, typer.Option("--mutate", help="Try damaged kernels.")] = False,
     workers: Annotated[int, typer.Option("--workers", "-n", min=1)] = 1,
     timeout: Annotated[float, typer.Option(min=1, help="Processor seconds for one way.")] = 60,

@@ -54,6 +54,8 @@ def ways_for(seed: int, device: str) -> list[str]:
     if device == "cuda":
         has_original = language_of(seed) == "triton" and find_spec("triton")
         return ["interpreter", "cuda", *["triton"] * bool(has_original)]
+    if device == "simulator":
+        return ["interpreter", "threads", "ptxas"]
     extra = ["native", "ptx", *ways.ELSEWHERE][seed // len(LANGUAGES) % (2 + len(ways.ELSEWHERE))]
     return ["interpreter", *ways.PROCESSORS, "threads", extra]
 

@@ -31,7 +31,7 @@ def module_of(source: str, file: str = FILE) -> Any:
 
 @cache
 def _backend(way: str) -> Any:
-    if way in ("threads", "ptx"):
+    if way in ("threads", "ptx", "ptxas"):
         return cuda.SimulatedBackend()
     return cpu.Backend(cpu.Target(llvm.MACHINES.get(way) or llvm.host()), disk.remembered)
 
@@ -55,7 +55,7 @@ def _held_back() -> Iterator[list[_Launch]]:
 
 
 class OnHost:
-    """The ways are "interpreter", "threads", "native", "ptx" and the names of `llvm.MACHINES`."""
+    """The ways are "interpreter", "threads", "native", "ptx", "ptxas" and `llvm.MACHINES`."""
 
     def __init__(self, program: Program, source: str) -> None:
         self._first = {buffer.name: buffer.contents() for buffer in program.buffers()}
@@ -80,8 +80,11 @@ class OnHost:
         for number, (variant, _, words) in enumerate(self._launches):
             if way == "interpreter":
                 binders.append(partial(bind_interpreted, variant.function, *words))
-            elif way == "ptx":
-                _backend(way).target.real.compile(*self._specialised(number, True))
+            elif way in ("ptx", "ptxas"):
+                target = _backend(way).target.real
+                binary = target.compile(*self._specialised(number, True))
+                if way == "ptxas":
+                    target.measure(binary)
             else:
                 binary = _backend(way).target.compile(*self._specialised(number, way == "threads"))
                 binders.append(partial(_bound, _backend(way), binary, words))
@@ -90,7 +93,7 @@ class OnHost:
     def run(self, way: str) -> dict[str, Values] | None:
         """What each buffer then holds, or None for a way that is only compiled."""
         binders = self.build(way)
-        if way in ("ptx", *ELSEWHERE):
+        if way in ("ptx", "ptxas", *ELSEWHERE):
             return None
         for name, contents in self._first.items():
             self._memory[name][:] = contents

@@ -6,6 +6,9 @@ import tempfile
 import pytest
 
 from anytile import runtime
+from anytile.errors import CompileError
+
+_PAST_A_LIMIT = r"plan cannot have (TMA|.*blocks=[2-8])|need sm_90 or later|bytes of shared memory"
 
 
 def pytest_addoption(parser):
@@ -28,6 +31,17 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--without-torch"):
         config.hook.pytest_deselected(items=[item for item in items if needs_torch(item)])
         items[:] = [item for item in items if not needs_torch(item)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Tests are written for Hopper, so some are past the limits of what ANYTILE_GPU names."""
+    try:
+        return (yield)
+    except CompileError as error:
+        if os.environ.get("ANYTILE_GPU") and re.search(_PAST_A_LIMIT, error.message):
+            pytest.skip(error.message)
+        raise
 
 
 def pytest_configure(config):

@@ -14,9 +14,11 @@ from tests.cuda import harness
 def _simulate_and_assemble(function, grid, arguments, overrides, hints):
     is_cluster = overrides.mapping and overrides.mapping.blocks > 1
     needs_hopper = is_cluster or overrides.loader is Loader.TMA
-    for sm in (90,) if needs_hopper else (80, 90):
+    named = cuda.named_arch()
+    capabilities = (named.capability,) if named else (90,) if needs_hopper else (80, 90)
+    for sm in capabilities:
         harness.assemble(function, sm, overrides, hints)
-    harness.simulate(function, grid, arguments, overrides, hints, sm=90 if needs_hopper else 80)
+    harness.simulate(function, grid, arguments, overrides, hints, sm=capabilities[0])
 
 
 @pytest.fixture(

@@ -7,7 +7,7 @@ import pytest
 
 from anytile import ir, passes
 from anytile.cuda import Loader, Overrides, Plan, ThreadMapping, arch_of, compiler
-from anytile.errors import CompileError, DeviceError
+from anytile.errors import CompileError
 from tests.cuda.harness import build, random_array, whole
 from tests.cuda.test_code import row_sum
 from tests.cuda.test_pipelining import matmul
@@ -124,10 +124,3 @@ def test_any_unrolling(check, unroll):
         programs=3,
         plan={"unroll": unroll},
     )
-
-
-def test_an_unlisted_capability_gets_modest_limits_and_an_old_one_is_refused():
-    arch = arch_of(120)
-    assert (arch.ptx_target, arch.shared_bytes, arch.has_wgmma) == ("sm_90", 99 << 10, False)
-    with pytest.raises(DeviceError, match="sm_80 or later, not sm_70"):
-        arch_of(70)

@@ -157,7 +157,7 @@ CPUS = [
         if llvm.runs_here(machine) and machine.vector_bytes < llvm.host().vector_bytes
     ),
 ]
-GPUS = [pytest.param(Gpu(sm), id=f"sm_{sm}", marks=pytest.mark.gpu) for sm in (80, 90)]
+GPUS = [pytest.param(Gpu(sm), id=f"sm_{sm}", marks=pytest.mark.gpu) for sm in (75, 80, 90)]
 TARGETS = CPUS + GPUS
 
 

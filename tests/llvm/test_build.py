@@ -156,7 +156,7 @@ def assemble(function, sm, tmp_path):
     return ptx
 
 
-@pytest.mark.parametrize(("sm", "shape"), [(80, ()), (89, (3,)), (90, (2,))], ids=str)
+@pytest.mark.parametrize(("sm", "shape"), [(75, (2,)), (80, ()), (89, (3,)), (90, (2,))], ids=str)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_ptx_assembles(dtype, sm, shape, tmp_path):
     ptx = assemble(everything(dtype, shape), sm, tmp_path)

@@ -35,7 +35,7 @@ def explain(
             "--target",
             "-t",
             metavar="NAME",
-            help="cpu, x86-64, haswell, avx512, aarch64, cuda (sm_90), or sm_80 and later. "
+            help="cpu, x86-64, haswell, avx512, aarch64, cuda (sm_90), or sm_75 and later. "
             "It need not be in this machine. By default, the one that ran the kernel.",
         ),
     ] = None,

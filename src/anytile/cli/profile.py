@@ -36,7 +36,7 @@ def profile(
             "--target",
             "-t",
             metavar="NAME",
-            help="cuda (sm_90), or sm_80 and later: what the code for that GPU would move and "
+            help="cuda (sm_90), or sm_75 and later: what the code for that GPU would move and "
             "take, with no need of one.",
         ),
     ] = None,

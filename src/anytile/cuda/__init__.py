@@ -3,7 +3,7 @@
 `compiler` lists the passes, and docs/cuda.md describes them.
 """
 
-from anytile.cuda.arch import Arch, arch_of
+from anytile.cuda.arch import Arch, arch_for_card, arch_of, named_arch
 from anytile.cuda.driver.api import device_of
 from anytile.cuda.driver.backend import Backend
 from anytile.cuda.plan import Loader, Overrides, Plan

@@ -19,7 +19,7 @@ def in_pairs(op: ir.Op, operands: Sequence[Registers], arch: Arch) -> Registers 
     source, to = op.operands[-1].dtype, op.result.dtype
     if len(operands[0]) < 2 or op.attrs.get("rounding", "nearest") != "nearest":
         return None
-    if op.name == "cast" and source.is_float and to.is_float:
+    if op.name == "cast" and source.is_float and to.is_float and arch.has_bf16_casts:
         return _cast(operands[0], to, arch)
     has_arithmetic = source is ir.F16 or (source is ir.BF16 and arch.has_bf16_arithmetic)
     if op.name in ("add", "sub", "mul") and has_arithmetic:

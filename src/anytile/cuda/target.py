@@ -79,7 +79,7 @@ class Target:
 
     def assembled(self, binary: Binary, remember: Remember) -> Binary:
         """With its machine code, unless there is no ptxas that can make it, as the driver can."""
-        target = self.arch.ptx_target if self.arch.has_wgmma else str(self.arch)
+        target = self.arch.ptx_target if self.arch.is_specific else str(self.arch)
         try:
             ptxas = llvm.toolkit_file("ptxas")
             key = repr((ptxas, ptxas.stat().st_mtime_ns, target, binary.text))

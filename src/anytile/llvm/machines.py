@@ -17,7 +17,8 @@ class Machine:
     cpu: str
     features: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
-    converts_fp8: bool = False  # a GPU's `cvt` does
+    converts_bf16: bool = False  # a GPU's `cvt` does, and to a pair of halves
+    converts_fp8: bool = False
     converts_tf32: bool = False  # and with ties to even
 
     def has(self, feature: str) -> bool:

@@ -98,7 +98,9 @@ def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | N
         return ir.cast(x, to) if converts and rounding == "nearest" else None
     cvt = f"cvt.{_PTX_ROUNDINGS[rounding]}"
     if to.bits == 16 and rounding in ("nearest", "zero"):
-        if x.count == 1:
+        if to is ir.BF16 and not machine.converts_bf16:
+            return None
+        if x.count == 1 or not machine.converts_bf16:
             return _ptx(f"{cvt}.{to}.f32", to, x)
         return _in_pairs(x, to, lambda a, b: _ptx(f"{cvt}.{to}x2.f32", ir.U32, b, a))
     if to.bits == 8 and rounding == "nearest" and machine.converts_fp8:

@@ -15,7 +15,7 @@ _MOST_PENDING = 4096  # more launches than the driver queues
 # It keeps the stream busy while the host queues a launch, whose time would otherwise include that.
 SPIN = """
 .version 8.0
-.target sm_80
+.target sm_75
 .address_size 64
 .visible .entry anytile_spin() {
   .reg .u64 end, now;

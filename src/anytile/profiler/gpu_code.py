@@ -16,7 +16,6 @@ from anytile.runtime import Variant
 from anytile.runtime.context import Sizes
 
 _REGISTER_UNIT = 8  # a thread is given a multiple of so many
-_RESERVED_SHARED_BYTES = 1024  # for each block
 
 
 class GpuCode(NamedTuple):
@@ -52,7 +51,7 @@ def occupancy_of(
     arch: cuda.Arch, threads: int, shared_bytes: int, resources: Resources | None
 ) -> Occupancy:
     whole = -(-threads // WARP) * WARP
-    room, taken = (x + _RESERVED_SHARED_BYTES for x in (arch.shared_bytes, shared_bytes))
+    room, taken = (x + arch.reserved_shared_bytes for x in (arch.shared_bytes, shared_bytes))
     limits = {
         "threads": arch.threads_per_sm // whole,
         "blocks": arch.blocks_per_sm,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile.compiler import Resources
-from anytile.cuda.arch import arch_of
+from anytile.cuda.arch import arch_for_card
 from anytile.cuda.driver import api as driver
 from anytile.cuda.driver.api import checked
 from anytile.cuda.driver.executable import Executable
@@ -20,7 +20,7 @@ class Backend:
 
     def __init__(self, index: int) -> None:
         self.card = driver.Card(index)
-        arch = arch_of(self.card.capability)
+        arch = arch_for_card(self.card.capability)
         has_tma = arch.has_tma and takes_tensor_maps(self.card)
         self.target = Target(
             replace(arch, multiprocessors=self.card.multiprocessors, has_tma=has_tma)

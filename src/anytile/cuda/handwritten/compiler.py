@@ -233,7 +233,7 @@ class _Block:
                 )
         if kernel.mbarriers:
             ir.if_(ir.emit("elect", [thread < WARP], [(ir.BOOL, ())]).result, initialise)
-        if self.arch.has_wgmma:
+        if self.arch.has_wgmma or self.arch.has_tma:
             ir.emit("fence_proxy_async")
         if kernel.blocks > 1:
             _meet_cluster()

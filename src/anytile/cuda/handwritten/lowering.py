@@ -127,7 +127,7 @@ class RoleLowering(CudaLowering):
             self._fence_proxy()
 
     def _fence_proxy(self) -> None:
-        if self.arch.has_wgmma:
+        if self.arch.has_wgmma or self.arch.has_tma:
             ir.emit("fence_proxy_async")
 
     def _meet(self) -> None:

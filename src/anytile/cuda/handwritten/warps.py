@@ -101,7 +101,7 @@ def place_roles(
     own_barriers = {role: n % _NAMED_BARRIERS for n, role in enumerate(large, len(barriers) + 1)}
     order = sorted(range(len(roles)), key=lambda role: -threads[role])
     warps = Warps(threads, order, (), barriers, own_barriers)
-    registers = _share_registers(warps, roles, functions) if arch.has_wgmma else ()
+    registers = _share_registers(warps, roles, functions) if arch.has_setmaxnreg else ()
     return Warps(threads, order, registers, barriers, own_barriers)
 
 

@@ -42,10 +42,11 @@ def is_tf32x3(op: ir.Op) -> bool:
     return op.attrs["precision"] == "tf32x3" and op.operands[0].dtype is ir.F32
 
 
-def _can_do(unit: Unit, op: ir.Op) -> bool:
+def _can_do(unit: Unit, op: ir.Op, arch: Arch) -> bool:
     (a, b), (rows, columns) = _input_types(op, unit), op.result.shape[-2:]
     takes_f32 = op.attrs["precision"] == "tf32" or (unit is Unit.MMA and is_tf32x3(op))
-    floats = (ir.F16, ir.BF16, ir.F32) if takes_f32 else (ir.F16, ir.BF16)
+    halves = (ir.F16, ir.BF16) if arch.has_wide_mma else (ir.F16,)
+    floats = (*halves, ir.F32) if takes_f32 and arch.has_wide_mma else halves
     # `wgmma` mixes signs only from PTX 8.4, which would ask for a newer driver.
     are_bytes = {a, b} <= {ir.I8, ir.U8} and (a is b or unit is Unit.MMA)
     return (
@@ -60,7 +61,7 @@ def _can_do(unit: Unit, op: ir.Op) -> bool:
 def unit_of(op: ir.Op, mapping: ThreadMapping, arch: Arch) -> Unit:
     has_warpgroups = arch.has_wgmma and mapping.threads >= WARPGROUP
     units = [Unit.WGMMA, Unit.MMA] if has_warpgroups else [Unit.MMA]
-    return next((unit for unit in units if _can_do(unit, op)), Unit.FMA)
+    return next((unit for unit in units if _can_do(unit, op, arch)), Unit.FMA)
 
 
 def operand_types(op: ir.Op, unit: Unit) -> Sequence[ir.DType]:

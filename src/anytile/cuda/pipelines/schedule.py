@@ -196,7 +196,8 @@ class Scheduler:
         if is_read_only and self.loader is Loader.TMA:
             tensor_map = tensor_map_for(self.function, load, axis, footprint)
         size = footprint.size << len(footprint.vector_in(footprint.best_layout(self.mapping)))
-        return Source(axis, tensor_map, can_copy_async(load, size, is_read_only))
+        is_async = self.arch.has_cp_async and can_copy_async(load, size, is_read_only)
+        return Source(axis, tensor_map, is_async)
 
     def _reordered(self, ops: Sequence[ir.Op], movable: Sequence[ir.Op]) -> list[ir.Op]:
         """Small loads go first, then the dots that wait for nothing, to run beside the rest."""

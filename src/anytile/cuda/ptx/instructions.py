@@ -9,7 +9,7 @@ from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, TensorMap
 from anytile.cuda.ptx import handwritten, memory
 from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated, special
 from anytile.gpu.linear_layout import log2
-from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, Among, Role
+from anytile.gpu.thread_ir import WARP, Among, Role
 from anytile.gpu.thread_mapping import ThreadMapping
 
 Rule = Callable[[ir.Op, ir.Values], ir.Values]
@@ -49,6 +49,10 @@ def _plain(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm(_PLAIN[op.name].format(**op.attrs), operands)
 
 
+def _nothing(op: ir.Op, operands: ir.Values) -> ir.Values:
+    return ()
+
+
 def _as_it_is(op: ir.Op, operands: ir.Values) -> ir.Values:
     """For arithmetic, which has been simplified already."""
     return ir.emit(op.name, operands, [op.result.type], **op.attrs).results
@@ -63,6 +67,14 @@ def _redux(op: ir.Op, operands: ir.Values) -> ir.Values:
     kind, dtype = op.attrs["kind"], op.result.dtype
     letter = "b" if kind in ("and", "or", "xor") else "s" if dtype.is_signed else "u"
     return asm(f"redux.sync.{kind}.{letter}32 $0, $1, -1;", operands, [dtype])
+
+
+def _reduce_by_shuffles(op: ir.Op, operands: ir.Values) -> ir.Values:
+    (x,) = operands
+    for bit in range(log2(WARP)):
+        (other,) = asm(f"shfl.sync.bfly.b32 $0, $1, {1 << bit}, 31, -1;", [x], [x.dtype])
+        x = ir.elementwise(op.attrs["kind"], x, other)
+    return [x]
 
 
 def _warp_uniform(word: ir.Value) -> ir.Values:
@@ -85,14 +97,6 @@ def _shared_address(op: ir.Op, operands: ir.Values) -> ir.Values:
 
 def _generic_address(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm("cvta.shared.u64 $0, $1;", [ir.cast(operands[0], ir.I64)], [ir.I64], pure=True)
-
-
-def _copy_async(op: ir.Op, operands: ir.Values) -> ir.Values:
-    (source, live, target, acts), size = operands, op.attrs["bytes"]
-    cache = "cg" if size == VECTOR_BYTES else "ca"
-    return predicated(
-        f"cp.async.{cache}.shared.global [], [$0], {size}, $1;", target, acts, [source, ~live]
-    )
 
 
 def _ldmatrix(op: ir.Op, operands: ir.Values) -> ir.Values:
@@ -130,6 +134,24 @@ def _mma(op: ir.Op, operands: ir.Values) -> ir.Values:
     registers = ", ".join(listed(*part) for part in ((0, 4), (4, 4), (8, 2), (10, 4)))
     text = f"mma.sync.aligned.m16n8k{k}.row.col.{total}.{a}.{b}.{total} {registers};"
     return asm(text, operands, [x.dtype for x in op.results])
+
+
+def _narrow_mma(op: ir.Op, operands: ir.Values) -> ir.Values:
+    """From instructions that take half as much of K and, for integers, half as many rows.
+
+    The words of A are for the upper and the lower rows of one half of K, and then of the other.
+    """
+    (total, a, b, k), sums = _mma_types(op), list(operands[6:])
+    words = 2 if op.attrs["a"].is_float else 1  # of A, which each take 8 rows
+    count = 2 * words
+    parts = (0, count), (count, words), (count + words, 1), (count + words + 1, count)
+    name = f"mma.sync.aligned.m{8 * words}n8k{k // 2}.row.col.{total}.{a}.{b}.{total}"
+    text = f"{name} {', '.join(listed(*part) for part in parts)};"
+    for first in range(0, 4, words):
+        half, at = first // 2, first % 2 * 2
+        inputs = [*operands[first : first + words], operands[4 + half], *sums[at : at + count]]
+        sums[at : at + count] = asm(text, inputs, [sums[0].dtype] * count)
+    return sums
 
 
 def _wgmma(op: ir.Op, operands: ir.Values) -> ir.Values:
@@ -173,21 +195,17 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(_PLAIN, _plain),
     **handwritten.RULES,
     "shuffle_lanes": _shuffle_lanes,
-    "reduce_lanes": _redux,
     "warp_uniform": lambda op, operands: _warp_uniform(*operands),
     "opaque": lambda op, address: asm("mov.b64 $0, $1;", address, [ir.I64], pure=True),
     "elect": _elect,
     "fence": _fence,
-    "memory_effect": lambda op, operands: (),  # it has served to place the barriers
+    "memory_effect": _nothing,  # it has served to place the barriers
     "shared_address": _shared_address,
     "generic_address": _generic_address,
     "join_halves": lambda op, halves: asm("mov.b32 $0, {$1, $2};", halves, [ir.U32], pure=True),
     "paired": _paired,
-    "thread_load": memory.load,
-    "copy_async": _copy_async,
     "load_matrices": _ldmatrix,
     "store_matrices": _stmatrix,
-    "mma": _mma,
     "wgmma": _wgmma,
     "wgmma_wait": _wgmma_wait,
     "as_mbarrier": lambda op, address: address,
@@ -199,7 +217,7 @@ _RULES: dict[str, Rule] = {
 class _Selection(ir.Rewriter):
     def __init__(self, function: ir.Function, mapping: ThreadMapping, arch: Arch) -> None:
         super().__init__(function)
-        self.mapping, self.tensor_maps = mapping, tensor_maps(function)
+        self.mapping, self.arch, self.tensor_maps = mapping, arch, tensor_maps(function)
         self.warps: range | None = None  # those of the role that is being rewritten
         self.rules: dict[str, Rule] = {
             **_RULES,
@@ -207,11 +225,17 @@ class _Selection(ir.Rewriter):
             "num_programs": partial(self._place_in_grid, "%nctaid", "%nclusterid"),
             "thread_index": self._thread_index,
             "thread_barrier": self._thread_barrier,
+            "thread_load": partial(memory.load, arch=arch),
+            "copy_async": partial(memory.copy_async, arch=arch),
             "thread_store": partial(memory.store, cluster_blocks=mapping.blocks),
             "thread_atomic": partial(memory.atomic, arch=arch),
             "tma_load_box": self._tma_load_box,
             "roles": self._roles,
+            "reduce_lanes": _redux if arch.has_redux else _reduce_by_shuffles,
+            "mma": _mma if arch.has_wide_mma else _narrow_mma,
         }
+        if not arch.has_cp_async:
+            self.rules |= dict.fromkeys(("cp_async_commit", "cp_async_wait"), _nothing)
 
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         rule = self.rules.get(op.name)
@@ -240,7 +264,9 @@ class _Selection(ir.Rewriter):
         (tensor_map,) = asm(text, (), [ir.I64], pure=True)
         # After the box's own three axes, a map has one of 16 bytes and one of 2^32.
         low, high = ir.cast(source, ir.U32) >> 4, ir.cast(source >> 32, ir.U32)
-        name = "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        # On sm_120, the assembler makes a call of a copy that might reach another block.
+        space = "cta" if self.arch.has_tma_to_cta and self.mapping.blocks == 1 else "cluster"
+        name = f"cp.async.bulk.tensor.5d.shared::{space}.global.mbarrier::complete_tx::bytes"
         inputs = [target, mbarrier, tensor_map, low, high]
         return asm(f"{name} [$0], [$2, {{0, 0, 0, $3, $4}}], [$1];", inputs)
 

@@ -3,7 +3,7 @@
 from anytile import ir
 from anytile.cuda.arch import Arch
 from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated
-from anytile.gpu.thread_ir import WORD_BYTES, Space
+from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space
 
 SCOPES = {ir.Scope.BLOCK: "cta", ir.Scope.DEVICE: "gpu", ir.Scope.SYSTEM: "sys"}
 _CACHE_OPERATORS = {
@@ -45,10 +45,12 @@ def _in_register(x: ir.Value) -> ir.Value:
     return ir.cast(x, ir.U16) if x.dtype is ir.U8 else x
 
 
-def _load(address: ir.Value, live: ir.Value, fills: ir.Values, qualifiers: str) -> ir.Values:
+def _load(
+    address: ir.Value, live: ir.Value, fills: ir.Values, qualifiers: str, stays_in_l2: bool = False
+) -> ir.Values:
     dtype, held = fills[0].dtype, [_in_register(x) for x in fills]
     operands, policies = f"{listed(0, len(held))}, []", list[ir.Value]()
-    if qualifiers.endswith(_EVICTIONS[ir.Cache.EVICT_LAST]):  # L2 takes its priority as an operand
+    if stays_in_l2:  # L2 takes its priority as an operand
         policies += asm("createpolicy.fractional.L2::evict_last.b64 $0;", (), [ir.U64], pure=True)
         qualifiers, operands = f"{qualifiers}.L2::cache_hint", f"{operands}, ${len(held)}"
     text = f"ld{qualifiers}{_vector(len(held))}.u{dtype.bits} {operands};"
@@ -56,9 +58,22 @@ def _load(address: ir.Value, live: ir.Value, fills: ir.Values, qualifiers: str) 
     return [ir.cast(x, dtype) for x in loaded]
 
 
-def load(op: ir.Op, operands: ir.Values) -> ir.Values:
-    address, live, *fills = operands
-    return _load(address, live, fills, _qualifiers(op))
+def load(op: ir.Op, operands: ir.Values, arch: Arch) -> ir.Values:
+    (address, live, *fills), qualifiers = operands, _qualifiers(op)
+    stays_in_l2 = arch.has_l2_policies and qualifiers.endswith(_EVICTIONS[ir.Cache.EVICT_LAST])
+    return _load(address, live, fills, qualifiers, stays_in_l2)
+
+
+def copy_async(op: ir.Op, operands: ir.Values, arch: Arch) -> ir.Values:
+    """Without `cp.async`, the copy passes through registers, and is over at once."""
+    (source, live, target, acts), size = operands, op.attrs["bytes"]
+    cache = "cg" if size == VECTOR_BYTES else "ca"
+    if arch.has_cp_async:
+        text = f"cp.async.{cache}.shared.global [], [$0], {size}, $1;"
+        return predicated(text, target, acts, [source, ~live])
+    count = size // WORD_BYTES
+    words = _load(source, live & acts, [ir.constant(0, ir.U32)] * count, f".global.{cache}")
+    return predicated(f"st.shared{_vector(count)}.u32 [], {listed(0, count)};", target, acts, words)
 
 
 def store(op: ir.Op, operands: ir.Values, cluster_blocks: int) -> ir.Values:

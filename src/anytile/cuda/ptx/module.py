@@ -1,5 +1,7 @@
 """Builds a kernel's PTX: what LLVM writes, with the directives that it has no way to write."""
 
+import re
+
 from anytile import ir, llvm
 from anytile.cuda.arch import Arch
 from anytile.cuda.plan import Plan
@@ -11,6 +13,8 @@ def build_ptx(function: ir.Function, plan: Plan, arch: Arch) -> str:
     """`function` is thread IR."""
     selected = select_instructions(function, plan.mapping, arch)
     ptx = avoid_miscompiles(llvm.build_ptx(arch.machine, selected, plan.block_threads))
+    header = ".version {}.{}\n.target {}".format(*arch.ptx_version, arch.ptx_target)
+    ptx = re.sub(r"^\.version .*\n\.target \w+", header, ptx, count=1, flags=re.MULTILINE)
     directives = ['.pragma "nounroll";']
     if plan.min_blocks_per_sm:
         directives.append(f".minnctapersm {plan.min_blocks_per_sm}")

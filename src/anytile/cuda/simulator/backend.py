@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from anytile import ir, passes
 from anytile.compiler import Resources
-from anytile.cuda.arch import Arch, arch_of
+from anytile.cuda.arch import Arch, arch_of, named_arch
 from anytile.cuda.compiler import Lowered
 from anytile.cuda.plan import Plan
 from anytile.cuda.simulator.handwritten import launch_roles
@@ -76,7 +76,7 @@ class SimulatedBackend:
     array_words = len(Region._fields)
 
     def __init__(self) -> None:
-        self.target = SimulatedTarget(arch_of(90))
+        self.target = SimulatedTarget(named_arch() or arch_of(90))
         self.measure = self.target.measure
 
     def load(self, binary: Simulation) -> Simulation:
