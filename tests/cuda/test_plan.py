@@ -1,5 +1,6 @@
 """Any field of the plan can be overridden, and no override changes a result."""
 
+import dataclasses
 import random
 
 import numpy as np
@@ -24,7 +25,7 @@ def names_in(function):
 
 
 def test_every_field_has_an_override():
-    assert Overrides._fields == tuple(Plan.__annotations__)
+    assert Overrides._fields == tuple(field.name for field in dataclasses.fields(Plan))
 
 
 def test_overrides_change_the_code():

@@ -17,6 +17,7 @@ from anytile.cuda.pipelines.roles import add_producer
 from anytile.cuda.plan import Overrides, Plan
 from anytile.cuda.ptx.inline import divergent_operations
 from anytile.errors import SharedMemoryError
+from anytile.gpu.launches import loads_in_loop
 from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.layouts.distribution import distribute
@@ -30,8 +31,10 @@ from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.forwarding import forward_tiles
 from anytile.gpu.tiles.loops import speculate
 from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
+from anytile.gpu.tiles.ordering import order_of, reorder_programs
 from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.peeling import peel_tails
+from anytile.gpu.tiles.persistence import loop_over_programs
 from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.strips import cut_into_strips, split_dots_along_k
 from anytile.gpu.tiles.takes import resolve_takes
@@ -95,6 +98,8 @@ def plan_and_lower(
             return lowered
         if mapping.programs > 1:
             given = given._replace(mapping=ThreadMapping(max(mapping.threads, WARP)))
+        elif lowered.plan.persistent_blocks and given.persistent_blocks is None:
+            given = given._replace(persistent_blocks=0)  # then the epilogue reuses the stages
         elif staged:  # that loop loses at least one stage
             given = given._replace(stage_memory=staged - min(excess, staged // 3))
         elif split := split_dots_along_k(function, arch.shared_bytes // USUAL_STAGES):
@@ -106,6 +111,10 @@ def plan_and_lower(
 def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     """Follows `plan`, but leaves out a producer that would have nothing it could do."""
     mapping = plan.mapping
+    if plan.longest_first and (order := order_of(function)):
+        function = reorder_programs(function, order)
+    if plan.persistent_blocks:
+        function = passes.remove_dead_code(loop_over_programs(function))
     unrolled = unroll_loops(function, mapping, plan.unroll)
     pipelined = pipeline_loops(unrolled, plan, arch)
     specialised = add_producer(pipelined, plan) if plan.producer else None
@@ -123,7 +132,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
         speculate(threads)
     restore_branches(threads)
     prefetch_loads(threads, plan.prefetch)
-    if not accumulators:
+    if not accumulators and not loads_in_loop([*function.body.walk()]):
         order_depth_first(threads)
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping, divergent_operations(threads))

@@ -18,12 +18,15 @@ from anytile.gpu.launches import (
     kind_of,
     largest_tile,
     loads_in_loop,
+    most_programs_per_sm,
     stores_combined_rows,
 )
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.registers import FULL_FILE_THREADS, peak_registers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
+from anytile.gpu.tiles.ordering import order_of
+from anytile.gpu.tiles.persistence import can_persist
 from anytile.gpu.tiles.unrolling import unroll_factors
 
 T = TypeVar("T")
@@ -75,26 +78,22 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     # A producer would take a larger block's registers, and cannot get ahead in a short loop.
     wants_producer = mapping.threads <= FULL_FILE_THREADS and any(x.most_trips > 2 for x in loops)
     producer = _either(given.producer, can_specialise and is_one_per_sm and wants_producer)
-    unroll = _either(
-        given.unroll, _USUAL_UNROLL if has_dots else _choose_unroll(ops, hints, mapping)
-    )
-    if mapping.blocks > 1:
-        min_blocks = MAX_THREADS // mapping.block_threads
-    elif producer or is_one_per_sm or (LaunchKind.SPARSE in kind_of(hints) and not has_dots):
+    unroll = _either(given.unroll, _choose_unroll(ops, hints, mapping))
+    if producer or is_one_per_sm:
         min_blocks = 1
-    elif not all(x.is_async for loop in loops for x in loop.sources.values()):
-        min_blocks = 1  # or the assembler would put off the loads that pass through registers
     elif has_dots:
-        min_blocks = staging.blocks if _is_all_accumulators(loops, mapping) else 0
+        min_blocks = _min_blocks_with_dots(loops, mapping, staging)
     else:
-        min_blocks = int(_needs_its_loads_early(function, mapping, unroll))
+        min_blocks = _min_blocks_for_memory(function, hints, mapping, unroll)
+    needs_more_waves = most_programs_per_sm(hints, given.parts or 1) > staging.blocks > 0
+    may_reorder = has_dots and not hints.cooperative and bool(order_of(function))
+    may_persist = has_dots and can_specialise and can_persist(function)
+    wants_to_persist = producer and needs_more_waves and len(loops) == 1 and loops[0].uses_tma
+    blocks = _either(given.persistent_blocks, arch.multiprocessors if wants_to_persist else 0)
     return Plan(
         mapping,
         unroll,
-        _either(
-            given.prefetch,
-            _PREFETCH_BESIDE_DOTS if has_dots else _choose_prefetch(ops, hints, mapping),
-        ),
+        _either(given.prefetch, _choose_prefetch(ops, hints, mapping)),
         staging.stages,
         _either(given.spare_stage, staging.spare_stage),
         _either(given.stagger, staging.stagger),
@@ -106,6 +105,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         _either(given.register_operands, True),
         _either(given.min_blocks_per_sm, min_blocks),
         given.parts or 1,
+        longest_first=may_reorder and _either(given.longest_first, needs_more_waves),
+        persistent_blocks=blocks if may_persist else 0,
     )
 
 
@@ -142,6 +143,8 @@ def _allows(function: ir.Function, hints: passes.Hints, arch: Arch, mapping: Thr
 
 def _choose_unroll(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping) -> int:
     """A small grid has registers to spare, and few threads to keep memory busy."""
+    if any(op.name == "dot" for op in ops):
+        return _USUAL_UNROLL
     if LaunchKind.SPARSE in kind_of(hints):
         return _USUAL_UNROLL * (4 if mapping.threads <= MAX_THREADS // 2 else 2)
     if LaunchKind.ONE_WAVE in kind_of(hints) and not combines_each_load(ops):
@@ -152,11 +155,21 @@ def _choose_unroll(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping
 
 
 def _choose_prefetch(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping) -> int:
+    if any(op.name == "dot" for op in ops):
+        return _PREFETCH_BESIDE_DOTS
     if LaunchKind.ONE_WAVE in kind_of(hints) and stores_combined_rows(ops):
         fits = largest_tile(ops) <= planning.PREFETCHED_ELEMENTS * mapping.threads
         return _MOST_PREFETCH if fits else 0
     is_sparse = LaunchKind.SPARSE in kind_of(hints) and mapping.threads < MAX_THREADS
     return min(_MOST_PREFETCH, _PREFETCH_OF_A_BLOCK // mapping.threads) if is_sparse else 0
+
+
+def _min_blocks_with_dots(
+    loops: Sequence[Candidate], mapping: ThreadMapping, staging: Staging
+) -> int:
+    if not all(x.is_async for loop in loops for x in loop.sources.values()):
+        return 1  # or the assembler would put off the loads that pass through registers
+    return staging.blocks if _is_all_accumulators(loops, mapping) else 0
 
 
 def _is_all_accumulators(loops: Sequence[Candidate], mapping: ThreadMapping) -> bool:
@@ -170,19 +183,40 @@ def _is_all_accumulators(loops: Sequence[Candidate], mapping: ThreadMapping) -> 
     )
 
 
-def _needs_its_loads_early(function: ir.Function, mapping: ThreadMapping, unroll: int) -> bool:
-    """A loop that only streams does. One that reduces in each iteration needs more blocks."""
+def _min_blocks_for_memory(
+    function: ir.Function, hints: passes.Hints, mapping: ThreadMapping, unroll: int
+) -> int:
+    """One block lets the assembler start loads early, as it need not save registers."""
     ops = list(function.body.walk())
-    loaded = [op.result for op in ops if op.name == "load"]
-    if planning.only_streams(ops) and mapping.block_threads <= _ROOMY_BLOCK:
-        has_slow_paths = any(op.name in ("sin", "cos") for op in ops)  # which take registers
-        return len(loaded) >= _MANY_ELEMENTWISE_LOADS and not has_slow_paths
-    if not loads_in_loop(ops) and mapping.block_threads <= WARPGROUP:
-        fits = sum(x.count * x.dtype.size for x in loaded) <= _MOST_EARLY_BYTES * mapping.threads
-        return (len(loaded) >= _MANY_LOADS and fits) or any(op.name == "scan" for op in ops)
-    if loads_in_loop(ops) and 2 * peak_registers(function) > REGISTERS_PER_SM:
+    if mapping.blocks > 1:
+        return MAX_THREADS // mapping.block_threads
+    if LaunchKind.SPARSE in kind_of(hints):
+        return 1
+    if loads_in_loop(ops):
+        return int(_loop_needs_early_loads(function, mapping, unroll))
+    return int(_has_many_loads(ops, mapping))
+
+
+def _loop_needs_early_loads(function: ir.Function, mapping: ThreadMapping, unroll: int) -> bool:
+    """A loop that only streams does. One that reduces in each iteration needs more blocks."""
+    if 2 * peak_registers(function) > REGISTERS_PER_SM:
         return True  # no second block would fit
-    is_roomy = mapping.block_threads <= _ROOMY_BLOCK and loads_in_loop(ops)
-    return not combines_each_load(ops) and (
-        is_roomy or bool(unroll_factors(function, mapping, unroll))
-    )
+    if combines_each_load(list(function.body.walk())):
+        return False
+    return mapping.block_threads <= _ROOMY_BLOCK or bool(unroll_factors(function, mapping, unroll))
+
+
+def _has_many_loads(ops: list[ir.Op], mapping: ThreadMapping) -> bool:
+    """In a kernel with no loop, and with the registers for them."""
+    loaded = [op.result for op in ops if op.name == "load"]
+    if planning.only_streams(ops):
+        has_slow_paths = any(op.name in ("sin", "cos") for op in ops)  # which take registers
+        is_roomy = mapping.block_threads <= _ROOMY_BLOCK and not has_slow_paths
+        return is_roomy and len(loaded) >= _MANY_ELEMENTWISE_LOADS
+    fits = sum(x.count * x.dtype.size for x in loaded) <= _MOST_EARLY_BYTES * mapping.threads
+    is_many = (len(loaded) >= _MANY_LOADS and fits) or any(map(_scans_columns, ops))
+    return is_many and mapping.block_threads <= WARPGROUP
+
+
+def _scans_columns(op: ir.Op) -> bool:
+    return op.name == "scan" and op.attrs["axis"] < len(op.operands[0].shape) - 1

@@ -1,10 +1,12 @@
 """The plan: every choice that is made for a kernel on a GPU. `cost_model` fills it in."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from anytile.cuda.operations import WARPGROUP
+from anytile.errors import LaunchError
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 
@@ -36,6 +38,18 @@ class Plan:
     # chooses, and saves registers by putting loads off.
     min_blocks_per_sm: int
     parts: int  # a program's tiles are shared out among so many, which each run as a program
+    _: KW_ONLY
+    longest_first: bool = False  # programs start in the order of their loops' lengths
+    persistent_blocks: int = 0  # if any, so many blocks each loop over a share of the programs
+
+    def launch_of(self, x: int, y: int, z: int) -> tuple[tuple[int, int, int], tuple[int, ...]]:
+        """For a grid of programs: the grid to launch, and what follows the kernel's arguments."""
+        grid = x * self.parts, y, z
+        if not self.persistent_blocks:
+            return grid, ()
+        if (count := math.prod(grid)) >> 31:
+            raise LaunchError(f"this kernel's grid must have under 2^31 programs, not {(x, y, z)}")
+        return (min(count, self.persistent_blocks), 1, 1), grid
 
     @property
     def moves_registers(self) -> bool:
@@ -71,3 +85,5 @@ class Overrides(NamedTuple):
     register_operands: bool | None = None
     min_blocks_per_sm: int | None = None
     parts: int | None = None
+    longest_first: bool | None = None
+    persistent_blocks: int | None = None

@@ -74,6 +74,10 @@ def _on_gpu(target: cuda.Target, function: ir.Function, hints: passes.Hints) -> 
         threads += f"; chosen for this launch ({kinds})"
     if mapping.programs > 1:
         batching = f"up to {mapping.programs} programs share a block"
+    if plan.persistent_blocks:
+        batching = f"{plan.persistent_blocks} persistent blocks each loop over their programs"
+    if plan.longest_first:
+        batching += "; the longest programs start first"
     if mapping.interleaved:
         batching += ", their threads interleaved"
     if lowered.stage_bytes:

@@ -50,7 +50,8 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
 
 class Executable:
     def __init__(self, card: driver.Card, binary: Binary) -> None:
-        self.card, self.binary, self._parts = card, binary, binary.plan.parts
+        self.card, self.binary = card, binary
+        self._is_plain = binary.plan.parts == 1 and not binary.plan.persistent_blocks
         function, self.resources = _loaded(card, binary)
         self._function = ctypes.c_void_p.from_param(function)  # or each launch would convert it
         # A launch's buffer has a pointer to each argument, and then the arguments.
@@ -67,7 +68,9 @@ class Executable:
     def bind(self, x: int, y: int, z: int, *words: float) -> Callable[[int], None]:
         """Gives a function of the stream, which any thread may call any number of times."""
         buffer, maps = self._buffer_type(), self.binary.tensor_maps
-        x *= self._parts
+        if not self._is_plain:
+            (x, y, z), sizes = self.binary.plan.launch_of(x, y, z)
+            words += sizes
         encodings = [encoded(self.card, box, box.stride(words)) for box in maps] if maps else ()
         pointers = map(ctypes.addressof(buffer).__add__, self._offsets)
         self._layout.pack_into(

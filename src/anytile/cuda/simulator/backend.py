@@ -43,9 +43,8 @@ class Simulation:
             arguments = arguments_in(self.source, words)
             return report_out_of_bounds(launch_roles(lowered, is_bounded, (x, y, z), arguments))
         interpreter = RoleInterpreter(lowered.plan.mapping, lowered.shared_bytes, is_bounded)
-        interpreter.launch(
-            lowered.threads, (x * self.plan.parts, y, z), arguments_in(self.source, words)
-        )
+        grid, sizes = self.plan.launch_of(x, y, z)
+        interpreter.launch(lowered.threads, grid, [*arguments_in(self.source, words), *sizes])
         return report_out_of_bounds(interpreter.out_of_bounds)
 
 

@@ -9,6 +9,8 @@ from itertools import groupby
 
 from anytile import ir, passes
 
+_LONG_RUN = 512
+
 
 def order_depth_first(function: ir.Function) -> None:
     """Works in place. Only arithmetic moves, and never past anything else."""
@@ -19,7 +21,7 @@ def order_depth_first(function: ir.Function) -> None:
             run = list(group)
             inside = Counter(x for op in run for x in op.operands)
             needed = [op for op in run if any(uses[x] > inside[x] for x in op.results)]
-            ops += _depth_first(needed, set(run)) if is_pure else run
+            ops += _depth_first(needed, set(run)) if is_pure and len(run) >= _LONG_RUN else run
         block.ops = ops
 
 

@@ -1,0 +1,77 @@
+"""Persistent blocks, each of which loops over a share of the programs."""
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes, runtime
+from anytile.cuda import Overrides, arch_of, compiler
+from anytile.gpu.launches import LaunchKind
+from anytile.gpu.tiles.persistence import can_persist
+from tests.cuda.harness import build, random_array, whole
+from tests.cuda.test_pipelining import matmul, operand
+from tests.gpu.test_ordering import BOUNDS, products
+from tests.passes.conftest import agrees  # noqa: F401
+
+
+def tiles_of_a_product(depth, programs):
+    """Each program has its own rows and output, which it adds to. One of them does nothing."""
+
+    def body(a, b, c, depth):
+        def add(step, sums):
+            rows = ir.as_i64(ir.program_id(0)) * 16 + ir.as_i64(step)
+            x = operand(
+                a,
+                ir.F16,
+                (64, 32),
+                rows,
+                rows + depth - ir.as_i64(step),
+                512,
+                depth_axis=1,
+                fastest=1,
+            )
+            y = operand(b, ir.F16, (32, 32), step, depth, 32, depth_axis=0, fastest=1)
+            return [ir.dot(x, y, sums[0])]
+
+        def run():
+            (sums,) = ir.for_(0, depth, 32, [ir.constant(0, ir.F32, (64, 32))], add)
+            out = whole(c, (64, 32), ir.F32)
+            ir.store(out, sums + ir.load(out, ir.F32) * ir.cast(ir.num_programs(0), ir.F32))
+
+        depth = ir.as_i64(depth)
+        ir.if_(ir.not_equal(ir.program_id(0), 2), run)
+
+    a, b = random_array((64, 512), ir.F16), random_array((256, 32), ir.F16, 1)
+    return body, a, b, random_array((programs, 64, 32), ir.F32, 2), depth
+
+
+@pytest.mark.parametrize(("depth", "programs"), [(160, 5), (80, 7), (32, 1), (0, 4)])
+@pytest.mark.parametrize("producer", [True, False])
+def test_the_pipeline_runs_on_from_program_to_program(check, depth, programs, producer):
+    plan = {"persistent_blocks": 2, "producer": producer}
+    check(*tiles_of_a_product(depth, programs), programs=programs, plan=plan)
+
+
+def test_every_program_of_three_axes_knows_its_place(agrees):  # noqa: F811
+    def body(a, out):
+        tile = ir.load(ir.Access.dense(a.base, ir.F16, (16, 16)), ir.F16)
+        x, y, z = map(ir.program_id, range(3))
+        number = x + ir.num_programs(0) * (y + ir.num_programs(1) * z)
+        label = ir.cast(x + 10 * y + 100 * z + 1000 * ir.num_programs(2), ir.F32)
+        total = ir.dot(tile, tile, ir.broadcast(label, (16, 16)))
+        ir.store(ir.Access.dense(out.base, ir.F32, (16, 16), ir.as_i64(number) * 1024), total)
+
+    with runtime.overriding(Overrides(persistent_blocks=5)):
+        agrees(body, (3, 2, 4), random_array((16, 16), ir.F16), np.zeros((24, 256), np.float32))
+
+
+def test_programs_of_unequal_lengths_are_not_dealt_out():
+    causal, even = (products(BOUNDS[name][0]) for name in ("causal", "even"))
+    assert [can_persist(build(body, rest)) for body, *rest in (causal, even)] == [False, True]
+
+
+@pytest.mark.parametrize(("kind", "blocks"), [(None, 132), (LaunchKind.ONE_PER_SM, 0)])
+def test_a_matmul_that_fills_an_sm_persists_in_a_grid_of_several_waves(kind, blocks):
+    body, *arguments = matmul(ir.F16, 128, 256, 32, depth=256)
+    hints = passes.Hints(8, 3, launch_kind=kind)
+    lowered = compiler.plan_and_lower(build(body, arguments), hints, arch_of(90), Overrides())
+    assert lowered.plan.producer and lowered.plan.persistent_blocks == blocks
