@@ -87,7 +87,10 @@ def test_with_a_gpu_there_is_no_mode_until_the_program_says_npu(python):
         import torch, anytile
         torch.cuda.device_count = lambda: 1
         anytile.install()
-        import torch.nn
+        import torch.nn, _thread, queue
+        done = queue.SimpleQueue()  # Autograd's threads import with no frame, as this one does.
+        _thread.start_new_thread(list, (map(done.put, map(__import__, ["torch"])),))
+        assert done.get(timeout=30) is torch
         assert not torch._C._len_torch_function_stack() and not hasattr(torch, "NPU".lower())
         import ascend
         assert ascend.DEVICE == torch.device("cuda:1")

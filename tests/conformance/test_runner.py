@@ -140,6 +140,43 @@ def test_a_sample_depends_on_its_seed_alone(conformance):
     assert runs[0][0].returncode == 0
 
 
+def test_a_librarys_pass_needs_a_launch_and_its_faults_run_again(conformance, tmp_path):
+    suite = """
+        from conformance.libraries import larger_than
+        from conformance.suite import Suite
+
+        SUITE = Suite(
+            "made/up",
+            tests=["test_library.py"],
+            exclude_if=larger_than(20),
+            excluded_outcomes={"ImportError: no C++": "needs C++"},
+            needs_launch=True,
+        )
+    """
+    tests = """
+        import os, numpy as np, pytest, triton, triton.language as tl
+
+        @triton.jit
+        def clear(x):
+            tl.store(x, 0)
+
+        @pytest.mark.parametrize("n, shape", [(2, (2, 5)), (3, (2, 5))])
+        def test_launches(n, shape):
+            clear[(1,)](np.ones(1))
+            assert os.path.exists("mended")
+        def test_idle(): assert not os.path.exists("mended")
+        def test_native(): raise ImportError("no C++ here")
+    """
+    (tmp_path / "suite.py").write_text(textwrap.dedent(suite))
+    (tmp_path / "up stream/test_library.py").write_text(textwrap.dedent(tests))
+    done, results = conformance()
+    assert [x for x, _ in results.values()] == ["idle", "failed", "excluded", "excluded"]
+    (tmp_path / "up stream/mended").touch()
+    done, results = conformance("--again")
+    assert [x for x, _ in results.values()] == ["idle", "passed", "excluded", "excluded"]
+    assert done.returncode == 0 and "passed 1 of 1" in done.stdout
+
+
 def test_an_interrupted_run_reports_what_it_reached(conformance, tmp_path):
     text = """
         import os, signal, time

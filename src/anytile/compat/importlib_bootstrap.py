@@ -43,9 +43,10 @@ def install(hides_triton: bool) -> None:
         if globals and level == 0 and is_hidden(name, globals):
             package = name.partition(".")[0]
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
-        if torch_importers and name.partition(".")[0] == "torch":
+        # C++ imports too, from threads that have no frame of Python's.
+        if torch_importers and is_within(name, "torch") and (importer := sys._getframe().f_back):
             for watch in torch_importers:
-                watch(sys._getframe(1).f_code)
+                watch(importer.f_code)
         return plain_import(name, globals, locals, fromlist, level)
 
     def hiding_find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
