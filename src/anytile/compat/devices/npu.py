@@ -1,5 +1,6 @@
 """Makes "npu" another spelling of "cuda", whether or not that is a real GPU."""
 
+import os
 import re
 import site
 import sys
@@ -25,7 +26,11 @@ _DEVICE_POSITION = {
     torch.Tensor.cuda: 1,
 }
 _NAME = re.compile(r"npu(:.*)?")
-_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
+_LIBRARIES = (
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    *(os.path.dirname(x.__file__ or "") + os.sep for x in (torch, cards)),
+)
 
 _on_asking: list[Callable[[], None]] = []
 
