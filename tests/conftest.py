@@ -48,6 +48,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="anytile-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["ANYTILE_CACHE_DIR"] = cache.name
+    os.environ["ANYTILE_RETUNE"] = "1"  # or a test would find the timings of another
+    os.environ["ANYTILE_WORKERS"] = "0"  # they take long to start, so their own tests ask for them
     # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import anytile
-from anytile.cli import judge
+from anytile.cli import cache, judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
 from anytile.cli.profile import profile
@@ -57,6 +57,7 @@ def _run(
 
 
 _app.command("check", context_settings=_TAKES_A_PROGRAM)(check)
+_app.add_typer(cache.app, name="cache")
 _app.add_typer(judge.app, name="judge")
 _app.command("explain", context_settings=_TAKES_A_PROGRAM)(explain)
 _app.command("profile", context_settings=_TAKES_A_PROGRAM)(profile)

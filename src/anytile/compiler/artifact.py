@@ -34,3 +34,4 @@ class Artifact(Generic[Binary]):
     # The prints and assertions. With any, the code takes one more array, which is their log.
     reports: passes.Reports
     writes_log: bool  # it may not, if the assumptions prove every assertion
+    key: str = ""  # by which a cache has the binary, if one does

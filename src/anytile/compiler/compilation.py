@@ -1,6 +1,7 @@
 """Takes a traced function through the target-neutral passes, and hands it to a target."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -56,7 +57,7 @@ class Compiler(Generic[Binary]):
         self._traced: dict[tuple[ir.Parameter, ...], tuple[ir.Function, passes.Prover]] = {}
         self._prepared: dict[tuple[ir.Function, passes.Proven], _Prepared] = {}
         self._finished: dict[tuple[ir.Function, passes.Proven], Specialise] = {}
-        self._binaries: dict[tuple[ir.Function, passes.Hints], tuple[Binary, bool]] = {}
+        self._binaries: dict[tuple[ir.Function, passes.Hints], tuple[Binary, str, bool]] = {}
 
     def compile(self, assumptions: Assumptions) -> Artifact[Binary]:
         """Assumptions that come to the same code get the same `binary` object."""
@@ -64,9 +65,9 @@ class Compiler(Generic[Binary]):
         _, _, function, hints = self._specialise(prepared, assumptions)
         if (function, hints) not in self._binaries:
             writes_log = bool(prepared.reports) and passes.writes_log(function)
-            self._binaries[function, hints] = self._build(function, hints), writes_log
-        binary, writes_log = self._binaries[function, hints]
-        return Artifact(binary, assumptions, prepared.reports, writes_log)
+            self._binaries[function, hints] = *self._build(function, hints), writes_log
+        binary, key, writes_log = self._binaries[function, hints]
+        return Artifact(binary, assumptions, prepared.reports, writes_log, key)
 
     def specialise(self, assumptions: Assumptions) -> Specialised:
         return self._specialise(self._prepare(assumptions), assumptions)
@@ -99,12 +100,13 @@ class Compiler(Generic[Binary]):
         kind = self._target.launch_kind(function, assumptions.ranges)
         return Specialised(*key, function, self._hints._replace(launch_kind=kind))
 
-    def _build(self, function: ir.Function, hints: passes.Hints) -> Binary:
+    def _build(self, function: ir.Function, hints: passes.Hints) -> tuple[Binary, str]:
         build = partial(self._target.compile, function, hints)
         if not self._remember:
-            return build()
+            return build(), ""
         # The key is the IR itself, so whatever changes a kernel's meaning changes its key.
         places = [op.location for op in function.body.walk() if op.name in (*ir.ACCESSES, "while")]
         lines = [op.location and op.location[:2] for op in function.body.walk()]  # PTX names them
         key = self._target.identity, hints, function.parameters, str(function), places, lines
-        return self._remember(repr(key), build)
+        digest = hashlib.sha256(ascii(key).encode()).hexdigest()
+        return self._remember(digest, build), digest

@@ -3,13 +3,18 @@
 import functools
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from anytile import runtime
 from anytile.cutile._host.execution import kernel as _Kernel
-from anytile.runtime.autotune import Timing, checked_trials, time_configs, time_launch
+from anytile.errors import AnytileError
+from anytile.runtime.autotune import Search, checked_trials, device_among, summary_of, time_launch
 from anytile.runtime.backends import Streams
+from anytile.runtime.rehearsals import Launch, Rehearsal
+from anytile.runtime.saved_timings import SavedTimings
+from anytile.runtime.timing import Timing
 
 __all__ = ["Measurement", "TuningResult", "exhaustive_search"]
 
@@ -65,7 +70,7 @@ def exhaustive_search(
     single_run_timeout_sec: float | None = None,
     flush_l2: bool = True,
 ) -> TuningResult[_Config]:
-    """Times each configuration with no time limit.
+    """Times each configuration with no time limit, unless an earlier search has.
 
     One that does not compile or launch, or whose grid is empty, is listed in `failures`.
     """
@@ -90,8 +95,24 @@ def exhaustive_search(
             backend.synchronize(runtime.stream_handle(stream, 0))
         return time_launch(functools.partial(chosen._start, None, grid, arguments), on_gpu)
 
-    with checked_trials(map(trial_of, search_space), is_exhaustive=True):
-        results = time_configs(search_space, time_of, is_exhaustive=True)
+    def rehearse(config: _Config) -> list[Launch]:
+        chosen, grid, arguments = launch_of(config)
+        chosen._start(stream, Rehearsal(grid, launches := list[Launch]()), arguments)
+        return launches
+
+    search = Search("a kernel", list(search_space), runtime.HOST, time_of, rehearse)
+    search.confirm = lambda config: trial_of(config)()  # callers may read what a search wrote
+    search.is_exhaustive, described = True, list[object](search.configs)
+    outline_of = functools.cache(lambda chosen: chosen._fingerprint().outline)
+    for number, config in enumerate(search.configs):
+        with suppress(AnytileError, ValueError):  # the search lists it among the failures
+            chosen, grid, arguments = launch_of(config)
+            search.name, search.device = chosen._pyfunc.__name__, device_among(arguments)
+            described[number] = config, outline_of(chosen), grid, summary_of(arguments)
+    # This API has no key, so each configuration is saved with all of its launch.
+    search.saved = SavedTimings(search.name, described, search.device)
+    with checked_trials(map(trial_of, search.configs), is_exhaustive=True):
+        results = search.run()
     successes, failures = [_measurement(*pair) for pair in results.timings], results.failures
     if not successes:
         reason = (

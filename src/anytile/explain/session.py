@@ -17,8 +17,8 @@ from anytile.explain.page import Page
 from anytile.explain.report import Request, write_report
 from anytile.explain.targets import target_that_ran
 from anytile.runtime import watching
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Traced
-from anytile.runtime.variant import uncollected
 
 
 class Launches:

@@ -6,6 +6,7 @@ classes, whose operators build IR, and a `Policy`.
 
 from anytile.frontend.expressions import is_in, is_not_in
 from anytile.frontend.families import Function, named, taking
+from anytile.frontend.fingerprints import Fingerprint, Language
 from anytile.frontend.guards import Guards
 from anytile.frontend.indexing import position
 from anytile.frontend.joins import exact_type, leaves

@@ -12,10 +12,10 @@ _INSTALLED = "site-packages", "dist-packages"
 
 
 def package_of(value: object) -> str:
-    return _module_of(value).partition(".")[0]
+    return module_of(value).partition(".")[0]
 
 
-def _module_of(value: object) -> str:
+def module_of(value: object) -> str:
     """That of a module, a function or a class, and otherwise that of the value's class."""
     if isinstance(value, ModuleType):
         name = vars(value).get("__name__")
@@ -52,7 +52,7 @@ def _is_library(package: str) -> bool:
 
 def is_installed(value: object) -> bool:
     """Whether it belongs to an installed package."""
-    file = getattr(sys.modules.get(_module_of(value)), "__file__", None)
+    file = getattr(sys.modules.get(module_of(value)), "__file__", None)
     return isinstance(file, str) and any(folder in file for folder in _INSTALLED)
 
 

@@ -129,6 +129,7 @@ from anytile.ir.roles import (
     barriers_in,
     roles_of,
 )
+from anytile.ir.serialisation import deserialise, serialise
 from anytile.ir.shapes import (
     broadcast,
     broadcast_in_dim,

@@ -25,8 +25,8 @@ from anytile.profiler.pictures import Layout
 from anytile.profiler.survey import Survey
 from anytile.runtime import Variant, as_array, context
 from anytile.runtime.arrays import is_tensor
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Start
-from anytile.runtime.variant import uncollected
 
 _STUDIED_SIZES = 8  # of one variant; after those, only a launch that is twice as large is studied
 _KEPT_TIMES = 4096

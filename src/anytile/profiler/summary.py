@@ -22,7 +22,7 @@ from anytile.profiler.pictures import SHARED
 from anytile.profiler.recorder import Recorder, Series, Watched
 from anytile.profiler.results import Access, Kernel, Line, Place, Profile
 from anytile.profiler.survey import Site, Unit, place_of
-from anytile.runtime.variant import uncollected
+from anytile.runtime.collector import uncollected
 
 _LEAST_SAMPLES = 20
 

@@ -10,8 +10,9 @@ from anytile.passes.analysis.intervals import Interval
 from anytile.runtime.arguments import Overlaps
 from anytile.runtime.backends import Device, SomeBackend, backend_of
 from anytile.runtime.cache import remembered
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Sizes
-from anytile.runtime.variant import Variant, uncollected
+from anytile.runtime.variant import Variant
 from anytile.runtime.writes import Writes, writes_of
 
 # A launch that fills a GPU, and in which no offset wraps.
@@ -81,16 +82,15 @@ class PrecompiledVariant(Variant):
         self._precompiled = precompiled
         self.written = precompiled.writes.arrays
 
-    def _artifact_for(self, sizes: Sizes) -> Artifact[object]:
-        target, artifact = self._precompiled.target, self._precompiled.artifact
+    def artifact_for(self, sizes: Sizes) -> Artifact[object]:
+        artifact = self._precompiled.artifact
         ranges = zip(sizes, artifact.assumptions.ranges, strict=True)
         if all(least <= x <= most for x, (least, most) in ranges):
             return artifact
         if trace := self._trace:
             self.function = trace()
-            self._compiler = Compiler(self.function, target, self.hints, remembered)
             self._trace = None
-        return super()._artifact_for(sizes)
+        return super().artifact_for(sizes)
 
 
 def _ranges(function: ir.Function, expected: ExpectedLaunch | None) -> tuple[Interval, ...]:

@@ -5,36 +5,39 @@ hold no argument, and no exception, whose traceback would lead back to the argum
 """
 
 import math
-import statistics
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from anytile import forks
-from anytile.errors import AnytileError, CompileError
+from anytile.errors import AnytileError, CompileError, SharedMemoryError
 from anytile.runtime import context
 from anytile.runtime.arguments import PLAIN_TYPES
-from anytile.runtime.arrays import is_array, shape_of
+from anytile.runtime.arrays import HOST, device_of, is_array, shape_of
+from anytile.runtime.backends import common_device
 from anytile.runtime.context import uninspected
+from anytile.runtime.progress import progress
+from anytile.runtime.rehearsals import Launch
+from anytile.runtime.saved_timings import Failure, Outcome, SavedTimings
 from anytile.runtime.snapshots import preserved
-from anytile.runtime.timing import Call, time_calls
+from anytile.runtime.timing import Call, Timing, time_calls
+from anytile.runtime.workers import worker_count
 
 Config = TypeVar("Config")
 
 # On a CPU, no further configuration is started after this long, compiling included.
 HOST_BUDGET_SECONDS = 1.0
 _GPU_MILLISECONDS, _HOST_MILLISECONDS = (10, 40), (1, 5)  # to warm up, and to time
+_GPU_MARGIN, _HOST_MARGIN = 1.15, 2.0  # a few runs that are so much slower than the best settle it
+_REPAYING_LAUNCHES = 1000  # a CPU's search of a quick kernel may cost as much as so many
+_WORTH_WORKERS_MILLISECONDS = 1.0  # a CPU's kernel that is quicker would not repay their start
 
-
-class Timing(NamedTuple):
-    samples: Sequence[float]  # in milliseconds
-    on_gpu: bool
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.samples)
+# In milliseconds. It reaches `time_launch` through methods that libraries override.
+_best_so_far = ContextVar("best_so_far", default=math.inf)
 
 
 @dataclass(frozen=True)
@@ -54,41 +57,149 @@ def time_launch(launch: Call, on_gpu: bool, written: Sequence[object] = ()) -> T
     """Each run finds the arrays in `written` as they are now, and they are left so."""
     spans = _GPU_MILLISECONDS if on_gpu else _HOST_MILLISECONDS
     patience = math.inf if on_gpu else 1e3 * HOST_BUDGET_SECONDS
+    hopeless = _best_so_far.get() * (_GPU_MARGIN if on_gpu else _HOST_MARGIN)
     with preserved(written) as restore:
-        return Timing(time_calls(launch, on_gpu, *spans, restore, patience), on_gpu)
+        return Timing(time_calls(launch, on_gpu, *spans, restore, patience, hopeless), on_gpu)
 
 
 def _tolerated(is_exhaustive: bool) -> tuple[type[Exception], ...]:
     return (AnytileError, ValueError) if is_exhaustive else (CompileError,)
 
 
-def time_configs(
-    configs: Iterable[Config], time_of: Callable[[Config], Timing], is_exhaustive: bool = False
-) -> Results[Config]:
-    """Passes over those that do not compile. If none does, raises the error of the first.
+@dataclass
+class Search(Generic[Config]):
+    """Passes over configurations that do not compile. If none does, raises the error of the first.
 
     An exhaustive search has no budget. It passes over those that do not launch too, and may end
     with failures alone.
     """
-    timings: list[tuple[Config, Timing]] = []
-    failures: list[tuple[Config, type[Exception], str]] = []
-    start, first_error = time.monotonic(), None
-    try:
-        for config in configs:
-            is_budgeted = timings and not (is_exhaustive or timings[0][1].on_gpu)
-            if is_budgeted and time.monotonic() - start > HOST_BUDGET_SECONDS:
-                break
-            try:
-                with uninspected():
-                    timings.append((config, time_of(config)))
-            except _tolerated(is_exhaustive) as error:
-                failures.append((config, type(error), str(error)))
-                first_error = first_error or error
-        if isinstance(first_error, CompileError) and not (timings or is_exhaustive):
-            raise first_error._for_user()
-    finally:
-        del first_error  # it refers to this frame, and the cycle would keep the arguments alive
-    return Results(timings, failures, time.monotonic() - start)
+
+    name: str
+    configs: Sequence[Config]
+    device: int
+    time_of: Callable[[Config], Timing]
+    # Gives a configuration's launches without running them, so that they compile side by side.
+    rehearse: Callable[[Config], Sequence[Launch]] | None = None
+    saved: SavedTimings | None = None
+    # Tries a winner that was timed by another process. By default, it is only compiled.
+    confirm: Callable[[Config], object] | None = None
+    is_exhaustive: bool = False
+
+    def run(self, reuses: bool = True) -> Results[Config]:
+        start = time.monotonic()
+        with uninspected():
+            known = self.saved.read() if self.saved and reuses else {}
+            outcomes = known | (new := self._time_others(known))
+            best = _fastest(outcomes)
+            if known and (best is None or (best in known and not self._still_works(best))):
+                outcomes = new = self._time_others({})
+        if self.saved and _fastest(outcomes) is not None:
+            self.saved.write(new)
+        pairs = [(self.configs[number], outcomes[number]) for number in sorted(outcomes)]
+        return Results(
+            [(config, x) for config, x in pairs if isinstance(x, Timing)],
+            [(config, *x) for config, x in pairs if isinstance(x, Failure)],
+            time.monotonic() - start,
+        )
+
+    def _still_works(self, number: int) -> bool:
+        """An argument that is not in the key may have changed."""
+        config = self.configs[number]
+        try:
+            if self.rehearse and not self.confirm:
+                for launch in self.rehearse(config):
+                    launch.work()
+            else:
+                (self.confirm or self.time_of)(config)
+        except _tolerated(self.is_exhaustive):
+            return False
+        return True
+
+    def _time_others(self, known: Mapping[int, Outcome]) -> dict[int, Outcome]:
+        numbers = [i for i in range(len(self.configs)) if i not in known]
+        outcomes: dict[int, Outcome] = dict.fromkeys(numbers)
+        best = min((x.median for x in known.values() if isinstance(x, Timing)), default=math.inf)
+        by_work: dict[Hashable, Timing] = {}
+        budget, first_error = _Budget(), None
+        try:
+            with progress(self.name, len(numbers)) as advance, _Ahead(self) as ahead:
+                for at, number in enumerate(numbers):
+                    if not (self.is_exhaustive or self.device != HOST):
+                        if by_work and number not in ahead.launches and budget.is_spent(best):
+                            break
+                        if by_work and best > _WORTH_WORKERS_MILLISECONDS:
+                            ahead.start(numbers[at : at + worker_count()])
+                    elif at == 0:
+                        ahead.start(numbers)
+                    token = _best_so_far.set(best)
+                    try:
+                        if (work := ahead.work_of(number)) not in by_work:
+                            by_work[work] = self.time_of(self.configs[number])
+                        outcomes[number], best = by_work[work], min(best, by_work[work].median)
+                    except _tolerated(self.is_exhaustive) as error:
+                        outcomes[number] = Failure(type(error), str(error))
+                        first_error = first_error or error
+                    finally:
+                        _best_so_far.reset(token)
+                    advance()
+            is_lost = not (by_work or known or self.is_exhaustive)
+            if isinstance(first_error, CompileError) and is_lost:
+                raise first_error._for_user()
+        finally:
+            del first_error  # it refers to this frame, and the cycle would keep the arguments alive
+        return outcomes
+
+
+def _fastest(outcomes: Mapping[int, Outcome]) -> int | None:
+    timed = [(x.median, number) for number, x in outcomes.items() if isinstance(x, Timing)]
+    return min(timed)[1] if timed else None
+
+
+class _Budget:
+    """A CPU's. Compiling counts, and there is less of it for a kernel that has little to gain."""
+
+    def __init__(self) -> None:
+        self._start, self._work_start = time.monotonic(), time.thread_time()
+
+    def is_spent(self, best_milliseconds: float) -> bool:
+        worthwhile = max(HOST_BUDGET_SECONDS / 4, _REPAYING_LAUNCHES * best_milliseconds / 1e3)
+        return (
+            time.monotonic() - self._start > HOST_BUDGET_SECONDS
+            or time.thread_time() - self._work_start > worthwhile
+        )
+
+
+class _Ahead(ExitStack, Generic[Config]):
+    """Traces configurations before their turn, and has the workers compile them."""
+
+    def __init__(self, search: Search[Config]) -> None:
+        super().__init__()
+        self.launches: dict[int, Sequence[Launch]] = {}
+        self._search = search
+
+    def start(self, numbers: Sequence[int]) -> None:
+        search, jobs = self._search, []
+        if not search.rehearse or len(numbers) < 2 or numbers[0] in self.launches:
+            return
+        if context.current.mode not in (context.Mode.NATIVE, context.Mode.SIMULATOR):
+            return
+        for number in numbers:
+            self.launches[number] = ()
+            with suppress(*_tolerated(search.is_exhaustive)):  # timing meets the error again
+                self.launches[number] = search.rehearse(search.configs[number])
+            for variant, sizes, _ in self.launches[number]:
+                if job := variant.start_compiling(sizes):
+                    self.callback(job.cancel)
+                    jobs.append(job)
+        if search.device == HOST:  # the workers would disturb the timings
+            futures.wait(jobs)
+
+    def work_of(self, number: int) -> Hashable:
+        """Configurations that give the same need one timing."""
+        if launches := self.launches.get(number):
+            with suppress(SharedMemoryError):  # each language has its own answer to that
+                return tuple([x.work() for x in launches])
+        return number
 
 
 @contextmanager
@@ -128,3 +239,14 @@ def without_arrays(value: object) -> object:
     if isinstance(value, tuple | list):
         return tuple(map(without_arrays, value))
     return shape_of(value) if is_array(value) else value
+
+
+def summary_of(value: object) -> object:
+    """The same for a choice that is saved, where an array's type counts too."""
+    if isinstance(value, tuple | list):
+        return [summary_of(x) for x in value]
+    return (str(getattr(value, "dtype", "")), shape_of(value)) if is_array(value) else value
+
+
+def device_among(values: Iterable[object]) -> int:
+    return max((device_of(x) for x in values if is_array(x)), default=common_device([]))

@@ -1,4 +1,4 @@
-"""Keeps compiled kernels on disk, in ANYTILE_CACHE_DIR or the user's cache folder.
+"""Keeps traces, binaries and timings on disk, in ANYTILE_CACHE_DIR or the user's cache folder.
 
 The cache is disposable: an entry that cannot be read or written costs a compilation.
 
@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import llvmlite
 
@@ -23,28 +23,15 @@ import anytile
 
 T = TypeVar("T")
 
-_FOLDER_BYTES = (1 << 30) // 256
+LIMIT_BYTES = 1 << 30
+_FOLDER_BYTES = LIMIT_BYTES // 256
 _DISK_BLOCK = 4096
 _ABANDONED_SECONDS = 3600  # a draft this old has lost its writer
 _OWN_NAME = re.compile(r"[0-9a-f]{64}(?P<draft>\.[0-9a-f]{16})?")
 _DIGEST_SIZE = hashlib.sha256().digest_size
-# Those that shape the code made from an IR. The interpreter evaluates the GPU's static indices.
-_COMPILER_PACKAGES = (
-    "ir",
-    "interpreter",
-    "numerics",
-    "passes",
-    "compiler",
-    "llvm",
-    "cpu",
-    "gpu",
-    "cuda",
-    "check",
-    "profiler",
-)
 
 
-def _root() -> Path:
+def folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return Path(os.path.expanduser(os.environ.get("ANYTILE_CACHE_DIR") or Path(home, "anytile")))
 
@@ -52,30 +39,49 @@ def _root() -> Path:
 @cache
 def compiler_identity() -> str:
     """Holds the source files' times and sizes too, as a checkout changes without a new version."""
-    root = Path(anytile.__file__).parent
-    files = [path.stat() for name in _COMPILER_PACKAGES for path in (root / name).rglob("*.py")]
+    files = [path.stat() for path in Path(anytile.__file__).parent.rglob("*.py")]
     stamps = sorted((file.st_mtime_ns, file.st_size) for file in files)
-    return f"{anytile.__version__} {llvmlite.__version__} {stamps}"
+    versions = anytile.__version__, llvmlite.__version__
+    return hashlib.sha256(repr((versions, stamps)).encode()).hexdigest()
 
 
-def remembered(key: str, make: Callable[[], T]) -> T:
+def _path_of(key: str) -> Path:
     text = (compiler_identity() + key).encode(errors="backslashreplace")
-    name, root = hashlib.sha256(text).hexdigest(), _root()
-    path = root / name[:2] / name
+    name = hashlib.sha256(text).hexdigest()
+    return folder() / name[:2] / name
+
+
+def read(key: str) -> object:
+    """None if there is no such entry, or it is damaged."""
+    path = _path_of(key)
     with suppress(OSError):
         entry = path.read_bytes()
-        if _seal(name, data := entry[_DIGEST_SIZE:]) == entry[:_DIGEST_SIZE]:
+        if _seal(path.name, data := entry[_DIGEST_SIZE:]) == entry[:_DIGEST_SIZE]:
             with suppress(OSError):
                 os.utime(path)  # the entries that were used longest ago go first
             return pickle.loads(data)
-    made = make()
-    data = pickle.dumps(made)
+    return None
+
+
+def write(key: str, value: object) -> None:
+    path, data = _path_of(key), pickle.dumps(value)
     with suppress(OSError):
-        for folder in (root, path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for parent in (path.parent.parent, path.parent):
+            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _make_room(path.parent, _DIGEST_SIZE + len(data))
-        _write_atomically(path, _seal(name, data) + data)
-    return made
+        _write_atomically(path, _seal(path.name, data) + data)
+
+
+def remembered(key: str, make: Callable[[], T]) -> T:
+    if (value := read(key)) is None:
+        write(key, value := make())
+    return cast(T, value)
+
+
+def entries() -> list[Path]:
+    """The cache's own files, and no others that are in its folder."""
+    paths = folder().glob("[0-9a-f][0-9a-f]/*")
+    return [x for x in paths if _OWN_NAME.fullmatch(x.name) and x.name[:2] == x.parent.name]
 
 
 def _seal(name: str, data: bytes) -> bytes:
@@ -91,10 +97,10 @@ def _write_atomically(path: Path, contents: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _make_room(folder: Path, size: int) -> None:
+def _make_room(subfolder: Path, size: int) -> None:
     """Other processes may be doing the same. Files that are not the cache's are left alone."""
     files = []
-    for path in folder.iterdir():
+    for path in subfolder.iterdir():
         if name := _OWN_NAME.fullmatch(path.name):
             with suppress(OSError):
                 status = path.stat()

@@ -17,8 +17,9 @@ from anytile.cpu.mapping import Mapping
 from anytile.interpreter import Region, arguments_in
 from anytile.passes.analysis.intervals import Interval
 from anytile.runtime.arrays import as_array, is_tensor
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Start
-from anytile.runtime.variant import Variant, uncollected
+from anytile.runtime.variant import Variant
 
 cpu.ROUTINES.update(routines.ROUTINES)
 

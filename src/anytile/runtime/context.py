@@ -29,10 +29,12 @@ class Mode(StrEnum):
 class Traced(Protocol):
     """What a watcher sees of a variant."""
 
-    function: ir.Function
     hints: passes.Hints
     constants: list[tuple[str, object]]  # the arguments that are compiled in, by name
     target: object  # None for the interpreter
+
+    @property
+    def function(self) -> ir.Function: ...
 
 
 # It sees each new size of launch. It is given the means to make the binder, and gives one.

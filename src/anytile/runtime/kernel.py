@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from anytile import forks, ir, passes
+from anytile import check, forks, ir, passes
 from anytile.errors import AnytileError, LaunchError
 from anytile.runtime import launcher
 from anytile.runtime.ahead import Precompiled, PrecompiledVariant
@@ -21,10 +21,12 @@ from anytile.runtime.arguments import (
 )
 from anytile.runtime.arrays import Array, dtype_named, naming
 from anytile.runtime.backends import Device, DeviceKind, backend_of
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Context, Mode
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
 from anytile.runtime.interpreted import is_interpreted
-from anytile.runtime.variant import Guards, Variant, uncollected
+from anytile.runtime.traces import Fingerprint, traced_once
+from anytile.runtime.variant import Guards, Variant
 
 _SCALARS = {dtype.name: dtype for dtype in ir.DTYPES}
 
@@ -45,13 +47,15 @@ _Maker = Callable[[Sequence[ir.Value]], object]
 
 # Builds the function's body from a value for each slot, and gives the guards on what it read.
 Tracer = Callable[[ir.Function, list[object], Options], Guards | None]
+# Describes what the tracer would read, given values in which only the constants are real.
+Fingerprinter = Callable[[list[object]], Fingerprint]
 
 
 class Kernel:
     """`unwrap` turns the language's own argument objects into arrays, tuples or `Static`s.
 
     An object that it leaves alone is a constant. It is not asked about constant slots,
-    nor about plain tuples.
+    nor about plain tuples. With a `fingerprint`, traces are kept on disk.
     """
 
     def __init__(
@@ -60,10 +64,11 @@ class Kernel:
         slots: Sequence[Slot],
         trace: Tracer,
         unwrap: Callable[[object], object] = lambda value: value,
+        fingerprint: Fingerprinter | None = None,
     ) -> None:
         self.name = name
         self.slots = tuple(slots)
-        self._trace = trace
+        self._trace, self._fingerprint = trace, fingerprint
         self._unwrap = unwrap
         self._launchers: dict[Hashable, Callable[..., Variant]] = {}
         # The latest launcher takes this place, which spares the usual launch a call.
@@ -165,7 +170,21 @@ class Kernel:
             if precompiled.suits(native.target, parameters, overlaps):
                 hints = options.hints
                 return PrecompiledVariant(function, trace, precompiled, native, hints, waits)
-        guards = self._build(function, forms, makers, options)
+        traced: ir.Function | bytes = function
+        is_plain = mode in (Mode.NATIVE, Mode.SIMULATOR) and not check.profile()
+        if self._fingerprint and is_plain:
+            # No tracer reads the number of stages, so configurations that differ in it share one.
+            seen = options._replace(hints=options.hints._replace(num_stages=None))
+            known = [x for x, kind in zip(facts, kinds, strict=True) if kind is not Kind.CONSTANT]
+            shown = (x if k is Kind.CONSTANT else None for x, k in zip(leaves, kinds, strict=True))
+            traced, guards = traced_once(
+                function,
+                partial(self._build, function, forms, makers, seen),
+                partial(self._fingerprint, [unflatten(form, shown) for form in forms]),
+                (self.name, slots, kinds, known, overlaps, seen),
+            )
+        else:
+            guards = self._build(function, forms, makers, options)
         given = zip(slots, kinds, leaves, strict=True)
         constants = [(slot.name, leaf) for slot, kind, leaf in given if kind is Kind.CONSTANT]
         make_variant = Variant
@@ -174,7 +193,7 @@ class Kernel:
                 from anytile.runtime.checked import CheckedVariant as make_variant
         backend = None if is_interpreted(function, device, mode) else backend_of(device, mode)
         hints = options.hints._replace(overrides=context.overrides)
-        return make_variant(function, backend, hints, guards, constants, context.watchers, waits)
+        return make_variant(traced, backend, hints, guards, constants, context.watchers, waits)
 
 
 _ArrayFacts = tuple[object, bool, *tuple[IntegerFacts, ...]]  # dtype, alignment, sizes and strides

@@ -22,6 +22,7 @@ from anytile.runtime import arguments, arrays, backends, context, tensors
 from anytile.runtime.arguments import Kind, Slot
 from anytile.runtime.forms import Converted, Form, Items, Leaf
 from anytile.runtime.keys import constant_key
+from anytile.runtime.rehearsals import Launch, Rehearsal
 from anytile.runtime.streams import start_in_order
 from anytile.runtime.variant import Variant
 
@@ -217,6 +218,10 @@ def launch(grid, given, options, stream):
             variant = variants.get(key)
             if variant is None or variant.is_current and not variant.is_current():
                 variant = remember(variants, key, specialize(key, kinds, ({leaves})))
+            if type(grid) is Rehearsal:
+                sizes = *grid_sizes(grid.grid), {integers}
+                grid.launches.append(Launch(variant, sizes, ({gpu_words})))
+                return variant
             sizes = x, y, z, {integers}
             bind = variant.binders.get(sizes) or variant.binder_for(sizes)
             if not (x and y and z):
@@ -323,6 +328,8 @@ def generate(
         "DisableTorchFunction": has_tensors and sys.modules["torch"]._C.DisableTorchFunction,
         "count_modes": has_tensors and sys.modules["torch"]._C._len_torch_function_stack,
         "AnytileError": AnytileError,
+        "Launch": Launch,
+        "Rehearsal": Rehearsal,
         "NO_LAUNCH": _NO_LAUNCH,
         "dispatch": dispatch,
         "latest": _NO_LAUNCH,

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,15 @@ SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.fmean,
     "median": statistics.median,
 }
+
+
+class Timing(NamedTuple):
+    samples: Sequence[float]  # in milliseconds
+    on_gpu: bool
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
 
 
 def _on_host(call: Call, count: int, before: Call) -> list[float]:
@@ -66,10 +76,12 @@ def time_calls(
     time_for: float,
     before: Call = lambda: None,
     patience: float = math.inf,
+    hopeless: float = math.inf,
 ) -> list[float]:
     """`before` runs untimed ahead of each call.
 
     The first call may compile, and is not counted. If it outlasts `patience`, it is the only one.
+    Timing ends early if the next few calls all outlast `hopeless`.
     """
     measure = _on_host
     if on_gpu:
@@ -80,7 +92,7 @@ def time_calls(
     start = time.perf_counter()
     probes = measure(call, 5 if on_gpu else 1, before)
     each = 1e3 * (time.perf_counter() - start) / len(probes)
-    if each > time_for:
+    if each > time_for or min(probes) > hopeless:
         return probes
     skipped, kept = (min(int(span / each), _MOST_CALLS) for span in (warm_for, time_for))
     return measure(call, skipped + kept, before)[skipped:]

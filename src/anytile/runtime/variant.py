@@ -1,23 +1,28 @@
 """One specialisation of a kernel, from its traced IR to the code that runs on one device."""
 
-import gc
+import copy
+import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 from anytile import ir, passes
 from anytile.caching import cached_property
 from anytile.compiler import Artifact, Assumptions, Compiler, Resources
+from anytile.errors import CompileError
+from anytile.runtime import cache, workers
 from anytile.runtime.backends import SomeBackend
-from anytile.runtime.cache import remembered
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Watcher
 from anytile.runtime.interpreted import bind_interpreted
 from anytile.runtime.reports import with_reports
 from anytile.runtime.writes import writes_of
 
 _REMEMBERED_SIZES = 1024
+_SAVED_SIZES = 8  # in each process, as a size may change at every launch
 
 
 class Guards(Protocol):
@@ -25,32 +30,6 @@ class Guards(Protocol):
 
     @property
     def hold(self) -> Callable[[], bool]: ...
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Pauses the cycle collector, which would age short-lived IR and then scan every object."""
-    if not gc.isenabled():
-        yield
-        return
-    _paused.add(pause := object())
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-        _paused.discard(pause)
-
-
-def _resume_collection() -> None:
-    """For a child, which lacks the thread that would have done it."""
-    if _paused:
-        _paused.clear()
-        gc.enable()
-
-
-_paused: set[object] = set()
-os.register_at_fork(after_in_child=_resume_collection)
 
 
 class Variant:
@@ -61,7 +40,7 @@ class Variant:
 
     def __init__(
         self,
-        function: ir.Function,
+        function: ir.Function | bytes,
         backend: SomeBackend | None,
         hints: passes.Hints,
         guards: Guards | None = None,
@@ -69,16 +48,36 @@ class Variant:
         watchers: Sequence[Watcher] = (),
         waits_for_asserts: bool = True,
     ):
-        """With no `backend`, the interpreter runs it."""
-        self.function, self.backend, self.hints = function, backend, hints
+        """With no `backend`, the interpreter runs it. A serialised function is read if needed."""
+        if isinstance(function, bytes):
+            self._serialised = function
+        else:
+            self.function = function
+        self.backend, self.hints = backend, hints
         self.target: object = backend and backend.target
         self.is_current = guards.hold if guards else None  # which spares most launches a call
         self.constants = list(constants)  # the arguments that are compiled in, by name
         self.binders: dict[Sizes, Binder] = {}
         self.artifact: Artifact[object] | None = None  # for the latest new size of launch
         self._watchers, self._waits_for_asserts = watchers, waits_for_asserts
-        self._compiler = backend and Compiler(function, backend.target, hints, remembered)
-        self._loaded: dict[int, Binder] = {}  # by the identity of a binary of the compiler's
+        self._loaded: dict[Hashable, Binder] = {}
+        self._saved: dict[Sizes, Artifact[object]] = {}  # those that the disk has by their sizes
+        # By process too, as a fork has none of the threads that wait for workers.
+        self._started: dict[tuple[int, Sizes], Future[workers.Outcome]] = {}
+
+    @cached_property
+    def function(self) -> ir.Function:
+        assert self._serialised
+        return ir.deserialise(self._serialised)
+
+    @cached_property
+    def _serialised(self) -> bytes | None:
+        return ir.serialise(self.function)
+
+    @cached_property
+    def _compiler(self) -> Compiler[object]:
+        assert self.backend
+        return Compiler(self.function, self.backend.target, self.hints, cache.remembered)
 
     @cached_property
     def written(self) -> set[str]:
@@ -106,13 +105,50 @@ class Variant:
     def _make_binder(self, sizes: Sizes) -> Binder:
         if not self.backend:
             return partial(bind_interpreted, self.function)
-        artifact = self._artifact_for(sizes)
-        if (key := id(artifact.binary)) not in self._loaded:
+        artifact = self.artifact_for(sizes)
+        if (key := (artifact.key or id(artifact.binary), *artifact.reports)) not in self._loaded:
             bind = self.backend.load(artifact.binary).bind
             self._loaded[key] = with_reports(bind, artifact, self.backend, self._waits_for_asserts)
         self.artifact = artifact
         return self._loaded[key]
 
-    def _artifact_for(self, sizes: Sizes) -> Artifact[object]:
-        assert self._compiler
-        return self._compiler.compile(Assumptions.of_launch(self.function, sizes))
+    @uncollected()
+    def artifact_for(self, sizes: Sizes) -> Artifact[object]:
+        """The disk knows which binary a variant's first few sizes lead to, so no pass need run."""
+        if artifact := self._saved.get(sizes):
+            return artifact
+        if not (key := len(self._saved) < _SAVED_SIZES and self._key_of(sizes)):
+            return self._compiled(sizes)
+        if not (artifact := _read_artifact(key)):
+            artifact = self._compiled(sizes)
+            cache.write(key, replace(artifact, binary=None))
+        self._saved[sizes] = artifact
+        return artifact
+
+    def _key_of(self, sizes: Sizes) -> str | None:
+        if not (self.backend and self.backend.target.identity and self._serialised):
+            return None
+        digest = hashlib.sha256(self._serialised).hexdigest()
+        return repr(("artifact", digest, self.backend.target.identity, self.hints, sizes))
+
+    def _compiled(self, sizes: Sizes) -> Artifact[object]:
+        started = self._started.pop((os.getpid(), sizes), None)
+        outcome = started.result() if started and not started.cancel() else None
+        if isinstance(outcome, CompileError):
+            raise copy.copy(outcome)  # a frame that held it would form a cycle with its traceback
+        return outcome or self._compiler.compile(Assumptions.of_launch(self.function, sizes))
+
+    def start_compiling(self, sizes: Sizes) -> Future[workers.Outcome] | None:
+        """In a worker, unless there is nothing to do. Cancel it if no launch is to follow."""
+        if sizes in self.binders or not (key := self._key_of(sizes)) or cache.read(key):
+            return None
+        assert self.backend and self._serialised
+        job = workers.Job(self._serialised, self.backend.target, self.hints, sizes)
+        self._started[os.getpid(), sizes] = future = workers.submit(job)
+        return future
+
+
+def _read_artifact(key: str) -> Artifact[object] | None:
+    if isinstance(artifact := cache.read(key), Artifact) and (binary := cache.read(artifact.key)):
+        return replace(artifact, binary=binary)
+    return None

@@ -11,6 +11,7 @@ from anytile.errors import CompileError, DeviceError
 
 _OLDEST_VERSION = 12_010  # of CUDA: the first that reads PTX 8.1
 _LOG_BYTES = 4096
+_NAME_BYTES = 256
 
 
 @cache
@@ -68,6 +69,12 @@ def device_of(address: int) -> int:
     """The index of the device that holds `address`."""
     ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     return int(checked(api().cuPointerGetAttribute(ordinal, address), "finding an array's GPU"))
+
+
+def name_of(index: int) -> str:
+    handle = checked(api().cuDeviceGet(index), f"opening GPU {index}")
+    name = checked(api().cuDeviceGetName(_NAME_BYTES, handle), "asking about a GPU")
+    return str(name.partition(b"\0")[0].decode(errors="replace"))
 
 
 class Card:

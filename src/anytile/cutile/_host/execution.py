@@ -31,6 +31,8 @@ _HINT_VALUES: dict[str, Sequence[int]] = {
     "num_worker_warps": (1, 2, 4, 8, 16, 32),
 }
 
+_LANGUAGE = frontend.Language(("anytile.cutile._language.", __name__))
+
 
 class ByTarget(Generic[T]):
     """A hint with a value for each GPU architecture: `ByTarget(sm_90=2, default=1)`."""
@@ -87,7 +89,9 @@ class kernel:
         self._parameters = [Parameter.annotated(x, annotations.get(x)) for x in self._signature]
         self._packs = any(parameter.needs_packing for parameter in self._parameters)
         slots = [parameter.slot for parameter in self._parameters]
-        self._kernel = runtime.Kernel(function.__name__, slots, self._trace, parameters.unwrap)
+        self._kernel = runtime.Kernel(
+            function.__name__, slots, self._trace, parameters.unwrap, self._fingerprint
+        )
 
     def replace_hints(self, **hints: object) -> kernel:
         """A kernel with other hints. It shares the compiled code, which no hint changes."""
@@ -105,6 +109,9 @@ class kernel:
         if "<" not in name and getattr(pkgutil.resolve_name(name), "_pyfunc", None) is self._pyfunc:
             return pkgutil.resolve_name, (name,)
         return type(self), (self._pyfunc,)
+
+    def _fingerprint(self, constants: Sequence[object] = ()) -> frontend.Fingerprint:
+        return frontend.Fingerprint(self._source, _LANGUAGE, constants, self._parameters)
 
     def _trace(
         self, function: ir.Function, values: Sequence[object], _: runtime.Options

@@ -16,10 +16,10 @@ from anytile.errors import Location
 from anytile.interpreter import Interpreter, Region
 from anytile.judge.cases import Array
 from anytile.judge.messages import Tiling
-from anytile.runtime.autotune import time_configs
+from anytile.runtime.autotune import Search
 from anytile.runtime.timing import time_calls
 
-_TUNERS = {x.__code__ for x in (exhaustive_search, rehearse, time_configs, time_calls)}
+_TUNERS = {x.__code__ for x in (exhaustive_search, rehearse, Search.run, time_calls)}
 
 
 class Summary(NamedTuple):

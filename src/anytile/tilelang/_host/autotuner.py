@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypedDict, TypeVar, Unpack
+from types import FunctionType
+from typing import NamedTuple, Self, TypedDict, TypeVar, Unpack, cast
 
-from anytile import runtime
-from anytile.errors import CompileError
-from anytile.runtime import backends
-from anytile.runtime.arrays import device_of
-from anytile.runtime.autotune import Timing, time_configs, time_launch
+from anytile import frontend, runtime
+from anytile.errors import CompileError, SharedMemoryError
+from anytile.runtime.autotune import Search, device_among, summary_of, time_launch
+from anytile.runtime.rehearsals import Launch
+from anytile.runtime.saved_timings import SavedTimings
 from anytile.runtime.snapshots import preserved
+from anytile.runtime.timing import Timing
 from anytile.tilelang._host.arguments import geometries
 from anytile.tilelang._host.jit import JITImpl, PickledByName, key_of
 from anytile.tilelang._host.kernel import CompileOptions, JITKernel, compile
@@ -93,13 +96,27 @@ def _check(kernel: JITKernel, inputs: Sequence[object], options: ProfileOptions)
         raise CompileError(f"the kernel does not match `ref_prog`: {error}") from None
 
 
+def _outline(function: object, arguments: object = ()) -> object:
+    """What tells a factory from another, and from itself before an edit."""
+    if isinstance(function, functools.partial):
+        return _outline(function.func, (function.args, function.keywords, arguments))
+    if isinstance(inner := inspect.unwrap(cast(FunctionType, function)), FunctionType):
+        fingerprint = frontend.Fingerprint(frontend.Source(inner), frontend.Language(), arguments)
+        return fingerprint.outline
+    return function
+
+
 def _tune(
+    subject: object,
     configs: Sequence[Config],
     build: Callable[[Config], JITKernel],
     options: ProfileOptions,
     own_inputs: Sequence[object] | None = None,
 ) -> AutotuneResult:
-    """It times on the call's `own_inputs` only if the user supplies no others."""
+    """It times on the call's `own_inputs` only if the user supplies no others.
+
+    The times are saved under `subject`, with the inputs' shapes and types.
+    """
     if not configs:
         raise ValueError("there are no configurations to tune")
     kernels: dict[int, JITKernel] = {}
@@ -120,17 +137,36 @@ def _tune(
         return own_inputs or kernel.get_profiler(options.get("supply_type"))._get_inputs()
 
     def timed(call: Callable[..., object], kernel: JITKernel, inputs: Sequence[object]) -> Timing:
-        devices = [device_of(x) for x in inputs if runtime.is_array(x)]
-        on_gpu = any(x != runtime.HOST for x in devices or [backends.common_device([])])
+        on_gpu = device_among(inputs) != runtime.HOST
         return time_launch(functools.partial(call, *inputs), on_gpu, kernel._written(inputs))
 
+    def built(number: int) -> JITKernel:
+        if number not in kernels:
+            kernels[number] = build(configs[number])
+        return kernels[number]
+
+    def confirm(number: int) -> None:
+        _check(built(number), inputs_for(built(number)), options)
+        with suppress(SharedMemoryError):  # the call then spills
+            for launch in rehearse(number):
+                launch.work()
+
     def time_of(number: int) -> Timing:
-        kernel = kernels[number] = build(configs[number])
-        _check(kernel, inputs := inputs_for(kernel), options)
+        _check(kernel := built(number), inputs := inputs_for(kernel), options)
         return timed(kernel, kernel, inputs)
 
-    number, timing = time_configs(range(len(configs)), time_of).best
-    kernel, config, reference = kernels[number], configs[number], options.get("ref_prog")
+    def rehearse(number: int) -> list[Launch]:
+        return built(number)._rehearse(inputs_for(built(number)))
+
+    search = Search("a kernel", range(len(configs)), runtime.HOST, time_of, rehearse, None, confirm)
+    for number in search.configs:
+        with suppress(CompileError):  # the first that builds says what the inputs are
+            inputs = inputs_for(built(number))
+            search.name, search.device = built(number)._name, device_among(inputs)
+            search.saved = SavedTimings((subject, summary_of(inputs)), configs, search.device)
+            break
+    number, timing = search.run().best
+    kernel, config, reference = built(number), configs[number], options.get("ref_prog")
     ref_latency = timed(reference, kernel, inputs_for(kernel)).median if reference else None
     _Choice(config, timing.median, ref_latency).noted_on(kernel)
     return AutotuneResult(timing.median, config, ref_latency, kernel.prim_func, kernel)
@@ -176,7 +212,8 @@ class AutoTuner:
 
     def run(self, *budgets: float, **options: object) -> AutotuneResult:
         """Times each configuration."""
-        return _tune(list(self.configs), self._build, self._profile_args)
+        subject = _outline(self.fn), self._out_idx, self._compile_args
+        return _tune(subject, list(self.configs), self._build, self._profile_args)
 
     __call__ = run
 
@@ -223,7 +260,9 @@ class AutoTuneImpl(PickledByName):
         if all(map(given.isdisjoint, configs)):
             build = functools.partial(self._apply, jit.compile, args, kwargs)
             own = list(passed.values()) if len(passed) == len(jit._types) else None
-            best = _tune(configs, build, self._options, own)
+            fixed = {name: x for name, x in values.items() if name not in ignored}
+            subject = _outline(jit._function, fixed), jit._options
+            best = _tune(subject, configs, build, self._options, own)
             choice = _Choice(best.config, best.latency, best.ref_latency)
         return self._tuner_cache.setdefault(key, choice)
 

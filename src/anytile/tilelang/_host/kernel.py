@@ -20,6 +20,7 @@ from anytile.errors import (
 )
 from anytile.runtime import backends, context
 from anytile.runtime.arrays import device_of, naming
+from anytile.runtime.rehearsals import Launch, Rehearsal
 from anytile.tilelang._host import arguments
 from anytile.tilelang._host.arguments import Geometry, Known, geometries, host_value
 from anytile.tilelang._host.launch import DeviceKernel
@@ -142,6 +143,16 @@ class JITKernel:
             first = len(args) + len(numbers)
             return values[first] if len(self.out_idx) == 1 else values[first:][: len(self.out_idx)]
         return None
+
+    def _rehearse(self, args: Sequence[object]) -> list[Launch]:
+        """The launches that a call would make."""
+        key = (*geometries(args, self._names), *[args[i] for i in self._planned if i < len(args)])
+        numbers, allocators, steps = self._plans.get(key) or self._plan(key, args)
+        values, launches = [*args, *numbers, *(x(args) for x in allocators)], list[Launch]()
+        for step in steps:
+            empty = Rehearsal(step.grid, launches)
+            step.kernel.kernel.launch(empty, step.pick(values), step.options, None)
+        return launches
 
     def _plan(self, key: tuple[object, ...], args: Sequence[object]) -> _Plan:
         try:

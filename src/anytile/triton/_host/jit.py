@@ -6,6 +6,7 @@ import ast
 import functools
 import hashlib
 import inspect
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -33,6 +34,7 @@ from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel, LaunchedC
 from anytile.triton._host.parameters import KernelParam, unwrap_argument
 from anytile.triton._host.wrappers import MockTensor
 from anytile.triton._language.constants import unwrap
+from anytile.triton._language.control import static_print
 from anytile.triton._language.policy import TritonPolicy
 from anytile.triton._language.tensors import known
 
@@ -264,7 +266,7 @@ class JITFunction(KernelInterface[P], CompilesInSteps):
             raise LaunchError(f"{self.__name__}: a kernel cannot take **{parameters[-1].name}")
         slots = [x._slot() for x in self.params]
         trace = functools.partial(self._trace, self.params)
-        kernel = runtime.Kernel(self.__name__, slots, trace, unwrap_argument)
+        kernel = runtime.Kernel(self.__name__, slots, trace, unwrap_argument, self._fingerprint)
 
         def describe(
             variant: runtime.Variant, arguments: Sequence[object], options: runtime.Options
@@ -273,6 +275,11 @@ class JITFunction(KernelInterface[P], CompilesInSteps):
 
         self._launch = launching.generate(kernel, parameters, bool(self.debug), describe)
         return self._launch
+
+    def _fingerprint(self, constants: Sequence[object] = ()) -> frontend.Fingerprint:
+        parameters = [(x.annotation, str(x._param.kind)) for x in self.params]
+        settings = parameters, os.environ.get("TRITON_F32_DEFAULT")
+        return frontend.Fingerprint(self._source, _LANGUAGE, constants, settings)
 
     def _trace(
         self,
@@ -342,3 +349,13 @@ class ConstexprFunction:
 
 
 constexpr_function = ConstexprFunction
+
+_LANGUAGE = frontend.Language(
+    (
+        "anytile.triton._language.",
+        "anytile.triton._host.integers",
+        "anytile.triton.language.standard",
+    ),
+    impure=(static_print,),
+    holders={JITFunction: "_source", ConstexprFunction: "fn"},
+)

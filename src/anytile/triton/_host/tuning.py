@@ -23,17 +23,20 @@ from anytile.runtime import snapshots
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import device_of, naming
 from anytile.runtime.autotune import (
+    Search,
     Timing,
     checked_trials,
     distinct,
-    time_configs,
     time_launch,
     without_arrays,
 )
+from anytile.runtime.rehearsals import Launch as Rehearsed
+from anytile.runtime.rehearsals import Rehearsal
+from anytile.runtime.saved_timings import SavedTimings
 from anytile.triton import knobs
 from anytile.triton._errors import AutotunerError, CompileTimeAssertionFailure, OutOfResources
 from anytile.triton._host import benchmarking
-from anytile.triton._host.jit import Grid, KernelInterface, Launch, P
+from anytile.triton._host.jit import Grid, JITFunction, KernelInterface, Launch, P
 from anytile.triton._host.wrappers import (
     TensorDescriptor,
     TensorWrapper,
@@ -121,12 +124,16 @@ def _devices(argument: object) -> set[int]:
     return {memory_of(argument).device} if is_typed_pointer(argument) else set()
 
 
-def _is_on_gpu(arguments: Arguments) -> bool:
+def _device_of(arguments: Arguments) -> int:
     devices = {runtime.HOST}
     for name, argument in arguments.items():
         with naming(name):
             devices |= _devices(argument)
-    return len(devices) > 1
+    return max(devices)
+
+
+def _is_on_gpu(arguments: Arguments) -> bool:
+    return _device_of(arguments) != runtime.HOST
 
 
 _type_name = functools.cache(str)
@@ -215,6 +222,7 @@ class Autotuner(KernelInterface[P]):
         self.do_bench = do_bench or benchmarking.do_bench
         self.use_cuda_graph, self.cache_results = use_cuda_graph, cache_results
         self.cache: dict[tuple[object, ...], Config] = {}
+        self._tuned_keys: set[Hashable] = set()
         inner: object = fn
         while not inspect.isfunction(inner):
             inner = cast(Launchable, inner).fn
@@ -241,7 +249,9 @@ class Autotuner(KernelInterface[P]):
                 if name in named
             ]
             key = *values, *_types_of(named)
-            config = self.cache.get(key) or self.cache.setdefault(key, self._tune(args, kwargs))
+            config = self.cache.get(key) or self.cache.setdefault(
+                key, self._tune(key, args, kwargs)
+            )
         self.best_config = config
         return self.fn.run(*args, **kwargs | self._prepare(config, named))
 
@@ -302,7 +312,7 @@ class Autotuner(KernelInterface[P]):
                 if not has_hook:  # Ctrl-C may have come between the kernel and its `post_hook`
                     self._restore(named, None)
 
-    def _tune(self, args: Sequence[object], kwargs: Arguments) -> Config:
+    def _tune(self, key: Hashable, args: Sequence[object], kwargs: Arguments) -> Config:
         positional = dict(zip(self.arg_names, args, strict=False))
         named = positional | kwargs
         on_gpu = _is_on_gpu(named)
@@ -324,7 +334,11 @@ class Autotuner(KernelInterface[P]):
             try:
                 with _restore_copies.holding(self, {}), checked_trials(trials):
                     if others:
-                        results = time_configs([best, *others], time_of)
+                        search = Search(self.__name__, [best, *others], _device_of(named), time_of)
+                        results = self._equipped(search, key, args, kwargs).run(
+                            reuses=key not in self._tuned_keys  # or the user has cleared `cache`
+                        )
+                        self._tuned_keys.add(key)
                         best, self.bench_time = results.best[0], results.seconds
                         self.configs_timings = {x: timing.median for x, timing in results.timings}
                         if knobs.autotuning.print:
@@ -333,6 +347,39 @@ class Autotuner(KernelInterface[P]):
             finally:  # even if nothing was timed, as a GPU would have timed them all
                 self.pre_hook(named | best.all_kwargs(), reset_only=True)
         return best
+
+    def _equipped(
+        self, search: Search[Config], key: Hashable, args: Sequence[object], kwargs: Arguments
+    ) -> Search[Config]:
+        """Lets it rehearse and save, as far as the kernel's wrappers and the timer are ours."""
+        layers: list[object] = [self.fn]
+        while not isinstance(layers[-1], JITFunction) and hasattr(layers[-1], "fn"):
+            layers.append(cast(Launchable, layers[-1]).fn)
+        *wrappers, kernel = layers
+        if not isinstance(kernel, JITFunction):
+            return search
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        # A warm-up runs nothing, so its times mean nothing.
+        if kwargs.get("warmup") or not (grid := cast(Grid, kwargs.get("grid"))):
+            return search
+
+        def rehearse(config: Config) -> list[Rehearsed]:
+            launches: list[Rehearsed] = []
+            empty = {"grid": lambda x: Rehearsal(grid(x) if callable(grid) else grid, launches)}
+            self.fn.run(*args, **kwargs | self._prepare(config, named) | empty)
+            return launches
+
+        if all(type(x) is Heuristics for x in wrappers) and not kernel.pre_run_hooks:
+            search.rehearse = rehearse
+        bench = getattr(self._bench, "__func__", None)
+        is_own_timer = bench is _OWN_BENCH and self.do_bench is benchmarking.do_bench
+        if is_own_timer or self.cache_results:
+            constants = [named.get(x.name) for x in kernel.params if x.is_constexpr]
+            timer = is_own_timer or getattr(self.do_bench, "__qualname__", None)
+            subject = kernel._fingerprint(constants).outline, key, timer
+            configs = [(x.all_kwargs(), x.pre_hook) for x in search.configs]
+            search.saved = SavedTimings(subject, configs, search.device)
+        return search
 
     def prune_configs(self, kwargs: Arguments) -> list[Config]:
         configs = list(self.configs)
@@ -354,6 +401,9 @@ class Autotuner(KernelInterface[P]):
         return [self.fn.warmup(*args, **kwargs | x.all_kwargs()) for x in configs]
 
 
+_OWN_BENCH = Autotuner._bench
+
+
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],
@@ -371,7 +421,8 @@ def autotune(
     """Times `configs` for each new value of the `key` arguments, and launches with the fastest.
 
     Timing runs the kernel many times. Name the arrays that it updates in `restore_value`, or
-    in `reset_to_zero` if it adds to zeros.
+    in `reset_to_zero` if it adds to zeros. The times are saved for later processes; with a
+    `do_bench` of your own, only if `cache_results` is set.
     """
     hooks = reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by
     timing = warmup, rep, use_cuda_graph, do_bench, cache_results

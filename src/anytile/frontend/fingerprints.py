@@ -1,0 +1,321 @@
+"""Describes all that a kernel's trace can depend on, so that another process may reuse that trace.
+
+Guards are not enough for this. They compare objects by identity, and they leave out what cannot be
+expected to change while a program runs: files, the environment, a library's code. So this starts
+from the kernel's source, follows each name on every branch, and describes by value what it finds.
+
+It knows a short list of things: plain data, functions that have source, the language's own
+functions and types, and pure built-ins. Anything else is a *doubt*, and such a kernel is traced.
+"""
+
+import builtins
+import hashlib
+import inspect
+import math
+import operator
+import struct
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from enum import Enum
+from functools import lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    ModuleType,
+    NoneType,
+    WrapperDescriptorType,
+)
+from typing import NamedTuple
+
+import numpy as np
+
+from anytile import dialects, ir
+from anytile.errors import CompileError
+from anytile.frontend.free_names import free_names
+from anytile.frontend.guards import Guards
+from anytile.frontend.libraries import (
+    is_library,
+    is_ours,
+    is_program_code,
+    module_of,
+    namespace_of,
+    wrapped_by,
+)
+from anytile.frontend.paths import MISSING
+from anytile.frontend.policy import Traced
+from anytile.frontend.recorder import Recorder
+from anytile.frontend.source import Source
+
+_MOST_PARTS = 1 << 15
+_TOLD_BY_REPR = frozenset([int, bool, str, bytes, range, NoneType, type(...), ir.DType])
+_PURE_BUILTINS = frozenset(
+    """
+    abs all any bool callable dict divmod enumerate filter float int isinstance issubclass len list
+    map max min pow range reversed round slice sorted str sum tuple type zip
+    """.split()  # noqa: SIM905
+)
+_BUILDERS = "anytile.ir.", "anytile.numerics."  # which every language calls
+_PURE_MODULES = math.__name__, operator.add.__module__
+# Through these a kernel could reach an object's insides, and from there any variable.
+_REFLECTIVE_PREFIXES = "_", "gi_"
+
+
+class Language(NamedTuple):
+    """What a fingerprint may take on trust."""
+
+    # How the names of its pure modules start. Their functions read only their arguments, and what
+    # the language lists in a fingerprint's `settings`.
+    modules: tuple[str, ...] = ()
+    impure: Collection[object] = ()  # the exceptions among those functions
+    holders: Mapping[type, str] = {}  # a decorator's class, and the attribute with what it wraps
+
+
+class Fingerprint:
+    """Of the kernel in `source`, with constant `arguments` and the tracer's own `settings`.
+
+    `digest` is sound only if there are no `doubts`. `outline` is for what is merely slower when it
+    is stale: it is always there, and it stays the same when code only moves.
+    """
+
+    def __init__(
+        self, source: Source, language: Language, arguments: object = (), settings: object = ()
+    ) -> None:
+        self.doubts: list[str] = []
+        self._language = language._replace(modules=(*language.modules, *_BUILDERS))
+        self._recorder = Recorder()
+        self._parts: list[object] = []
+        self._exact_parts: list[object] = [settings, sys.version, sys.flags.optimize]
+        self._seen: dict[int, tuple[int, object]] = {}
+        self._attributes: set[str] = set()
+        self._callables: list[object] = []
+        try:
+            self._source(source)
+            self._value(arguments)
+        except RecursionError:
+            self._doubt("deep nesting")
+        self._check_attributes()
+        self._exact_parts.append(self._recorder.paths.step(getattr, dialects, "ascend"))
+        self.outline = _digest(ascii(self._parts))
+        self.digest = _digest(self.outline + ascii(self._exact_parts))
+
+    def guards(self) -> Guards:
+        """On all that was read, for a trace that is reused."""
+        return self._recorder.finish()
+
+    def _doubt(self, reason: str) -> None:
+        self.doubts.append(reason)
+        self._parts.append("?")
+
+    def _source(self, source: Source) -> None:
+        function = source.function
+        try:
+            node, names = source.node, free_names(source.node)
+        except CompileError:
+            return self._doubt(f"{function.__name__} has no source")
+        self._parts += [source.lines(node.lineno), node.col_offset]
+        text, code = _digest(source.module_text), function.__code__.co_code
+        self._exact_parts += [source.file, node.lineno, text, code]
+        if not names.is_complete:
+            self._doubt(f"{function.__name__} imports, deletes or declares a name")
+        self._attributes |= names.attributes
+        self._value([x.default for x in source.signature.parameters.values() if _has_default(x)])
+        self._value([function.__defaults__, function.__kwdefaults__])
+        self._recorder.enter(function)
+        for name, *attributes in names.paths:
+            self._path(self._variable(source, name), attributes)
+
+    def _variable(self, source: Source, name: str) -> object:
+        paths = self._recorder.paths
+        if name.startswith("__"):  # it may be mangled
+            self._doubt(name)
+        if name in source.annotation_variables:
+            return paths.start(source.annotation_variables[name])
+        value = paths.variable(source.function, name)
+        return vars(builtins).get(name, MISSING) if value is MISSING else value
+
+    def _path(self, value: object, attributes: list[str]) -> None:
+        """Of a module or another namespace, only the attribute that is named matters."""
+        paths = self._recorder.paths
+        while attributes and (found := _stored(value, attributes[0])) is not _COMPUTED:
+            name = attributes.pop(0)
+            if not is_ours(value) and paths.step(getattr, value, name) is MISSING:
+                paths.expect(False, hasattr, value, name)
+            value = found
+        self._parts.append(len(attributes))
+        self._attributes.update(attributes)
+        doubts = len(self.doubts)
+        self._value(value)
+        if isinstance(value, FunctionType) or type(value) in self._language.holders:
+            self._recorder.callee(value)
+        elif len(self.doubts) == doubts:
+            self._recorder.use(value)
+
+    def _value(self, value: object) -> None:
+        parts, kind = self._parts, type(value)
+        if len(parts) > _MOST_PARTS:
+            self.doubts[:] = ["too much data"]
+        elif kind in _TOLD_BY_REPR:
+            parts.append((hex(value),) if type(value) is int else [value])  # of any length
+        elif type(value) is float:
+            parts.append(struct.pack("d", value))
+        elif value is MISSING:
+            parts.append("absent")
+        elif id(value) in self._seen:  # `is` tells one object from two equal ones
+            parts.append(self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            parts.append(kind.__qualname__)
+            self._object(value)
+
+    def _items(self, items: Iterable[object]) -> None:
+        for item in items:
+            self._value(item)
+        self._parts.append("end")
+
+    def _object(self, value: object) -> None:
+        kind = type(value)
+        if type(value) is tuple or type(value) is list:
+            self._items(value)
+        elif type(value) is dict:
+            self._items([*value, *value.values()])
+        elif type(value) is slice:
+            self._items([value.start, value.stop, value.step])
+        elif type(value) is partial:
+            self._items([value.func, value.args, value.keywords, vars(value)])
+            self._callables.append(value)
+        elif kind in self._language.holders:
+            self._holder(value, self._language.holders[kind])
+        elif isinstance(value, FunctionType):
+            self._function(value)
+        elif isinstance(value, type):
+            self._class(value)
+        elif isinstance(value, BuiltinFunctionType) and _is_pure_builtin(value):
+            self._parts += [value.__module__, value.__name__]
+        elif isinstance(value, np.number | np.bool_) and is_library(value):
+            self._parts.append(value.tobytes())
+        elif (module_of(value), kind.__name__) == ("torch", "dtype"):
+            self._parts.append(str(value))
+        elif isinstance(value, Enum):
+            self._items([kind, value.name, value.value])
+        elif isinstance(value, tuple) and hasattr(kind, "_fields") and not namespace_of(value):
+            self._items([kind, *value])
+        elif module_of(value).startswith(self._language.modules) and kind.__dictoffset__:
+            if isinstance(value, ModuleType):
+                return self._doubt(f"the whole of {value.__name__}")
+            self._items([kind, *vars(value), *vars(value).values()])
+        else:
+            self._doubt(f"a {kind.__name__}")
+            if isinstance(inner := wrapped_by(value), FunctionType):
+                self._value(inner)
+
+    def _holder(self, holder: object, attribute: str) -> None:
+        self._callables.append(holder)
+        self._recorder.paths.expect(held := getattr(holder, attribute), getattr, holder, attribute)
+        if isinstance(held, Source):
+            self._source(held)
+        else:
+            self._value(held)
+
+    def _function(self, function: FunctionType) -> None:
+        code, module = function.__code__, module_of(function)
+        self._callables.append(function)
+        if not is_library(function):
+            self._recorder.callee(self._recorder.paths.start(function))
+            self._source(Source(function))
+        elif module.startswith(self._language.modules) and function not in self._language.impure:
+            # One that a factory or a decorator made is told from its siblings by its closure.
+            self._parts += [module, code.co_qualname, code.co_firstlineno, function.__name__]
+            cells = [x.cell_contents for x in function.__closure__ or ()]
+            self._items([function.__defaults__, function.__kwdefaults__, *cells])
+        else:
+            self._doubt(f"{module}.{function.__name__}")
+
+    def _class(self, kind: type) -> None:
+        module, name = kind.__module__, kind.__qualname__
+        self._parts += [name, module if is_library(kind) else ""]
+        if module == "builtins" and (name in _PURE_BUILTINS or issubclass(kind, Exception)):
+            return
+        if issubclass(kind, np.generic) and is_library(kind):
+            return
+        is_own = is_ours(kind) and (module.startswith(self._language.modules) or _is_record(kind))
+        if not (is_own or _is_record(kind)) or _has_program_code(kind):
+            self._doubt(f"the class {name}")
+        elif not is_own:
+            self._record_class(kind)
+
+    def _record_class(self, kind: type) -> None:
+        """An enumeration or a named tuple of the program's, which has no methods."""
+        if issubclass(kind, Enum):
+            names = list(members := kind.__members__)
+            self._items([*names, *(x.value for x in members.values())])
+            self._parts.append([base.__name__ for base in kind.__mro__])
+            extra = {x for member in members.values() for x in vars(member)}
+        else:
+            names, extra = vars(kind).get("_fields", ()), set()
+            self._items([names, kind.__new__.__defaults__])
+        extra.update(x for base in kind.__mro__ if not is_library(base) for x in vars(base))
+        if any(x not in names and not x.startswith("_") for x in extra):
+            self._doubt(f"the attributes of {kind.__name__}")
+
+    def _check_attributes(self) -> None:
+        """An attribute that is read from a variable may be that of any object which was found."""
+        for name in self._attributes:
+            if name.startswith(_REFLECTIVE_PREFIXES):
+                self.doubts.append(f"the attribute {name}")
+        for function in self._callables:
+            for holder in function, type(function):
+                self.doubts += self._attributes.intersection(vars(holder))
+        if any(map(_has_program_code, Traced.__subclasses__())):
+            self.doubts.append("the program has given the language's values a method")
+
+
+_COMPUTED = object()
+
+
+def _stored(owner: object, name: str) -> object:
+    """The attribute of a plain namespace, if no code has a part in reading it."""
+    if type(owner) is ModuleType:
+        return vars(owner).get(name, _COMPUTED if "__getattr__" in vars(owner) else MISSING)
+    kind = type(owner)
+    if kind is type and not is_library(owner):
+        found = inspect.getattr_static(owner, name, _COMPUTED)
+        return _COMPUTED if hasattr(type(found), "__get__") or hasattr(type, name) else found
+    is_plain = isinstance(kind.__getattribute__, WrapperDescriptorType) and not hasattr(kind, name)
+    if is_plain and not (is_ours(owner) or isinstance(owner, FunctionType | type | Enum)):
+        return namespace_of(owner).get(name, _COMPUTED)
+    return _COMPUTED
+
+
+def _is_pure_builtin(function: BuiltinFunctionType) -> bool:
+    module = function.__module__
+    return module in _PURE_MODULES or (module == "builtins" and function.__name__ in _PURE_BUILTINS)
+
+
+def _is_record(kind: type) -> bool:
+    return issubclass(kind, Enum) or (kind.__bases__ == (tuple,) and "_fields" in vars(kind))
+
+
+def _has_program_code(kind: type) -> bool:
+    for base in kind.__mro__[:-1]:
+        members = {**vars(base), "__new__": None} if "_fields" in vars(base) else vars(base)
+        code = [x for x in members.values() if _is_code(x)]
+        if not all(type(x).__hash__ for x in code) or _any_is_program_code(*code):
+            return True
+    return False
+
+
+def _is_code(member: object) -> bool:
+    return isinstance(member, property | classmethod) or callable(member)
+
+
+@lru_cache(maxsize=64)  # a tile's class has over a hundred methods
+def _any_is_program_code(*members: object) -> bool:
+    return any(is_program_code(x.fget if isinstance(x, property) else x) for x in members)
+
+
+def _has_default(parameter: inspect.Parameter) -> bool:
+    return parameter.default is not parameter.empty
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
