@@ -114,9 +114,9 @@ def _node_of(code: CodeType, text: str) -> Definition | None:
     """Several lambdas can share a line: it is the innermost that holds all of the code."""
     line = code.co_firstlineno
     around = [x for x in _parsed(text).body if first_line(x) <= line <= (x.end_lineno or 0)]
-    for node in around:
-        if isinstance(node, ast.FunctionDef) and (first_line(node), node.name) == _start(code):
-            return node
+    for top in around:
+        if isinstance(top, ast.FunctionDef) and (first_line(top), top.name) == _start(code):
+            return top
     spans = [(line, column or 0) for line, _, column, end in code.co_positions() if line and end]
     for node in reversed([x for statement in around for x in ast.walk(statement)]):
         if isinstance(node, ast.FunctionDef) and (first_line(node), node.name) == _start(code):
