@@ -1,0 +1,1 @@
+"""Tile operations. Only the names that kernels use are here."""

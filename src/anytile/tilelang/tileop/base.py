@@ -1,0 +1,5 @@
+"""What the tile operations share."""
+
+from anytile.tilelang._language.reductions import GemmWarpPolicy
+
+__all__ = ["GemmWarpPolicy"]
