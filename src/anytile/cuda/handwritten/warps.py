@@ -141,9 +141,8 @@ def _share_registers(
         for group, own in enumerate(members)
         if any(op.name == "dot" for role in own for op in functions[role].body.walk())
     ]
-    if (spare := even * count - sum(shares)) < 0 or not with_dots:
-        return []
+    spare = even * count - sum(shares)  # negative if a role needs more than it asks for
     for group in with_dots:
         shares[group] += spare // len(with_dots) // _REGISTER_STEP * _REGISTER_STEP
     shares = [min(share, _MOST_REGISTERS) for share in shares]
-    return shares if max(shares) > even else []
+    return shares if with_dots and max(shares) > even and min(shares) >= _FOR_SCALARS else []
