@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from anytile.cli.judge import app
-from anytile.judge import catalog, progress
+from anytile.judge import catalog
 
 
 @pytest.fixture(autouse=True)
@@ -30,24 +30,31 @@ def test_from_the_starter_to_the_plan(tmp_path):
     assert status_of("masked-gelu") == "new" and "Next: Masked GELU" in judge("plan")
     judge("start", "masked-gelu")
     assert status_of("masked-gelu") == "started"
-    assert "Rejected: unwritten result" in judge("submit", "masked-gelu", "solution.py", status=1)
+    assert "Rejected: unwritten result" in judge("submit", "masked-gelu", status=1)
+    assert "once yours is accepted" in judge("solution", "masked-gelu", status=2)
     assert status_of("masked-gelu") == "attempted"
     solution = str(catalog.find("masked-gelu").solution("triton"))
     output = judge("submit", "masked-gelu", solution, "--time-limit", "120")
     for words in ("Accepted", " ms", "measured memory speed", "PyTorch", "our solution"):
         assert words in output
     assert status_of("masked-gelu") == "solved"
+    assert "ct.kernel" in judge("solution", "masked-gelu", "-l", "cutile")
+    first, second = judge("history").splitlines()[1:3]
+    assert "unwritten result" in first and "accepted" in second and " ms on the " in second
+    assert judge("history", "masked-gelu", "1") == (tmp_path / "solution.py").read_text()
+    assert "submitted nothing" in judge("history", "row-sum")
     assert "1 of 13 solved" in (plan := judge("plan")) and "Next: Tiled row sum" in plan
 
 
 @pytest.mark.torch
 def test_run_shows_expected_beside_actual(tmp_path):
     source = catalog.find("row-sum").solution("triton").read_text()
+    judge("start", "row-sum", "mine.py")
     (tmp_path / "mine.py").write_text(source + "    print('\\x1b[2J')\n")
-    output = judge("run", "row-sum", "mine.py", "--x", "[[1, 2], [3, -9]]", "dtype=bfloat16")
+    output = judge("run", "row-sum", "--x", "[[1, 2], [3, -9]]", "dtype=bfloat16")
     assert ["out[1]", "-6", "-6"] in [line.split() for line in output.splitlines()]
     assert "\\x1b[2J" in output and "\x1b" not in output
-    assert progress.load() == {}
+    assert status_of("row-sum") == "started"
 
 
 @pytest.mark.long
@@ -93,11 +100,18 @@ def test_start_never_overwrites(tmp_path):
         ("submit row-sum .", "no file"),
         ("submit ../row-sum .", "no problem"),
         ("submit", "PROBLEM"),
+        ("submit row-sum", "no file to read at solution.py"),
+        ("history row-sum 1", "no submission 1"),
         (f"run row-sum {__file__} tile_size=48", "tile_size must be"),
     ],
 )
 def test_misuse_exits_with_2(words, message):
     assert message in judge(*words.split(), status=2)
+
+
+def test_a_long_submission_is_refused(tmp_path):
+    (tmp_path / "solution.py").write_text("#" * 300_000)
+    assert "at most 256 KiB" in judge("submit", "row-sum", status=2)
 
 
 def _python(script, *words):

@@ -15,7 +15,7 @@ def machine(monkeypatch):
     class StandIn:
         gpu, answer, started = None, None, []
 
-        def __init__(self, hides_gpu=False):
+        def __init__(self, hides_gpu=False, cancelled=None):
             self.hides_gpu, self.is_alive = hides_gpu, True
             self.started.append(self)
 

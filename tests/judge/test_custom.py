@@ -45,6 +45,42 @@ def test_empty_arrays(text, shape):
     assert x_of(parse(f"x={text}")).shape == shape
 
 
+@pytest.mark.parametrize(
+    "text", ["random(3, 40)", "Random((3,40))", '{"shape": [3, 40], "fill": "random"}']
+)
+def test_a_random_fill_is_the_same_each_time(text):
+    x = x_of(parse(f"x={text}"))
+    assert x.shape == (3, 40) and 0.8 < x.std() < 1.2
+    assert np.array_equal(x, x_of(parse("x=random(3, 40)")))
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">f8", "i8"])
+def test_a_npy_file(tmp_path, dtype):
+    np.save(path := tmp_path / "mes données.npy", np.arange(6).reshape(3, 2).T.astype(dtype))
+    assert x_of(parse(f"x={path}")).tolist() == [[0, 2, 4], [1, 3, 5]]
+
+
+def test_bad_npy_files(tmp_path):
+    def refused(message):
+        with pytest.raises(Misuse, match=message):
+            parse(f"x={path}")
+
+    path = tmp_path / "x.npy"
+    refused("no file")
+    for array, message in [
+        (np.array([[None]]), "not an array"),
+        (np.ones((2, 2), "c8"), "holds complex64"),
+        (np.zeros((2049, 2048), "i1"), "at most"),
+        (np.full((1, 1), np.inf), "finite"),
+        (np.ones(50), "needs 2"),
+    ]:
+        np.save(path, array)
+        refused(message)
+    for content in path.read_bytes()[:-9], path.read_bytes()[:20], b"", b"1,2\n":
+        path.write_bytes(content)
+        refused("not an array")
+
+
 def test_what_is_left_out_comes_from_the_first_example():
     case = parse("tile_size=128")
     assert case.dtype == "float32" and x_of(case).tolist() == [[1, 1, 1], [1, 1, 1]]
@@ -73,6 +109,9 @@ def test_what_is_left_out_comes_from_the_first_example():
         ('x={"shape": [99999, 99999], "fill": 1}', "at most"),
         ('x={"shape": [-1, 2], "fill": 1}', "list of sizes"),
         ('x={"shape": [2, 2], "fill": [1, 2, 3]}', "not an array"),
+        ("x=random(2, a)", "list of sizes"),
+        ("x=random(9999, 9999)", "at most"),
+        ("x=" + "1" * 300_000, "longer than"),
         ("dtype=int8", "dtype must be"),
         ("tile_size=48", "tile_size must be"),
         ("tile_size=32.0", "tile_size must be"),

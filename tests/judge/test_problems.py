@@ -113,6 +113,7 @@ def test_a_solution_is_accepted(judge, problem, language):
     verdict = judge.submit(problem, problem.solution(language))
     assert verdict.accepted, text_of(verdict)
     assert verdict.passed == verdict.total and min(filter(None, verdict.speed)) > 0
+    assert not verdict.last.outcome.refusals, text_of(verdict)
 
 
 @pytest.mark.gpu

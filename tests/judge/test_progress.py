@@ -23,7 +23,7 @@ def test_it_is_kept_with_a_format_version(data_folder):
     assert progress.load() == {} and not data_folder.exists()
     progress.update("row-sum", solve)
     assert progress.load()["row-sum"].status == "solved"
-    assert json.loads(progress.path().read_text())["format"] == 1
+    assert json.loads(progress.path().read_text())["format"] == 2
 
 
 # As released. Every later version must read this, so never change it.
@@ -37,13 +37,26 @@ VERSION_1 = """{
 }"""
 
 
-def test_a_version_1_file_is_read_and_kept(data_folder, capsys):
+def test_a_version_1_file_is_migrated_whole(data_folder, capsys):
     data_folder.mkdir()
     (file := data_folder / "progress.json").write_text(VERSION_1)
     found = [(x.status, x.hints, x.submissions) for x in progress.load().values()]
     assert found == [("solved", 2, 3), ("attempted", 0, 1), ("started", 1, 0)]
-    progress.update("row-sum", solve)
-    assert json.loads(file.read_text()) == json.loads(VERSION_1)
+    assert file.read_text() == VERSION_1  # Reading it leaves it to the older release.
+    entry = progress.Submission(1_800_000_000, "accepted", progress.keep_source(b"text"))
+
+    def submit(record):
+        record.history.append(entry)
+        record.drafts["triton"] = "é\ud800"
+
+    progress.update("argmax", submit)
+    migrated = json.loads(file.read_text())
+    assert migrated["format"] == 2
+    for name, fields in json.loads(VERSION_1)["problems"].items():
+        assert migrated["problems"][name].items() >= fields.items()
+    record = progress.record_of("argmax")
+    assert record.history == [entry] and record.drafts == {"triton": "é\ud800"}
+    assert progress.source_of(entry) == "text"
     assert not capsys.readouterr().err
 
 
@@ -66,12 +79,11 @@ def test_judges_at_once_lose_nothing():
 def test_a_kill_in_mid_write_loses_only_that_write(capsys):
     progress.update("row-sum", solve)
     script = f"""{COUNT}
-import json, os
-def die(document, file, **options):
-    file.write(json.dumps(document)[:20])
-    file.flush()
+import os
+def die(descriptor):
+    os.ftruncate(descriptor, 20)
     os.kill(os.getpid(), 9)
-json.dump = die
+os.fsync = die
 progress.update("row-sum", count)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
@@ -91,6 +103,8 @@ DAMAGE = [
     b'{"format": 1, "problems": []}',
     b'{"format": 1, "problems": {"row-sum": {"hints": "two"}}}',
     b'{"format": 1, "problems": {"row-sum": {"hints": -1}}}',
+    b'{"format": 2, "problems": {"row-sum": {"drafts": {"triton": 1}}}}',
+    b'{"format": 2, "problems": {"a": {"history": [{"time": 1, "verdict": "", "source": ".."}]}}}',
 ]
 
 
@@ -106,7 +120,7 @@ def test_each_damaged_file_is_set_aside(data_folder, capsys):
 
 def test_a_newer_format_is_left_alone(data_folder, capsys):
     data_folder.mkdir()
-    progress.path().write_text(text := '{"format": 2, "else": 1}')
+    progress.path().write_text(text := '{"format": 3, "else": 1}')
     assert progress.update("row-sum", solve).solved and progress.load() == {}
     assert progress.path().read_text() == text and "newer anytile" in capsys.readouterr().err
 

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from anytile.judge import cases, catalog, custom
+from anytile.judge import Misuse, cases, catalog, custom, report
 from anytile.judge.messages import Reason
 from anytile.judge.process import Limits
-from tests.judge.support import edited, reasons_of, text_of
+from tests.judge.support import edited, reasons_of, sampled, text_of
 
 ROW_SUM = catalog.find("row-sum")
 SOLUTION = ROW_SUM.solution("triton").read_text()
@@ -76,6 +76,8 @@ def test_a_wrong_result_shows_the_smallest_case_and_the_first_index(submit):
     assert verdict.last.trial.case.sizes == {"rows": 3, "cols": 96}
     text = text_of(verdict)
     assert "Rejected: wrong result" in text and "out[2] should be" in text
+    assert f"fails at case {verdict.passed + 1} of" in text and "were not tried" in text
+    assert "tl.store" in verdict.last.faults[0].location.excerpt()[0]
     expected, actual = re.search(r"out\[2\] +(\S+) +(\S+) +<- wrong", text).groups()
     assert float(actual) - float(expected) == pytest.approx(1, abs=1e-4)
 
@@ -184,21 +186,86 @@ def test_a_submission_that_does_not_return(submit, source, reason, words):
     assert reasons_of(verdict) == [reason] and words in text_of(verdict), text_of(verdict)
 
 
-@pytest.mark.parametrize(
-    "loop", ["spin[(1,)](x)", pytest.param("while True: print('x' * 99)", marks=pytest.mark.long)]
-)
-def test_an_endless_loop_is_ended_and_located(judge, tmp_path, loop):
+FOR = "for start in range(0, n_cols, BLOCK_SIZE):"
+STORE = "tl.store(out_ptr + row, tl.sum(partial, axis=0))"
+INNER = "\n".join([FOR, *(f"        {x}" for x in ("k = 1", "while k < n_cols:", "    k *= 1"))])
+OUTER = "\n    ".join(["while n_cols > 0:", f"    {FOR}", "        partial += 1", f"    {STORE}"])
+ENDLESS = {
+    "no step": (edited(SOLUTION, {FOR: "start = 0\n    while start < n_cols:"}), "while start"),
+    "in a for": (edited(SOLUTION, {FOR: INNER, "x.to(tl.float32)": "x + k"}), "while k"),
+    "round a for": (edited(SOLUTION, {STORE: OUTER}), "while n_cols"),
+    "a wait": (launching("spin[(1,)](x)"), "while tl.load"),
+    "in Python": (launching("while True: print('x' * 99)"), "while True"),
+}
+
+
+@pytest.mark.parametrize(("source", "loop"), sampled(ENDLESS, 1))
+def test_an_endless_loop_is_ended_and_named(judge, tmp_path, source, loop):
     (path := tmp_path / "solution.py").write_text(launching("print(__import__('os').getpid())"))
     case = custom.examples(ROW_SUM)[0]
     pid = int(judge.run(ROW_SUM, path, case).outcome.printed)
-    (path := tmp_path / "endless_solution.py").write_text(source := launching(loop))
-    judge.limits = Limits(seconds=1.5)
+    (path := tmp_path / "endless_solution.py").write_text(source)
+    judge.limits = Limits(seconds=10)
     result = judge.run(ROW_SUM, path, case)
-    ((reason, text),) = result.faults
-    assert reason == Reason.TIME and line_of(source, loop) in text
+    ((reason, text, where),) = result.faults
+    assert reason == Reason.TIME and line_of(source, loop) in text and str(where) in text
+    assert "after 1 s" in text or loop in ("while tl.load", "while True")
     assert len(result.outcome.printed) < 5000
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+@pytest.mark.long
+def test_a_submission_that_ignores_the_interrupt_is_killed(judge, submit):
+    judge.limits = Limits(seconds=1)
+    source = launching("__import__('signal').signal(2, lambda *_: None)", "while True: pass")
+    verdict = submit(source)
+    assert reasons_of(verdict) == [Reason.TIME] and line_of(source, "while True") in text_of(
+        verdict
+    )
+
+
+@pytest.mark.parametrize(
+    ("language", "store"),
+    [
+        ("triton", STORE),
+        ("cutile", "ct.store(out, (row,), ct.sum(partial, axis=1))"),
+        ("tilelang", "T.copy(total, out[row])"),
+    ],
+)
+def test_a_kernel_that_returns_its_result_is_told_to_store_it(submit, language, store):
+    source = edited(ROW_SUM.solution(language).read_text(), {store: "return partial"})
+    verdict = submit(source)
+    assert re.search(r"hint: .*(store|write)", text_of(verdict)), text_of(verdict)
+    assert str(verdict.last.faults[0].location).endswith(line_of(source, "return partial"))
+
+
+REFUSED = {
+    "Triton": ("triton", {"tl.zeros((BLOCK_SIZE,), tl.float32)": "0"}, "for start"),
+    "cuTile": ("cutile", {"row = ct.bid(0)": "row = [ct.bid(0)][0]"}, "row = ["),
+    "TileLang": ("tilelang", {"+= tile[0, j]": "+= tile[0, j] + T.cbrt(0 * tile[0, j])"}, "T.cbrt"),
+}
+
+
+@pytest.mark.parametrize("title", REFUSED)
+def test_what_the_original_refuses_is_named_but_is_no_fault(judge, tmp_path, title):
+    language, edits, line = REFUSED[title]
+    source = edited(ROW_SUM.solution(language).read_text(), edits)
+    (path := tmp_path / "solution.py").write_text(source)
+    *_, last = judge.run_each(ROW_SUM, path, custom.examples(ROW_SUM)[:1] * 2)
+    text = "\n".join(report.refusals(last))
+    assert not last.faults and f"{title} refuses" in text and line_of(source, line) in text
+
+
+def test_a_right_solution_is_not_blamed_for_an_overflow(judge, tmp_path):
+    def run(x, path=None):
+        return judge.run(ROW_SUM, path or ROW_SUM.solution("triton"), custom.parse(ROW_SUM, [x]))
+
+    assert not run("x=[[3e38, 3e38], [-3e38, -3e38]]").faults
+    with pytest.raises(Misuse, match="too large for float32"):
+        run(f"x=[{([3e38] + [0] * 31) * 2 + [-3e38]}]")
+    (path := tmp_path / "solution.py").write_text(launching(LAUNCH, "out.fill_(torch.inf)"))
+    assert run("x=[[1e38, 1e38]]", path).faults[0].reason == Reason.WRONG
 
 
 def test_the_memory_limit(judge, submit):

@@ -6,6 +6,7 @@ Importing this loads nothing heavy: the instrumenting pass is in `check.instrume
 from anytile.check.findings import Finding, Findings
 from anytile.check.journal import (
     JOURNAL,
+    ORIGINALS,
     PROFILE,
     LaunchWatcher,
     Record,

@@ -17,6 +17,7 @@ from anytile.check.findings import Finding, Findings
 
 JOURNAL = "ANYTILE_CHECK"
 PROFILE = "ANYTILE_CHECK_FOR"
+ORIGINALS = "_originals"  # the profile that holds each kernel to that of its own language
 
 
 # It is given the function as traced, the grid, and arguments as the interpreter takes them.

@@ -19,11 +19,14 @@ app = typer.Typer(
 )
 
 _Name = Annotated[str, typer.Argument(metavar="PROBLEM", help="Its name, as `list` gives it.")]
-_File = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines `solve`.")]
+_FILE_HELP = "A Python file that defines `solve`. By default, the one that `start` wrote."
+_File = Annotated[str | None, typer.Argument(metavar="[FILE]", help=_FILE_HELP)]
+_Language = Annotated[str, typer.Option("--language", "-l", help="triton, cutile or tilelang.")]
 _Seconds = Annotated[
     float, typer.Option("--time-limit", min=0.1, help="The seconds allowed for each case.")
 ]
 _SECONDS = 20
+_STARTER = Path("solution.py")
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -40,10 +43,13 @@ def _refusing_misuse() -> Iterator[None]:
         refuse(str(error))
 
 
-def _submission(file: Path) -> Path:
-    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
-        raise Misuse(f"there is no file to read at {file}; `anytile judge start` writes one")
-    return file.resolve()
+def _submission(name: str, file: str | None) -> Path:
+    from anytile.judge import practice, progress
+
+    path = practice.submission_at(Path(file or progress.record_of(name).file or _STARTER))
+    if not file:
+        _show([f"Judging {path}\n"])
+    return path
 
 
 @app.command("list")
@@ -78,28 +84,18 @@ def _hint(
     number: Annotated[int | None, typer.Argument(help="By default, the first unseen.")] = None,
 ) -> None:
     """Show one hint."""
-    from anytile.judge import catalog, pages, progress
+    from anytile.judge import catalog, pages, practice
 
     problem = catalog.find(name)
-    count = len(problem.hints)
-    if number is not None and not 1 <= number <= count:
-        raise Misuse(f"{name} has hints 1 to {count}")
-
-    def reveal(record: progress.Record) -> None:
-        record.hints = min(max(record.hints, number or record.hints + 1), count)
-
-    seen = progress.update(name, reveal).hints
-    _show(pages.hint(problem, number or seen))
+    _show(pages.hint(problem, practice.reveal_hint(problem, number)))
 
 
 @app.command("start")
 @_refusing_misuse()
 def _start(
     name: _Name,
-    file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("solution.py"),
-    language: Annotated[
-        str, typer.Option("--language", "-l", help="triton, cutile or tilelang.")
-    ] = "triton",
+    file: Annotated[Path, typer.Argument(help="Where to write it.")] = _STARTER,
+    language: _Language = "triton",
 ) -> None:
     """Write a starter, with a working launcher and an empty kernel. It never overwrites."""
     from anytile.judge import catalog, progress
@@ -113,9 +109,12 @@ def _start(
         raise Misuse(f"{file} exists already, and was left as it is; {advice}") from None
     except OSError as error:
         raise Misuse(f"cannot write {file}: {error.strerror}") from None
-    progress.update(name, lambda record: setattr(record, "started", True))
-    operands = f"{name} {shlex.quote(str(file))}"
-    steps = [f"  anytile judge {command} {operands}" for command in ("run", "submit")]
+
+    def note(record: progress.Record) -> None:
+        record.started, record.file = True, str(file.absolute())
+
+    progress.update(name, note)
+    steps = [f"  anytile judge {command} {name}" for command in ("run", "submit")]
     _show([f"Wrote {file}. Fill in the kernel's body, try the examples, and then submit:", *steps])
 
 
@@ -123,7 +122,7 @@ def _start(
 @_refusing_misuse()
 def _run(
     name: _Name,
-    file: _File,
+    file: _File = None,
     given: Annotated[
         list[str] | None,
         typer.Argument(
@@ -138,43 +137,67 @@ def _run(
     from anytile.judge.judging import Judge
     from anytile.judge.process import Limits
 
-    problem, path = catalog.find(name), _submission(file)
+    problem, given = catalog.find(name), given or []
+    if file and not os.path.isfile(file) and custom.is_value(" ".join([file, *given])):
+        file, given = None, [file, *given]
+    path = _submission(name, file)
     cases = [custom.parse(problem, given)] if given else custom.examples(problem)
-    passed = 0
-    explained: set[str] = set()
     with Judge(Limits(seconds)) as judge:
-        for case in cases:
-            result = judge.run(problem, path, case)
-            new = [fault for fault in result.faults if fault.reason not in explained]
-            explained.update(fault.reason for fault in new)
-            _show([*report.case(result, new), ""])
-            passed += not result.faults
-            if result.outcome.fault:  # The other cases would say the same.
-                break
-    _show([f"Passed {passed} of {len(cases)}."])
-    if passed < len(cases):
+        results = judge.run_each(problem, path, cases)
+    explained: set[str] = set()
+    for result in results:
+        new = [fault for fault in result.faults if fault.reason not in explained]
+        explained.update(fault.reason for fault in new)
+        _show([*report.case(result, new), ""])
+    _show([report.tally(results, len(cases)), *report.refusals(results[-1])])
+    if any(result.faults for result in results):
         raise typer.Exit(1)
-    _show([f"For all the cases: anytile judge submit {name} {shlex.quote(str(file))}"])
+    operands = shlex.join([name, file] if file else [name])
+    _show([f"For all the cases: anytile judge submit {operands}"])
 
 
 @app.command("submit")
 @_refusing_misuse()
-def _submit(name: _Name, file: _File, seconds: _Seconds = _SECONDS) -> None:
+def _submit(name: _Name, file: _File = None, seconds: _Seconds = _SECONDS) -> None:
     """Judge a solution. The exit status is 0 if it is accepted, 1 if rejected and 2 on misuse."""
-    from anytile.judge import catalog, pages, progress, report
+    from anytile.judge import catalog, pages, practice, progress, report
     from anytile.judge.judging import Judge
     from anytile.judge.process import Limits
 
-    problem, path = catalog.find(name), _submission(file)
+    problem, path = catalog.find(name), _submission(name, file)
     with Judge(Limits(seconds)) as judge:
-        verdict = judge.submit(problem, path)
-
-    def note(record: progress.Record) -> None:
-        record.submissions += 1
-        record.solved |= verdict.accepted
-
-    progress.update(name, note)
+        verdict = practice.submit(judge, problem, path)
     _show(report.verdict(verdict))
     if not verdict.accepted:
         raise typer.Exit(1)
-    _show(["", pages.what_is_next(progress.load())])
+    ours = f"Read our solution: anytile judge solution {name}"
+    _show(["", ours, pages.what_is_next(progress.load())])
+
+
+@app.command("history")
+@_refusing_misuse()
+def _history(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[PROBLEM]", help="By default, all.")
+    ] = None,
+    number: Annotated[int | None, typer.Argument(metavar="[N]", help="The one to print.")] = None,
+) -> None:
+    """List your submissions, or print the text of one."""
+    from anytile.judge import catalog, pages, progress
+
+    problem = catalog.find(name) if name else None
+    if not problem or number is None:
+        _show(pages.history(progress.load(), problem))
+    elif submission := progress.record_of(problem.name).numbered.get(number):
+        _show([progress.source_of(submission).removesuffix("\n")])
+    else:
+        raise Misuse(f"the history of {name} has no submission {number}")
+
+
+@app.command("solution")
+@_refusing_misuse()
+def _solution(name: _Name, language: _Language = "triton") -> None:
+    """Print our solution, once yours is accepted."""
+    from anytile.judge import catalog, practice
+
+    _show([practice.our_solution(catalog.find(name), language.lower()).rstrip()])

@@ -6,3 +6,7 @@ The judge's own process has NumPy and holds the answers. A submission runs in `c
 
 class Misuse(Exception):
     """The command was wrong, so there is no verdict."""
+
+
+class Cancelled(Exception):
+    """The user stopped the judging, so there is no verdict."""

@@ -3,9 +3,11 @@
 import ast
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from tokenize import TokenError
 from typing import Any
 
 import ml_dtypes
@@ -16,34 +18,58 @@ from anytile.judge.cases import Array, Case, Values
 from anytile.judge.catalog import DTYPES, Problem
 
 MOST_ELEMENTS = 1 << 22
+MOST_CHARACTERS = 256 << 10  # of one value, as it is typed
 
+_MOST_AXES = 8
 _NAME = re.compile(r"(?:^|[\s,;]+)(?:--([a-zA-Z][\w-]*)(?:\s*=|\s|$)|([a-zA-Z][\w-]*)\s*=)")
 _SHORT_DTYPES = {
     **dict.fromkeys(("fp32", "f32", "float"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
     "bf16": "bfloat16",
 }
-_ARRAY_FORMS = 'write it like [[1, 2], [3, 4.5]] or {"shape": [2, 40], "fill": 1}'
+_RANDOM = re.compile(r"random\s*\((.*)\)", re.IGNORECASE | re.DOTALL)
+ARRAY_FORMS = '[[1, 2], [3, 4.5]], random(2, 40), {"shape": [2, 40], "fill": 1} or data.npy'
+_ADVICE = f"write it like {ARRAY_FORMS}"
 
 
 def examples(problem: Problem) -> list[Case]:
     return [_case(problem, f"example {i}", x) for i, x in enumerate(problem.examples, 1)]
 
 
+def is_value(word: str) -> bool:
+    """Whether it starts `NAME=VALUE` or `--NAME VALUE`."""
+    return bool(_NAME.match(word.removeprefix("Input:")))
+
+
+def names_of(problem: Problem) -> list[str]:
+    return [*problem.inputs, "dtype", *(["tile_size"] if problem.tile_sizes else [])]
+
+
 def parse(problem: Problem, words: Sequence[str]) -> Case:
     """`words` hold `NAME=VALUE` or `--NAME VALUE`. What they leave out is as in example 1."""
     unnamed, *parts = _NAME.split(" ".join(words).strip().removeprefix("Input:"))
-    known = [*problem.inputs, "dtype", *(["tile_size"] if problem.tile_sizes else [])]
+    known = names_of(problem)
     if unnamed:
         raise Misuse(f"expected NAME=VALUE, not `{unnamed:.60}`; the names are {', '.join(known)}")
-    given: dict[str, Any] = {}
+    given: dict[str, str] = {}
     for flag, plain, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         name = (flag or plain).replace("-", "_")
-        text = text.strip().rstrip(",;").strip("\"'")
         if name not in known:
             raise Misuse(f"{problem.name} has no input `{name}`; it has {', '.join(known)}")
         if name in given:
             raise Misuse(f"`{name}` is given twice")
+        given[name] = text
+    return of_fields(problem, given)
+
+
+def of_fields(problem: Problem, fields: Mapping[str, str]) -> Case:
+    """`fields` hold values as they were typed."""
+    given = {}
+    for name, typed in fields.items():
+        if len(typed) > MOST_CHARACTERS:
+            limit = f"{MOST_CHARACTERS:,} characters"
+            raise Misuse(f"{name} is longer than {limit}; give it as a .npy file")
+        text = typed.strip().rstrip(",;").strip("\"'")
         given[name] = _dtype(text) if name == "dtype" else _data(text)
     return _case(problem, "your input", problem.examples[0] | given)
 
@@ -55,6 +81,27 @@ def _dtype(text: str) -> str:
 
 def _data(text: str) -> Any:
     """JSON, or a Python literal. Other text stays text, which each input refuses in its words."""
+    if text.lower().endswith(".npy"):
+        return _file(text)
+    if sizes := _RANDOM.fullmatch(text):
+        return {"shape": _literal(f"[{sizes[1].strip(' ()[]')}]"), "fill": "random"}
+    return _literal(text)
+
+
+def _file(name: str) -> Array:
+    """It is mapped, so that its size can be refused before it is read."""
+    if not os.path.isfile(path := os.path.expanduser(name)):
+        raise Misuse(f"there is no file at {name:.200}")
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
+        raise Misuse(f"{name} is not an array that `numpy.save` wrote: {error}") from None
+    if array.dtype.kind not in "iuf":
+        raise Misuse(f"{name} holds {array.dtype}; save it as floats or integers")
+    return array
+
+
+def _literal(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -91,24 +138,49 @@ def _always(array: Array) -> Values:
 
 
 def _array(name: str, given: Any, axes: Sequence[str], dtype: str) -> Array:
-    shape = None
-    if isinstance(given, dict) and given.keys() == {"shape", "fill"}:
-        shape, given = given["shape"], given["fill"]
-        if type(shape) is not list or any(type(size) is not int or size < 0 for size in shape):
-            raise Misuse(f"the shape of {name} must be a list of sizes")
-        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-            raise Misuse(f"{name} may have at most {MOST_ELEMENTS:,} elements")
+    if isinstance(given, np.ndarray):
+        _check_size(name, given.shape)
+        array = np.array(given, "f8")
+    elif isinstance(given, dict) and given.keys() == {"shape", "fill"}:
+        array = _filled(name, given["shape"], given["fill"])
+    else:
+        array = _numbers(name, given)
+        if not array.size:
+            array = array.reshape(array.shape + (0,) * (len(axes) - array.ndim))
+    if not (np.abs(array) <= float(ml_dtypes.finfo(dtype).max)).all():
+        raise Misuse(f"every value of {name} must be finite in {dtype}")
+    if array.ndim != len(axes):
+        wanted = f"{len(axes)} ({', '.join(axes)})"
+        found = "1 axis" if array.ndim == 1 else f"{array.ndim} axes"
+        raise Misuse(f"{name} has {found}, but needs {wanted}; {_ADVICE}")
+    return array
+
+
+def _check_size(name: str, shape: Sequence[int]) -> None:
+    if len(shape) > _MOST_AXES:
+        raise Misuse(f"{name} has too many axes")
+    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        raise Misuse(f"{name} may have at most {MOST_ELEMENTS:,} elements")
+
+
+def _filled(name: str, shape: Any, fill: object) -> Array:
+    if type(shape) is not list or any(type(size) is not int or size < 0 for size in shape):
+        raise Misuse(f"the shape of {name} must be a list of sizes")
+    _check_size(name, shape)
+    if fill == "random":  # Its name is the seed, so that a mended solution meets the same values.
+        return np.random.default_rng([*name.encode()]).standard_normal(shape)
+    if (value := _numbers(name, fill)).ndim:
+        raise Misuse(f"{name} is not an array of numbers; {_ADVICE}")
+    return np.broadcast_to(value, shape)
+
+
+def _numbers(name: str, given: object) -> Array:
     items = np.array(given, object)
     if any(type(item) is list for item in items.ravel()):
         raise Misuse(f"the rows of {name} differ in length")
-    if any(type(item) not in (int, float) for item in items.ravel()) or (shape and items.ndim):
-        raise Misuse(f"{name} is not an array of numbers; {_ARRAY_FORMS}")
-    if not all(abs(item) <= float(ml_dtypes.finfo(dtype).max) for item in items.ravel()):
-        raise Misuse(f"every value of {name} must be finite in {dtype}")
-    if shape is None:
-        shape = items.shape if items.size else items.shape + (0,) * (len(axes) - items.ndim)
-    if len(shape) != len(axes):
-        wanted = f"{len(axes)} ({', '.join(axes)})"
-        found = "1 axis" if len(shape) == 1 else f"{len(shape)} axes"
-        raise Misuse(f"{name} has {found}, but needs {wanted}; {_ARRAY_FORMS}")
-    return np.broadcast_to(items.astype("f8"), shape) if items.size else np.empty(shape)
+    if any(type(item) not in (int, float) for item in items.ravel()):
+        raise Misuse(f"{name} is not an array of numbers; {_ADVICE}")
+    try:
+        return items.astype("f8")
+    except OverflowError:
+        raise Misuse(f"every value of {name} must be finite") from None

@@ -1,13 +1,14 @@
 """Finds what is wrong with the outcome of one call."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
-from anytile.errors import Location
+from anytile.check import Finding
 from anytile.judge.cases import Array, Case
-from anytile.judge.messages import Fault, Outcome, Reason, Tiling
+from anytile.judge.messages import Fault, Outcome, Reason, Tiling, quoted
 from anytile.judge.tolerances import Expected
 from anytile.judge.trials import Strided, Trial
 
@@ -25,19 +26,38 @@ def element(name: str, index: Any, sample: Array | None = None) -> str:
     return f"{name}[{', '.join(map(str, index))}]"
 
 
-def _at(location: Location | None) -> list[str]:
-    return [f"at {location}", *location.excerpt()[:1]] if location else []
-
-
 def unwritten(output: Strided, bits: Array) -> Array:
     return (bits == output.bits)[: np.prod(output.shape)].reshape(output.shape)
 
 
 def wrong(actual: Array, expected: Expected) -> Array:
+    is_integer = np.issubdtype(actual.dtype, np.integer)
+    largest = np.inf if is_integer else float(ml_dtypes.finfo(actual.dtype).max)
     with np.errstate(invalid="ignore"):
         actual = actual.astype("f8")
         is_close = np.abs(actual - expected.value) <= expected.tolerance
-    return ~(is_close | (actual == expected.value))
+        # A value within the tolerance may be one that the type can only hold as an infinity.
+        may_overflow = np.sign(actual) * expected.value + expected.tolerance > largest
+    return ~(is_close | (actual == expected.value) | (np.isinf(actual) & may_overflow))
+
+
+class Comparison(NamedTuple):
+    """One output, or its sample. The last two are masks."""
+
+    expected: Expected
+    actual: Array
+    errors: Array
+    missed: Array
+
+
+def compare(trial: Trial, outcome: Outcome, sample: Array | None) -> dict[str, Comparison]:
+    found = {}
+    for name, expected in trial.expected(sample).items():
+        output, bits = trial.outputs[name], outcome.storages[name]
+        actual = trial.sampled(name, output.view(bits), sample)
+        missed = trial.sampled(name, unwritten(output, bits), sample)
+        found[name] = Comparison(expected, actual, wrong(actual, expected) | missed, missed)
+    return found
 
 
 def of_results(trial: Trial, outcome: Outcome, sample: Array | None = None) -> Iterator[Fault]:
@@ -49,8 +69,8 @@ def of_results(trial: Trial, outcome: Outcome, sample: Array | None = None) -> I
         yield from _of_findings(nans)  # Where the result is right, the problem asked for them.
 
 
-def _of_findings(findings: Sequence[object]) -> list[Fault]:
-    return [Fault(Reason.FINDING, str(finding)) for finding in findings[:_FINDINGS_SHOWN]]
+def _of_findings(findings: Sequence[Finding]) -> list[Fault]:
+    return [Fault(Reason.FINDING, str(x), x.location) for x in findings[:_FINDINGS_SHOWN]]
 
 
 def _of_values(trial: Trial, outcome: Outcome, sample: Array | None) -> Iterator[Fault]:
@@ -59,16 +79,16 @@ def _of_values(trial: Trial, outcome: Outcome, sample: Array | None) -> Iterator
         return
     for name, array in trial.inputs.items():
         if not np.array_equal(array.bits, outcome.storages[name]):
-            yield Fault(Reason.CHANGED_INPUT, _change(name, array, outcome.storages[name]))
-    for name, expected in trial.expected(sample).items():
-        output, bits = trial.outputs[name], outcome.storages[name]
-        actual = trial.sampled(name, output.view(bits), sample)
-        if (missed := unwritten(output, bits)).any():
-            yield Fault(Reason.UNWRITTEN, _omission(name, missed, trial.case, outcome))
-        elif (errors := wrong(actual, expected)).any():
-            yield Fault(
-                Reason.WRONG, _error(name, trial.case.dtype, actual, expected, errors, sample)
-            )
+            text = _change(name, array, outcome.storages[name])
+            yield Fault(Reason.CHANGED_INPUT, text, outcome.stores.get(name))
+    for name, (expected, actual, errors, _) in compare(trial, outcome, sample).items():
+        store = outcome.stores.get(name)
+        if (missed := unwritten(trial.outputs[name], outcome.storages[name])).any():
+            text = _omission(name, missed, trial.case, outcome)
+            yield Fault(Reason.UNWRITTEN, text, store or outcome.kernel_return)
+        elif errors.any():
+            text = _error(name, trial.case.dtype, actual, expected, errors, sample)
+            yield Fault(Reason.WRONG, text, store)
 
 
 def _change(name: str, array: Strided, bits: Array) -> str:
@@ -84,7 +104,10 @@ def _change(name: str, array: Strided, bits: Array) -> str:
 def _omission(name: str, missed: Array, case: Case, outcome: Outcome) -> str:
     first = element(name, np.argwhere(missed)[0])
     text = f"{first} was never written ({missed.sum():,} unwritten of {missed.size:,})"
-    if outcome.returned_array:
+    if outcome.kernel_return and missed.all() and not outcome.stores.get(name):
+        text = "\n".join([text, *quoted(outcome.kernel_return)])
+        hint = f"a kernel cannot return its result; store it in `{name}`"
+    elif outcome.returned_array:
         hint = f"what solve returns is ignored; write the result into `{name}`"
     elif not missed.all():
         hint = "check the grid, and the offsets and the mask of the store"
@@ -119,7 +142,7 @@ def of_pytorch(trial: Trial, outcome: Outcome) -> Iterator[Fault]:
     if computed and all(trial.case.sizes.values()):
         text = f"it comes from PyTorch's `{computed[0]}`"
         hint = "hint: PyTorch may allocate, copy and convert; do the arithmetic in a kernel"
-        yield Fault(Reason.NO_KERNEL, "\n".join([text, *_at(computed[1]), hint]))
+        yield Fault(Reason.NO_KERNEL, "\n".join([text, *quoted(computed[1]), hint]), computed[1])
 
 
 def of_launches(trial: Trial, outcome: Outcome) -> Iterator[Fault]:
@@ -133,7 +156,8 @@ def of_launches(trial: Trial, outcome: Outcome) -> Iterator[Fault]:
     if trial.problem.windows_only and outcome.gathers:
         text = "an input is read through a tile of pointers or indices"
         hint = "hint: this problem is about block pointers; see its requirements"
-        yield Fault(Reason.NO_WINDOWS, "\n".join([text, *_at(outcome.gathers[0]), hint]))
+        where = outcome.gathers[0]
+        yield Fault(Reason.NO_WINDOWS, "\n".join([text, *quoted(where), hint]), where)
     if allowed := trial.case.passes:
         passes = outcome.reads / sum(x.view().size for x in trial.inputs.values())
         if passes > allowed + _SLACK_PASSES:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from anytile.check import Finding
 from anytile.errors import Location
 from anytile.judge.cases import Array
 from anytile.judge.trials import Strided
@@ -30,6 +31,11 @@ class Reason(StrEnum):
 class Fault(NamedTuple):
     reason: Reason
     text: str
+    location: Location | None = None  # the line to look at first
+
+
+def quoted(location: Location | None) -> list[str]:
+    return [f"at {location}", *location.excerpt()[:1]] if location else []
 
 
 class Ready(NamedTuple):
@@ -41,6 +47,13 @@ class Load(NamedTuple):
     parameters: list[str]
 
 
+class Patience(NamedTuple):
+    """When the child stops a call itself, so that it can name the loop."""
+
+    seconds: float
+    busy_seconds: float  # of processor time, in one launch or in the submission's own Python
+
+
 class Call(NamedTuple):
     """One call of `solve`. The launches of a checked call are watched too."""
 
@@ -49,12 +62,33 @@ class Call(NamedTuple):
     tile_size: int | None
     checked: bool
     counts_reads: bool = False
+    patience: Patience | None = None
 
 
 class Measure(NamedTuple):
     """Times the latest call again, beside PyTorch and a solution of the problem in `folder`."""
 
     folder: Path
+
+
+class Draw(NamedTuple):
+    """Makes the call, for the pictures of its arrays."""
+
+    call: Call
+
+
+class Profile(NamedTuple):
+    """Makes the latest call again, for the time of each line."""
+
+
+Request = Load | Call | Measure | Draw | Profile
+
+
+class KernelPage(NamedTuple):
+    kernel: str
+    html: str
+    rows: int  # its lines, or its pictures
+    advice: list[str]
 
 
 class Origin(NamedTuple):
@@ -77,7 +111,10 @@ class Outcome:
     fault: Fault | None = None  # why `solve` did not return
     storages: dict[str, Array] = field(default_factory=dict)
     returned_array: bool = False
-    findings: list[Any] = field(default_factory=list)
+    kernel_return: Location | None = None  # where a kernel that was launched returns a value
+    findings: list[Finding] = field(default_factory=list)
+    refusals: list[Finding] = field(default_factory=list)  # of the original compilers, so far
+    stores: dict[str, Location | None] = field(default_factory=dict)  # each array's last
     launches: int | None = None  # counted only in a checked call
     origins: dict[str, Origin] = field(default_factory=dict)
     tilings: frozenset[Tiling] = frozenset()

@@ -4,14 +4,14 @@ import itertools
 import json
 import shutil
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from anytile.judge import catalog
+from anytile.judge import catalog, practice
 from anytile.judge.catalog import Problem
 from anytile.judge.progress import Record
 
-Records = Mapping[str, Record]
+Records = dict[str, Record]
 
 _WIDEST = 100
 _GLUE = "\N{NO-BREAK SPACE}"
@@ -46,9 +46,8 @@ def listing(records: Records) -> Iterator[str]:
 
 
 def what_is_next(records: Records) -> str:
-    for problem in catalog.problems():
-        if _status(problem, records) != "solved":
-            return f"Next: {problem.title} (anytile judge show {problem.name})"
+    if problem := practice.next_problem(records):
+        return f"Next: {problem.title} (anytile judge show {problem.name})"
     return "You have solved every problem."
 
 
@@ -72,7 +71,8 @@ def statement(problem: Problem, records: Records) -> Iterator[str]:
     yield f"\nYour file defines {problem.signature}, on PyTorch tensors."
     for number, example in enumerate(problem.examples, 1):
         yield f"\nExample {number}"
-        yield from _example(problem, example)
+        for label, text in example_parts(problem, example).items():
+            yield wrapped(text, f"  {label}:".ljust(10), " " * 10)
     for heading, items in (
         ("Requirements", problem.requirements),
         ("Constraints", problem.constraints),
@@ -86,7 +86,7 @@ def statement(problem: Problem, records: Records) -> Iterator[str]:
     yield f"Begin:     anytile judge start {problem.name} [FILE] [--language {languages}]"
 
 
-def _example(problem: Problem, example: dict[str, Any]) -> Iterator[str]:
+def example_parts(problem: Problem, example: dict[str, Any]) -> dict[str, str]:
     def spelled(name: str) -> str:
         if isinstance(value := example[name], dict):
             return (
@@ -95,10 +95,25 @@ def _example(problem: Problem, example: dict[str, Any]) -> Iterator[str]:
         return f"{name} = {value if isinstance(value, str) else json.dumps(value)}"
 
     given = [name for name in (*problem.inputs, "dtype", "tile_size") if name in example]
-    yield wrapped(", ".join(map(spelled, given)), "  Input:  ", " " * 10)
-    yield wrapped(", ".join(map(spelled, problem.outputs)), "  Output: ", " " * 10)
-    if "why" in example:
-        yield wrapped(example["why"], "  Why:    ", " " * 10)
+    parts = {"Input": given, "Output": [*problem.outputs]}
+    texts = {label: ", ".join(map(spelled, names)) for label, names in parts.items()}
+    return texts | ({"Why": example["why"]} if "why" in example else {})
+
+
+def history(records: Records, only: Problem | None) -> Iterator[str]:
+    chosen = {name: x for name, x in records.items() if not only or name == only.name}
+    entries = [(x, name, n) for name, record in chosen.items() for n, x in record.numbered.items()]
+    rows = [
+        [name, str(number), practice.time_of(x), x.verdict, practice.speed_of(x)]
+        for x, name, number in sorted(entries, key=lambda entry: entry[0].time)
+    ]
+    if rows:
+        yield from columns([["PROBLEM", "N", "WHEN", "VERDICT", "SPEED"], *rows])
+        yield "\nRead one with: anytile judge history PROBLEM N"
+    if earlier := sum(x.submissions - len(x.history) for x in chosen.values()):
+        yield f"Submissions from before the judge kept a history: {earlier}"
+    elif not rows:
+        yield "You have submitted nothing yet."
 
 
 def hint(problem: Problem, number: int) -> Iterator[str]:

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from multiprocessing import connection
 from pathlib import Path
@@ -16,9 +17,9 @@ from typing import Any, NamedTuple
 
 from anytile.compat import children
 from anytile.errors import Location
-from anytile.judge import Misuse
+from anytile.judge import Cancelled, Misuse
 from anytile.judge.link import Link
-from anytile.judge.messages import Fault, Ready, Reason
+from anytile.judge.messages import Fault, Ready, Reason, quoted
 
 _POLL_SECONDS = 0.05
 _STARTING_SECONDS = 300
@@ -44,7 +45,7 @@ class Stopped(Exception):
 class Child:
     """It starts at once, and imports PyTorch while the judge does other things."""
 
-    def __init__(self, hides_gpu: bool = False) -> None:
+    def __init__(self, hides_gpu: bool = False, cancelled: threading.Event | None = None) -> None:
         if not importlib.util.find_spec("torch"):
             raise Misuse("the judge needs PyTorch; install it with: pip install 'anytile[judge]'")
         paths = filter(None, [children.STARTUP, os.environ.get("PYTHONPATH")])
@@ -69,7 +70,7 @@ class Child:
         assert self._process.stdout
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
-        self._printed = b""
+        self._printed, self._cancelled = b"", cancelled or threading.Event()
         self._ready: Ready | None = None
         self._idle_memory = 0
         self.user_folder: Path | None = None  # which tells the user's lines from the others
@@ -114,6 +115,9 @@ class Child:
         deadline = time.monotonic() + limits.seconds
         watched: list[Any] = [self._link, self._output]
         while True:
+            if self._cancelled.is_set():
+                self.close()
+                raise Cancelled
             waiting = connection.wait(watched, _POLL_SECONDS)
             if not self._drain():
                 watched = [self._link]
@@ -159,8 +163,7 @@ class Child:
         for file, line in frames:
             if self.user_folder and Path(file).parent == self.user_folder:
                 where = Location(file, int(line))
-                text = "\n".join([text, f"it was at {where}", *where.excerpt()[:1]])
-                break
+                return Stopped(Fault(reason, "\n".join([text, *quoted(where)]), where))
         return Stopped(Fault(reason, text))
 
 

@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from anytile.check import Finding
 from anytile.judge import faults
 from anytile.judge.cases import Array
 from anytile.judge.judging import Result, Verdict
-from anytile.judge.messages import Fault, Reason, Speed
+from anytile.judge.messages import Fault, Reason, quoted
 from anytile.judge.pages import columns
 from anytile.judge.trials import Trial
 
@@ -17,42 +19,86 @@ _ROWS_SHOWN = 8
 _ROWS_BEFORE = 2  # the first that is wrong
 
 
+REFUSALS = "It runs here, but not under the original compiler"
+
+
 def verdict(found: Verdict) -> Iterator[str]:
     result = found.last
     if result.faults:
         yield f"Rejected: {result.faults[0].reason}"
         if result.trial:
-            yield f"\nIt passed {found.passed} of {found.total} cases. The smallest that fails:"
+            yield f"\n{standing(found)}"
         yield from _details(result, result.faults)
         return
-    assert result.trial and found.speed
+    assert result.trial
     yield f"Accepted: it passed all {found.total} cases, and the checker found nothing."
-    yield f"\nKernel performance on the {result.gpu or 'CPU'}, for {_summary(result.trial)}"
-    yield from columns(list(_speed(result.trial, found.speed)), "  ")
+    yield from refusals(result)
+    yield f"\nKernel performance on the {found.device}, for {summary(result.trial)}"
+    yield from columns(list(speed(found)), "  ")
+
+
+def standing(found: Verdict) -> str:
+    """Of a rejection."""
+    text = f"It fails at case {found.passed + 1} of {found.total}."
+    if found.passed + 1 == found.total:
+        return f"{text} All the smaller ones pass."
+    return f"{text} The cases run smallest first, and the later ones were not tried."
+
+
+def tally(results: list[Result], total: int) -> str:
+    passed = sum(not result.faults for result in results)
+    if len(results) < total:
+        return (
+            f"It stopped at example {len(results)} of {total}, and the later ones were not tried."
+        )
+    return f"Passed {passed} of {total}."
+
+
+def refusals(result: Result) -> Iterator[str]:
+    if result.outcome.refusals:
+        yield f"\n{REFUSALS}:"
+    for finding in result.outcome.refusals:
+        yield textwrap.indent(refusal(finding), "  ")
+
+
+def refusal(finding: Finding) -> str:
+    return "\n".join([finding.message, *quoted(finding.location), f"hint: {finding.hint}"])
 
 
 def case(result: Result, to_explain: list[Fault]) -> Iterator[str]:
-    name = result.trial.case.about.capitalize() if result.trial else "The file"
-    yield f"{name}: {f'failed ({result.faults[0].reason})' if result.faults else 'passed'}"
-    yield from _details(result, to_explain, name.lower())
+    yield headline(result)
+    yield from _details(result, to_explain, _name(result).lower())
+
+
+def _name(result: Result) -> str:
+    return result.trial.case.about.capitalize() if result.trial else "The file"
+
+
+def headline(result: Result) -> str:
+    return (
+        f"{_name(result)}: {f'failed ({result.faults[0].reason})' if result.faults else 'passed'}"
+    )
+
+
+def heading(fault: Fault) -> str:
+    return fault.reason if fault.reason is Reason.TILE_SIZE else fault.reason.capitalize()
 
 
 def _details(result: Result, to_explain: list[Fault], already_said: str = "") -> Iterator[str]:
     if trial := result.trial:
         if trial.case.about != already_said:
             yield f"  {trial.case.about}{f', on the {result.gpu}' if result.gpu else ''}"
-        yield f"  {_summary(trial)}"
-        yield from _inputs(trial)
+        yield f"  {summary(trial)}"
+        yield from inputs(trial)
         if result.outcome.storages:
             yield from _outputs(trial, result)
     if printed := result.outcome.printed.rstrip():
         yield f"\nIt printed:\n{textwrap.indent(printed, '  ')}"
     for fault in to_explain:
-        heading = fault.reason if fault.reason is Reason.TILE_SIZE else fault.reason.capitalize()
-        yield f"\n{heading}:\n{textwrap.indent(fault.text, '  ')}"
+        yield f"\n{heading(fault)}:\n{textwrap.indent(fault.text, '  ')}"
 
 
-def _summary(trial: Trial) -> str:
+def summary(trial: Trial) -> str:
     parts = []
     for name, array in trial.inputs.items():
         strides = "" if trial.case.layout == "contiguous" else f" with strides {array.strides}"
@@ -63,7 +109,7 @@ def _summary(trial: Trial) -> str:
     return ", ".join(parts)
 
 
-def _inputs(trial: Trial) -> Iterator[str]:
+def inputs(trial: Trial) -> Iterator[str]:
     for name, array in trial.inputs.items():
         if array.view().size:
             prefix = f"  {name} = "
@@ -79,23 +125,37 @@ def _inputs(trial: Trial) -> Iterator[str]:
 
 
 def _outputs(trial: Trial, result: Result) -> Iterator[str]:
-    """Expected beside actual: all of a small output, or the elements around its first error."""
-    for name, expected in trial.expected(result.sample).items():
-        output, bits = trial.outputs[name], result.outcome.storages[name]
-        actual = trial.sampled(name, output.view(bits), result.sample)
-        missed = trial.sampled(name, faults.unwritten(output, bits), result.sample)
-        errors = faults.wrong(actual, expected)
-        rows = [["", "expected", "actual", ""]]
-        for flat in (shown := _around_the_first(errors)):
-            at = np.unravel_index(flat, errors.shape)
-            element = faults.element(name, at, result.sample)
-            got = "unwritten" if missed[at] else faults.number(actual[at])
-            mark = "<- wrong" if errors[at] else ""
-            rows.append([element, faults.number(expected.value[at]), got, mark])
+    for name, found in faults.compare(trial, result.outcome, result.sample).items():
+        shown = elements(name, found, result.sample)
+        rows = [[x.name, x.expected, x.actual, "<- wrong" if x.is_wrong else ""] for x in shown]
         yield ""
-        yield from columns(rows, "  ") if errors.size else [f"  {name} has no elements"]
-        if hidden := errors.size - len(shown):
+        if rows:
+            yield from columns([["", "expected", "actual", ""], *rows], "  ")
+        else:
+            yield f"  {name} has no elements"
+        if hidden := found.errors.size - len(shown):
             yield f"  and {hidden:,} more"
+
+
+class Element(NamedTuple):
+    name: str
+    expected: str
+    actual: str
+    is_wrong: bool
+
+
+def elements(name: str, found: faults.Comparison, sample: Array | None) -> list[Element]:
+    """Expected beside actual: all of a small output, or the elements around its first error."""
+    places = [np.unravel_index(x, found.errors.shape) for x in _around_the_first(found.errors)]
+    return [
+        Element(
+            faults.element(name, at, sample),
+            faults.number(found.expected.value[at]),
+            "unwritten" if found.missed[at] else faults.number(found.actual[at]),
+            bool(found.errors[at]),
+        )
+        for at in places
+    ]
 
 
 def _around_the_first(errors: Array) -> range:
@@ -105,19 +165,13 @@ def _around_the_first(errors: Array) -> range:
     return range(start, start + _ROWS_SHOWN)
 
 
-def _speed(trial: Trial, speed: Speed) -> Iterator[list[str]]:
-    """It is held to whichever of memory and arithmetic it comes closer to exhausting."""
-    moved = sum(array.bits.nbytes for array in (trial.inputs | trial.outputs).values())
-    bounds = [("memory", "GB/s", moved, speed.machine_bytes)]
-    if speed.machine_operations:
-        operations = trial.problem.code.operations(**trial.case.sizes)
-        bounds.append(("arithmetic", "GFLOP/s", operations, speed.machine_operations))
-    kind, unit, work, peak = max(bounds, key=lambda bound: bound[2] / bound[3])
-    # The machine can also do whatever it has just been seen to do.
-    peak = max(peak, 1e3 * work / min(speed.submission, speed.pytorch, speed.solution))
-    rate = 1e3 * work / speed.submission
+def speed(found: Verdict) -> Iterator[list[str]]:
+    times = found.speed
+    assert times
+    kind, unit, work, peak = found.bound
+    rate = 1e3 * work / times.submission
     share = f"{rate / peak:.0%} of this machine's measured {kind} speed ({peak / 1e9:,.1f} {unit})"
-    yield ["time", f"{speed.submission:.3g} ms", ""]
+    yield ["time", f"{times.submission:.3g} ms", ""]
     yield [kind, f"{rate / 1e9:,.1f} {unit}", share]
-    for name, time in ("PyTorch", speed.pytorch), ("our solution", speed.solution):
-        yield [name, f"{time:.3g} ms", f"yours is {time / speed.submission:.2f} x as fast"]
+    for name, time in ("PyTorch", times.pytorch), ("our solution", times.solution):
+        yield [name, f"{time:.3g} ms", f"yours is {time / times.submission:.2f} x as fast"]

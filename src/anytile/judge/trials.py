@@ -87,13 +87,25 @@ class Trial:
         pairs = zip(self.outputs.items(), answers, strict=True)
         return {name: _rounded(answer, output.dtype) for (name, output), answer in pairs}
 
+    def overflows(self) -> bool:
+        """Whether a step of the reference, or of its tolerance, overflows in float32."""
+        inputs = [x.view().astype("f4") for x in self.inputs.values()]
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                self.problem.code.reference(self.case.dtype, *inputs)
+        except FloatingPointError:
+            return True
+        return False
+
 
 def _rounded(answer: Expected, dtype: str) -> Expected:
-    tolerance = np.broadcast_to(answer.tolerance, answer.value.shape)
+    value, tolerance = answer.value, np.broadcast_to(answer.tolerance, answer.value.shape)
     if not np.issubdtype(dtype, np.integer):
         limits = ml_dtypes.finfo(dtype)
         size = np.where(np.isfinite(answer.value), np.abs(answer.value), 0)
         # A GPU may flush float32's subnormal numbers, whatever they are then stored as.
         floor = max(float(limits.smallest_subnormal), 4 * float(np.finfo(np.float32).tiny))
         tolerance = tolerance + float(limits.eps) * size + floor
-    return Expected(answer.value, tolerance)
+        is_beyond = size - tolerance > float(limits.max)
+        value = np.where(is_beyond, np.copysign(np.inf, value), value)
+    return Expected(value, tolerance)

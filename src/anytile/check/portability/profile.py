@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from anytile.check.journal import ORIGINALS
 from anytile.check.portability import launch_rules, python_rules, tile_rules, tilelang_rules
 from anytile.errors import AnytileError
 
@@ -39,7 +40,7 @@ def _read(name: str) -> dict[str, Any]:
 
 @cache
 def profile_named(name: str) -> Profile:
-    if name not in NAMES:
+    if name not in (*NAMES, ORIGINALS):
         raise AnytileError(f"there is no profile {name}", hint=f"use one of {', '.join(NAMES)}")
     data, steps, launches = _read(name), list[Rule](), list[Rule]()
     for rule, settings in data["rules"].items():

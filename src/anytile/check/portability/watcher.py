@@ -64,7 +64,8 @@ class Watcher:
 
 def watcher_for(language: str, kernel: str) -> Watcher | None:
     """There is one while a profile of that language is being checked."""
-    profile = profile_named(name) if (name := journal.profile()) else None
+    name = language if journal.profile() == journal.ORIGINALS else journal.profile()
+    profile = profile_named(name) if name else None
     return Watcher(profile, kernel) if profile and profile.language == language else None
 
 

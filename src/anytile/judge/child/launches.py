@@ -27,7 +27,7 @@ class Summary(NamedTuple):
 
     function: ir.Function  # without the checker's annotations
     read: set[int]
-    written: set[int]
+    written: dict[int, Location | None]  # with the last store to each
     gathers: list[tuple[set[int], Location | None]]
     tiling: Tiling
 
@@ -44,7 +44,7 @@ def summarise(traced: ir.Function) -> Summary:
     function = passes.remove_dead_code(passes.simplify_carried(_Unannotated(traced).run()))
     params = function.body.params
     arrays = {i for i, x in enumerate(params) if x.dtype is ir.MEMORY}
-    read, written, gathers, loads, loops = set(), set(), [], [], []
+    read, written, gathers, loads, loops = set(), dict[int, Location | None](), [], [], []
     for op in function.body.walk():
         if op.name == "for" and all(isinstance(x, ir.Constant) for x in op.operands[:3]):
             start, stop, step = (x.value for x in op.operands[:3])  # type: ignore[attr-defined]
@@ -55,7 +55,7 @@ def summarise(traced: ir.Function) -> Summary:
         # A pointer that is chosen at run time may reach any of them.
         reached = {params.index(access.base)} if access.base in params else arrays
         if op.name != "load":
-            written |= reached
+            written |= dict.fromkeys(reached, op.location)
         if op.name != "store":
             read |= reached
             loads.append(access.shape)
@@ -86,7 +86,8 @@ def count_reads(launches: Sequence[Launch]) -> int:
     return sum(_reads_of(launch) for launch in launches if not launch.is_tuning)
 
 
-def _reads_of(launch: Launch) -> int:
+def on_copies(launch: Launch) -> tuple[list[Any], dict[int, Array]]:
+    """Its arguments, and the copies that they now point into, by where the originals start."""
     copies: dict[int, Array] = {}
 
     def copied(region: Region) -> Region:
@@ -96,8 +97,12 @@ def _reads_of(launch: Launch) -> int:
         low = copies[region.low].ctypes.data
         return Region(low + region.address - region.low, low, low + size)
 
+    return [copied(x) if isinstance(x, Region) else x for x in launch.arguments], copies
+
+
+def _reads_of(launch: Launch) -> int:
     summary, grid, arguments, inputs, _ = launch
-    moved = [copied(x) if isinstance(x, Region) else x for x in arguments]
+    moved, copies = on_copies(launch)
     counter = _ReadCounter([copies[low] for low in {arguments[i].low for i in inputs}])
     counter.launch(summary.function, grid, moved)
     return counter.count

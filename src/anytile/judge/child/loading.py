@@ -1,12 +1,13 @@
 """Imports a submission, and words what it raises."""
 
+import ast
 import importlib.util
 import inspect
 import itertools
 import linecache
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FrameType
@@ -60,7 +61,7 @@ def _takes(signature: inspect.Signature, parameters: Sequence[str]) -> bool:
     return bound.keys() != set(parameters) or [*bound] == [*parameters]
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__") or "anytile"  # Generated launchers have no name.
     return module.partition(".")[0] not in (*_PLUMBING, "__main__")
 
@@ -68,14 +69,32 @@ def _is_users(frame: FrameType) -> bool:
 def users_line() -> Location | None:
     """Where the submission is now."""
     frames = traceback.walk_stack(sys._getframe())
-    return next((Location(f.f_code.co_filename, line) for f, line in frames if _is_users(f)), None)
+    return next((Location(f.f_code.co_filename, line) for f, line in frames if is_users(f)), None)
+
+
+def raised_at(error: BaseException) -> Location | None:
+    """The submission's own line, even where that is not running."""
+    if isinstance(error, AnytileError) and error.location:
+        return error.location
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return Location(error.filename, error.lineno)
+    frames = reversed([*traceback.walk_tb(error.__traceback__)])
+    return next((Location(f.f_code.co_filename, line) for f, line in frames if is_users(f)), None)
+
+
+def kernel_return(path: Path, kernels: Collection[str]) -> Location | None:
+    """Where one of these kernels returns a value, which its launch drops."""
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(str(path)))))
+    definitions = (x for x in nodes if isinstance(x, ast.FunctionDef) and x.name in kernels)
+    returns = (x for y in definitions for x in ast.walk(y) if isinstance(x, ast.Return) and x.value)
+    return next((Location(str(path), x.lineno) for x in returns), None)
 
 
 def fault_of(error: BaseException) -> Fault:
     if isinstance(error, NoSolve):
         return Fault(Reason.NO_SOLVE, str(error))
     lines = []
-    frames = [pair for pair in traceback.walk_tb(error.__traceback__) if _is_users(pair[0])]
+    frames = [pair for pair in traceback.walk_tb(error.__traceback__) if is_users(pair[0])]
     for frame, line in frames[-_FRAMES_SHOWN:]:
         file, function = frame.f_code.co_filename, frame.f_code.co_name
         lines += [f"{file}:{line}, in {function}", f"    {linecache.getline(file, line).strip()}"]
@@ -86,7 +105,7 @@ def fault_of(error: BaseException) -> Fault:
     else:
         reason = Reason.MEMORY if _is_out_of_memory(error) else Reason.ERROR
         message = "".join(traceback.format_exception_only(error)).rstrip()
-    return Fault(reason, "\n".join([*lines, message]))
+    return Fault(reason, "\n".join([*lines, message]), raised_at(error))
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
