@@ -188,7 +188,9 @@ def test_a_submission_that_does_not_return(submit, source, reason, words):
 
 FOR = "for start in range(0, n_cols, BLOCK_SIZE):"
 STORE = "tl.store(out_ptr + row, tl.sum(partial, axis=0))"
-INNER = "\n".join([FOR, *(f"        {x}" for x in ("k = 1", "while k < n_cols:", "    k *= 1"))])
+INNER = "\n".join(
+    [FOR, *(f"        {x}" for x in ("k = 1", "while k < n_cols:", "    partial += k"))]
+)
 OUTER = "\n    ".join(["while n_cols > 0:", f"    {FOR}", "        partial += 1", f"    {STORE}"])
 ENDLESS = {
     "no step": (edited(SOLUTION, {FOR: "start = 0\n    while start < n_cols:"}), "while start"),
@@ -236,7 +238,7 @@ def test_a_submission_that_ignores_the_interrupt_is_killed(judge, submit):
 def test_a_kernel_that_returns_its_result_is_told_to_store_it(submit, language, store):
     source = edited(ROW_SUM.solution(language).read_text(), {store: "return partial"})
     verdict = submit(source)
-    assert re.search(r"hint: .*(store|write)", text_of(verdict)), text_of(verdict)
+    assert re.search(r"hint: .*store it", text_of(verdict)), text_of(verdict)
     assert str(verdict.last.faults[0].location).endswith(line_of(source, "return partial"))
 
 

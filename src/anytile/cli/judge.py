@@ -139,7 +139,7 @@ def _run(
 
     problem, given = catalog.find(name), given or []
     if file and not os.path.isfile(file) and custom.is_value(" ".join([file, *given])):
-        file, given = None, [file, *given]
+        given, file = [file, *given], None
     path = _submission(name, file)
     cases = [custom.parse(problem, given)] if given else custom.examples(problem)
     with Judge(Limits(seconds)) as judge:

@@ -7,14 +7,14 @@ import itertools
 import linecache
 import sys
 import traceback
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from anytile.errors import AnytileError, Location
-from anytile.judge.messages import Fault, Reason
+from anytile.errors import AnytileError, CompileError, Location
+from anytile.judge.messages import Fault, Reason, quoted
 
 _PLUMBING = ("anytile", "torch", "importlib", "contextlib")
 _FRAMES_SHOWN = 6
@@ -82,17 +82,28 @@ def raised_at(error: BaseException) -> Location | None:
     return next((Location(f.f_code.co_filename, line) for f, line in frames if is_users(f)), None)
 
 
-def kernel_return(path: Path, kernels: Collection[str]) -> Location | None:
-    """Where one of these kernels returns a value, which its launch drops."""
-    nodes = ast.walk(ast.parse("".join(linecache.getlines(str(path)))))
-    definitions = (x for x in nodes if isinstance(x, ast.FunctionDef) and x.name in kernels)
-    returns = (x for y in definitions for x in ast.walk(y) if isinstance(x, ast.Return) and x.value)
-    return next((Location(str(path), x.lineno) for x in returns), None)
+def kernel_return(file: str, is_kernel: Callable[[ast.FunctionDef], bool]) -> Location | None:
+    """Where a kernel returns a value, which Triton drops and the other languages refuse."""
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    kernels = (x for x in nodes if isinstance(x, ast.FunctionDef) and is_kernel(x))
+    returns = (x for y in kernels for x in ast.walk(y) if isinstance(x, ast.Return) and x.value)
+    return next((Location(file, x.lineno) for x in returns), None)
+
+
+def _refused_return(error: BaseException) -> Location | None:
+    """The languages refuse it at the kernel's `def`."""
+    if isinstance(error, CompileError) and (where := error.location) and "return" in error.message:
+        return kernel_return(where.file, lambda definition: definition.lineno == where.line)
+    return None
 
 
 def fault_of(error: BaseException) -> Fault:
     if isinstance(error, NoSolve):
         return Fault(Reason.NO_SOLVE, str(error))
+    if where := _refused_return(error):
+        hint = "hint: store it in the output, which is one of the kernel's arguments"
+        text = "\n".join(["this kernel cannot return its result", *quoted(where), hint])
+        return Fault(Reason.ERROR, text, where)
     lines = []
     frames = [pair for pair in traceback.walk_tb(error.__traceback__) if is_users(pair[0])]
     for frame, line in frames[-_FRAMES_SHOWN:]:

@@ -130,7 +130,7 @@ class Server:
         stores = {x.arguments[i].low: at for x in launches for i, at in x.summary.written.items()}
         outcome.stores = {name: stores.get(address_of(x)) for name, x in storages.items()}
         kernels = {launch.summary.function.name for launch in launches}
-        outcome.kernel_return = loading.kernel_return(self._path, kernels)
+        outcome.kernel_return = loading.kernel_return(str(self._path), lambda x: x.name in kernels)
 
     def _attempt(
         self, outcome: Outcome, patience: Patience | None, launches: list[Launch]
