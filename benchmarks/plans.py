@@ -46,7 +46,14 @@ def neighbours(plan: Plan) -> Iterator[dict[str, Any]]:
     if plan.stages > 1 or plan.stagger:
         yield from ({"stages": x} for x in {1, 2, 3, 4, plan.stages + 2} - {plan.stages})
         yield from ({"stagger": True, "stages": x} for x in (1, 2))
-        switches = "spare_stage", "overlap", "producer", "register_operands", "longest_first"
+        switches = (
+            "spare_stage",
+            "overlap",
+            "producer",
+            "register_operands",
+            "longest_first",
+            "tma_store",
+        )
         yield from ({name: not getattr(plan, name)} for name in switches)
         yield {"persistent_blocks": 0}
         yield {"loader": Loader.CP_ASYNC if plan.loader is Loader.TMA else Loader.TMA}

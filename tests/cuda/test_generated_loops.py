@@ -96,4 +96,6 @@ def test_generated_loops(check, seed, monkeypatch):
         "loader": rng.choice([None, None, None, Loader.CP_ASYNC]),
     }
     options = {"thread_mapping": ThreadMapping(threads), "launch_kind": LaunchKind.ALIGNED_STORES}
-    check(*_kernel(rng), programs=2, plan=plan, **options)
+    kernel = _kernel(rng)
+    plan |= {"persistent_blocks": rng.randrange(2), "tma_store": rng.random() < 0.5}
+    check(*kernel, programs=2, plan=plan, **options)

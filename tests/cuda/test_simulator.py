@@ -11,7 +11,7 @@ from anytile.cuda.simulator.backend import Simulation
 from anytile.cuda.simulator.threads import Hazard
 from anytile.gpu.launches import LaunchKind
 from anytile.gpu.thread_ir import Among
-from tests.cuda import harness
+from tests.cuda import harness, test_stores
 from tests.cuda.test_pipelining import matmul
 from tests.cuda.test_roles import attention
 
@@ -129,3 +129,10 @@ def test_neighbours_that_part_ways_may_not_share_a_warp():
     out = np.zeros(2, np.int32)
     with pytest.raises(Hazard, match="different ways"):
         Simulation(function, lowered).launch(2, 1, 1, *harness.region(out))
+
+
+@pytest.mark.parametrize("name", ["tma_store_wait", "fence_proxy_async", "thread_barrier"])
+def test_a_tma_store_needs_all_its_waits(spoil, name):
+    spoil(name)
+    with pytest.raises(Hazard):
+        check(*test_stores.products(), programs=5, plan=test_stores.PLAN)

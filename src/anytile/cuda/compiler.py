@@ -14,6 +14,7 @@ from anytile.cuda.operations import channel_of
 from anytile.cuda.pipelines.channels import lower_channels
 from anytile.cuda.pipelines.pipelining import pipeline_loops
 from anytile.cuda.pipelines.roles import add_producer
+from anytile.cuda.pipelines.stores import store_by_tma
 from anytile.cuda.plan import Overrides, Plan
 from anytile.cuda.ptx.inline import divergent_operations
 from anytile.errors import SharedMemoryError
@@ -98,6 +99,8 @@ def plan_and_lower(
             return lowered
         if mapping.programs > 1:
             given = given._replace(mapping=ThreadMapping(max(mapping.threads, WARP)))
+        elif lowered.plan.tma_store:
+            given = given._replace(tma_store=False)
         elif lowered.plan.persistent_blocks and given.persistent_blocks is None:
             given = given._replace(persistent_blocks=0)  # then the epilogue reuses the stages
         elif staged:  # that loop loses at least one stage
@@ -117,6 +120,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
         function = passes.remove_dead_code(loop_over_programs(function))
     unrolled = unroll_loops(function, mapping, plan.unroll)
     pipelined = pipeline_loops(unrolled, plan, arch)
+    pipelined = store_by_tma(pipelined) if plan.tma_store else pipelined
     specialised = add_producer(pipelined, plan) if plan.producer else None
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
     block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)

@@ -5,9 +5,10 @@ from typing import TypeVar
 
 from anytile import ir, passes
 from anytile.cuda.arch import REGISTERS_PER_SM, Arch
-from anytile.cuda.occupancy import Staging, choose_staging
+from anytile.cuda.occupancy import USUAL_STAGES, Staging, choose_staging
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
+from anytile.cuda.pipelines.stores import output_of
 from anytile.cuda.plan import Loader, Overrides, Plan
 from anytile.cuda.ptx.inline import sees_threads
 from anytile.errors import CompileError
@@ -87,9 +88,15 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         min_blocks = _min_blocks_for_memory(function, hints, mapping, unroll)
     needs_more_waves = most_programs_per_sm(hints, given.parts or 1) > staging.blocks > 0
     may_reorder = has_dots and not hints.cooperative and bool(order_of(function))
-    may_persist = has_dots and can_specialise and can_persist(function)
     wants_to_persist = producer and needs_more_waves and len(loops) == 1 and loops[0].uses_tma
     blocks = _either(given.persistent_blocks, arch.multiprocessors if wants_to_persist else 0)
+    blocks = blocks if blocks and has_dots and can_specialise and can_persist(function) else 0
+    rest = None
+    if can_use_tma and _either(given.tma_store, bool(blocks) and _is_matmul(loops)):
+        rest = _memory_beside_output(function, loops, arch) if can_specialise else None
+    if rest:
+        memory = min(memory, rest)
+        staging = choose_staging(function, loops, mapping.threads, memory, hints, given)
     return Plan(
         mapping,
         unroll,
@@ -106,7 +113,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         _either(given.min_blocks_per_sm, min_blocks),
         given.parts or 1,
         longest_first=may_reorder and _either(given.longest_first, needs_more_waves),
-        persistent_blocks=blocks if may_persist else 0,
+        persistent_blocks=blocks,
+        tma_store=bool(rest),
     )
 
 
@@ -162,6 +170,23 @@ def _choose_prefetch(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMappi
         return _MOST_PREFETCH if fits else 0
     is_sparse = LaunchKind.SPARSE in kind_of(hints) and mapping.threads < MAX_THREADS
     return min(_MOST_PREFETCH, _PREFETCH_OF_A_BLOCK // mapping.threads) if is_sparse else 0
+
+
+def _memory_beside_output(
+    function: ir.Function, loops: Sequence[Candidate], arch: Arch
+) -> int | None:
+    """What a TMA store's buffer would leave for the stages, if that is enough."""
+    if not (loops and (output := output_of(function))):
+        return None
+    rest = arch.shared_bytes - output.buffer.stage_bytes
+    return rest if rest >= USUAL_STAGES * max(x.stage_bytes for x in loops) else None
+
+
+def _is_matmul(loops: Sequence[Candidate]) -> bool:
+    """One loop of one dot that accumulates. With more work in it, a TMA store gains nothing."""
+    if len(loops) != 1 or len(loops[0].dots) != 1:
+        return False
+    return loops[0].dots[0].result in loops[0].loop.regions[0].results
 
 
 def _min_blocks_with_dots(

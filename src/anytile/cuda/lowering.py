@@ -16,7 +16,7 @@ from anytile.gpu.thread_mapping import ThreadMapping
 class CudaLowering(Lowering):
     def __init__(self, function: ir.Function, mapping: ThreadMapping, arch: Arch) -> None:
         super().__init__(function, mapping)
-        self.arch = arch
+        self.arch, self.stores_matrices = arch, arch.has_stmatrix
         self.placed: dict[ir.Value, Operand] = {}
         self.twins = dict(twins_in(function.body))
         self.rules |= {
@@ -24,6 +24,7 @@ class CudaLowering(Lowering):
             "mbarriers": self._mbarriers,
             "mbarrier_at": self._mbarrier_at,
             "tma_load": self._tma_load,
+            "tma_store": self._tma_store,
             "to_dot_operand": self._to_dot_operand,
             "dot_start": self._dot_start,
             "dot_wait": self._dot_wait,
@@ -47,6 +48,10 @@ class CudaLowering(Lowering):
     def _tma_load(self, op: ir.Op) -> None:
         start = self.stage_of(*op.operands[:2]).start
         ir.emit("tma_load_box", [start, *map(self.scalar, op.operands[2:])], (), **op.attrs)
+
+    def _tma_store(self, op: ir.Op) -> None:
+        buffer, target = op.operands
+        ir.emit("tma_store_box", [self.shared[buffer].start, self.scalar(target)], (), **op.attrs)
 
     def _to_dot_operand(self, op: ir.Op) -> None:
         (x,) = op.operands

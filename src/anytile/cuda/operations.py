@@ -122,10 +122,10 @@ def _picks_mbarrier(op: ir.Op) -> bool:
     return isinstance(mbarriers, MBarriers) and signature([mbarriers, U32], [MBARRIER])(op)
 
 
-def _loads_by_tma(op: ir.Op) -> bool:
+def _moves_by_tma(op: ir.Op, *takes: ir.DType) -> bool:
     buffer, box = buffer_of(op.operands[0]), op.attrs["tensor_map"]
     fits = box.size == buffer.element.size and buffer.shape[buffer.axis] == box.columns * box.panels
-    return fits and signature([buffer, U32, MBARRIER, I64])(op)
+    return fits and signature([buffer, *takes])(op)
 
 
 def _accumulator_type(op: ir.Op) -> ir.DType | None:
@@ -186,7 +186,11 @@ BLOCK_OPERATIONS = {
     "mbarriers": Operation("reads", rule=_allocates_mbarriers),
     "mbarrier_at": Operation(rule=_picks_mbarrier),  # (mbarriers, index)
     # (buffer, stage, mbarrier, global address): starts to load a whole tile.
-    "tma_load": Operation("acts", {"tensor_map": None}, _loads_by_tma),
+    "tma_load": Operation(
+        "acts", {"tensor_map": None}, lambda op: _moves_by_tma(op, U32, MBARRIER, I64)
+    ),
+    # (buffer, global address): starts to store a whole tile.
+    "tma_store": Operation("acts", {"tensor_map": None}, lambda op: _moves_by_tma(op, I64)),
 }
 
 # These mean the same at both levels.
@@ -199,8 +203,9 @@ BOTH_LEVELS = {
     # (..., whether the phase to wait for is odd). Phase -1 is over from the start.
     "mbarrier_wait": Operation("acts", rule=signature([MBARRIER, BOOL])),
     "mbarrier_inval": Operation("acts", rule=signature([MBARRIER])),
-    # Shows `wgmma` and TMA what this thread has put in shared memory.
-    "fence_proxy_async": Operation("acts", rule=signature()),
+    # Shows `wgmma` and TMA what this thread has put in shared memory, or with no `space`, anywhere.
+    "fence_proxy_async": Operation("acts", {"space": ".shared::cta"}, signature()),
+    "tma_store_wait": Operation("acts", rule=signature()),  # for all that this thread has started
     "cp_async_commit": Operation("acts", rule=signature()),  # closes a group of `copy_async`
     "cp_async_wait": Operation("acts", {"pending": None}, signature()),  # leaves so many groups
 }
@@ -211,6 +216,7 @@ THREAD_OPERATIONS = {
     "as_mbarrier": Operation(rule=signature([U32], [MBARRIER])),  # (shared address)
     # (shared address, mbarrier, global address): one `cp.async.bulk.tensor`.
     "tma_load_box": Operation("acts", {"tensor_map": None}, signature([U32, MBARRIER, I64])),
+    "tma_store_box": Operation("acts", {"tensor_map": None}, signature([U32, I64])),
     # (4 words of A, 2 words of B, 4 accumulators): a warp's product of 16 x 32 by 32 x 8 bytes.
     "mma": Operation("reads", {"a": None, "b": None}, _mma),
     # (*accumulators, then for each step 4 words or a descriptor of A, and a descriptor of B):

@@ -41,6 +41,7 @@ class Plan:
     _: KW_ONLY
     longest_first: bool = False  # programs start in the order of their loops' lengths
     persistent_blocks: int = 0  # if any, so many blocks each loop over a share of the programs
+    tma_store: bool = False  # a tile of output leaves through a buffer of its own, by TMA
 
     def launch_of(self, x: int, y: int, z: int) -> tuple[tuple[int, int, int], tuple[int, ...]]:
         """For a grid of programs: the grid to launch, and what follows the kernel's arguments."""
@@ -87,3 +88,4 @@ class Overrides(NamedTuple):
     parts: int | None = None
     longest_first: bool | None = None
     persistent_blocks: int | None = None
+    tma_store: bool | None = None

@@ -108,6 +108,11 @@ def _views_stage(op: ir.Op) -> bool:
     return _is_stage_of(op.result.type, buffer, stage)
 
 
+def _fills_stage(op: ir.Op) -> bool:
+    tile, buffer, stage = op.operands
+    return _is_stage_of(tile.type, buffer, stage) and not op.results
+
+
 def _copies(op: ir.Op) -> bool:
     access, (fill, buffer, stage) = ir.Access.split(op.operands)
     tile = fill.dtype, access.shape
@@ -138,6 +143,7 @@ OPERATIONS = {
     # (*the operands of a load, buffer, stage): starts to copy the tile there, if it can be copied
     # asynchronously, and otherwise moves it through registers.
     "copy_to_shared": Operation("acts", {"volatile": False, **ir.ORDERING}, _copies),
+    "store_to_shared": Operation("acts", rule=_fills_stage),  # (tile, buffer, stage)
     # (buffer, stage): the tile that lies there, which is good until the stage is filled again.
     "shared_tile": Operation("reads", rule=_views_stage),
     # (a, b, accumulator): a `dot` on one `unit` of the target, with the types that the unit takes.

@@ -1,4 +1,4 @@
-"""Finds the loads that TMA can do, and their tensor maps.
+"""Finds the loads and stores that TMA can do, and their tensor maps.
 
 A tensor map here spans all of memory, and knows nothing of an array but the stride of its rows.
 Its base is null, and two more axes take the address, so one map serves every array. No box may

@@ -26,7 +26,8 @@ _PLAIN = {
     # `bar.sync` is only for threads that all come to the same instruction.
     "roles_barrier": "barrier.sync {number};",
     "wgmma_commit": "wgmma.commit_group.sync.aligned;",
-    "fence_proxy_async": "fence.proxy.async.shared::cta;",
+    "fence_proxy_async": "fence.proxy.async{space};",
+    "tma_store_wait": "cp.async.bulk.wait_group 0;",
     "cp_async_commit": "cp.async.commit_group;",
     "cp_async_wait": "cp.async.wait_group {pending};",
     "mbarrier_init": "mbarrier.init.shared.b64 [$0], {arrivals};",
@@ -41,8 +42,8 @@ def select_instructions(function: ir.Function, mapping: ThreadMapping, arch: Arc
 
 def tensor_maps(function: ir.Function) -> tuple[TensorMap, ...]:
     """They are passed after the other parameters, by the name `TENSOR_MAP` and their number."""
-    loads = (op for op in function.body.walk() if op.name == "tma_load_box")
-    return tuple(dict.fromkeys(op.attrs["tensor_map"] for op in loads))
+    copies = (op for op in function.body.walk() if op.name in ("tma_load_box", "tma_store_box"))
+    return tuple(dict.fromkeys(op.attrs["tensor_map"] for op in copies))
 
 
 def _plain(op: ir.Op, operands: ir.Values) -> ir.Values:
@@ -230,6 +231,7 @@ class _Selection(ir.Rewriter):
             "thread_store": partial(memory.store, cluster_blocks=mapping.blocks),
             "thread_atomic": partial(memory.atomic, arch=arch),
             "tma_load_box": self._tma_load_box,
+            "tma_store_box": self._tma_store_box,
             "roles": self._roles,
             "reduce_lanes": _redux if arch.has_redux else _reduce_by_shuffles,
             "mma": _mma if arch.has_wide_mma else _narrow_mma,
@@ -257,17 +259,26 @@ class _Selection(ir.Rewriter):
             return asm(f"bar.sync 0, {len(self.warps) * WARP};")
         return asm(_BARRIERS[op.attrs["among"]])
 
-    def _tma_load_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-        target, mbarrier, source = operands
+    def _box_at(self, op: ir.Op, address: ir.Value) -> ir.Values:
+        """The address of the tensor map, and the box's last two coordinates."""
         number = self.tensor_maps.index(op.attrs["tensor_map"])
         text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
         (tensor_map,) = asm(text, (), [ir.I64], pure=True)
         # After the box's own three axes, a map has one of 16 bytes and one of 2^32.
-        low, high = ir.cast(source, ir.U32) >> 4, ir.cast(source >> 32, ir.U32)
+        return tensor_map, ir.cast(address, ir.U32) >> 4, ir.cast(address >> 32, ir.U32)
+
+    def _tma_store_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        source, target = operands
+        name = "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+        text = f"{name} [$1, {{0, 0, 0, $2, $3}}], [$0]; cp.async.bulk.commit_group;"
+        return asm(text, [source, *self._box_at(op, target)])
+
+    def _tma_load_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        target, mbarrier, source = operands
         # On sm_120, the assembler makes a call of a copy that might reach another block.
         space = "cta" if self.arch.has_tma_to_cta and self.mapping.blocks == 1 else "cluster"
         name = f"cp.async.bulk.tensor.5d.shared::{space}.global.mbarrier::complete_tx::bytes"
-        inputs = [target, mbarrier, tensor_map, low, high]
+        inputs = [target, mbarrier, *self._box_at(op, source)]
         return asm(f"{name} [$0], [$2, {{0, 0, 0, $3, $4}}], [$1];", inputs)
 
     def _roles(self, op: ir.Op, operands: ir.Values) -> ir.Values:

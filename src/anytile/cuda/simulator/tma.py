@@ -39,6 +39,7 @@ class TmaInterpreter(MmaInterpreter):
     def __init__(self, mapping: ThreadMapping, shared_bytes: int, checks_bounds: bool) -> None:
         super().__init__(mapping, shared_bytes, checks_bounds)
         self.mbarriers: dict[int, _MBarrier] = {}
+        self.storing: list[tuple[ir.Op, range, Array, Array]] = []
         self.known_over: set[int] = set()  # the touches that the copying thread has waited for
 
     def _mbarrier(self, op: ir.Op, address: Array) -> _MBarrier:
@@ -60,6 +61,9 @@ class TmaInterpreter(MmaInterpreter):
             clashes += [bool(np.isin(x.addresses, touch.addresses).any()) for x in copies]
             if any(clashes):
                 raise Hazard(f"{op} reads a copy that was not waited for")
+        is_store = op.name in ("thread_store", "store_matrices")
+        if is_store and any(_meets(self.touches[-1], place) for _, place, *_ in self.storing):
+            raise Hazard(f"{op} overwrites what TMA is still storing")
         return results
 
     def _touch_mbarrier(
@@ -118,26 +122,58 @@ class TmaInterpreter(MmaInterpreter):
         self.known_over.update(map(id, mbarrier.before))
         mbarrier.landing.clear()
 
-    @ir.rule("tma_load_box")
-    def run_tma_load_box(self, op: ir.Op, target: Array, address: Array, source: Array) -> None:
-        box, mbarrier = op.attrs["tensor_map"], self._mbarrier(op, address)
-        start, first = (int(self._uniform(op, x)) for x in (target, source))
+    def _box(self, op: ir.Op, shared: Array, in_global: Array) -> tuple[range, Array, Array]:
+        """Its bytes of shared memory, and where each byte lies there and in global memory."""
+        box = op.attrs["tensor_map"]
+        start, first = (int(self._uniform(op, x)) for x in (shared, in_global))
         stride, width = box.stride(self.arguments), box.columns * box.size
         if (first | stride) % 16 or stride < 0 or start % (8 * width):
             raise Hazard(f"TMA would refuse {op}")
         panel, row, byte = np.ogrid[: box.panels, : box.rows, :width]
-        sources = first + panel * width + row * stride + byte
+        addresses = (first + panel * width + row * stride + byte).ravel()
+        place = range(self.shared.address + start, self.shared.address + start + addresses.size)
+        offsets = swizzled(start + np.arange(addresses.size), width)
+        return place, self.shared.address + offsets, addresses
+
+    @ir.rule("tma_store_box")
+    def run_tma_store_box(self, op: ir.Op, source: Array, target: Array) -> None:
+        place, shared, targets = self._box(op, source, target)
+        if any(_meets(x, place) for x in self.touches + self.unfenced):
+            raise Hazard(f"{op} reads what was written with no proxy fence and barrier after it")
+        self.storing.append((op, place, shared, targets))
+
+    @ir.rule("tma_store_wait")
+    def run_tma_store_wait(self, op: ir.Op) -> None:
+        """A store happens as late as it may. Only the waiting thread knows that it has."""
+        for store, _, shared, targets in self.storing:
+            as_store = acting_as(store, "thread_store", Space.GLOBAL)
+            inside = self._allowed(as_store, targets, np.array(True), 1)
+            memory.write(targets[inside], memory.read(shared[inside], ir.U8))
+            self.touches.append(Touch(shared, np.zeros_like(shared), self.markers, op))
+        self.storing = []
+
+    def _run_threads(
+        self, function: ir.Function, arguments: Arrays, in_block: int
+    ) -> tuple[ir.Op, ...]:
+        meetings = super()._run_threads(function, arguments, in_block)
+        if self.storing:
+            raise Hazard(f"the block ends before {self.storing[0][0]} has")
+        return meetings
+
+    @ir.rule("tma_load_box")
+    def run_tma_load_box(self, op: ir.Op, target: Array, address: Array, source: Array) -> None:
+        mbarrier, (place, shared, sources) = (
+            self._mbarrier(op, address),
+            self._box(op, target, source),
+        )
         inside = self._allowed(
             acting_as(op, "thread_load", Space.GLOBAL), sources, np.array(True), 1
         )
         data = np.zeros(sources.shape, np.uint8)
         data[inside] = memory.read(sources[inside], ir.U8)
-        place = range(self.shared.address + start, self.shared.address + start + data.size)
         if any(id(x) not in self.known_over and _meets(x, place) for x in self._unfinished()):
             raise Hazard(f"{op} overwrites what may still be in use")
-        memory.write(
-            self.shared.address + swizzled(start + np.arange(data.size), width), data.ravel()
-        )
+        memory.write(shared, data)
         mbarrier.landing.append(place)
         mbarrier.bytes_due -= data.size
         mbarrier.advance()

@@ -150,6 +150,11 @@ class _Distribution:
             return self._control(op)
         if op.name == "shared_tile":
             return self._like(op, [self.homes.get(x, x) for x in op.operands], IN_SHARED_MEMORY)
+        if op.name == "store_to_shared":
+            tile, *place = op.operands
+            return self._like(
+                op, [self._in_registers(tile), *(self.homes.get(x, x) for x in place)], None
+            )
         if op.name == "dot_start":
             accumulator = self.get(op.operands[2], assignment[op])
             operands = [self._dot_operand(op, 0), self._dot_operand(op, 1), accumulator]

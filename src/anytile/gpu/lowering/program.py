@@ -42,6 +42,8 @@ def _carried_operands(ops: Sequence[ir.Op]) -> set[ir.Value]:
 class Lowering:
     """A target adds to `rules` those for its own operations, and for dots."""
 
+    stores_matrices = False  # whether one instruction writes whole 8 x 8 blocks to shared memory
+
     def __init__(self, function: ir.Function, mapping: ThreadMapping) -> None:
         self.function, self.mapping = function, mapping
         self.held: dict[ir.Value, Registers] = {}
@@ -71,6 +73,7 @@ class Lowering:
             "atomic": self._atomic,
             "shared_buffer": self._shared_buffer,
             "copy_to_shared": self._copy_to_shared,
+            "store_to_shared": self._store_to_shared,
             "shared_tile": self._shared_tile,
             "for": self._for,
             "while": self._while,
@@ -236,6 +239,11 @@ class Lowering:
         layout, target = self._access_layout(op), self.stage_of(*op.operands[-2:])
         if not self.accesses.copy_async(op, layout, target):
             target.write(self.accesses.load(op, layout), layout)
+
+    def _store_to_shared(self, op: ir.Op) -> None:
+        tile, buffer, stage = op.operands
+        target = self.stage_of(buffer, stage)
+        target.write(self.registers(tile), self.layout(tile), self.stores_matrices)
 
     def _shared_tile(self, op: ir.Op) -> None:
         self.shared[op.result] = self.stage_of(*op.operands)
