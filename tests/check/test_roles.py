@@ -1,12 +1,10 @@
 """Faults planted in kernels that name hardware are each found at their lines."""
 
-import runpy
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from anytile import runtime, tilelang
+from anytile import runtime
 from tests.support import hardware
 
 
@@ -90,12 +88,8 @@ _QUICK = ("no wait for a load", "too low a count", "a producer's parity inverted
 
 
 def _findings(case):
-    def run(function, *arrays):
-        tilelang.compile(function)(*arrays)
-        return arrays[-1]
-
     with runtime.checking() as record:
-        is_right = case(run)
+        is_right = case(hardware.call)
     return record.findings, is_right
 
 
@@ -111,11 +105,9 @@ def test_a_right_kernel_has_no_findings(name):
 
 @pytest.mark.parametrize("name", _long_but(_FAULTS, _QUICK))
 def test_a_planted_fault_is_found_at_its_lines(name, tmp_path):
-    fault, source = _FAULTS[name], Path(hardware.__file__).read_text()
-    assert source.count(fault.right) == 1
-    (file := tmp_path / "planted.py").write_text(source := source.replace(fault.right, fault.wrong))
-    findings, _ = _findings(runpy.run_path(str(file))["CASES"][fault.case])
-    lines = source.splitlines()
+    fault, file = _FAULTS[name], tmp_path / "planted.py"
+    findings, _ = _findings(hardware.planted(fault.right, fault.wrong, file)[fault.case])
+    lines = file.read_text().splitlines()
     assert any(
         fault.rule in (x.rule, x.kind)
         and fault.here in lines[x.location.line - 1]

@@ -1,8 +1,12 @@
 """TileLang kernels that name hardware, each with a case that runs it and checks its result."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 
 import anytile.tilelang.language as T
+from anytile import tilelang
 
 
 def gemm(m, n, k, stages=2):
@@ -306,3 +310,17 @@ CASES = {
     "multicast gemm": _product(multicast_gemm, 128, 64, 128),
     "multicast gemm with tails": _product(multicast_gemm, 128, 72, 80),
 }
+
+
+def call(function, *arrays):
+    """A `run` for the cases."""
+    tilelang.compile(function)(*arrays)
+    return arrays[-1]
+
+
+def planted(right, wrong, file):
+    """The cases of a copy of this module, in `file`, that has one piece of text changed."""
+    source = Path(__file__).read_text()
+    assert source.count(right) == 1
+    file.write_text(source.replace(right, wrong))
+    return runpy.run_path(str(file))["CASES"]

@@ -6,6 +6,7 @@ import pytest
 
 import anytile.tilelang.language as T
 from anytile import runtime, tilelang
+from anytile.errors import SharedMemoryError
 from tests.support.building import named
 
 
@@ -292,3 +293,34 @@ def test_a_long_array_of_each_thread_stays_in_registers(run):
     assert not named(lowered(butterflies), "scratch")
     sums = [256 >> i.bit_count() for i in range(256)]
     assert run(butterflies, np.ones((2, 256), np.int32)).tolist() == [sums, sums]
+
+
+def _beside_a_table(rows):
+    @T.prim_func
+    def f(
+        at: T.Tensor((2, 64), "int32"), x: T.Tensor((64, 64), "int32"), y: T.Tensor(8192, "int32")
+    ):
+        with T.Kernel(2, threads=128) as b:
+            table, sums = T.alloc_shared((rows, 64), "int32"), T.alloc_fragment((64, 64), "int32")
+            for i, j in T.Parallel(64, 64):
+                table[at[b, i], j] = x[i, j]
+            T.copy(x, sums)
+            T.cumsum(sums, dim=0)
+            for i, j in T.Parallel(64, 64):
+                y[b * 4096 + i * 64 + j] = sums[j, i] + sums[i, j] + table[at[b, 63 - i], j]
+
+    return f
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "target", ["cuda-threads", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+)
+@pytest.mark.parametrize("run", ["tiles"], indirect=True)
+def test_a_shared_buffer_that_fits_leaves_room_for_conversions(run):
+    at = np.arange(128, dtype=np.int32).reshape(2, 64) * 7
+    x, y = np.random.default_rng(0).integers(0, 99, (64, 64), np.int32), np.zeros(8192, np.int32)
+    expected = x.cumsum(0).T + x.cumsum(0) + x[::-1]
+    assert (run(_beside_a_table(904), at, x, y).reshape(2, 64, 64) == expected).all()
+    with pytest.raises(SharedMemoryError):
+        run(_beside_a_table(912), at, x, y)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from anytile import ir, passes, runtime
-from anytile.errors import CompileError
+from anytile.errors import CompileError, SharedMemoryError
 from anytile.tilelang import _lower as lower
 from anytile.tilelang._host.arguments import BIT_TYPES, allocator
 from anytile.tilelang._language import tree
@@ -57,8 +57,9 @@ class DeviceKernel:
             for x in self.symbols
         ]
         self.kernel = runtime.Kernel(name, slots, self._trace)
-        self._spilling = runtime.Kernel(name, [*slots, runtime.Slot("spills")], self._trace)
-        self._local_bytes = 0  # the most scratch that a block has had for what is not shared
+        spills = runtime.Slot("spills"), runtime.Slot("spills_shared", constant=True)
+        self._spilling = runtime.Kernel(name, [*slots, *spills], self._trace)
+        self._bytes, self._spills_shared = lower.ScratchBytes(), False  # the most so far
         warps = -(-math.prod(axis.size for axis in launch.threads) // 32)
         hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
@@ -67,17 +68,29 @@ class DeviceKernel:
     def launch_spilling(
         self, grid: Sequence[int], args: Sequence[object], options: runtime.Options, stream: object
     ) -> None:
-        """A slower launch, which leaves a GPU's shared memory to the buffers that asked for it."""
+        """A slower launch, which leaves a GPU's shared memory to the buffers that asked for it.
+
+        If those fit but leave the compiler too little, they go to global memory too.
+        """
 
         def spills(blocks: int) -> object:
-            size = max(self._local_bytes * blocks, 1)
+            size = max(self._bytes.spilled * blocks, 1)
             pointer = Pointer("spills")
             pointer.declare(Buffer(size, UINT8, Storage("global")))
             return allocator(pointer, {}, args, False)(args)
 
-        # An empty grid runs nothing, but makes `_local_bytes` enough for these arguments.
-        self._spilling.launch((0,), [*args, spills(1)], options, stream)
-        self._spilling.launch(grid, [*args, spills(math.prod(grid))], options, stream)
+        def launch(sizes: Sequence[int]) -> None:
+            extra = spills(math.prod(sizes)), self._spills_shared
+            self._spilling.launch(sizes, [*args, *extra], options, stream)
+
+        try:
+            launch((0,))  # runs nothing, but makes `_bytes` enough for these arguments
+            launch(grid)
+        except SharedMemoryError as error:
+            if self._spills_shared or not 0 < self._bytes.shared <= error.limit:
+                raise
+            self._spills_shared = True
+            self.launch_spilling(grid, args, options, stream)
 
     def _trace(
         self, function: ir.Function, values: Sequence[object], options: runtime.Options
@@ -86,7 +99,7 @@ class DeviceKernel:
             ir.set_location(self.launch.location)
             known, places = self._arguments(values[: len(self.symbols)])
             extra = (x for x in values[len(self.symbols) :] if isinstance(x, runtime.ArrayValue))
-            spills_to = next((x.base for x in extra), None)
+            spills_to = next((lower.Spills(x.base, bool(values[-1])) for x in extra), None)
             groups = [p.group for p in function.parameters if p.dtype is ir.MEMORY]
             is_raw = self._has_raw_tensors or any(x.base is ir.ABSOLUTE for x in places.values())
             overlap = is_raw or len(set(groups)) < len(groups)
@@ -96,7 +109,7 @@ class DeviceKernel:
                 hint = "assign parts of long expressions to names, inside the kernel or a macro"
                 message = "the kernel is nested too deeply"
                 raise CompileError(message, ir.current_location(), hint) from None
-        self._local_bytes = max(self._local_bytes, size)
+        self._bytes = lower.ScratchBytes(*map(max, self._bytes, size))
         passes.remove_dead_code(function)
         if not function.is_checked:
             with ir.building(function):
@@ -109,12 +122,11 @@ class DeviceKernel:
         places: Mapping[Storage, Place],
         overlap: bool,
         forces_scratch: bool,
-        spills_to: ir.Value | None,
-    ) -> int:
-        """Gives the bytes of scratch that a block needs for local arrays and fragments."""
+        spills_to: lower.Spills | None,
+    ) -> lower.ScratchBytes:
         if roles := lower.split_into_roles(self.launch):
             lower.vectorize_roles(self.launch, roles, known, places, overlap)
-            return 0
+            return lower.ScratchBytes()
         launch = tree.with_bodies(self.launch, lower.synchronous)
         launch, variance = lower.schedule(launch, overlap, spills_to is not None)
         return lower.vectorize(launch, variance, known, places, forces_scratch, spills_to)

@@ -10,4 +10,4 @@ from anytile.tilelang._lower.races import resolve_races
 from anytile.tilelang._lower.roles import split_into_roles, synchronous
 from anytile.tilelang._lower.schedule import privatize_temporaries, schedule
 from anytile.tilelang._lower.signals import vectorize_roles
-from anytile.tilelang._lower.vectorizer import vectorize
+from anytile.tilelang._lower.vectorizer import ScratchBytes, Spills, vectorize

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,24 +38,34 @@ MAX_SCRATCH_BYTES = 1 << 26
 _LINE_BYTES = 128
 
 
+class Spills(NamedTuple):
+    """An array for the scratch of local arrays and fragments, and perhaps of shared buffers."""
+
+    base: ir.Value
+    takes_shared: bool
+
+
+class ScratchBytes(NamedTuple):
+    """What one block needs."""
+
+    spilled: int = 0
+    shared: int = 0
+
+
 def vectorize(
     launch: tree.Launch,
     variance: Variance,
     known: Mapping[Symbol, Tile],
     places: Mapping[Storage, Place],
     forces_scratch: bool,
-    spills_to: ir.Value | None,
-) -> int:
-    """Appends to the function being built. `known` has the symbols, and `places` the arrays.
-
-    It gives the bytes of scratch that a block needs for local arrays and fragments. Those lie in
-    the array `spills_to`, if there is one.
-    """
+    spills_to: Spills | None,
+) -> ScratchBytes:
+    """Appends to the function being built. `known` has the symbols, and `places` the arrays."""
     blocks = zip(launch.blocks, block_indices(launch), strict=True)
     values = Values(launch, dict[Leaf, Tile]([*known.items(), *blocks]), places)
     vectorizer = Vectorizer(launch, variance, values, forces_scratch, spills_to)
     vectorizer.run(launch.body)
-    return vectorizer.local_bytes
+    return ScratchBytes(vectorizer.spilled_bytes, vectorizer.shared_bytes)
 
 
 class Vectorizer(ir.Dispatcher[None]):
@@ -66,10 +77,10 @@ class Vectorizer(ir.Dispatcher[None]):
         variance: Variance,
         values: Values,
         forces_scratch: bool,
-        spills_to: ir.Value | None,
+        spills_to: Spills | None,
     ) -> None:
         self.variance, self.values = variance, values
-        self.spills_to, self.local_bytes = spills_to, 0
+        self.spills_to, self.spilled_bytes, self.shared_bytes = spills_to, 0, 0
         statements = list(tree.walk(launch.body))
         self.has_global_atomics = any(map(_is_global_atomic, statements))
         in_scratch = scratch_storages(launch, variance) | values.annotator.in_memory
@@ -102,14 +113,14 @@ class Vectorizer(ir.Dispatcher[None]):
 
     def _memory(self, storage: Storage, size: int) -> Place:
         """In `spills_to`, each buffer has a part for every block."""
-        if storage.locality < 2:
+        is_shared = storage.locality < 2
+        self.shared_bytes += size if is_shared else 0
+        if self.spills_to is None or (is_shared and not self.spills_to.takes_shared):
             return Place(ir.scratch(size))
-        before, part = self.local_bytes, -(-size // _LINE_BYTES) * _LINE_BYTES
-        self.local_bytes += part
-        if self.spills_to is None:
-            return Place(ir.scratch(size))
+        before, part = self.spilled_bytes, -(-size // _LINE_BYTES) * _LINE_BYTES
+        self.spilled_bytes += part
         number, blocks = number_and_count()
-        return Place(self.spills_to, Tile(blocks * before + number * part))
+        return Place(self.spills_to.base, Tile(blocks * before + number * part))
 
     def run(self, body: Sequence[tree.Statement]) -> None:
         for statement in body:
