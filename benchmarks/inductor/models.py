@@ -25,7 +25,8 @@ def _language_model(name: str, family: str, scale: Scale, **sizes: object) -> St
 
     config = getattr(transformers, f"{family}Config")(**sizes)
     net = getattr(transformers, name)(config).to(scale.device, scale.dtype)
-    tokens = torch.randint(30000, (max(32 // scale.shrink, 1), 512), device=scale.device)
+    words = min(config.vocab_size, 30000)
+    tokens = torch.randint(words, (max(32 // scale.shrink, 1), 512), device=scale.device)
     return Step(lambda x: net(input_ids=x, labels=x).loss, [tokens], [*net.parameters()])
 
 

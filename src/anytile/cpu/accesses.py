@@ -94,6 +94,8 @@ class LoweredAccess:
             is_whole = self.is_direct(length) & ir.equal(self.access.highs[-1], length)
             if width > 1:
                 is_whole &= array.rows_are_aligned(width * self.dtype.size)
+        elif self.is_gather and not self.source.base.shape:
+            self._fetch_scattered()
 
         def direct(point: Point) -> None:
             old.put(point, update(point, array.address + array.offset_of(point.at)))
@@ -105,6 +107,16 @@ class LoweredAccess:
             is_whole, lambda: sweep(self.shape, width, direct), lambda: sweep(self.shape, 1, tested)
         )
         return old
+
+    def _fetch_scattered(self) -> None:
+        """Each atomic update waits for its line alone, whereas prefetches overlap."""
+        self.offsets, self.mask = self.frame.copy(self.offsets), self.frame.copy(self.mask)
+        address = self.frame.record(self.access.base).address
+
+        def fetch(point: Point) -> None:
+            ir.emit("prefetch", [address, self._locate(point.at, len(self.shape))[0]])
+
+        sweep(self.shape, 1, fetch)
 
     def array(self) -> Buffer:
         """A view where it lies, which may be touched only if `is_direct`."""

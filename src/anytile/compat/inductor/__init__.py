@@ -29,6 +29,8 @@ def install() -> None:
     _adapt("_inductor.codegen.wrapper", "copied_text:install")
     _adapt("_inductor.codegen.wrapper", "refusals:refuse_binaries")
     _adapt("_inductor.codegen.cpu_device_op_overrides", "cpu_backend:mend_benchmarks")
+    _adapt("_inductor.choices", "cpu_backend:choose_splits")
+    _adapt("_inductor.runtime.triton_heuristics", "cpu_backend:choose_blocks")
     _adapt("_inductor.codegen.triton", "expected_launches:describe_loops")
     _adapt("_inductor.codegen.triton_combo_kernel", "expected_launches:describe_combinations")
     _adapt("_inductor.select_algorithm", "expected_launches:describe_templates")
