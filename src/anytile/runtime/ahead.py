@@ -43,6 +43,12 @@ class Precompiled:
         """`gpu` is one that can load the code, if there is any. It spares us an assembler."""
         return (backend_of(gpu) if gpu else self.target).measure(self.artifact.binary)
 
+    @property
+    def written_groups(self) -> set[int]:
+        names, is_complete = self.writes
+        arrays = (x for x in self.artifact.assumptions.parameters if x.dtype is ir.MEMORY)
+        return {x.group for x in arrays if x.name in names or not is_complete}
+
     def suits(
         self, target: Target[object], parameters: tuple[ir.Parameter, ...], overlaps: Overlaps
     ) -> bool:
@@ -59,8 +65,7 @@ class Precompiled:
             return False
         # Others may overlap unforeseen if none of them is written.
         arrays = [(x.group, y) for x, y in pairs if x.dtype is ir.MEMORY]
-        names, is_complete = self.writes
-        written = {y.group for _, y in arrays if y.name in names or not is_complete}
+        written = self.written_groups
         writers = {(group, y.group) for group, y in arrays if y.group in written}
         return all(y.group == ours for at, ours in writers for group, y in arrays if group == at)
 

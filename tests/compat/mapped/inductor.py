@@ -15,6 +15,7 @@ from torch._inductor.utils import fresh_cache
 from triton.language.extra.libdevice import rsqrt
 
 from anytile import runtime
+from anytile.compat.inductor import cpu_backend
 from anytile.errors import KernelAssertionError
 from anytile.runtime import context
 
@@ -276,3 +277,32 @@ def test_a_kernel_with_a_closure_runs_between_graphs_and_in_an_operator():
     assert torch.compile(lambda x: scaled(x + 1), fullgraph=True)(x).item() == 5
     with pytest.raises(Exception, match=r"(?s)factor.*tl\.load\(x\) \* factor"):
         torch.compile(lambda x: bare(x) + 1, fullgraph=True)(x)
+
+
+@pytest.mark.parametrize(
+    ("length", "outputs", "is_inner", "threads", "parts"),
+    [
+        (4096, 512, True, 16, 1),
+        (1 << 20, 1, True, 16, 16),
+        (1000, 1, True, 16, 1),
+        (50176, 64, False, 1, 14),  # which divides it, unlike 13
+        (4099, 64, False, 1, 2),
+        (2048, 128, False, 8, 4),
+    ],
+)
+def test_a_cpu_splits_a_reduction_for_threads_and_accuracy(
+    length, outputs, is_inner, threads, parts
+):
+    assert cpu_backend.split_of(length, outputs, is_inner, threads) == parts
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shape", [(20011, 70), (300, 1500), (40000, 3)])
+def test_reductions_down_columns_and_along_rows_are_accurate(launched, shape):
+    def function(x):
+        return x.sum(0), x.var(0), x.argmax(0), x.mean(1), x.sum()
+
+    x = torch.rand(shape) + 1
+    results = torch.compile(function)(x), function(x.double())
+    torch.testing.assert_close(*results, rtol=1e-5, atol=0, check_dtype=False)
+    assert launched

@@ -28,6 +28,9 @@ def _picker(positions: Sequence[int]) -> _Picker:
 class _TypedCode:
     """As any other, its launch runs where its arrays are, with the views that it proves."""
 
+    _is_first = True
+    _repeat: runtime.Repeater | None = None
+
     def __init__(
         self,
         src: ASTSource,
@@ -43,7 +46,8 @@ class _TypedCode:
         self._precompiled = runtime.precompile(function, capability, options.hints, expected)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: x for name, x in vars(self).items() if name not in ("_typed", "_pickers")}
+        own = "_typed", "_pickers", "_is_first", "_repeat"  # what this process made to launch it
+        return {name: x for name, x in vars(self).items() if name not in own}
 
     @cached_property
     def _typed(self) -> TypedKernel:
@@ -76,7 +80,13 @@ class _TypedCode:
             raise LaunchError(
                 f"{self.name}: it takes {max(self._pickers)} arguments, not {len(args)}"
             )
-        self._typed.kernel.launch(grid, pick(args), self.options, stream)
+        arguments = pick(args)
+        if self._repeat and self._repeat(grid, arguments):
+            return
+        variant = self._typed.kernel.launch(grid, arguments, self.options, stream)
+        if self._is_first:
+            self._is_first = False
+            self._repeat = runtime.repeater(self._precompiled, variant, grid, arguments)
 
 
 def compile(
