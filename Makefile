@@ -8,7 +8,7 @@ NOT_NEWEST := acceptance benchmarks conformance judge
 NOT_NEWEST += cpu/test_generated.py cuda gpu fuzz llvm stress
 SANITIZERS := memcheck racecheck synccheck
 
-.PHONY: demo test test-newest test-least test-long test-gpu sanitize $(SANITIZERS) lint bench conformance fuzz
+.PHONY: demo test test-newest test-least test-long test-windows test-gpu sanitize $(SANITIZERS) lint bench conformance fuzz
 
 demo: .venv-demo/installed
 	.venv-demo/bin/anytile demo
@@ -25,6 +25,11 @@ test-least: .venv-least/installed
 test-long: .venv/installed test-least
 	$(BIN)/pip install --quiet -e '.[examples]'
 	$(BIN)/pytest -n auto -m 'long and not gpu' $(ARGS)
+
+test-windows: .venv-windows/installed
+	tests/wine.sh -m anytile demo
+	tests/wine.sh -m pytest -n 2 --without-torch $(ARGS)
+	tests/wine.sh -m fuzz --count 200 --workers 2
 
 test-gpu: .venv/installed
 	$(BIN)/pytest -m gpu $(ARGS)
@@ -70,6 +75,17 @@ fuzz: .venv/installed
 	.venv-least/bin/uv pip compile --quiet pyproject.toml --extra gpu --extra judge \
 		--resolution lowest-direct --python .venv-least --output-file .venv-least/versions.txt
 	.venv-least/bin/pip install --quiet -c .venv-least/versions.txt -e '.[gpu,judge,test]'
+	touch $@
+
+# Later releases of typer need pydantic, whose DLL does not load under Wine 8.
+.venv-windows/installed: pyproject.toml | .venv-windows/bin/pip
+	.venv-windows/bin/pip install --quiet uv
+	CONDA_OVERRIDE_WIN=10 micromamba create --quiet --yes --prefix $(CURDIR)/.venv-windows/python \
+		--platform win-64 -c conda-forge python=3.12
+	.venv-windows/bin/uv pip install --quiet --python .venv-windows --python-platform windows \
+		--python-version 3.12 --target .venv-windows/python/Lib/site-packages \
+		-e '.[gpu,test]' typer==0.16.0
+	WINEPREFIX=$(CURDIR)/.venv-windows/prefix WINEDEBUG=-all winecfg -v win10
 	touch $@
 
 .venv/installed: pyproject.toml | .venv/bin/pip

@@ -69,5 +69,5 @@ class Campaign(NamedTuple):
             source = source_of(program, is_for_original=failure.way == "triton")
         self.output.mkdir(parents=True, exist_ok=True)
         script = self.output / f"{'mutant' if self.mutates else 'seed'}_{seed}.py"
-        script.write_text(script_of(program, source, failure))
+        script.write_text(script_of(program, source, failure), "utf-8")
         return Result(seed, failure, script)

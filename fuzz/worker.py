@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 _TRIALS_IN_A_LIFE = 500  # bounds what the libraries under a worker can leak
 _PATIENCE = 30  # how many times its processor time a trial may take by the clock
+_SIGPROF = getattr(signal, "SIGPROF", 0)  # Windows has no such timer, so only the clock counts
 
 
 class Failure(NamedTuple):
@@ -29,7 +30,8 @@ def _serve(connection: Connection, seconds: float) -> None:
 
     def begin(way: str) -> None:
         connection.send(_Begun(way))
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # its signal ends native code too
+        if _SIGPROF:
+            signal.setitimer(signal.ITIMER_PROF, seconds)  # its signal ends native code too
 
     try:
         while True:
@@ -74,9 +76,9 @@ class Worker:
                 if not isinstance(message := self._connection.recv(), _Begun):
                     return message
                 way = message.way
-        except (EOFError, ConnectionResetError):
+        except (EOFError, ConnectionError):
             self._process.join()
-            if self._process.exitcode != -signal.SIGPROF:
+            if self._process.exitcode != -_SIGPROF:
                 failure = Failure(way, "crash", f"the exit status was {self._process.exitcode}")
         self.close()
         return failure or Failure(way, "hang", f"it took over {self._seconds:g} s")

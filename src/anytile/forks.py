@@ -5,11 +5,12 @@ their locks stay held for ever, and the child hangs at its first launch.
 """
 
 import importlib
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
+
+from anytile import system
 
 _changed = threading.Condition()
 _working: list[int] = []  # a thread, once for each `delayed` that it is inside
@@ -61,6 +62,4 @@ def _after_fork_in_child() -> None:
     _changed.release()
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
+system.around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from anytile import system
 from anytile.check.findings import Finding, Findings
 
 JOURNAL = "ANYTILE_CHECK"
@@ -82,8 +83,8 @@ def record_launch(function: Any, grid: tuple[int, int, int], arguments: Sequence
 
 def _append(entry: dict[str, Any]) -> None:
     if path := os.environ.get(JOURNAL):
-        # One unbuffered write, so that the lines of several processes stay whole.
-        with open(path, "ab", buffering=0) as file:
+        # Windows appends in two steps, so two processes could write to one place.
+        with open(path, "ab", buffering=0) as file, system.locked(file):
             file.write(f"{json.dumps(entry)}\n".encode())
 
 

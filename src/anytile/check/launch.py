@@ -4,14 +4,12 @@ records what they found."""
 import ctypes
 import itertools
 import math
-import mmap
-import sys
 from collections.abc import Callable, Container, Generator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from anytile import ir
+from anytile import ir, system
 from anytile.check import journal
 from anytile.check.clocks import Clocks
 from anytile.check.extents import Argument, Extent
@@ -39,7 +37,6 @@ from anytile.check.unwritten import Allocation
 from anytile.errors import LaunchError
 from anytile.passes.roles.deadlocks import RolesDeadlockError
 
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _ORIGINS = 256
 _NULL_PAGE = 4096
 _WIDEST_ELEMENT = 8  # one that is misaligned may end past its window
@@ -102,13 +99,10 @@ class CheckedLaunch:
 
     def _reserve(self, size: int, is_filled: bool = False) -> int:
         """The address of zeroed memory, of which only the pages that are written are real."""
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
         try:
-            mapping = self._mappings.enter_context(mmap.mmap(-1, size, flags))
+            mapping = self._mappings.enter_context(system.reserve(size, is_filled))
         except OSError as error:
             raise LaunchError(f"the checker cannot reserve {size:,} bytes: {error}") from None
-        if is_filled and hasattr(mmap, "MADV_HUGEPAGE"):
-            mapping.madvise(mmap.MADV_HUGEPAGE)
         return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
 
     def _lay_out(self, programs: int) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import anytile
+from anytile import system
 from anytile.cli import cache, judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
@@ -53,7 +54,7 @@ def _run(
     prepare_script(script, module)
     # Python itself runs the program, so it behaves as under `python` in every detail.
     children.inherit()
-    os.execv(sys.executable, python_command(script, args, module))
+    system.become(python_command(script, args, module))
 
 
 _app.command("check", context_settings=_TAKES_A_PROGRAM)(check)

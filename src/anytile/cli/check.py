@@ -3,17 +3,15 @@
 import json
 import os
 import pickle
-import signal
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from anytile import system
 from anytile.check import JOURNAL, PROFILE, Record, read_journal
 from anytile.cli.pages import Html, prepare_page, write_page
 from anytile.cli.program import (
@@ -62,14 +60,19 @@ def check(
         say("the checker runs on the CPU, so the GPU is hidden from the program")
     children.inherit()
     command = python_command(script, args, module)
-    scratch = partial(tempfile.NamedTemporaryFile, prefix="anytile-check-")
-    with scratch() as journal, scratch() as recorded:
+    with tempfile.TemporaryDirectory(prefix="anytile-check-", ignore_cleanup_errors=True) as folder:
+        journal, recorded = Path(folder, "journal"), Path(folder, "recorded")
+        journal.touch()
+        recorded.touch()
         if html:
             how = "--module" if module else "--script"
-            command = python_command(_RECORDER, [recorded.name, how, script, *(args or [])], True)
-        settings = {JOURNAL: journal.name, PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
-        status = _run(command, settings, as_json)
-        record, pickled = read_journal(journal.name), Path(recorded.name).read_bytes()
+            command = python_command(_RECORDER, [str(recorded), how, script, *(args or [])], True)
+        settings = {JOURNAL: str(journal), PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
+        # This process outlives the program, to show what it had found.
+        status = system.run(
+            command, os.environ | settings, sys.stderr.fileno() if as_json else None
+        )
+        record, pickled = read_journal(journal), recorded.read_bytes()
     if as_json:
         findings = [finding.as_json() for finding in record.findings]
         report = {"findings": findings, "launches": record.launches, "status": status}
@@ -98,18 +101,6 @@ def _one_profile(names: list[str]) -> str:
     if names[0] not in NAMES:
         refuse(f"there is no profile {names[0]!r}; choose from {', '.join(NAMES)}")
     return names[0]
-
-
-def _run(command: list[str], settings: dict[str, str], frees_stdout: bool) -> int:
-    """Gives its status as a shell would. This process outlives it, to show what it had found."""
-    stdout = sys.stderr.fileno() if frees_stdout else None
-    program = subprocess.Popen(command, env=os.environ | settings, stdout=stdout)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: program.send_signal(number))
-    if os.isatty(0) or os.isatty(2):  # a terminal interrupts the program itself
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    status = program.wait()
-    return status if status >= 0 else 128 - status
 
 
 def _counted(count: int, noun: str, plural: str) -> str:

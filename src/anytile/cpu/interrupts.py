@@ -6,12 +6,12 @@ next poll. If none does, the kernel carries on, so a handler cannot cost a resul
 """
 
 import ctypes
-import time
 from collections.abc import Callable
 from typing import NoReturn
 
 from anytile import ir
 from anytile.cpu import job as jobs
+from anytile.system import NATIVES
 
 V = ir.Value
 
@@ -56,7 +56,8 @@ def _result_of(symbol: str, dtype: ir.DType) -> V:
 
 
 def _is_main_thread(job: V) -> V:
-    return ir.equal(_result_of("pthread_self", ir.I64), ir.read(job, jobs.MAIN_THREAD, ir.I64))
+    dtype = ir.integer_type(NATIVES.thread_id_bits)
+    return ir.equal(_result_of(NATIVES.thread_id, dtype), ir.read(job, jobs.MAIN_THREAD, dtype))
 
 
 def _poll(job: V) -> None:
@@ -71,9 +72,12 @@ def _poll(job: V) -> None:
         ir.update("or", job + jobs.UNFINISHED, ir.as_i64(status))
 
     def watch_clock() -> None:
-        ir.call("clock_gettime", time.CLOCK_MONOTONIC, job + jobs.CLOCK)
-        seconds, nanoseconds = (ir.read(job, jobs.CLOCK + i, ir.I64) for i in (0, 8))
-        now, due = seconds * 10**9 + nanoseconds, ir.read(job, jobs.NEXT_VISIT, ir.I64)
+        ir.call(NATIVES.read_clock, *NATIVES.clock_arguments, job + jobs.CLOCK)
+        coarse, fine = (
+            ir.read(job, jobs.CLOCK + 8 * i, ir.I64) * unit
+            for i, unit in enumerate(NATIVES.clock_units)
+        )
+        now, due = coarse + fine, ir.read(job, jobs.NEXT_VISIT, ir.I64)
         ir.if_(now > due, lambda: ir.write(job, jobs.NEXT_VISIT, now + _PATIENCE))
         ir.if_((now > due) & (due > 0), run_handlers)
 
@@ -85,7 +89,7 @@ def _take_part(job: V) -> None:
 
     def wait(_: object) -> None:
         ir.call("anytile_poll", job)
-        ir.call("sched_yield")
+        ir.call(NATIVES.give_way)
 
     def others_run(_: object) -> V:
         return ir.read(job, jobs.RUNNING, ir.I64, volatile=True) > 0

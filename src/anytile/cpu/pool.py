@@ -7,10 +7,11 @@ workers that took one. So it never waits for a worker to wake.
 from collections.abc import Callable
 
 from anytile import ir
+from anytile.system import NATIVES
 
 V = ir.Value
 
-# A pool is zeroed memory, with room for a pthread mutex and condition variable of any system.
+# A pool is zeroed memory, with room for a mutex and condition variable of any system.
 MUTEX, CONDITION, _BUSY, _KERNEL, _JOB, _TICKETS, _FINISHED = 0, 128, 256, 264, 272, 320, 384
 POOL_BYTES = 448
 
@@ -43,16 +44,16 @@ def _work(pool: V) -> None:
         return [ir.as_i64(0)]
 
     def sleep() -> None:
-        ir.call("pthread_mutex_lock", pool + MUTEX)
+        ir.call(NATIVES.lock, pool + MUTEX)
         ir.while_(
             (),
             lambda _: ir.equal(_peek(pool, _TICKETS), 0),
-            lambda _: ir.call("pthread_cond_wait", pool + CONDITION, pool + MUTEX),
+            lambda _: ir.call(NATIVES.wait, pool + CONDITION, pool + MUTEX, *NATIVES.no_timeout),
         )
-        ir.call("pthread_mutex_unlock", pool + MUTEX)
+        ir.call(NATIVES.unlock, pool + MUTEX)
 
     def idle(spins: V) -> ir.Values:
-        ir.if_(spins < _SPINS, lambda: ir.call("sched_yield"), sleep)
+        ir.if_(spins < _SPINS, lambda: ir.call(NATIVES.give_way), sleep)
         return [ir.select(spins < _SPINS, spins + 1, 0)]
 
     def poll(spins: ir.Values) -> ir.Values:
@@ -66,13 +67,15 @@ def _share(pool: V, kernel: V, job: V, helpers: V) -> None:
     def with_helpers() -> None:
         ir.write(pool, _KERNEL, kernel)
         ir.write(pool, _JOB, job)
-        ir.call("pthread_mutex_lock", pool + MUTEX)
+        ir.call(NATIVES.lock, pool + MUTEX)
         _update("exchange", pool, _TICKETS, helpers)
-        ir.call("pthread_mutex_unlock", pool + MUTEX)
-        ir.call("pthread_cond_broadcast", pool + CONDITION)
+        ir.call(NATIVES.unlock, pool + MUTEX)
+        ir.call(NATIVES.wake_all, pool + CONDITION)
         ir.call("anytile_invoke", kernel, job)
         started = helpers - _update("exchange", pool, _TICKETS, 0)
-        ir.while_((), lambda _: _peek(pool, _FINISHED) < started, lambda _: ir.call("sched_yield"))
+        ir.while_(
+            (), lambda _: _peek(pool, _FINISHED) < started, lambda _: ir.call(NATIVES.give_way)
+        )
         _update("exchange", pool, _FINISHED, 0)
         _update("exchange", pool, _BUSY, 0)
 

@@ -10,15 +10,13 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
+from anytile import system
 from anytile.cpu import pool
 from anytile.cpu.linker import Linker
 
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
-_C = ctypes.CDLL(None)
 _WORD = ctypes.c_int64
 
 
@@ -33,18 +31,14 @@ def _default_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return int(asked)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return system.processor_count()
 
 
 @cache
 def _openmp(torch_is_loaded: bool) -> Callable[..., None] | None:
-    if not torch_is_loaded or sys.platform != "linux":
+    if not torch_is_loaded or not (parallel := system.openmp_parallel()):
         return None
-    flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-    parallel = getattr(_C, "GOMP_parallel", None)
-    if flags & _FORKED_WITHOUT_EXEC or not parallel:
-        return None
-    return ctypes.CFUNCTYPE(None, _WORD, _WORD, ctypes.c_uint, ctypes.c_uint)(("GOMP_parallel", _C))
+    return ctypes.CFUNCTYPE(None, _WORD, _WORD, ctypes.c_uint, ctypes.c_uint)(parallel)
 
 
 class _Pool:
@@ -54,9 +48,8 @@ class _Pool:
         self._workers = 0
         self._lock = threading.Lock()
         # Never freed, as workers stay parked on it while the interpreter exits.
-        self._address = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD)(("calloc", _C))(1, pool.POOL_BYTES)
-        _C.pthread_mutex_init(_WORD(self._address + pool.MUTEX), None)
-        _C.pthread_cond_init(_WORD(self._address + pool.CONDITION), None)
+        self._address = system.allocate_for_good(pool.POOL_BYTES)
+        system.initialise_condition(self._address + pool.CONDITION, self._address + pool.MUTEX)
 
     def run(self, kernel: int, job: int, count: int) -> None:
         if self._workers < count - 1:
@@ -67,8 +60,7 @@ class _Pool:
         with self._lock:
             while self._workers < workers:
                 # One that cannot start only leaves its ticket untaken.
-                start = _WORD(self._work), _WORD(self._address)
-                _C.pthread_create(ctypes.byref(_WORD()), None, *start)
+                system.start_native_thread(self._work, self._address)
                 self._workers += 1
 
 
@@ -95,4 +87,4 @@ def _forget_threads() -> None:
         remembered.cache_clear()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+system.after_fork(_forget_threads)

@@ -93,8 +93,8 @@ def _assemble(ptxas: Path, target: str, ptx: str) -> tuple[bytes, str]:
     """The cubin, and the assembler's report."""
     command = [str(ptxas), "-v", "-lineinfo", f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.ptx").write_text(ptx)
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        Path(folder, "kernel.ptx").write_bytes(ptx.encode())
+        done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if done.returncode:
             raise DeviceError(f"ptxas failed: {done.stderr.strip()}")
         return Path(folder, "kernel.cubin").read_bytes(), done.stderr

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import chdir
 from fnmatch import fnmatchcase
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
 
 import anytile
@@ -73,9 +73,11 @@ def run_program(argv: list[str], is_module: bool) -> Any:
     try:
         if is_module:
             runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+        elif argv[0] == "-":
+            main = sys.modules["__main__"] = ModuleType("__main__")
+            exec(compile(sys.stdin.buffer.read(), "<stdin>", "exec"), vars(main))
         else:
-            path = "/dev/stdin" if argv[0] == "-" else os.path.abspath(argv[0])
-            runpy.run_path(path, run_name="__main__")
+            runpy.run_path(os.path.abspath(argv[0]), run_name="__main__")
     except SystemExit as exit:
         return exit.code
     except KeyboardInterrupt:  # the way to stop a long training loop, and still be told

@@ -10,6 +10,7 @@ import dis
 import inspect
 import linecache
 import os
+import stat
 import sys
 import textwrap
 import weakref
@@ -86,11 +87,23 @@ def _given(code: CodeType, frames: list[FrameType]) -> list[str]:
     """The texts that Python was given to run."""
     texts = [text for frame in frames for text in _passed_to_exec(frame)] + sys.orig_argv
     if code.co_filename == "<stdin>":
-        with suppress(OSError, UnicodeError):  # a pipe cannot be read again
-            texts.append(os.pread(0, _MAX_STDIN_BYTES, 0).decode())
+        with suppress(OSError, UnicodeError):
+            texts.append(_standard_input())
     with suppress(OSError):
         texts.append("".join(inspect.findsource(code)[0]))  # the prompt's, from Python 3.13
     return texts
+
+
+def _standard_input() -> str:
+    """From its start, if it is a file. A pipe cannot be read again."""
+    if not stat.S_ISREG(os.fstat(0).st_mode):
+        return ""
+    position = os.lseek(0, 0, os.SEEK_CUR)
+    try:
+        os.lseek(0, 0, os.SEEK_SET)
+        return os.read(0, _MAX_STDIN_BYTES).decode()
+    finally:
+        os.lseek(0, position, os.SEEK_SET)
 
 
 def _passed_to_exec(frame: FrameType) -> list[str]:

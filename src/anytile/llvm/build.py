@@ -40,8 +40,10 @@ def initialise() -> None:
 def _target(machine: Machine) -> Any:
     initialise()
     features = [*(f"+{x}" for x in machine.features), *(f"-{x}" for x in machine.absent)]
+    # RuntimeDyld may put code and its constants more than 2 GB apart.
+    reloc, model = ("static", "large") if machine.is_windows else ("pic", "small")
     return binding.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
+        machine.cpu, ",".join(features), opt=2, reloc=reloc, codemodel=model
     )
 
 

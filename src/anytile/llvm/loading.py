@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding
 
+from anytile import system
 from anytile.llvm.build import initialise, locked
-from anytile.llvm.symbols import symbol_name
+from anytile.llvm.symbols import C_LIBRARY, STACK_PROBE, symbol_name
 
 _LIBRARIES_PER_LINKER = 256  # a linker keeps some kilobytes of each until it goes itself
 
@@ -37,7 +38,14 @@ _released: list[Library] = []
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     initialise()
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return binding.create_lljit_compiler(use_jit_link=system.HAS_JITLINK, suppress_errors=True)
+
+
+@cache
+def _c_library() -> dict[str, int]:
+    """A search of the process might find another of the same name, or on Windows none."""
+    found = {name: system.address_of(name) for name in (*C_LIBRARY, STACK_PROBE)}
+    return {name: address for name, address in found.items() if address}
 
 
 def load_object(
@@ -45,6 +53,9 @@ def load_object(
 ) -> Library:
     """Symbols that `imports` lacks are looked for in the process. A missing one raises."""
     builder = binding.JITLibraryBuilder().add_object_img(data).add_current_process()
+    for name, address in _c_library().items():
+        if f"{name}\0".encode() in data:
+            builder.import_symbol(name, address)
     for name, address in (imports or {}).items():
         builder.import_symbol(symbol_name(name), address)
     for name in exports:

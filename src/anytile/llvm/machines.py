@@ -33,6 +33,10 @@ class Machine:
         return self.triple.startswith("nvptx")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
 
@@ -41,7 +45,16 @@ class Machine:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
 
-_X86 = "x86_64-unknown-linux-gnu"
+def loadable(triple: str) -> str:
+    """Code for Windows keeps its calling convention, but goes into ELF, which RuntimeDyld links best."""
+    processor = triple.partition("-")[0]
+    return f"{processor}-pc-windows-msvc-elf" if "windows" in triple else triple
+
+
+_OWN = loadable(binding.get_process_triple())
+_IS_ARM = _OWN.startswith(("aarch64", "arm64"))
+_X86 = "x86_64-unknown-linux-gnu" if _IS_ARM else _OWN
+_AARCH64 = _OWN if _IS_ARM else "aarch64-unknown-linux-gnu"
 _HASWELL = ("sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi2", "popcnt")
 _AVX512 = (*_HASWELL, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
@@ -49,15 +62,18 @@ MACHINES = {
     "x86-64": Machine(_X86, "x86-64", ("sse2",)),
     "haswell": Machine(_X86, "haswell", _HASWELL),
     "avx512": Machine(_X86, "skylake-avx512", _AVX512),
-    "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", ("neon",)),
+    "aarch64": Machine(_AARCH64, "generic", ("neon",)),
 }
 
 
 @cache
 def _native() -> Machine:
-    features = sorted(binding.get_host_cpu_features().items())
+    # LLVM may list none on macOS, where the processor's name implies them. Every AArch64 has NEON.
+    features = sorted(
+        (binding.get_host_cpu_features() | ({"neon": True} if _IS_ARM else {})).items()
+    )
     return Machine(
-        binding.get_process_triple(),
+        _OWN,
         binding.get_host_cpu_name(),
         tuple(name for name, present in features if present),
         tuple(name for name, present in features if not present),

@@ -5,6 +5,7 @@ import re
 from anytile import ir
 
 SHARED_ARRAY = "anytile_shared"
+STACK_PROBE = "__chkstk"  # on Windows, a function with a large frame calls it first
 
 # LLVM itself calls those from `fma` on, on a processor without the instruction.
 _MATHS = (*ir.LIBRARY_FUNCTIONS, "fmod", "fma", "rint", "floor", "ceil", "trunc", "sqrt")

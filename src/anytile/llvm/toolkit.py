@@ -4,9 +4,13 @@ import os
 import sys
 from pathlib import Path
 
+from anytile import system
 from anytile.errors import DeviceError
 
-_PLACES = {"libdevice": "nvvm/libdevice/libdevice.10.bc", "ptxas": "bin/ptxas"}
+_PLACES = {
+    "libdevice": "nvvm/libdevice/libdevice.10.bc",
+    "ptxas": f"bin/ptxas{system.PROGRAM_SUFFIX}",
+}
 
 
 def toolkit_file(name: str) -> Path:

@@ -4,7 +4,6 @@ That thread takes its share of every launch's programs, so it stands for the oth
 """
 
 import ctypes
-import os
 import platform
 import random
 import signal
@@ -18,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anytile import ir, llvm
+from anytile import ir, llvm, system
 from anytile.cpu.linker import build
 
 
@@ -155,4 +154,4 @@ def _forget_timer() -> None:
         own.delete.detach()
 
 
-os.register_at_fork(after_in_child=_forget_timer)
+system.after_fork(_forget_timer)

@@ -4,7 +4,6 @@ import copy
 import ctypes
 import functools
 import hashlib
-import os
 import struct
 import threading
 from typing import Self
@@ -12,6 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from anytile import system
 from anytile.compat.devices import places
 from anytile.compat.devices.callers import Function, caller_is_user, replaces
 
@@ -194,9 +194,7 @@ _CUDA: dict[str, Function] = {
 
 
 def install() -> None:
-    os.register_at_fork(
-        before=_drawing.acquire, after_in_parent=_drawing.release, after_in_child=_drawing.release
-    )
+    system.around_fork(_drawing.acquire, _drawing.release, _drawing.release)
     torch.Generator, torch.cuda.default_generators = Generator, (_default,)
     replaces(torch.random, "get_rng_state")(_get_both_states)
     replaces(torch.random, "set_rng_state")(_set_both_states)

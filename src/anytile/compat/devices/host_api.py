@@ -1,7 +1,6 @@
 """Stand-ins for `torch.cuda` and the other host calls that name a GPU, on a machine with none."""
 
 import contextlib
-import os
 import sys
 import time
 import uuid
@@ -12,7 +11,7 @@ from types import ModuleType
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from anytile import cards
+from anytile import cards, system
 from anytile.compat.devices import npu, places, streams, tensors
 from anytile.compat.devices.callers import Function, caller_is_user, replaces, show_users
 from anytile.errors import NeedsGpuError
@@ -32,7 +31,7 @@ class DeviceProperties:
     def __init__(self, card: cards.Card) -> None:
         self.name = self.gcnArchName = card.name
         self.major, self.minor = card.capability
-        self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.total_memory = system.physical_memory()
         self.multi_processor_count = card.multiprocessors
         self.warp_size = card.warp_size
         self.regs_per_multiprocessor = card.registers
