@@ -77,13 +77,14 @@ fuzz: .venv/installed
 	.venv-least/bin/pip install --quiet -c .venv-least/versions.txt -e '.[gpu,judge,test]'
 	touch $@
 
-# Later releases of typer need pydantic, whose DLL does not load under Wine 8.
-.venv-windows/installed: pyproject.toml | .venv-windows/bin/pip
-	.venv-windows/bin/pip install --quiet uv
+# Wine 8 cannot load pydantic, which later releases of typer need, or answer Python's queries of WMI.
+.venv-windows/installed: pyproject.toml | .venv-windows/tools/bin/pip
+	.venv-windows/tools/bin/pip install --quiet uv
 	CONDA_OVERRIDE_WIN=10 micromamba create --quiet --yes --prefix $(CURDIR)/.venv-windows/python \
 		--platform win-64 -c conda-forge python=3.12
-	.venv-windows/bin/uv pip install --quiet --python .venv-windows --python-platform windows \
-		--python-version 3.12 --target .venv-windows/python/Lib/site-packages \
+	rm .venv-windows/python/DLLs/_wmi.pyd
+	.venv-windows/tools/bin/uv pip install --quiet --python .venv-windows/tools \
+		--python-platform windows --python-version 3.12 --target .venv-windows/python/Lib/site-packages \
 		-e '.[gpu,test]' typer==0.16.0
 	WINEPREFIX=$(CURDIR)/.venv-windows/prefix WINEDEBUG=-all winecfg -v win10
 	touch $@

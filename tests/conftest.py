@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -21,13 +22,16 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     if config.getoption("--without-torch") and collection_path.suffix == ".py":
-        return bool(re.search(r"^(import|from) torch\b", collection_path.read_text(), re.M)) or None
+        return bool(re.search(rb"(?m)^(import|from) torch\b", collection_path.read_bytes())) or None
 
 
 def pytest_collection_modifyitems(config, items):
     def needs_torch(item):
         return "torch" in getattr(item, "fixturenames", ()) or item.get_closest_marker("torch")
 
+    for item in items if sys.platform == "win32" else ():
+        if item.get_closest_marker("posix"):
+            item.add_marker(pytest.mark.skip(reason="it needs what only POSIX has"))
     if config.getoption("--without-torch"):
         config.hook.pytest_deselected(items=[item for item in items if needs_torch(item)])
         items[:] = [item for item in items if not needs_torch(item)]

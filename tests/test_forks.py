@@ -10,7 +10,7 @@ import pytest
 
 from anytile import forks
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.posix, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 # It prints each import, and each call of LLVM, that a fork would not wait for.
 _SCRIPT = """

@@ -1,7 +1,6 @@
 """Faults are planted in correct kernels, one at a time. Each must be found at its line."""
 
 import ast
-import mmap
 import re
 import runpy
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import anytile.cutile as ct
-from anytile import check, runtime
+from anytile import check, runtime, system
 
 _ROOT = Path(__file__).parents[2]
 _DEMO = _ROOT / "src/anytile/cli/demo"
@@ -46,7 +45,7 @@ def tiled(kernel, grid, *arguments):
 
 def unbacked(count):
     """More bytes than 32 bits can count, which take no memory until they are touched."""
-    return np.frombuffer(mmap.mmap(-1, count, mmap.MAP_PRIVATE), np.int8)
+    return np.frombuffer(system.reserve(count), np.int8)
 
 
 # No size is a multiple of its tile.

@@ -10,6 +10,7 @@ import pytest
 
 from anytile.check import Finding
 from anytile.errors import Location
+from tests.support.interrupting import INTERRUPTIBLE, press_ctrl_c
 
 KERNEL = """\
 import sys, numpy as np, triton, triton.language as tl
@@ -44,8 +45,8 @@ def test_a_finding_is_printed_once_and_sets_the_status(check, tmp_path):
     assert (done.returncode, done.stdout) == (1, "['--json', '-m']\n")
     assert "--json goes to the program" in done.stderr
     assert done.stderr.strip().splitlines()[-7:] == [
-        f"{tmp_path}/test_it.py:5: out-of-bounds: this writes `x_ptr` at offset 7, outside its 7 "
-        "elements",
+        f"{tmp_path / 'test_it.py'}:5: out-of-bounds: this writes `x_ptr` at offset 7, outside its "
+        "7 elements",
         "    tl.store(x_ptr + tl.arange(0, 8), 1)",
         "    ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^",
         "  in kernel `fill`, program 0, lane 7, 2 times",
@@ -66,7 +67,8 @@ def test_json_is_alone_on_stdout_and_outlives_a_crash(check):
     )
     report = json.loads(done.stdout)
     (finding,) = report["findings"]
-    assert (done.returncode, report["status"]) == (1, 128 + signal.SIGABRT)
+    aborted = (3, 0xC0000409 - 2**32) if sys.platform == "win32" else (128 + signal.SIGABRT,)
+    assert done.returncode == 1 and report["status"] in aborted
     assert "hello" in done.stderr and finding["source"] == "tl.store(x_ptr + tl.arange(0, 8), 1)"
     keys = "kind", "line", "argument", "index", "program", "lane", "count"
     assert [finding[key] for key in keys] == ["out-of-bounds", 5, "x_ptr", [6], [0], [6], 2]
@@ -103,9 +105,10 @@ def test_a_kernel_that_hangs_can_be_interrupted_and_keeps_its_findings(tmp_path)
         text=True,
         env=os.environ | {"PYTHONUNBUFFERED": "1"},
         **pipes,
+        **INTERRUPTIBLE,
     ) as process:
         process.stdout.readline()
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         try:
             said = process.communicate(timeout=20)[1]
         finally:

@@ -20,7 +20,7 @@ def command(tmp_path):
             [sys.executable, "-m", "anytile", *args],
             cwd=tmp_path,
             capture_output=True,
-            encoding="utf-8",
+            text=True,
             timeout=120,
         )
 

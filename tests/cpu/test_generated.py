@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from anytile import ir, llvm, passes
+from anytile import ir, llvm, passes, system
 from anytile.cpu import interrupts, kernel, linker, mapping
 from tests.llvm.harness import undefined_symbols
 from tests.support import kernels
@@ -49,9 +49,7 @@ def test_every_processor_builds_with_no_unexpected_symbol(name):
         prepared, _ = passes.prepare(kernels.trace(seed))
         finished = passes.finish(prepared, frozenset(), tests_guards=True)
         functions.append(kernel.lower(finished, machine, mapping.Mapping(streams=True))[0])
-    threading = {"sched_yield", "pthread_mutex_lock", "pthread_mutex_unlock", "pthread_cond_wait"}
-    threading |= {"pthread_cond_broadcast", "pthread_self", "clock_gettime"}
-    allowed = {*llvm.C_LIBRARY, *threading, *interrupts.IMPORTS, llvm.symbol_name("memmove")}
+    allowed = {*llvm.C_LIBRARY, *system.NATIVES, *interrupts.IMPORTS, llvm.symbol_name("memmove")}
     for function in [*functions, *map(linker.routine, linker.ROUTINES)]:
         code = linker.build(machine, ir.verify(function))
         assert undefined_symbols(code.data) <= {*allowed, *code.routines}

@@ -1,14 +1,16 @@
-import select
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from anytile import ir, passes, runtime
 from tests.support.building import at, kernel, load, store
+from tests.support.interrupting import INTERRUPTIBLE, press_ctrl_c
 
 
 def wait_for(flag):
@@ -74,16 +76,16 @@ def launch_until_interrupted():
 @pytest.mark.parametrize("start", ["", pytest.param("import torch; ", marks=pytest.mark.torch)])
 def test_ctrl_c_stops_a_kernel_within_a_second(start):
     script = f"{start}import tests.cpu.test_interrupts as t; t.launch_until_interrupted()"
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True
-    ) as child:
+    child = subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True, **INTERRUPTIBLE
+    )
+    with child, ThreadPoolExecutor(1) as reader:
         try:
             for name in sorted([*LAUNCHES] * 2, key=list(LAUNCHES).index):
                 assert child.stdout.readline() == "starting\n"
                 time.sleep(0.15)
-                child.send_signal(signal.SIGINT)
-                assert select.select([child.stdout], [], [], 1)[0], name
-                assert child.stdout.readline() == "stopped\n"
+                press_ctrl_c(child)
+                assert reader.submit(child.stdout.readline).result(1) == "stopped\n", name
             assert child.wait(30) == 0
         finally:
             child.kill()
@@ -92,10 +94,10 @@ def test_ctrl_c_stops_a_kernel_within_a_second(start):
 def test_a_handler_that_does_not_raise_may_launch_and_the_kernel_carries_on():
     flag, out = np.zeros(1, np.int32), np.zeros(8, np.float32)
     waits.launch((0,), (flag, out))
-    outer = signal.signal(signal.SIGALRM, lambda *_: brief.launch((5,), (flag, out)))
+    outer = signal.signal(signal.SIGINT, lambda *_: brief.launch((5,), (flag, out)))
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         waits.launch((1,), (flag, out))
     finally:
-        signal.signal(signal.SIGALRM, outer)
+        signal.signal(signal.SIGINT, outer)
     assert (flag[0], list(out)) == (5, list(range(8)))

@@ -40,6 +40,7 @@ def test_launches_come_from_many_threads():
 @pytest.mark.parametrize(
     "start", ["", pytest.param("import torch; torch.ones(1 << 22).sum()", marks=pytest.mark.torch)]
 )
+@pytest.mark.posix
 def test_launches_work_before_and_after_a_fork(start):
     script = f"""
         import os
@@ -55,6 +56,7 @@ def test_launches_work_before_and_after_a_fork(start):
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=120)
 
 
+@pytest.mark.posix
 def test_a_child_can_compile_while_its_parent_was_compiling(monkeypatch):
     entered, release, prepare = threading.Event(), threading.Event(), passes.prepare
 

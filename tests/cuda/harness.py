@@ -1,5 +1,6 @@
 """Runs hand-built IR on the CUDA target, and compares the result with the interpreter's."""
 
+import os
 import subprocess
 from functools import cache
 
@@ -90,7 +91,7 @@ def assemble(function, sm=90, overrides=cuda.Overrides(), hints=passes.Hints()):
     """Gives the binary, and what ptxas says of its resources."""
     binary = compile_for(arch := cuda.arch_of(sm), function, hints._replace(overrides=overrides))
     target = arch.ptx_target
-    command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", "/dev/null", "-"]
+    command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", os.devnull, "-"]
     done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     # With fewer at the start, the consumer would wait for ever for the producer's registers.

@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import pytest
 
@@ -38,6 +39,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 def test_children_inherit_run_and_respect_their_threads_and_affinity(python, tmp_path):
     (tmp_path / "main.py").write_text(CHILDREN)
     said = python(*RUN, "main.py", PYTHONWARNINGS="ignore::DeprecationWarning")

@@ -114,6 +114,7 @@ def test_threads_build_at_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix
 def test_a_child_builds_though_it_was_forked_during_a_build():
     done = threading.Event()
 

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import subprocess
 import sys
 import time
@@ -13,6 +12,8 @@ import pytest
 import anytile.triton as triton
 import anytile.triton.language as tl
 from anytile.errors import AnytileError
+
+resource = pytest.importorskip("resource")
 
 
 def start(call, **environment):

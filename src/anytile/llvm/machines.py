@@ -46,7 +46,7 @@ class Machine:
 
 
 def loadable(triple: str) -> str:
-    """Code for Windows keeps its calling convention, but goes into ELF, which RuntimeDyld links best."""
+    """Windows' code keeps its calling convention, but is in ELF, which RuntimeDyld links best."""
     processor = triple.partition("-")[0]
     return f"{processor}-pc-windows-msvc-elf" if "windows" in triple else triple
 
