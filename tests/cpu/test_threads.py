@@ -60,11 +60,11 @@ def test_launches_work_before_and_after_a_fork(start):
 def test_a_child_can_compile_while_its_parent_was_compiling(monkeypatch):
     entered, release, prepare = threading.Event(), threading.Event(), passes.prepare
 
-    def stalled(function):
+    def stalled(*arguments):
         if not entered.is_set():
             entered.set()
             release.wait()
-        return prepare(function)
+        return prepare(*arguments)
 
     def compile_anew():
         kernel(lambda x: store(x, ir.iota(4), ir.iota(4))).launch((1,), [np.zeros(4)])

@@ -17,6 +17,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from anytile import system
 from anytile.errors import say
 from anytile.judge import Misuse
 
@@ -61,8 +62,8 @@ class _NewerFormat(Exception):
 
 
 def path() -> Path:
-    home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    return Path(os.environ.get("ANYTILE_DATA_DIR") or Path(home, "anytile"), "progress.json")
+    folder = os.environ.get("ANYTILE_DATA_DIR") or system.data_home() / "anytile"
+    return Path(folder, "progress.json")
 
 
 def load() -> dict[str, Record]:

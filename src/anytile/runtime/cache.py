@@ -20,6 +20,7 @@ from typing import TypeVar, cast
 import llvmlite
 
 import anytile
+from anytile import system
 
 T = TypeVar("T")
 
@@ -32,8 +33,8 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(os.environ.get("ANYTILE_CACHE_DIR") or Path(home, "anytile")))
+    named = os.environ.get("ANYTILE_CACHE_DIR")
+    return Path(os.path.expanduser(named)) if named else system.cache_home() / "anytile"
 
 
 @cache

@@ -1,9 +1,10 @@
 """Pauses the cycle collector while the compiler runs."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from anytile import system
 
 
 @contextmanager
@@ -29,4 +30,4 @@ def _resume_collection() -> None:
 
 
 _paused: set[object] = set()
-os.register_at_fork(after_in_child=_resume_collection)
+system.after_fork(_resume_collection)

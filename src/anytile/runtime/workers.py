@@ -18,7 +18,7 @@ from queue import Empty, SimpleQueue
 from typing import IO, NamedTuple, cast
 
 import anytile
-from anytile import ir, passes
+from anytile import ir, passes, system
 from anytile.compiler import Artifact, Assumptions, Compiler, Target
 from anytile.errors import CompileError
 from anytile.runtime import cache
@@ -43,7 +43,7 @@ def worker_count() -> int:
     if (asked := os.environ.get("ANYTILE_WORKERS", "").strip()).isdecimal():
         return int(asked)
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")  # as `torchrun` sets it
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = system.processor_count()
     cores //= max(int(ranks), 1) if ranks.isdecimal() else 1
     return min(cores, _MOST_WORKERS) if cores > 1 else 0
 
@@ -154,4 +154,4 @@ def _forget_workers() -> None:
 
 
 _pool = _Pool()
-os.register_at_fork(after_in_child=_forget_workers)
+system.after_fork(_forget_workers)
