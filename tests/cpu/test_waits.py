@@ -24,7 +24,7 @@ def programs(request, monkeypatch):
     """Chooses how launches run, and gives a size of grid to suit."""
     count = 3 if request.param == "three threads" else 1
     monkeypatch.setattr(threads, "thread_count", lambda: count)
-    monkeypatch.setattr("anytile.cpu.launch._WORK_PER_THREAD", 1)
+    monkeypatch.setattr("anytile.cpu.launch.WORK_PER_THREAD", 1)
     others = {"interpreter": runtime.interpreting, "checker": runtime.checking}
     with others.get(request.param, nullcontext)():
         yield 20 if request.param in others else 132 * 32

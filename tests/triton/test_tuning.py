@@ -53,11 +53,8 @@ def test_timing_skips_what_does_not_compile_and_stops_at_its_budget(monkeypatch)
 def test_a_configuration_that_spends_the_budget_is_tried_once(monkeypatch):
     monkeypatch.setattr(autotune, "HOST_BUDGET_SECONDS", 0)
     trials = []
-    launch(kernel := tuned([8, 16]), n=3)
-    for config in kernel.configs:
-        config.pre_hook = trials.append
-    launch(kernel)
-    assert len(trials) == 2  # and the launch itself
+    launch(tuned([8, 16], post_hook=lambda arguments, exception: trials.append(exception)))
+    assert trials == [None]
 
 
 def test_pruning_to_one_needs_no_timing():

@@ -12,6 +12,7 @@ from anytile import system
 from anytile.cli import cache, judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
+from anytile.cli.export import export
 from anytile.cli.profile import profile
 from anytile.cli.program import (
     Arguments,
@@ -61,6 +62,7 @@ _app.command("check", context_settings=_TAKES_A_PROGRAM)(check)
 _app.add_typer(cache.app, name="cache")
 _app.add_typer(judge.app, name="judge")
 _app.command("explain", context_settings=_TAKES_A_PROGRAM)(explain)
+_app.command("export")(export)
 _app.command("profile", context_settings=_TAKES_A_PROGRAM)(profile)
 
 

@@ -18,8 +18,8 @@ from anytile.cpu.out_of_bounds import Reporter
 from anytile.cpu.rounds import Rounds
 from anytile.interpreter import Region
 
-_WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
-_CHUNKS_PER_THREAD = 32
+WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
+CHUNKS_PER_THREAD = 32
 _WORK_PER_ROUND = 1 << 22  # for each thread, while some program waits
 _OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
     jobs.OUT_OF_BOUNDS_WRITE // 8,
@@ -52,7 +52,7 @@ class _Workspace(threading.local):
 _workspace = _Workspace()
 
 
-def _in_pages(size: int) -> int:
+def in_pages(size: int) -> int:
     return -(-size // 4096) * 4096
 
 
@@ -69,10 +69,10 @@ class Executable:
         job = jobs.layout(self._dtypes)
         self._pack = partial(job.pack, *jobs.ABSOLUTE_RECORD)
         self._packed_part = slice(job.size)
-        self._job_bytes = _in_pages(job.size)
-        self._arena_bytes = _in_pages(binary.layout.arena_bytes)
+        self._job_bytes = in_pages(job.size)
+        self._arena_bytes = in_pages(binary.layout.arena_bytes)
         self._one_thread_bytes = self._job_bytes + self._arena_bytes
-        self._least_shared = 2 * _WORK_PER_THREAD // binary.layout.work
+        self._least_shared = 2 * WORK_PER_THREAD // binary.layout.work
         self._batch = binary.layout.batch
         self._reporter = Reporter(binary.layout)
         self._read_log = self._reporter.log_address
@@ -111,9 +111,9 @@ class Executable:
 
     def _division(self, programs: int) -> tuple[int, int]:
         """How many threads to use, and how many programs each claims at a time."""
-        worthwhile = programs * self._binary.layout.work // _WORK_PER_THREAD
+        worthwhile = programs * self._binary.layout.work // WORK_PER_THREAD
         count = max(1, min(threads.thread_count(), programs, worthwhile))
-        return count, -(-programs // (count * _CHUNKS_PER_THREAD))
+        return count, -(-programs // (count * CHUNKS_PER_THREAD))
 
     def _finish(self, job: int, fields: memoryview, programs: int, count: int) -> None:
         """Resumes the suspended workers, unless or until a signal's handler raises."""

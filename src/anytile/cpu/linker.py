@@ -20,11 +20,16 @@ class Code(NamedTuple):
     routines: tuple[str, ...]  # those that it calls
 
 
-def build(machine: llvm.Machine, function: ir.Function, info: llvm.LineInfo | None = None) -> Code:
+def routines_of(function: ir.Function) -> tuple[str, ...]:
     called = dict.fromkeys(op.attrs["symbol"] for op in function.body.walk() if op.name == "call")
+    return tuple(name for name in called if name in ROUTINES)
+
+
+def build(machine: llvm.Machine, function: ir.Function, info: llvm.LineInfo | None = None) -> Code:
     text = llvm.build_text(machine, [function], info)
-    data = llvm.build_object(machine, text, pool.INVOKE if "anytile_invoke" in called else "")
-    return Code(function.name, text, data, tuple(name for name in called if name in ROUTINES))
+    invokes = "@anytile_invoke(" in text
+    data = llvm.build_object(machine, text, pool.INVOKE if invokes else "")
+    return Code(function.name, text, data, routines_of(function))
 
 
 def routine(name: str) -> ir.Function:

@@ -3,7 +3,13 @@
 Other packages write `from anytile import llvm`, and find everything here.
 """
 
-from anytile.llvm.build import build_assembly, build_object, build_ptx, build_text
+from anytile.llvm.build import (
+    build_assembly,
+    build_linked_object,
+    build_object,
+    build_ptx,
+    build_text,
+)
 from anytile.llvm.legalise import legalise
 from anytile.llvm.lines import LineInfo
 from anytile.llvm.loading import Library, load_object

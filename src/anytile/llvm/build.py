@@ -79,13 +79,13 @@ def _optimise(module: Any, machine: Machine) -> None:
 
 
 @contextmanager
-def _optimised(machine: Machine, text: str, extra: str = "") -> Iterator[Any]:
+def _optimised(machine: Machine, text: str, *extras: str) -> Iterator[Any]:
     """The LLVM module for `text`, with the lock held."""
     with locked(), binding.create_context() as context:
         target = _target(machine)
         header = f'target triple = "{machine.triple}"\ntarget datalayout = "{target.target_data}"\n'
         with binding.parse_assembly(header + text, context) as module:
-            if extra:
+            for extra in filter(None, extras):
                 module.link_in(binding.parse_assembly(header + extra, context))
             module.verify()
             if re.search(r"^declare \w+ @__nv_", text, re.MULTILINE):
@@ -102,6 +102,15 @@ def build_text(machine: Machine, functions: Functions, info: LineInfo | None = N
 def build_object(machine: Machine, text: str, extra: str = "") -> bytes:
     """`extra` is the text of another LLVM module, which is linked in."""
     with _optimised(machine, text, extra) as module:
+        return _target(machine).emit_object(module)
+
+
+def build_linked_object(machine: Machine, texts: Sequence[str], exported: Sequence[str]) -> bytes:
+    """One object of several modules, in which only the functions that are `exported` are global."""
+    with _optimised(machine, *texts) as module:
+        for function in module.functions:
+            if not function.is_declaration and function.name not in exported:
+                function.linkage = "internal"
         return _target(machine).emit_object(module)
 
 

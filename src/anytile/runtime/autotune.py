@@ -177,26 +177,29 @@ class _Ahead(ExitStack, Generic[Config]):
         self.launches: dict[int, Sequence[Launch]] = {}
         self._search = search
 
-    def start(self, numbers: Sequence[int]) -> None:
-        search, jobs = self._search, []
-        if not search.rehearse or len(numbers) < 2 or numbers[0] in self.launches:
-            return
-        if context.current.mode not in (context.Mode.NATIVE, context.Mode.SIMULATOR):
-            return
-        for number in numbers:
+    def _rehearsed(self, number: int) -> Sequence[Launch]:
+        search = self._search
+        if number not in self.launches:
             self.launches[number] = ()
-            with suppress(*_tolerated(search.is_exhaustive)):  # timing meets the error again
-                self.launches[number] = search.rehearse(search.configs[number])
-            for variant, sizes, _ in self.launches[number]:
-                if job := variant.start_compiling(sizes):
-                    self.callback(job.cancel)
-                    jobs.append(job)
-        if search.device == HOST:  # the workers would disturb the timings
+            if search.rehearse and context.current.mode is context.Mode.NATIVE:
+                with suppress(*_tolerated(search.is_exhaustive)):  # timing meets the error again
+                    self.launches[number] = search.rehearse(search.configs[number])
+        return self.launches[number]
+
+    def start(self, numbers: Sequence[int]) -> None:
+        if len(numbers) < 2 or numbers[0] in self.launches:
+            return
+        jobs = []
+        for variant, sizes, _ in (x for number in numbers for x in self._rehearsed(number)):
+            if job := variant.start_compiling(sizes):
+                self.callback(job.cancel)
+                jobs.append(job)
+        if self._search.device == HOST:  # the workers would disturb the timings
             futures.wait(jobs)
 
     def work_of(self, number: int) -> Hashable:
-        """Configurations that give the same need one timing."""
-        if launches := self.launches.get(number):
+        """Configurations that give the same need one timing. It compiles, so that no time does."""
+        if launches := self._rehearsed(number):
             with suppress(SharedMemoryError):  # each language has its own answer to that
                 return tuple([x.work() for x in launches])
         return number

@@ -25,6 +25,7 @@ from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Context, Mode
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
 from anytile.runtime.interpreted import is_interpreted
+from anytile.runtime.signatures import Signature, bit_type_of, leaves_of
 from anytile.runtime.traces import Fingerprint, traced_once
 from anytile.runtime.variant import Guards, Variant
 
@@ -70,6 +71,7 @@ class Kernel:
         self.slots = tuple(slots)
         self._trace, self._fingerprint = trace, fingerprint
         self._unwrap = unwrap
+        self._identity = object()  # a variant that held the kernel itself would form a cycle
         self._launchers: dict[Hashable, Callable[..., Variant]] = {}
         # The latest launcher takes this place, which spares the usual launch a call.
         self.launch: Callable[..., Variant] = self._dispatch
@@ -193,7 +195,12 @@ class Kernel:
                 from anytile.runtime.checked import CheckedVariant as make_variant
         backend = None if is_interpreted(function, device, mode) else backend_of(device, mode)
         hints = options.hints._replace(overrides=context.overrides)
-        return make_variant(traced, backend, hints, guards, constants, context.watchers, waits)
+        variant = make_variant(traced, backend, hints, guards, constants, context.watchers, waits)
+        if context.inspector:
+            meaning = options._replace(hints=passes.Hints(cooperative=hints.cooperative))
+            assumed = leaves_of(slots, kinds, facts, leaves, overlaps)
+            variant.signature = Signature(self._identity, meaning, tuple(assumed))
+        return variant
 
 
 _ArrayFacts = tuple[object, bool, *tuple[IntegerFacts, ...]]  # dtype, alignment, sizes and strides
@@ -246,7 +253,7 @@ class _Signature:
 
     def _array(self, slot: Slot, facts: _ArrayFacts) -> _Maker:
         name, (foreign_dtype, is_aligned, *size_facts) = slot.name, facts
-        bit_type = next((x for x in slot.bit_types if str(foreign_dtype) == f"torch.{x}"), None)
+        bit_type = bit_type_of(slot, foreign_dtype)
         with naming(name):
             dtype = ir.U8 if bit_type else dtype_named(foreign_dtype)
         number = len(self._arrays)

@@ -19,6 +19,7 @@ from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Watcher
 from anytile.runtime.interpreted import bind_interpreted
 from anytile.runtime.reports import with_reports
+from anytile.runtime.signatures import Signature
 from anytile.runtime.writes import writes_of
 
 _REMEMBERED_SIZES = 1024
@@ -37,6 +38,7 @@ class Variant:
 
     is_checked = False
     description: object = None  # what its language gives back from a launch
+    signature: Signature | None = None  # only while a tool inspects launches
 
     def __init__(
         self,
@@ -132,7 +134,7 @@ class Variant:
         return repr(("artifact", digest, self.backend.target.identity, self.hints, sizes))
 
     def _compiled(self, sizes: Sizes) -> Artifact[object]:
-        started = self._started.pop((os.getpid(), sizes), None)
+        started = self._started.get((os.getpid(), sizes))
         outcome = started.result() if started and not started.cancel() else None
         if isinstance(outcome, CompileError):
             raise copy.copy(outcome)  # a frame that held it would form a cycle with its traceback

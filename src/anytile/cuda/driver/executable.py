@@ -15,15 +15,16 @@ from anytile.cuda.pipelines.roles import REGISTERS_IN_ALL
 from anytile.cuda.target import Binary
 from anytile.errors import LaunchError
 from anytile.gpu.thread_ir import WARP
+from anytile.gpu.thread_mapping import ThreadMapping
 
 _REMEMBERED_GRIDS = 256
-_MOST_BLOCKS_ON_LATER_AXES = 65_535
-_BLOCKS_TO_FILL_A_MULTIPROCESSOR = 16
+MOST_BLOCKS_ON_LATER_AXES = 65_535
+BLOCKS_TO_FILL_A_MULTIPROCESSOR = 16
 _SETMAXNREG = re.compile(r"setmaxnreg\.\S+ \d+;")
 
 # `CUlaunchConfig`: the grid, the block, shared bytes, the stream, and a list of attributes.
 _CONFIG = struct.Struct("7IPPI0P")
-_COOPERATIVE = ctypes.create_string_buffer(struct.pack("I4xi60x", 2, 1))  # a `CUlaunchAttribute`
+COOPERATIVE = ctypes.create_string_buffer(struct.pack("I4xi60x", 2, 1))  # a `CUlaunchAttribute`
 
 
 @cache
@@ -40,12 +41,29 @@ def _loaded(card: driver.Card, binary: Binary) -> tuple[int, Resources]:
             checked(api.cuFuncGetAttribute(name, function), doing)
             for name in (names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
         )
-    # `setmaxnreg` waits until the block has the registers that it asks for. The assembler gives
-    # fewer where it cannot keep a role to its share, and then the roles must share alike.
+    if (changed := given_registers(binary, registers)) is not binary:
+        return _loaded(card, changed)
+    return int(function), Resources(registers, spill_bytes, binary.shared_bytes)
+
+
+def given_registers(binary: Binary, registers: int) -> Binary:
+    """`setmaxnreg` waits until the block has the registers that it asks for.
+
+    The assembler gives fewer where it cannot keep a role to its share, and then the roles must
+    share alike.
+    """
     is_short = registers * binary.plan.block_threads < REGISTERS_IN_ALL
     if binary.plan.moves_registers and is_short and _SETMAXNREG.search(binary.text):
-        return _loaded(card, replace(binary, text=_SETMAXNREG.sub("", binary.text), cubin=b""))
-    return int(function), Resources(registers, spill_bytes, binary.shared_bytes)
+        return replace(binary, text=_SETMAXNREG.sub("", binary.text), cubin=b"")
+    return binary
+
+
+def program_counts(mapping: ThreadMapping) -> list[int]:
+    """The numbers of programs that a block may have, from the most."""
+    counts = [mapping.programs]
+    while counts[-1] > 1 and counts[-1] * mapping.threads > WARP and not mapping.interleaved:
+        counts.append(counts[-1] // 2)
+    return counts
 
 
 class Executable:
@@ -95,21 +113,17 @@ class Executable:
 
     def _count_programs(self, x: int, y: int, z: int) -> int:
         """Those in a block: fewer for a small grid, to reach more of the GPU."""
-        if max(y, z) > _MOST_BLOCKS_ON_LATER_AXES:
-            limit = f"at most {_MOST_BLOCKS_ON_LATER_AXES:,} programs along axes 1 and 2"
+        if max(y, z) > MOST_BLOCKS_ON_LATER_AXES:
+            limit = f"at most {MOST_BLOCKS_ON_LATER_AXES:,} programs along axes 1 and 2"
             raise LaunchError(f"a grid on a GPU has {limit}, not {(x, y, z)}")
-        mapping, programs = self.binary.plan.mapping, self.binary.plan.mapping.programs
-        wanted = self.card.multiprocessors * _BLOCKS_TO_FILL_A_MULTIPROCESSOR
-        while programs > 1 and programs * mapping.threads > WARP and not mapping.interleaved:
-            if programs <= x and x * y * z >= programs * wanted:
-                break
-            programs //= 2
-        return programs
+        *larger, least = program_counts(self.binary.plan.mapping)
+        wanted = self.card.multiprocessors * BLOCKS_TO_FILL_A_MULTIPROCESSOR
+        return next((n for n in larger if n <= x and x * y * z >= n * wanted), least)
 
     def _configure(self, stream: int, x: int, y: int, z: int) -> bytes:
         binary, mapping = self.binary, self.binary.plan.mapping
         programs = self._programs_for(x, y, z)
         grid = min(-(-x // programs) * mapping.blocks, 2**32 - 1), y, z  # the driver may refuse it
         block = programs * mapping.threads // mapping.blocks + binary.plan.producer_threads, 1, 1
-        attributes = ctypes.addressof(_COOPERATIVE), binary.cooperative
+        attributes = ctypes.addressof(COOPERATIVE), binary.cooperative
         return _CONFIG.pack(*grid, *block, programs * binary.shared_bytes, stream, *attributes)

@@ -2,6 +2,7 @@
 
 import ctypes
 from functools import lru_cache
+from typing import NamedTuple
 
 from anytile.cuda.driver import api as driver
 from anytile.cuda.driver.api import checked
@@ -10,27 +11,48 @@ from anytile.errors import DeviceError
 
 MAP_BYTES = 128
 _MAP_ALIGNMENT = 64
+# The driver's enumerations, by the bytes of an element and of a row. An export has no driver.
+_DATA_TYPES, _SWIZZLES = {1: 0, 2: 1, 4: 2, 8: 4}, {32: 1, 64: 2, 128: 3}
+_NOT_INTERLEAVED, _PROMOTES_128_BYTES, _FILLS_ZEROS = 0, 2, 0
+
+
+class Description(NamedTuple):
+    """What `cuTensorMapEncodeTiled` is told of a box, but for the stride of its rows."""
+
+    sizes: tuple[int, ...]
+    later_strides: tuple[int, ...]
+    extents: tuple[int, ...]
+    data_type: int
+    options: tuple[int, ...]
+
+
+def described(box: TensorMap) -> Description:
+    """A map with a null base. Its last two axes take the address, as `tma_load_box` gives it."""
+    row_bytes = box.columns * box.size
+    return Description(
+        (box.columns, box.rows, box.panels, 1 << 28, 1 << 25),
+        (row_bytes, 16, 1 << 32),
+        (box.columns, box.rows, box.panels, 1, 1),
+        _DATA_TYPES[box.size],
+        (_NOT_INTERLEAVED, _SWIZZLES[row_bytes], _PROMOTES_128_BYTES, _FILLS_ZEROS),
+    )
 
 
 @lru_cache(maxsize=1024)
 def encoded(card: driver.Card, box: TensorMap, stride: int) -> bytes:
-    """A map with a null base. Its last two axes take the address, as `tma_load_box` gives it."""
-    room = ctypes.create_string_buffer(MAP_BYTES + _MAP_ALIGNMENT)
-    start, row_bytes = -ctypes.addressof(room) % _MAP_ALIGNMENT, box.columns * box.size
+    room, it = ctypes.create_string_buffer(MAP_BYTES + _MAP_ALIGNMENT), described(box)
+    start = -ctypes.addressof(room) % _MAP_ALIGNMENT
     with card.current() as api:
         status = driver.raw("cuTensorMapEncodeTiled")(
             ctypes.byref(room, start),
-            int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * box.size}")),
+            it.data_type,
             5,
             None,
-            (ctypes.c_uint64 * 5)(box.columns, box.rows, box.panels, 1 << 28, 1 << 25),
-            (ctypes.c_uint64 * 4)(stride, row_bytes, 16, 1 << 32),
-            (ctypes.c_uint32 * 5)(box.columns, box.rows, box.panels, 1, 1),
+            (ctypes.c_uint64 * 5)(*it.sizes),
+            (ctypes.c_uint64 * 4)(stride, *it.later_strides),
+            (ctypes.c_uint32 * 5)(*it.extents),
             (ctypes.c_uint32 * 5)(1, 1, 1, 1, 1),
-            0,  # not interleaved
-            int(getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B")),
-            int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
-            0,  # filled with zeros
+            *it.options,
         )
         checked((api.CUresult(status),), f"describing rows {stride} bytes apart")
     return room.raw[start : start + MAP_BYTES]

@@ -53,7 +53,13 @@ class DeviceKernel:
         numbers = [x for x in used | fixed if isinstance(x, Symbol) and not isinstance(x, Pointer)]
         self.symbols: list[Symbol] = [*arrays, *sorted(numbers, key=lambda x: x.number)]
         slots = [
-            runtime.Slot(_name(x), constant=x in fixed, dtype=x.dtype._carrier, bit_types=BIT_TYPES)
+            runtime.Slot(
+                _name(x),
+                constant=x in fixed,
+                dtype=x.dtype._carrier,
+                bit_types=BIT_TYPES,
+                is_declared=isinstance(x, Pointer) and x.buffer is not None,
+            )
             for x in self.symbols
         ]
         self.kernel = runtime.Kernel(name, slots, self._trace)

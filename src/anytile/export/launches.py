@@ -1,0 +1,59 @@
+"""Records a program's launches, less those that a tuner only tries."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from anytile import ir
+from anytile.runtime import Variant, as_array
+from anytile.runtime.context import Binder, Sizes
+
+_MOST_SIZES = 64  # of a variant; others get its code for any size
+
+
+class Extent(NamedTuple):
+    """An array as one launch had it."""
+
+    shape: tuple[int, ...]
+    size: int  # in bytes, from its first element to the end of its last
+
+    @staticmethod
+    def of(value: object, dtype: ir.DType) -> "Extent":
+        shape, strides = (array := as_array(value)).shape, array.strides
+        last = sum((size - 1) * max(x, 0) for size, x in zip(shape, strides, strict=True))
+        return Extent(shape, 0 if 0 in shape else (last + 1) * dtype.size)
+
+
+@dataclass(eq=False)
+class Launched:
+    variant: Variant
+    kernel: Hashable  # the same for variants that differ only through their arguments
+    extents: dict[Sizes, tuple[Extent, ...]] = field(default_factory=dict)
+
+
+class Launches:
+    """`inspect` is for `runtime.context.inspecting`."""
+
+    def __init__(self) -> None:
+        self.launched: dict[Variant, Launched] = {}
+        self._versions: dict[Hashable, list[Launched]] = {}
+
+    def inspect(
+        self, variant: Variant, sizes: Sizes, arrays: Sequence[object], words: object, bind: Binder
+    ) -> Binder:
+        if variant not in self.launched:
+            self.launched[variant] = self._first_launch(variant)
+        if len(extents := self.launched[variant].extents) < _MOST_SIZES:
+            assert variant.signature
+            dtypes = [x.dtype for x in variant.signature.leaves if x.is_array]
+            extents.setdefault(sizes, tuple(map(Extent.of, arrays, dtypes)))
+        return bind
+
+    def _first_launch(self, variant: Variant) -> Launched:
+        """Once a global that a kernel reads has changed, it is another kernel."""
+        assert variant.signature
+        same = self._versions.setdefault(variant.signature.kernel, [])
+        if any(x.variant.is_current and not x.variant.is_current() for x in same):
+            same.clear()
+        same.append(launched := Launched(variant, same[0].kernel if same else object()))
+        return launched
