@@ -19,6 +19,7 @@ __tracebackhide__ = True
 
 # Libraries probe for this to choose their Ascend code. Only a real import should get it.
 _UNADVERTISED = "torch_npu"
+_PARTIAL = "triton", "tvm"
 
 # These are shown the code of each module or function that imports PyTorch.
 torch_importers: list[Callable[[CodeType], None]] = []
@@ -40,7 +41,8 @@ def install(hides_triton: bool) -> None:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        if globals and level == 0 and is_hidden(name, globals):
+        # A `torch.compile` runs hundreds of thousands of imports, so the cheap test goes first.
+        if name.startswith(_PARTIAL) and globals and level == 0 and is_hidden(name, globals):
             package = name.partition(".")[0]
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
         # C++ imports too, from threads that have no frame of Python's.

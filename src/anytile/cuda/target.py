@@ -32,6 +32,7 @@ class Binary:
     cooperative: bool
     tensor_maps: tuple[TensorMap, ...]
     cubin: bytes = field(default=b"", compare=False, repr=False)  # if it was assembled ahead
+    resources: Resources | None = field(default=None, compare=False)  # those of the cubin
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,15 @@ class Target:
         try:
             ptxas = llvm.toolkit_file("ptxas")
             key = repr((ptxas, ptxas.stat().st_mtime_ns, target, binary.text))
-            cubin, _ = remember(key, partial(_assemble, ptxas, target, binary.text))
+            cubin, report = remember(key, partial(_assemble, ptxas, target, binary.text))
         except DeviceError:
             return binary
-        return replace(binary, cubin=cubin)
+        # As the driver would count them: spills by the memory that they take.
+        registers = int(re.findall(r"Used (\d+) registers", report)[0])
+        local = max(map(int, re.findall(r"(\d+) bytes stack frame", report)), default=0)
+        return replace(
+            binary, cubin=cubin, resources=Resources(registers, local, binary.shared_bytes)
+        )
 
 
 def _assemble(ptxas: Path, target: str, ptx: str) -> tuple[bytes, str]:

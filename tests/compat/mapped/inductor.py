@@ -1,5 +1,6 @@
 """Inductor, with anytile as its Triton. These run under `anytile run`, with no GPU."""
 
+import pickle
 import runpy
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import triton.language as tl
 from torch import nn
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile, shutdown_compile_workers
-from torch._inductor.runtime import triton_helpers
+from torch._inductor.codecache import PyCodeCache
+from torch._inductor.runtime import triton_helpers, triton_heuristics
 from torch._inductor.utils import fresh_cache
 from triton.language.extra.libdevice import rsqrt
 
@@ -306,3 +308,42 @@ def test_reductions_down_columns_and_along_rows_are_accurate(launched, shape):
     results = torch.compile(function)(x), function(x.double())
     torch.testing.assert_close(*results, rtol=1e-5, atol=0, check_dtype=False)
     assert launched
+
+
+REDUCTION = """
+import triton, triton.language as tl
+from torch._inductor.runtime import triton_heuristics
+from torch._inductor.runtime.hints import DeviceProperties, ReductionHint
+@triton_heuristics.reduction(
+    size_hints={"x": 1 << 16, "r0_": 1 << 14}, reduction_hint=ReductionHint.INNER,
+    filename=__file__,
+    triton_meta={
+        "signature": {"x": "*fp64", "xnumel": "i32", "r0_numel": "i32", "XBLOCK": "constexpr",
+                      "R0_BLOCK": "constexpr"},
+        "device": DeviceProperties(type="cuda", index=0, multi_processor_count=132, cc=90, major=9,
+            regs_per_multiprocessor=65536, max_threads_per_multi_processor=2048, warp_size=32),
+        "constants": {}, "configs": [{}]},
+    inductor_meta={"grid_type": "Grid1D", "kernel_name": "kernel"})
+@triton.jit
+def kernel(x, xnumel, r0_numel, XBLOCK: tl.constexpr, R0_BLOCK: tl.constexpr):
+    total = tl.zeros([R0_BLOCK], tl.float64)
+    for start in range(0, r0_numel, R0_BLOCK):
+        total += tl.sin(tl.load(x + start + tl.arange(0, R0_BLOCK)))
+    tl.store(x + tl.program_id(0), tl.sum(total))
+"""
+
+
+@pytest.mark.long
+def test_a_worker_compiles_the_halved_block_of_a_reduction(monkeypatch):
+    tuner_class = triton_heuristics.CachingAutotuner
+    monkeypatch.setattr(tuner_class, "__init__", tuner_class.__init__.__wrapped__)  # as on a GPU
+    tuner = PyCodeCache.load(REDUCTION).kernel
+    (first,) = (x.kwargs["R0_BLOCK"] for x in tuner.configs)
+    tuner.precompile(warm_cache_only=True)
+    tuner.prepare_for_pickle()
+    tuner = pickle.loads(pickle.dumps(tuner))
+    blocks = [x.config.kwargs["R0_BLOCK"] for x in tuner.compile_results]
+    assert blocks[:2] == [first, first // 2]
+    monkeypatch.setattr(tuner_class, "_make_launchers", lambda self: None)
+    tuner.precompile()
+    assert len(tuner.compile_results) == len(blocks)

@@ -72,6 +72,8 @@ class _TypedCode:
         if self.target.backend == "cpu":
             # Inductor would refuse a kernel that spills, and a count would compile it once more.
             return Resources(0, 0, 0)
+        if assembled := getattr(self.binary, "resources", None):
+            return assembled
         is_here = has_gpu() and self.target == driver.active.get_current_target()
         return self._precompiled.resources(runtime.Device.of(current_device()) if is_here else None)
 

@@ -119,6 +119,11 @@ class CompiledKernel:
         return max(min(self.metadata._resources.registers, driver.REGISTERS // threads), 1)
 
     @property
+    def is_assembled(self) -> bool:
+        """If so, `n_regs` needs no GPU."""
+        return bool(getattr(self._code.binary, "cubin", None))
+
+    @property
     def n_spills(self) -> int:
         """In words of four bytes."""
         return self.metadata._resources.spill_bytes // 4
