@@ -125,6 +125,11 @@ def test_reading_loads_nothing_heavy(words):
     assert result.returncode == 0, result.stderr
 
 
+def test_without_nicegui_it_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nicegui", None)
+    assert "anytile[serve]" in judge("serve", status=2)
+
+
 def test_without_pytorch_it_names_the_extra():
     script = "import sys; sys.modules['torch'] = None; import anytile.cli as cli; cli.main()"
     result = _python(script, "judge", "submit", "row-sum", __file__)

@@ -48,6 +48,7 @@ every_problem = pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLE
 def test_a_folder_is_complete(problem):
     assert problem.difficulty in ("easy", "medium", "hard")
     assert problem.hints and problem.examples and problem.languages
+    assert problem.formulas and problem.statement.count("\n\n ") == 1
     assert set(problem.similar) <= PROBLEMS.keys() - {problem.name}
     assert len(near_misses(problem)) >= 5
     for miss in near_misses(problem).values():

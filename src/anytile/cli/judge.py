@@ -1,5 +1,6 @@
 """`anytile judge`: its subcommands. Each imports what it needs as it runs."""
 
+import importlib.util
 import os
 import shlex
 import sys
@@ -172,6 +173,22 @@ def _submit(name: _Name, file: _File = None, seconds: _Seconds = _SECONDS) -> No
         raise typer.Exit(1)
     ours = f"Read our solution: anytile judge solution {name}"
     _show(["", ours, pages.what_is_next(progress.load())])
+
+
+@app.command("serve")
+@_refusing_misuse()
+def _serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Whether to open the page.")] = True,
+    seconds: _Seconds = _SECONDS,
+) -> None:
+    """Open the judge in a browser. It works offline, and shares the terminal's progress."""
+    if not all(map(importlib.util.find_spec, ("nicegui", "latex2mathml", "matplotlib"))):
+        raise Misuse("the judge's page is an extra; install it with: pip install 'anytile[serve]'")
+    from anytile.judge.process import Limits
+    from anytile.judge.web.server import serve
+
+    serve(port, browser, Limits(seconds))
 
 
 @app.command("history")

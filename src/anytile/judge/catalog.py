@@ -30,6 +30,7 @@ class Problem:
     stage: str
     step: float
     statement: str
+    formulas: list[str]  # the statement's indented paragraph, in LaTeX
     requirements: list[str]
     constraints: list[str]
     hints: list[str]

@@ -121,6 +121,10 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def is_running(self) -> bool:
+        return all(child.is_alive for child in self._children.values())
+
     def close(self) -> None:
         """Ends the children. Whatever is judged next gets new ones."""
         for child in self._children.values():

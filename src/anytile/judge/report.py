@@ -165,13 +165,19 @@ def _around_the_first(errors: Array) -> range:
     return range(start, start + _ROWS_SHOWN)
 
 
+def rate(found: Verdict) -> tuple[str, str]:
+    """That of an accepted solution, and its share of the machine's."""
+    assert found.speed
+    kind, unit, work, peak = found.bound
+    reached = 1e3 * work / found.speed.submission
+    machine = f"this machine's measured {kind} speed ({peak / 1e9:,.1f} {unit})"
+    return f"{reached / 1e9:,.1f} {unit}", f"{reached / peak:.0%} of {machine}"
+
+
 def speed(found: Verdict) -> Iterator[list[str]]:
     times = found.speed
     assert times
-    kind, unit, work, peak = found.bound
-    rate = 1e3 * work / times.submission
-    share = f"{rate / peak:.0%} of this machine's measured {kind} speed ({peak / 1e9:,.1f} {unit})"
     yield ["time", f"{times.submission:.3g} ms", ""]
-    yield [kind, f"{rate / 1e9:,.1f} {unit}", share]
+    yield [found.bound.kind, *rate(found)]
     for name, time in ("PyTorch", times.pytorch), ("our solution", times.solution):
         yield [name, f"{time:.3g} ms", f"yours is {time / times.submission:.2f} x as fast"]

@@ -1,0 +1,1 @@
+"""The judge's page. It only shows what `judging` and `practice` decide."""
