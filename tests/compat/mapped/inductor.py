@@ -235,6 +235,25 @@ def test_flex_attention_has_gradients_on_the_gpu():
     torch.testing.assert_close(*[torch.autograd.grad(x, inputs, q) for x in (ours, plain)])
 
 
+@pytest.mark.long
+def test_compiled_flex_attention_keeps_its_cpp_template(launched):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q = torch.randn(1, 2, 128, 16)
+    ours = torch.compile(lambda q: flex_attention(q.sin(), q, q).relu())(q)
+    torch.testing.assert_close(ours, ((q.sin() @ q.mT / 4).softmax(-1) @ q).relu())
+    assert launched
+
+
+@pytest.mark.long
+def test_max_autotune(launched):
+    model = nn.Sequential(nn.Conv2d(4, 8, 3), nn.Flatten(), nn.Linear(288, 32), nn.GELU())
+    x = torch.randn(16, 4, 8, 8)
+    with torch.no_grad(), config.patch({"test_configs.max_mm_configs": 2}):
+        torch.testing.assert_close(torch.compile(model, mode="max-autotune")(x), model(x))
+    assert launched
+
+
 @triton.jit
 def store_one(a, b, table, WHERE: tl.constexpr):
     if WHERE == "b":

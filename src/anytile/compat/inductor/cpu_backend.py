@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 
 import torch
 
@@ -14,16 +13,6 @@ _LONGEST_COLUMN = 4096
 _LONGEST_ROW = 1 << 19
 _COLUMNS = 64  # the fewest that a program should take
 _WORK_PER_PROGRAM = 1 << 15  # elements; fewer do not pay for a second kernel
-
-
-def mend_benchmarks() -> None:
-    """`max-autotune` times each fusion, with code that was written for a GPU."""
-    from torch._dynamo.device_interface import CpuInterface
-
-    overrides = sys.modules["torch._inductor.codegen.cpu_device_op_overrides"].CpuDeviceOpOverrides
-    # This goes into an indented template, which PyTorch's text of several lines breaks.
-    overrides.import_get_raw_stream_as = lambda self, name: f"{name} = lambda device: 0"
-    CpuInterface.device = nullcontext
 
 
 def split_of(length: int, outputs: int, is_inner: bool, threads: int) -> int:
