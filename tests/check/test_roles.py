@@ -22,6 +22,11 @@ class Fault(NamedTuple):
 _GEMM, _INTERLEAVED, _COPYING = "gemm", "interleaved gemm", "copying gemm"
 _FULL, _EMPTY = "T.barrier_wait(full[stage]", "T.barrier_wait(empty["
 _PRODUCT, _LOAD = "T.wgmma_gemm(left", "barrier=full["
+_LOADS = [
+    "T.tma_copy(a[y * 64, i * 64], left, barrier=ready)",
+    "T.tma_copy(b[i * 64, x * 128], right, barrier=ready)",
+]
+_ARRIVAL, _INDENT = "T.barrier_arrive(ready)", "\n" + " " * 24
 # fmt: off
 _FAULTS = {
     "no wait for a load": Fault(
@@ -48,8 +53,11 @@ _FAULTS = {
         "T.barrier_arrive(full", "full = "),
     "no arrival": Fault(
         _GEMM, "T.barrier_arrive(full[i % stages])", "pass", "deadlock", _FULL, "full = "),
+    "no wait in a consumer of the lower warps": Fault(
+        _INTERLEAVED, "T.barrier_wait(ready, i % 2)", "pass", "missing-wait",
+        "T.gemm(left", "barrier=ready"),
     "an arrival before its loads": Fault(
-        _INTERLEAVED, "(128):\n", "(128):\n" + " " * 24 + "T.barrier_arrive(ready)\n",
+        _INTERLEAVED, _INDENT.join([*_LOADS, _ARRIVAL]), _INDENT.join([_ARRIVAL, *_LOADS]),
         "missing-wait", "T.gemm(left", "barrier=ready"),
     "a count of a warpgroup for one thread": Fault(
         _INTERLEAVED, "T.alloc_barrier(1)", "T.alloc_barrier(128)", "deadlock",

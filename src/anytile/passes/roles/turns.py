@@ -70,6 +70,8 @@ class _Schedule:
 
     def build(self) -> None:
         turns = [_Turn(self, number) for number in range(self.points.count)]
+        # Loads come first, so that the checker sees them beside a read that fails to wait.
+        turns.sort(key=lambda turn: not any(map(_starts_load, turn.body.walk())))
 
         def one_round(_: ir.Values) -> ir.Values:
             self.has_moved[0] = 0
@@ -84,6 +86,10 @@ class _Schedule:
         ir.while_([ir.TRUE], lambda has_moved: has_moved[0], one_round)
         points = self.points.whole()
         ir.if_(ir.reduce_all("or", points > 0), report)
+
+
+def _starts_load(op: ir.Op) -> bool:
+    return op.name == "async_begin" and op.attrs["queue"] in (ir.Queue.CP_ASYNC, ir.Queue.TMA_LOAD)
 
 
 class _Turn(ir.Rewriter):
