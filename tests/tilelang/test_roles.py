@@ -133,3 +133,23 @@ def test_a_grid_is_made_of_whole_clusters():
 
     with pytest.raises(LaunchError, match="not made of whole clusters"):
         tilelang.compile(f)(np.zeros(6, np.int32))
+
+
+@pytest.mark.long
+@with_tiles
+@pytest.mark.parametrize("barriers", [1, 4])
+def test_each_warp_loads_a_row_of_its_own(run, barriers):
+    @T.prim_func
+    def f(x: T.Tensor((8, 64), "float32"), y: T.Tensor((8, 32), "float32")):
+        with T.Kernel(2, threads=128) as block:
+            rows = T.alloc_shared((4, 64), "float32")
+            landed = T.alloc_barrier([128 // barriers] * barriers)
+            warp, lane = T.get_thread_binding() // 32, T.get_thread_binding() % 32
+            row, own = block * 4 + warp, warp % barriers
+            T.tma_copy(x[row, :], rows[warp, :], barrier=landed[own], leader_scope_threads=32)
+            T.barrier_arrive(landed[own])
+            T.barrier_wait(landed[own], 0)
+            y[row, lane] = rows[warp, 2 * lane]
+
+    x = np.arange(512, dtype=np.float32).reshape(8, 64)
+    assert np.array_equal(run(f, x, np.zeros((8, 32), np.float32)), x[:, ::2])

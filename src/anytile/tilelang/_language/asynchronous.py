@@ -24,6 +24,7 @@ from anytile.tilelang._language.expr import Expr, Operand, cast, expr, select, t
 from anytile.tilelang._language.hints import check_hints
 from anytile.tilelang._language.maths import reinterpret
 from anytile.tilelang._language.reductions import GemmWarpPolicy
+from anytile.tilelang._language.threads import shuffle_elect
 
 _MOST_PENDING = 63
 _CP_ASYNC_BYTES = (4, 8, 16)
@@ -120,9 +121,13 @@ def tma_copy(
     """Starts a `T.copy` between global and shared memory.
 
     A load holds up the phase of `barrier` until it has landed. With `cluster_mask`, the first block
-    in the mask loads for all those in it. A store is one group for `T.tma_store_wait`.
+    in the mask loads for all those in it. A store is one group for `T.tma_store_wait`. With
+    `leader_scope_threads`, the first of every so many threads starts a copy of its own.
     """
     check_hints(hints)
+    if leader_scope_threads:
+        with current().when(shuffle_elect(leader_scope_threads)):
+            return tma_copy(src, dst, barrier=barrier, cluster_mask=cluster_mask)
     if _localities(src, dst) == (1, 0):
         with _started(tree.Async(ir.Queue.TMA_STORE)):
             moves.copy(src, dst)

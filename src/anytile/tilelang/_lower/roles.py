@@ -70,6 +70,10 @@ def _is_remote_or_tma(statement: tree.Statement) -> bool:
     return isinstance(statement, tree.Async) and statement.queue in (None, ir.Queue.TMA_LOAD)
 
 
+def _is_tma_load(statement: tree.Statement) -> bool:
+    return isinstance(statement, tree.Async) and statement.queue is ir.Queue.TMA_LOAD
+
+
 def _in_warps(threads: Threads) -> Threads:
     """With every thread of each warp that has any."""
     starts = np.arange(0, len(threads), WARP)
@@ -169,9 +173,12 @@ class _Split:
         group, leaves = self.group(statement), tree.leaves([statement])
         if len(group) < 2:
             return group
+        names_threads = _names_threads(statement, self)
+        if names_threads and _is_tma_load(statement):
+            return group  # each warp loads a part of its own
         written, able = tree.written([statement]), set(group)
         inner = {s.storage for s in tree.walk([statement]) if isinstance(s, tree.Allocate)}
-        if any(x.is_private and x not in inner for x in written) or _names_threads(statement, self):
+        if any(x.is_private and x not in inner for x in written) or names_threads:
             message = "this parallel loop uses what a thread owns, so it must be inside one role"
             raise CompileError(message, statement.location)
         for fragment in _fragments(leaves):
@@ -228,7 +235,7 @@ class _Split:
         """Whether the roles that come to it meet before it and after it."""
         if len(self.group(statement)) < 2 or not self.is_whole(statement):
             return False
-        if isinstance(statement, tree.Async) and statement.queue is ir.Queue.TMA_LOAD:
+        if _is_tma_load(statement):
             return False
         if statement not in self.runners:
             is_shared = any(x.locality == 1 for x in tree.written([statement]))
