@@ -52,7 +52,7 @@ except KeyboardInterrupt:
 
 
 def in_place_of_a_launcher():
-    launcher = "import sys; from anytile import system; system.become(sys.argv[1:])"
+    launcher = "import sys; from anytile.system.processes import become; become(sys.argv[1:])"
     command = [sys.executable, "-c", launcher, sys.executable, "-c", WAITS]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **INTERRUPTIBLE)
     assert process.stdout.readline() == "ready\n"

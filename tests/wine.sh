@@ -5,6 +5,7 @@ python="Z:${home//\//\\}\\python"
 export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEPATH="$python;$python\\Library\\bin"
 # The C runtime that comes with that Python, in place of Wine's. No debugger waits at a crash.
 export WINEDLLOVERRIDES='ucrtbase=n;winedbg.exe=d'
+export KMP_AFFINITY=disabled # PyTorch's OpenMP would ask about NUMA, which Wine cannot answer
 # A Windows program cannot use a Unix file or terminal as it would its own, but it can use a pipe.
 set -o pipefail
 : | wine "$home/python/python.exe" "$@" 2>&1 | cat

@@ -1,12 +1,11 @@
 """Runs hand-built IR on the CUDA target, and compares the result with the interpreter's."""
 
-import os
-import subprocess
 from functools import cache
 
 import numpy as np
 
 from anytile import cuda, ir, llvm, passes
+from anytile.cuda.target import _assemble
 from anytile.interpreter import Interpreter, Region
 
 DTYPE_OF = {dtype.numpy: dtype for dtype in ir.DTYPES}
@@ -91,12 +90,10 @@ def assemble(function, sm=90, overrides=cuda.Overrides(), hints=passes.Hints()):
     """Gives the binary, and what ptxas says of its resources."""
     binary = compile_for(arch := cuda.arch_of(sm), function, hints._replace(overrides=overrides))
     target = arch.ptx_target
-    command = [llvm.toolkit_file("ptxas"), "-v", "-arch", target, "-o", os.devnull, "-"]
-    done = subprocess.run(command, input=binary.text, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
+    _, report = _assemble(llvm.toolkit_file("ptxas"), target, binary.text)
     # With fewer at the start, the consumer would wait for ever for the producer's registers.
-    assert not binary.plan.moves_registers or "Used 168 registers" in done.stderr
-    return binary, done.stderr
+    assert not binary.plan.moves_registers or "Used 168 registers" in report
+    return binary, report
 
 
 class Checker:

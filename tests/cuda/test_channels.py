@@ -17,7 +17,7 @@ def sums_through_one_channel(tensor_maps):
     """Two loops share a channel, which is still loading for the second while the first ends."""
 
     def body(source, target):
-        kind = Channel([SharedBuffer(TILE, 1, STAGES)], 1, tensor_maps)
+        kind = Channel([SharedBuffer(TILE, 1, STAGES)], 1, tensor_maps, feeds_wgmma=False)
         channel = ir.emit("channel", (), [(kind, ())]).result
 
         def tile_at(base, number):
@@ -58,6 +58,8 @@ def sums_through_one_channel(tensor_maps):
     "tensor_maps", [(), [TensorMap(4, 32, 16, None, 128)]], ids=["cp.async", "tma"]
 )
 def test_a_channel_outlives_a_loop(run, tensor_maps):
+    if tensor_maps and run is harness.run_on_gpu and not harness.gpu().target.arch.has_tma:
+        pytest.skip("this GPU has no TMA")
     tiles = harness.random_array((2, STEPS, *TILE[1]), ir.F32)
     source, target = harness.copies([tiles, np.zeros((2, *TILE[1]), np.float32)])
     function = harness.build(sums_through_one_channel(tensor_maps), [source, target])

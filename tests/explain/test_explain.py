@@ -68,7 +68,7 @@ def explain(tmp_path_factory):
         return subprocess.run(
             [sys.executable, "-m", "anytile", "explain", *line.split()],
             cwd=folder,
-            env=os.environ | {"COLUMNS": "200"} | environment,
+            env=os.environ | {"COLUMNS": "200", "PYTHONIOENCODING": "utf-8"} | environment,
             capture_output=True,
             encoding="utf-8",
             timeout=120,
@@ -133,7 +133,7 @@ def test_text_stays_text(everything):
 def test_a_narrow_terminal_that_has_only_ascii(explain):
     done = explain("--all -k emb* -m program", COLUMNS="60", PYTHONIOENCODING="ascii")
     assert done.returncode == 0 and done.stdout.isascii()
-    assert max(map(len, done.stdout.splitlines())) == 60
+    assert max(map(len, done.stdout.splitlines())) in (59, 60)  # Windows may keep the last
     assert re.findall(r"constants +D=(\d+)", done.stdout) == ["32", "8"]
     assert "Assembly" not in done.stdout
 
@@ -142,7 +142,7 @@ def test_a_program_that_fails_keeps_its_traceback_and_is_still_explained(explain
     done = explain("--no-ir program.py fail --asm")
     assert done.returncode == 1 and "embed on the CPU" in done.stdout
     assert "Source and IR" not in done.stdout and "--asm goes to the program" in done.stderr
-    assert re.findall(r'File ".*/(\w+.py)"', done.stderr) == ["program.py"]
+    assert re.findall(r'File ".*[/\\](\w+.py)"', done.stderr) == ["program.py"]
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ def _wait_until(condition):
         time.sleep(0.1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_child_ends_when_the_judge_is_killed(tmp_path):
     marker = tmp_path / "pid"
     source = f"import os\nos.symlink(str(os.getpid()), {str(marker)!r})\nwhile True: pass\n"

@@ -9,6 +9,7 @@ import anytile.tilelang.language as T
 import anytile.triton as triton
 import anytile.triton.language as tl
 from anytile import profiler
+from anytile.profiler import sampler
 
 N, BLOCK = 1 << 16, 1024
 GRID = (N // BLOCK,)
@@ -145,6 +146,7 @@ def profile_of(launch, kernel, target=None):
     return profiler.summarise(recorder, profiler.gpu_named(target))
 
 
+@pytest.mark.skipif(not sampler.IS_SUPPORTED, reason="lines are timed only on Linux")
 @planted
 def test_the_slow_line_is_first(launch, kernel, cause):
     profile = profile_of(launch, kernel)

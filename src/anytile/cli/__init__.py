@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 import anytile
-from anytile import system
 from anytile.cli import cache, judge
 from anytile.cli.check import check
 from anytile.cli.explain import explain
@@ -24,6 +23,7 @@ from anytile.cli.program import (
     python_command,
 )
 from anytile.compat import children
+from anytile.system import processes
 
 _TAKES_A_PROGRAM = {"allow_interspersed_args": False}  # later options are the program's own
 
@@ -55,7 +55,7 @@ def _run(
     prepare_script(script, module)
     # Python itself runs the program, so it behaves as under `python` in every detail.
     children.inherit()
-    system.become(python_command(script, args, module))
+    processes.become(python_command(script, args, module))
 
 
 _app.command("check", context_settings=_TAKES_A_PROGRAM)(check)

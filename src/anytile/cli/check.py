@@ -11,7 +11,6 @@ from typing import Annotated
 
 import typer
 
-from anytile import system
 from anytile.check import JOURNAL, PROFILE, Record, read_journal
 from anytile.cli.pages import Html, prepare_page, write_page
 from anytile.cli.program import (
@@ -27,6 +26,7 @@ from anytile.cli.program import (
 )
 from anytile.compat import children
 from anytile.errors import say
+from anytile.system import processes
 
 _GPU_DRIVER = "/dev/nvidiactl"
 _RECORDER = "anytile.cli.recorded"
@@ -69,7 +69,7 @@ def check(
             command = python_command(_RECORDER, [str(recorded), how, script, *(args or [])], True)
         settings = {JOURNAL: str(journal), PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
         # This process outlives the program, to show what it had found.
-        status = system.run(
+        status = processes.run(
             command, os.environ | settings, sys.stderr.fileno() if as_json else None
         )
         record, pickled = read_journal(journal), recorded.read_bytes()

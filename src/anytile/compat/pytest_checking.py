@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Generator
 from contextlib import ExitStack
+from pathlib import Path
 
 import pluggy
 import pytest
@@ -22,11 +23,12 @@ class Checking:
     def __init__(self, config: pytest.Config) -> None:
         session = ExitStack()
         config.add_cleanup(session.close)
-        journal = tempfile.NamedTemporaryFile(prefix="anytile-check-")  # noqa: SIM115
-        self._journal = session.enter_context(journal).name
+        folder = tempfile.TemporaryDirectory(prefix="anytile-check-", ignore_cleanup_errors=True)
+        self._journal = Path(session.enter_context(folder), "journal")
+        self._journal.touch()
         self._launches = 0
         environment = session.enter_context(pytest.MonkeyPatch.context())
-        environment.setenv(check.JOURNAL, self._journal)
+        environment.setenv(check.JOURNAL, str(self._journal))
         environment.setenv("CUDA_VISIBLE_DEVICES", "")
         session.enter_context(runtime.interpreting(runtime.Mode.CHECKER))
 

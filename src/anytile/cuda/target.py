@@ -101,6 +101,7 @@ def _assemble(ptxas: Path, target: str, ptx: str) -> tuple[bytes, str]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_bytes(ptx.encode())
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
+        report = done.stdout + done.stderr  # it writes to the first on Windows
         if done.returncode:
-            raise DeviceError(f"ptxas failed: {done.stderr.strip()}")
-        return Path(folder, "kernel.cubin").read_bytes(), done.stderr
+            raise DeviceError(f"ptxas failed: {report.strip()}")
+        return Path(folder, "kernel.cubin").read_bytes(), report

@@ -17,9 +17,6 @@ class Link:
     def closed(self) -> bool:
         return self._reader.closed
 
-    def fileno(self) -> int:
-        return self._socket.fileno()
-
     def send(self, message: Any) -> None:
         pickle.dump(message, SimpleNamespace(write=self._socket.sendall), protocol=5)
 

@@ -4,14 +4,10 @@ import contextlib
 import importlib.util
 import os
 import re
-import signal
-import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from multiprocessing import connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +16,7 @@ from anytile.errors import Location
 from anytile.judge import Cancelled, Misuse
 from anytile.judge.link import Link
 from anytile.judge.messages import Fault, Ready, Reason, quoted
+from anytile.system.processes import Apart
 
 _POLL_SECONDS = 0.05
 _STARTING_SECONDS = 300
@@ -53,23 +50,8 @@ class Child:
         environment.pop("ANYTILE_INTERPRET", None)  # The large case would outlast the time limit.
         if hides_gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        ours, theirs = socket.socketpair()
-        self._link = Link(ours)
-        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
-        descriptors = theirs.fileno(), self._stacks.fileno()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "anytile.judge.child", *map(str, descriptors)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=environment,
-            pass_fds=descriptors,
-            start_new_session=True,
-        )
-        theirs.close()
-        assert self._process.stdout
-        self._output = self._process.stdout
-        os.set_blocking(self._output.fileno(), False)
+        self._apart = Apart([sys.executable, "-P", "-u", "-m", "anytile.judge.child"], environment)
+        self._process, self._link = self._apart.process, Link(self._apart.link)
         self._printed, self._cancelled = b"", cancelled or threading.Event()
         self._ready: Ready | None = None
         self._idle_memory = 0
@@ -85,7 +67,7 @@ class Child:
                 self._ready = self._receive(Limits(_STARTING_SECONDS, sys.maxsize))
             except Stopped:
                 raise Misuse(f"the judge could not start:\n{self.printed().rstrip()}") from None
-            self._idle_memory = self._memory()
+            self._idle_memory = self._apart.memory()
             self.printed()
         assert self._ready
         return self._ready
@@ -105,69 +87,47 @@ class Child:
 
     def close(self) -> None:
         if self.is_alive:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-            for file in (self._link, self._output, self._stacks):
-                file.close()
+            self._apart.end()
+            self._link.close()
 
     def _receive(self, limits: Limits) -> Any:
         deadline = time.monotonic() + limits.seconds
-        watched: list[Any] = [self._link, self._output]
         while True:
             if self._cancelled.is_set():
                 self.close()
                 raise Cancelled
-            waiting = connection.wait(watched, _POLL_SECONDS)
-            if not self._drain():
-                watched = [self._link]
-            if self._link in waiting:
+            has_spoken = self._apart.has_spoken(_POLL_SECONDS)
+            self._drain()
+            if has_spoken:
                 with contextlib.suppress(EOFError, OSError):
                     return self._link.receive()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_POLL_SECONDS)
             if (status := self._process.poll()) is not None:
                 self._drain()
-                raise self._stop(*_ending(status))
-            if self._memory() - self._idle_memory > limits.memory:
+                if crash := self._apart.crash():
+                    raise self._stop(Reason.CRASH, f"the process was killed by {crash}")
+                text = f"the process exited with status {status}; solve must return"
+                raise self._stop(Reason.EXIT, text)
+            if self._apart.memory() - self._idle_memory > limits.memory:
                 text = f"it used more than {limits.memory / 2**30:g} GiB of memory"
                 raise self._stop(Reason.MEMORY, text)
             if time.monotonic() > deadline:
                 text = f"it was still running after {limits.seconds:g} s; is there an endless loop?"
                 raise self._stop(Reason.TIME, text)
 
-    def _drain(self) -> bool:
-        """Whether more may come."""
-        try:
-            data = os.read(self._output.fileno(), 1 << 20)
-        except BlockingIOError:
-            return True
-        self._printed = (self._printed + data)[-_KEPT_OUTPUT - 1 :]
-        return bool(data)
-
-    def _memory(self) -> int:
-        """Without the pages of files, such as the GPU's libraries, which load on first use."""
-        try:
-            _, resident, of_files, *_ = Path(f"/proc/{self._process.pid}/statm").read_text().split()
-        except OSError:
-            return 0
-        return (int(resident) - int(of_files)) * os.sysconf("SC_PAGE_SIZE")
+    def _drain(self) -> None:
+        self._printed = (self._printed + self._apart.printed())[-_KEPT_OUTPUT - 1 :]
 
     def _stop(self, reason: Reason, text: str) -> Stopped:
         if self._process.poll() is None:
-            self._process.send_signal(signal.SIGUSR1)  # It writes where it is.
+            self._apart.ask_for_stacks()
             time.sleep(_DUMP_SECONDS)
-        self._stacks.seek(0)
-        frames = _FRAME.findall(self._stacks.read().decode(errors="replace"))
+        self._apart.stacks.seek(0)
+        frames = _FRAME.findall(self._apart.stacks.read().decode(errors="replace"))
         self.close()
         for file, line in frames:
             if self.user_folder and Path(file).parent == self.user_folder:
                 where = Location(file, int(line))
                 return Stopped(Fault(reason, "\n".join([text, *quoted(where)]), where))
         return Stopped(Fault(reason, text))
-
-
-def _ending(status: int) -> tuple[Reason, str]:
-    if status >= 0:
-        return Reason.EXIT, f"the process exited with status {status}; solve must return"
-    return Reason.CRASH, f"the process was killed by signal {-status} ({signal.strsignal(-status)})"

@@ -1,30 +1,13 @@
-"""Answers the judge's requests. Its arguments are two descriptors: the link, and one for stacks."""
+"""Answers the judge's requests."""
 
-import faulthandler
 import gc
-import os
-import signal
-import socket
-import sys
-import threading
-import time
 
 from anytile.judge.link import Link
-
-_WATCH_SECONDS = 0.5
-
-
-def _end_with_the_judge(judge: int) -> None:
-    while os.getppid() == judge:
-        time.sleep(_WATCH_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+from anytile.system import processes
 
 
 def _main() -> None:
-    link, stacks = Link(socket.socket(fileno=int(sys.argv[1]))), int(sys.argv[2])
-    faulthandler.enable(stacks)
-    faulthandler.register(signal.SIGUSR1, stacks)
-    threading.Thread(target=_end_with_the_judge, args=(os.getppid(),), daemon=True).start()
+    link = Link(processes.attach())
 
     gc.disable()  # PyTorch's many objects never die, so scanning them is time lost.
     from anytile.judge.child.serving import Server

@@ -1,4 +1,4 @@
-"""Private. What differs between Linux, macOS and Windows."""
+"""Private. What differs between Linux, macOS and Windows. `processes` has the rest."""
 
 import ctypes
 import mmap
@@ -35,7 +35,6 @@ if sys.platform == "win32":
     # CPython's own C runtime comes first. Older ones may be loaded too, and lack much of C99.
     _C, _KERNEL = ctypes.CDLL("ucrtbase"), ctypes.WinDLL("kernel32", use_last_error=True)
     _LIBRARIES = _C, _KERNEL, ctypes.WinDLL("ntdll")
-    _KERNEL.CreateJobObjectW.restype = _KERNEL.OpenProcess.restype = ctypes.c_void_p
     PROGRAM_SUFFIX = ".exe"
     NATIVES = Natives(
         "AcquireSRWLockExclusive",
@@ -76,8 +75,7 @@ _WORD = ctypes.c_void_p
 _SPELLINGS = {"hypotf": "_hypotf"} if sys.platform == "win32" else {}
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 _PF_FORKNOEXEC = 0x40
-_KILL_ON_JOB_CLOSE, _SILENT_BREAKAWAY_OK, _SET_QUOTA_AND_TERMINATE = 0x2000, 0x1000, 0x101
-_EXTENDED_LIMITS, _EXCLUSIVE_LOCK = 9, 2
+_EXCLUSIVE_LOCK = 2
 
 
 # Native code
@@ -182,7 +180,7 @@ def locked(file: IO[str] | IO[bytes]) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-# Processes
+# Forks
 
 
 def after_fork(in_child: Callable[[], object]) -> None:
@@ -195,38 +193,3 @@ def around_fork(
 ) -> None:
     if sys.platform != "win32":
         os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
-
-
-def run(
-    command: Sequence[str], environment: Mapping[str, str] | None = None, stdout: int | None = None
-) -> int:
-    """Gives the status as a shell would. From now on, Ctrl-C is for that program alone."""
-    program = subprocess.Popen(command, env=environment, stdout=stdout)
-    if sys.platform == "win32":
-        _end_with_this_process(program.pid)
-        for number in (signal.SIGINT, signal.SIGBREAK):  # the console tells every process
-            signal.signal(number, signal.SIG_IGN)
-        return ctypes.c_int32(program.wait()).value  # as `sys.exit` takes it
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: program.send_signal(number))
-    if os.isatty(0) or os.isatty(2):  # a terminal interrupts the program itself
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    status = program.wait()
-    return status if status >= 0 else 128 - status
-
-
-def become(command: Sequence[str]) -> NoReturn:
-    """On Windows `exec` would return to the shell at once, and leave the program running."""
-    if sys.platform == "win32":
-        sys.exit(run(command))
-    os.execv(command[0], list(command))
-
-
-def _end_with_this_process(pid: int) -> None:
-    """For Windows, where a process that is ended has no chance to pass that on."""
-    if sys.platform == "win32":
-        job, limits = _WORD(_KERNEL.CreateJobObjectW(None, None)), (ctypes.c_uint64 * 18)()
-        limits[2] = _KILL_ON_JOB_CLOSE | _SILENT_BREAKAWAY_OK  # its own children are its affair
-        _KERNEL.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
-        process = _WORD(_KERNEL.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
-        _KERNEL.AssignProcessToJobObject(job, process)
