@@ -12,6 +12,15 @@ CACHE_LINE = 64
 LASTING_BYTES = 512
 
 
+def _registers(machine: llvm.Machine) -> int:
+    return 16 if machine.is_x86 and machine.vector_bytes < 64 else 32
+
+
+def carried_bytes(machine: llvm.Machine) -> int:
+    """The most of a tile that a loop may carry in registers."""
+    return _registers(machine) // 2 * machine.vector_bytes
+
+
 class Frame:
     """`position` is the plan's number for the operation that is being lowered."""
 
@@ -26,7 +35,7 @@ class Frame:
         self.position = 0
         self.arena_bytes = LASTING_BYTES
         self.sites: list[Location | None] = []
-        self.registers = 16 if machine.is_x86 and machine.vector_bytes < 64 else 32
+        self.registers = _registers(machine)
         self.lanes = machine.vector_bytes // 4  # of one register, for 32-bit elements
         self.width = 2 * self.lanes  # two registers at a time stand in for unrolling
         # The start, the end and the last position of each span in use, in order.

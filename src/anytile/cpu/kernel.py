@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from anytile import ir, llvm, passes
 from anytile.cpu import interrupts
 from anytile.cpu import job as jobs
-from anytile.cpu.frame import Frame
+from anytile.cpu.accumulators import reduce_in_loops
+from anytile.cpu.frame import Frame, carried_bytes
 from anytile.cpu.mapping import Mapping
 from anytile.cpu.orient import orient_accesses
 from anytile.cpu.products import convert_operands
@@ -60,6 +61,7 @@ def lower(
     """The result takes the address of a job."""
     if mapping.batch > 1:
         function = _batched(function, mapping.batch)
+    function = reduce_in_loops(function, carried_bytes(machine))
     function = convert_operands(orient_accesses(separate_rows(function)), machine)
     function = ir.hoist_invariants(passes.remove_dead_code(function))
     dtypes = [parameter.dtype for parameter in function.parameters]

@@ -10,7 +10,8 @@ from anytile.cpu import job as jobs
 from anytile.cpu.accesses import Lowered, LoweredAccess, is_view
 from anytile.cpu.combining import Combination
 from anytile.cpu.dot import Product, Right
-from anytile.cpu.frame import CACHE_LINE, Frame
+from anytile.cpu.frame import CACHE_LINE, Frame, carried_bytes
+from anytile.cpu.lookahead import indexed_rows, prefetch_ahead
 from anytile.cpu.plan import CHEAP, Plan, transposes
 from anytile.cpu.products import method_for
 from anytile.cpu.take import Taken
@@ -82,6 +83,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
         self._overwritten: dict[ir.Op, list[Buffer]] = {}  # what each store reads and replaces
         self._packed: dict[ir.Op, Right] = {}  # the right operands that their loops do not change
+        self._indexed_rows = indexed_rows(function)
         self._communicates = bool(waits.loops) or any(map(ir.is_strong, function.body.walk()))
 
     def run_program(self, arguments: ir.Values) -> ir.Value:
@@ -219,6 +221,8 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         plan, until = self.plan, self.plan.last_read.get(op.result, 0)
         if not is_view(op):
             return [LoweredAccess(self.frame, op, operands).load(until)]
+        if path := self._indexed_rows.get(op):
+            prefetch_ahead(self.frame, op, path, self.__getitem__)
         view, writer = LoweredView(self.frame, op, operands), plan.first_conflict(op)
         is_updated = writer and plan.positions[writer] == until and _same_row(op, writer)
         spans_wait = any(plan.positions[op] < plan.positions[x] <= until for x in self.waits.loops)
@@ -283,10 +287,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     def _suits_registers(self, op: ir.Op, i: int) -> bool:
         x, body = op.results[i], op.regions[-1]
         size = x.count * max(x.dtype.size, 4)
-        is_short = (
-            1 < x.count == max(x.shape)
-            and size <= self.frame.registers // 2 * self.frame.machine.vector_bytes
-        )
+        is_short = 1 < x.count == max(x.shape) and size <= carried_bytes(self.frame.machine)
         is_light = self.plan.costs.get(body.results[i], 0) <= 2 * CHEAP and not self.plan.is_busy
         return op.name == "for" and is_short and is_light
 

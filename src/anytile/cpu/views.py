@@ -4,6 +4,8 @@ That takes adjacent lanes, inside the array, of which only the end of each row m
 Otherwise they go through a buffer in the arena, and the routines that test each lane.
 """
 
+from functools import partial
+
 from anytile import ir
 from anytile.cpu.accesses import LoweredAccess
 from anytile.cpu.frame import CACHE_LINE
@@ -35,6 +37,18 @@ class _Padded(Tile):
         # half its speed.
         is_whole = live >= point.width if is_along else ir.FALSE
         return ir.if_(is_whole, lambda: [values], padded)[0]
+
+
+def _copy_tail(to: Buffer, source: Buffer, start: ir.Value, stop: ir.Value, width: int) -> None:
+    """Fewer than `width` lanes of a row, as a piece for each bit of their number."""
+
+    def copy(point: Point) -> None:
+        to.put(point, source.lanes(point))
+
+    count = stop - start
+    for bit in range((min(width, to.shape[0]) - 1).bit_length()):
+        point = Point((start + (count & -2 << bit),), 0, 1 << bit)
+        ir.if_(ir.not_equal(count & 1 << bit, 0), partial(copy, point))
 
 
 class LoweredView(LoweredAccess):
@@ -74,7 +88,13 @@ class LoweredView(LoweredAccess):
                 ir.write(ir.select(point.at[-1] < edge, direct, staged), 0, value.lanes(point))
 
             sweep(self.shape, frame.width, put, high)
-            ir.if_(edge < high, lambda: self.move_rows("store_row", staging, edge))
+            rest = partial(self.move_rows, "store_row", staging, edge)
+            is_short = len(self.shape) == 1 and length * self.dtype.size <= _SHORT_ROW
+            if is_short and is_full is not ir.TRUE:  # the routine would take as long as the row
+                tail = partial(_copy_tail, array, staging, edge, high, frame.width)
+                ir.if_(edge < high, lambda: ir.if_(is_direct, tail, rest))
+            else:
+                ir.if_(edge < high, rest)
 
         def stream(point: Point) -> None:
             ir.write(array.address, array.offset_of(point.at), value.lanes(point), streaming=True)
