@@ -1,8 +1,8 @@
 import json
-import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -125,7 +125,7 @@ def test_a_newer_format_is_left_alone(data_folder, capsys):
     assert progress.path().read_text() == text and "newer anytile" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("obstacle", [os.mkdir, os.mknod])
+@pytest.mark.parametrize("obstacle", [Path.mkdir, Path.touch])
 def test_a_place_that_cannot_be_written_is_only_a_message(data_folder, capsys, obstacle):
     obstacle(data_folder)
     if data_folder.is_dir():

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 
@@ -176,7 +177,7 @@ FAILURES = {
     "another order": ("def solve(out, x, tile_size): pass", Reason.NO_SOLVE, "is solve(out, x,"),
     "a huge tensor": (launching("torch.ones(1 << 55)"), Reason.MEMORY, "allocate"),
     "os._exit": (launching(LAUNCH, "__import__('os')._exit(0)"), Reason.EXIT, "status 0"),
-    "a segfault": (launching("__import__('ctypes').string_at(0)"), Reason.CRASH, "string_at(0)"),
+    "a segfault": (launching("__import__('faulthandler')._read_null()"), Reason.CRASH, "_null()"),
 }
 
 
@@ -213,8 +214,9 @@ def test_an_endless_loop_is_ended_and_named(judge, tmp_path, source, loop):
     assert reason == Reason.TIME and line_of(source, loop) in text and str(where) in text
     assert "after 1 s" in text or loop in ("while tl.load", "while True")
     assert len(result.outcome.printed) < 5000
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
+    if sys.platform != "win32":  # where signal 0 is Ctrl-C
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
 
 
 @pytest.mark.long

@@ -50,7 +50,7 @@ class Child:
         environment.pop("ANYTILE_INTERPRET", None)  # The large case would outlast the time limit.
         if hides_gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        self._apart = Apart([sys.executable, "-P", "-u", "-m", "anytile.judge.child"], environment)
+        self._apart = Apart(["-P", "-u", "-m", "anytile.judge.child"], environment)
         self._process, self._link = self._apart.process, Link(self._apart.link)
         self._printed, self._cancelled = b"", cancelled or threading.Event()
         self._ready: Ready | None = None

@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -57,37 +56,47 @@ def become(command: Sequence[str]) -> NoReturn:
 
 
 class Apart:
-    """A process that ends with its children when it is told to, or when this one ends.
+    """A Python that ends with its children when it is told to, or when this one ends.
 
     It has a socket to this one, and a file for its stacks. It must start by calling `attach`.
     """
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, python_arguments: Sequence[str], environment: Mapping[str, str]) -> None:
         self.link, theirs = socket.socketpair()
         self.stacks = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        start = partial(subprocess.Popen, env=environment, stdin=subprocess.DEVNULL)
-        if sys.platform == "win32":
-            handles = [theirs.fileno(), msvcrt.get_osfhandle(self.stacks.fileno())]
-            for handle in handles:
-                os.set_handle_inheritable(handle, True)
-            # It cannot be waited for together with the socket, so it holds what comes meanwhile.
-            self._output, writer = map(_descriptor, _winapi.CreatePipe(None, _PIPE_BYTES))
-            start = partial(
-                start,
-                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
-                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
-            )
-        else:
-            handles = [theirs.fileno(), self.stacks.fileno()]
-            self._output, writer = os.pipe()
-            os.set_blocking(self._output, False)
-            start = partial(start, pass_fds=handles, start_new_session=True)
-        self.process = start([*command, *map(str, handles)], stdout=writer, stderr=writer)
         self._watched: list[socket.socket | int] = [self.link]
         if sys.platform == "win32":
+            # It cannot be waited for together with the socket, so it holds what comes meanwhile.
+            self._output, writer = map(_descriptor, _winapi.CreatePipe(None, _PIPE_BYTES))
+            os.set_handle_inheritable(stacks := msvcrt.get_osfhandle(self.stacks.fileno()), True)
+            self.process = subprocess.Popen(
+                # A virtual environment's own `python.exe` would start another process in turn.
+                [vars(sys)["_base_executable"], *python_arguments, str(stacks)],
+                env={**environment, "__PYVENV_LAUNCHER__": sys.executable},
+                stdin=subprocess.PIPE,
+                stdout=writer,
+                stderr=writer,
+                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [stacks]}),
+                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
+            )
             self._job = _job_of(self.process.pid, _KILL_ON_JOB_CLOSE)
+            assert self.process.stdin
+            with self.process.stdin as pipe:  # a socket is not inherited, but described
+                pipe.write(theirs.share(self.process.pid))
         else:
+            self._output, writer = os.pipe()
+            os.set_blocking(self._output, False)
             self._watched.append(self._output)
+            descriptors = theirs.fileno(), self.stacks.fileno()
+            self.process = subprocess.Popen(
+                [sys.executable, *python_arguments, *map(str, descriptors)],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=writer,
+                stderr=writer,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
         theirs.close()
         os.close(writer)
 
@@ -152,10 +161,10 @@ class Apart:
 
 def attach() -> socket.socket:
     """For the process of an `Apart`. Gives its end of the socket."""
-    link, stacks = map(int, sys.argv[-2:])
     if sys.platform == "win32":
-        stacks = _descriptor(stacks)
+        link, stacks = socket.fromshare(sys.stdin.buffer.read()), _descriptor(int(sys.argv[-1]))
     else:
+        link, stacks = socket.socket(fileno=int(sys.argv[-2])), int(sys.argv[-1])
         parent = os.getppid()
         faulthandler.register(signal.SIGUSR1, stacks)
     faulthandler.enable(stacks)
@@ -171,7 +180,7 @@ def attach() -> socket.socket:
             os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
-    return socket.socket(fileno=link)
+    return link
 
 
 if sys.platform == "win32":
