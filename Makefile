@@ -3,9 +3,11 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= $(PYTHON)
 LEAST_PYTHON ?= python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 BIN := .venv/bin
-# The first line needs PyTorch. The second tests generated code, and is too slow for CI to run twice.
-NOT_NEWEST := acceptance benchmarks conformance judge
-NOT_NEWEST += cpu/test_generated.py cuda gpu fuzz llvm stress
+NEED_TORCH := acceptance benchmarks conformance judge
+# The others test generated code, and are too slow for CI to run twice.
+NOT_NEWEST := $(NEED_TORCH) cpu/test_generated.py cuda gpu fuzz llvm stress
+WINDOWS_PIP := .venv-windows/tools/bin/uv pip install --quiet --python .venv-windows/tools
+WINDOWS_PIP += --python-platform windows --python-version 3.12
 SANITIZERS := memcheck racecheck synccheck
 
 .PHONY: demo test test-newest test-least test-long test-windows test-gpu sanitize $(SANITIZERS) lint bench conformance fuzz
@@ -28,7 +30,8 @@ test-long: .venv/installed test-least
 
 test-windows: .venv-windows/installed
 	tests/wine.sh -m anytile demo
-	tests/wine.sh -m pytest -n 2 --without-torch $(ARGS)
+	tests/wine.sh -m pytest -n 2 --without-torch $(addprefix --ignore=tests/,$(NEED_TORCH)) $(ARGS)
+	PYTHONPATH='Z:$(CURDIR)/.venv-windows/torch' tests/wine.sh -m pytest tests/judge
 	tests/wine.sh -m fuzz --count 200 --workers 2
 
 test-gpu: .venv/installed
@@ -83,9 +86,8 @@ fuzz: .venv/installed
 	CONDA_OVERRIDE_WIN=10 micromamba create --quiet --yes --prefix $(CURDIR)/.venv-windows/python \
 		--platform win-64 -c conda-forge python=3.12
 	rm .venv-windows/python/DLLs/_wmi.pyd
-	.venv-windows/tools/bin/uv pip install --quiet --python .venv-windows/tools \
-		--python-platform windows --python-version 3.12 --target .venv-windows/python/Lib/site-packages \
-		-e '.[gpu,test]' typer==0.16.0
+	$(WINDOWS_PIP) --target .venv-windows/python/Lib/site-packages -e '.[gpu,test]' typer==0.16.0
+	$(WINDOWS_PIP) --target .venv-windows/torch torch==2.13.0
 	WINEPREFIX=$(CURDIR)/.venv-windows/prefix WINEDEBUG=-all winecfg -v win10
 	touch $@
 

@@ -29,5 +29,8 @@ jobs:
           python-version: "3.12"
       - run: python -m pip install -e ".[${{ matrix.extras }}]"
       - run: anytile demo
-      - run: python -m pytest -n auto --without-torch ${{ matrix.pytest }}
+      - run: >-
+          python -m pytest -n auto --without-torch --ignore=tests/acceptance
+          --ignore=tests/benchmarks --ignore=tests/conformance --ignore=tests/judge
+          ${{ matrix.pytest }}
       - run: python -m fuzz --count 200 --workers 3

@@ -121,4 +121,4 @@ def fault_of(error: BaseException) -> Fault:
 
 def _is_out_of_memory(error: BaseException) -> bool:
     """PyTorch's host allocator raises a plain RuntimeError."""
-    return type(error).__name__.endswith("MemoryError") or "can't allocate memory" in str(error)
+    return type(error).__name__.endswith("MemoryError") or "DefaultCPUAllocator: " in str(error)
