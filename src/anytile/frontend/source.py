@@ -4,6 +4,7 @@ import ast
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from types import CodeType, FunctionType
 
 from anytile.caching import cached_property
@@ -126,13 +127,18 @@ def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 def assigned_names(*nodes: ast.AST) -> list[str]:
     """The variables that running `nodes` may bind, or update by `name[i] = ...`."""
-    names: dict[str, None] = {}
-    for node in (inner for outer in nodes for inner in _in_scope(outer)):
+    return list(dict.fromkeys(name for node in nodes for name in _assigned_by(node)))
+
+
+@lru_cache(maxsize=1024)  # a loop's body is asked about each time that it is traced
+def _assigned_by(outer: ast.AST) -> tuple[str, ...]:
+    names: list[str] = []
+    for node in _in_scope(outer):
         if isinstance(node, ast.FunctionDef):
-            names[node.name] = None
+            names.append(node.name)
         elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
             while isinstance(node, ast.Subscript):
                 node = node.value
             if isinstance(node, ast.Name):
-                names[node.id] = None
-    return list(names)
+                names.append(node.id)
+    return tuple(names)

@@ -24,7 +24,9 @@ def elementwise(name: str, *operands: Operand, **attrs: Any) -> Value:
             break
     else:
         raise TypeError(f"{name} needs an operand with a type")
-    values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
+    values = []
+    for x in operands:
+        values.append(x if isinstance(x, Value) else constant(x, dtype))
     shape = values[0].shape
     for value in values:
         if value.shape != shape:
@@ -38,12 +40,16 @@ def elementwise(name: str, *operands: Operand, **attrs: Any) -> Value:
     result_type = BOOL if operation.compares else attrs.get("to", dtype)
     if (folded := fold(name, values, attrs, result_type)) is not None:
         return folded
-    if shape and all(isinstance(x, Constant) or x.defined_by("broadcast_in_dim") for x in values):
+    if shape and _is_repeated(values[0]) and all(map(_is_repeated, values)):
         axes = sorted(set().union(*map(varying_axes, values)))
         if len(axes) < len(shape):
             smaller = elementwise(name, *(compact(x, axes) for x in values), **attrs)
             return broadcast_in_dim(smaller, shape, axes)
     return emit(name, values, [(result_type, shape)], **attrs).result
+
+
+def _is_repeated(x: Value) -> bool:
+    return x.op.name == "broadcast_in_dim" if x.op else isinstance(x, Constant)
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:

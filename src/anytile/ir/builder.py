@@ -23,7 +23,8 @@ MAX_OPERATIONS = 1_000_000
 
 class _Cursor(threading.local):
     def __init__(self) -> None:
-        self.scopes: list[tuple[Block, dict[Hashable, Op]]] = []
+        self.blocks: list[Block] = []
+        self.known: dict[Hashable, Op] = {}  # what is in scope, in the order that it was built
         self.location: Location | None = None
         self.emitted = 0
         self.is_checked = False
@@ -33,7 +34,7 @@ _cursor = _Cursor()
 
 
 def is_building() -> bool:
-    return bool(_cursor.scopes)
+    return bool(_cursor.blocks)
 
 
 def is_checked() -> bool:
@@ -51,30 +52,33 @@ def set_location(location: Location | None) -> None:
 @contextmanager
 def building(function: Function) -> Iterator[list[Value]]:
     """Appends to `function`, whose parameters it gives, and sets aside any other being built."""
-    outer = _cursor.scopes, _cursor.location, _cursor.emitted, _cursor.is_checked
-    _cursor.is_checked = function.is_checked
-    _cursor.scopes, _cursor.location, _cursor.emitted = [(function.body, {})], None, 0
+    outer = dict(vars(_cursor))
+    _cursor.blocks, _cursor.known, _cursor.is_checked = [function.body], {}, function.is_checked
+    _cursor.location, _cursor.emitted = None, 0
     try:
         yield function.body.params
     finally:
-        _cursor.scopes, _cursor.location, _cursor.emitted, _cursor.is_checked = outer
+        vars(_cursor).update(outer)
 
 
 @contextmanager
 def inside(block: Block) -> Iterator[list[Value]]:
     """Appends to `block`, which will be a region of an operation of the current block."""
-    location = _cursor.location
-    _cursor.scopes.append((block, {}))
+    location, known = _cursor.location, _cursor.known
+    outside = len(known)
+    _cursor.blocks.append(block)
     try:
         yield block.params
     finally:
-        _cursor.scopes.pop()
+        _cursor.blocks.pop()
+        for _ in range(len(known) - outside):
+            known.popitem()
         _cursor.location = location
 
 
 def hoist(block: Block) -> None:
     """Moves the operations of `block` to the end of the current one."""
-    _cursor.scopes[-1][0].ops += block.ops
+    _cursor.blocks[-1].ops += block.ops
     block.ops = []
 
 
@@ -103,13 +107,12 @@ def emit(
     operation, cursor = OPERATIONS[name], _cursor
     if operation.attrs:
         attrs = {**operation.attrs, **attrs}
-    block, known = cursor.scopes[-1]
+    block, known = cursor.blocks[-1], cursor.known
     key = None
     if operation.effect == "none" and not regions:
         key = (name, *operands, *result_types, *attrs.values())
-        for _, scope in cursor.scopes:
-            if key in scope:
-                return scope[key]
+        if (same := known.get(key)) is not None:
+            return same
     cursor.emitted += 1
     if cursor.emitted > MAX_OPERATIONS:
         raise CompileError(

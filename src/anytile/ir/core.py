@@ -159,10 +159,15 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         """Every operation at any depth, each before those that it holds."""
-        for op in self.ops:
-            yield op
-            for region in op.regions:
-                yield from region.walk()
+        pending = [iter(self.ops)]  # nested generators would pass each one up through every level
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if op.regions:
+                    pending += [iter(region.ops) for region in reversed(op.regions)]
+                    break
+            else:
+                pending.pop()
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ def fold(name: str, operands: Sequence[Value], attrs: Attrs, result: DType) -> V
         return _fold_select(*operands)
     if name == "cast":
         return _fold_cast(first, attrs)
-    numbers = [x.value for x in operands if isinstance(x, Constant)]
+    numbers = []
+    if isinstance(first, Constant):
+        numbers = [x.value for x in operands if isinstance(x, Constant)]
     if len(numbers) == len(operands):
         if _hides_a_wrap(name, numbers, first.dtype):
             return None

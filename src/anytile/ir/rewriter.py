@@ -36,7 +36,11 @@ class Rewriter:
         outer = current_location()
         for op in block.ops:
             set_location(op.location)
-            self.values.update(zip(op.results, self.rewrite(op, self.operands(op)), strict=True))
+            results = self.rewrite(op, self.operands(op))
+            if len(results) == len(op.results) == 1:  # as nearly always, where `zip` would show
+                self.values[op.results[0]] = results[0]
+            else:
+                self.values.update(zip(op.results, results, strict=True))
         set_location(outer)
         return [self[x] for x in block.results]
 

@@ -17,15 +17,24 @@ class Part(NamedTuple):
 def _inputs(ops: Sequence[ir.Op]) -> list[ir.Value]:
     used: list[ir.Value] = []
     made: set[ir.Value] = set()
-    for op in (inner for outer in ops for inner in (outer, *outer.nested())):
-        used += [*op.operands, *(x for region in op.regions for x in region.results)]
-        made.update(op.results, *(region.params for region in op.regions))
+    (whole := ir.Block()).ops = list(ops)
+    for op in whole.walk():
+        used += op.operands
+        made.update(op.results)
+        for region in op.regions:
+            used += region.results
+            made.update(region.params)
     return [x for x in dict.fromkeys(used) if x not in made and not isinstance(x, ir.Constant)]
+
+
+def _size(op: ir.Op) -> int:
+    inner = (x for region in op.regions for x in region.ops if x.regions)
+    return 1 + sum(len(region.ops) for region in op.regions) + sum(_size(x) - 1 for x in inner)
 
 
 def parts_of(block: ir.Block) -> list[Part]:
     """A block that is short enough has no parts."""
-    sizes = [1 + len(list(op.nested())) if op.regions else 1 for op in block.ops]
+    sizes = [_size(op) if op.regions else 1 for op in block.ops]
     if sum(sizes) <= LONGEST_BLOCK:
         return []
     runs: list[list[ir.Op]] = []
