@@ -286,6 +286,11 @@ def doubt_a_computed_name(out):
 
 
 @case()
+def doubt_a_modules_dictionary(out):
+    tl.store(out, edited.__dict__["NUMBER"])
+
+
+@case()
 def doubt_the_environment(out):
     tl.store(out, of_environment())
 

@@ -133,4 +133,4 @@ def test_a_long_search_shows_a_bar_on_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     Search("[b]k", [1, 2], HOST, lambda x: Timing([x], False)).run()
     shown = screen.getvalue()
-    assert ("Tuning [b]k" in shown and "2/2" in shown) if is_terminal else not shown
+    assert ("Tuning [b]k: timing" in shown and "2/2" in shown) if is_terminal else not shown

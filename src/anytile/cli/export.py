@@ -46,8 +46,8 @@ def export(
     """Run a Python program, then write its kernels as an object file with a C header."""
     from anytile import cuda, llvm
     from anytile.explain.session import run_program, say_unmatched
-    from anytile.explain.targets import target_named, target_that_ran
-    from anytile.export import Launches, build_library, write_library
+    from anytile.explain.targets import target_that_ran
+    from anytile.export import Launches, build_library, target_named, write_library
     from anytile.export.files import paths_of
     from anytile.export.interface import identifier
     from anytile.runtime.context import inspecting

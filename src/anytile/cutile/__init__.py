@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from anytile.cutile import tune
+from anytile.cutile import compilation, tune
 from anytile.cutile._exception import (
     StaticException,
     TileCompilerExecutionError,

@@ -12,6 +12,7 @@ from anytile.cutile._host.execution import kernel as _Kernel
 from anytile.errors import AnytileError
 from anytile.runtime.autotune import Search, checked_trials, device_among, summary_of, time_launch
 from anytile.runtime.backends import Streams
+from anytile.runtime.collector import uncollected
 from anytile.runtime.rehearsals import Launch, Rehearsal
 from anytile.runtime.saved_timings import SavedTimings
 from anytile.runtime.timing import Timing
@@ -105,7 +106,10 @@ def exhaustive_search(
     search.is_exhaustive, described = True, list[object](search.configs)
     outline_of = functools.cache(lambda chosen: chosen._fingerprint().outline)
     for number, config in enumerate(search.configs):
-        with suppress(AnytileError, ValueError):  # the search lists it among the failures
+        with (
+            uncollected(),
+            suppress(AnytileError, ValueError),
+        ):  # the search lists it among the failures
             chosen, grid, arguments = launch_of(config)
             search.name, search.device = chosen._pyfunc.__name__, device_among(arguments)
             described[number] = config, outline_of(chosen), grid, summary_of(arguments)

@@ -1,18 +1,15 @@
 """What each target makes of a kernel. None of it needs the device."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from anytile import cpu, cuda, ir, llvm, passes
 from anytile.compiler import Resources
-from anytile.cuda.arch import OLDEST
 from anytile.errors import DeviceError, Location
+from anytile.export.targets import Target, target_named
 from anytile.gpu.launches import LaunchKind
 from anytile.gpu.linear_layout import Layout, axis_bits
-
-Target = cpu.Target | cuda.Target
 
 
 class Compiled(NamedTuple):
@@ -137,16 +134,6 @@ def _thread_layouts(function: ir.Function) -> dict[tuple[Location | None, str], 
             continue
         found[op.location, name].append(text)
     return {key: list(dict.fromkeys(texts)) for key, texts in found.items()}
-
-
-def target_named(name: str) -> Target:
-    if name == "cpu" or name in llvm.MACHINES:
-        return cpu.Target(llvm.MACHINES.get(name) or llvm.host())
-    match = re.fullmatch(r"sm_(\d{2,3})a?", "sm_90" if name == "cuda" else name)
-    if not match or int(match[1]) < OLDEST.capability:
-        known = ", ".join(["cpu", *llvm.MACHINES, "cuda"])
-        raise ValueError(f"there is no target {name}: choose {known}, or {OLDEST} and later")
-    return cuda.Target(cuda.arch_of(int(match[1])))
 
 
 def target_that_ran(target: object) -> Target:

@@ -98,7 +98,21 @@ class _Call:
                 self.sizes += values
                 self._need(Status.BAD_SIZE, _all(map(_has_facts, values, leaf.integers)))
         self._test_overlaps(arrays)
-        for sizes, extents in launched.extents.items():
+        self._test_declared(launched, arrays)
+
+    def _test_declared(
+        self, launched: Launched, arrays: Sequence[tuple[Leaf, ArrayArgument]]
+    ) -> None:
+        """What the kernel declares of an array was compiled in, and a call cannot change it."""
+        function = launched.variant.function
+        used = {x for op in function.body.walk() for x in op.operands}
+        integers = [x for x in function.body.params if x.dtype.is_integer]
+        owners = [x for x in signature_of(launched).leaves for _ in x.integers]
+        for at, (value, owner) in enumerate(zip(integers, owners, strict=True), 3):
+            if owner.is_array and owner.slot.is_declared and value not in used:
+                differs = (ir.not_equal(self.sizes[at], x[at]) for x in launched.extents)
+                self._need(Status.BAD_SIZE, ~_all(differs))
+        for sizes, extents in () if launched.is_example else launched.extents.items():
             pairs = zip(arrays, extents, strict=True)
             whole = [x.size >= extent.size for (leaf, x), extent in pairs if leaf.slot.is_declared]
             if whole:

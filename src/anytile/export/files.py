@@ -79,7 +79,9 @@ def _assumptions(launched: Launched) -> Iterator[str]:
             yield f"{leaf.slot.name} is {arrays[leaf.twin].slot.name}."
         elif leaf.group != number:
             yield f"{leaf.slot.name} may overlap {arrays[leaf.group].slot.name}."
-    for sizes, extents in list(launched.extents.items())[:_SHOWN_LAUNCHES]:
+    for sizes, extents in list(launched.extents.items())[
+        : 0 if launched.is_example else _SHOWN_LAUNCHES
+    ]:
         shapes = [f"{x.slot.name}{list(y.shape)}" for x, y in zip(arrays, extents, strict=True)]
         values = [f"{name} = {x}" for name, x in zip(names, sizes[3:], strict=True)]
         yield f"Launched on the grid {sizes[:3]}, with {', '.join([*shapes, *values])}."

@@ -114,8 +114,13 @@ def functions_of(library: str, launches: Iterable[Launched]) -> list[Function]:
     for launched in launches:
         signature = signature_of(launched)
         types = [(x.slot.name, x.kind, _carrier(x), len(x.integers)) for x in signature.leaves]
-        groups.setdefault((launched.kernel, signature.meaning, *types), []).append(launched)
-    names = [f"{library}_{identifier(x[0].variant.function.name)}" for x in groups.values()]
+        groups.setdefault((launched.kernel, launched.symbol, signature.meaning, *types), []).append(
+            launched
+        )
+    names = [
+        x[0].symbol or f"{library}_{identifier(x[0].variant.function.name)}"
+        for x in groups.values()
+    ]
     return list(map(_function, distinct(names), groups.values()))
 
 

@@ -29,13 +29,15 @@ class Launched:
     variant: Variant
     kernel: Hashable  # the same for variants that differ only through their arguments
     extents: dict[Sizes, tuple[Extent, ...]] = field(default_factory=dict)
+    is_example: bool = False  # its sizes are made up, and it has no extents
+    symbol: str | None = None  # of its C function, if the user has chosen one
 
 
 class Launches:
     """`inspect` is for `runtime.context.inspecting`."""
 
     def __init__(self) -> None:
-        self.launched: dict[Variant, Launched] = {}
+        self.launched: dict[Hashable, Launched] = {}
         self._versions: dict[Hashable, list[Launched]] = {}
 
     def inspect(
@@ -48,6 +50,13 @@ class Launches:
             dtypes = [x.dtype for x in variant.signature.leaves if x.is_array]
             extents.setdefault(sizes, tuple(map(Extent.of, arrays, dtypes)))
         return bind
+
+    def add_example(self, variant: Variant, sizes: Sizes, symbol: str | None) -> None:
+        if symbol is not None and not (symbol.isascii() and symbol.isidentifier()):
+            raise ValueError(f"{symbol!r} cannot be the name of a C function")
+        assert variant.signature
+        launched = Launched(variant, variant.signature.kernel, {sizes: ()}, True, symbol)
+        self.launched[variant, symbol] = launched
 
     def _first_launch(self, variant: Variant) -> Launched:
         """Once a global that a kernel reads has changed, it is another kernel."""

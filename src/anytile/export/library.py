@@ -13,12 +13,10 @@ from anytile.export.gpu_launch import GpuLauncher
 from anytile.export.interface import Function, functions_of, signature_of
 from anytile.export.launches import Launched
 from anytile.export.module import Module
+from anytile.export.targets import Target
 from anytile.passes.analysis.intervals import Interval, magnitude
 from anytile.runtime.cache import remembered
 from anytile.runtime.collector import uncollected
-
-Target = cpu.Target | cuda.Target
-Ranges = tuple[Interval, ...]
 
 
 class Library(NamedTuple):
@@ -97,7 +95,7 @@ def _compile(launched: Launched, target: Target) -> Iterator[_Compiled]:
             hint = "remove it, or leave the kernel out with --kernel"
             raise CompileError(f"a kernel with a {op.name} cannot be exported", op.location, hint)
     compiler = Compiler[Any](function, target, hints, remembered)
-    for sizes in launched.extents:
+    for sizes in () if launched.is_example else launched.extents:
         yield _Compiled(0, launched, compiler.compile(Assumptions.of_launch(function, sizes)))
     leaves = signature_of(launched).leaves
     if any(x.slot.is_declared for x in leaves) and not any(x.integers for x in leaves):
@@ -108,6 +106,8 @@ def _compile(launched: Launched, target: Target) -> Iterator[_Compiled]:
         try:
             artifact = compiler.compile(Assumptions(function.parameters, ranges))
         except CompileError:  # it may fit the device only by what its sizes prove
+            if launched.is_example and generality == 1:
+                raise
             continue
         yield _Compiled(generality, launched, artifact)
 

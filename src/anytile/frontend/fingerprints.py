@@ -91,9 +91,9 @@ class Fingerprint:
         try:
             self._source(source)
             self._value(arguments)
-        except RecursionError:
-            self._doubt("deep nesting")
-        self._check_attributes()
+            self._check_attributes()
+        except Exception as error:  # nesting may be too deep, and a proxy may raise anything
+            self._doubt(type(error).__name__)
         self._exact_parts.append(self._recorder.paths.step(getattr, dialects, "ascend"))
         self.outline = _digest(ascii(self._parts))
         self.digest = _digest(self.outline + ascii(self._exact_parts))
@@ -274,7 +274,7 @@ _COMPUTED = object()
 
 def _stored(owner: object, name: str) -> object:
     """The attribute of a plain namespace, if no code has a part in reading it."""
-    if type(owner) is ModuleType:
+    if type(owner) is ModuleType and not hasattr(ModuleType, name):  # as it has `__dict__`
         return vars(owner).get(name, _COMPUTED if "__getattr__" in vars(owner) else MISSING)
     kind = type(owner)
     if kind is type and not is_library(owner):

@@ -42,10 +42,10 @@ def serialise(function: Function) -> bytes | None:
             ops.append((op.name, operands, regions, defined(op.results), op.attrs, op.location))
         return params, ops, used(block.results)
 
-    whole = function.name, function.parameters, function.is_checked, flat(function.body)
     try:
+        whole = function.name, function.parameters, function.is_checked, flat(function.body)
         _DataPickler(data := io.BytesIO()).dump(whole)
-    except pickle.PicklingError:
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
         return None
     return data.getvalue()
 

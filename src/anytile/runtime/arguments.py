@@ -37,7 +37,7 @@ class Slot:
     # What the kernel touches of a tensor follows from its address and the other arguments. So on a
     # GPU, a launch that repeats those need not look at the tensor again.
     by_address: bool = False
-    is_declared: bool = False  # the kernel declares an array's shape, and may touch all of it
+    is_declared: bool = False  # the kernel declares an array's shape, or a part of that
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import HOST, device_of, is_array, shape_of
 from anytile.runtime.backends import common_device
 from anytile.runtime.context import uninspected
-from anytile.runtime.progress import progress
+from anytile.runtime.progress import Report, progress
 from anytile.runtime.rehearsals import Launch
 from anytile.runtime.saved_timings import Failure, Outcome, SavedTimings
 from anytile.runtime.snapshots import preserved
@@ -122,7 +122,7 @@ class Search(Generic[Config]):
         by_work: dict[Hashable, Timing] = {}
         budget, first_error = _Budget(), None
         try:
-            with progress(self.name, len(numbers)) as advance, _Ahead(self) as ahead:
+            with progress(self.name) as report, _Ahead(self, report) as ahead:
                 for at, number in enumerate(numbers):
                     if not (self.is_exhaustive or self.device != HOST):
                         if by_work and number not in ahead.launches and budget.is_spent(best):
@@ -141,7 +141,7 @@ class Search(Generic[Config]):
                         first_error = first_error or error
                     finally:
                         _best_so_far.reset(token)
-                    advance()
+                    report("timing", at + 1, len(numbers))
             is_lost = not (by_work or known or self.is_exhaustive)
             if isinstance(first_error, CompileError) and is_lost:
                 raise first_error._for_user()
@@ -172,10 +172,10 @@ class _Budget:
 class _Ahead(ExitStack, Generic[Config]):
     """Traces configurations before their turn, and has the workers compile them."""
 
-    def __init__(self, search: Search[Config]) -> None:
+    def __init__(self, search: Search[Config], report: Report) -> None:
         super().__init__()
         self.launches: dict[int, Sequence[Launch]] = {}
-        self._search = search
+        self._search, self._report = search, report
 
     def _rehearsed(self, number: int) -> Sequence[Launch]:
         search = self._search
@@ -190,12 +190,15 @@ class _Ahead(ExitStack, Generic[Config]):
         if len(numbers) < 2 or numbers[0] in self.launches:
             return
         jobs = []
-        for variant, sizes, _ in (x for number in numbers for x in self._rehearsed(number)):
-            if job := variant.start_compiling(sizes):
-                self.callback(job.cancel)
-                jobs.append(job)
-        if self._search.device == HOST:  # the workers would disturb the timings
-            futures.wait(jobs)
+        for done, number in enumerate(numbers, 1):
+            for variant, sizes, _ in self._rehearsed(number):
+                if job := variant.start_compiling(sizes):
+                    self.callback(job.cancel)
+                    jobs.append(job)
+            self._report("tracing", done, len(numbers))
+        # Busy workers would disturb the timings, and a GPU that idles between them slows its clock.
+        for done, _job in enumerate(futures.as_completed(jobs), 1):
+            self._report("compiling", done, len(jobs))
 
     def work_of(self, number: int) -> Hashable:
         """Configurations that give the same need one timing. It compiles, so that no time does."""

@@ -11,26 +11,28 @@ from anytile.errors import printable
 _QUIET_SECONDS = 2.0
 
 
-@contextmanager
-def progress(name: str, steps: int) -> Iterator[Callable[[], None]]:
-    """Gives the function to call after each step. The bar is gone afterwards."""
-    start, done = time.monotonic(), 0
-    is_seen = sys.stderr is not None and sys.stderr.isatty()
-    show: Callable[[int], None] | None = None
+# Takes what is being done, such as "timing", and how many of how many steps are done.
+Report = Callable[[str, int, int], None]
 
-    def advance() -> None:
-        nonlocal done, show
-        done += 1
+
+@contextmanager
+def progress(name: str) -> Iterator[Report]:
+    """The bar is gone afterwards."""
+    start, is_seen = time.monotonic(), sys.stderr is not None and sys.stderr.isatty()
+    show: Report | None = None
+
+    def report(stage: str, done: int, steps: int) -> None:
+        nonlocal show
         if is_seen and time.monotonic() - start > _QUIET_SECONDS:
-            show = show or stack.enter_context(_bar(f"Tuning {printable(name)}", steps))
-            show(done)
+            show = show or stack.enter_context(_bar())
+            show(f"Tuning {printable(name)}: {stage}", done, steps)
 
     with ExitStack() as stack:
-        yield advance
+        yield report
 
 
 @contextmanager
-def _bar(title: str, steps: int) -> Iterator[Callable[[int], None]]:
+def _bar() -> Iterator[Report]:
     with forks.delayed():
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -44,5 +46,7 @@ def _bar(title: str, steps: int) -> Iterator[Callable[[int], None]]:
         redirect_stdout=False,
         redirect_stderr=False,
     ) as bar:
-        task = bar.add_task(title, total=steps)
-        yield lambda done: bar.update(task, completed=done, refresh=True)
+        task = bar.add_task("")
+        yield lambda title, done, steps: bar.update(
+            task, description=title, completed=done, total=steps, refresh=True
+        )

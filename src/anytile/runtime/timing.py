@@ -92,8 +92,11 @@ def time_calls(
     start = time.perf_counter()
     probes = measure(call, 5 if on_gpu else 1, before)
     each = 1e3 * (time.perf_counter() - start) / len(probes)
-    if each > time_for or min(probes) > hopeless:
+    if each > time_for:
         return probes
+    # A second look, as the first calls may have met a cold cache or a slow clock.
+    if min(probes) > hopeless and min(again := measure(call, len(probes), before)) > hopeless:
+        return again
     skipped, kept = (min(int(span / each), _MOST_CALLS) for span in (warm_for, time_for))
     return measure(call, skipped + kept, before)[skipped:]
 

@@ -91,7 +91,13 @@ class Parameter:
     @property
     def slot(self) -> runtime.Slot:
         bit_types = (float8_e8m0fnu.name,)
-        return runtime.Slot(self.name, self.constant, shaped=True, bit_types=bit_types)
+        return runtime.Slot(
+            self.name,
+            self.constant,
+            shaped=True,
+            bit_types=bit_types,
+            is_declared=self.needs_packing,
+        )
 
     @property
     def needs_packing(self) -> bool:

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self, TypedDict, TypeVar, Unpack, cast
 from anytile import frontend, runtime
 from anytile.errors import CompileError, SharedMemoryError
 from anytile.runtime.autotune import Search, device_among, summary_of, time_launch
+from anytile.runtime.collector import uncollected
 from anytile.runtime.rehearsals import Launch
 from anytile.runtime.saved_timings import SavedTimings
 from anytile.runtime.snapshots import preserved
@@ -96,6 +97,7 @@ def _check(kernel: JITKernel, inputs: Sequence[object], options: ProfileOptions)
         raise CompileError(f"the kernel does not match `ref_prog`: {error}") from None
 
 
+@uncollected()
 def _outline(function: object, arguments: object = ()) -> object:
     """What tells a factory from another, and from itself before an edit."""
     if isinstance(function, functools.partial):

@@ -100,6 +100,17 @@ class Metadata:
         return max(min(self._resources.shared_bytes, driver.SHARED_BYTES), 1)
 
 
+class _Stages(dict[str, str | bytes]):
+    """The cubin is not listed, or Inductor would take it for one that it can launch."""
+
+    cubin = b""
+
+    def __missing__(self, stage: str) -> bytes:
+        if stage != "cubin" or not self.cubin:
+            raise KeyError(stage)
+        return self.cubin
+
+
 class CompiledKernel:
     """Occupancy formulas divide a GPU's limits by `n_regs` times `num_warps`, and by `shared`.
 
@@ -129,9 +140,10 @@ class CompiledKernel:
         return self.metadata._resources.spill_bytes // 4
 
     @property
-    def asm(self) -> dict[str, str]:
+    def asm(self) -> dict[str, str | bytes]:
         """anytile's IR, and on a GPU its PTX. Triton's own stages do not exist."""
-        stages = {"anytile": self._code.text}
+        stages = _Stages(anytile=self._code.text)
+        stages.cubin = getattr(self._code.binary, "cubin", b"")
         if ptx := getattr(self._code.binary, "text", None):
             stages["ptx"] = ptx
         return stages

@@ -30,6 +30,7 @@ from anytile.runtime.autotune import (
     time_launch,
     without_arrays,
 )
+from anytile.runtime.collector import uncollected
 from anytile.runtime.rehearsals import Launch as Rehearsed
 from anytile.runtime.rehearsals import Rehearsal
 from anytile.runtime.saved_timings import SavedTimings
@@ -348,6 +349,7 @@ class Autotuner(KernelInterface[P]):
                 self.pre_hook(named | best.all_kwargs(), reset_only=True)
         return best
 
+    @uncollected()
     def _equipped(
         self, search: Search[Config], key: Hashable, args: Sequence[object], kwargs: Arguments
     ) -> Search[Config]:
