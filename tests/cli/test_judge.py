@@ -27,7 +27,7 @@ def status_of(name):
 
 @pytest.mark.torch
 def test_from_the_starter_to_the_plan(tmp_path):
-    assert status_of("masked-gelu") == "new" and "Next: Masked GELU" in judge("plan")
+    assert status_of("masked-gelu") == "new" and "Next: Vector add" in judge("plan")
     judge("start", "masked-gelu")
     assert status_of("masked-gelu") == "started"
     assert "Rejected: unwritten result" in judge("submit", "masked-gelu", status=1)
@@ -43,7 +43,7 @@ def test_from_the_starter_to_the_plan(tmp_path):
     assert "unwritten result" in first and "accepted" in second and " ms on the " in second
     assert judge("history", "masked-gelu", "1") == (tmp_path / "solution.py").read_text()
     assert "submitted nothing" in judge("history", "row-sum")
-    assert "1 of 13 solved" in (plan := judge("plan")) and "Next: Tiled row sum" in plan
+    assert "1 of 20 solved" in (plan := judge("plan")) and "Elementwise (1 of 3)" in plan
 
 
 @pytest.mark.torch

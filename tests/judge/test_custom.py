@@ -130,6 +130,15 @@ def test_short_names_of_dtypes(typed, dtype):
     assert parse(f"dtype={typed}").dtype == dtype
 
 
+@pytest.mark.parametrize("text", ["[[NaN, -Infinity, 1]]", "[[nan, -inf, 1]]"])
+def test_nans_are_for_a_problem_that_asks_for_them(text):
+    x = parse(f"x={text}", problem="absmax").values["x"](None, None)
+    assert np.array_equal(x, [[np.nan, -np.inf, 1]], equal_nan=True)
+    for problem, word in ("row-sum", f"x={text}"), ("absmax", "x=[[nan, 1e39]]"):
+        with pytest.raises(Misuse, match="finite"):
+            parse(word, problem=problem)
+
+
 def test_sizes_must_agree():
     with pytest.raises(Misuse, match="`k` is 3 in a but 2 in b"):
         parse("a=[[1, 2, 3]]", problem="matmul-relu")

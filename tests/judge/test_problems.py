@@ -60,7 +60,7 @@ def test_the_examples_agree_with_the_reference(problem):
     for case, example in zip(custom.examples(problem), problem.examples, strict=True):
         for name, expected in Trial.of(problem, case, np.random.default_rng(0)).expected().items():
             stated = example[name]
-            stated = np.full(stated["shape"], stated["fill"]) if "fill" in stated else stated
+            stated = np.full(stated["shape"], stated["fill"]) if type(stated) is dict else stated
             assert np.shape(stated) == expected.value.shape
             np.testing.assert_allclose(stated, expected.value, rtol=1e-6, atol=1e-9)
 
@@ -76,7 +76,7 @@ def test_the_cases_cover_the_constraints(problem):
         assert max(case.sizes[axis] for case in cases) <= problem.limits.get(axis, np.inf)
     for case in cases:
         for array in Trial.of(problem, case, np.random.default_rng(0)).inputs.values():
-            assert np.isfinite(array.view().astype("f4")).all()
+            assert problem.any_float or np.isfinite(array.view().astype("f4")).all()
             assert min(array.strides) > 0
 
 
@@ -88,7 +88,9 @@ def test_pytorch_is_timed_on_the_same_problem(problem):
     results = problem.code.in_pytorch(torch, *inputs)
     results = results if isinstance(results, tuple) else [results]
     for expected in trial.expected().values():
-        assert any(np.allclose(x.numpy(), expected.value, atol=1e-5) for x in results)
+        assert any(
+            np.allclose(x.numpy(), expected.value, atol=1e-5, equal_nan=True) for x in results
+        )
 
 
 @pytest.mark.parametrize(("problem", "language"), SOLUTIONS.values(), ids=SOLUTIONS)
@@ -135,7 +137,8 @@ def test_a_finding_rejects_on_a_card(submit):
 @pytest.mark.parametrize(("problem", "language"), sampled(SOLUTIONS, 9))
 def test_a_starter_is_rejected(submit, problem, language):
     verdict = submit(problem.starter(language), problem.name)
-    assert set(reasons_of(verdict)) == {Reason.UNWRITTEN}, text_of(verdict)
+    reason = Reason.WRONG if problem.name == "histogram" else Reason.UNWRITTEN  # It starts at zero.
+    assert set(reasons_of(verdict)) == {reason}, text_of(verdict)
 
 
 @pytest.mark.parametrize("language", catalog.LANGUAGES)

@@ -42,6 +42,39 @@ class Case:
         return tuple(self.sizes[axis] for axis in axes)
 
 
+def vector_case(
+    about: str,
+    n: int,
+    dtype: str = "float32",
+    tile_size: int | None = 32,
+    layout: Layout = "contiguous",
+    **values: Values,
+) -> Case:
+    return Case(about, {"n": n}, dtype, tile_size, layout, values)
+
+
+def vector_cases(**values: Values) -> list[Case]:
+    """For vectors that have a program for each tile."""
+    cases = [
+        vector_case("no elements", 0),
+        vector_case("one element", 1),
+        vector_case("exactly one tile", 32),
+        vector_case("one element more than a tile", 33),
+        vector_case("a slice of a longer vector", 5, layout="sliced"),
+        vector_case("a slice of a longer vector", 71, "float16", layout="sliced"),
+        vector_case("many tiles", 70_001),
+        *(
+            vector_case("several tiles and a tail", 2_501, dtype, tile_size)
+            for dtype, tile_size in itertools.product(DTYPES, TILE_SIZES)
+        ),
+    ]
+    return [replace(case, values=values) for case in cases]
+
+
+def vector_benchmark(on_gpu: bool) -> Case:
+    return vector_case(TIMED, 1 << (25 if on_gpu else 23), tile_size=1024)
+
+
 def row_case(
     about: str,
     rows: int,

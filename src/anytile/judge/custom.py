@@ -27,6 +27,7 @@ _SHORT_DTYPES = {
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
     "bf16": "bfloat16",
 }
+_NAN, _INFINITY = (re.compile(rf"\b{x}\b", re.IGNORECASE) for x in ("nan", "inf(inity)?"))
 _RANDOM = re.compile(r"random\s*\((.*)\)", re.IGNORECASE | re.DOTALL)
 ARRAY_FORMS = '[[1, 2], [3, 4.5]], random(2, 40), {"shape": [2, 40], "fill": 1} or data.npy'
 _ADVICE = f"write it like {ARRAY_FORMS}"
@@ -103,7 +104,7 @@ def _file(name: str) -> Array:
 
 def _literal(text: str) -> Any:
     with suppress(ValueError, RecursionError):
-        return json.loads(text)
+        return json.loads(_INFINITY.sub("Infinity", _NAN.sub("NaN", text)))
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return ast.literal_eval(text.replace("(", "[").replace(")", "]"))
     return text
@@ -119,7 +120,8 @@ def _case(problem: Problem, about: str, given: Mapping[str, Any]) -> Case:
     sizes: dict[str, int] = {}
     values = {}
     for name, axes in problem.inputs.items():
-        array = _array(name, given[name], axes, dtype)
+        array = _array(name, given[name], axes)
+        _check_range(name, array[np.isfinite(array)] if problem.any_float else array, dtype)
         for axis, size in zip(axes, array.shape, strict=True):
             if sizes.setdefault(axis, size) != size:
                 other = next(x for x, its_axes in problem.inputs.items() if axis in its_axes)
@@ -137,7 +139,7 @@ def _always(array: Array) -> Values:
     return lambda random, shape: array
 
 
-def _array(name: str, given: Any, axes: Sequence[str], dtype: str) -> Array:
+def _array(name: str, given: Any, axes: Sequence[str]) -> Array:
     if isinstance(given, np.ndarray):
         _check_size(name, given.shape)
         array = np.array(given, "f8")
@@ -147,13 +149,16 @@ def _array(name: str, given: Any, axes: Sequence[str], dtype: str) -> Array:
         array = _numbers(name, given)
         if not array.size:
             array = array.reshape(array.shape + (0,) * (len(axes) - array.ndim))
-    if not (np.abs(array) <= float(ml_dtypes.finfo(dtype).max)).all():
-        raise Misuse(f"every value of {name} must be finite in {dtype}")
     if array.ndim != len(axes):
         wanted = f"{len(axes)} ({', '.join(axes)})"
         found = "1 axis" if array.ndim == 1 else f"{array.ndim} axes"
         raise Misuse(f"{name} has {found}, but needs {wanted}; {_ADVICE}")
     return array
+
+
+def _check_range(name: str, values: Array, dtype: str) -> None:
+    if not (np.abs(values) <= float(ml_dtypes.finfo(dtype).max)).all():
+        raise Misuse(f"every value of {name} must be finite in {dtype}")
 
 
 def _check_size(name: str, shape: Sequence[int]) -> None:

@@ -38,7 +38,8 @@ def wrong(actual: Array, expected: Expected) -> Array:
         is_close = np.abs(actual - expected.value) <= expected.tolerance
         # A value within the tolerance may be one that the type can only hold as an infinity.
         may_overflow = np.sign(actual) * expected.value + expected.tolerance > largest
-    return ~(is_close | (actual == expected.value) | (np.isinf(actual) & may_overflow))
+    is_same = (actual == expected.value) | (np.isnan(actual) & np.isnan(expected.value))
+    return ~(is_close | is_same | (np.isinf(actual) & may_overflow))
 
 
 class Comparison(NamedTuple):
@@ -56,7 +57,10 @@ def compare(trial: Trial, outcome: Outcome, sample: Array | None) -> dict[str, C
         output, bits = trial.outputs[name], outcome.storages[name]
         actual = trial.sampled(name, output.view(bits), sample)
         missed = trial.sampled(name, unwritten(output, bits), sample)
-        found[name] = Comparison(expected, actual, wrong(actual, expected) | missed, missed)
+        errors = wrong(actual, expected)
+        if np.issubdtype(actual.dtype, np.integer):  # Its junk may be the right answer.
+            missed &= errors
+        found[name] = Comparison(expected, actual, errors | missed, missed)
     return found
 
 
@@ -81,9 +85,11 @@ def _of_values(trial: Trial, outcome: Outcome, sample: Array | None) -> Iterator
         if not np.array_equal(array.bits, outcome.storages[name]):
             text = _change(name, array, outcome.storages[name])
             yield Fault(Reason.CHANGED_INPUT, text, outcome.stores.get(name))
-    for name, (expected, actual, errors, _) in compare(trial, outcome, sample).items():
+    for name, (expected, actual, errors, missed) in compare(trial, outcome, sample).items():
         store = outcome.stores.get(name)
-        if (missed := unwritten(trial.outputs[name], outcome.storages[name])).any():
+        if sample is not None:  # What is unwritten shows without an answer to compare.
+            missed = unwritten(trial.outputs[name], outcome.storages[name])
+        if missed.any():
             text = _omission(name, missed, trial.case, outcome)
             yield Fault(Reason.UNWRITTEN, text, store or outcome.kernel_return)
         elif errors.any():
@@ -125,13 +131,15 @@ def _error(
 ) -> str:
     at = tuple(np.argwhere(errors)[0])
     text = f"{element(name, at, sample)} should be {number(expected.value[at], 9)}"
-    if tolerance := np.asarray(expected.tolerance)[at]:
+    if tolerance := np.isfinite(expected.value[at]) and np.asarray(expected.tolerance)[at]:
         text += f" (within {number(tolerance, 2)})"
     text += f", but is {number(actual[at], 9)} ({errors.sum():,} wrong of {errors.size:,})"
     got, wanted = actual[errors].astype("f8"), expected.value[errors]
+    if not np.isfinite(wanted).all():
+        return text
     if not np.isfinite(got).all():
         return f"{text}\nhint: look for an overflow, 0 / 0, inf - inf, or memory that was never set"
-    scale = np.abs(expected.value).max()
+    scale = np.abs(expected.value[np.isfinite(expected.value)]).max()
     if dtype != "float32" and tolerance and np.abs(got - wanted).max() < _NEAR * scale:
         return f"{text}\nhint: that is close; is some step done in {dtype} rather than float32?"
     return text

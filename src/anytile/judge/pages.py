@@ -89,9 +89,7 @@ def statement(problem: Problem, records: Records) -> Iterator[str]:
 def example_parts(problem: Problem, example: dict[str, Any]) -> dict[str, str]:
     def spelled(name: str) -> str:
         if isinstance(value := example[name], dict):
-            return (
-                f"{name} = a {' x '.join(map(str, value['shape']))} array full of {value['fill']}"
-            )
+            return f"{name} = {' x '.join(map(str, value['shape']))} elements, all {value['fill']}"
         return f"{name} = {value if isinstance(value, str) else json.dumps(value)}"
 
     given = [name for name in (*problem.inputs, "dtype", "tile_size") if name in example]

@@ -1,7 +1,7 @@
 """Turns a case into arrays: fresh inputs in their layout, poisoned outputs, and the answer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import ml_dtypes
@@ -11,8 +11,9 @@ from anytile.judge.cases import Array, Case, Layout, Shape, normal
 from anytile.judge.catalog import Problem
 from anytile.judge.tolerances import Expected
 
-# NaNs that no arithmetic makes, and an integer that is no index.
-_POISON = {"float32": 0x7FC5A5A5, "float16": 0x7EA5, "bfloat16": 0x7FE5, "int32": 0xA5A5A5A5}
+# NaNs that no arithmetic makes, and integers that are no index and no count.
+_POISON = {"float32": 0x7FC5A5A5, "float16": 0x7EA5, "bfloat16": 0x7FE5}
+_POISON |= {"int32": 0xA5A5A5A5, "int8": 0xA5}
 _LEAST_SAMPLE = 3
 _SAMPLED_SHARE = 16
 
@@ -63,7 +64,10 @@ class Trial:
             inputs[name].bits[:] ^= 1  # A gap that reaches an output must not look unwritten.
             inputs[name].view()[...] = case.values.get(name, normal())(random, case.shape(axes))
         dtype = problem.output_dtype or case.dtype
-        outputs = {name: poisoned(case.shape(x), dtype) for name, x in problem.outputs.items()}
+        sized = case
+        if hasattr(problem.code, "output_sizes"):
+            sized = replace(case, sizes=problem.code.output_sizes(**case.sizes))
+        outputs = {name: poisoned(sized.shape(x), dtype) for name, x in problem.outputs.items()}
         return Trial(problem, case, inputs, outputs)
 
     def sample(self, random: np.random.Generator) -> Array | None:
