@@ -220,6 +220,21 @@ def test_an_endless_loop_is_ended_and_named(judge, tmp_path, source, loop):
 
 
 @pytest.mark.long
+def test_time_in_a_library_such_as_llvm_is_no_endless_loop(judge, tmp_path):
+    busy = "while time.process_time() < end: timeit.timeit()"
+    source = launching("import time, timeit", "end = time.process_time() + 3", busy, LAUNCH)
+    (path := tmp_path / "solution.py").write_text(source)
+    judge.limits = Limits(seconds=25)
+    assert not judge.run(ROW_SUM, path, custom.examples(ROW_SUM)[0]).faults
+
+
+def test_a_right_integer_that_looks_like_junk(judge):
+    problem = catalog.find("saturating-cast")
+    case = custom.parse(problem, ["x=[-91]"])
+    assert not judge.run(problem, problem.solution("triton"), case).faults
+
+
+@pytest.mark.long
 def test_a_submission_that_ignores_the_interrupt_is_killed(judge, submit):
     judge.limits = Limits(seconds=1)
     source = launching("__import__('signal').signal(2, lambda *_: None)", "while True: pass")

@@ -15,8 +15,8 @@ import pytest
 def start_server():
     started = []
 
-    def start(folder):
-        command = [sys.executable, "-m", "anytile", "judge", "serve", "--no-browser"]
+    def start(folder, option="--no-browser"):
+        command = [sys.executable, "-m", "anytile", "judge", "serve", option]
         environment = os.environ | {"ANYTILE_DATA_DIR": str(folder / "data"), "TMPDIR": str(folder)}
         with open(folder / "errors", "a") as errors:
             process = subprocess.Popen(

@@ -1,6 +1,7 @@
 """Whom the server lets in. Every request here goes to the server that the test started."""
 
 import http.client
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +75,15 @@ def test_it_listens_on_the_loopback_address_alone(server):
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     listening = [x[1] for x in rows if x[3] == "0A" and x[1].endswith(f":{server.port:04X}")]
     assert listening == [f"0100007F:{server.port:04X}"]
+
+
+def test_the_browsers_command_line_lacks_the_token(start_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("BROWSER", f"ln -s %s {tmp_path / 'opened'}")
+    server = start_server(tmp_path, "--browser")
+    assert ask(server, f"/{server.token}/").status == 200
+    page = Path(os.readlink(tmp_path / "opened").removeprefix("file://"))
+    assert server.token not in str(page) and server.address in page.read_text()
+    assert not page.parent.stat().st_mode & 0o077
 
 
 def test_a_port_that_is_taken(server):

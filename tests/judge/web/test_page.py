@@ -79,7 +79,8 @@ def test_reading_a_problem(server, visit):
 
 def test_run_with_the_examples_and_with_the_fields(server, visit, tmp_path):
     page = visit(server)
-    assert "Failed: unwritten result" in result_of(page, "Run")
+    editor_of(page).press("Control+Enter")
+    shows(page, "Failed: unwritten result")
     write(page, SOLUTION)
     assert "Passed 3 of 3" in result_of(page, "Run")
     click(page, "My input")
@@ -226,6 +227,7 @@ def test_drafts_survive_a_kill(start_server, visit, tmp_path):
         click(page, "Download")
     assert Path(download.value.path()).read_text("utf-8") == "# é 😀 Triton"
     assert progress.record_of("argmax").solved
+    assert not (tmp_path / ".nicegui").exists()
     server.process.send_signal(signal.SIGINT)
     assert server.process.wait(60) == 0 and "Traceback" not in (tmp_path / "errors").read_text()
 

@@ -17,11 +17,11 @@ from anytile.errors import DeadlockError, Location
 from anytile.interpreter import Interpreter
 from anytile.interpreter.program import Arrays
 from anytile.judge.child.launches import Launch, on_copies
-from anytile.judge.child.loading import is_users, raised_at
+from anytile.judge.child.loading import is_submitted, raised_at
 from anytile.judge.messages import Fault, Patience, Reason, quoted
 
 _WATCH_SECONDS = 0.1
-_REPLAY_SECONDS = 0.4
+_REPLAY_SECONDS = 1  # by the clock, as a loop that waits for memory mostly sleeps
 _LOOPS = ("for", "while")
 
 
@@ -50,7 +50,7 @@ def watched(patience: Patience) -> Iterator[None]:
             frame = sys._current_frames()[main]
             launch, spent = _launch_under(frame), time.process_time() - before
             in_launch = in_launch + spent if launch and launch is latest else 0
-            in_python += spent if is_users(frame) else 0
+            in_python += spent if is_submitted(frame) else 0
             latest, before = launch, before + spent
             if max(in_launch, in_python) > patience.busy_seconds:
                 overdue.append(Overdue(patience.busy_seconds, bool(launch)))
@@ -99,12 +99,12 @@ class _LoopFinder(Interpreter):
         super().__init__()
         self.passes = Counter[ir.Op]()  # of the loops that have not ended
         self._loops = {op.regions[0]: op for op in function.body.walk() if op.name in _LOOPS}
-        self._deadline = time.process_time() + _REPLAY_SECONDS
+        self._deadline = time.monotonic() + _REPLAY_SECONDS
 
     def block(self, block: ir.Block, arguments: Arrays = ()) -> Arrays:
         if loop := self._loops.get(block):
             self.passes[loop] += 1
-        if time.process_time() > self._deadline:
+        if time.monotonic() > self._deadline:
             raise TimeoutError
         return super().block(block, arguments)
 

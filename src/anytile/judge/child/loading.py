@@ -19,6 +19,7 @@ from anytile.judge.messages import Fault, Reason, quoted
 _PLUMBING = ("anytile", "torch", "importlib", "contextlib")
 _FRAMES_SHOWN = 6
 _numbers = itertools.count()
+_folders: set[Path] = set()  # of the files that were loaded
 
 
 class NoSolve(Exception):
@@ -29,6 +30,7 @@ def load_solve(path: Path, parameters: Sequence[str]) -> Callable[..., Any]:
     """The file is imported, not run as a script, and can import the modules beside it."""
     sys.argv[:] = [str(path)]
     sys.path.insert(0, str(path.parent))
+    _folders.add(path.parent)
     sys.dont_write_bytecode = True
     loader = SourceFileLoader(f"submission{next(_numbers)}", str(path))
     spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
@@ -61,25 +63,31 @@ def _takes(signature: inspect.Signature, parameters: Sequence[str]) -> bool:
     return bound.keys() != set(parameters) or [*bound] == [*parameters]
 
 
-def is_users(frame: FrameType) -> bool:
+def _is_users(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__") or "anytile"  # Generated launchers have no name.
     return module.partition(".")[0] not in (*_PLUMBING, "__main__")
+
+
+def is_submitted(frame: FrameType) -> bool:
+    """Whether it is in the submission or a module beside it, and not in a library such as LLVM."""
+    return Path(frame.f_code.co_filename).parent in _folders
 
 
 def users_line() -> Location | None:
     """Where the submission is now."""
     frames = traceback.walk_stack(sys._getframe())
-    return next((Location(f.f_code.co_filename, line) for f, line in frames if is_users(f)), None)
+    return next((Location(f.f_code.co_filename, line) for f, line in frames if _is_users(f)), None)
 
 
 def raised_at(error: BaseException) -> Location | None:
-    """The submission's own line, even where that is not running."""
+    """The line of the submission that is to blame."""
     if isinstance(error, AnytileError) and error.location:
         return error.location
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return Location(error.filename, error.lineno)
     frames = reversed([*traceback.walk_tb(error.__traceback__)])
-    return next((Location(f.f_code.co_filename, line) for f, line in frames if is_users(f)), None)
+    places = (Location(f.f_code.co_filename, line) for f, line in frames if is_submitted(f))
+    return next(places, None)
 
 
 def kernel_return(file: str, is_kernel: Callable[[ast.FunctionDef], bool]) -> Location | None:
@@ -105,7 +113,7 @@ def fault_of(error: BaseException) -> Fault:
         text = "\n".join(["this kernel cannot return its result", *quoted(where), hint])
         return Fault(Reason.ERROR, text, where)
     lines = []
-    frames = [pair for pair in traceback.walk_tb(error.__traceback__) if is_users(pair[0])]
+    frames = [pair for pair in traceback.walk_tb(error.__traceback__) if _is_users(pair[0])]
     for frame, line in frames[-_FRAMES_SHOWN:]:
         file, function = frame.f_code.co_filename, frame.f_code.co_name
         lines += [f"{file}:{line}, in {function}", f"    {linecache.getline(file, line).strip()}"]
