@@ -371,10 +371,12 @@ class Autotuner(KernelInterface[P]):
             self.fn.run(*args, **kwargs | self._prepare(config, named) | empty)
             return launches
 
-        if all(type(x) is Heuristics for x in wrappers) and not kernel.pre_run_hooks:
+        # A library's own `_bench` may pass over configurations, which then need not be compiled.
+        is_own_bench = getattr(self._bench, "__func__", None) is _OWN_BENCH
+        is_plain = all(type(x) is Heuristics for x in wrappers) and not kernel.pre_run_hooks
+        if is_own_bench and is_plain:
             search.rehearse = rehearse
-        bench = getattr(self._bench, "__func__", None)
-        is_own_timer = bench is _OWN_BENCH and self.do_bench is benchmarking.do_bench
+        is_own_timer = is_own_bench and self.do_bench is benchmarking.do_bench
         if is_own_timer or self.cache_results:
             constants = [named.get(x.name) for x in kernel.params if x.is_constexpr]
             timer = is_own_timer or getattr(self.do_bench, "__qualname__", None)
