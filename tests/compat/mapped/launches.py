@@ -13,6 +13,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor import config
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from anytile import runtime
 from anytile.errors import AnytileError
 
 pytestmark = pytest.mark.filterwarnings("error:Dynamo")
@@ -239,6 +240,21 @@ def test_a_float_that_changes_is_not_compiled_in(backend):
         assert compiled(x, scale)[0] == (scale + 1) * scale + 1
     with torch.compiler.set_stance("fail_on_recompile"):
         assert compiled(x, 4.5)[0] == 5.5 * 4.5 + 1
+
+
+def test_the_checker_names_the_users_own_file(backend):
+    def function(x):
+        triton_kernel[(1,)](x, out := x.new_empty(16), 16)
+        return out
+
+    with runtime.checking() as record:
+        torch.compile(function, backend=backend)(torch.zeros(4, device="cuda"))
+    assert record.findings and all("launches.py" in str(x) for x in record.findings)
+
+
+def test_a_launch_is_not_exported():
+    with pytest.raises(Exception, match="would outlive this process"):
+        torch._dynamo.export(from_a_factory)(torch.zeros(4, device="cuda"))
 
 
 def test_a_bad_launch_raises_as_in_eager_code(backend):

@@ -177,6 +177,8 @@ def _call(
     args: Sequence[VariableTracker],
     kwargs: dict[str, VariableTracker],
 ) -> VariableTracker:
+    if tx.export:
+        raise Refusal("an exported graph would outlive this process, which holds the kernel")
     values, module = _Values(tx), importlib.import_module(f"{__package__}.{planner}")
     plan = module.plan(*map(values.of, args), **{k: values.of(x) for k, x in kwargs.items()})
     if plan.holds:

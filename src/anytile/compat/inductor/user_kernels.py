@@ -27,6 +27,7 @@ from anytile.compat.devices.callers import Function, replaces
 from anytile.compat.inductor import copied_text, user_writes
 from anytile.compat.inductor.symbolic import ADDRESSES, break_graph, guard_with, is_full_graph
 from anytile.errors import AnytileError
+from anytile.runtime import context
 from anytile.triton._host.jit import JITFunction, KernelInterface
 from anytile.triton._host.tuning import Autotuner, Heuristics
 from anytile.triton._language.constants import unwrap
@@ -49,6 +50,8 @@ def _stays_in_graph(kernel: object) -> bool:
     """
     if is_full_graph():
         return True
+    if context.current.mode in (runtime.Mode.CHECKER, runtime.Mode.INTERPRETER):
+        return False  # findings and breakpoints belong at the lines of the user's own file
     while type(kernel) in (Autotuner, Heuristics):
         kernel = cast(Autotuner | Heuristics, kernel).fn
     if type(kernel) is not JITFunction or kernel.pre_run_hooks or kernel._has_own_run:
