@@ -26,6 +26,7 @@ SMALL: dict[str, dict[str, object]] = {
     "vit": {"embed_dim": 192, "num_heads": 3},
     "swin": {},
 }
+_WITH_DROPOUT = "bert", "gpt2", "t5", "swin"
 _BACKENDS = "triton", "cpp"
 _TOLERANCE = 1e-3  # of the relative difference from eager code
 
@@ -46,14 +47,14 @@ def _timed(call: Call, seconds: list[float]) -> Call:
     return run
 
 
-def _compile(step: Callable[[Call], list[object]], loss: Call, backend: str) -> Side:
+def _compile(step: Callable[[Call], list[object]], loss: Call, options: dict[str, object]) -> Side:
     import torch
     from torch._inductor import config
     from torch._inductor.codecache import PyCodeCache
 
     known, seconds = len(PyCodeCache.modules), defaultdict(list)
-    compiled = torch.compile(lambda *inputs: loss(*inputs), options={"cpu_backend": backend})
-    with config.patch(cpu_backend=backend):
+    compiled = torch.compile(lambda *inputs: loss(*inputs), options=options)
+    with config.patch(options):
         step(compiled)
     for graph, module in enumerate(x for x in PyCodeCache.modules[known:] if hasattr(x, "call")):
         for name, kernel in list(vars(module).items()):
@@ -88,14 +89,17 @@ def measure(model: str, steps: int, lists_kernels: bool) -> float:
     def sampled(value: torch.Tensor, gradients: list[torch.Tensor]) -> list[samples.Sample]:
         return [samples.sample(value), samples.sample(torch.cat([x.flatten() for x in gradients]))]
 
-    sides = [_compile(step, eager.loss, backend) for backend in _BACKENDS]
+    sides = [_compile(step, eager.loss, {"cpu_backend": x}) for x in _BACKENDS]
     whole: list[list[float]] = [[], []]
     for _ in range(steps):
         for side, seconds in zip(sides, whole, strict=True):
             _timed(side.step, seconds)()
     totals = [{name: _least(x, steps) for name, x in side.seconds.items() if x} for side in sides]
-    # Inductor's dropout draws other numbers than eager code's, but the same under both back ends.
-    difference = max(samples.differences(*(sampled(*side.step()) for side in sides)))
+    checked = sides[0].step
+    if model in _WITH_DROPOUT:  # Each back end draws its own numbers, unless it is told not to.
+        options = {"cpu_backend": "triton", "fallback_random": True}
+        checked = _compile(step, eager.loss, options).step
+    difference = max(samples.differences(sampled(*checked()), sampled(*step(eager.loss))))
     ours, theirs = (sum(x.values()) for x in totals)
     cells = [f"{1e3 * x:8.2f}" for x in (ours, theirs, *map(min, whole))]
     verdict = "" if difference <= _TOLERANCE else "  DIFFERS"
