@@ -61,6 +61,8 @@ LAUNCHES = {
     ),
     "docstring": lambda x, y, out: kernels.kernel_with_docstring_single_quotes[(1,)](out, 4, 4),
 }
+if not hasattr(kernels, "masked_add_kernel_with_bool_tensor"):  # as in PyTorch 2.11
+    del LAUNCHES["mask"]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
