@@ -3,7 +3,10 @@
 import os
 import pickle
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -64,24 +67,39 @@ def compare(
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     measured: dict[str, dict[Side, steps.Measured]] = {x: {} for x in models}
     faults: list[str] = []
+    workers = {job: Worker(timeout) for job in jobs}
 
-    def run(model: str, side: Side) -> None:
-        with Worker(timeout) as worker:
-            try:
-                measured[model][side] = worker.call(steps.measure, model, side, Path(shared))
-                if kernels and side is Side.original:
-                    twins = worker.call(steps.twins)
-                    faults.extend(saver.submit(_record, folder, model, twins).result())
-                print(f"{model} has run under {side}.", flush=True)
-            except Failure as failure:
-                faults.append(f"{model} FAILED under {side}:\n{failure}")
+    def compile_step(model: str, side: Side) -> None:
+        measured[model][side] = workers[model, side].call(
+            steps.first_step, model, side, Path(shared)
+        )
+        print(f"{model} has compiled under {side}.", flush=True)
 
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as shared,
-        ThreadPoolExecutor(1) as saver,  # The models share one file of times.
-        ThreadPoolExecutor(len(jobs)) as threads,
-    ):
-        list(threads.map(run, *zip(*jobs, strict=True)))
+    def time_step(model: str, side: Side) -> None:
+        time = workers[model, side].call(steps.milliseconds)
+        measured[model][side] = measured[model][side]._replace(milliseconds=time)
+
+    def time_kernels(model: str, side: Side) -> None:
+        if kernels and side is Side.original:
+            twins = workers[model, side].call(steps.twins)
+            faults.extend(saver.submit(_record, folder, model, twins).result())
+
+    def attempt(stage: Callable[[str, Side], None], job: tuple[str, Side]) -> None:
+        try:
+            stage(*job)
+        except Failure as failure:
+            faults.append(f"{job[0]} FAILED under {job[1]}:\n{failure}")
+            del workers[job]
+
+    with ExitStack() as stack:
+        shared = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        saver = stack.enter_context(ThreadPoolExecutor(1))  # The models share one file of times.
+        for worker in workers.values():
+            stack.enter_context(worker)
+        # A step is timed alone, as another process's first step would take the card and the cores.
+        for stage, at_once in (compile_step, len(jobs)), (time_step, 1), (time_kernels, len(jobs)):
+            with ThreadPoolExecutor(at_once) as threads:
+                list(threads.map(partial(attempt, stage), list(workers)))
     print(*scores.kernel_table(launches.kernels(folder, models if kernels else ())), sep="\n")
     print(*(scores.step_table(measured) if whole else ()), *faults, sep="\n")
     raise typer.Exit(int(bool(faults)))

@@ -22,9 +22,9 @@ _compiled: list[Call] = []
 
 class Measured(NamedTuple):
     first_step: float  # seconds, with empty caches
-    milliseconds: float
     results: list[samples.Sample]  # the loss, and all the gradients as one
     from_eager: list[float]  # the differences of those
+    milliseconds: float = float("nan")  # a later step
 
 
 def _train(step: Step) -> None:
@@ -54,7 +54,7 @@ def _tune_alone(waits: list[float]) -> None:
     CachingAutotuner.benchmark_all_configs = alone
 
 
-def measure(model: str, side: Side, folder: Path) -> Measured:
+def first_step(model: str, side: Side, folder: Path) -> Measured:
     """`folder` has the locks of the card, and gets this process's caches."""
     os.environ.update({name: str(folder / f"{model}.{side}.{name}") for name in _CACHES})
     if side is Side.anytile:
@@ -69,21 +69,26 @@ def measure(model: str, side: Side, folder: Path) -> Measured:
     torch.cuda.empty_cache()
     step, start = eager._replace(loss=torch.compile(eager.loss)), time.perf_counter()
     results = _results(step)
-    first_step = time.perf_counter() - start - sum(waits)
-    times = []
-    with card.alone():
-        for _ in range(_STEPS):
-            start = time.perf_counter()
-            _train(step)
-            torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
+    seconds = time.perf_counter() - start - sum(waits)
     torch.cuda.empty_cache()
     _compiled.append(lambda: _train(step))
-    return Measured(first_step, 1e3 * min(times), results, samples.differences(results, expected))
+    return Measured(seconds, results, samples.differences(results, expected))
+
+
+def milliseconds() -> float:
+    """Times the step that this process compiled. The card and the cores must be idle."""
+    times = []
+    for _ in range(_STEPS):
+        start = time.perf_counter()
+        _compiled[0]()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    torch.cuda.empty_cache()
+    return 1e3 * min(times)
 
 
 def twins() -> bytes:
-    """A pickled list of the twins of the step that this process measured under Triton."""
+    """A pickled list of the twins of the step that this process compiled under Triton."""
     from benchmarks.inductor.twins import twins_of
 
     with tempfile.TemporaryDirectory() as folder:
