@@ -9,6 +9,7 @@ from torch._C._dynamo import eval_frame
 from torch._dynamo.codegen import PyCodegen
 from torch._dynamo.variables import (
     ConstantVariable,
+    ListVariable,
     SymNodeVariable,
     TensorVariable,
     UserFunctionVariable,
@@ -135,6 +136,10 @@ def _adapt_launches() -> None:
         tx: object,
     ) -> object:
         function = cast(JITFunction, _layers(launch.kernel)[-1])
+        for x in arguments.values():
+            if isinstance(x, TMADescriptorStableVariable):  # its block is part of its type
+                sizes = x.block_shape.unpack_var_sequence(tx)
+                x.block_shape = ListVariable([launch.specialize_symbolic(n) for n in sizes])
         if not is_full_graph() and (reason := _refusal(launch.kernel, arguments)):
             break_graph(function.__name__, reason)
         # The graph holds a copy of each global, whereas an eager launch follows them.
