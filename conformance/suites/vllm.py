@@ -4,6 +4,7 @@ They need the packages of its `requirements/common.txt`.
 """
 
 import functools
+import inspect
 import re
 from pathlib import Path
 
@@ -14,7 +15,11 @@ _IMPORT = re.compile(r"^\s*(?:from|import) (vllm(?:\.\w+)+)", re.MULTILINE)
 _OTHER_CODE = re.compile(
     r"rocm|aiter|amd|rdna|gfx|xpu|cpu|flashinfer|cutlass|cute|deep_?gemm|deepep|marlin"
 )
+_CPP = "calls vLLM's C++"
+_CPP_CALL = re.compile(r"(?<![\w.])ops\.\w+\(|torch\.ops\._\w*C\b")
+_CPP_FILES = ("merge_attn_states", "topk_softplus_sqrt", "routing", "fused_quant_layernorm")
 _NEED_CPP = (
+    *("vllm._flashmla_C ", "FA4 not supported"),
     "*'_OpNamespace' '_*C*' object has no attribute",
     "* op not built in",
     "FA DiffKV needs",
@@ -33,6 +38,18 @@ def _tests_triton(checkout: Path, file: str) -> bool:
     return any(_defines_kernels(checkout, x) for x in modules) and not _OTHER_CODE.search(file)
 
 
+_is_too_large = larger_than(1 << 26)
+
+
+@functools.cache
+def _calls_cpp(test: object) -> bool:
+    return bool(_CPP_CALL.search(inspect.getsource(test)))
+
+
+def _exclusion(item):
+    return _CPP if _calls_cpp(item.function) else _is_too_large(item)
+
+
 SUITE = Suite(
     "vllm 0.36.0",
     tests=["tests/kernels/**/test_*.py"],
@@ -40,9 +57,14 @@ SUITE = Suite(
     python_path=["."],
     environment={"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"},
     stand_ins={"conftest": SUITES / "vllm_stand_ins/fixtures.py"},
-    exclude_if=larger_than(1 << 30),
-    excluded_outcomes=dict.fromkeys(_NEED_CPP, "calls vLLM's C++"),
-    exclusions={"*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements"},
+    exclude_if=_exclusion,
+    excluded_outcomes=dict.fromkeys(_NEED_CPP, _CPP),
+    exclusions={
+        "*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements",
+        "*/test_prefix_prefill.py": "PyTorch takes minutes over its references",
+        "*/test_segmented_attention.py": "needs an AMD GPU",
+        **{f"*/test_{name}.py": _CPP for name in _CPP_FILES},
+    },
     upstream_skips=[
         *(
             "*gfx9*",
@@ -54,7 +76,8 @@ SUITE = Suite(
             "requires a ROCm*",
             "Requires XPU*",
         ),
-        *("*SM10*", "*SM12*", "*Blackwell*", "*capability of 10*", "Requires 2 GPUs"),
+        *("*SM10*", "*SM12*", "*Blackwell*", "*capability*10*", "Requires 2 GPUs"),
+        *("Triton implementation only supports NHD*", "Only CUDA implementation supports *"),
     ],
     card="h100",
     needs_launch=True,
