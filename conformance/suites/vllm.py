@@ -17,7 +17,6 @@ _OTHER_CODE = re.compile(
 )
 _CPP = "calls vLLM's C++"
 _CPP_CALL = re.compile(r"(?<![\w.])ops\.\w+\(|torch\.ops\._\w*C\b")
-_CPP_FILES = ("merge_attn_states", "topk_softplus_sqrt", "routing", "fused_quant_layernorm")
 _NEED_CPP = (
     *("vllm._flashmla_C ", "FA4 not supported"),
     "*'_OpNamespace' '_*C*' object has no attribute",
@@ -63,7 +62,7 @@ SUITE = Suite(
         "*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements",
         "*/test_prefix_prefill.py": "PyTorch takes minutes over its references",
         "*/test_segmented_attention.py": "needs an AMD GPU",
-        **{f"*/test_{name}.py": _CPP for name in _CPP_FILES},
+        "*/test_merge_attn_states.py": _CPP,
     },
     upstream_skips=[
         *(
