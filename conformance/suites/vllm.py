@@ -18,10 +18,16 @@ _OTHER_CODE = re.compile(
 _CPP = "calls vLLM's C++"
 _CPP_CALL = re.compile(r"(?<![\w.])ops\.\w+\(|torch\.ops\._\w*C\b")
 _NEED_CPP = (
-    *("vllm._flashmla_C ", "FA4 not supported"),
+    *("vllm._flashmla_C ", "FA4 not supported", "needs the CUDA * op", "* op is not built"),
+    "*No module named 'vllm.vllm_flash_attn.*",
     "*'_OpNamespace' '_*C*' object has no attribute",
     "* op not built in",
     "FA DiffKV needs",
+)
+_NEED_CUDA_LIBRARIES = (
+    "*No module named 'flashinfer'",
+    "*and FlashInfer",
+    "DeepGEMM not supported",
 )
 
 
@@ -57,11 +63,15 @@ SUITE = Suite(
     environment={"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"},
     stand_ins={"conftest": SUITES / "vllm_stand_ins/fixtures.py"},
     exclude_if=_exclusion,
-    excluded_outcomes=dict.fromkeys(_NEED_CPP, _CPP),
+    excluded_outcomes={
+        **dict.fromkeys(_NEED_CPP, _CPP),
+        **dict.fromkeys(_NEED_CUDA_LIBRARIES, "needs FlashInfer or DeepGEMM"),
+    },
     exclusions={
         "*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements",
         "*/test_prefix_prefill.py": "PyTorch takes minutes over its references",
         "*/test_segmented_attention.py": "needs an AMD GPU",
+        "*::test_fused_marlin_moe*": _CPP,
         "*/test_merge_attn_states.py": _CPP,
     },
     upstream_skips=[
@@ -76,6 +86,9 @@ SUITE = Suite(
             "Requires XPU*",
         ),
         *("*SM10*", "*SM12*", "*Blackwell*", "*capability*10*", "Requires 2 GPUs"),
+        *("*sm100*", "*targets ROCm", "routed_input_transform *"),
+        *("*require* ROCm", "needs the ROCm *", "Skip quantization test for non-quantized type"),
+        "cooperative_topk requires *",
         *("Triton implementation only supports NHD*", "Only CUDA implementation supports *"),
     ],
     card="h100",

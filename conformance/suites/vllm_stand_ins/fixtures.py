@@ -23,6 +23,10 @@ def _restore_defaults():
     yield
     torch.set_default_device(None)
     torch.set_default_dtype(torch.float32)
+    if torch.distributed.is_initialized():
+        from vllm.distributed import cleanup_dist_env_and_memory
+
+        cleanup_dist_env_and_memory()
 
 
 @pytest.fixture

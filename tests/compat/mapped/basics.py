@@ -284,6 +284,12 @@ def test_histc_counts_integers():
         assert counts.equal(experts.bincount())
 
 
+def test_volumes_of_halves_are_pooled():
+    x = torch.arange(8, device="cuda").half().view(1, 1, 2, 2, 2)
+    mean = torch.nn.AvgPool3d(2)(x)
+    assert on_gpu(mean) and (mean.dtype, mean.item()) == (torch.float16, 3.5)
+
+
 def test_only_users_are_told_of_a_gpu():
     for api in (torch.cuda, torch.npu, torch.accelerator):
         assert api.is_available() and api.device_count() == 1

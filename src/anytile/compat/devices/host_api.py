@@ -167,7 +167,7 @@ def _describe(card: cards.Card) -> None:
         vars(npu.module).update({name: cuda.pop(name) for name in ("is_available", "device_count")})
     else:
         sys.modules["torch.version"].__class__ = _Version
-        cuda["_is_compiled"] = _constant(True)
+        cuda |= {"_is_compiled": _constant(True), "_device_count_nvml": _constant(1)}
         show_users(torch.backends.cuda, is_built=_constant(True))
     _show_where_present(torch.cuda, cuda)
     _show_where_present(torch.accelerator, {**_COMMON, **_ACCELERATOR, "get_memory_info": memory})

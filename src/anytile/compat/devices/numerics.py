@@ -84,6 +84,14 @@ def _count(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     return _in_type(torch.float64, func, args, kwargs).to(x.dtype)
 
 
+def _pool(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
+    """The CPU has no kernel for 16-bit floats."""
+    x: Tensor = args[0] if args else kwargs["input"]
+    if x.dtype not in (torch.float16, torch.bfloat16) or "aten::avg_pool3d" in dispatch.overridden:
+        return func(*args, **kwargs)
+    return _in_type(torch.float32, func, args, kwargs).to(x.dtype)
+
+
 def _normalize(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """On a GPU, unlike the CPU, these sum their gradients in f32."""
     x: Tensor = args[0] if args else kwargs["input"]
@@ -108,6 +116,7 @@ RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
     **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), product),
     **dict.fromkeys((torch.conv_transpose1d, torch.conv_transpose2d), product),
     functional.scaled_dot_product_attention: _attend,
+    functional.avg_pool3d: _pool,
     **dict.fromkeys((torch.histc, Tensor.histc), _count),
 }
 FOR_NARROW_TYPES = {func for func, rule in RULES.items() if rule is not _attend}
