@@ -21,6 +21,8 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "export" and sys.platform != "linux":  # anytile exports only there
+        return True
     if config.getoption("--without-torch") and collection_path.suffix == ".py":
         return bool(re.search(rb"(?m)^(import|from) torch\b", collection_path.read_bytes())) or None
 

@@ -35,7 +35,8 @@ def anytile(tmp_path):
     (folder / "idle.py").touch()
 
     def run(line, **options):
-        command, environment = [sys.executable, "-m", "anytile", *line.split()], {"COLUMNS": "120"}
+        command = [sys.executable, "-m", "anytile", *line.split()]
+        environment = {"COLUMNS": "120", "PYTHONIOENCODING": "utf-8"}
         options |= {"cwd": folder, "env": os.environ | environment, "timeout": 120}
         return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 

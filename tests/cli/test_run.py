@@ -35,7 +35,7 @@ def test_a_script_gets_its_arguments_whatever_its_path_and_line_ends(command, tm
     script = tmp_path / "où [x] $y" / "mon script.py"
     script.parent.mkdir()
     script.write_text(REPORT, encoding="utf-8-sig", newline="\r\n")
-    argv = [str(script), "--help", "-m", "--", "a b", "", "--version"]
+    argv = [str(script), "--help", "-m", "--", "a b", "", "--version", "*", "~", "%PATH%"]
     said = command("run", *argv).stdout
     assert said == f"{argv} {script.parent} __main__ {script} anytile.triton\n"
 

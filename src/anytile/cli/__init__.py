@@ -75,4 +75,5 @@ def _demo() -> None:
 
 
 def main() -> None:
-    _app(prog_name="anytile")
+    # On Windows, click would expand `*`, `~` and variables in the arguments of the user's program.
+    _app(prog_name="anytile", windows_expand_args=False)
