@@ -49,7 +49,8 @@ def test_the_report_ends_with_what_to_change(anytile):
     assert done.returncode == 1 and "the program's own" in done.stderr
     assert done.stdout.startswith("done ['fail']\n") and "\x1b" not in done.stdout
     assert re.search(r"spread +3 +[\d.]+ [um]s +[\d.]+ [um]s +524 kB +65.5 k +<?\d+%", done.stdout)
-    assert re.search(r"source\n +\d+% +262 kB +8 +a = tl.load.*# \[bold\]", done.stdout)
+    first = r"source\n +\d+% +" if sys.platform == "linux" else ""  # elsewhere lines are not timed
+    assert re.search(rf"{first}262 kB +8 +a = tl.load.*# \[bold\]", done.stdout)
     assert re.search(r"1\. program.py:8, in spread\s+This load of `x` uses 6%", done.stdout)
     page = (anytile.folder / "page.html").read_text(encoding="utf-8")
     assert "&lt;/script&gt;&lt;b&gt;" in page and "<i>&#39;" not in page and "<svg" in page

@@ -1,5 +1,4 @@
 import json
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +59,7 @@ def test_a_version_1_file_is_migrated_whole(data_folder, capsys):
     assert not capsys.readouterr().err
 
 
+@pytest.mark.posix
 def test_where_it_is_kept(monkeypatch):
     monkeypatch.delenv("ANYTILE_DATA_DIR")
     monkeypatch.setenv("HOME", "/home/me")
@@ -86,7 +86,7 @@ def die(descriptor):
 os.fsync = die
 progress.update("row-sum", count)
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script]).returncode in (-9, 9)
     progress.update("argmax", solve)
     assert progress.load() == dict.fromkeys(["row-sum", "argmax"], progress.Record(solved=True))
     assert not capsys.readouterr().err

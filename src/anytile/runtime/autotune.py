@@ -164,7 +164,7 @@ class _Budget:
     def is_spent(self, best_milliseconds: float) -> bool:
         worthwhile = max(HOST_BUDGET_SECONDS / 4, _REPAYING_LAUNCHES * best_milliseconds / 1e3)
         return (
-            time.monotonic() - self._start > HOST_BUDGET_SECONDS
+            time.monotonic() - self._start >= HOST_BUDGET_SECONDS
             or time.thread_time() - self._work_start > worthwhile
         )
 

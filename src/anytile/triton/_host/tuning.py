@@ -182,7 +182,7 @@ class _Search:
     has_result: bool = False
 
     def is_spent(self) -> bool:
-        return self.has_result and time.monotonic() - self.start > budgets.HOST_BUDGET_SECONDS
+        return self.has_result and time.monotonic() - self.start >= budgets.HOST_BUDGET_SECONDS
 
 
 class Autotuner(KernelInterface[P]):
