@@ -99,6 +99,19 @@ class _Call:
                 self._need(Status.BAD_SIZE, _all(map(_has_facts, values, leaf.integers)))
         self._test_overlaps(arrays)
         self._test_declared(launched, arrays)
+        self._test_pinned(launched, given)
+
+    def _test_pinned(self, launched: Launched, given: Sequence[list[V]]) -> None:
+        """Its heuristics might choose other constants for any other arguments."""
+        leaves = signature_of(launched).leaves
+
+        def is_repeated(number: int, value: ir.Number) -> V:
+            x = given[number][1 if leaves[number].is_array else 0]
+            return ir.equal(x, ir.constant(value, x.dtype))
+
+        if launched.pinned:
+            differs = (~_all(itertools.starmap(is_repeated, x)) for x in launched.pinned)
+            self._need(Status.BAD_SIZE, ~_all(differs))
 
     def _test_declared(
         self, launched: Launched, arrays: Sequence[tuple[Leaf, ArrayArgument]]

@@ -74,6 +74,9 @@ def _assumptions(launched: Launched) -> Iterator[str]:
         ("Equal to 1", [name for name, x in integers if x.is_one]),
     ]:
         yield from [f"{claim}: {', '.join(subjects)}."] if subjects else ()
+    if all(launched.pinned) and (read := sorted({i for x in launched.pinned for i, _ in x})):
+        subjects = [f"{'the bytes of ' * leaves[i].is_array}{leaves[i].slot.name}" for i in read]
+        yield f"As in one launch, since heuristics chose the constants: {', '.join(subjects)}."
     for number, leaf in enumerate(arrays):
         if leaf.twin != number:
             yield f"{leaf.slot.name} is {arrays[leaf.twin].slot.name}."

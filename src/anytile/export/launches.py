@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from anytile import ir
+from anytile.export.derived import Pinned, pinned
 from anytile.runtime import Variant, as_array
 from anytile.runtime.context import Binder, Sizes
 
 _MOST_SIZES = 64  # of a variant; others get its code for any size
+_MOST_PINNED = 256  # of a variant; others are refused
 
 
 class Extent(NamedTuple):
@@ -31,6 +33,7 @@ class Launched:
     extents: dict[Sizes, tuple[Extent, ...]] = field(default_factory=dict)
     is_example: bool = False  # its sizes are made up, and it has no extents
     symbol: str | None = None  # of its C function, if the user has chosen one
+    pinned: dict[Pinned, None] = field(default_factory=dict)  # a call must repeat one of them
 
 
 class Launches:
@@ -41,14 +44,22 @@ class Launches:
         self._versions: dict[Hashable, list[Launched]] = {}
 
     def inspect(
-        self, variant: Variant, sizes: Sizes, arrays: Sequence[object], words: object, bind: Binder
+        self,
+        variant: Variant,
+        sizes: Sizes,
+        arrays: Sequence[object],
+        words: Sequence[ir.Number],
+        bind: Binder,
     ) -> Binder:
         if variant not in self.launched:
             self.launched[variant] = self._first_launch(variant)
-        if len(extents := self.launched[variant].extents) < _MOST_SIZES:
-            assert variant.signature
-            dtypes = [x.dtype for x in variant.signature.leaves if x.is_array]
-            extents.setdefault(sizes, tuple(map(Extent.of, arrays, dtypes)))
+        assert variant.signature
+        launched, leaves = self.launched[variant], variant.signature.leaves
+        extents = tuple(map(Extent.of, arrays, [x.dtype for x in leaves if x.is_array]))
+        if len(launched.extents) < _MOST_SIZES:
+            launched.extents.setdefault(sizes, extents)
+        if len(launched.pinned) < _MOST_PINNED:
+            launched.pinned[pinned(leaves, words, [x.size for x in extents])] = None
         return bind
 
     def add_example(self, variant: Variant, sizes: Sizes, symbol: str | None) -> None:

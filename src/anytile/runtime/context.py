@@ -5,8 +5,9 @@ time. A launch reads it once, and it is part of the key of the variant, which is
 """
 
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -43,6 +44,18 @@ Watcher = Callable[[Traced, Sizes, Callable[[], Binder]], Binder]
 # It sees each launch with new arguments, before that starts: the variant, its sizes, its arrays,
 # its words as a host takes them, and its binder. It gives the binder to use.
 Inspector = Callable[..., Binder]
+
+
+class Derivation(NamedTuple):
+    """An argument that a heuristic has computed from the others."""
+
+    choose: Callable[[dict[str, object]], object]
+    arguments: dict[str, object]
+    value: object
+
+
+# Those of the launch that this thread is making, for an inspector.
+derivations = ContextVar[Sequence[Derivation]]("derivations", default=())
 
 
 class Context(NamedTuple):

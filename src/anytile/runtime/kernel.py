@@ -174,7 +174,8 @@ class Kernel:
                 return PrecompiledVariant(function, trace, precompiled, native, hints, waits)
         traced: ir.Function | bytes = function
         is_plain = mode in (Mode.NATIVE, Mode.SIMULATOR) and not check.profile()
-        if self._fingerprint and is_plain:
+        # A reused trace has wider guards, and `export` tells a kernel's versions apart by them.
+        if self._fingerprint and is_plain and not context.inspector:
             # No tracer reads the number of stages, so configurations that differ in it share one.
             seen = options._replace(hints=options.hints._replace(num_stages=None))
             known = [x for x, kind in zip(facts, kinds, strict=True) if kind is not Kind.CONSTANT]

@@ -19,7 +19,7 @@ import numpy as np
 from anytile import runtime
 from anytile.errors import LaunchError
 from anytile.runtime import autotune as budgets
-from anytile.runtime import snapshots
+from anytile.runtime import context, snapshots
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import device_of, naming
 from anytile.runtime.autotune import (
@@ -443,7 +443,14 @@ class Heuristics(KernelInterface[P]):
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         for name, choose in self.values.items():
             kwargs[name] = named[name] = choose(named)
-        return self.fn.run(*args, **kwargs)
+        if not context.current.inspector:
+            return self.fn.run(*args, **kwargs)
+        made = [context.Derivation(x, named, named[name]) for name, x in self.values.items()]
+        token = context.derivations.set([*context.derivations.get(), *made])
+        try:
+            return self.fn.run(*args, **kwargs)
+        finally:
+            context.derivations.reset(token)
 
 
 def heuristics(
