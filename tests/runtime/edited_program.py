@@ -356,6 +356,63 @@ def a_dialect(out):
 
 
 dialects.ascend = False
+tl.tensor.factor = tl.float32.mark = N
+tl.tensor.rounded = [tl.floor, tl.ceil][N - 1]
+
+
+@case()
+def an_added_constant(out):
+    tl.store(out, out.factor)
+
+
+@case()
+def a_mark_on_a_type(out):
+    tl.store(out, out.dtype.element_ty.mark)
+
+
+@case()
+def a_method_from_the_language(out):
+    tl.store(out, tl.full((), 1.5, tl.float32).rounded())
+
+
+@case()
+def doubt_a_modules_value(out):
+    tl.store(out, edited.value.NUMBER)
+
+
+def counted():
+    counted.calls += N
+    return 0
+
+
+counted.calls = 0
+
+
+@case()
+def doubt_a_counter(out):
+    tl.store(out, counted())
+
+
+results["doubt_a_counter"] = counted.calls
+tl.dtype.added = lambda self: N
+
+
+@case()
+def doubt_a_types_method(out):
+    tl.store(out, out.dtype.added())
+
+
+del tl.dtype.added
+ct.Array.added = lambda self: N
+
+
+@ct.kernel
+def doubt_an_arrays_method(out):
+    ct.store(out, (0,), ct.full((1,), out.added(), np.float32))
+
+
+ct.launch(None, (1,), doubt_an_arrays_method, (out := np.zeros(1, np.float32),))
+results["doubt_an_arrays_method"] = out.item()
 tl.tensor.added = lambda self: N
 
 

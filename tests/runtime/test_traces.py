@@ -1,9 +1,13 @@
 """The disk cache of traces: it must see every edit, and spare the rest."""
 
+import enum
+import functools
 import json
+import os
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,8 @@ import pytest
 import anytile
 import anytile.triton.language as tl
 from anytile import passes, runtime, triton
+from anytile.runtime import cache
+from anytile.triton.language.extra import libdevice
 
 EDITED = """
 import anytile.triton.language as tl
@@ -103,6 +109,54 @@ def test_a_reused_trace_is_guarded_in_memory(traces, monkeypatch):
     kernel = reused()
     helper.src = "def helper(x):\n    return -x\n"
     assert launch(kernel) == -3
+
+
+MATH = libdevice
+
+
+def test_a_reused_trace_sees_another_module_take_the_place_of_ours(traces, monkeypatch):
+    def flooring(out, x):
+        tl.store(out, MATH.floor(x))
+
+    for _ in range(2):
+        assert launch(kernel := triton.jit(flooring), 1.5) == 1
+    assert len(traces) == 1
+    monkeypatch.setitem(globals(), "MATH", types.SimpleNamespace(floor=tl.ceil))
+    assert launch(kernel, 1.5) == 2
+
+
+def calling(out, F: tl.constexpr):
+    tl.store(out, F())
+
+
+def reading(out, F: tl.constexpr):
+    tl.store(out, F.value[0])
+
+
+@pytest.mark.parametrize(
+    ("function", "holding"),
+    [
+        (calling, lambda x: functools.partial(sum, x)),
+        (reading, lambda x: enum.Enum("E", {"A": x}).A),
+    ],
+)
+def test_a_reused_trace_guards_what_a_constant_argument_holds(function, holding, traces):
+    argument = holding(items := [1])
+    for _ in range(2):
+        assert launch(kernel := triton.jit(function), argument) == 1
+    assert len(traces) == 1
+    items[0] = 2
+    assert launch(kernel, argument) == 2
+
+
+def test_a_process_whose_anytile_was_edited_under_it_shares_nothing(tmp_path, monkeypatch):
+    (source := tmp_path / "__init__.py").touch()
+    monkeypatch.setattr(anytile, "__file__", str(source))
+    identity = cache.compiler_identity.__wrapped__
+    assert identity() != identity()
+    for seconds in (0, 1 << 32):  # a file server's clock may be ahead
+        os.utime(source, (seconds, seconds))
+        assert identity() == identity()
 
 
 def test_a_warm_launch_runs_no_pass_and_other_sizes_need_no_trace(traces, monkeypatch):

@@ -17,7 +17,7 @@ import struct
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
-from functools import lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial, partialmethod
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -42,7 +42,6 @@ from anytile.frontend.libraries import (
     wrapped_by,
 )
 from anytile.frontend.paths import MISSING
-from anytile.frontend.policy import Traced
 from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source
 
@@ -68,6 +67,7 @@ class Language(NamedTuple):
     modules: tuple[str, ...] = ()
     impure: Collection[object] = ()  # the exceptions among those functions
     holders: Mapping[type, str] = {}  # a decorator's class, and the attribute with what it wraps
+    implied: Collection[str] = ()  # the attributes that it gives to any object that lacks them
 
 
 class Fingerprint:
@@ -82,6 +82,7 @@ class Fingerprint:
     ) -> None:
         self.doubts: list[str] = []
         self._language = language._replace(modules=(*language.modules, *_BUILDERS))
+        self._members = _members_of(language.modules)
         self._recorder = Recorder()
         self._parts: list[object] = []
         self._exact_parts: list[object] = [settings, sys.version, sys.flags.optimize]
@@ -91,6 +92,7 @@ class Fingerprint:
         try:
             self._source(source)
             self._value(arguments)
+            self._language_attributes()
             self._check_attributes()
         except Exception as error:  # nesting may be too deep, and a proxy may raise anything
             self._doubt(type(error).__name__)
@@ -116,7 +118,7 @@ class Fingerprint:
         text, code = _digest(source.module_text), function.__code__.co_code
         self._exact_parts += [source.file, node.lineno, text, code]
         if not names.is_complete:
-            self._doubt(f"{function.__name__} imports, deletes or declares a name")
+            self._doubt(f"{function.__name__} imports, deletes, declares or sets an attribute")
         self._attributes |= names.attributes
         self._value([x.default for x in source.signature.parameters.values() if _has_default(x)])
         self._value([function.__defaults__, function.__kwdefaults__])
@@ -138,8 +140,12 @@ class Fingerprint:
         paths = self._recorder.paths
         while attributes and (found := _stored(value, attributes[0])) is not _COMPUTED:
             name = attributes.pop(0)
-            if not is_ours(value) and paths.step(getattr, value, name) is MISSING:
+            if is_ours(value):
+                self._recorder.use(value)  # the program may put another module in its place
+            elif paths.step(getattr, value, name) is MISSING:
                 paths.expect(False, hasattr, value, name)
+            if found is MISSING and name in self._language.implied:
+                self._doubt(f"the attribute {name}")
             value = found
         self._parts.append(len(attributes))
         self._attributes.update(attributes)
@@ -183,6 +189,7 @@ class Fingerprint:
         elif type(value) is partial:
             self._items([value.func, value.args, value.keywords, vars(value)])
             self._callables.append(value)
+            self._guard_inside(value)
         elif kind in self._language.holders:
             self._holder(value, self._language.holders[kind])
         elif isinstance(value, FunctionType):
@@ -197,6 +204,7 @@ class Fingerprint:
             self._parts.append(str(value))
         elif isinstance(value, Enum):
             self._items([kind, value.name, value.value])
+            self._guard_inside(value)
         elif isinstance(value, tuple) and hasattr(kind, "_fields") and not namespace_of(value):
             self._items([kind, *value])
         elif module_of(value).startswith(self._language.modules) and kind.__dictoffset__:
@@ -207,6 +215,11 @@ class Fingerprint:
             self._doubt(f"a {kind.__name__}")
             if isinstance(inner := wrapped_by(value), FunctionType):
                 self._value(inner)
+
+    def _guard_inside(self, value: object) -> None:
+        """As a constant argument it is keyed by its identity, and what it holds may change."""
+        if not is_ours(value):
+            self._recorder.use(self._recorder.paths.start(value))
 
     def _holder(self, holder: object, attribute: str) -> None:
         self._callables.append(holder)
@@ -257,6 +270,20 @@ class Fingerprint:
         if any(x not in names and not x.startswith("_") for x in extra):
             self._doubt(f"the attributes of {kind.__name__}")
 
+    def _language_attributes(self) -> None:
+        """Tracing makes tiles and types that no name leads to, and a program may patch those."""
+        names = frozenset(self._attributes)
+        for owner in self._members:
+            if isinstance(owner, type) and _has_program_code(owner):
+                self.doubts.append(f"the program has given {owner.__name__} a method")
+            for name in sorted(vars(owner).keys() & names):
+                self._parts.append(name)
+                member = _unwrapped(vars(owner)[name])
+                if isinstance(member, FunctionType | type) and is_ours(member):
+                    self._parts += [module_of(member), member.__qualname__]
+                elif not (inspect.isdatadescriptor(member) and is_library(member)):  # as a slot is
+                    self._value(member)
+
     def _check_attributes(self) -> None:
         """An attribute that is read from a variable may be that of any object which was found."""
         for name in self._attributes:
@@ -265,8 +292,19 @@ class Fingerprint:
         for function in self._callables:
             for holder in function, type(function):
                 self.doubts += self._attributes.intersection(vars(holder))
-        if any(map(_has_program_code, Traced.__subclasses__())):
-            self.doubts.append("the program has given the language's values a method")
+
+
+@cache
+def _members_of(prefixes: tuple[str, ...]) -> list[object]:
+    """The public classes of a language's modules, and the objects of them that those name."""
+    modules = [sys.modules[x] for x in sorted(sys.modules.copy()) if x.startswith(prefixes)]
+    found: dict[int, object] = {}
+    for module in modules:
+        for name, value in vars(module).items():
+            if not (name.startswith("_") or isinstance(value, FunctionType | ModuleType)):
+                owners = value.__mro__ if isinstance(value, type) else [value]
+                found |= {id(x): x for x in owners if module_of(x).startswith(prefixes)}
+    return [x for x in found.values() if type(x).__dictoffset__]
 
 
 _COMPUTED = object()
@@ -305,12 +343,21 @@ def _has_program_code(kind: type) -> bool:
 
 
 def _is_code(member: object) -> bool:
-    return isinstance(member, property | classmethod) or callable(member)
+    return callable(member) or _unwrapped(member) is not member
+
+
+def _unwrapped(member: object) -> object:
+    """The function behind a class's member, or else the member itself."""
+    if isinstance(member, property):
+        return member.fget
+    if isinstance(member, staticmethod | classmethod):
+        return member.__func__
+    return member.func if isinstance(member, partialmethod | cached_property) else member
 
 
 @lru_cache(maxsize=64)  # a tile's class has over a hundred methods
 def _any_is_program_code(*members: object) -> bool:
-    return any(is_program_code(x.fget if isinstance(x, property) else x) for x in members)
+    return any(is_program_code(_unwrapped(x)) for x in members)
 
 
 def _has_default(parameter: inspect.Parameter) -> bool:

@@ -67,6 +67,9 @@ class _Finder:
                 self.each([left, right], bound)
             case ast.Attribute(ctx=ast.Load()):
                 self.attribute(node, bound)
+            case ast.Attribute(owner):  # a trace that is reused would not set it
+                self.is_complete = False
+                self.visit(owner, bound)
             case ast.Assign(targets, value):
                 self.visit(value, bound)
                 for target in targets:

@@ -30,6 +30,7 @@ _DISK_BLOCK = 4096
 _ABANDONED_SECONDS = 3600  # a draft this old has lost its writer
 _OWN_NAME = re.compile(r"[0-9a-f]{64}(?P<draft>\.[0-9a-f]{16})?")
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_IMPORT_TIME = time.time_ns()
 
 
 def folder() -> Path:
@@ -42,6 +43,8 @@ def compiler_identity() -> str:
     """Holds the source files' times and sizes too, as a checkout changes without a new version."""
     files = [path.stat() for path in Path(anytile.__file__).parent.rglob("*.py")]
     stamps = sorted((file.st_mtime_ns, file.st_size) for file in files)
+    if any(_IMPORT_TIME <= file.st_mtime_ns <= time.time_ns() for file in files):
+        return os.urandom(_DIGEST_SIZE).hex()  # the code that is running is not in those files
     versions = anytile.__version__, llvmlite.__version__
     return hashlib.sha256(repr((versions, stamps)).encode()).hexdigest()
 

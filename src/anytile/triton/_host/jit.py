@@ -358,4 +358,5 @@ _LANGUAGE = frontend.Language(
     ),
     impure=(static_print,),
     holders={JITFunction: "_source", ConstexprFunction: "fn"},
+    implied=("value", "type"),
 )
