@@ -206,8 +206,8 @@ def test_what_we_lack_can_be_imported_and_says_so_when_used(python):
         from triton.experimental.gluon import language as gl
         from tvm.ir import PrimExpr
         from tvm.tirx.stmt_functor import post_order_visit
-        import tvm.testing, tvm.tir
-
+        import tvm.testing, tvm.tir, tilelang.jit.adapter.base
+        assert callable(tilelang.jit)
         assert tvm.testing is tilelang.testing and tvm.tir.PrimExpr is PrimExpr
         for name in (Hint, register_cuda_postproc_callback, post_order_visit, tvm.tirx.For):
             with pytest.raises(Exception, match=f"does not support `tilelang.*{name.__name__}`"):
