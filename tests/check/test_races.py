@@ -86,6 +86,34 @@ def test_lanes_that_update_one_element_lose_all_but_one_update(verify, dtype):
     assert (finding.rule, finding.index, finding.count) == ("lanes", (2,), 2)
 
 
+def test_an_update_is_followed_through_branches_loops_and_products(verify):
+    verify("""
+        @triton.jit
+        def k(ids, a, b, c, d, e, n):
+            i = tl.arange(0, 16)
+            t = tl.load(ids + i)
+            x, y, z = tl.load(a + t), tl.load(b + t), tl.load(c + t)
+            if n > 2:
+                x += 1
+            for j in range(n):
+                y += j
+                z = tl.maximum(z, j)
+            tl.store(a + t, x)  # race
+            tl.store(b + t, y)  # race
+            tl.store(c + t, z)
+            ones, rows = tl.full((16, 16), 1, tl.float32), d + t[:, None] * 16 + i[None, :]
+            total, left = tl.load(rows), n
+            while left > 0:
+                total, left = tl.dot(ones, ones, total), left - 1
+            tl.store(rows, total)  # race
+            inner = tl.zeros((16,), tl.float32)
+            for j in range(n):
+                inner += tl.load(e + j * 4 + t + 4)
+            tl.store(e + t, inner)
+        k[(1,)](np.arange(16, dtype=i32) % 4, *(np.zeros(64, f32) for _ in range(5)), 3)
+    """)
+
+
 def test_interleaved_slices_and_other_element_sizes(verify):
     verify("""
         @triton.jit

@@ -5,23 +5,39 @@ Each lane therefore writes its own number first, and sees whether that is still 
 """
 
 from anytile import ir
+from anytile.passes.analysis.flow import carried
 
 # Those that give another result if they are applied to an element twice.
 _ACCUMULATING = ("add", "sub", "mul", "fma", "div", "idiv", "xor", "shl", "shr")
 
 
 def updated_loads(function: ir.Function, store: ir.Op) -> list[ir.Op]:
-    """The loads that may have read the old values from which `store` computes its new ones."""
+    """The loads that may have read the old values from which `store` computes its new ones.
+
+    It leaves out those inside a loop or a branch that has ended, as the store cannot see them.
+    """
     access, (value,) = ir.Access.split(store.operands)
     seen, pending, loads = set(), [(value, False)], []
+    hidden, starts = set[ir.Op](), dict[ir.Value, ir.Value]()  # each carried value's first
     while pending:
         x, accumulates = state = pending.pop()
-        if state in seen or not (op := x.op):
+        if state in seen:
             continue
         seen.add(state)
-        if op.name in ir.ELEMENTWISE or op.name == "undefined":
+        if not (op := x.op):
+            pending += [(starts[x], accumulates)] if x in starts else []
+        elif op.name in ir.ELEMENTWISE or op.name == "undefined":
             pending += [(y, accumulates or op.name in _ACCUMULATING) for y in op.operands]
-        elif op.name == "load" and accumulates and x.dtype is value.dtype:
+        elif op.name == "dot":
+            pending.append((op.operands[2], True))
+        elif op.name in ("if", "for", "while"):
+            hidden.update(op.nested())
+            bodies, i = op.regions, op.results.index(x)
+            if op.name != "if":
+                bodies, first = bodies[-1:], carried(op, op.operands)
+                starts.update(zip(carried(op, bodies[0].params), first, strict=True))
+            pending += [(body.results[i], accumulates) for body in bodies]
+        elif op.name == "load" and accumulates and x.dtype is value.dtype and op not in hidden:
             loads.append(op)
     return [op for op in loads if ir.may_overlap(function, access.base, op.operands[0])]
 
