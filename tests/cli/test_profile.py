@@ -65,6 +65,19 @@ def test_json_has_stdout_to_itself(anytile):
     assert kernel["lines"][0]["source"].startswith("a = tl.load")
 
 
+def test_a_thread_that_outlives_the_script_is_waited_for(anytile):
+    late = """
+import concurrent.futures, threading
+(idle := concurrent.futures.ThreadPoolExecutor()).submit(int)
+def work():
+    threading.main_thread().join()
+    spread[(64,)](x, out, "<i>")
+threading.Thread(target=work).start()
+"""
+    done = anytile("profile --json -t sm_80 -", input=PROGRAM + late)
+    assert json.loads(done.stdout)["kernels"][0]["calls"] == 4 and done.returncode == 0
+
+
 def test_the_checkers_page_has_the_finding_on_its_line(anytile):
     done = anytile("check --html page.html -m program")
     page = (anytile.folder / "page.html").read_text(encoding="utf-8")

@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import chdir
 from fnmatch import fnmatchcase
@@ -65,7 +66,18 @@ def run(argv: list[str], is_module: bool, request: Request) -> Any:
 
 
 def run_program(argv: list[str], is_module: bool) -> Any:
-    """In this process. Gives what `sys.exit` takes."""
+    """In this process, until its threads have ended too. Gives what `sys.exit` takes."""
+    try:
+        status = _run_main(argv, is_module)
+        if sum(not x.daemon for x in threading.enumerate()) > 1:
+            # As Python does at its exit. A plain `join` would wait for ever on an idle pool.
+            threading._shutdown()  # type: ignore[attr-defined]
+    except KeyboardInterrupt:  # the way to stop a long training loop, and still be told
+        return 130
+    return status
+
+
+def _run_main(argv: list[str], is_module: bool) -> Any:
     anytile.install()
     tracebacks.install()
     sys.argv = argv
@@ -80,8 +92,6 @@ def run_program(argv: list[str], is_module: bool) -> Any:
             runpy.run_path(os.path.abspath(argv[0]), run_name="__main__")
     except SystemExit as exit:
         return exit.code
-    except KeyboardInterrupt:  # the way to stop a long training loop, and still be told
-        return 130
     except Exception as error:
         frames: TracebackType | None = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
