@@ -61,6 +61,32 @@ def test_an_operator_that_computes_is_reported_with_the_launch_that_fell_short(v
     assert finding.index == (7, 4) and "1 of the 40 elements" in finding.message
 
 
+def test_accumulations_rarer_operators_and_conversions_to_bytes(verify):
+    verify(f"""{_FILL}
+        import torch.nn.functional as F
+        def short(n=24):
+            out = torch.empty(4, 8)
+            fill[(1,)](out, n)  # unwritten
+            return out
+        ones, ids = torch.ones(4, 8), torch.zeros(4, 8, dtype=torch.long)
+        ones.index_add(0, ids[:, 0], short())  # unwritten
+        ones.scatter_add(0, ids, short())  # unwritten
+        ones.scatter_add(0, ids[:3], short())
+        short(0).index_put_((ids[:, 0],), ones, accumulate=True)  # unwritten
+        short(0).index_put_((ids[:, 0],), ones)
+        short(0).scatter_reduce_(0, ids, ones, "amax")  # unwritten
+        short(0).scatter_reduce_(0, ids, ones, "amax", include_self=False)
+        F.smooth_l1_loss(short(), ones)  # unwritten
+        torch.fft.rfft(short())  # unwritten
+        short().bool().any()  # unwritten
+        short().to(torch.float8_e4m3fn).float().sum()  # unwritten
+        assert short().to(torch.int8)[:3].sum() == 24
+        odd = torch.zeros(33, dtype=torch.uint8)
+        odd[1:] = short().view(32)
+        odd.sum()  # unwritten
+    """)
+
+
 def test_any_write_counts_and_a_result_or_a_shape_is_no_use(verify):
     verify(f"""{_FILL}
         import ctypes

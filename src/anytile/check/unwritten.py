@@ -98,8 +98,12 @@ def elements_of(array: Argument, is_float: bool, storage_end: int) -> NDArray[np
 
 
 def mark(array: Argument, elements: NDArray[np.bool_]) -> None:
-    """Makes some elements unwritten. They must be of two bytes or more."""
-    np.copyto(array.elements(), _poison(array.element_size), where=elements)
+    """Makes some elements unwritten. Its strides are not negative."""
+    poison: NDArray[np.unsignedinteger] = np.array(_poison(array.element_size), np.uint64)
+    if array.element_size == 1:  # each gets the byte that `fill` would give its address
+        pairs = np.full(array.extent().high // 2 + 1, _poison(2), np.uint16)
+        poison = np.ndarray(array.shape, np.uint8, pairs.data, array.address % 2, array.strides)
+    np.copyto(array.elements(), poison, where=elements)
 
 
 def lanes_of(access: ir.Access, loaded: ir.Value) -> ir.Value:

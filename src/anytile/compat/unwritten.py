@@ -38,10 +38,16 @@ _COMPUTING = {
     *("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "_softmax", "_log_softmax"),
     *("native_layer_norm", "native_group_norm", "convolution", "mse_loss", "floor_divide"),
     *("_scaled_dot_product_flash_attention_for_cpu", "_fused_rms_norm", "native_batch_norm"),
+    *("trace", "dist", "_cdist_forward", "_euclidean_dist", "_pdist_forward", "vdot", "addr"),
+    *("glu", "hardswish", "log_sigmoid_forward", "_prelu_kernel", "renorm", "mode", "nanmedian"),
+    *("smooth_l1_loss", "huber_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"),
+    *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
+    *("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d"),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"),
+    *("_fft_r2c", "_fft_c2r", "_fft_c2c", "_linalg_det", "linalg_inv_ex", "_linalg_svd"),
+    *("linalg_qr", "_linalg_solve_ex", "linalg_cross", "isin", "searchsorted", "bucketize"),
 }
 _MOVERS = {"clone", "copy", "fill", "masked_fill", "where", "zero"}
-# These use only some of `self`, so it is at fault only if none of it is written.
-_ACCUMULATING = {"index_add", "scatter_add"}
 _CONVERSIONS = {"_to_copy": "self", "copy": "src"}  # with the parameter that has the source
 _DECIDING = ("index", "indices", "mask", "condition")  # parameters that even a move uses
 _SHOWING = {"tolist": "tolist", "numpy": "numpy", "__repr__": "print"}
@@ -110,14 +116,32 @@ def _use(x: Tensor, allocation: Allocation, operator: str) -> None:
     check.record(replace(finding, index=index, related=related, related_message=remark))
 
 
+def _corner(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x[tuple(slice(size) for size in shape[: x.ndim])]
+
+
+def _accumulated(name: str, given: Mapping[str, object]) -> Iterator[Tensor]:
+    """Only some of `self` is used, so it is at fault only if none of it is written."""
+    if name in ("index_add", "index_reduce"):
+        yield cast(Tensor, given["source"])
+    elif name in ("scatter_add", "scatter_reduce"):
+        yield _corner(cast(Tensor, given["src"]), cast(Tensor, given["index"]).shape)
+    elif name in ("index_put", "_index_put_impl") and given.get("accumulate"):
+        yield cast(Tensor, given["values"])
+    else:
+        return
+    total = cast(Tensor, given["self"])
+    if given.get("include_self", True) and _allocation_of(total) and _unwritten_in(total).all():
+        yield total
+
+
 def _used(operator: OpOverload, name: str, given: Mapping[str, object]) -> Iterator[Tensor]:
     tags = {tag.name for tag in operator.tags}
     is_arithmetic = bool(tags & {"pointwise", "reduction"}) or name.startswith("_foreach_")
     computes = name in _COMPUTING or (
         is_arithmetic and name.removeprefix("_foreach_") not in _MOVERS
     )
-    if name in _ACCUMULATING and _unwritten_in(total := cast(Tensor, given["self"])).all():
-        yield total
+    yield from _accumulated(name, given)
     for parameter in operator._schema.arguments:
         is_ignored = parameter.is_out or (parameter.name == "self" and given.get("beta") == 0)
         if (computes and not is_ignored) or parameter.name in _DECIDING:
@@ -125,9 +149,9 @@ def _used(operator: OpOverload, name: str, given: Mapping[str, object]) -> Itera
 
 
 def _convert(source: object, result: object) -> None:
-    """A change of type loses the poison, so this puts it back, if the new type has room."""
+    """A change of type loses the poison, so this puts it back."""
     assert isinstance(source, Tensor) and isinstance(result, Tensor)
-    if source.dtype != result.dtype and result.itemsize > 1 and _allocation_of(source):
+    if source.dtype != result.dtype and _allocation_of(source):
         unwritten.mark(_array(result), _unwritten_in(source))
 
 
@@ -221,10 +245,15 @@ def _showing(method: Callable[..., object], name: str) -> Callable[..., object]:
     return show
 
 
-def install() -> None:
+def following() -> Following:
+    """The mode, which `torch.compile` is told not to trace."""
     skip = eval_frame._FrameAction.SKIP
     code = Following.__torch_dispatch__.__code__
     eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
+    return Following()
+
+
+def install() -> None:
     for method, name in _SHOWING.items():
         setattr(Tensor, method, _showing(getattr(Tensor, method), name))
-    Following().__enter__()
+    following().__enter__()
