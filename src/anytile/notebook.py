@@ -8,8 +8,9 @@ They need the extra `html`.
 """
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from anytile import pages, profiler, runtime
@@ -42,13 +43,22 @@ def profile(target: str | None = None) -> Iterator[View]:
             view.html = pages.render("Profile", profiler.summarise(recorder, gpu))
 
 
+def _following_unwritten() -> AbstractContextManager[object]:
+    if not sys.modules.get("torch"):
+        return nullcontext()
+    from anytile.compat import unwritten
+
+    return unwritten.following()
+
+
 @contextmanager
 def check() -> Iterator[View]:
     """Shows the kernels' bugs. The arrays must be on the CPU."""
     view = View()
     with runtime.checking() as record, profiler.recording(draws=True) as recorder:
         try:
-            yield view
+            with _following_unwritten():
+                yield view
         finally:
             view.html = pages.render("Check", profiler.summarise(recorder), list(record.findings))
 

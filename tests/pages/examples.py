@@ -1,5 +1,7 @@
 import numpy as np
 
+import anytile.tilelang as tilelang
+import anytile.tilelang.language as T
 import anytile.triton as triton
 import anytile.triton.language as tl
 
@@ -29,3 +31,19 @@ def launch_random_gathers(count):
     table, out = np.ones(1 << 21, np.float32), np.ones(1 << 21, np.float32)
     for number in range(count):
         lookup[(1024,)](table, ids, out, number)
+
+
+def launch_two_called_main():
+    @T.prim_func
+    def main(out: T.Tensor((2,), "int32")):
+        with T.Kernel(2, threads=1) as block:
+            out[block] = block
+
+    tilelang.compile(main)(np.zeros(2, np.int32))
+
+    @T.prim_func
+    def main(out: T.Tensor((2,), "int32")):
+        with T.Kernel(2, threads=1) as block:
+            out[0] = block
+
+    tilelang.compile(main)(np.zeros(2, np.int32))

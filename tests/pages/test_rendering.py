@@ -55,3 +55,19 @@ def test_a_notebook_shows_the_same_page(tmp_path):
     (inner,) = re.findall(r'^<iframe sandbox=.* srcdoc="([^"]*)"', view._repr_html_())
     assert html.unescape(inner) == (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<b>out-of-bounds</b>" in view.html
+
+
+def test_a_finding_is_not_shown_in_another_kernel_of_its_name():
+    with notebook.check() as view:
+        examples.launch_two_called_main()
+    _, faulty, sound = view.html.split("<section ")
+    assert "out[0] = block" in faulty and "<b>race</b>" in faulty
+    assert "out[0] = block" not in sound and "<b>race</b>" not in sound
+
+
+def test_a_notebook_follows_unwritten_memory(torch):
+    with notebook.check() as view:
+        x, out = torch.ones(14, 20), torch.empty(14, 20)
+        examples.scale[(1, 2)](x, out, 14, 20, "")
+        out.sum()
+    assert "1 finding<" in view.html and "152 of the 280 elements" in view.html

@@ -1,6 +1,7 @@
 """Fills the template in, and keeps a page within its limit of size."""
 
 import html
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
@@ -9,12 +10,13 @@ import jinja2
 from anytile import cuda
 from anytile.check import Finding
 from anytile.errors import printable
-from anytile.explain.listing import short_path
+from anytile.explain.listing import callers, short_path
 from anytile.explain.report import Request, explanation_of
 from anytile.explain.targets import target_that_ran
 from anytile.pages.roofline import roofline
 from anytile.pages.sections import Section, section_of
 from anytile.profiler import Kernel, Profile, Recorder, text
+from anytile.profiler.results import Place
 from anytile.profiler.summary import heaviest, summary_of
 
 MOST_BYTES = 4_900_000
@@ -25,11 +27,32 @@ _MOST_SECTIONS, _MOST_FINDINGS = 60, 200
 def render(title: str, profile: Profile, findings: Sequence[Finding] | None = None) -> str:
     """With `findings`, even none, it is the checker's page, which gives no advice on speed."""
     advice = profile.advice if findings is None else []
-    faulty = {x.kernel for x in findings or ()}
-    kernels = sorted(profile.kernels, key=lambda x: x.name not in faulty)
-    sections = [section_of(x, advice, findings) for x in kernels[:_MOST_SECTIONS]]
+    own_advice, own_findings = defaultdict(list), defaultdict(list)
+    for item in advice:
+        for kernel in _kernels_at(profile, item.kernel, {(item.file, item.line)}):
+            own_advice[id(kernel)].append(item)
+    for finding in findings or ():
+        outermost = {(x.file, x.line) for x in callers(finding.location)[-1:]}
+        for kernel in _kernels_at(profile, finding.kernel, outermost):
+            own_findings[id(kernel)].append(finding)
+    kernels = sorted(profile.kernels, key=lambda x: not own_findings[id(x)])
+    sections = [
+        section_of(x, own_advice[id(x)], None if findings is None else own_findings[id(x)])
+        for x in kernels[:_MOST_SECTIONS]
+    ]
     shown = None if findings is None else findings[:_MOST_FINDINGS]
     return _page(title, sections, len(kernels), advice=advice, findings=shown, found=findings)
+
+
+def _kernels_at(profile: Profile, name: str | None, places: set[Place]) -> list[Kernel]:
+    """A name is not enough, as most TileLang kernels are called `main`."""
+
+    def places_of(x: Kernel) -> set[Place]:
+        definition = {(x.file, x.line + i) for i in range(len(x.source))}
+        return definition | {(line.file, line.line) for line in x.lines}
+
+    named = [x for x in profile.kernels if x.name == name]
+    return [x for x in named if places & places_of(x)] or named
 
 
 def render_explained(title: str, recorder: Recorder, request: Request) -> str:
