@@ -109,6 +109,15 @@ def test_misuse_exits_with_2(words, message):
     assert message in judge(*words.split(), status=2)
 
 
+def test_another_problems_file_is_not_the_default(tmp_path):
+    judge("start", "row-sum")
+    assert "was written for row-sum" in judge("submit", "argmax", status=2)
+    (tmp_path / "solution.py").rename(tmp_path / "row_sum.py")
+    judge("start", "argmax")
+    assert "was written for argmax" in judge("submit", "row-sum", status=2)
+    assert status_of("row-sum") == status_of("argmax") == "started"
+
+
 def test_a_long_submission_is_refused(tmp_path):
     (tmp_path / "solution.py").write_text("#" * 300_000)
     assert "at most 256 KiB" in judge("submit", "row-sum", status=2)

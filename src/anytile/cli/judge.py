@@ -45,9 +45,9 @@ def _refusing_misuse() -> Iterator[None]:
 
 
 def _submission(name: str, file: str | None) -> Path:
-    from anytile.judge import practice, progress
+    from anytile.judge import practice
 
-    path = practice.submission_at(Path(file or progress.record_of(name).file or _STARTER))
+    path = practice.submission_at(Path(file) if file else practice.default_file(name, _STARTER))
     if not file:
         _show([f"Judging {path}\n"])
     return path
@@ -99,7 +99,7 @@ def _start(
     language: _Language = "triton",
 ) -> None:
     """Write a starter, with a working launcher and an empty kernel. It never overwrites."""
-    from anytile.judge import catalog, progress
+    from anytile.judge import catalog, practice
 
     starter = catalog.find(name).starter(language.lower())
     try:
@@ -110,11 +110,7 @@ def _start(
         raise Misuse(f"{file} exists already, and was left as it is; {advice}") from None
     except OSError as error:
         raise Misuse(f"cannot write {file}: {error.strerror}") from None
-
-    def note(record: progress.Record) -> None:
-        record.started, record.file = True, str(file.absolute())
-
-    progress.update(name, note)
+    practice.note_start(name, file)
     steps = [f"  anytile judge {command} {name}" for command in ("run", "submit")]
     _show([f"Wrote {file}. Fill in the kernel's body, try the examples, and then submit:", *steps])
 

@@ -19,6 +19,34 @@ TOO_LONG = f"a submission may have at most {MOST_SOURCE_BYTES >> 10} KiB"
 ACCEPTED = "accepted"
 
 
+def note_start(name: str, file: Path) -> None:
+    def note(record: Record) -> None:
+        record.started, record.file = True, str(file.absolute())
+
+    def forget(record: Record) -> None:
+        record.file = ""
+
+    if earlier := _started_in(file):  # whose file has been deleted or renamed since
+        progress.update(earlier, forget)
+    progress.update(name, note)
+
+
+def default_file(name: str, usual: Path) -> Path:
+    """What `start` wrote for it, or else `usual`, unless that is another problem's."""
+    if file := progress.record_of(name).file:
+        return Path(file)
+    if other := _started_in(usual):
+        advice = f"name a file, or write one with: anytile judge start {name} FILE"
+        raise Misuse(f"{usual} was written for {other}; {advice}")
+    return usual
+
+
+def _started_in(file: Path) -> str | None:
+    return next(
+        (name for name, x in progress.load().items() if x.file == str(file.absolute())), None
+    )
+
+
 def submission_at(file: Path) -> Path:
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):
         raise Misuse(f"there is no file to read at {file}; `anytile judge start` writes one")

@@ -215,6 +215,12 @@ def test_drafts_survive_a_kill(start_server, visit, tmp_path):
     write(page, "# cuTile")
     shows(page, "Saved")
     server.process.kill()
+    page.wait_for_function("() => !socket.connected")
+    for key in ("x", "Backspace", "Backspace", "Enter", "Tab"):
+        editor_of(page).press(key)
+    write(page, "# which could not be saved")
+    shows(page, "The judge is not running")
+    assert editor_of(page).inner_text() == "# cuTile"
     page.close()
     page = visit(server := start_server(tmp_path))
     expect(editor_of(page)).to_have_text("# cuTile")

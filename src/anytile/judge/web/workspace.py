@@ -36,6 +36,18 @@ for (const kind of ["paste", "drop"]) addEventListener(kind, (event) => {{
   Quasar.Notify.create({json.dumps(f"That is over {practice.MOST_SOURCE_BYTES >> 10} KiB.")});
 }}, true);
 """
+# Only the server saves, so what was typed without it would be lost. Copying still works.
+_REFUSE_EDITS_WITHOUT_SERVER = """
+for (const kind of ["beforeinput", "keydown", "paste", "cut", "drop"]) {
+  addEventListener(kind, (event) => {
+    if (!window.did_handshake || socket.connected || !event.target.closest(".editor")) return;
+    event.stopPropagation();
+    if (kind === "keydown") return;
+    event.preventDefault();
+    Quasar.Notify.create("The judge is not running, so an edit could not be saved.");
+  }, true);
+}
+"""
 
 
 class Workspace:
@@ -43,7 +55,7 @@ class Workspace:
         self._problem, self._runner = problem, runner
         self._task: asyncio.Task[object] | None = None  # which is waiting for its result
         ui.page_title(problem.title)
-        ui.add_body_html(f"<script>{_REFUSE_LONG_TEXT}</script>")
+        ui.add_body_html(f"<script>{_REFUSE_LONG_TEXT}{_REFUSE_EDITS_WITHOUT_SERVER}</script>")
         parts.top_bar()
         with parts.box("workspace"):
             with parts.box("side"):
