@@ -54,6 +54,11 @@ def test_a_random_fill_is_the_same_each_time(text):
     assert np.array_equal(x, x_of(parse("x=random(3, 40)")))
 
 
+def test_nan_and_infinity_beside_numbers_that_are_not_json():
+    case = custom.parse(catalog.find("absmax"), ["x=[[.5, NaN, -nan, +inf, -Infinity, 1.]]"])
+    np.testing.assert_equal(x_of(case), [[0.5, np.nan, np.nan, np.inf, -np.inf, 1]])
+
+
 @pytest.mark.parametrize("dtype", ["f2", ">f8", "i8"])
 def test_a_npy_file(tmp_path, dtype):
     np.save(path := tmp_path / "mes données.npy", np.arange(6).reshape(3, 2).T.astype(dtype))

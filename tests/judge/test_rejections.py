@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from anytile.judge import Misuse, cases, catalog, custom, report
+from anytile.judge import Misuse, cases, catalog, custom, judging, report
 from anytile.judge.messages import Reason
 from anytile.judge.process import Limits
 from tests.judge.support import edited, reasons_of, sampled, text_of
@@ -69,6 +69,43 @@ def test_a_result_that_no_kernel_wrote(submit, lines):
 def test_pytorchs_operation_is_named_at_its_line(submit):
     text = text_of(submit(source := launching("sums = x.float().sum(1)", COPY)))
     assert "PyTorch's `sum`" in text and line_of(source, "sums = x") in text
+
+
+TRANSPOSE = catalog.find("transpose")
+COPYING = """
+import torch, triton, triton.language as tl
+{helpers}
+def solve(x, out):
+    def copied(source, target):
+        copy[(x.numel(),)](source, target, 0, 1)
+        return target
+    {line}
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "copied(x.t().contiguous(), out)",
+        "copied(x.T.reshape(-1), out)",
+        "copied(torch.stack(x.unbind(1)), out)",
+        "out.copy_(copied(x, torch.empty_like(x)).t())",
+        "out.t().copy_(copied(x, torch.empty_like(x)))",
+    ],
+)
+def test_pytorch_may_not_do_the_transposing(judge, tmp_path, line):
+    (path := tmp_path / "solution.py").write_text(COPYING.format(helpers=HELPERS, line=line))
+    (fault,) = judge.run(TRANSPOSE, path, custom.examples(TRANSPOSE)[0]).faults
+    assert fault.reason == Reason.NO_KERNEL and line in fault.text and "reorder" in fault.text
+
+
+def test_pytorch_may_copy_around_a_transposing_kernel(judge, tmp_path):
+    before = "    x, given, out = x.contiguous().float(), out, out.new_empty(out.shape).float()\n"
+    source = TRANSPOSE.solution("triton").read_text() + "    given.copy_(out)\n"
+    (path := tmp_path / "solution.py").write_text(edited(source, {"    grid": before + "    grid"}))
+    small = judging.cases_of(TRANSPOSE)[:9]
+    assert {x.layout for x in small} == {"contiguous", "sliced", "transposed"}
+    assert not [x.faults for x in judge.run_each(TRANSPOSE, path, small) if x.faults]
 
 
 def test_a_wrong_result_shows_the_smallest_case_and_the_first_index(submit):
@@ -198,6 +235,7 @@ ENDLESS = {
     "in a for": (edited(SOLUTION, {FOR: INNER, "x.to(tl.float32)": "x + k"}), "while k"),
     "round a for": (edited(SOLUTION, {STORE: OUTER}), "while n_cols"),
     "a wait": (launching("spin[(1,)](x)"), "while tl.load"),
+    "waits in many programs": (launching("spin[(4,)](x)"), "while tl.load"),
     "in Python": (launching("while True: print('x' * 99)"), "while True"),
 }
 
@@ -212,7 +250,7 @@ def test_an_endless_loop_is_ended_and_named(judge, tmp_path, source, loop):
     result = judge.run(ROW_SUM, path, case)
     ((reason, text, where),) = result.faults
     assert reason == Reason.TIME and line_of(source, loop) in text and str(where) in text
-    assert "after 1 s" in text or loop in ("while tl.load", "while True")
+    assert "after 1 s" in text or loop == "while True"
     assert len(result.outcome.printed) < 5000
     if sys.platform != "win32":  # where signal 0 is Ctrl-C
         with pytest.raises(ProcessLookupError):

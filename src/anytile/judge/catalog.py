@@ -43,6 +43,7 @@ class Problem:
     limits: dict[str, int] = field(default_factory=dict)
     independent_axis: str | None = None
     windows_only: bool = False
+    reorders: bool = False  # whether the task is to reorder elements, which PyTorch then may not
     any_float: bool = False  # whether an input may hold NaNs and infinities
 
     @property

@@ -106,8 +106,14 @@ def _literal(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(_INFINITY.sub("Infinity", _NAN.sub("NaN", text)))
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return ast.literal_eval(text.replace("(", "[").replace(")", "]"))
+        tree = ast.parse(text.replace("(", "[").replace(")", "]").lstrip(), mode="eval")
+        return ast.literal_eval(_NamedFloats().visit(tree))
     return text
+
+
+class _NamedFloats(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(float(node.id))  # Any name but `nan` and `inf` raises ValueError.
 
 
 def _case(problem: Problem, about: str, given: Mapping[str, Any]) -> Case:

@@ -149,7 +149,8 @@ def of_pytorch(trial: Trial, outcome: Outcome) -> Iterator[Fault]:
     computed = next((x.computed for x in outcome.origins.values() if x.computed), None)
     if computed and all(trial.case.sizes.values()):
         text = f"it comes from PyTorch's `{computed[0]}`"
-        hint = "hint: PyTorch may allocate, copy and convert; do the arithmetic in a kernel"
+        work = "reorder the elements" if trial.problem.reorders else "do the arithmetic"
+        hint = f"hint: PyTorch may allocate, copy and convert; {work} in a kernel"
         yield Fault(Reason.NO_KERNEL, "\n".join([text, *quoted(computed[1]), hint]), computed[1])
 
 

@@ -216,8 +216,11 @@ class Judge:
         case, seconds = trial.case, self.limits.seconds
         share = _BUSY_SHARE if _size(trial.problem, case) <= _SMALL_CASE else 1
         patience = Patience(seconds, seconds * share) if checked else None
-        call = Call(
-            trial.inputs, trial.outputs, case.tile_size, checked, bool(case.passes), patience
+        # A launcher may make a transposed input contiguous, which reorders it.
+        keeps_order = trial.problem.reorders and case.layout != "transposed"
+        call = Call(trial.inputs, trial.outputs, case.tile_size, checked)
+        call = call._replace(
+            counts_reads=bool(case.passes), patience=patience, keeps_order=keeps_order
         )
         outcome = self._ask(child, call)
         outcome = outcome if isinstance(outcome, Outcome) else Outcome(outcome)

@@ -51,7 +51,7 @@ class Patience(NamedTuple):
     """When the child stops a call itself, so that it can name the loop."""
 
     seconds: float
-    busy_seconds: float  # of processor time, in one launch or in the submission's own Python
+    busy_seconds: float  # of computing or spinning, in one launch or the submission's Python
 
 
 class Call(NamedTuple):
@@ -63,6 +63,7 @@ class Call(NamedTuple):
     checked: bool
     counts_reads: bool = False
     patience: Patience | None = None
+    keeps_order: bool = False  # whether PyTorch must, when it copies
 
 
 class Measure(NamedTuple):

@@ -14,7 +14,7 @@ from types import FrameType
 from anytile import ir
 from anytile.check.launch import CheckedLaunch
 from anytile.errors import DeadlockError, Location
-from anytile.interpreter import Interpreter
+from anytile.interpreter import Interpreter, Watchdog
 from anytile.interpreter.program import Arrays
 from anytile.judge.child.launches import Launch, on_copies
 from anytile.judge.child.loading import is_submitted, raised_at
@@ -38,6 +38,11 @@ def _launch_under(frame: FrameType) -> FrameType | None:
     return next((x for x in frames if x.f_code is CheckedLaunch.run.__code__), None)
 
 
+def _is_spinning() -> bool:
+    """Programs that only wait for memory sleep in the watchdog, and so use no processor time."""
+    return any(x.f_code is Watchdog.check.__code__ for x in sys._current_frames().values())
+
+
 @contextmanager
 def watched(patience: Patience) -> Iterator[None]:
     """Interrupts the block with `Overdue`. Kernels poll for signals, so it stops those too."""
@@ -50,6 +55,7 @@ def watched(patience: Patience) -> Iterator[None]:
             frame = sys._current_frames()[main]
             launch, spent = _launch_under(frame), time.process_time() - before
             in_launch = in_launch + spent if launch and launch is latest else 0
+            in_launch += _WATCH_SECONDS if launch and _is_spinning() else 0
             in_python += spent if is_submitted(frame) else 0
             latest, before = launch, before + spent
             if max(in_launch, in_python) > patience.busy_seconds:

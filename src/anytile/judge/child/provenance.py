@@ -31,6 +31,10 @@ _MOVERS = {
 }
 _SCATTERS = {"index_put", "_index_put_impl", "scatter"}  # which move, unless told to combine
 _SCALERS = {"mul", "div", "add", "sub", "neg"}  # which move, if only one operand is data
+_REORDERERS = _SCATTERS | {
+    *("index", "index_select", "index_copy", "gather", "take", "stack"),
+    *("t_copy", "transpose_copy", "permute_copy", "as_strided_copy"),
+}
 
 
 def join(origins: Iterable[Origin]) -> Origin:
@@ -59,18 +63,35 @@ def _moves(name: str, args: Any, kwargs: dict[str, Any], data_operands: int) -> 
     return name in _MAKERS or name in _MOVERS or name.endswith("_copy")
 
 
+def _reorders(name: str, tensors: Iterable[torch.Tensor]) -> bool:
+    """A transposed view moves nothing, until it is copied from or to."""
+
+    def is_permuted(tensor: torch.Tensor) -> bool:
+        strides = [
+            x for x, size in zip(tensor.stride(), tensor.shape, strict=True) if x and size > 1
+        ]
+        return strides != sorted(strides, reverse=True)
+
+    return name in _REORDERERS or any(is_permuted(x) for x in tensors if x.layout is torch.strided)
+
+
 def _backend_of(tensor: torch.Tensor) -> Any:
     return torch.DispatchKeySet(torch.DispatchKey.CUDA if tensor.is_cuda else torch.DispatchKey.CPU)
 
 
 class Provenance(TorchDispatchMode):
-    """With `keeps_memory`, nothing is freed, so that the launches can be replayed."""
+    """With `keeps_memory`, nothing is freed, so that the launches can be replayed.
 
-    def __init__(self, inputs: Iterable[torch.Tensor], keeps_memory: bool) -> None:
+    With `keeps_order`, to reorder the data counts as arithmetic.
+    """
+
+    def __init__(
+        self, inputs: Iterable[torch.Tensor], keeps_memory: bool, keeps_order: bool
+    ) -> None:
         super().__init__()
         self.launches: list[Launch] = []
         self._origins: dict[int, Origin] = {}
-        self._keeps_memory = keeps_memory
+        self._keeps_memory, self._keeps_order = keeps_memory, keeps_order
         self._kept: list[Any] = []
         for tensor in inputs:
             self._mark(tensor, Origin(from_input=True))
@@ -118,13 +139,15 @@ class Provenance(TorchDispatchMode):
         for argument in changed:
             if argument.is_out:
                 del given[argument.name]
-        operands = _tensors([*given.values()][1 if name in _MAKERS else 0 :])
+        operands = [*_tensors([*given.values()][1 if name in _MAKERS else 0 :])]
         sources = [self[address_of(tensor)] for tensor in operands]
         source, data_operands = join(sources), sum(x.from_input for x in sources)
-        if data_operands and not source.computed and not _moves(name, args, kwargs, data_operands):
-            source = source._replace(computed=(name, users_line()))
-        targets = [given.get(x.name, kwargs.get(x.name)) for x in changed]
-        for tensor in _tensors([result, *targets]):
+        targets = [*_tensors([result, *(given.get(x.name, kwargs.get(x.name)) for x in changed)])]
+        if data_operands and not source.computed:
+            is_reordered = self._keeps_order and _reorders(name, [*operands, *targets])
+            if is_reordered or not _moves(name, args, kwargs, data_operands):
+                source = source._replace(computed=(name, users_line()))
+        for tensor in targets:
             self._mark(tensor, source)
 
     def _mark(self, tensor: torch.Tensor, origin: Origin) -> None:

@@ -106,7 +106,8 @@ class Server:
 
     def _call(self, request: Call) -> Outcome:
         storages, outcome = self._place(request), Outcome()
-        provenance = Provenance((storages[x] for x in request.inputs), request.counts_reads)
+        inputs = (storages[x] for x in request.inputs)
+        provenance = Provenance(inputs, request.counts_reads, request.keeps_order)
         launches = provenance.launches
         watching = runtime.checking(provenance.note_launch) if request.checked else None
         with watching or check.collecting() as record, provenance:
