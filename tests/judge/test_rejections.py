@@ -258,6 +258,15 @@ def test_an_endless_loop_is_ended_and_named(judge, tmp_path, source, loop):
 
 
 @pytest.mark.long
+def test_a_launchers_endless_loop_is_named_at_its_own_line(judge, tmp_path):
+    source = launching("while n_rows:", f"    {LAUNCH}")
+    (path := tmp_path / "solution.py").write_text(source)
+    judge.limits = Limits(seconds=5)
+    (fault,) = judge.run(ROW_SUM, path, custom.examples(ROW_SUM)[0]).faults
+    assert fault.reason == Reason.TIME and line_of(source, "while n_rows") in fault.text
+
+
+@pytest.mark.long
 def test_time_in_a_library_such_as_llvm_is_no_endless_loop(judge, tmp_path):
     busy = "while time.process_time() < end: timeit.timeit()"
     source = launching("import time, timeit", "end = time.process_time() + 3", busy, LAUNCH)

@@ -1,6 +1,8 @@
 """Stops a call that will not end, and finds the loop that it is in."""
 
 import _thread
+import ast
+import linecache
 import signal
 import sys
 import threading
@@ -84,9 +86,19 @@ def fault_of(overdue: Overdue, launches: list[Launch]) -> Fault:
     if overdue.in_kernel and (loop := _loop_of(launches[-1])):
         hint = "hint: does each pass bring it nearer to its end?"
         return Fault(Reason.TIME, "\n".join([f"this loop {late}", *quoted(loop), hint]), loop)
-    where = raised_at(overdue)
+    where = _while_around(raised_at(overdue))
     text = f"it {late}; is there an endless loop?"
     return Fault(Reason.TIME, "\n".join([text, *quoted(where)]), where)
+
+
+def _while_around(where: Location | None) -> Location | None:
+    """A launcher's loop is mostly interrupted in its body. Outside one, the place is kept."""
+    if not where:
+        return None
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(where.file))))
+    loops = (x for x in nodes if isinstance(x, ast.While))
+    lines = [x.lineno for x in loops if x.lineno <= where.line <= (x.end_lineno or 0)]
+    return Location(where.file, max(lines)) if lines else where
 
 
 def _loop_of(launch: Launch) -> Location | None:
