@@ -104,11 +104,12 @@ def test_the_code_follows_the_assumptions(function):
 
 def test_ranges_that_come_to_the_same_code_share_it(function):
     memo = compiler.Compiler(function, HOPPER, passes.Hints())
-    small, large = (
-        memo.compile(Assumptions.of_launch(function, (x, 1, 1, 1024))) for x in (1, 5000)
+    tiny, small, large = (
+        memo.compile(Assumptions.of_launch(function, (x, 1, 1, 1024))) for x in (1, 700, 5000)
     )
     assert small.binary is large.binary
-    assert (small.assumptions.ranges[0], large.assumptions.ranges[0]) == ((1, 1), (5000, 5000))
+    assert (small.assumptions.ranges[0], large.assumptions.ranges[0]) == ((700, 700), (5000, 5000))
+    assert tiny.binary.text != large.binary.text  # A grid that leaves SMs idle has its own plan.
 
 
 def _prints_in_triton(x):
