@@ -120,6 +120,7 @@ def test_what_is_left_out_comes_from_the_first_example():
         ("dtype=int8", "dtype must be"),
         ("tile_size=48", "tile_size must be"),
         ("tile_size=32.0", "tile_size must be"),
+        ("tile_size=0x" + "f" * 9000, "tile_size must be"),
     ],
     ids=lambda text: text[:40],
 )

@@ -107,13 +107,17 @@ def _literal(text: str) -> Any:
         return json.loads(_INFINITY.sub("Infinity", _NAN.sub("NaN", text)))
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         tree = ast.parse(text.replace("(", "[").replace(")", "]").lstrip(), mode="eval")
-        return ast.literal_eval(_NamedFloats().visit(tree))
+        return ast.literal_eval(_Numbers().visit(tree))
     return text
 
 
-class _NamedFloats(ast.NodeTransformer):
+class _Numbers(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.Constant:
         return ast.Constant(float(node.id))  # Any name but `nan` and `inf` raises ValueError.
+
+    def visit_Constant(self, node: ast.Constant) -> ast.Constant:
+        repr(node.value)  # So does a hexadecimal number too long for a message to show.
+        return node
 
 
 def _case(problem: Problem, about: str, given: Mapping[str, Any]) -> Case:
