@@ -121,7 +121,9 @@ def on_the_gpu(way, *sample):
     def go_on():
         plain.set_state(generator, torch.default_generator.get_state())
 
-    with mock.patch.object(generator, "advance", go_on):
+    # Dynamo saves and restores the state, which must then be that stream too.
+    states = {x: partial(getattr(plain, x), generator) for x in ("get_state", "set_state")}
+    with mock.patch.multiple(generator, advance=go_on, **states):
         return way(*moved(sample, torch.Tensor.cuda))
 
 

@@ -69,11 +69,12 @@ def test_types_that_pass_as_bytes(launched):
 @pytest.mark.long
 def test_the_checker_sees_inductors_kernels():
     w, i, m = torch.ones(50, 32), torch.full((8,), 49), torch.ones(32, 24)
+    w, i, m, out = w.cuda(), i.cuda(), m.cuda(), torch.empty(8, 32, device="cuda")
     saved = runpy.run_path(SAVED)
     with runtime.checking() as record:
         saved["call"]([w, i, m])
         assert not record.findings
-        saved["triton_poi_fused_0"].run(i, w[:49], torch.empty(8, 32), 256, stream=0)
+        saved["triton_poi_fused_0"].run(i, w[:49], out, 256, stream=0)
     assert any("in_ptr1" in str(x) for x in record.findings)
 
 

@@ -5,6 +5,7 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch._guards import TracingContext
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
@@ -46,6 +47,8 @@ def product(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     if not is_slow or dispatch.overridden or kwargs.get("out") is not None:
         return func(*args, **kwargs)
     if torch.is_autocast_enabled("cuda"):  # It casts first, and then comes here.
+        return func(*args, **kwargs)
+    if TracingContext.try_get():  # Inductor would fuse the rounding away.
         return func(*args, **kwargs)
     wide = _in_type(torch.float32, func, args, kwargs)
     return wide if wide is NotImplemented else wide.to(*types)
