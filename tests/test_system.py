@@ -45,7 +45,8 @@ WAITS = """
 import sys, time
 try:
     print("ready", flush=True)
-    time.sleep(60)
+    for _ in range(6000):  # Python misses a signal that comes just before a sleep, until it ends.
+        time.sleep(0.01)
 except KeyboardInterrupt:
     sys.exit(7)
 """
