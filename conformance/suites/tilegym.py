@@ -15,6 +15,13 @@ SUITE = Suite(
     upstream_skips=[
         *("Skip due to CuTile MLA *", "multi_wave_cached mode is not implemented *"),
         *("random result mismatch *", "*hangs in CI*"),
+        *("Skip * cutile not support*", "Skip non-causal *", "cutile haven't support it"),
+        *("*utile transpose_* is not supported*", "CuTile non-persistent kernel doesn't *"),
+        *("ragged_bmm only supports *", "scale_ue8m0 *", "scale_tma_aligned requires *"),
+        *("trivial dim", "invalid dim", "All-zero m_sizes *", "Number of queries cannot *"),
+        *("PyTorch reference too slow *", "Skip float8_e4m3fn because *", "Skip * type now"),
+        *("Skipping fp32 tests due to *", "Skipping static_persistent test *"),
+        *("Skip matmul due to result mismatch *", "Cutile uses too much memory *"),
     ],
     exclude_if=larger_than(1 << 22),
     card="h100",
