@@ -343,6 +343,43 @@ def test_a_seed_and_an_offset_are_all_of_a_generators_state(is_default):
     assert draw() == first
 
 
+class _AnotherMode(torch.overrides.TorchFunctionMode):
+    """Beneath the mapping, it turns the shortcuts off."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("x.to(torch.half)", "x.to(dtype=torch.float)", "x.to(d)", "x.to(device='cuda')"),
+        *("x.to('cuda:1')", "x.to(copy=True)", "x.to(x.half())", "x.cpu()", "x.cuda()"),
+        *("F.relu(x)", "F.softmax(x, 0)", "F.gelu(x, approximate='tanh')", "x.to_sparse()"),
+        *("torch.zeros(2)", "torch.tensor([1, 2], device=d)", "torch.tensor([x[0]])"),
+        *("torch.randn(20, device=d)", "torch.rand(0, device=d)", "torch.randint(9, (3,))"),
+        *("torch.randn_like(x)", "torch.rand_like(x)", "x.normal_(1, 2)", "x.uniform_()"),
+    ],
+)
+def test_a_shortcut_changes_nothing(call, device):
+    def observe():
+        torch.manual_seed(1)
+        names = {"torch": torch, "F": torch.nn.functional, "d": device}
+        x = names["x"] = torch.linspace(-1, 1, 4, device=device)
+        eval(call, names)  # The mapping learns which functions need no rule.
+        y = eval(call, names)
+        states = torch.get_rng_state().tolist(), torch.cuda.get_rng_state().tolist()
+        return y is x, y.device, y.dtype, y.to_dense().tolist(), states
+
+    quick, mapping = observe(), torch._C._pop_torch_function_stack()
+    try:
+        with _AnotherMode(), mapping:
+            assert observe() == quick
+    finally:
+        torch._C._push_on_torch_function_stack(mapping)
+
+
 @pytest.mark.parametrize("name", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"])
 def test_attention_takes_any_back_end(name):
     from torch.nn.attention import SDPBackend, sdpa_kernel

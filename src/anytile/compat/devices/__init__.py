@@ -62,14 +62,14 @@ def _stand_in(card: cards.Card) -> None:
         graphs,
         host_api,
         places,
+        shortcuts,
         streams,
-        tensors,
     )
 
     cards.shown, cards.check_places = card, places.check_launch
     for part in (host_api, streams, autocast, generators, copies, gradients):
         part.install()
-    mode = tensors.CpuIsGpu()
+    mode = shortcuts.CpuIsGpu()
     dispatch.install(mode)
     after_import(attention.MODULE, attention.install)
     after_import(graphs.MODULE, graphs.install)

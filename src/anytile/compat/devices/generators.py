@@ -3,9 +3,9 @@
 import copy
 import ctypes
 import functools
-import hashlib
 import struct
 import threading
+import zlib
 from typing import Self
 
 import torch
@@ -33,6 +33,7 @@ _GPU_STATE = "_anytile_gpu_state"
 
 _drawing = threading.RLock()
 _get_stream = torch._C.Generator.get_state
+_seed_stream = torch._C.Generator.manual_seed  # It uses 32 bits of the seed.
 
 
 class GpuGenerator(torch._C.Generator):
@@ -48,8 +49,7 @@ class GpuGenerator(torch._C.Generator):
         if offset % _OFFSET_STEP:
             raise RuntimeError(f"offset must be a multiple of {_OFFSET_STEP}")
         self._seed, self._offset = seed % 2**64, offset % 2**64
-        digest = hashlib.blake2b(_STATE.pack(self._seed, self._offset), digest_size=8).digest()
-        super().manual_seed(int.from_bytes(digest))
+        _seed_stream(self, zlib.crc32(_STATE.pack(self._seed, self._offset)))
         return self
 
     def manual_seed(self, seed: int) -> Self:
@@ -89,7 +89,7 @@ class GpuGenerator(torch._C.Generator):
 
     def advance(self) -> None:
         """After a draw, so that the seed and the offset are again all of the state."""
-        self.set_offset(self._offset + _OFFSET_STEP)
+        self._go_to(self._seed, self._offset + _OFFSET_STEP)
 
 
 def _stream_of(generator: torch._C.Generator) -> bytes:
@@ -136,6 +136,19 @@ def draw_at(place: torch.device, func: Function, /, *args: object, **kwargs: obj
             return _draw(_default, host, func, args, kwargs)
         finally:
             host.set_state(own_state)
+
+
+def fill_at(
+    place: torch.device, func: Function, args: tuple[object, ...], kwargs: dict[str, object]
+) -> Tensor:
+    """A quick `draw_at`, for a function that takes a generator and draws each element."""
+    with _drawing:
+        if place is places.HOST:
+            return func(*args, **kwargs)
+        result: Tensor = func(*args, generator=_default, **kwargs)
+        if result.numel():
+            _default.advance()
+        return result
 
 
 def _draw(

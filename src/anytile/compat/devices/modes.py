@@ -5,6 +5,13 @@ import threading
 from collections.abc import Iterable
 
 import torch
+from torch._C import (
+    _get_function_stack_at,
+    _is_torch_function_mode_enabled,
+    _len_torch_function_stack,
+    _pop_torch_function_stack,
+    _push_on_torch_function_stack,
+)
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
@@ -35,6 +42,27 @@ def _keep_fast_paths(mode: Mapping) -> None:
             return original(arguments)
         with torch.overrides._pop_mode_temporarily():
             return original(arguments)
+
+
+def _shorten_python_functions(mode: Mapping) -> None:
+    """A function that PyTorch has in Python, such as `F.relu`, takes 2 us to reach a mode."""
+    original = torch.overrides.handle_torch_function
+
+    def handle_torch_function(
+        func: Function, relevant: Iterable[object], /, *args: object, **kwargs: object
+    ) -> object:
+        is_on = not is_dynamo_compiling() and _is_torch_function_mode_enabled()
+        if not is_on or _len_torch_function_stack() > 1 or _get_function_stack_at(0) is not mode:
+            return original(func, relevant, *args, **kwargs)
+        _pop_torch_function_stack()
+        try:
+            result = mode.__torch_function__(func, (), args, kwargs)
+        finally:
+            _push_on_torch_function_stack(mode)
+        return original(func, relevant, *args, **kwargs) if result is NotImplemented else result
+
+    for module in (torch.nn.functional, torch.functional, torch._tensor):
+        vars(module)["handle_torch_function"] = handle_torch_function
 
 
 def _map_custom_operators(mode: Mapping) -> None:
@@ -73,3 +101,4 @@ def enter_everywhere(mode: Mapping) -> None:
     torch.autograd._engine_run_backward = torch.autograd.graph._engine_run_backward
     _map_custom_operators(mode)
     _keep_fast_paths(mode)
+    _shorten_python_functions(mode)

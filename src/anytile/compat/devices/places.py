@@ -25,8 +25,9 @@ HOST = torch.device("cpu")
 MARK = cards.PLACE
 PINNED = "_anytile_pinned"  # a mark on host memory that a GPU's kernel may use
 _PLAIN = {Tensor, torch.nn.Parameter}
-_NUMBERS = {int, float, bool, slice, type(None), type(...), torch.dtype, torch.Size}
+_NOT_ARRAYS = {int, float, bool, str, slice, type(None), type(...), torch.dtype, torch.Size}
 _SEQUENCES = {list, tuple}
+_NAMES = (str, torch.device)
 
 
 class _Default(threading.local):
@@ -90,11 +91,11 @@ def real_device(device: object) -> object:
 
 def named(device: object) -> torch.device | None:
     """The place that an argument names, if it is the host or a GPU."""
-    device = undisguised(device)
-    if not isinstance(device, str | torch.device) and not is_gpu(device):
+    device = _disguised_places.get(id(device), device)
+    if not isinstance(device, _NAMES) and type(device) is not int:
         return None
     place = _parsed(device, gpu.index)
-    if place is not None and place is not HOST:
+    if not gpu.used and place is not None and place is not HOST:
         announce()
     return place
 
@@ -237,7 +238,7 @@ def known(operands: Iterable[Tensor]) -> torch.device | None:
                 found = operand.untyped_storage()._anytile_place
             except (AttributeError, RuntimeError):
                 return None
-        elif kind in _NUMBERS:
+        elif kind in _NOT_ARRAYS:
             continue
         elif kind not in _SEQUENCES or (found := known(operand)) is None:
             return None

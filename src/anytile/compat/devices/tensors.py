@@ -6,9 +6,8 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage, _is_any_autocast_enabled, _len_torch_function_stack
+from torch._C import _is_any_autocast_enabled, _len_torch_function_stack
 from torch._ops import OpOverload
-from torch.compiler import is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
@@ -22,7 +21,7 @@ from anytile.compat.devices import (
     places,
 )
 from anytile.compat.devices.callers import Function, caller_is_user
-from anytile.compat.devices.modes import Args, Keywords, Mapping
+from anytile.compat.devices.modes import Args, Keywords
 from anytile.compat.devices.npu import replace_device, respell
 from anytile.compat.devices.places import HOST, real_device
 
@@ -32,18 +31,11 @@ Handler = Callable[[Function, Args, Keywords], object]
 
 _HANDLERS: dict[Function, Handler] = {}
 _CONVERSIONS = (torch.tensor, torch.as_tensor, torch.asarray)
-_METADATA = {
-    *(Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.ndim.__get__, Tensor.is_contiguous),
-    *(Tensor.size, Tensor.stride, Tensor.dim, Tensor.numel, Tensor.data_ptr, Tensor.element_size),
-}
-_NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype, type(None)}
-_FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.arange}
-_FACTORY_OPTIONS = {"device", "dtype", "requires_grad"}
-_is_cpu = Tensor.is_cpu.__get__
+NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype, type(None)}
 _MOST_PLAIN = 4096  # A program may make functions without end.
 
 # The functions seen so far that need no rule, and whose results only take their operands' place.
-_plain: set[Function] = set()
+plain: set[Function] = set()
 
 
 def _handles(*funcs: Function) -> Callable[[Handler], Handler]:
@@ -98,7 +90,7 @@ def _compute(func: Function, args: Args, kwargs: Keywords) -> object:
         places.settle(result, place)
         return result
     result = func(*args, **kwargs)
-    if type(result) not in _NOT_TENSORS:
+    if type(result) not in NOT_TENSORS:
         places.inherit(result, operands)
     return result
 
@@ -316,7 +308,7 @@ REPORTS: dict[str, Callable[[torch.device], object]] = {
 }
 
 
-_GETTERS: dict[Function, str] = {
+GETTERS: dict[Function, str] = {
     Tensor.device.__get__: "device",
     Tensor.is_cuda.__get__: "is_cuda",
     Tensor.is_cpu.__get__: "is_cpu",
@@ -325,21 +317,23 @@ _GETTERS: dict[Function, str] = {
 }
 
 
-@_handles(*_GETTERS)
+@_handles(*GETTERS)
 def _report(func: Function, args: Args, kwargs: Keywords) -> object:
     args = args or (*kwargs.values(),)
-    return _report_at(places.common(args), _GETTERS[func], func, args)
+    return report_at(places.common(args), func, args)
 
 
-def _report_at(place: torch.device, name: str, func: Function, args: Args) -> object:
+def report_at(place: torch.device, func: Function, args: Args) -> object:
     if place is HOST:
         return func(*args)
+    name = GETTERS[func]
     if caller_is_user():
         return REPORTS[name](place)
     return places.disguised(place) if name == "device" else func(*args)
 
 
-def _route(func: Function, args: Args, kwargs: Keywords) -> object:
+def route(func: Function, args: Args, kwargs: Keywords) -> object:
+    """Makes any of PyTorch's calls as a machine with a GPU would."""
     if handler := _HANDLERS.get(func):
         return handler(func, args, kwargs)
     is_operator = isinstance(func, OpOverload) and func.namespace in ("aten", "prims")
@@ -348,49 +342,6 @@ def _route(func: Function, args: Args, kwargs: Keywords) -> object:
     if "device" in kwargs or "pin_memory" in kwargs or _len_torch_function_stack():
         return _create(func, args, kwargs)
     has_rule = is_operator or func in numerics.RULES or generators.draws(func)
-    if not has_rule and len(_plain) < _MOST_PLAIN:
-        _plain.add(func)
+    if not has_rule and len(plain) < _MOST_PLAIN:
+        plain.add(func)
     return _compute(func, args, kwargs)
-
-
-def _is_plain_this_time(func: Function, args: Args, kwargs: Keywords | None) -> bool:
-    """Some functions have a rule that most of their calls do not need."""
-    if kwargs or len(args) < 2:
-        return False
-    if func is Tensor.to:
-        return type(args[1]) is torch.dtype
-    is_wide = getattr(args[0], "dtype", None) is torch.float32
-    return is_wide and func in numerics.FOR_NARROW_TYPES and type(args[-1]) is not torch.dtype
-
-
-class CpuIsGpu(Mapping):
-    """The mapping of tensors on a machine with no GPU."""
-
-    def __torch_function__(
-        self, func: Function, types: object, args: Args = (), kwargs: Keywords | None = None
-    ) -> object:
-        """The usual calls are handled here, as each further Python call would slow them."""
-        # A call that Dynamo traces goes into its graph as it is.
-        if is_dynamo_compiling() or func in _METADATA:
-            return func(*args, **kwargs) if kwargs else func(*args)
-        if dispatch.overridden or _is_any_autocast_enabled() or _len_torch_function_stack():
-            return _route(func, args, kwargs or {})
-        place = None
-        if func in _plain or _is_plain_this_time(func, args, kwargs):
-            if not (kwargs and ("device" in kwargs or "pin_memory" in kwargs)):
-                if not places.gpu.used:
-                    return func(*args, **kwargs) if kwargs else func(*args)
-                place = places.known((*args, *kwargs.values()) if kwargs else args)
-        elif func in _FACTORIES and kwargs and kwargs.keys() <= _FACTORY_OPTIONS:
-            if places.gpu.used and (place := places.named(kwargs.get("device"))) is not None:
-                kwargs = {**kwargs, "device": HOST}
-        elif func in _GETTERS and (found := places.known(args)) and args and _is_cpu(args[0]):
-            return _report_at(found, _GETTERS[func], func, args)
-        if place is None:
-            return _route(func, args, kwargs or {})
-        result: Tensor = func(*args, **kwargs) if kwargs else func(*args)  # or anything else
-        if type(result) is Tensor and result.is_cpu and _has_storage(result):
-            result.untyped_storage().__dict__.setdefault(places.MARK, place)
-        elif type(result) not in _NOT_TENSORS:
-            places.settle(result, place)
-        return result
