@@ -1,5 +1,6 @@
 """`python -m benchmarks.inductor`: the command line."""
 
+import compileall
 import os
 import pickle
 import tempfile
@@ -12,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+import anytile
 from benchmarks.inductor import scores, steps
 from benchmarks.inductor.models import MODELS
 from benchmarks.libraries import catalogue, launches, overrides, replaying, showing
@@ -58,22 +60,25 @@ def compare(
     filter: Filters = None,
     kernels: Annotated[bool, typer.Option(help="Time each kernel, and record it.")] = True,
     whole: Annotated[bool, typer.Option(help="Run the whole step under anytile too.")] = True,
+    cores: Annotated[int, typer.Option(min=1, help="Cores for each compilation.")] = 4,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds allowed to compile.")] = 600,
 ) -> None:
     """Time each model's kernels and its training step under both compilers, on a GPU."""
     models = [x for x in MODELS if catalogue.matches(x, filter or ())]
     jobs = [(x, side) for x in models for side in (Side if whole else [Side.original])]
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(max(CORES // len(jobs), 2))
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(cores)
+    compileall.compile_dir(Path(anytile.__file__).parent, quiet=1)  # as pip has done for Triton
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     measured: dict[str, dict[Side, steps.Measured]] = {x: {} for x in models}
     faults: list[str] = []
     workers = {job: Worker(timeout) for job in jobs}
 
+    def prepare(model: str, side: Side) -> None:
+        workers[model, side].call(steps.prepare, model, side, Path(shared))
+
     def compile_step(model: str, side: Side) -> None:
-        measured[model][side] = workers[model, side].call(
-            steps.first_step, model, side, Path(shared)
-        )
-        print(f"{model} has compiled under {side}.", flush=True)
+        measured[model][side] = first = workers[model, side].call(steps.first_step)
+        print(f"{model} has compiled under {side} in {first.first_step:.1f} s.", flush=True)
 
     def time_step(model: str, side: Side) -> None:
         time = workers[model, side].call(steps.milliseconds)
@@ -97,7 +102,9 @@ def compare(
         for worker in workers.values():
             stack.enter_context(worker)
         # A step is timed alone, as another process's first step would take the card and the cores.
-        for stage, at_once in (compile_step, len(jobs)), (time_step, 1), (time_kernels, len(jobs)):
+        stages = prepare, compile_step, time_step, time_kernels
+        counts = len(jobs), max(CORES // cores, 1), 1, len(jobs)
+        for stage, at_once in zip(stages, counts, strict=True):
             with ThreadPoolExecutor(at_once) as threads:
                 list(threads.map(partial(attempt, stage), list(workers)))
     print(*scores.kernel_table(launches.kernels(folder, models if kernels else ())), sep="\n")

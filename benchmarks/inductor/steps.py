@@ -17,7 +17,9 @@ from benchmarks.libraries.case import Side
 _STEPS = 8
 _CACHES = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "ANYTILE_CACHE_DIR", "CUDA_CACHE_PATH"
 
+_prepared: list[tuple[Step, list[samples.Sample]]] = []  # with its eager results
 _compiled: list[Call] = []
+_waits: list[float] = []  # for the card, in seconds
 
 
 class Measured(NamedTuple):
@@ -40,36 +42,40 @@ def _results(step: Step) -> list[samples.Sample]:
     return [samples.sample(loss), samples.sample(torch.cat([x.flatten() for x in gradients]))]
 
 
-def _tune_alone(waits: list[float]) -> None:
+def _tune_alone() -> None:
     """Other processes' kernels would mislead Inductor's choice of a configuration."""
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     def alone(*args: object, **kwargs: object) -> object:
         start = time.perf_counter()
         with card.alone():
-            waits.append(time.perf_counter() - start)
+            _waits.append(time.perf_counter() - start)
             return benchmark(*args, **kwargs)
 
     benchmark = CachingAutotuner.benchmark_all_configs
     CachingAutotuner.benchmark_all_configs = alone
 
 
-def first_step(model: str, side: Side, folder: Path) -> Measured:
-    """`folder` has the locks of the card, and gets this process's caches."""
+def prepare(model: str, side: Side, folder: Path) -> None:
+    """Runs the step eagerly. `folder` has the locks of the card, and gets this process's caches."""
     os.environ.update({name: str(folder / f"{model}.{side}.{name}") for name in _CACHES})
     if side is Side.anytile:
         compat.install()
-    waits: list[float] = []
-    _tune_alone(waits)
+    _tune_alone()
     card.join(folder)
     torch.manual_seed(0)
     eager = MODELS[model](Scale())
     with card.shared():
-        expected = _results(eager)
+        _prepared.append((eager, _results(eager)))
     torch.cuda.empty_cache()
-    step, start = eager._replace(loss=torch.compile(eager.loss)), time.perf_counter()
+
+
+def first_step() -> Measured:
+    """Compiles and runs the step that this process prepared."""
+    ((eager, expected),), start = _prepared, time.perf_counter()
+    step = eager._replace(loss=torch.compile(eager.loss))
     results = _results(step)
-    seconds = time.perf_counter() - start - sum(waits)
+    seconds = time.perf_counter() - start - sum(_waits)
     torch.cuda.empty_cache()
     _compiled.append(lambda: _train(step))
     return Measured(seconds, results, samples.differences(results, expected))

@@ -166,3 +166,27 @@ def test_a_real_gpu_compiles_npu_and_keeps_its_fast_paths(python):
         assert torch.compile(move, backend="aot_eager", fullgraph=True)(torch.ones(1)).is_cuda
         """
     )
+
+
+@pytest.mark.gpu
+def test_a_compiled_step_with_device_asserts_does_not_wait_for_the_gpu(python):
+    python(
+        """
+        import anytile
+        anytile.install()
+        import torch
+        from torch._inductor.utils import run_and_get_code
+        table = torch.randn(99, 64, device="cuda", requires_grad=True)
+        rows = torch.randint(99, (256,), device="cuda")
+        loss = torch.compile(lambda: table[rows].square().sum())
+        _, texts = run_and_get_code(lambda: loss().backward())
+        assert "tl.device_assert" in texts[0]
+        for shift in (0, 1):  # The second has new addresses, as the first one's tensors are kept.
+            kept, table.grad = (rows, table.grad), None
+            rows = (rows + shift) % 99
+            torch.cuda.synchronize()
+            torch.cuda._sleep(2_000_000_000)
+            loss().backward()
+            assert not torch.cuda.current_stream().query()
+        """
+    )

@@ -8,7 +8,8 @@ warning raised by an import still points at the importer.
 import builtins
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
@@ -23,6 +24,23 @@ _PARTIAL = "triton", "tvm"
 
 # These are shown the code of each module or function that imports PyTorch.
 torch_importers: list[Callable[[CodeType], None]] = []
+
+_replaced: dict[object, Callable[..., ModuleType]] = {}  # by our `__import__`, if it may be lifted
+
+
+@contextmanager
+def lifted() -> Iterator[None]:
+    """For Inductor's own work, which imports so often that our `__import__` would slow it."""
+    hook = builtins.__import__
+    if hook not in _replaced or bundled("tvm"):
+        yield
+        return
+    builtins.__import__ = _replaced[hook]
+    try:
+        yield
+    finally:
+        if builtins.__import__ is _replaced[hook]:
+            builtins.__import__ = hook
 
 
 def install(hides_triton: bool) -> None:
@@ -63,5 +81,7 @@ def install(hides_triton: bool) -> None:
                 return None
             raise
 
+    if not hides_triton:
+        _replaced[hiding_import] = plain_import
     builtins.__import__ = hiding_import
     importlib.util.find_spec = hiding_find_spec

@@ -47,14 +47,22 @@ def _target(machine: Machine) -> Any:
     )
 
 
-def _link_libdevice(module: Any, context: Any) -> None:
+@cache
+def _part_of_libdevice(declarations: str) -> bytes:
+    """The bitcode of what these need. Reading the whole library takes as long as a small kernel."""
+    with binding.create_context() as context, binding.parse_assembly(declarations, context) as part:
+        library = binding.parse_bitcode(toolkit_file("libdevice").read_bytes(), context)
+        library.triple, library.data_layout = part.triple, part.data_layout
+        for function in library.functions:
+            if not function.is_declaration and function.linkage == binding.Linkage.external:
+                function.linkage = "linkonce_odr"  # so that only what is used gets linked
+        part.link_in(library)
+        return bytes(part.as_bitcode())
+
+
+def _link_libdevice(module: Any, context: Any, declarations: str) -> None:
     own = {function.name for function in module.functions if not function.is_declaration}
-    library = binding.parse_bitcode(toolkit_file("libdevice").read_bytes(), context)
-    library.triple, library.data_layout = module.triple, module.data_layout
-    for function in library.functions:
-        if not function.is_declaration and function.linkage == binding.Linkage.external:
-            function.linkage = "linkonce_odr"  # so that only what is used gets linked
-    module.link_in(library)
+    module.link_in(binding.parse_bitcode(_part_of_libdevice(declarations), context))
     for function in module.functions:
         if not function.is_declaration and function.name not in own:
             function.linkage = "internal"
@@ -88,8 +96,8 @@ def _optimised(machine: Machine, text: str, *extras: str) -> Iterator[Any]:
             for extra in filter(None, extras):
                 module.link_in(binding.parse_assembly(header + extra, context))
             module.verify()
-            if re.search(r"^declare \w+ @__nv_", text, re.MULTILINE):
-                _link_libdevice(module, context)
+            if declarations := sorted(re.findall(r"^declare \w+ @__nv_.*\n", text, re.MULTILINE)):
+                _link_libdevice(module, context, "".join([header, *declarations]))
             _optimise(module, machine)
             yield module
 

@@ -1,7 +1,9 @@
 """Inductor, with anytile as its Triton. These run under `anytile run`, with no GPU."""
 
+import builtins
 import pickle
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import nn
-from torch._inductor import config
+from torch._inductor import async_compile, config
 from torch._inductor.async_compile import AsyncCompile, shutdown_compile_workers
 from torch._inductor.codecache import PyCodeCache
 from torch._inductor.runtime import triton_helpers, triton_heuristics
@@ -367,3 +369,38 @@ def test_a_worker_compiles_the_halved_block_of_a_reduction(monkeypatch):
     monkeypatch.setattr(tuner_class, "_make_launchers", lambda self: None)
     tuner.precompile()
     assert len(tuner.compile_results) == len(blocks)
+
+
+@pytest.mark.long
+def test_a_block_whose_few_threads_leave_room_is_not_halved(monkeypatch):
+    tuner_class = triton_heuristics.CachingAutotuner
+    monkeypatch.setattr(tuner_class, "__init__", tuner_class.__init__.__wrapped__)
+    facts = {"sizes": {"xnumel": 1 << 16, "r0_numel": 1 << 14}, "overlaps": None}
+    text = REDUCTION.replace("inductor_meta={", f"inductor_meta={{'anytile_launch': {facts}, ")
+    aligned = {(i,): [["tt.divisibility", 16]] for i in (0, 2)}
+    text = text.replace("[{}]", f"[{aligned}]").replace("fp64", "bf16").replace("t64", "t32")
+    text = text.replace("tl.sin(", "tl.exp(").replace("BLOCK)))", "BLOCK)).to(tl.float32))")
+    tuner = PyCodeCache.load(text).kernel
+    count = len(tuner.configs)
+    tuner.precompile(warm_cache_only=True)
+    kernel = tuner.compile_results[0].kernel
+    assert kernel.n_regs <= 32 < kernel._code.resources().registers
+    assert len(tuner.compile_results) == count
+
+
+def test_inductor_imports_without_our_hook(monkeypatch):
+    hook, seen = builtins.__import__, []
+    monkeypatch.delitem(sys.modules, "tilelang", raising=False)  # whose TVM must stay hidden
+    monkeypatch.setattr(config, "post_grad_custom_post_pass", lambda _: seen.append(__import__))
+    x = torch.ones(3, requires_grad=True)
+    torch.compile(lambda x: x.sin())(x).backward(torch.ones(3))
+    assert len(seen) == 2 and hook not in seen and builtins.__import__ is hook
+
+
+@pytest.mark.parametrize(("backend", "starts"), [("inductor", True), ("eager", False)])
+def test_workers_start_before_dynamo_traces_for_a_gpu(monkeypatch, backend, starts):
+    started = []
+    monkeypatch.setattr(torch.cuda, "_initialized", True)
+    monkeypatch.setattr(async_compile, "maybe_warm_pool", lambda: started.append(True))
+    assert torch.compile(lambda x: x, backend=backend)(x := torch.ones(1)) is x  # no graph
+    assert bool(started) == starts

@@ -26,6 +26,8 @@ def install() -> None:
     _adapt("_dynamo", "user_kernels:install")
     _adapt("_dynamo", "nodes:install")
     _adapt("_inductor.utils", "workers:install")
+    _adapt("_dynamo", "workers:start_early")
+    _adapt("_inductor.compile_fx", "workers:import_plainly")
     _adapt("_inductor.compile_worker.subproc_pool", "workers:load_before_forking")
     _adapt("_inductor.runtime.triton_heuristics", "workers:halve_blocks_early")
     _adapt("_inductor.codegen.wrapper", "copied_text:install")

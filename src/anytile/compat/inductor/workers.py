@@ -1,16 +1,20 @@
-"""Readies Inductor's workers, and moves to them what the main process would compile in turn."""
+"""Shortens a cold compile: it readies Inductor's workers, and spares the main process work."""
 
 import gc
+import importlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 from unittest import mock
 
+import torch
+
 from anytile import forks
-from anytile.compat import children
+from anytile.compat import children, importlib_bootstrap
 from anytile.compat.devices.callers import Function, replaces
 
 if TYPE_CHECKING:
+    from torch._dynamo.output_graph import OutputGraph
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 
@@ -21,6 +25,32 @@ def install() -> None:
     def environment(original: Callable[[], dict[str, str]]) -> dict[str, str]:
         children.inherit(variables := original())  # Inductor gives them its own PYTHONPATH
         return variables
+
+
+def start_early() -> None:
+    """They take seconds to import PyTorch, and until then the main process compiles each kernel.
+
+    Inductor would start them only once Dynamo has traced.
+    """
+
+    @replaces(sys.modules["torch._dynamo.output_graph"].OutputGraph, "__init__")
+    def begin_graph(
+        original: Function, graph: "OutputGraph", *args: object, **kwargs: object
+    ) -> None:
+        original(graph, *args, **kwargs)
+        backend = getattr(graph.compiler_fn, "_torchdynamo_orig_backend", None)
+        is_inductor = isinstance(backend, torch._TorchCompileInductorWrapper)
+        if is_inductor and torch.cuda._initialized and "compile_threads" not in backend.config:
+            importlib.import_module("torch._inductor.async_compile").maybe_warm_pool()
+
+
+def import_plainly() -> None:
+    def compile_graph(original: Function, /, *args: object, **kwargs: object) -> object:
+        with importlib_bootstrap.lifted():
+            return original(*args, **kwargs)
+
+    for name in ("compile_fx", "compile_fx_backward"):
+        replaces(sys.modules["torch._inductor.compile_fx"], name)(compile_graph)
 
 
 def load_before_forking() -> None:

@@ -106,6 +106,9 @@ def compile(
     # Inductor asserts each indirect index, and its launches must not wait for the GPU.
     parsed = parsed._replace(waits_for_asserts=os.environ.get("CUDA_LAUNCH_BLOCKING") == "1")
     try:
-        return CompiledKernel(_TypedCode(src, target, parsed, expected))
+        code = _TypedCode(src, target, parsed, expected)
     except SharedMemoryError as error:
         raise out_of_resources(error) from None
+    # Inductor compiles ever smaller blocks while `n_regs` times `num_warps` seems to fill the GPU.
+    plan = getattr(code.binary, "plan", None) if expected else None
+    return CompiledKernel(code, plan and plan.mapping.threads + plan.producer_threads)

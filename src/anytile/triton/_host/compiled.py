@@ -120,14 +120,16 @@ class CompiledKernel:
     n_max_threads = 1024
     function = packed_metadata = None  # callers only hand them back to `run`
 
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, code: Code, threads: int | None = None) -> None:
+        """Given a program's real `threads`, `n_regs` spreads their registers over `num_warps`."""
+        self._code, self._threads = code, threads
         self.name, self.src, self.metadata = code.name, code.src, Metadata(code)
 
     @property
     def n_regs(self) -> int:
         threads = driver.WARP_SIZE * self.metadata.num_warps
-        return max(min(self.metadata._resources.registers, driver.REGISTERS // threads), 1)
+        in_all = self.metadata._resources.registers * (self._threads or threads)
+        return max(min(-(-in_all // threads), driver.REGISTERS // threads), 1)
 
     @property
     def is_assembled(self) -> bool:
