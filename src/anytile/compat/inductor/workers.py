@@ -38,7 +38,7 @@ def start_early() -> None:
         original: Function, graph: "OutputGraph", *args: object, **kwargs: object
     ) -> None:
         original(graph, *args, **kwargs)
-        backend = getattr(graph.compiler_fn, "_torchdynamo_orig_backend", None)
+        backend = getattr(graph.compiler_fn, "_torchdynamo_orig_backend", graph.compiler_fn)
         is_inductor = isinstance(backend, torch._TorchCompileInductorWrapper)
         if is_inductor and torch.cuda._initialized and "compile_threads" not in backend.config:
             importlib.import_module("torch._inductor.async_compile").maybe_warm_pool()
