@@ -32,7 +32,7 @@ test-windows: .venv-windows/installed
 	tests/wine.sh -m anytile demo
 	tests/wine.sh -m pytest -n 2 --without-torch $(addprefix --ignore=tests/,$(NEED_TORCH)) $(ARGS)
 	PYTHONPATH='Z:$(CURDIR)/.venv-windows/torch' tests/wine.sh -m pytest tests/judge
-	tests/wine.sh -m fuzz --count 200 --workers 2
+	tests/wine.sh -m fuzz --count 200
 
 test-gpu: .venv/installed
 	$(BIN)/pytest -m gpu $(ARGS)

@@ -89,7 +89,13 @@ def instrument(survey: Survey, checks: Checks) -> Instrumented:
     undefined, wrapped, of_nans = (list(x.origins) for x in shadows)
     events: Sequence[RoleEvent] = ()
     if not checks.is_repeat:
-        function, events = with_events(function, [x.is_local for x in survey.arrays])
+        on_chip, in_global = set[int](), set[int]()
+        for site, number in instrumenter.sites.items():
+            if (array := survey.arrays[site.array]).is_local:
+                on_chip.add(number)
+            elif array.region.is_tracked or site.role & (Role.ACQUIRES | Role.RELEASES):
+                in_global.add(number)
+        function, events = with_events(function, on_chip, in_global)
     return Instrumented(function, list(instrumenter.sites), undefined, wrapped, of_nans, events)
 
 

@@ -28,6 +28,7 @@ from anytile.check.state import (
     Event,
     Fault,
     Header,
+    Order,
     Role,
     SiteRecord,
     array_offset,
@@ -117,7 +118,7 @@ class CheckedLaunch:
         state.programs, state.staging, state.addresses = programs, staging, address + size
         may_race = any(array.region.is_tracked and not array.is_local for array in survey.arrays)
         state.turn_of_zero = programs - 1 if survey.synchronises and may_race else 0
-        has_segments = survey.synchronises or survey.has_threads
+        has_segments = survey.synchronises or survey.has_threads or survey.has_roles
         state.segments = (1 << SEGMENT_BITS) // programs if has_segments else 1
         state.cell_size = 8 if has_segments or programs >= NARROW_PROGRAMS else 4
         state.slots = max(_ORIGINS, len(sites) + 1 + Fault.RACE)
@@ -180,7 +181,7 @@ class CheckedLaunch:
         is_plain = region.roles <= {Role.READS, Role.WRITES}
         record.shift = size.bit_length() - 1
         record.has_readers = region.roles != {Role.WRITES}
-        record.shares_reads = is_plain and not self._survey.synchronises
+        record.shares_reads = is_plain and not (self._survey.synchronises or self._survey.has_roles)
 
     def _covers(self, arrays: Container[int], role: Role, cells: int) -> bool:
         """Whether the grid has a lane for each cell, so that large pages would not be wasted."""
@@ -213,7 +214,9 @@ class CheckedLaunch:
         if state.is_aborted:  # the clocks may have missed an event
             return
         number = SiteRecord.from_address(state.site).number
-        self._found[number * state.slots + state.slot] = self._describer.describe(number, state)
+        self._found[number * state.slots + state.slot] = self._describer.describe(
+            number, state, self._roles.rival
+        )
 
     def _synchronise(self) -> None:
         state = self._state
@@ -223,10 +226,17 @@ class CheckedLaunch:
             state.knowledge = next(self._knowledge)
         if role & Role.RELEASES:
             self._clocks.release(state.program, state.segment - state.first_segment, addresses)
+        if self._survey.has_roles:
+            self._roles.synchronise(state, Role(role))
 
     def _settle_order(self) -> None:
         state = self._state
-        state.is_ordered = self._clocks.knows(state.program, *divmod(state.other, state.segments))
+        program, segment = divmod(state.other, state.segments)
+        if program == state.program:
+            state.order, state.merged = self._roles.order(state)
+        else:
+            is_known = self._clocks.knows(state.program, program, segment)
+            state.order, state.merged = Order.BEFORE if is_known else Order.NONE, 0
 
     def _open_window(self) -> None:
         state = self._state
@@ -241,6 +251,7 @@ class CheckedLaunch:
 
     def _follow_role(self) -> None:
         self._roles.follow(self._state)
+        self._state.knowledge = next(self._knowledge)  # an answer holds for one role's access
 
     def _record(self) -> None:
         for finding in self._roles.findings:

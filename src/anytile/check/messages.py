@@ -2,9 +2,9 @@
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,17 @@ _ORDER_WARPS = "put `tl.debug_barrier()` between them, as Triton does not order 
 _ORDER_ITERATIONS = "the iterations of `T.Parallel` run in no order: write to another buffer"
 
 
+class Rival(NamedTuple):
+    """The other side of a race between warp roles."""
+
+    who: str
+    site: Site
+    hint: str
+
+
+FindRival = Callable[[Header, int], Rival | None]  # it is given the other access's segment
+
+
 def _verb(site: Site) -> str:
     if site.role & Role.ATOMIC:
         return "atomically updates" if site.role & Role.WRITES else "atomically reads"
@@ -77,7 +88,7 @@ class Describer:
     _arguments: Mapping[int, Argument]
     _allocations: Mapping[int, Allocation]
 
-    def describe(self, number: int, state: Header) -> Finding:
+    def describe(self, number: int, state: Header, find_rival: FindRival) -> Finding:
         site = self._instrumented.sites[number - 1]
         finding = Finding(
             "",
@@ -89,8 +100,9 @@ class Describer:
         )
         if site.kind is Kind.ACCESS:
             finding = self._at(finding, site, state.offset)
-            describe = self._outside if state.slot == Fault.OUTSIDE else self._race
-            return describe(finding, site, state)
+            if state.slot == Fault.OUTSIDE:
+                return self._outside(finding, site, state)
+            return self._race(finding, site, state, find_rival)
         pitch = staged_pitch(math.prod(site.shape))
         word = ctypes.c_double if site.kind is Kind.GROUPING else ctypes.c_int64
         details = [_word(state.values + k * pitch, state.lane, word) for k in range(site.details)]
@@ -150,7 +162,7 @@ class Describer:
                 message += f"outside its {count} element{'' if count == 1 else 's'}"
         return replace(finding, kind="out-of-bounds", message=message, hint=hint)
 
-    def _race(self, finding: Finding, site: Site, state: Header) -> Finding:
+    def _race(self, finding: Finding, site: Site, state: Header, find_rival: FindRival) -> Finding:
         element, finding = _element(finding), replace(finding, kind="race")
         if state.slot == Fault.RACE:
             return replace(
@@ -160,8 +172,12 @@ class Describer:
                 rule="lanes",
             )
         other = self._instrumented.sites[state.slot - Fault.RACE - 1]
-        program = (state.other >> SITE_BITS & (1 << SEGMENT_BITS) - 1) // state.segments
-        if program == state.program and self._survey.warps.accesses:
+        segment = state.other >> SITE_BITS & (1 << SEGMENT_BITS) - 1
+        program, is_local = segment // state.segments, self._survey.arrays[site.array].is_local
+        if program == state.program and not is_local and (rival := find_rival(state, segment)):
+            (who, other, hint), between = rival, "no wait between"
+            finding = replace(finding, rule="global-memory")
+        elif program == state.program and self._survey.warps.accesses:
             who, between, hint = "another thread", "no barrier between", _ORDER_WARPS
             finding = replace(finding, rule="barrier")
         elif program == state.program:
@@ -170,7 +186,7 @@ class Describer:
             in_loop = any(ir.FIRST_ITERATION <= x < ir.SEVERAL_THREADS for x in (own, thread))
             who, between = "another iteration" if in_loop else _runner(thread), "no barrier between"
             hint = _ORDER_ITERATIONS if in_loop else _ORDER_THREADS
-            if self._survey.arrays[site.array].is_local and not in_loop:
+            if is_local and not in_loop:
                 hint += "; TileLang tries to add one round shared memory, but cannot always"
         else:
             who, between = f"program {listed(self.program(program))}", "nothing to order them"

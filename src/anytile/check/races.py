@@ -27,6 +27,7 @@ from anytile.check.state import (
     Fault,
     Fields,
     Header,
+    Order,
     Role,
     SiteRecord,
     call_back,
@@ -58,7 +59,7 @@ def _stamp(state: Fields) -> V:
     return state.segment << SITE_BITS | Fields(SiteRecord, state.site).number
 
 
-def _is_own(state: Fields, stamp: V) -> V:
+def _is_in_program(state: Fields, stamp: V) -> V:
     distance = ir.cast(_segment(stamp) - state.first_segment, ir.U64)
     return is_set(stamp) & (distance < ir.cast(state.segments, ir.U64))
 
@@ -71,41 +72,30 @@ def same_bytes(a: V, b: V, size: V) -> V:
 
 
 def order(address: V, segment: V) -> None:
-    """Sets `is_ordered` for a segment of another program. Python keeps the clocks."""
+    """Sets `order` and `merged` for a segment of another program or role. Python has the clocks."""
     state = Fields(Header, address)
     bucket = ir.cast(ir.cast(segment, ir.U64) * 0x9E3779B97F4A7C15 >> 32, ir.I64)
-    entry, knowledge = state.at("answers") + (bucket & CACHED_ANSWERS - 1) * 24, state.knowledge
+    entry, knowledge = state.at("answers") + (bucket & CACHED_ANSWERS - 1) * 32, state.knowledge
 
     def ask() -> None:
         state.set(other=segment)
         call_back(state, Event.ASKS_ORDER)
-        for i, word in enumerate((segment, knowledge, state.is_ordered)):
+        for i, word in enumerate((segment, knowledge, state.order, state.merged)):
             ir.write(entry, 8 * i, word)
 
     is_known = ir.equal(ir.read(entry, 0, ir.I64), segment)
     ir.if_(~(is_known & ir.equal(ir.read(entry, 8, ir.I64), knowledge)), ask)
-    state.set(is_ordered=ir.read(entry, 16, ir.I64))
+    state.set(order=ir.read(entry, 16, ir.I64), merged=ir.read(entry, 24, ir.I64))
 
 
-def _is_ordered(state: Fields, stamp: V, thread: V) -> V:
-    """Whether the access that `stamp` names, if any, surely comes before one by `thread`."""
-
-    def within_program() -> list[V]:
-        other, segment = _thread(stamp), _segment(stamp)
-        is_vague = ir.equal(ir.maximum(other, thread), ir.SEVERAL_THREADS)
-        is_whole = ir.equal(ir.minimum(other, thread), ir.WHOLE_PROGRAM)
-        in_warp = is_vague | ir.equal(other - 1 & -_WARP, thread - 1 & -_WARP)
-        have_met = (segment < state.block_met) | (in_warp & (segment < state.warp_met))
-        return [~is_set(stamp) | is_whole | (ir.equal(other, thread) & ~is_vague) | have_met]
-
-    def by_clocks() -> list[V]:
-        ir.call("anytile_check_order", state.address, _segment(stamp))
-        return [is_set(state.is_ordered)]
-
-    def across_programs() -> Sequence[V]:
-        return ir.if_(is_set(state.knowledge), by_clocks, lambda: [ir.FALSE])
-
-    return ir.if_(~is_set(stamp) | _is_own(state, stamp), within_program, across_programs)[0]
+def _comes_before(state: Fields, stamp: V, thread: V) -> V:
+    """Whether an access by the running program or role surely comes before one by its `thread`."""
+    other, segment = _thread(stamp), _segment(stamp)
+    is_vague = ir.equal(ir.maximum(other, thread), ir.SEVERAL_THREADS)
+    is_whole = ir.equal(ir.minimum(other, thread), ir.WHOLE_PROGRAM)
+    in_warp = is_vague | ir.equal(other - 1 & -_WARP, thread - 1 & -_WARP)
+    have_met = (segment < state.block_met) | (in_warp & (segment < state.warp_met))
+    return is_whole | (ir.equal(other, thread) & ~is_vague) | have_met
 
 
 class _Act:
@@ -130,10 +120,26 @@ class _Cell(_Act):
             lambda: [ir.as_i64(ir.read(self._address, 0, ir.U32))],
             lambda: [ir.read(self._address, 0, ir.I64)],
         )
-        self.is_own = _is_own(state, stamp)
-        is_stale = is_set(Fields(ArrayRecord, state.array).is_local) & ~self.is_own
-        self.stamp = ir.select(is_stale, 0, stamp)
-        self.is_ordered = _is_ordered(state, self.stamp, thread)
+        in_program = _is_in_program(state, stamp)
+        is_local = is_set(Fields(ArrayRecord, state.array).is_local)
+        self.stamp = ir.select(is_local & ~in_program, 0, stamp)
+        is_own = in_program & (is_local | (_segment(stamp) >= state.own_since))
+
+        def by_clocks() -> list[V]:
+            ir.call("anytile_check_order", state.address, _segment(stamp))
+            return [state.order, state.merged]
+
+        order, self._merged = ir.if_(
+            is_set(self.stamp) & ~is_own & is_set(state.knowledge),
+            by_clocks,
+            lambda: [ir.as_i64(int(Order.NONE)), ir.as_i64(0)],
+        )
+        self.is_own = is_own | ir.equal(order, int(Order.SAME_ROLE))
+        (self.is_ordered,) = ir.if_(
+            self.is_own,
+            lambda: [_comes_before(state, stamp, thread)],
+            lambda: [~is_set(self.stamp) | ir.equal(order, int(Order.BEFORE))],
+        )
         site = state.sites + _site(self.stamp) * ctypes.sizeof(SiteRecord)
         super().__init__(Fields(SiteRecord, site).role)
 
@@ -145,9 +151,11 @@ class _Cell(_Act):
         )
 
     def join(self, stamp: V) -> None:
-        """Takes `stamp` if that comes later. If it is another thread's, there are now several."""
-        joined = ir.select(self.is_ordered, stamp, self.stamp | _SEVERAL)
-        ir.if_(self.is_ordered | self.is_own, lambda: self.put(joined))
+        """Takes `stamp` if that comes later. If another thread or role made it, it holds both."""
+        merged = self._merged << SITE_BITS | _site(self.stamp)
+        both = ir.select(self.is_own, self.stamp | _SEVERAL, merged)
+        changes = self.is_ordered | self.is_own | is_set(self._merged)
+        ir.if_(changes, lambda: self.put(ir.select(self.is_ordered, stamp, both)))
 
 
 def cell(address: V, part: V) -> None:
@@ -212,7 +220,7 @@ def cell(address: V, part: V) -> None:
 
 
 def note_run(state: Fields, length: V) -> V:
-    """Notes adjacent elements, a vector at a time, until one has been touched by another program.
+    """Notes adjacent elements, a vector at a time, until another program or role has touched one.
 
     Gives how many it noted. The rest are for `cell`.
     """
@@ -231,8 +239,8 @@ def _note_run(state: Fields, number: V, length: V, dtype: ir.DType) -> Sequence[
     writers, readers = (x + number * dtype.size for x in (array.writers, array.readers))
     writes, shares_reads = is_set(Fields(SiteRecord, state.site).role), is_set(array.shares_reads)
     is_local, has_readers = is_set(array.is_local), is_set(array.has_readers)
-    first = ir.cast(state.first_segment << SITE_BITS, dtype)
-    span = ir.cast(state.segments << SITE_BITS, dtype)
+    first = ir.cast(state.own_since << SITE_BITS, dtype)
+    span = ir.cast(state.first_segment + state.segments - state.own_since << SITE_BITS, dtype)
     unthreaded = min((1 << THREAD_SHIFT) - 1, dtype.highest)
 
     def is_free(stamps: V) -> V:

@@ -1,11 +1,11 @@
 """In: an instrumented function with warp roles. Out: one that tells Python of each *event*.
 
-An event is an operation on a barrier or a queue, or an access to a buffer on chip. The kernel
-writes its number and its scalars to a record, as i64 words, and then calls back.
+An event is an operation on a barrier or a queue, or an access that may race. The kernel writes
+its number and its scalars to a record, as i64 words, and then calls back.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ _WORD = ir.I64.size
 _SILENT = ("warp_roles", "block_rank", "block_offset")
 # Beside the operations' own names:
 STARTS, PASSES, ENDS, PROGRAM_ENDS = "starts", "passes", "ends", "program ends"
+GLOBAL_ACCESS = "global access"
 
 
 class RoleEvent(NamedTuple):
@@ -55,19 +56,21 @@ def occurrence_at(address: int, events: Sequence[RoleEvent]) -> Occurrence:
 
 
 def with_events(
-    function: ir.Function, local: Sequence[bool]
+    function: ir.Function, on_chip: Container[int], in_global: Container[int]
 ) -> tuple[ir.Function, list[RoleEvent]]:
-    """`local` says which arrays are on chip. The last parameter is the launch's state."""
+    """It is given the numbers of the sites to follow. The last parameter is the launch's state."""
     if not ir.roles_of(function):
         return function, []
-    tracer = _Tracer(function, local)
+    tracer = _Tracer(function, on_chip, in_global)
     return tracer.run(), tracer.events
 
 
 class _Tracer(ir.Rewriter):
-    def __init__(self, function: ir.Function, local: Sequence[bool]) -> None:
+    def __init__(
+        self, function: ir.Function, on_chip: Container[int], in_global: Container[int]
+    ) -> None:
         super().__init__(function)
-        self.local, self.events = local, list[RoleEvent]()
+        self.on_chip, self.in_global, self.events = on_chip, in_global, list[RoleEvent]()
         self.role: int | None = None
         self.rank: ir.Value = ir.constant(0, ir.I32)
         watches = [op for op in function.body.walk() if op.name == "watch"]
@@ -78,7 +81,10 @@ class _Tracer(ir.Rewriter):
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if op.name == "warp_roles":
             return self._roles(op)
-        if op.name == "watch" and self.role is not None and self.local[op.attrs["array"]]:
+        site = op.attrs["site"] if op.name == "watch" and self.role is not None else 0
+        if site in self.in_global:
+            self._tell(GLOBAL_ACCESS, op)
+        elif site in self.on_chip:
             access = ir.Access.split(operands)[0]
             is_view = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
             scalars = access.start, *access.strides, *access.lows, *access.highs

@@ -62,7 +62,7 @@ def _next(address: V, finished: V) -> None:
     has_more = (turn <= last) & ~is_set(state.is_aborted)
     first = program * state.segments
     state.set(program=ir.select(has_more, program, -1), started=turn + ir.as_i64(has_more))
-    state.set(first_segment=first, segment=first, block_met=first, warp_met=first)
+    state.set(first_segment=first, own_since=first, segment=first, block_met=first, warp_met=first)
     state.set(finished=state.finished + finished, knowledge=0, polls=0)
 
 

@@ -48,6 +48,14 @@ class Event(IntEnum):
     IN_ROLE = 5  # `other` has the address of a record of `role_events`
 
 
+class Order(IntEnum):
+    """Where a segment stands to the current access."""
+
+    NONE = 0
+    BEFORE = 1
+    SAME_ROLE = 2  # so its thread and the barriers since then decide
+
+
 class Fault(IntEnum):
     """A site's counters. A race with site n has `RACE + n`; a `flag` has one for each origin."""
 
@@ -65,7 +73,7 @@ class AxisRecord(ctypes.Structure):
 
 
 # What is saved while a program waits.
-PROGRAM_FIELDS = "program first_segment segment block_met warp_met knowledge callback"
+PROGRAM_FIELDS = "program first_segment own_since segment block_met warp_met knowledge callback"
 
 
 class Header(ctypes.Structure):
@@ -80,13 +88,14 @@ class Header(ctypes.Structure):
         # The site of the latest loop to poll, and a hash of the `ir.Waits.state` since a switch.
         "wait digest "
         # The running program. Accesses before `block_met` or `warp_met` are behind a barrier.
+        # Those to global memory before `own_since` may be another warp role's.
         f"{PROGRAM_FIELDS} "
         # The access. `offsets`, `mask`, `threads` and `values` are the addresses of tiles, or null.
         "site array base start rank offsets mask threads values may_collide address_count "
         # What a callback is told, and what it answers.
-        "lane offset position slot other is_ordered",
+        "lane offset position slot other order merged",
         axes=4 * (MAX_RANK + 1),
-        answers=3 * CACHED_ANSWERS,  # each a segment, a `knowledge`, and whether it is ordered
+        answers=4 * CACHED_ANSWERS,  # each a segment, a `knowledge`, its `order` and its `merged`
         # Each has the address of its last byte, its writers and its readers.
         windows=3 * CACHED_WINDOWS,
     )

@@ -97,7 +97,7 @@ class Survey:
         in_while = {x for op in ops if op.name == "while" for x in op.nested()}
         self.roles = {op: _role(op, op in in_while) for op in ops if op.name in ir.ACCESSES}
         self.reached = {op: self._arrays_of(op.operands[0]) for op in self.roles}
-        self.has_threads = False
+        self.has_threads, self.has_roles = False, bool(ir.roles_of(function))
         for op in self.roles:
             self._note(op)
         for op, numbers in self.reached.items():

@@ -1,6 +1,6 @@
 """Shadow memory for a buffer that roles and queues share: each agent's last access to each cell."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile.check.role_events import Occurrence
-from anytile.check.roles.phases import Clock
+from anytile.check.roles.phases import Agent, Clock
 
 EVENT_BITS = 20  # a stamp has an event's number, and above that a time
 
@@ -25,7 +25,7 @@ class Use(Enum):
 
 
 class Conflict(NamedTuple):
-    agent: Hashable
+    agent: Agent
     use: Use
     time: int
     event: int
@@ -74,8 +74,8 @@ class Shadow:
 
     def __init__(self, size: int, cell: int) -> None:
         self.cell, self.count = cell, size // cell
-        self._planes: dict[tuple[Hashable, Use], Cells] = {}
-        self._latest: dict[tuple[Hashable, Use], int] = {}
+        self._planes: dict[tuple[Agent, Use], Cells] = {}
+        self._latest: dict[tuple[Agent, Use], int] = {}
 
     def conflicts(self, footprint: Footprint, use: Use, clock: Clock) -> Iterator[Conflict]:
         """The accesses to the same cells that `clock` does not know to be over."""
@@ -91,7 +91,7 @@ class Shadow:
                 time, event = divmod(stamp, 1 << EVENT_BITS)
                 yield Conflict(agent, other, time, event, cell * self.cell, is_first)
 
-    def note(self, footprint: Footprint, use: Use, agent: Hashable, stamp: int) -> None:
+    def note(self, footprint: Footprint, use: Use, agent: Agent, stamp: int) -> None:
         if (agent, use) not in self._planes:
             self._planes[agent, use] = np.zeros(self.count, np.int64)
         footprint.write(self._planes[agent, use], stamp)

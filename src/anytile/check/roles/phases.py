@@ -7,9 +7,15 @@ from typing import NamedTuple
 from anytile import ir
 from anytile.errors import Location
 
-# For each *agent*, the time up to which its accesses are known to be over. An agent is a role, one
-# of a role's queues, or the TMA loads of one mbarrier.
-Clock = dict[Hashable, int]
+
+class Agent(NamedTuple):
+    """A role of a block, or one of its queues. A TMA load has its mbarrier in place of a role."""
+
+    owner: Hashable
+    queue: ir.Queue | None = None
+
+
+Clock = dict[Agent, int]  # the time up to which each one's accesses are known to be over
 
 
 def join(clock: Clock, other: Clock) -> None:
@@ -25,7 +31,7 @@ def covers(clock: Clock, other: Clock) -> bool:
 class Step(NamedTuple):
     """An arrival, or the end of a wait."""
 
-    agent: Hashable
+    agent: Agent
     time: int
     location: Location | None
 

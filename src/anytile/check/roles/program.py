@@ -14,9 +14,9 @@ import numpy as np
 
 from anytile import ir
 from anytile.check.findings import Finding
-from anytile.check.role_events import ENDS, PASSES, STARTS, Occurrence, RoleEvent
+from anytile.check.role_events import ENDS, GLOBAL_ACCESS, PASSES, STARTS, Occurrence, RoleEvent
 from anytile.check.roles.buffers import EVENT_BITS, Conflict, Footprint, Shadow, Use
-from anytile.check.roles.phases import Barrier, Clock, Step, covers, join
+from anytile.check.roles.phases import Agent, Barrier, Clock, Step, covers, join
 from anytile.errors import Location
 
 _WAITS = {
@@ -31,6 +31,8 @@ _NAMES = {
     ir.Queue.TMA_STORE: "a TMA store",
     ir.Queue.WGMMA: "an asynchronous product",
 }
+_ORDER_ROLES = "order the two with an mbarrier: arrive after the first, and wait before the other"
+_ORDER_BLOCKS = "put `T.cluster_sync()` between them, or order them with a cluster's mbarrier"
 _CHECK_PARITY = "check the wait's parity, and that the other side waits for this one"
 _CHECK_COUNT = "the count must be the number of threads that arrive in each phase"
 
@@ -43,13 +45,6 @@ class Access(NamedTuple):
     buffer: ir.LocalBuffer
     bytes: int
     cell: int
-
-
-class Agent(NamedTuple):
-    """A role of a block, or one of its queues. A TMA load has its mbarrier in place of a role."""
-
-    owner: Hashable
-    queue: ir.Queue | None = None
 
 
 class Turn(NamedTuple):
@@ -82,6 +77,7 @@ class Program(ir.Dispatcher[None]):
         self._roles: dict[tuple[int, int], _Role] = {}
         self._barriers: dict[tuple[ir.Barriers, int, int], Barrier] = {}
         self._shadows: dict[Hashable, Shadow] = {}
+        self._released: Clock = {}  # by atomic operations, at any address
         self._time = 0
 
     def follow(self, at: Occurrence) -> None:
@@ -89,20 +85,30 @@ class Program(ir.Dispatcher[None]):
         if at.event.name == STARTS:
             self._roles[key] = _Role(Agent(Turn(at.block, self._warps[at.event.role])))
             return
-        role, self._time = self._roles[key], self._time + 1
+        role = self._running = self._roles[key]
+        self._time += 1
         # Arrivals in a row tell the same, so the order of the blocks they reach does not matter.
         if not role.last_event == at.event.name == "barrier_arrive":
             role.clock[role.agent] = self._time
         role.last_event = at.event.name
         self.rules[at.event.name](self, role, at)
 
-    def _who(self, agent: Hashable) -> str:
-        assert isinstance(agent, Agent)
+    def who(self, agent: Agent) -> str:
         if agent.queue:
             return _NAMES[agent.queue]
         assert isinstance(agent.owner, Turn)
+        if self._blocks > 1 and len(self._warps) == 1:
+            return f"block {agent.owner.block} of the cluster"
         block = f" of block {agent.owner.block}" if self._blocks > 1 else ""
         return f"the role of {agent.owner.role}{block}"
+
+    def hint(self, other: Agent) -> str:
+        """How the running role can wait for `other`."""
+        if other.queue:
+            return f"{self.who(other)} is over only after {_WAITS[other.queue]}"
+        own = self._running.agent.owner
+        assert isinstance(own, Turn) and isinstance(other.owner, Turn)
+        return _ORDER_ROLES if own.block == other.owner.block else _ORDER_BLOCKS
 
     # Barriers
 
@@ -126,7 +132,7 @@ class Program(ir.Dispatcher[None]):
             self._miscounted(barrier, f"{message}{barrier.expected - barrier.arrived}", location)
         elif early := next((x for x in before.arrivals if not x.is_known_to(role.clock)), None):
             message = f"this arrival at {barrier.label} may count towards the phase before, in "
-            self._miscounted(barrier, f"{message}place of {self._who(early.agent)}", location)
+            self._miscounted(barrier, f"{message}place of {self.who(early.agent)}", location)
         join(phase.clock, role.clock)
         if at.event.attrs["after_copies"]:
             phase.clock[Agent(role.agent.owner, ir.Queue.CP_ASYNC)] = self._time
@@ -260,19 +266,32 @@ class Program(ir.Dispatcher[None]):
 
     # Accesses
 
+    def accessor(self) -> tuple[Agent, int, Clock]:
+        """Who makes the running role's next access, since when, and what the role knows."""
+        role = self._running
+        agent, began = role.work if role.work and role.work[0].queue else (role.agent, self._time)
+        return agent, began, role.clock
+
+    def acquire(self) -> None:
+        join(self._running.clock, self._released)
+
+    def release(self) -> None:
+        join(self._released, self._running.clock)
+
+    @ir.rule(GLOBAL_ACCESS)
+    def _global_access(self, role: _Role, at: Occurrence) -> None:
+        """It only takes time here. `global_memory` has the rest."""
+
     @ir.rule("watch")
     def _access(self, role: _Role, at: Occurrence) -> None:
         access = self._describe(at.event)
         key = at.event.attrs["array"], None if access.buffer.is_shared else role.agent
         if key not in self._shadows:
             self._shadows[key] = Shadow(access.bytes, access.cell)
-        shadow, clock, agent = self._shadows[key], role.clock, role.agent
+        shadow, (agent, began, clock) = self._shadows[key], self.accessor()
         footprint = Footprint(at, access.size, shadow.cell, shadow.count)
         if footprint.is_empty:
             return
-        began = self._time
-        if role.work and role.work[0].queue:
-            agent, began = role.work
         if agent.queue is ir.Queue.WGMMA:  # these run in order
             clock = {**clock, agent: self._time}
         for conflict in shadow.conflicts(footprint, access.use, clock):
@@ -292,7 +311,6 @@ class Program(ir.Dispatcher[None]):
         conflict: Conflict,
         other_location: Location | None,
     ) -> None:
-        assert isinstance(conflict.agent, Agent)
         sides = [(agent, access.use, location), (conflict.agent, conflict.use, other_location)]
         if conflict.is_first_write:  # the read is the one that came too soon
             sides.reverse()
@@ -302,22 +320,19 @@ class Program(ir.Dispatcher[None]):
         index = (
             tuple(map(int, np.unravel_index(position, buffer.shape))) if is_shaped else (position,)
         )
-        element, who = f"`{buffer.name}[{', '.join(map(str, index))}]`", self._who(other)
+        element, who = f"`{buffer.name}[{', '.join(map(str, index))}]`", self.who(other)
         if use is Use.READ:
             rule = "missing-wait"
             message = f"this reads {element}, which {who} {other_use.value}, with no wait between"
         else:
             rule = "early-reuse"
             message = f"this {use.value} {element} while {who} may still be using it"
-        hint = "order the two with an mbarrier: arrive after the first, and wait before the other"
-        if other.queue:
-            hint = f"{who} is over only after {_WAITS[other.queue]}"
         self._report(
             Finding(
                 "race",
                 message,
                 location,
-                hint,
+                self.hint(other),
                 argument=buffer.name,
                 index=index,
                 related=related,
