@@ -14,9 +14,10 @@ from typing import Self, cast
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.frontend.control import Action
-from anytile.frontend.expressions import Expressions, Variables
+from anytile.frontend.expressions import Expressions
 from anytile.frontend.joins import UNREACHED, Unbound
 from anytile.frontend.policy import Condition
+from anytile.frontend.scopes import Variables
 from anytile.frontend.sharing import counterparts
 
 SKIPPING = "<skipping>"  # the rest of this iteration or function

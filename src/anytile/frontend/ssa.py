@@ -10,7 +10,6 @@ from anytile import ir, passes
 from anytile.errors import CompileError
 from anytile.frontend.control import Action, Thunk
 from anytile.frontend.debugging import Stop, shown
-from anytile.frontend.expressions import Variables
 from anytile.frontend.flow import BROKE, RESULT, RETURNED, RUNNING, SKIPPING
 from anytile.frontend.joins import UNREACHED, Unbound, leaves, placeholder, rebuild, widen
 from anytile.frontend.policy import (
@@ -22,6 +21,7 @@ from anytile.frontend.policy import (
     Traced,
     UnsupportedSyntax,
 )
+from anytile.frontend.scopes import Variables
 from anytile.frontend.source import assigned_names
 from anytile.frontend.statements import Evaluator, evaluating
 from anytile.frontend.trace import Trace

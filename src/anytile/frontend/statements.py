@@ -14,7 +14,7 @@ from typing import cast
 from anytile import check, forks, ir
 from anytile.errors import CompileError
 from anytile.frontend.debugging import DEBUGGERS
-from anytile.frontend.expressions import MUTABLE, OPERATORS
+from anytile.frontend.expressions import OPERATORS
 from anytile.frontend.flow import Flow
 from anytile.frontend.joins import Freezable, Unbound, with_children
 from anytile.frontend.policy import (
@@ -25,6 +25,7 @@ from anytile.frontend.policy import (
     Traced,
     UnsupportedSyntax,
 )
+from anytile.frontend.scopes import MUTABLE, Scope
 from anytile.frontend.sharing import counterparts
 from anytile.frontend.source import Definition, Source, assigned_names
 from anytile.frontend.trace import (
@@ -185,10 +186,10 @@ class Closure(Freezable):
             raise Mismatch
         names = sorted({x.id for x in ast.walk(self.node) if isinstance(x, ast.Name)})
         captured: dict[str, object] = {}
-        scope: Evaluator | None = self.definer
+        scope: Scope | None = self.definer
         while scope and scope not in scope.trace.open_calls:
             captured = {x: scope.variables[x] for x in names if x in scope.variables} | captured
-            scope = cast(Evaluator | None, scope.enclosing)
+            scope = scope.enclosing
         for name in self.__signature__.parameters:
             captured.pop(name, None)
         for name, value in captured.items():
@@ -203,7 +204,7 @@ class _FrozenClosure:
 
     node: Definition
     source: Source
-    enclosing: Evaluator | None
+    enclosing: Scope | None
     defaults: dict[str, object]
     captured: dict[str, object]
 

@@ -19,7 +19,6 @@ from anytile.tilelang._language.expr import (
     Scalar,
     Size,
     Symbol,
-    TypedInt,
     Var,
     apply,
     cast,
@@ -39,6 +38,7 @@ from anytile.tilelang._language.tree import (
     Statement,
     Store,
 )
+from anytile.tilelang._language.typed_int import TypedInt
 
 _MAX_LANES = 1 << 18  # a larger parallel loop runs in chunks
 _MAX_MASKED_LANES = 1 << 13  # as does one whose extent is dynamic and may be past this

@@ -29,6 +29,7 @@ from anytile.tilelang._language.dtypes import (
     promote,
 )
 from anytile.tilelang._language.evaluation import computed, rounded
+from anytile.tilelang._language.typed_int import TypedInt
 
 
 class Axis:
@@ -301,27 +302,6 @@ def plain(x: _T) -> _T | int:
     if isinstance(x, Expr) and x.is_constant and x.dtype in (INT32, INT64):
         return int(x)
     return int(x) if isinstance(x, np.integer) else x
-
-
-class TypedInt(int):
-    """A constant that Python can use. It is no literal, so it keeps its type in `bitwise`."""
-
-    __slots__ = ()
-
-
-def _keeping_type(method: Callable[..., int]) -> Callable[..., int]:
-    def typed(*operands: object) -> int:
-        result = method(*operands)
-        return result if result is NotImplemented else TypedInt(result)
-
-    return typed
-
-
-for _name in ("add", "sub", "mul", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift"):
-    for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(TypedInt, _method, _keeping_type(getattr(int, _method)))
-for _method in ("__neg__", "__abs__", "__invert__"):
-    setattr(TypedInt, _method, _keeping_type(getattr(int, _method)))
 
 
 def folded(x: Expr) -> Expr | int:

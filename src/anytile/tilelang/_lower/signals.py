@@ -232,7 +232,7 @@ class _RoleVectorizer(Vectorizer):
         if work.barriers is None and work.block is None:
             return action(self.values.mask, [_ZERO, self.rank])
         index = expr(0) if work.index is None else work.index
-        return self._for_each([index, work.block], lambda mask, place: action(mask, place))
+        return self._for_each([index, work.block], action)
 
     def _run_if(self, branch: tree.If) -> None:
         """TMA takes only the tiles that are sure to be whole, so a guard's bound matters here."""
