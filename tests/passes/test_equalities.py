@@ -34,3 +34,11 @@ def test_labels_that_are_far_off_or_wrap(agrees, name):
         labels = np.array([x + far for x in near for far in (0, 2**32, -(2**32), 256)], np.int64)
         out = np.zeros(32 * len(labels), np.int8)
         agrees(one_hot(INDICES[name], compare), (len(labels),), labels, out, n)
+
+
+def test_a_saturating_cast_gives_several_lanes_one_value(agrees):
+    def mark(labels, out, n):
+        index = ir.cast(ir.iota(32) + n, ir.U64, saturate=True)
+        store(out, ir.iota(32), ir.equal(index, ir.cast(load(labels, ir.program_id(0)), ir.U64)))
+
+    agrees(mark, (1,), np.zeros(1, np.int64), np.zeros(32, np.int8), -5)

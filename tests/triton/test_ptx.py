@@ -37,6 +37,8 @@ CASES = {
     holds("testp.notanumber.f32 p, $1"): np.isnan(A),
     holds("testp.infinite.f32 p, $1"): np.isinf(A),
     holds("setp.ltu.f32 p, $1, $2"): ~np.greater_equal(A, B),
+    holds("setp.lo.u32 p, $1, $2"): A.view(np.uint32) < B.view(np.uint32),
+    "mul.lo.s32 a, 3, 5; mad.lo.s32 a, a, 2, 1; cvt.rn.f32.s32 $0, a;": [31] * 8,
     holds("setp.neu.f32 p, $1, $2"): A != B,
 }
 

@@ -34,7 +34,8 @@ def _step(tile: ir.Value) -> ir.Value | None:
         return other if ir.is_uniform(term) else None
     if op := tile.defined_by("cast"):
         source = op.operands[0]
-        return source if source.dtype.is_integer and source.dtype.bits < tile.dtype.bits else None
+        is_wider = source.dtype.is_integer and source.dtype.bits < tile.dtype.bits
+        return source if is_wider and not op.attrs["saturate"] else None
     return op.operands[0] if (op := tile.defined_by("broadcast_in_dim")) else None
 
 

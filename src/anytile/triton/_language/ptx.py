@@ -41,7 +41,7 @@ _CACHES = {".cg": ir.Cache.GLOBAL, ".cs": ir.Cache.STREAMING}
 LOAD_CACHES = _CACHES | {".ca": ir.Cache.ALL_LEVELS}
 STORE_CACHES = _CACHES | {".wb": ir.Cache.WRITE_BACK, ".wt": ir.Cache.WRITE_THROUGH}
 # Modifiers that ask for less than we give, or that steer caches.
-_HARMLESS = {"approx", "full", "ftz", "rn", "lo", "global", "nc", "ca", "cg", "cs", "wb", "wt"}
+_HARMLESS = {"approx", "full", "ftz", "rn", "global", "nc", "ca", "cg", "cs", "wb", "wt"}
 
 
 def bits_type(bits: int) -> ir.DType:
@@ -153,9 +153,11 @@ _INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "lg2": _operation("log2"),
     "lop3": _look_up,
     "mad": lambda a, b, c: ir.fma(a, b, c) if a.dtype.is_float else a * b + c,
+    "mad.lo": lambda a, b, c: a * b + c,
     "max.NaN": partial(ir.maximum, propagate_nan=True),
     "min.NaN": partial(ir.minimum, propagate_nan=True),
     "mov": lambda x: x,
+    "mul.lo": _operation("mul"),
     "mul.hi": _operation("mulhi"),
     "mul.wide": _multiply_wide,
     "popc": _operation("popcount"),
