@@ -86,7 +86,7 @@ fuzz: .venv/installed
 	CONDA_OVERRIDE_WIN=10 micromamba create --quiet --yes --prefix $(CURDIR)/.venv-windows/python \
 		--platform win-64 -c conda-forge python=3.12
 	rm .venv-windows/python/DLLs/_wmi.pyd
-	$(WINDOWS_PIP) --target .venv-windows/python/Lib/site-packages -e '.[gpu,test]' typer==0.16.0
+	$(WINDOWS_PIP) --target .venv-windows/python/Lib/site-packages -e '.[gpu,test]' typer==0.18.0
 	$(WINDOWS_PIP) --target .venv-windows/torch torch==2.13.0
 	WINEPREFIX=$(CURDIR)/.venv-windows/prefix WINEDEBUG=-all winecfg -v win10
 	touch $@

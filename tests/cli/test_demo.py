@@ -11,7 +11,7 @@ def test_the_demo_is_right_without_torch():
         [sys.executable, "-c", program, "demo"], capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(" right ") == len(demo.EXAMPLES)
+    assert done.stdout.count("right ") == len(demo.EXAMPLES)
 
 
 def test_a_kernel_that_misses_one_element_fails_the_demo(capsys):

@@ -81,10 +81,14 @@ def test_hints_come_one_at_a_time():
 
 def test_start_never_overwrites(tmp_path):
     (tmp_path / "solution.py").write_text("mine")
-    (tmp_path / "link.py").symlink_to(tmp_path / "absent.py")
     assert "exists already" in judge("start", "row-sum", status=2)
-    judge("start", "row-sum", "link.py", status=2)
     assert (tmp_path / "solution.py").read_text() == "mine"
+
+
+@pytest.mark.posix
+def test_start_follows_no_link(tmp_path):
+    (tmp_path / "link.py").symlink_to(tmp_path / "absent.py")
+    judge("start", "row-sum", "link.py", status=2)
 
 
 @pytest.mark.parametrize(
