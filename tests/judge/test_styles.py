@@ -135,7 +135,17 @@ ROW_SUMS = {
     ),
 }
 PLAIN_LOOP = "    for start in range(0, n_cols, BLOCK_SIZE):\n"
+ASYNC_COPY = {
+    "tile = T.alloc_fragment(": "staged = T.alloc_shared((1, BLOCK_SIZE), dtype)\n"
+    "        tile = T.alloc_fragment(",
+    "T.copy(x[row, start], tile)": "T.async_copy(x[row, start], staged); T.ptx_wait_group(0); "
+    "T.copy(staged, tile)",
+}
 OTHERS = {
+    "an asynchronous copy, where reads are counted": (
+        edited(solution("single-pass-variance", "tilelang"), ASYNC_COPY),
+        "single-pass-variance",
+    ),
     "a variance about the first element": (
         edited(
             solution("single-pass-variance"),

@@ -13,7 +13,7 @@ from anytile import ir, profiler, runtime
 from anytile.errors import KernelAssertionError, OutOfBoundsError, OutOfBoundsWarning
 from anytile.interpreter import Interpreter
 from anytile.profiler.survey import Survey
-from tests.support import kernels
+from tests.support import hardware, kernels
 
 
 @pytest.mark.parametrize(
@@ -156,3 +156,12 @@ def test_a_launch_is_slowed_by_under_a_fifth(n):
             with runtime.context.plainly():
                 plain.append(seconds())
     assert np.median(profiled) < 1.2 * np.median(plain)
+
+
+def test_warp_roles_are_counted_without_the_turns_that_they_take(profile):
+    agrees = []
+    found = profile(lambda: agrees.append(hardware.CASES["exchange"](hardware.call)), draws=True)
+    (kernel,) = found.kernels
+    assert agrees == [True] and not found.advice
+    assert (kernel.bytes, kernel.operations) == (2 * 64 * 32 * 4, 0)
+    assert [x.array for x in kernel.pictures] == ["x", "y"]

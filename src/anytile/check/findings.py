@@ -32,9 +32,9 @@ class Finding:
     @property
     def identity(self) -> Hashable:
         """Equal for the findings that are printed as one. A race is the same from either side."""
-        places: set[Any] = {self.location, self.related}
+        places: set[Hashable] = {self.location, self.related}
         if self.kind == "race":  # `x = x + 1` is one fault
-            places = {place and place[:2] for place in places}
+            places = {x and x[:2] for x in (self.location, self.related)}
         if self.kind == "nan":  # wherever it goes
             return self.kind, self.location
         return self.kind, self.rule, self.argument, frozenset(places)

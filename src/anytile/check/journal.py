@@ -4,6 +4,8 @@ The journal is a file of JSON lines that every process of a checked program appe
 finding outlives the process that made it. Naming one in the environment turns checking on.
 """
 
+from __future__ import annotations
+
 import json
 import linecache
 import os
@@ -11,10 +13,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from anytile import system
 from anytile.check.findings import Finding, Findings
+
+if TYPE_CHECKING:
+    from anytile import ir
+    from anytile.interpreter import Region
 
 JOURNAL = "ANYTILE_CHECK"
 PROFILE = "ANYTILE_CHECK_FOR"
@@ -22,7 +28,9 @@ ORIGINALS = "_originals"  # the profile that holds each kernel to that of its ow
 
 
 # It is given the function as traced, the grid, and arguments as the interpreter takes them.
-LaunchWatcher = Callable[[Any, tuple[int, int, int], Sequence[Any]], None]
+LaunchWatcher = Callable[
+    ["ir.Function", tuple[int, int, int], "Sequence[Region | ir.Number]"], None
+]
 
 
 @dataclass
@@ -73,7 +81,9 @@ def _restore_line(file: str, line: int, text: str) -> None:
     linecache.cache[file] = 0, None, lines, file
 
 
-def record_launch(function: Any, grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
+def record_launch(
+    function: ir.Function, grid: tuple[int, int, int], arguments: Sequence[Region | ir.Number]
+) -> None:
     for collector in _collectors:
         collector.launches += 1
         if collector.on_launch:
@@ -81,7 +91,7 @@ def record_launch(function: Any, grid: tuple[int, int, int], arguments: Sequence
     _append({})
 
 
-def _append(entry: dict[str, Any]) -> None:
+def _append(entry: dict[str, object]) -> None:
     if path := os.environ.get(JOURNAL):
         # Windows appends in two steps, so two processes could write to one place.
         with open(path, "ab", buffering=0) as file, system.locked(file):

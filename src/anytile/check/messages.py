@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,8 +76,10 @@ def _runner(thread: int) -> str:
     return "another thread" if thread == ir.SEVERAL_THREADS else f"thread {thread - 1}"
 
 
-def _word(address: int, position: int, kind: Any = ctypes.c_int64) -> Any:
-    return kind.from_address(address + position * ctypes.sizeof(kind)).value
+def _details(site: Site, state: Header) -> list[int]:
+    """The faulty lane of each tile that its `flag` has, as i64."""
+    first, pitch = state.values + 8 * state.lane, staged_pitch(math.prod(site.shape))
+    return [ctypes.c_int64.from_address(first + k * pitch).value for k in range(site.details)]
 
 
 @dataclass
@@ -103,11 +105,9 @@ class Describer:
             if state.slot == Fault.OUTSIDE:
                 return self._outside(finding, site, state)
             return self._race(finding, site, state, find_rival)
-        pitch = staged_pitch(math.prod(site.shape))
-        word = ctypes.c_double if site.kind is Kind.GROUPING else ctypes.c_int64
-        details = [_word(state.values + k * pitch, state.lane, word) for k in range(site.details)]
+        details = _details(site, state)
         if site.kind is Kind.GROUPING:
-            return _not_associative(finding, details)
+            return _not_associative(finding, np.array(details, np.int64).view(np.float64).tolist())
         if site.kind in (Kind.BUFFER, Kind.TILES, Kind.BLOCK):
             return _past_the_end(finding, site, details)
         finding = self._at(finding, site, *details) if details else finding
@@ -182,7 +182,7 @@ class Describer:
             finding = replace(finding, rule="barrier")
         elif program == state.program:
             thread = state.other >> THREAD_SHIFT & ir.SEVERAL_THREADS
-            own = _word(state.threads, state.lane, ctypes.c_int16)
+            own = ctypes.c_int16.from_address(state.threads + 2 * state.lane).value
             in_loop = any(ir.FIRST_ITERATION <= x < ir.SEVERAL_THREADS for x in (own, thread))
             who, between = "another iteration" if in_loop else _runner(thread), "no barrier between"
             hint = _ORDER_ITERATIONS if in_loop else _ORDER_THREADS

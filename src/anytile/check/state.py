@@ -6,7 +6,6 @@ for the tiles of the access that is being checked. One program runs at a time.
 
 import ctypes
 from enum import IntEnum, IntFlag
-from typing import Any
 
 from anytile import ir
 from anytile.ir.builder import MAX_RANK
@@ -63,8 +62,8 @@ class Fault(IntEnum):
     RACE = 1  # with no site: two of its own lanes
 
 
-def _words(names: str, **tables: int) -> list[tuple[str, Any]]:
-    fields: list[tuple[str, Any]] = [(name, ctypes.c_int64) for name in names.split()]
+def _words(names: str, **tables: int) -> list[tuple[str, type]]:
+    fields: list[tuple[str, type]] = [(name, ctypes.c_int64) for name in names.split()]
     return fields + [(name, ctypes.c_int64 * count) for name, count in tables.items()]
 
 
@@ -129,7 +128,7 @@ def array_offset(number: int) -> int:
 class Fields:
     """Builds reads and writes of a structure at an address: `state.lane`, `state.set(lane=0)`."""
 
-    def __init__(self, structure: Any, address: ir.Value) -> None:
+    def __init__(self, structure: type[ctypes.Structure], address: ir.Value) -> None:
         self.structure = structure
         self.address = address
 

@@ -1,8 +1,5 @@
 """The `anytile` command: its subcommands and their arguments."""
 
-import os
-import sys
-import tempfile
 from typing import Annotated
 
 import typer

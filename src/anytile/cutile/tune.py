@@ -106,10 +106,8 @@ def exhaustive_search(
     search.is_exhaustive, described = True, list[object](search.configs)
     outline_of = functools.cache(lambda chosen: chosen._fingerprint().outline)
     for number, config in enumerate(search.configs):
-        with (
-            uncollected(),
-            suppress(AnytileError, ValueError),
-        ):  # the search lists it among the failures
+        # The search lists one that fails among its failures.
+        with uncollected(), suppress(AnytileError, ValueError):
             chosen, grid, arguments = launch_of(config)
             search.name, search.device = chosen._pyfunc.__name__, device_among(arguments)
             described[number] = config, outline_of(chosen), grid, summary_of(arguments)

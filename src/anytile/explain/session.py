@@ -8,18 +8,20 @@ from collections.abc import Callable, Sequence
 from contextlib import chdir
 from fnmatch import fnmatchcase
 from types import ModuleType, TracebackType
-from typing import Any
 
 import anytile
+from anytile import ir
 from anytile.compat import tracebacks
 from anytile.errors import say
-from anytile.explain.listing import definition_of
+from anytile.explain.listing import Span, definition_of
 from anytile.explain.page import Page
 from anytile.explain.report import Request, write_report
 from anytile.explain.targets import target_that_ran
 from anytile.runtime import watching
 from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Traced
+
+Status = int | str | None  # what `sys.exit` takes
 
 
 class Launches:
@@ -34,7 +36,7 @@ class Launches:
         self._note(variant, sizes)  # first, as one target may refuse what another compiles
         bind = make()
 
-        def noting_bind(*words: Any) -> Callable[[int], None]:
+        def noting_bind(*words: ir.Number) -> Callable[[int], None]:
             start = bind(*words)
 
             def noting_start(stream: int) -> None:
@@ -50,13 +52,11 @@ class Launches:
         self.sizes[variant], self.order[variant] = sizes, self._count
 
 
-def run(argv: list[str], is_module: bool, request: Request) -> Any:
-    """Gives what `sys.exit` takes: the program's status, or 1 if something went unexplained."""
+def run(argv: list[str], is_module: bool, request: Request) -> Status:
+    """Gives the program's status, or 1 if something went unexplained."""
     launches, out, owner = Launches(), sys.stdout, os.getpid()
-    with (
-        watching(launches.watch),
-        chdir("."),
-    ):  # pages name files from here, wherever the program went
+    # Pages name files from here, wherever the program went.
+    with watching(launches.watch), chdir("."):
         status = run_program(argv, is_module)
     if os.getpid() != owner:  # a fork of the program
         return status
@@ -65,8 +65,8 @@ def run(argv: list[str], is_module: bool, request: Request) -> Any:
     return status or int(not is_complete)
 
 
-def run_program(argv: list[str], is_module: bool) -> Any:
-    """In this process, until its threads have ended too. Gives what `sys.exit` takes."""
+def run_program(argv: list[str], is_module: bool) -> Status:
+    """In this process, until its threads have ended too."""
     try:
         status = _run_main(argv, is_module)
         if sum(not x.daemon for x in threading.enumerate()) > 1:
@@ -77,7 +77,7 @@ def run_program(argv: list[str], is_module: bool) -> Any:
     return status
 
 
-def _run_main(argv: list[str], is_module: bool) -> Any:
+def _run_main(argv: list[str], is_module: bool) -> Status:
     anytile.install()
     tracebacks.install()
     sys.argv = argv
@@ -103,7 +103,7 @@ def _explain(launches: Launches, request: Request, page: Page) -> bool:
     def matching(pattern: str) -> list[Traced]:
         return [x for x in launches.sizes if fnmatchcase(x.function.name, pattern)]
 
-    patterns, kernels = request.kernels or ["*"], dict[Any, list[Traced]]()
+    patterns, kernels = request.kernels or ["*"], dict[tuple[str, Span | None], list[Traced]]()
     for x in dict.fromkeys(x for pattern in patterns for x in matching(pattern)):
         kernels.setdefault((x.function.name, definition_of(x.function)), []).append(x)
     is_complete = True

@@ -4,7 +4,7 @@ import io
 import pickle
 from collections.abc import Iterable
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, NotImplementedType
 from typing import Any
 
 from anytile.ir.constants import constant
@@ -14,7 +14,7 @@ _Flat = tuple[Any, ...]  # a block as nested tuples, in which a value is its num
 
 
 class _DataPickler(pickle.Pickler):
-    def reducer_override(self, value: object) -> Any:
+    def reducer_override(self, value: object) -> NotImplementedType:
         """Python code would pickle by its name, which may mean other code in another process."""
         if isinstance(value, FunctionType | MethodType | partial | Value | Op | Block) or (
             isinstance(value, type) and not value.__module__.startswith("anytile.")

@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from anytile.judge.catalog import DTYPES
 
-Array = np.ndarray[Any, Any]
+Array = np.ndarray
 Shape = tuple[int, ...]
 Values = Callable[[np.random.Generator, Shape], Array]
 Layout = Literal["contiguous", "transposed", "sliced"]
@@ -159,8 +159,15 @@ def row_benchmark(on_gpu: bool) -> Case:
 def matmul_cases() -> list[Case]:
     """For `a` of m by k and `b` of k by n."""
 
-    def case(about: str, m: int, k: int, n: int, dtype: str = "float32", **rest: Any) -> Case:
-        layout = rest.pop("layout", "contiguous")
+    def case(
+        about: str,
+        m: int,
+        k: int,
+        n: int,
+        dtype: str = "float32",
+        layout: Layout = "contiguous",
+        **rest: Values,
+    ) -> Case:
         return Case(about, {"m": m, "k": k, "n": n}, dtype, None, layout, rest)
 
     positive, large = uniform(0.5, 1.5), uniform(1e5, 1e6)

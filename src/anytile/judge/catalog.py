@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from anytile.judge import Misuse
 
@@ -35,7 +34,7 @@ class Problem:
     constraints: list[str]
     hints: list[str]
     similar: list[str]
-    examples: list[dict[str, Any]]
+    examples: list[dict[str, object]]
     inputs: dict[str, list[str]]  # the names of each one's axes
     outputs: dict[str, list[str]]
     output_dtype: str | None = None  # by default the inputs'

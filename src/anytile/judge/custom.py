@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tokenize import TokenError
-from typing import Any
+from typing import cast
 
 import ml_dtypes
 import numpy as np
@@ -80,7 +80,7 @@ def _dtype(text: str) -> str:
     return _SHORT_DTYPES.get(name, name)
 
 
-def _data(text: str) -> Any:
+def _data(text: str) -> object:
     """JSON, or a Python literal. Other text stays text, which each input refuses in its words."""
     if text.lower().endswith(".npy"):
         return _file(text)
@@ -102,7 +102,7 @@ def _file(name: str) -> Array:
     return array
 
 
-def _literal(text: str) -> Any:
+def _literal(text: str) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(_INFINITY.sub("Infinity", _NAN.sub("NaN", text)))
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -120,8 +120,8 @@ class _Numbers(ast.NodeTransformer):
         return node
 
 
-def _case(problem: Problem, about: str, given: Mapping[str, Any]) -> Case:
-    dtype, tile_size = given["dtype"], given.get("tile_size")
+def _case(problem: Problem, about: str, given: Mapping[str, object]) -> Case:
+    dtype, tile_size = str(given["dtype"]), given.get("tile_size")
     if dtype not in DTYPES:
         raise Misuse(f"dtype must be one of {', '.join(DTYPES)}, not `{dtype:.60}`")
     if problem.tile_sizes and (type(tile_size) is not int or tile_size not in problem.tile_sizes):
@@ -142,14 +142,14 @@ def _case(problem: Problem, about: str, given: Mapping[str, Any]) -> Case:
         values[name] = _always(array)
     if math.prod(max(size, 1) for size in sizes.values()) > 16 * MOST_ELEMENTS:
         raise Misuse("these inputs are too large together; use smaller ones")
-    return Case(about, sizes, dtype, tile_size, values=values)
+    return Case(about, sizes, dtype, cast(int | None, tile_size), values=values)
 
 
 def _always(array: Array) -> Values:
     return lambda random, shape: array
 
 
-def _array(name: str, given: Any, axes: Sequence[str]) -> Array:
+def _array(name: str, given: object, axes: Sequence[str]) -> Array:
     if isinstance(given, np.ndarray):
         _check_size(name, given.shape)
         array = np.array(given, "f8")
@@ -178,7 +178,7 @@ def _check_size(name: str, shape: Sequence[int]) -> None:
         raise Misuse(f"{name} may have at most {MOST_ELEMENTS:,} elements")
 
 
-def _filled(name: str, shape: Any, fill: object) -> Array:
+def _filled(name: str, shape: object, fill: object) -> Array:
     if type(shape) is not list or any(type(size) is not int or size < 0 for size in shape):
         raise Misuse(f"the shape of {name} must be a list of sizes")
     _check_size(name, shape)

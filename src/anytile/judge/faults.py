@@ -1,7 +1,7 @@
 """Finds what is wrong with the outcome of one call."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import ml_dtypes
 import numpy as np
@@ -17,11 +17,11 @@ _NEAR = 0.02  # of the largest result: an error that 16-bit rounding may explain
 _SLACK_PASSES = 0.5  # for a first element or tile that is read twice
 
 
-def number(value: Any, digits: int = 7) -> str:
+def number(value: SupportsFloat, digits: int = 7) -> str:
     return f"{float(value) + 0.0:.{digits}g}"
 
 
-def element(name: str, index: Any, sample: Array | None = None) -> str:
+def element(name: str, index: Sequence[int | np.integer], sample: Array | None = None) -> str:
     index = index if sample is None else (sample[index[0]], *index[1:])
     return f"{name}[{', '.join(map(str, index))}]"
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -165,7 +165,9 @@ class Judge:
         if isinstance(speed, Fault):
             outcome = Outcome(speed, printed=child.printed())
             return Verdict(Result(trial, outcome, [speed], result.gpu), total - 1, total)
-        return Verdict(result, total - 1 if result.faults else total, total, speed)
+        return Verdict(
+            result, total - 1 if result.faults else total, total, cast(Speed | None, speed)
+        )
 
     def pictures(self, result: Result) -> list[KernelPage]:
         """Which program touched what, in a case of the latest file. The case is run again."""
@@ -183,7 +185,7 @@ class Judge:
         if isinstance(answer := self._ask(child, request), Fault):
             raise Misuse(f"it failed when it was run again: {answer.text}")
         child.printed()
-        return answer
+        return cast(list[KernelPage], answer)
 
     def _child(self, hides_gpu: bool = False) -> Child:
         if not (hides_gpu in self._children and self._children[hides_gpu].is_alive):
@@ -200,7 +202,7 @@ class Judge:
         child = self._child(hides_gpu)
         checked, tile_sizes = not child.ready().gpu, faults.TileSizes()
         child.user_folder = path.parent
-        if fault := self._ask(child, Load(path, problem.parameters)):
+        if isinstance(fault := self._ask(child, Load(path, problem.parameters)), Fault):
             yield Result(None, Outcome(fault, printed=child.printed()), [fault])
             return
         for case in cases:
@@ -222,13 +224,13 @@ class Judge:
         call = call._replace(
             counts_reads=bool(case.passes), patience=patience, keeps_order=keeps_order
         )
-        outcome = self._ask(child, call)
-        outcome = outcome if isinstance(outcome, Outcome) else Outcome(outcome)
+        answer = self._ask(child, call)
+        outcome = answer if isinstance(answer, Outcome) else Outcome(cast(Fault, answer))
         outcome.printed = child.printed()
         found = [*faults.of_results(trial, outcome, sample)] or [*faults.of_pytorch(trial, outcome)]
         return Result(trial, outcome, found, child.ready().gpu, sample)
 
-    def _ask(self, child: Child, request: Request) -> Any:
+    def _ask(self, child: Child, request: Request) -> object:
         limits = self.limits
         if isinstance(request, Measure | Profile):
             limits = Limits(limits.seconds * _MEASURING_TIME, limits.memory * _MEASURING_MEMORY)

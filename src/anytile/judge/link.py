@@ -3,7 +3,6 @@
 import pickle
 import socket
 from types import SimpleNamespace
-from typing import Any
 
 
 class Link:
@@ -17,10 +16,10 @@ class Link:
     def closed(self) -> bool:
         return self._reader.closed
 
-    def send(self, message: Any) -> None:
+    def send(self, message: object) -> None:
         pickle.dump(message, SimpleNamespace(write=self._socket.sendall), protocol=5)
 
-    def receive(self) -> Any:
+    def receive(self) -> object:
         try:
             return pickle.load(self._reader)
         except pickle.UnpicklingError:

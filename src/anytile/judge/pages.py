@@ -5,7 +5,6 @@ import json
 import shutil
 import textwrap
 from collections.abc import Iterator
-from typing import Any
 
 from anytile.judge import catalog, practice
 from anytile.judge.catalog import Problem
@@ -86,7 +85,7 @@ def statement(problem: Problem, records: Records) -> Iterator[str]:
     yield f"Begin:     anytile judge start {problem.name} [FILE] [--language {languages}]"
 
 
-def example_parts(problem: Problem, example: dict[str, Any]) -> dict[str, str]:
+def example_parts(problem: Problem, example: dict[str, object]) -> dict[str, str]:
     def spelled(name: str) -> str:
         if isinstance(value := example[name], dict):
             return f"{name} = {' x '.join(map(str, value['shape']))} elements, all {value['fill']}"
@@ -95,7 +94,7 @@ def example_parts(problem: Problem, example: dict[str, Any]) -> dict[str, str]:
     given = [name for name in (*problem.inputs, "dtype", "tile_size") if name in example]
     parts = {"Input": given, "Output": [*problem.outputs]}
     texts = {label: ", ".join(map(spelled, names)) for label, names in parts.items()}
-    return texts | ({"Why": example["why"]} if "why" in example else {})
+    return texts | ({"Why": str(example["why"])} if "why" in example else {})
 
 
 def history(records: Records, only: Problem | None) -> Iterator[str]:

@@ -9,13 +9,13 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from anytile.compat import children
 from anytile.errors import Location
 from anytile.judge import Cancelled, Misuse
 from anytile.judge.link import Link
-from anytile.judge.messages import Fault, Ready, Reason, quoted
+from anytile.judge.messages import Fault, Ready, Reason, Request, quoted
 from anytile.system.processes import Apart
 
 _POLL_SECONDS = 0.05
@@ -64,7 +64,7 @@ class Child:
     def ready(self) -> Ready:
         if not self._ready:
             try:
-                self._ready = self._receive(Limits(_STARTING_SECONDS, sys.maxsize))
+                self._ready = cast(Ready, self._receive(Limits(_STARTING_SECONDS, sys.maxsize)))
             except Stopped:
                 raise Misuse(f"the judge could not start:\n{self.printed().rstrip()}") from None
             self._idle_memory = self._apart.memory()
@@ -72,7 +72,7 @@ class Child:
         assert self._ready
         return self._ready
 
-    def ask(self, request: Any, limits: Limits) -> Any:
+    def ask(self, request: Request, limits: Limits) -> object:
         self.ready()
         with contextlib.suppress(ConnectionError):  # `_receive` finds out why.
             self._link.send(request)
@@ -90,7 +90,7 @@ class Child:
             self._apart.end()
             self._link.close()
 
-    def _receive(self, limits: Limits) -> Any:
+    def _receive(self, limits: Limits) -> object:
         deadline = time.monotonic() + limits.seconds
         while True:
             if self._cancelled.is_set():

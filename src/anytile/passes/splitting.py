@@ -16,9 +16,8 @@ from anytile.passes.views import indexing_operations
 Axis = tuple[ir.Value, int]  # of a tile
 
 _LEAST_INNER = 8
-_MOST_TILES = (
-    16  # in a period; with more, nearly every tile lies within one, and is a view as it is
-)
+# In a period. With more, nearly every tile lies within one, and is a view as it is.
+_MOST_TILES = 16
 _MOST_SPLITS = 3
 _NOT_LINEAR = ("idiv", "rem", "lt", "le")
 

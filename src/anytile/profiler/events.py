@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from anytile import cuda
 from anytile.cuda.driver.api import checked, load_function
@@ -34,7 +33,7 @@ again:
 class EventTimer:
     def __init__(self, backend: cuda.Backend) -> None:
         self._backend, self._lock = backend, threading.Lock()
-        self._pending: deque[tuple[list[Any], Callable[[float], None]]] = deque()
+        self._pending: deque[tuple[list[object], Callable[[float], None]]] = deque()
         with backend.card.current():
             self._spin = load_function("anytile_spin", SPIN)
 

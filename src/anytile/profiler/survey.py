@@ -51,20 +51,18 @@ def place_of(location: Location | None) -> Place | None:
     return next(((x.file, x.line) for x in callers(location)), None)
 
 
-class _Stripper(ir.Rewriter):
-    def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-        if op.name in ir.ANNOTATIONS or op.name in _FOR_TOOLS:
-            return operands[: len(op.results)]
-        return super().rewrite(op, operands)
-
-
 class Survey:
-    """Its `function` is the kernel without prints or notes for the checker."""
+    """Its `function` is the kernel without prints or notes for the checker. Roles take turns."""
 
     def __init__(self, traced: ir.Function) -> None:
-        self.function = function = passes.remove_dead_code(_Stripper(traced).run())
+        plain = passes.take_turns(passes.strip_annotations(traced, _FOR_TOOLS))
+        self.function = function = passes.remove_dead_code(plain)
+        # The integers by which roles take turns are no work of the kernel's own.
+        self._turns = {x.location for x in traced.body.walk() if x.name in ir.ROLE_OPERATIONS}
         self._flow, ops = Flow(function), list(function.body.walk())
-        self._data = self._flow.downstream(op.result for op in ops if op.name == "load")
+        loads = (op for op in ops if op.name == "load")
+        data = (x.result for x in loads if x.result.shape or not ir.is_scratch(x.operands[0]))
+        self._data = self._flow.downstream(data)
         self.sites: list[Site] = []
         self.blocks: dict[ir.Op, ir.Block] = {}  # that of each site
         self.work: dict[ir.Block, Counter[Work]] = defaultdict(Counter)  # of one pass through each
@@ -116,6 +114,8 @@ class Survey:
         if op.name not in ir.ELEMENTWISE or op.name in _MOVES:
             return
         dtype, slow_kind = op.operands[-1].dtype, None
+        if dtype.is_integer and op.location in self._turns:
+            return
         if dtype is ir.F64:
             slow_kind = FLOAT64
         elif op.name in ir.LIBRARY_FUNCTIONS:

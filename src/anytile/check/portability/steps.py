@@ -103,11 +103,11 @@ class Step:
         return self.call if self.call and self.call.name in names else None
 
 
-def module_of(value: Any) -> str:
+def module_of(value: object) -> str:
     return str(getattr(value, "__module__", None) or "")
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     return module_of(value).startswith("anytile.")
 
 
@@ -118,12 +118,12 @@ def values_in(value: Any) -> list[ir.Value]:
     return list(value._values()) if is_a(value, "Traced") else []
 
 
-def is_a(value: Any, *classes: str) -> bool:
+def is_a(value: object, *classes: str) -> bool:
     """`isinstance`, for the languages' classes of these names."""
     return any(x.__name__ in classes and is_ours(x) for x in type(value).__mro__)
 
 
-def is_tile(value: Any) -> bool:
+def is_tile(value: object) -> bool:
     """Scalars count."""
     return is_a(value, "tensor", "Tile")
 

@@ -1,8 +1,10 @@
 """Answers the judge's requests."""
 
 import gc
+from typing import cast
 
 from anytile.judge.link import Link
+from anytile.judge.messages import Request
 from anytile.system import processes
 
 
@@ -17,7 +19,7 @@ def _main() -> None:
     server = Server()
     link.send(server.ready())
     while True:
-        link.send(server.answer(link.receive()))
+        link.send(server.answer(cast(Request, link.receive())))
 
 
 if __name__ == "__main__":  # `multiprocessing` imports this again, if a submission uses it.

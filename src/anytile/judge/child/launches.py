@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,27 +21,27 @@ from anytile.runtime.timing import time_calls
 
 _TUNERS = {x.__code__ for x in (exhaustive_search, rehearse, Search.run, time_calls)}
 
+Arguments = Sequence[Region | ir.Number]
+
+
+def storages_of(arguments: Arguments) -> dict[int, int]:
+    """Where each array's storage starts, by the number of its parameter."""
+    return {i: x.low for i, x in enumerate(arguments) if isinstance(x, Region)}
+
 
 class Summary(NamedTuple):
     """Arrays go by the numbers of their parameters."""
 
-    function: ir.Function  # without the checker's annotations
+    function: ir.Function  # for the interpreter: it has no annotations, and roles take turns
     read: set[int]
     written: dict[int, Location | None]  # with the last store to each
     gathers: list[tuple[set[int], Location | None]]
     tiling: Tiling
 
 
-class _Unannotated(ir.Rewriter):
-    def rewrite(self, op: ir.Op, operands: Sequence[ir.Value]) -> Sequence[ir.Value]:
-        if op.name in ir.ANNOTATIONS:
-            return operands[: len(op.results)]
-        return super().rewrite(op, operands)
-
-
 @lru_cache(maxsize=256)
 def summarise(traced: ir.Function) -> Summary:
-    function = passes.remove_dead_code(passes.simplify_carried(_Unannotated(traced).run()))
+    function = passes.remove_dead_code(passes.simplify_carried(passes.strip_annotations(traced)))
     params = function.body.params
     arrays = {i for i, x in enumerate(params) if x.dtype is ir.MEMORY}
     read, written, gathers, loads, loops = set(), dict[int, Location | None](), [], [], []
@@ -61,13 +61,14 @@ def summarise(traced: ir.Function) -> Summary:
             loads.append(access.shape)
             if access.gathered_axes or not access.shape:
                 gathers.append((reached, op.location))
-    return Summary(function, read, written, gathers, Tiling(tuple(loads), tuple(loops)))
+    tiling = Tiling(tuple(loads), tuple(loops))
+    return Summary(passes.take_turns(function), read, written, gathers, tiling)
 
 
 class Launch(NamedTuple):
     summary: Summary
     grid: Sequence[int]
-    arguments: Sequence[Any]  # a region or a number for each parameter
+    arguments: Arguments
     inputs: set[int]  # the parameters through which it read an input, or a copy of one
     is_tuning: bool  # it was made only to be timed
 
@@ -86,7 +87,7 @@ def count_reads(launches: Sequence[Launch]) -> int:
     return sum(_reads_of(launch) for launch in launches if not launch.is_tuning)
 
 
-def on_copies(launch: Launch) -> tuple[list[Any], dict[int, Array]]:
+def on_copies(launch: Launch) -> tuple[Arguments, dict[int, Array]]:
     """Its arguments, and the copies that they now point into, by where the originals start."""
     copies: dict[int, Array] = {}
 
@@ -103,7 +104,7 @@ def on_copies(launch: Launch) -> tuple[list[Any], dict[int, Array]]:
 def _reads_of(launch: Launch) -> int:
     summary, grid, arguments, inputs, _ = launch
     moved, copies = on_copies(launch)
-    counter = _ReadCounter([copies[low] for low in {arguments[i].low for i in inputs}])
+    counter = _ReadCounter([copies[low] for low in {storages_of(arguments)[i] for i in inputs}])
     counter.launch(summary.function, grid, moved)
     return counter.count
 

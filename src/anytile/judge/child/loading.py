@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 from anytile.errors import AnytileError, CompileError, Location
 from anytile.judge.messages import Fault, Reason, quoted
@@ -26,7 +25,7 @@ class NoSolve(Exception):
     pass
 
 
-def load_solve(path: Path, parameters: Sequence[str]) -> Callable[..., Any]:
+def load_solve(path: Path, parameters: Sequence[str]) -> Callable[..., object]:
     """The file is imported, not run as a script, and can import the modules beside it."""
     sys.argv[:] = [str(path)]
     sys.path.insert(0, str(path.parent))

@@ -6,13 +6,14 @@ arithmetic that belongs in a kernel, and is a fault if it reaches the result.
 
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import cast
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anytile import ir
-from anytile.judge.child.launches import Launch, is_tuning, summarise
+from anytile.judge.child.launches import Arguments, Launch, is_tuning, storages_of, summarise
 from anytile.judge.child.loading import users_line
 from anytile.judge.messages import Origin
 
@@ -47,7 +48,7 @@ def address_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else id(tensor)
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+def _tensors(values: Iterable[object]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
@@ -55,7 +56,9 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from _tensors(value)
 
 
-def _moves(name: str, args: Any, kwargs: dict[str, Any], data_operands: int) -> bool:
+def _moves(
+    name: str, args: Sequence[object], kwargs: dict[str, object], data_operands: int
+) -> bool:
     if name in _SCATTERS:
         return not (any(x is True for x in args[3:4]) or kwargs.get("reduce"))
     if name in _SCALERS:
@@ -75,7 +78,7 @@ def _reorders(name: str, tensors: Iterable[torch.Tensor]) -> bool:
     return name in _REORDERERS or any(is_permuted(x) for x in tensors if x.layout is torch.strided)
 
 
-def _backend_of(tensor: torch.Tensor) -> Any:
+def _backend_of(tensor: torch.Tensor) -> torch.DispatchKeySet:
     return torch.DispatchKeySet(torch.DispatchKey.CUDA if tensor.is_cuda else torch.DispatchKey.CPU)
 
 
@@ -92,7 +95,7 @@ class Provenance(TorchDispatchMode):
         self.launches: list[Launch] = []
         self._origins: dict[int, Origin] = {}
         self._keeps_memory, self._keeps_order = keeps_memory, keeps_order
-        self._kept: list[Any] = []
+        self._kept: list[object] = []
         for tensor in inputs:
             self._mark(tensor, Origin(from_input=True))
 
@@ -104,17 +107,23 @@ class Provenance(TorchDispatchMode):
     def __getitem__(self, address: int) -> Origin:
         return self._origins.get(address, Origin())
 
-    def note_launch(self, function: ir.Function, grid: Sequence[int], arguments: Any) -> None:
-        summary = summarise(function)
-        sources = {i: self[arguments[i].low] for i in summary.read}
+    def note_launch(self, function: ir.Function, grid: Sequence[int], arguments: Arguments) -> None:
+        summary, lows = summarise(function), storages_of(arguments)
+        sources = {i: self[lows[i]] for i in summary.read}
         inputs = {i for i, x in sources.items() if x.from_input and not x.by_kernel}
         self.launches.append(Launch(summary, grid, arguments, inputs, is_tuning()))
         source = join(sources.values())
         made = source._replace(by_kernel=source.from_input)
-        for address in (arguments[i].low for i in summary.written):
+        for address in (lows[i] for i in summary.written):
             self._origins[address] = join([made, self[address]])
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        func: OpOverload,
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
         # An operation that is made of others is followed inside. Those of PyTorch arrive whole
         # only under `inference_mode`.
@@ -130,10 +139,12 @@ class Provenance(TorchDispatchMode):
                 self._note_operation(func, args, kwargs, result)
         return result
 
-    def _note_operation(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+    def _note_operation(
+        self, func: OpOverload, args: Sequence[object], kwargs: dict[str, object], result: object
+    ) -> None:
         name = func.overloadpacket.__name__.removesuffix("_").removeprefix("_foreach_")
-        if name in _UNINITIALISED and result.is_floating_point():
-            result.fill_(torch.nan)  # Fresh memory is often zero, which would hide a missing fill.
+        if name in _UNINITIALISED and torch.is_floating_point(made := cast(torch.Tensor, result)):
+            made.fill_(torch.nan)  # Fresh memory is often zero, which would hide a missing fill.
         given = dict(zip((x.name for x in func._schema.arguments), args, strict=False)) | kwargs
         changed = [x for x in func._schema.arguments if x.alias_info and x.alias_info.is_write]
         for argument in changed:

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from anytile import check, runtime
 from anytile.judge import catalog
 from anytile.judge.child import endless, loading, speed
-from anytile.judge.child.launches import Launch, count_reads
+from anytile.judge.child.launches import Launch, count_reads, storages_of
 from anytile.judge.child.provenance import Provenance, address_of
 from anytile.judge.messages import (
     Call,
@@ -43,9 +42,9 @@ def _to_device(array: Strided) -> tuple[torch.Tensor, torch.Tensor]:
 class Server:
     def __init__(self) -> None:
         self._on_gpu = bool(torch.cuda.device_count())  # Our code is told the truth.
-        self._solve: Callable[..., Any] = print
+        self._solve: Callable[..., object] = print
         self._tensors: dict[str, torch.Tensor] = {}  # of the latest call
-        self._arguments: list[Any] = []
+        self._arguments: list[torch.Tensor | int] = []
         self._path = Path()
         self._refusals = check.Findings()  # A kernel is traced once, so they are kept.
         os.environ[check.PROFILE] = check.ORIGINALS
@@ -128,7 +127,9 @@ class Server:
         outcome.launches = len(launches)
         outcome.tilings = frozenset(launch.summary.tiling for launch in launches)
         outcome.gathers = [where for launch in launches for where in launch.gathers][:1]
-        stores = {x.arguments[i].low: at for x in launches for i, at in x.summary.written.items()}
+        stores = {
+            storages_of(x.arguments)[i]: at for x in launches for i, at in x.summary.written.items()
+        }
         outcome.stores = {name: stores.get(address_of(x)) for name, x in storages.items()}
         kernels = {launch.summary.function.name for launch in launches}
         outcome.kernel_return = loading.kernel_return(str(self._path), lambda x: x.name in kernels)

@@ -1,7 +1,6 @@
 """Times calls, and measures what the machine can do."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
@@ -13,7 +12,7 @@ _GPU_STREAM_BYTES = 1 << 30  # A shorter stream does not reach a GPU's full spee
 _MATRIX_SIZES = {False: 1024, True: 4096}  # off a GPU and on one
 
 
-def milliseconds(calls: Sequence[Callable[[], Any]], on_gpu: bool) -> list[float]:
+def milliseconds(calls: Sequence[Callable[[], object]], on_gpu: bool) -> list[float]:
     """The best time of each. They take turns, so that a busy spell of the machine favours none."""
     rounds = [
         [min(time_calls(call, on_gpu, 0, _TURN_MILLISECONDS)) for call in calls]
