@@ -222,12 +222,14 @@ _CHECKS: dict[str, Check] = {
     "flash_decoding/example_gqa_decode_varlen_logits": _main(),
     "flash_decoding/example_mha_inference": _main(1, 2, 128, 512),
     "gemm/example_gemm": _main(),
+    "gemm/example_gemm_intrinsics": _main(256, 256, 256),
     "gemm_fp8/example_tilelang_gemm_amd": _imported(_fp8_gemm_for_amd),
     "gemm_fp8/example_tilelang_gemm_fp8": _main(),
     "gemm_fp8/example_tilelang_gemm_fp8_2xAcc": _imported(
         lambda x: x.test_gemm_fp8(256, 256, 1024, x.T.float8_e4m3fn)
     ),
     "gemm_int4/example_tilelang_gemm_int4": _call("check_int4_gemm_correctness", 256, 256, 256),
+    "gemm_sp/example_gemm_sp": _main(256, 256, 256),
     "gemm_splitk/example_tilelang_gemm_splitk": _main(),
     "gemm_splitk/example_tilelang_gemm_splitk_vectorize_atomicadd": _main(),
     "gemm_tcgen05/gemm_mma": _script(),

@@ -35,7 +35,7 @@ _HARDWARE = {
     "an instruction of Blackwell": "tma_gather tma_scatter clc_",
     "tensor memory": "alloc_tmem deallocate_tmem tcgen05 alloc_tcgen05 initialize_tcgen05",
     "a GPU instruction": "ptx_ mma_ alloc_wgmma alloc_descriptor initialize_wgmma increase_desc "
-    "gemm_sp gemm_blockscaled ldg lds stg sts ds_read cooperative_tensor tvm_mfma",
+    "gemm_blockscaled ldg lds stg sts ds_read cooperative_tensor tvm_mfma",
     "a packed vector operation": "Shuffle",
 }
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from anytile.tilelang._language.buffers import Buffer, Shape, sizes_of
 from anytile.tilelang._language.builder import current
-from anytile.tilelang._language.dtypes import INT64
+from anytile.tilelang._language.dtypes import INT64, TypeName
+from anytile.tilelang._language.dtypes import dtype as dtype_of
 from anytile.tilelang._language.expr import Expr, Operand, Size, Var, cast, expr, plain
 from anytile.tilelang._language.linear import linear
 from anytile.tilelang._language.tree import Arrangement, Assert
@@ -34,6 +35,16 @@ class OnChipLayout(Layout):
 
 class Fragment(OnChipLayout):
     """Which thread holds each of a fragment's elements. It is accepted, and has no effect."""
+
+
+def get_swizzle_layout(
+    row_idx: Size, col_idx: Size, row_size: int, dtype: TypeName, swizzle_bytes: int | None = None
+) -> tuple[Size, Size, Size]:
+    """An element's panel, row and column, once pieces of 16 bytes are spread over the banks."""
+    piece = 128 // dtype_of(dtype).bits
+    pieces = (swizzle_bytes or min(128, row_size * 16 // piece)) // 16  # in a panel's row
+    panel, column = col_idx // (pieces * piece), col_idx % (pieces * piece)
+    return panel, row_idx, column ^ row_idx % 8 // (8 // pieces) * piece
 
 
 def annotate_layout(layout_map: Mapping[Buffer, Layout | Forward]) -> None:

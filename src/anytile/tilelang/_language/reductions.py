@@ -277,7 +277,7 @@ class GemmWarpPolicy(enum.IntEnum):
     FullCol = 2
 
 
-def _matrix(x: Elements, name: str, transposed: bool) -> tuple[Region, int, int]:
+def matrix(x: Elements, name: str, transposed: bool) -> tuple[Region, int, int]:
     region = region_of(x)
     shape = list(region.shape)
     if (
@@ -307,9 +307,9 @@ def gemm(
     if mbar is not None:
         raise CompileError("`mbar` is for Blackwell's tensor memory, which is not supported")
     check_hints(hints)
-    left, rows, depth = _matrix(A, "A", transpose_A)
-    right, *right_shape = _matrix(B, "B", transpose_B)
-    total, *total_shape = _matrix(C, "C", False)
+    left, rows, depth = matrix(A, "A", transpose_A)
+    right, *right_shape = matrix(B, "B", transpose_B)
+    total, *total_shape = matrix(C, "C", False)
     if right_shape[0] != depth or total_shape != [rows, right_shape[1]]:
         raise ValueError(
             f"cannot multiply shapes {[rows, depth]} and {right_shape} into {total_shape}"

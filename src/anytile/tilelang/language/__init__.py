@@ -152,6 +152,7 @@ from anytile.tilelang._language.reductions import (
     gemm,
 )
 from anytile.tilelang._language.scheduler import PersistentTileScheduler
+from anytile.tilelang._language.sparse import gemm_sp
 from anytile.tilelang._language.threads import (
     activemask,
     all_sync,
