@@ -1,6 +1,6 @@
 """Lowers the accesses that `orient` leaves, through the arena or lane by lane.
 
-This is the way that always works; `views` has the fast one.
+This is the way that always works; `views` and `gathered_rows` have the fast ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,6 +26,13 @@ def is_view(op: ir.Op) -> bool:
     return is_plain and bool(access.shape) and not access.base.shape
 
 
+def has_rows(op: ir.Op) -> bool:
+    """Whether `op` accesses a tile that is a view along its last axis."""
+    access = ir.Access.split(op.operands)[0]
+    gathers_columns = len(access.shape) - 1 in access.gathered_axes
+    return bool(access.shape) and not gathers_columns and not access.base.shape
+
+
 def _as_tile(x: Lowered, shape: ir.Shape) -> Tile:
     return x if isinstance(x, Tile) else Uniform(x, shape)
 
@@ -48,15 +55,14 @@ class LoweredAccess:
         self.base = _as_tile(self.access.base, self.shape)
         self.offsets = _as_tile(self.access.offsets, self.shape)
         self.mask = _as_tile(self.access.mask, self.shape)
-        gathers_columns = len(self.shape) - 1 in self.source.gathered_axes
-        self.is_gather = gathers_columns or bool(self.source.base.shape)
+        self.is_gather = not has_rows(op)
 
     def load(self, until: int) -> Lowered:
         (padding,) = self.data
         if not self.shape:
             volatile = self.op.attrs["volatile"]
             return self._lane((), padding, lambda at: ir.read(at, 0, self.dtype, (), volatile))
-        staging = self.frame.buffer(self.dtype, self.shape, until)
+        staging = self._staging(until)
         if not self.is_gather:
             self.load_rows(staging)
             return staging
@@ -65,14 +71,15 @@ class LoweredAccess:
         self._move_lanes("gather", staging)
         return staging
 
+    def _staging(self, until: int) -> Buffer:
+        return self.frame.buffer(self.dtype, self.shape, until)
+
     def store(self) -> None:
         (value,) = self.data
         if not self.shape:
             self._lane((), value, lambda at: ir.write(at, 0, value))
-        elif self.is_gather:
-            self._move_lanes("scatter", self.frame.copy(value))
         else:
-            self.move_rows("store_row", self.frame.copy(value))
+            self._move_lanes("scatter", self.frame.copy(value))
 
     def atomic(self, until: int) -> Lowered:
         zero, data = ir.constant(0, self.dtype), [_as_tile(x, self.shape) for x in self.data]
@@ -98,7 +105,7 @@ class LoweredAccess:
             self._fetch_scattered()
 
         def direct(point: Point) -> None:
-            old.put(point, update(point, array.address + array.offset_of(point.at)))
+            old.put(point, update(point, array.address_of(point.at)))
 
         def tested(point: Point) -> None:
             old.put(point, self._lane(point.at, zero, partial(update, point)))
@@ -157,11 +164,13 @@ class LoweredAccess:
     def _call(self, name: str, *arguments: ir.Operand) -> None:
         ir.call(f"anytile_{name}{self.dtype.size}", self.frame.job, self.site, *arguments)
 
+    def _padding_bits(self) -> ir.Value:
+        (padding,) = self.data
+        bits = ir.integer_type(self.dtype.bits) if self.dtype.is_float else None
+        return ir.bitcast(padding, bits) if bits else padding
+
     def load_rows(self, staging: Buffer) -> None:
-        (bits,) = self.data
-        if self.dtype.is_float:
-            bits = ir.bitcast(bits, ir.integer_type(self.dtype.bits))
-        self.move_rows("load_row", staging, ZERO, self.shape[-1], bits)
+        self.move_rows("load_row", staging, ZERO, self.shape[-1], self._padding_bits())
 
     def move_rows(
         self, name: str, buffer: Buffer, first: ir.Value = ZERO, *more: ir.Operand
@@ -174,7 +183,7 @@ class LoweredAccess:
                 self._prefetch_row(index)
             start, live = self._locate(index, last)
             low = ir.maximum(ir.as_i64(access.lows[last]), first)
-            at = buffer.address + buffer.offset_of(index)
+            at = buffer.address_of(index)
             high = ir.select(live, access.highs[last], 0)
             self._call(name, access.base, start, access.strides[last], at, low, high, *more)
 

@@ -1,108 +1,17 @@
 """Lowers `dot` to a microkernel that holds a block of the result in registers."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
-from operator import or_
 
 from anytile import ir
-from anytile.cpu.frame import Frame
+from anytile.cpu.gathered_rows import GatheredRows
+from anytile.cpu.packing import Reader, Right
 from anytile.cpu.prefetch import Pacer, Prefetching
-from anytile.cpu.products import Method
-from anytile.cpu.tiles import ZERO, Buffer, Index, Point, Tile, converted, each_index, each_strip
-
-Reader = Callable[[ir.Value], ir.Values]  # from a step to a panel's vectors of words
+from anytile.cpu.tiles import ZERO, Buffer, Point, Tile, converted, each_strip
 
 _MOST_ROWS = 8
 _NARROW_VECTORS = 2  # a step of such a panel is so short that the loop's own work shows
 _UNROLLED_STEPS = 4
-_MOST_KEPT_BYTES = 1 << 18  # a larger operand would not stay in the cache, packed or not
-
-
-class Right:
-    """A right operand, read a word at a time, in panels of as many columns as a block has."""
-
-    def __init__(self, frame: Frame, method: Method, tile: Tile) -> None:
-        self.frame = frame
-        self.method = method
-        self.tile = converted(tile, method.right)
-        self.rows, self.columns = len(tile.shape) - 2, len(tile.shape) - 1  # axes
-        self.steps = tile.shape[-2] // method.pace
-        self.lanes = frame.machine.vector_bytes // method.accumulator.size
-        self.vectors = min(frame.registers // 8, -(-tile.shape[-1] // self.lanes))
-        self.width = self.vectors * self.lanes
-        self._kept: Buffer | None = None
-
-    def keep_packed(self, until: int) -> None:
-        """Packs every panel now, for a loop that multiplies by it again and again."""
-        *batch, _, n = self.tile.shape
-        shape = (*batch, -(-n // self.width), self.steps, self.width)
-        if math.prod(shape) * self.method.word.size <= _MOST_KEPT_BYTES:
-            self._kept = self.frame.buffer(self.method.word, shape, until)
-            self.each_panel(self._keep)
-
-    def _keep(self, vectors: Sequence[Point]) -> None:
-        panel = self._kept_panel(vectors[0])
-
-        def pack(step: ir.Value, _: ir.Values) -> None:
-            self._pack(vectors, panel, step)
-
-        ir.for_(0, self.steps, 1, (), pack)
-
-    def each_panel(self, body: Callable[[Sequence[Point]], object]) -> None:
-        """Calls `body` with the vectors of each panel's first row."""
-
-        def panel(index: Index, column: ir.Value, width: int) -> None:
-            corner = Point(index, self.columns)
-            spans = [(column + j, min(self.lanes, width - j)) for j in range(0, width, self.lanes)]
-            body([corner._replace(width=n).moved(self.columns, at) for at, n in spans])
-
-        each_index(
-            self.tile.shape,
-            [self.rows, self.columns],
-            lambda index: each_strip(self.tile.shape[-1], self.width, partial(panel, index)),
-        )
-
-    def readers(self, vectors: Sequence[Point], is_reread: bool) -> tuple[Reader | None, Reader]:
-        """For a panel's first block, if it needs its own, and for the others.
-
-        The first leaves them a dense copy, as the operand's own rows would evict each other.
-        Its products hide the wait for those rows.
-        """
-        b, width = self.tile, sum(x.width for x in vectors)
-        is_dense = isinstance(b, Buffer) and b.address is self.frame.arena and b.shape[-1] == width
-        if self._kept:
-            return None, partial(self._read, vectors, self._kept_panel(vectors[0]))
-        if not is_reread or (is_dense and self.method.pace == 1):
-            return None, lambda step: [self._words(x, step) for x in vectors]
-        panel = self.frame.buffer(self.method.word, (self.steps, width))
-        return partial(self._pack, vectors, panel), partial(self._read, vectors, panel)
-
-    def _kept_panel(self, corner: Point) -> Buffer:
-        assert self._kept
-        *batch, _, column = corner.at
-        offset = self._kept.offset_of((*batch, ir.quotient(column, self.width), ZERO, ZERO))
-        return Buffer.dense(self._kept.dtype, self._kept.shape[-2:], self._kept.address + offset, 0)
-
-    def _words(self, vector: Point, step: ir.Value) -> ir.Value:
-        pace, bits = self.method.pace, self.method.right.bits
-        rows = [self.tile.lanes(vector.moved(self.rows, step * pace + i)) for i in range(pace)]
-        if pace == 1:
-            return rows[0]
-        parts = [ir.cast(ir.bitcast(x, ir.U8 if bits == 8 else ir.U16), ir.U32) for x in rows]
-        return reduce(or_, [x << bits * i for i, x in enumerate(parts)])
-
-    def _places(self, vectors: Sequence[Point], step: ir.Value) -> list[Point]:
-        return [Point((step, ir.as_i64(i * self.lanes)), 1, x.width) for i, x in enumerate(vectors)]
-
-    def _read(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> ir.Values:
-        return [panel.lanes(x) for x in self._places(vectors, step)]
-
-    def _pack(self, vectors: Sequence[Point], panel: Buffer, step: ir.Value) -> ir.Values:
-        words = [self._words(x, step) for x in vectors]
-        for place, word in zip(self._places(vectors, step), words, strict=True):
-            panel.put(place, word)
-        return words
 
 
 class Product:
@@ -119,7 +28,7 @@ class Product:
         # An array's rows may all fall in one set of the cache, which narrow panels feel most.
         is_narrow = b.vectors <= _NARROW_VECTORS
         is_worth_a_copy = isinstance(a, Prefetching) and is_narrow and panels > 2
-        self.a = self.frame.copy(a) if is_worth_a_copy else self.frame.as_buffer(a)
+        self.a = a if isinstance(a, Buffer | GatheredRows) and not is_worth_a_copy else self.frame.copy(a)
         # With a wider panel, unrolling makes LLVM spill.
         is_unrolled = is_narrow and not self.method.instruction and not b.steps % _UNROLLED_STEPS
         self.steps_at_once = _UNROLLED_STEPS if is_unrolled else 1
@@ -162,10 +71,7 @@ class Product:
         )
         # Whole addresses, as LLVM would add the array's to each row's offset again in every step.
         starts = [x.moved(self.b.columns, ZERO).at for x in points[:: len(vectors)]]
-        rows = [
-            Buffer.dense(word, (self.b.steps,), self.a.address + self.a.offset_of(at), 0)
-            for at in starts
-        ]
+        rows = [Buffer.dense(word, (self.b.steps,), self.a.address_of(at), 0) for at in starts]
 
         def advance(accumulators: ir.Values, step: ir.Value) -> ir.Values:
             fetch(step)

@@ -25,13 +25,14 @@ class Frame:
     """`position` is the plan's number for the operation that is being lowered."""
 
     def __init__(
-        self, machine: llvm.Machine, job: ir.Value, arena: ir.Value, streams: bool
+        self, machine: llvm.Machine, job: ir.Value, arena: ir.Value, streams: bool, amx_depth: int
     ) -> None:
         self.streams = streams
         self.machine = machine
         self.job = job
         self.arena = arena
         self.records: dict[ir.Value, Record] = {}  # of the arguments, read before any loop
+        self.amx_depth = amx_depth  # see `amx.depth_of`
         self.position = 0
         self.arena_bytes = LASTING_BYTES
         self.sites: list[Location | None] = []
@@ -71,8 +72,8 @@ class Frame:
         offset = self.reserve(math.prod(shape) * dtype.size, max(until, self.position))
         return Buffer.dense(dtype, shape, self.arena, offset)
 
-    def copy(self, tile: Tile, until: int = 0) -> Buffer:
-        return fill(self.buffer(tile.dtype, tile.shape, until), tile, self.width)
+    def copy(self, tile: Tile, until: int = 0, width: int = 0) -> Buffer:
+        return fill(self.buffer(tile.dtype, tile.shape, until), tile, width or self.width)
 
     def as_buffer(self, tile: Tile) -> Buffer:
         return tile if isinstance(tile, Buffer) else self.copy(tile)

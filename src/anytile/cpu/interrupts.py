@@ -33,10 +33,11 @@ def cost(block: ir.Block) -> int:
     )
 
 
-def refuelled(job: V, fuel: V) -> V:
+def refuelled(job: V, fuel: V, after_poll: Callable[[], None]) -> V:
     def poll() -> list[V]:
         ir.call("anytile_poll", job)
         ir.if_(_is_stopped(job), lambda: ir.emit("halt").results)
+        after_poll()
         return [FULL_TANK]
 
     return ir.if_(fuel < 0, poll, lambda: [fuel])[0]

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from anytile import ir, llvm, passes
-from anytile.cpu import interrupts
+from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
 from anytile.cpu.accumulators import reduce_in_loops
+from anytile.cpu.fallbacks import merge_fallbacks
 from anytile.cpu.frame import Frame, carried_bytes
 from anytile.cpu.mapping import Mapping
 from anytile.cpu.orient import orient_accesses
@@ -29,6 +30,7 @@ class Layout:
     batch: int
     work: int  # roughly how many elements one program moves or computes
     waits: WaitLayout
+    uses_amx: bool
 
 
 def _work(block: ir.Block) -> int:
@@ -62,18 +64,20 @@ def lower(
     if mapping.batch > 1:
         function = _batched(function, mapping.batch)
     function = reduce_in_loops(function, carried_bytes(machine))
-    function = convert_operands(orient_accesses(separate_rows(function)), machine)
+    function = passes.remove_dead_code(orient_accesses(separate_rows(function)))
+    function = convert_operands(merge_fallbacks(function), machine)
     function = ir.hoist_invariants(passes.remove_dead_code(function))
     dtypes = [parameter.dtype for parameter in function.parameters]
-    waits = ir.Waits(function)
+    waits, amx_depth = ir.Waits(function), amx.depth_of(function, machine)
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):
+        amx.configure(amx_depth)
         turn = _claim(job, jobs.NEXT_ARENA, ir.as_i64(1))
         arenas, pitch = (ir.read(job, x, ir.I64) for x in (jobs.ARENAS, jobs.ARENA_PITCH))
         arena = job + arenas + turn * pitch
         if waits.loops:
             arena = claim_arena(job, turn, arena)
-        frame = Frame(machine, job, arena, mapping.streams)
+        frame = Frame(machine, job, arena, mapping.streams, amx_depth)
         waiting = WaitLowering(function, waits, frame)
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
         width = ir.quotient(width + (mapping.batch - 1), mapping.batch)
@@ -107,6 +111,7 @@ def lower(
         ir.while_(start, lambda xs: xs[0] < total, run_chunk)
         if mapping.streams and machine.is_x86:  # its streaming stores are not otherwise ordered
             ir.emit("asm", text="sfence", constraints="")
+        amx.release(amx_depth)
     lowered, wait_layout = passes.remove_dead_code(lowered), waiting.layout()
     if wait_layout.sites:
         lowered = make_resumable(lowered, frame)
@@ -117,5 +122,6 @@ def lower(
         mapping.batch,
         _work(function.body),
         wait_layout,
+        bool(amx_depth),
     )
     return lowered, layout

@@ -5,12 +5,14 @@ operation that loops over it or over a recipe that holds it, or the end of a blo
 """
 
 import bisect
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.cpu.prefetch import lone_stream
 from anytile.cpu.tiles import inner_axis
+from anytile.cpu.transpose import LEAST_SIDE
 
 RECIPES = (*ir.ELEMENTWISE, "iota", "broadcast_in_dim", "take")
 
@@ -45,6 +47,26 @@ def transposes(op: ir.Op) -> bool:
     return op.attrs["axes"].index(axis) != inner_axis(op.operands[0].shape)
 
 
+def _packed_transposes(function: ir.Function) -> set[ir.Value]:
+    """The tiles that only dots read, as right operands, and that these can transpose as they pack."""
+    rights = Counter(op.operands[1] for op in function.body.walk() if op.name == "dot")
+    uses = passes.use_counts(function.body) if rights else rights
+    return {x for x in rights if rights[x] == uses[x] and x.op and _swaps_whole_words(x.op)}
+
+
+def _swaps_whole_words(op: ir.Op) -> bool:
+    *_, k, n = shape = op.results[0].shape
+    is_swap = transposes(op) and op.attrs["axes"][-2:] == (len(shape) - 1, len(shape) - 2)
+    return is_swap and not k % (4 * LEAST_SIDE) and not n % LEAST_SIDE
+
+
+def _may_overlap(function: ir.Function, a: ir.Value, b: ir.Value) -> bool:
+    """`a` may be a choice between two bases."""
+    if choice := a.defined_by("select"):
+        return any(ir.may_overlap(function, x, b) for x in choice.operands[1:])
+    return ir.may_overlap(function, a, b)
+
+
 class Plan:
     def __init__(self, function: ir.Function) -> None:
         self.positions: dict[ir.Op | ir.Block, int] = {}  # a block's is that of its end
@@ -59,6 +81,7 @@ class Plan:
         self._readers: dict[ir.Value, _Readers] = {}
         self._loads = [op for op in function.body.walk() if op.name == "load"]
         self._read_bases = {op.operands[0] for op in self._loads}
+        self._packed = _packed_transposes(function)
         self._number(function.body, ())
         self._decide(function.body)
         self.lone_stream = lone_stream(function)
@@ -93,7 +116,7 @@ class Plan:
         depth = 1 + max((self._depths.get(x, 0) for x in op.operands), default=0)
         if op.name == "take":
             self._store(op.operands[0])
-        if transposes(op) and result not in self._indexlike:
+        if transposes(op) and result not in self._indexlike and result not in self._packed:
             self._store(op.operands[0])
             self.stored.add(result)
         elif depth > _MAX_DEPTH:
@@ -155,7 +178,7 @@ class Plan:
 
     def is_write_only(self, store: ir.Op) -> bool:
         bases = self._read_bases
-        return not any(ir.may_overlap(self._function, store.operands[0], x) for x in bases)
+        return not any(_may_overlap(self._function, x, store.operands[0]) for x in bases)
 
     def first_conflict(self, load: ir.Op) -> ir.Op | None:
         """What may change the memory that `load` names before its last reader is done."""
@@ -167,6 +190,6 @@ class Plan:
                 break
             if op.name not in ("store", "atomic") or ir.is_fence(op):  # it may order any memory
                 return op
-            if ir.may_overlap(self._function, load.operands[0], op.operands[0]):
+            if _may_overlap(self._function, load.operands[0], op.operands[0]):
                 return op
         return None

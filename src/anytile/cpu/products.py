@@ -17,6 +17,7 @@ class Method(NamedTuple):
     accumulator: ir.DType
     instruction: str | None = None  # $0 is the accumulator, $1 the left words and $2 the right
     accumulates: bool = True
+    is_amx: bool = False  # and then `instruction` is a mnemonic alone
 
     @property
     def pace(self) -> int:
@@ -27,7 +28,18 @@ class Method(NamedTuple):
         return ir.U32 if self.instruction else self.right
 
 
+AMX_ROWS = 16  # of a register, which has as many words in each
+_AMX_LEAST_BYTES = 32  # along K
+
 _BYTES = {ir.I8, ir.U8}
+# By the operands' types, with the feature that each needs.
+_AMX_INSTRUCTIONS = {
+    (ir.BF16, ir.BF16): ("amx-bf16", ir.F32, "tdpbf16ps"),
+    (ir.I8, ir.I8): ("amx-int8", ir.I32, "tdpbssd"),
+    (ir.I8, ir.U8): ("amx-int8", ir.I32, "tdpbsud"),
+    (ir.U8, ir.I8): ("amx-int8", ir.I32, "tdpbusd"),
+    (ir.U8, ir.U8): ("amx-int8", ir.I32, "tdpbuud"),
+}
 _BFLOATS = Method(ir.BF16, ir.BF16, ir.F32, "vdpbf16ps $2, $1, $0")
 _HALVES = Method(ir.I16, ir.I16, ir.I32, "vpmaddwd $2, $1, $0", accumulates=False)
 # With the feature that each needs, the width of its registers, and the types that it is for.
@@ -41,8 +53,13 @@ _INSTRUCTIONS: Sequence[tuple[str, int, set[ir.DType], set[ir.DType], Method]] =
 
 
 def method_for(machine: llvm.Machine, a: ir.Value, b: ir.Value, accumulator: ir.Value) -> Method:
-    k, n = b.shape[-2:]
+    m, (k, n) = a.shape[-2], b.shape[-2:]
     is_wide = any(x.dtype.bits == 64 for x in (a, b, accumulator))
+    fills_registers = not (m % AMX_ROWS or n % AMX_ROWS or k * a.dtype.size % _AMX_LEAST_BYTES)
+    if (amx := _AMX_INSTRUCTIONS.get((a.dtype, b.dtype))) and fills_registers and not is_wide:
+        feature, sums, mnemonic = amx
+        if machine.has(feature):
+            return Method(a.dtype, b.dtype, sums, mnemonic, is_amx=True)
     for feature, size, lefts, rights, method in _INSTRUCTIONS:
         fits = not k % method.pace and not n % (size // 4)
         suits = a.dtype in lefts and b.dtype in rights and not is_wide

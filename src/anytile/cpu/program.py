@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from anytile import ir
-from anytile.cpu import interrupts
+from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
-from anytile.cpu.accesses import Lowered, LoweredAccess, is_view
+from anytile.cpu.accesses import Lowered, LoweredAccess, has_rows, is_view
 from anytile.cpu.combining import Combination
-from anytile.cpu.dot import Product, Right
+from anytile.cpu.dot import Product
 from anytile.cpu.frame import CACHE_LINE, Frame, carried_bytes
+from anytile.cpu.gathered_rows import LoweredRows
 from anytile.cpu.lookahead import indexed_rows, prefetch_ahead
+from anytile.cpu.packing import Right
 from anytile.cpu.plan import CHEAP, Plan, transposes
 from anytile.cpu.products import method_for
 from anytile.cpu.take import Taken
@@ -197,7 +199,8 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     @ir.rule("dot")
     def _dot(self, op: ir.Op, a: Tile, b: Tile, accumulator: Tile) -> list[Lowered]:
         result = self._destination(op.result, accumulator, a, b)
-        Product(result, a, self._packed.get(op) or self._right(op, b), accumulator).build()
+        right = self._packed.get(op) or self._right(op, b)
+        (amx.AmxProduct if right.method.is_amx else Product)(result, a, right, accumulator).build()
         return [result]
 
     def _right(self, dot: ir.Op, b: Tile) -> Right:
@@ -219,13 +222,17 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
 
     def _read(self, op: ir.Op, operands: Sequence[Lowered]) -> list[Lowered]:
         plan, until = self.plan, self.plan.last_read.get(op.result, 0)
-        if not is_view(op):
+        if not has_rows(op):
             return [LoweredAccess(self.frame, op, operands).load(until)]
+        writer = plan.first_conflict(op)
+        spans_wait = any(plan.positions[op] < plan.positions[x] <= until for x in self.waits.loops)
+        if not is_view(op):
+            rows = LoweredRows(self.frame, op, operands)
+            return [rows.load(until) if writer or spans_wait else rows.load_in_place(until)]
         if path := self._indexed_rows.get(op):
             prefetch_ahead(self.frame, op, path, self.__getitem__)
-        view, writer = LoweredView(self.frame, op, operands), plan.first_conflict(op)
+        view = LoweredView(self.frame, op, operands)
         is_updated = writer and plan.positions[writer] == until and _same_row(op, writer)
-        spans_wait = any(plan.positions[op] < plan.positions[x] <= until for x in self.waits.loops)
         tile = view.load_view(plan, may_borrow=(not writer or bool(is_updated)) and not spans_wait)
         if writer and is_updated:
             self._overwritten.setdefault(writer, []).extend(tile.sources)
@@ -234,8 +241,10 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     @ir.rule("store")
     def _store(self, op: ir.Op, *operands: Lowered) -> None:
         ir.fence_before(op.attrs["order"])
-        if not is_view(op):
+        if not has_rows(op):
             return LoweredAccess(self.frame, op, operands).store()
+        if not is_view(op):
+            return LoweredRows(self.frame, op, operands).store_in_place()
         value = operands[-1]
         if not all(value.sources.get(x, True) for x in self._overwritten.get(op, ())):
             value = self.frame.copy(value)
@@ -274,6 +283,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     @ir.rule("call")
     def _call(self, op: ir.Op, *scalars: ir.Value) -> None:
         ir.call(op.attrs["symbol"], *scalars)
+        amx.configure(self.frame.amx_depth)
 
     @ir.rule("halt")
     def _halt(self, op: ir.Op) -> None:
@@ -318,7 +328,10 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         results = self.inline(block, arguments)
         self.frame.position = self.plan.positions[block]
         registers, fuel = self._send_home(homes, results), self._fuel - interrupts.cost(block)
-        return [*registers, interrupts.refuelled(self.frame.job, fuel) if repeats else fuel]
+        if repeats:
+            configure = partial(amx.configure, self.frame.amx_depth)
+            fuel = interrupts.refuelled(self.frame.job, fuel, configure)
+        return [*registers, fuel]
 
     @ir.rule("if")
     def _if(self, op: ir.Op, condition: ir.Value) -> list[Lowered]:

@@ -106,6 +106,9 @@ class Buffer(Tile):
             varying += i * stride
         return varying + fixed
 
+    def address_of(self, index: Index) -> ir.Value:
+        return self.address + self.offset_of(index)
+
     def rows_are_aligned(self, size: int) -> ir.Value:
         bits = functools.reduce(operator.or_, self.strides[:-1], self.address + self.offset)
         return ir.equal(bits & size - 1, 0)

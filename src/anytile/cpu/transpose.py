@@ -5,8 +5,10 @@ import math
 from anytile import ir
 from anytile.cpu.tiles import Broadcast, Buffer, Index, Point, each_index, fill, inner_axis
 
+LEAST_SIDE = 4
 
-def _transposed(rows: list[ir.Value]) -> list[ir.Value]:
+
+def transposed(rows: list[ir.Value]) -> list[ir.Value]:
     """Each round swaps one bit of the row's number with that bit of the lane's."""
     count, bit = len(rows), 1
     while bit < count:
@@ -24,13 +26,13 @@ def transpose(result: Buffer, tile: Broadcast, lanes: int) -> Buffer:
     across, along = inner_axis(shape), None if source_axis is None else tile.axes[source_axis]
     assert across is not None and along is not None
     side = math.gcd(lanes, shape[across], shape[along])
-    if side < 4:
+    if side < LEAST_SIDE:
         return fill(result, tile, lanes)
 
     def block(corner: Point) -> None:
         i, j = corner.at[along], corner.at[across]
         rows = [tile.lanes(Point(corner.at, along, side).moved(across, j + k)) for k in range(side)]
-        for k, row in enumerate(_transposed(rows)):
+        for k, row in enumerate(transposed(rows)):
             result.put(corner.moved(along, i + k), row)
 
     def plane(index: Index) -> None:

@@ -56,7 +56,7 @@ class LoweredView(LoweredAccess):
         """Unless dots read it again and again, a mostly live row is read whole and then padded."""
         until = plan.last_read.get(self.op.result, 0)
         frame, high, length = self.frame, self.access.highs[-1], self.shape[-1]
-        staging, array = frame.buffer(self.dtype, self.shape, until), self.array()
+        staging, array = self._staging(until), self.array()
         pads = may_borrow and not plan.has_dots and not ir.equals(high, length)
         is_direct = self.is_direct(length) if may_borrow else ir.FALSE
         if not pads or length * self.dtype.size > _SHORT_ROW:
@@ -84,7 +84,7 @@ class LoweredView(LoweredAccess):
 
             def put(point: Point) -> None:
                 fetch(point)
-                direct, staged = (x.address + x.offset_of(point.at) for x in (array, staging))
+                direct, staged = (x.address_of(point.at) for x in (array, staging))
                 ir.write(ir.select(point.at[-1] < edge, direct, staged), 0, value.lanes(point))
 
             sweep(self.shape, frame.width, put, high)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from anytile import cpu, ir, llvm
+from anytile import cpu, ir, llvm, system
 from anytile.compiler import Artifact
 from anytile.cpu import job as jobs
 from anytile.cpu import linker, pool
@@ -17,8 +17,8 @@ V = ir.Value
 
 _PAGE = 4096
 # The library's state: the process whose threads the pool has, that pool, how many threads there
-# are with the caller, and a workspace that no call is using.
-_OWNER, _POOL, _THREADS, _SPARE, _STATE_BYTES = 0, 8, 16, 24, 32
+# are with the caller, a workspace that no call is using, and whether AMX is permitted.
+_OWNER, _POOL, _THREADS, _SPARE, _AMX, _STATE_BYTES = 0, 8, 16, 24, 32, 40
 # On the stack: a log of reads that is full, a log for assertions, a thread's handle, and a CPU set.
 _READ_LOG, _LOG, _HANDLE, _CPUS, STACK_BYTES = 0, 64, 128, 256, 384
 _LOG_BYTES, _LOG_FAILURE = 64, 8
@@ -74,6 +74,26 @@ class CpuLauncher:
             self._link(code.routines)
 
     def start(
+        self, artifact: Artifact[cpu.Binary], room: V, grid: Sequence[V], words: Sequence[Word]
+    ) -> V:
+        def run() -> list[V]:
+            return [self._run(artifact, room, grid, words)]
+
+        may_run = self._request_amx() if artifact.binary.layout.uses_amx else ir.TRUE
+        return ir.if_(may_run, run, lambda: [Status.NO_AMX.constant])[0]
+
+    def _request_amx(self) -> V:
+        granted = address_of(self._state) + _AMX
+
+        def request() -> list[V]:
+            is_granted = ir.equal(call("syscall", ir.I64, *system.AMX_REQUEST), 0)
+            ir.update("or", granted, ir.as_i64(is_granted))
+            return [is_granted]
+
+        is_known = ir.not_equal(ir.read(granted, 0, ir.I64, volatile=True), 0)
+        return ir.if_(is_known, lambda: [ir.TRUE], request)[0]
+
+    def _run(
         self, artifact: Artifact[cpu.Binary], room: V, grid: Sequence[V], words: Sequence[Word]
     ) -> V:
         layout, kernel = artifact.binary.layout, address_of(self._kernels[artifact.binary])

@@ -18,6 +18,7 @@ class Status(IntEnum):
     OUT_OF_BOUNDS_WRITE = 7
     ASSERTION_FAILED = 8
     OUT_OF_MEMORY = 9
+    NO_AMX = 10
     DRIVER = 1000
 
     @property
@@ -39,5 +40,6 @@ MEANINGS = {
     Status.OUT_OF_BOUNDS_WRITE: "The kernel ran, but for its writes outside an array.",
     Status.ASSERTION_FAILED: "The kernel ran until an assertion failed.",
     Status.OUT_OF_MEMORY: "There was no memory for the kernel's tiles.",
+    Status.NO_AMX: "The kernel needs AMX, which the system refused to this process.",
     Status.DRIVER: "The CUDA driver's CUresult is added to this.",
 }

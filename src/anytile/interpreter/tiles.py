@@ -42,6 +42,7 @@ PURE_RULES: dict[str, Callable[..., Array]] = {
     "guard": lambda op, condition: condition,
     "all": lambda op, x: x.all(),
     "pack": lambda op, *scalars: np.stack(scalars),
+    "reinterpret": lambda op, x: np.ascontiguousarray(x).view(op.result.dtype.numpy),
 }
 
 

@@ -91,6 +91,7 @@ from anytile.ir.machine import (
     fence_before,
     pack,
     read,
+    reinterpret,
     shuffle,
     update,
     update_with,

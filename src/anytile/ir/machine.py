@@ -78,6 +78,12 @@ def extract(vector: Value, lane: int) -> Value:
     return emit("extract", [vector], [(vector.dtype, ())], lane=lane).result
 
 
+def reinterpret(vector: Value, dtype: DType) -> Value:
+    """The same bytes, as lanes of another size."""
+    shape = (vector.count * vector.dtype.size // dtype.size,)
+    return vector if vector.dtype is dtype else emit("reinterpret", [vector], [(dtype, shape)]).result
+
+
 def all_lanes(vector: Value) -> Value:
     return emit("all", [vector], [(BOOL, ())]).result if vector.shape else vector
 

@@ -153,6 +153,7 @@ MACHINE_OPERATIONS: dict[str, Operation] = {
     "extract": Operation(attrs={"lane": None}),  # (vector)
     "all": Operation(),  # (boolean vector): whether every lane is true
     "pack": Operation(),  # (*scalars)
+    "reinterpret": Operation(),  # (vector): its bytes, of which there are a power of two
     "call": Operation("acts", {"symbol": None}),  # (*scalars): a routine of the target's runtime
     # (*scalars): inline assembly, in LLVM's syntax, with any number of scalar results.
     "asm": Operation("reads", {"text": None, "constraints": None, "volatile": True}),

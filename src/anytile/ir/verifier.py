@@ -207,5 +207,6 @@ _RULES: dict[str, Callable[[Op], bool]] = {
     "read": _addresses,
     "write": _addresses,
     "shuffle": lambda op: op.operands[0].type == op.operands[1].type,
+    "reinterpret": lambda op: len({x.count * x.dtype.bits for x in (*op.operands, op.result)}) == 1,
     "pack": lambda op: _all_are(op.operands, (op.result.dtype, ())),
 }

@@ -276,6 +276,10 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
     def emit_extract(self, op: ir.Op, vector: ir.Value) -> Names:
         return [self._lane(vector, op.attrs["lane"])]
 
+    @ir.rule("reinterpret")
+    def emit_reinterpret(self, op: ir.Op, vector: ir.Value) -> Names:
+        return [self.let(f"bitcast {self.typed(vector)} to {type_of(op.result)}")]
+
     @ir.rule("all")
     def emit_all(self, op: ir.Op, mask: ir.Value) -> Names:
         if self.machine.is_x86 or mask.count == 1:

@@ -70,6 +70,7 @@ else:
     )
 
 HAS_JITLINK = sys.platform != "win32"  # llvmlite has only the older RuntimeDyld there
+AMX_REQUEST = 158, 0x1023, 18  # on x86-64 Linux, arch_prctl(ARCH_REQ_XCOMP_PERM, XTILEDATA)
 
 _WORD = ctypes.c_void_p
 _SPELLINGS = {"hypotf": "_hypotf"} if sys.platform == "win32" else {}
@@ -107,6 +108,11 @@ def openmp_parallel() -> int | None:
         return None
     flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
     return None if flags & _PF_FORKNOEXEC else address_of("GOMP_parallel")
+
+
+def request_amx() -> bool:
+    """Whether this process, with its threads and forks, may now use AMX's registers."""
+    return sys.platform == "linux" and _C.syscall(*map(ctypes.c_long, AMX_REQUEST)) == 0
 
 
 def processor_count() -> int:

@@ -1,0 +1,119 @@
+"""Lowers `dot` to Intel's AMX, whose eight registers each hold 16 rows of up to 64 bytes.
+
+Four hold a block of the accumulator, and two each hold a part of the left and the right operand.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
+from functools import partial
+
+from anytile import ir, llvm
+from anytile.cpu.packing import Right
+from anytile.cpu.products import AMX_ROWS, method_for
+from anytile.cpu.tiles import ZERO, Buffer, Point, Tile, Uniform, converted, each_strip, fill
+
+_ROW_BYTES = 64
+_SUMS, _LEFT, _RIGHT = 0, 4, 6  # the first register of each
+COPIES_A = 1
+ROWS_OUTER = False
+
+
+def depth_of(function: ir.Function, machine: llvm.Machine) -> int:
+    """The bytes along K that each instruction takes, or zero if no dot uses AMX."""
+    dots = [op.operands for op in function.body.walk() if op.name == "dot"]
+    rows = [x[0].shape[-1] * x[0].dtype.size for x in dots if method_for(machine, *x).is_amx]
+    return math.gcd(_ROW_BYTES, *rows) if rows else 0
+
+
+def _instruction(text: str, *operands: ir.Value) -> None:
+    """LLVM knows nothing of the registers, and keeps these in order with each other and memory."""
+    ir.emit("asm", operands, text=text, constraints="r," * len(operands) + "~{memory}")
+
+
+def configure(depth: int) -> None:
+    """As a thread starts, and after any call that may run code with shapes of its own."""
+    if depth:
+        row_bytes = [_ROW_BYTES] * 4 + [depth] * 2 + [_ROW_BYTES] * 2
+        rows = [AMX_ROWS] * 6 + [depth // 4] * 2
+        words = struct.unpack("<8Q", struct.pack("<B15x8H16x8B8x", 1, *row_bytes, *rows))
+        data = f".quad {', '.join(map(hex, words))}"
+        _instruction(f"jmp 3f; .p2align 6; 2: {data}; 3: ldtilecfg 2b(%rip)")
+
+
+def release(depth: int) -> None:
+    """Or the system would save 8 KB of registers at each switch from this thread."""
+    if depth:
+        _instruction("tilerelease")
+
+
+def _place(buffer: Buffer, *index: ir.Value) -> ir.Values:
+    return buffer.address_of(index), buffer.strides[-2]
+
+
+def _load(register: int, buffer: Buffer, *index: ir.Value) -> None:
+    _instruction(f"tileloadd ($0,$1), %tmm{register}", *_place(buffer, *index))
+
+
+def _is_zero(tile: Tile) -> bool:
+    return isinstance(tile, Uniform) and ir.equals(tile.scalar, 0)
+
+
+class AmxProduct:
+    """`result` may be a buffer that only `accumulator` reads, and only lane for lane."""
+
+    def __init__(self, result: Buffer, a: Tile, b: Right, accumulator: Tile) -> None:
+        frame, dtype = b.frame, b.method.accumulator
+        self.result, self.b = result, b
+        self.sums = result if result.dtype is dtype else frame.buffer(dtype, result.shape)
+        self.initial: Buffer | None = None
+        if isinstance(accumulator, Buffer) and accumulator.dtype is dtype:
+            self.initial = accumulator
+        elif not _is_zero(accumulator):
+            self.initial = fill(self.sums, converted(accumulator, dtype), frame.width)
+        is_own = isinstance(a, Buffer) and (a.address is frame.arena or not COPIES_A)
+        self.a = frame.as_buffer(a) if is_own else frame.copy(a, width=_ROW_BYTES // a.dtype.size)
+        self.steps_at_once = frame.amx_depth // 4
+
+    def build(self) -> None:
+        def panel(vectors: Sequence[Point]) -> None:
+            block = partial(self._block, vectors, self.b.packed(vectors))
+            each_strip(self.result.shape[-2], 2 * AMX_ROWS, block)
+
+        def band(first: ir.Value, height: int) -> None:
+            self.b.each_panel(lambda x: self._block(x, self.b.packed(x), first, height))
+
+        if ROWS_OUTER:
+            self.b.keep_packed(0)
+            each_strip(self.result.shape[-2], 2 * AMX_ROWS, band)
+        else:
+            self.b.each_panel(panel)
+        if self.sums is not self.result:
+            fill(self.result, converted(self.sums, self.result.dtype), self.b.frame.width)
+
+    def _block(self, vectors: Sequence[Point], panel: Buffer, first: ir.Value, height: int) -> None:
+        """Registers are not renamed, so each is loaded just before its use and stored just after."""
+        method, last = self.b.method, self.b.steps - self.steps_at_once
+
+        def multiply(step: ir.Value, enters: bool = False, leaves: bool = False) -> None:
+            for i in range(height // AMX_ROWS):
+                for j, vector in enumerate(vectors):
+                    sums, at = _SUMS + 2 * i + j, vector.moved(self.b.rows, first + i * AMX_ROWS).at
+                    if enters and self.initial:
+                        _load(sums, self.initial, *at)
+                    elif enters:
+                        _instruction(f"tilezero %tmm{sums}")
+                    if not j:
+                        _load(_LEFT + i, self.a, *at[:-1], step * method.pace)
+                    if not i:
+                        _load(_RIGHT + j, panel, step, ir.as_i64(j * AMX_ROWS))
+                    _instruction(
+                        f"{method.instruction} %tmm{_RIGHT + j}, %tmm{_LEFT + i}, %tmm{sums}"
+                    )
+                    if leaves:
+                        _instruction(f"tilestored %tmm{sums}, ($0,$1)", *_place(self.sums, *at))
+
+        multiply(ZERO, enters=True, leaves=not last)
+        if last:
+            ir.for_(self.steps_at_once, last, self.steps_at_once, (), lambda at, _: multiply(at))
+            multiply(ir.as_i64(last), leaves=True)
