@@ -207,6 +207,6 @@ def test_an_exported_library_asks_for_amx(amx, is_granted, tmp_path):
     launches, target = recorded(lambda: multiplied(a, b, 64, 64, 64)), with_amx(llvm.host())
     library = Loaded(launches, cpu.Target(target), tmp_path, tmp_path / "system.c")
     c = np.zeros((64, 64), np.float32)
-    status = library("matmul", 1, 1, 1, a, b, c, 64, 64, 64, 64, 1, 64, 64, 64)
+    status = library("matmul", 1, 1, 1, a, b, c, 64, 64, 64, 64, 1)
     assert status == (Status.OK if is_granted else Status.NO_AMX)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32) * is_granted)
