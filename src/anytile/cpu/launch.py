@@ -59,8 +59,7 @@ def in_pages(size: int) -> int:
 class Executable:
     def __init__(self, binary: Binary, linker: Linker, reports_out_of_bounds: bool) -> None:
         self._reports_out_of_bounds = reports_out_of_bounds
-        self._binary = binary
-        self._linker = linker
+        self.layout, self.linker = binary.layout, linker
         library = linker.load(binary.code)
         weakref.finalize(self, library.release)
         self._address = library[binary.code.name]
@@ -77,16 +76,32 @@ class Executable:
         self._reporter = Reporter(binary.layout)
         self._read_log = self._reporter.log_address
 
-    def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
-        programs = -(-x // self._batch) * y * z
+    def programs_of(self, x: int, y: int, z: int) -> int:
+        return -(-x // self._batch) * y * z
+
+    def packed(self, x: int, y: int, z: int, *words: ir.Number) -> bytes:
+        """A job for one thread."""
         fixed = self._job_bytes, self._arena_bytes, self._address, threading.main_thread().ident
-        packed = self._pack(x, y, z, programs, *fixed, self._read_log, *words)
+        return self._pack(x, y, z, self.programs_of(x, y, z), *fixed, self._read_log, *words)
+
+    def may_share(self, programs: int) -> bool:
+        return programs > self._least_shared
+
+    def workspace_bytes(self, count: int) -> int:
+        return self._job_bytes + count * self._arena_bytes
+
+    def entry(self, count: int) -> int:
+        """The address of what each of `count` threads calls."""
+        return self.linker.address_of("anytile_take_part") if count > 1 else self._address
+
+    def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
+        programs, packed = self.programs_of(x, y, z), self.packed(x, y, z, *words)
 
         def start(stream: int) -> None:
             count, needed = 1, self._one_thread_bytes
             if programs > self._least_shared:
-                count, chunk = self._division(programs)
-                needed = self._job_bytes + count * self._arena_bytes
+                count, chunk = self.division(programs)
+                needed = self.workspace_bytes(count)
             size, memory, fields, job, reference = _workspace.block
             # A signal handler that launches must leave the interrupted job alone.
             if size < needed or fields[_IN_PYTHON]:
@@ -97,23 +112,27 @@ class Executable:
             else:
                 fields[jobs.CHUNK // 8] = chunk
                 self._share(job, count)
-            if fields[_UNFINISHED]:
-                self._finish(job, fields, programs, count)
-            if (
-                fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
-            ) and self._reports_out_of_bounds:
-                self._reporter.report(fields)
+            if fields[_UNFINISHED] or fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]:
+                self.conclude(job, fields, programs, count)
 
         return start
 
-    def _share(self, job: int, count: int) -> None:
-        threads.run_shared(self._linker, self._linker.address_of("anytile_take_part"), job, count)
+    def conclude(self, job: int, fields: memoryview, programs: int, count: int) -> None:
+        """Does what the threads have left: to resume, to raise or to warn."""
+        if fields[_UNFINISHED]:
+            self._finish(job, fields, programs, count)
+        went_outside = fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]
+        if went_outside and self._reports_out_of_bounds:
+            self._reporter.report(fields)
 
-    def _division(self, programs: int) -> tuple[int, int]:
+    def _share(self, job: int, count: int) -> None:
+        threads.run_shared(self.linker, self.entry(count), job, count)
+
+    def division(self, programs: int) -> tuple[int, int]:
         """How many threads to use, and how many programs each claims at a time."""
-        worthwhile = programs * self._binary.layout.work // WORK_PER_THREAD
+        worthwhile = programs * self.layout.work // WORK_PER_THREAD
         count = max(1, min(threads.thread_count(), programs, worthwhile))
-        return count, -(-programs // (count * CHUNKS_PER_THREAD))
+        return count, -(-programs // (count * CHUNKS_PER_THREAD)) if count > 1 else programs
 
     def _finish(self, job: int, fields: memoryview, programs: int, count: int) -> None:
         """Resumes the suspended workers, unless or until a signal's handler raises."""
@@ -126,7 +145,7 @@ class Executable:
             interrupts.raise_kept(fields)
 
     def _run_rounds(self, job: int, fields: memoryview, programs: int, count: int) -> None:
-        layout, routine = self._binary.layout, self._linker.address_of("anytile_resume_workers")
+        layout, routine = self.layout, self.linker.address_of("anytile_resume_workers")
         fields[jobs.KERNEL // 8], fields[jobs.RESUMED_KERNEL // 8] = routine, self._address
         call = _Entry(routine)
 

@@ -2,7 +2,8 @@
 
 import ctypes
 import inspect
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 from anytile import ir, llvm
@@ -49,10 +50,15 @@ class Linker:
 
     def _load_routine(self, name: str) -> int:
         """For good, as a worker thread may be parked inside it."""
-        machine = self._machine
-        code = self._remember(f"{machine} {name}", lambda: build(machine, routine(name)))
-        return self.load(code)[name]
+        return self.load_for_good(name, partial(routine, name), {})
 
-    def load(self, code: Code) -> llvm.Library:
-        imports = _IMPORTS | {name: self.address_of(name) for name in code.routines}
-        return llvm.load_object(code.data, [code.name], imports)
+    def load_for_good(
+        self, key: str, define: Callable[[], ir.Function], imports: Mapping[str, int]
+    ) -> int:
+        machine = self._machine
+        code = self._remember(f"{machine} {key}", lambda: build(machine, define()))
+        return self.load(code, imports)[code.name]
+
+    def load(self, code: Code, imports: Mapping[str, int] | None = None) -> llvm.Library:
+        routines = {name: self.address_of(name) for name in code.routines}
+        return llvm.load_object(code.data, [code.name], {**_IMPORTS, **routines, **(imports or {})})

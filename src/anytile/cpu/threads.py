@@ -19,6 +19,8 @@ from anytile.cpu.linker import Linker
 
 _WORD = ctypes.c_int64
 
+process = object()  # a fork has another
+
 
 def thread_count() -> int:
     if torch := sys.modules.get("torch"):
@@ -39,6 +41,10 @@ def _openmp(torch_is_loaded: bool) -> Callable[..., None] | None:
     if not torch_is_loaded or not (parallel := system.openmp_parallel()):
         return None
     return ctypes.CFUNCTYPE(None, _WORD, _WORD, ctypes.c_uint, ctypes.c_uint)(parallel)
+
+
+def borrows_openmp() -> bool:
+    return _openmp("torch" in sys.modules) is not None
 
 
 class _Pool:
@@ -83,6 +89,8 @@ def aligned_bytes(size: int) -> tuple[np.ndarray[tuple[int], np.dtype[np.uint8]]
 
 
 def _forget_threads() -> None:
+    global process
+    process = object()
     for remembered in (_openmp, _pool, _default_count):
         remembered.cache_clear()
 

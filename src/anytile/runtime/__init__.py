@@ -8,5 +8,6 @@ from anytile.runtime.context import Mode, checking, interpreting, overriding, wa
 from anytile.runtime.dynamo import hidden_from_dynamo, is_watched_by_dynamo
 from anytile.runtime.kernel import Kernel, Options
 from anytile.runtime.keys import attributes_of
-from anytile.runtime.repeating import Repeater, repeater
+from anytile.runtime.rehearsals import Rehearsal
+from anytile.runtime.repeating import Caller, repeater
 from anytile.runtime.variant import Variant

@@ -62,6 +62,10 @@ def _launch(backend: Backend[Binary], reports: passes.Reports, bind: Binder, str
         backend.synchronize(stream)
         sys.stdout.write("".join(reports.printed(log)))
         sys.stdout.flush()
+    raise_failure(reports, log)
+
+
+def raise_failure(reports: passes.Reports, log: NDArray[np.uint8]) -> None:
     if failure := reports.failure(log):
         report, program = failure
         if report.error:  # the log may have been too full for its tiles

@@ -14,7 +14,7 @@ from anytile.caching import cached_property
 from anytile.compiler import Artifact, Assumptions, Compiler, Resources
 from anytile.errors import CompileError
 from anytile.runtime import cache, workers
-from anytile.runtime.backends import SomeBackend
+from anytile.runtime.backends import Executable, SomeBackend
 from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Binder, Sizes, Watcher
 from anytile.runtime.interpreted import bind_interpreted
@@ -61,8 +61,9 @@ class Variant:
         self.constants = list(constants)  # the arguments that are compiled in, by name
         self.binders: dict[Sizes, Binder] = {}
         self.artifact: Artifact[object] | None = None  # for the latest new size of launch
+        self.executable: Executable | None = None  # that artifact's
         self._watchers, self._waits_for_asserts = watchers, waits_for_asserts
-        self._loaded: dict[Hashable, Binder] = {}
+        self._loaded: dict[Hashable, tuple[Executable, Binder]] = {}
         self._saved: dict[Sizes, Artifact[object]] = {}  # those that the disk has by their sizes
         # By process too, as a fork has none of the threads that wait for workers.
         self._started: dict[tuple[int, Sizes], Future[workers.Outcome]] = {}
@@ -109,10 +110,10 @@ class Variant:
             return partial(bind_interpreted, self.function)
         artifact = self.artifact_for(sizes)
         if (key := (artifact.key or id(artifact.binary), *artifact.reports)) not in self._loaded:
-            bind = self.backend.load(artifact.binary).bind
-            self._loaded[key] = with_reports(bind, artifact, self.backend, self._waits_for_asserts)
-        self.artifact = artifact
-        return self._loaded[key]
+            loaded, waits = self.backend.load(artifact.binary), self._waits_for_asserts
+            self._loaded[key] = loaded, with_reports(loaded.bind, artifact, self.backend, waits)
+        self.artifact, (self.executable, bind) = artifact, self._loaded[key]
+        return bind
 
     @uncollected()
     def artifact_for(self, sizes: Sizes) -> Artifact[object]:

@@ -38,6 +38,7 @@ def install() -> None:
     _adapt("_inductor.codegen.triton", "cpu_templates:keep_cpp_templates")
     _adapt("_inductor.choices", "cpu_backend:choose_splits")
     _adapt("_inductor.runtime.triton_heuristics", "cpu_backend:choose_blocks")
+    _adapt("_inductor.runtime.triton_heuristics", "cpu_launches:install")
     _adapt("_inductor.codegen.triton", "expected_launches:describe_loops")
     _adapt("_inductor.codegen.triton_combo_kernel", "expected_launches:describe_combinations")
     _adapt("_inductor.select_algorithm", "expected_launches:describe_templates")

@@ -28,9 +28,6 @@ def _picker(positions: Sequence[int]) -> _Picker:
 class _TypedCode:
     """As any other, its launch runs where its arrays are, with the views that it proves."""
 
-    _is_first = True
-    _repeat: runtime.Repeater | None = None
-
     def __init__(
         self,
         src: ASTSource,
@@ -46,7 +43,7 @@ class _TypedCode:
         self._precompiled = runtime.precompile(function, capability, options.hints, expected)
 
     def __getstate__(self) -> dict[str, object]:
-        own = "_typed", "_pickers", "_is_first", "_repeat"  # what this process made to launch it
+        own = "_typed", "_pickers"  # what this process made to launch it
         return {name: x for name, x in vars(self).items() if name not in own}
 
     @cached_property
@@ -82,13 +79,14 @@ class _TypedCode:
             raise LaunchError(
                 f"{self.name}: it takes {max(self._pickers)} arguments, not {len(args)}"
             )
-        arguments = pick(args)
-        if self._repeat and self._repeat(grid, arguments):
-            return
-        variant = self._typed.kernel.launch(grid, arguments, self.options, stream)
-        if self._is_first:
-            self._is_first = False
-            self._repeat = runtime.repeater(self._precompiled, variant, grid, arguments)
+        self._typed.kernel.launch(grid, pick(args), self.options, stream)
+
+    def repeater(
+        self, grid: Sequence[int], args: Sequence[object], caller: runtime.Caller
+    ) -> Callable[..., object] | None:
+        arguments, rehearsal = self._pickers[len(args)](args), runtime.Rehearsal(grid, [])
+        self._typed.kernel.launch(rehearsal, arguments, self.options, None)
+        return runtime.repeater(self._precompiled, rehearsal.launches[0], arguments, caller)
 
 
 def compile(
