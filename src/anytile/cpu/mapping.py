@@ -26,7 +26,8 @@ def _best_batch(function: ir.Function, accesses: Sequence[ir.Op]) -> int:
     index, gained = passes.IndexAnalysis(function), {}
     for op in accesses:
         access, size = ir.Access.split(op.operands)[0], op.operands[-1].dtype.size
-        has_rows = access.gathered_axes or any(ir.equals(x, size) for x in access.strides)
+        strides = (x for x, length in zip(access.strides, access.shape, strict=True) if length > 1)
+        has_rows = access.gathered_axes or any(ir.equals(x, size) for x in strides)
         if not has_rows and index.programs[access.start].stride == size:
             gained[op] = access
     if not gained or not passes.can_batch(function):

@@ -21,6 +21,7 @@ from anytile.passes.reports import Reports, lower_reports, writes_log
 from anytile.passes.roles.turns import take_turns
 from anytile.passes.splitting import short_divisions, split_axes
 from anytile.passes.stripping import strip_annotations
+from anytile.passes.trimming import LiveLanes
 from anytile.passes.views import raise_views
 from anytile.passes.whole_tiles import WholeTiles
 
