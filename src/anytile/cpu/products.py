@@ -77,7 +77,12 @@ def _with_other_sign(a: ir.Value, b: ir.Value, accumulator: ir.Value, to: ir.DTy
     excess = ir.broadcast_in_dim(
         ir.cast(excess, accumulator.dtype), accumulator.shape, range(rank - 1)
     )
-    return ir.bitcast(b ^ ir.constant(0x80, b.dtype), to), accumulator - excess
+    # Before any transpose, which the dot can then do on whole words.
+    spread = b.defined_by("broadcast_in_dim")
+    moved = ir.bitcast((spread.operands[0] if spread else b) ^ ir.constant(0x80, b.dtype), to)
+    if spread:
+        moved = ir.broadcast_in_dim(moved, b.shape, spread.attrs["axes"])
+    return moved, accumulator - excess
 
 
 class _Converter(ir.Rewriter):

@@ -7,7 +7,7 @@ and no operation depends on a case that LLVM leaves undefined. The meaning is th
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from anytile import ir
@@ -50,7 +50,17 @@ class _Legaliser(ir.Rewriter):
             return [ir.not_equal(ir.read(address, offset, ir.U8, op.result.shape, **op.attrs), 0)]
         if op.name == "write" and operands[-1].dtype is ir.BOOL:
             operands = [*operands[:-1], ir.cast(operands[-1], ir.U8)]
+        elif op.name == "write" and (narrowed := self._narrowed(op.operands[-1])):
+            operands = [*operands[:-1], narrowed]
         return super().rewrite(op, operands)
+
+    def _narrowed(self, x: Value) -> Value | None:
+        """Only for a write: a bf16 that is widened again never leaves its 32-bit lane."""
+        op = x.defined_by("cast") if x.dtype is ir.BF16 else None
+        if not op or op.operands[0].dtype is not ir.F32 or op.attrs["rounding"] != "nearest":
+            return None
+        wide = self[op.operands[0]]
+        return native.narrow_to_bf16(self.machine, wide, partial(cast, self.machine, wide, ir.BF16))
 
     def _widened(self, x: Value) -> Value:
         """An `fma` negates its operands for nothing, but only once they are wide."""

@@ -1,6 +1,8 @@
 """The instructions that only some machines have. Each function gives None for the others."""
 
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import or_
 
 from anytile import ir
 from anytile.ir import Value
@@ -16,6 +18,7 @@ _PTX_APPROXIMATIONS = {
     "rsqrt": "rsqrt.approx.f32",
     "exp2": "ex2.approx.f32",
 }
+_SUBNORMAL_CLASS = 0x20  # of vfpclassps
 _LOG2_E = 1.4426950408889634
 
 
@@ -107,6 +110,26 @@ def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | N
         instruction = f"{cvt}.satfinite.{_PTX_FP8[to]}.f32"
         return _in_pairs(x, to, lambda a, b: _ptx(instruction, ir.U16, b, a))
     return None
+
+
+def narrow_to_bf16(machine: Machine, x: Value, exactly: Callable[[], Value]) -> Value | None:
+    """The instruction takes subnormals for zero, so a vector that has one is converted `exactly`."""
+    if not machine.has("avx512bf16") or x.count not in (16, 32, 64):
+        return None
+
+    def is_subnormal(part: Value) -> Value:
+        kind = ir.constant(_SUBNORMAL_CLASS, ir.I32)
+        return _intrinsic("x86.avx512.fpclass.ps.512", (ir.BOOL, part.shape), part, kind)
+
+    def convert(part: Value) -> Value:
+        halves = [ir.shuffle(part, part, range(i, i + 16)) for i in range(0, part.count, 16)]
+        text = "vcvtne2ps2bf16 $1, $2, $0" if halves[1:] else "vcvtneps2bf16 $1, $0"
+        attrs = {"text": text, "constraints": "=v" + ",v" * len(halves), "volatile": False}
+        return ir.emit("asm", halves, [(ir.BF16, part.shape)], (), **attrs).result
+
+    found = reduce(or_, [is_subnormal(ir.shuffle(x, x, range(i, i + 16))) for i in range(0, x.count, 16)])
+    quickly = partial(_by_registers, min(x.count, 32), convert, x)
+    return ir.if_(ir.all_lanes(~found), lambda: [quickly()], lambda: [exactly()])[0]
 
 
 def flush(machine: Machine, x: Value) -> Value | None:
