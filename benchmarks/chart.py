@@ -29,6 +29,7 @@ def _rows(run: Run) -> list[_Row]:
         "Memory-bound workloads": ratios([r for r in workloads if not r.flops]),
         "Matmul and attention workloads": ratios([r for r in workloads if r.flops]),
         "More matmuls and attention": ratios(run.of(Suite.dots)),
+        "Paged attention and experts": ratios(run.of(Suite.serving)),
         "The sweep": [(f"{len(sweep)} points, geometric mean {mean:.2f}", sweep)] if sweep else [],
     }
     return [row for name, rows in groups.items() if rows for row in [(name, []), *rows]]

@@ -13,6 +13,7 @@ class Suite(StrEnum):
     cutile = "cutile"
     tilelang = "tilelang"
     dots = "dots"
+    serving = "serving"
     sweep = "sweep"
 
 

@@ -28,7 +28,7 @@ def plan(timing: Job, compilers: list[str]) -> list[Step]:
     """All that is measured around anytile's timing job. First calls lead, to find empty caches."""
 
     def jobs(measure: str, among: tuple[str, ...], compiler: str = "anytile", **rest: Any) -> Step:
-        foreign = (Suite.cutile, Suite.tilelang) if compiler == "triton" else ()
+        foreign = (Suite.cutile, Suite.tilelang, Suite.serving) if compiler == "triton" else ()
         suites = tuple(x for x in timing.suites if x in among and x not in foreign)
         job = dataclasses.replace(timing, measure=measure, compiler=compiler, suites=suites, **rest)
         return [job] if suites else []
@@ -53,7 +53,7 @@ def plan(timing: Job, compilers: list[str]) -> list[Step]:
             jobs("cold_call", WORKLOADS, shrink=small),
             jobs("cached_call", WORKLOADS, shrink=small),
             jobs("speed", (Suite.launch, *WORKLOADS, Suite.dots)),
-            jobs("speed", (Suite.sweep,), environment=_KEPT_BLOCKS),
+            jobs("speed", (Suite.serving, Suite.sweep), environment=_KEPT_BLOCKS),
             *(jobs("memory", WORKLOADS, shrink=x, environment=_RESIDENT_BLOCKS) for x in sizes),
         ]
     return [step for step in steps if step]

@@ -143,6 +143,7 @@ def tables_of(run: Run, whole_sweep: bool) -> list[Table]:
         _speeds("Memory-bound workloads", memory_bound, {"in Triton": in_triton}),
         _speeds("Matmul and attention workloads", dots, {}),
         _speeds("More matmuls and attention", run.of(Suite.dots), {}),
+        _speeds("Paged attention and experts", run.of(Suite.serving), {}),
         *_sweep(run, whole_sweep),
         _launches(run),
         _first_calls(run),

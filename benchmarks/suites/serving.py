@@ -22,19 +22,26 @@ def _decode(dtype: torch.dtype, requests: int, group: int) -> Case:
     q = torch.randn(requests, heads, _DEPTH).to(dtype)
     k, v = (torch.randn(len(pages), _KV_HEADS, _DEPTH).to(dtype) for _ in range(2))
     starts, out = torch.arange(requests + 1, dtype=torch.int32) * _KEYS, torch.empty_like(q)
-    parts, lse = torch.empty(requests, heads, _SHARES, _DEPTH), torch.empty(requests, heads, _SHARES)
+    parts, lse = (
+        torch.empty(requests, heads, _SHARES, _DEPTH),
+        torch.empty(requests, heads, _SHARES),
+    )
     tile = (1, 64) if group == 1 else (16, 32)
 
     def kernel() -> None:
         sizes = _DEPTH**-0.5, heads, _KV_HEADS, _DEPTH, group, *tile
-        kernels.decode_part[requests, _KV_HEADS, _SHARES](q, k, v, starts, pages, parts, lse, *sizes)
+        kernels.decode_part[requests, _KV_HEADS, _SHARES](
+            q, k, v, starts, pages, parts, lse, *sizes
+        )
         kernels.decode_merge[(requests * heads,)](parts, lse, out, _DEPTH, _SHARES)
 
     def reference(q: Tensor, *caches: Tensor) -> Tensor:
         """A group's heads are the queries of one head, which is faster than `enable_gqa`."""
         shape = requests, -1, _KV_HEADS, _DEPTH
         k, v = (x.index_select(0, pages).view(shape).transpose(1, 2) for x in caches)
-        return F.scaled_dot_product_attention(q.view(-1, _KV_HEADS, group, _DEPTH), k, v).flatten(1, 2)
+        return F.scaled_dot_product_attention(q.view(-1, _KV_HEADS, group, _DEPTH), k, v).flatten(
+            1, 2
+        )
 
     tolerance = 2e-2 if dtype == torch.bfloat16 else None  # the kernel rounds products to bf16
     agrees = against_float64(kernel, [out], reference, [q, k, v], tolerance)
@@ -43,7 +50,10 @@ def _decode(dtype: torch.dtype, requests: int, group: int) -> Case:
 
 def _experts(dtype: torch.dtype, tokens: int, tile: tuple[int, int, int]) -> Case:
     x, w = torch.randn(tokens, _WIDTH).to(dtype), torch.randn(_EXPERTS, _HIDDEN, _WIDTH).to(dtype)
-    chosen, out = torch.rand(tokens, _EXPERTS).topk(_TOP).indices.flatten(), x.new_empty(tokens * _TOP, _HIDDEN)
+    chosen, out = (
+        torch.rand(tokens, _EXPERTS).topk(_TOP).indices.flatten(),
+        x.new_empty(tokens * _TOP, _HIDDEN),
+    )
     groups = [(chosen == expert).nonzero().flatten() for expert in range(_EXPERTS)]
     padded = [F.pad(group, (0, -len(group) % tile[0]), value=len(chosen)) for group in groups]
     owners = [i for i, group in enumerate(padded) for _ in range(len(group) // tile[0])]

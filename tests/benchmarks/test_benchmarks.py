@@ -58,7 +58,7 @@ def test_every_case_is_right_when_shrunk(tmp_path):
     done, results = bench(tmp_path, "--shrink", "64", "--no-time")
     assert done.returncode == 0, done.stdout + done.stderr
     counts = {"launch": 2, "triton": 21, "cutile": 4, "tilelang": 3, "dots": 14, "sweep": 65}
-    assert Counter(result.suite for result in results) == counts
+    assert Counter(result.suite for result in results) == counts | {"serving": 8}
 
 
 def test_a_bad_case_fails_the_run_without_stopping_it(tmp_path):

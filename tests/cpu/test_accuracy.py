@@ -63,3 +63,19 @@ def test_runs_of_runs_keep_the_order_of_a_combination_with_no_identity(shape, re
     with runtime.interpreting():
         last_marked.launch((1,), (x, expected))
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("block", [16, 32, 128])
+def test_a_store_of_bfloat16_keeps_a_lone_subnormal(block):
+    @kernel
+    def narrow(x, out):
+        i = ir.program_id(0) * block + ir.iota(block)
+        store(out, i, load(x, i))
+
+    x = np.random.default_rng(0).integers(1 << 23, 255 << 23, 128 * 130, np.uint32)
+    x[: 128 * 129 : 129] = np.linspace(0x8000, 0x7FFFFF, 128).astype(np.uint32)
+    x[1::2] |= 1 << 31
+    x[-4:] = 0x3F808000, 0x3F818000, 0x7F7FFFFF, 0xFF800000
+    out = np.empty(len(x), ml_dtypes.bfloat16)
+    narrow.launch((len(x) // block,), (x.view(np.float32), out))
+    np.testing.assert_array_equal(out.view("u2"), x.view("f").astype(out.dtype).view("u2"))

@@ -65,6 +65,22 @@ def test_an_operand_that_a_loop_leaves_alone_is_packed_once(dtype, batch, n, mon
     assert kept
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.int8])
+@pytest.mark.parametrize(("batch", "k", "n"), [((), 64, 80), ((2,), 16, 12)])
+def test_a_transposed_operand_is_packed_in_whole_words(dtype, batch, k, n):
+    @kernel
+    def product(a, b, out):
+        order = (*range(len(batch)), len(batch) + 1, len(batch))
+        right = ir.permute(tile(b, (*batch, n, k)), order)
+        put(out, ir.dot(tile(a, (*batch, 7, k)), right, tile(out, (*batch, 7, n))))
+
+    generator = np.random.default_rng(n)
+    a, b = (generator.integers(-99, 99, (*batch, x, k)) for x in (7, n))
+    out = np.ones((*batch, 7, n), np.int32 if dtype is np.int8 else np.float32)
+    product.launch((1,), (a.astype(dtype), b.astype(dtype), out))
+    np.testing.assert_array_equal(out, a @ b.swapaxes(-1, -2) + 1)
+
+
 @pytest.mark.parametrize("m", [1, 6, 7, 12, 24, 29])
 @pytest.mark.parametrize(("k", "n"), [(8, 70), (7, 130)])
 def test_the_block_that_packs_a_panel_and_those_that_reread_it_cover_every_row(m, k, n):

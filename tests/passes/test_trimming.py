@@ -128,7 +128,9 @@ def generated(seed):
     return body
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(x, marks=pytest.mark.long) for x in range(1, 9))])
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(x, marks=pytest.mark.long) for x in range(1, 9))]
+)
 def test_generated_kernels_match_the_interpreter(shapes, first):
     for seed in range(16 * first, 16 * first + 16):
         a, n = np.random.default_rng(seed).integers(-9, 9, 384, np.int32), (13, 27, 46)[seed % 3]

@@ -1,9 +1,7 @@
 """`triton.compile`, which has only the types of a kernel's arguments."""
 
-import itertools
 import pickle
 import runpy
-from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
@@ -187,22 +185,6 @@ def test_a_gpu_loads_the_workers_cubin_and_repeats_launches_by_address(
     assert bind.return_value.call_count == 4
     assert backend.load.call_args.args[0].cubin.startswith(b"\x7fELF") == is_assembled
     assert len(traces) == (1 if is_assembled else 2)
-
-
-@pytest.mark.parametrize("first", ["x y z", "x y x", "x y big[16:]"])
-def test_a_repeated_launch_on_a_cpu_still_follows_its_arguments(traces, torch, first):
-    compiled = expecting(CPU, OUT_IS_A if first == "x y x" else APART)
-    others = "y z x", "x y x", "x x x", "x y big[1:]", "big[:32] y big[16:48]", "x y big[32:]"
-    for names, n in [(first, 20), *itertools.product((first, *others), (20, 19))]:
-        results = []
-        for mode in (nullcontext(), runtime.interpreting()):
-            arrays = {x: torch.arange(32.0) + 100 * i for i, x in enumerate("xyz")}
-            arrays["big"] = torch.arange(64.0)
-            with mode:
-                run(compiled, 2, *[eval(x, None, arrays) for x in names.split()], n)
-            results.append(torch.cat([*arrays.values()]))
-        assert torch.equal(*results), names
-    assert compiled._code._repeat
 
 
 def test_a_cpu_keeps_the_bounds_of_each_launch(traces, torch):

@@ -93,7 +93,9 @@ class Compiler(Generic[Binary]):
         if key not in self._finished:
             finished = passes.finish(*key, tests := self._target.tests_guards)
             # A target that tests guards as it runs also picks its code for whole tiles so.
-            self._finished[key] = (passes.LiveLanes if tests else passes.WholeTiles)(finished).specialise
+            self._finished[key] = (passes.LiveLanes if tests else passes.WholeTiles)(
+                finished
+            ).specialise
         function = self._finished[key](assumptions.ranges)
         kind = self._target.launch_kind(function, assumptions.ranges)
         return Specialised(*key, function, self._hints._replace(launch_kind=kind))

@@ -92,7 +92,7 @@ class AmxProduct:
             fill(self.result, converted(self.sums, self.result.dtype), self.b.frame.width)
 
     def _block(self, vectors: Sequence[Point], panel: Buffer, first: ir.Value, height: int) -> None:
-        """Registers are not renamed, so each is loaded just before its use and stored just after."""
+        """Registers are not renamed, so each is loaded just before its use, and stored soon."""
         method, last = self.b.method, self.b.steps - self.steps_at_once
 
         def multiply(step: ir.Value, enters: bool = False, leaves: bool = False) -> None:

@@ -28,7 +28,11 @@ class Product:
         # An array's rows may all fall in one set of the cache, which narrow panels feel most.
         is_narrow = b.vectors <= _NARROW_VECTORS
         is_worth_a_copy = isinstance(a, Prefetching) and is_narrow and panels > 2
-        self.a = a if isinstance(a, Buffer | GatheredRows) and not is_worth_a_copy else self.frame.copy(a)
+        self.a = (
+            a
+            if isinstance(a, Buffer | GatheredRows) and not is_worth_a_copy
+            else self.frame.copy(a)
+        )
         # With a wider panel, unrolling makes LLVM spill.
         is_unrolled = is_narrow and not self.method.instruction and not b.steps % _UNROLLED_STEPS
         self.steps_at_once = _UNROLLED_STEPS if is_unrolled else 1

@@ -14,7 +14,7 @@ def merge_fallbacks(function: ir.Function) -> ir.Function:
 
 
 def _only_load(block: ir.Block) -> ir.Op | None:
-    """A view's load, if the block does no more than locate it, and yield it in any order of axes."""
+    """A view's load, if the block does no more than locate it, and yield it, maybe permuted."""
     (result,) = block.results
     permutation = result.defined_by("broadcast_in_dim")
     load = (permutation.operands[0] if permutation else result).defined_by("load")

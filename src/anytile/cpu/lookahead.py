@@ -26,7 +26,7 @@ def indexed_rows(function: ir.Function) -> dict[ir.Op, list[ir.Op]]:
         if op.name == "load" and is_view(op) and len(op.result.shape) == 1:
             access = ir.Access.split(op.operands)[0]
             path = paths.get(access.start, {})
-            if function.parameter_of(access.base) and any(x.name == "load" for x in path):
+            if not ir.is_scratch(access.base) and any(x.name == "load" for x in path):
                 rows[op] = list(path)
         path = {step: None for x in op.operands for step in paths.get(x, ())}
         is_first_id = op.name == "program_id" and op.attrs["axis"] == 0

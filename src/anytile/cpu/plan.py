@@ -48,7 +48,7 @@ def transposes(op: ir.Op) -> bool:
 
 
 def _packed_transposes(function: ir.Function) -> set[ir.Value]:
-    """The tiles that only dots read, as right operands, and that these can transpose as they pack."""
+    """The tiles that only dots read, as right operands, and can transpose as they pack."""
     rights = Counter(op.operands[1] for op in function.body.walk() if op.name == "dot")
     uses = passes.use_counts(function.body) if rights else rights
     return {x for x in rights if rights[x] == uses[x] and x.op and _swaps_whole_words(x.op)}

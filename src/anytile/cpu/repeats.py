@@ -1,8 +1,8 @@
 """Makes a native Python function that repeats one launch, with other PyTorch tensors.
 
 Between the kernels of a model, Python's own code and data leave the cache, and each of its steps
-then takes microseconds. This function tests its arguments, fills in the job and runs the kernel with
-none of them. One routine serves every kernel, and a *recipe* of 8-byte words says what it is to do.
+then takes microseconds. This function tests its arguments, fills in the job and runs the kernel
+with none of them. One routine serves every kernel, and a *recipe* of words says what it is to do.
 """
 
 import ctypes
@@ -37,7 +37,7 @@ _ITEMS, _DATA = tuple.__basicsize__, bytes.__basicsize__ - 1
 _IS_BUSY, _ANSWERS, _LOG, LOG_BYTES, _JOB = 0, 64, 128, 64, 4096
 _TROUBLES = jobs.UNFINISHED, jobs.HALTED, jobs.OUT_OF_BOUNDS_WRITE, jobs.OUT_OF_BOUNDS_READ
 
-# A recipe starts with these words. Each of the last five locates a table, which starts with its end.
+# A recipe starts with these words. The last five locate tables, which start with their sizes.
 _FIELDS = (
     *("arguments", "keyword", "fallback", "conclude", "none", "workspace", "kernel"),
     *("torch_threads", "threads", "watches", "constants", "tensors", "pairs", "job"),
@@ -49,7 +49,7 @@ class Call(NamedTuple):
 
     args: Sequence[object]
     keyword: str  # the one keyword argument, whose value does not matter
-    watched: Sequence[tuple[Mapping[str, object], str]]  # the variables that must stay as they are
+    watched: Sequence[tuple[Mapping[str, object], str, object]]  # what variables must hold
     fallback: Callable[..., object]  # what takes any other call
 
 
@@ -215,9 +215,9 @@ def _method(linker: Linker) -> int:
     return method
 
 
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 @cache
@@ -230,10 +230,10 @@ def _workspace(size: int) -> tuple[memoryview, int]:
 
 def _describe(tensor: object, imports: Mapping[str, int]) -> tuple[int, int] | None:
     """Where in its object a tensor's handle lies, and the codes of its type and its device."""
-    words = (ctypes.c_uint64 * (type(tensor).__basicsize__ // 8)).from_address(id(tensor))
-    if (own := getattr(tensor, "_cdata", None)) not in words:
+    words = [*(ctypes.c_uint64 * (type(tensor).__basicsize__ // 8)).from_address(id(tensor))]
+    if (own := getattr(tensor, "_cdata", -1)) not in words:
         return None
-    offset, codes = 8 * list(words).index(own), ctypes.c_int64()
+    offset, codes = 8 * words.index(own), ctypes.c_int64()
     getter = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
     for i, name in enumerate(_GETTERS[3:]):
         getter(imports[name])(id(tensor) + offset, ctypes.addressof(codes) + 4 * i)
@@ -293,7 +293,7 @@ def repeater(
         rows.append((*place, alignment, itemsize, codes))
     positions = {x.position for x in tensors}
     constants = {i: x for i, x in enumerate(call.args) if i not in positions}
-    watches = [(x, name, x[name]) for x, name in (*call.watched, (vars(threads), "process"))]
+    watches = [*call.watched, (vars(threads), "process", threads.process)]
     objects = sys.intern(call.keyword), call.fallback, conclude, None
     entry = executable.entry(count)
     torch_threads = threads.thread_count() if executable.may_share(programs) else 0

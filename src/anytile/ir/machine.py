@@ -81,7 +81,9 @@ def extract(vector: Value, lane: int) -> Value:
 def reinterpret(vector: Value, dtype: DType) -> Value:
     """The same bytes, as lanes of another size."""
     shape = (vector.count * vector.dtype.size // dtype.size,)
-    return vector if vector.dtype is dtype else emit("reinterpret", [vector], [(dtype, shape)]).result
+    return (
+        vector if vector.dtype is dtype else emit("reinterpret", [vector], [(dtype, shape)]).result
+    )
 
 
 def all_lanes(vector: Value) -> Value:

@@ -113,7 +113,7 @@ def narrow(machine: Machine, x: Value, to: ir.DType, rounding: str) -> Value | N
 
 
 def narrow_to_bf16(machine: Machine, x: Value, exactly: Callable[[], Value]) -> Value | None:
-    """The instruction takes subnormals for zero, so a vector that has one is converted `exactly`."""
+    """The instruction takes subnormals for zero, so a vector with one is done `exactly`."""
     if not machine.has("avx512bf16") or x.count not in (16, 32, 64):
         return None
 
@@ -127,7 +127,9 @@ def narrow_to_bf16(machine: Machine, x: Value, exactly: Callable[[], Value]) -> 
         attrs = {"text": text, "constraints": "=v" + ",v" * len(halves), "volatile": False}
         return ir.emit("asm", halves, [(ir.BF16, part.shape)], (), **attrs).result
 
-    found = reduce(or_, [is_subnormal(ir.shuffle(x, x, range(i, i + 16))) for i in range(0, x.count, 16)])
+    found = reduce(
+        or_, [is_subnormal(ir.shuffle(x, x, range(i, i + 16))) for i in range(0, x.count, 16)]
+    )
     quickly = partial(_by_registers, min(x.count, 32), convert, x)
     return ir.if_(ir.all_lanes(~found), lambda: [quickly()], lambda: [exactly()])[0]
 

@@ -1,4 +1,4 @@
-"""In: tiles whose last lanes are dead in every access, as for a row of 768 in 1024. Out: shorter ones.
+"""In: tiles whose last lanes are dead in every access, as 768 of 1024 are live. Out: shorter ones.
 
 Each such tile becomes a *head*, of the lanes that may be live, and a *tail*. The tail is one lane
 that stands for all the others, where they are known to be alike. Only a reduction needs it.
@@ -44,7 +44,9 @@ class LiveLanes:
     def _trimmed(self, sizes: Sequence[Interval]) -> ir.Function:
         index = self._index
         for _ in range(_MOST_AXES):
-            if not (trimmed := next(_trim_one_axis(index.function, index.ranges_given(sizes)), None)):
+            if not (
+                trimmed := next(_trim_one_axis(index.function, index.ranges_given(sizes)), None)
+            ):
                 break
             index = IndexAnalysis(remove_dead_code(drop_settled_bounds(trimmed)))
         if index is self._index:
@@ -106,7 +108,7 @@ def _trim_one_axis(function: ir.Function, ranges: Ranges) -> Iterator[ir.Functio
             try:
                 yield _Trimmer(function, ranges, classes, nodes, size, length, unlike).run()
             except _UnlikeTail as carried:
-                unlike.add(carried.args)  # type: ignore[arg-type]
+                unlike.add(carried.args)
             except _NeedsEveryLane:
                 break
 
@@ -162,7 +164,9 @@ class _Trimmer(ir.Rewriter, ir.Dispatcher[ir.Values]):
     def run(self, extra_parameters: Sequence[ir.Parameter] = ()) -> ir.Function:
         for x, count in self.members.items():
             is_known = isinstance(x, ir.Value) or x.name in (*self.rules, *ir.ELEMENTWISE)
-            if not is_known or (count > 1 and not (isinstance(x, ir.Op) and x.name in ("for", "if"))):
+            if not is_known or (
+                count > 1 and not (isinstance(x, ir.Op) and x.name in ("for", "if"))
+            ):
                 raise _NeedsEveryLane
         return super().run()
 
@@ -183,7 +187,9 @@ class _Trimmer(ir.Rewriter, ir.Dispatcher[ir.Values]):
         """A tile that lacks the axis is both its own head and its own tail."""
         if axis is None:
             return _Cut(self[x], self[x])
-        return _Cut(self[x], self.tails.get(x)) if x in self.members else self._index(x, axis, {})[0]
+        return (
+            _Cut(self[x], self.tails.get(x)) if x in self.members else self._index(x, axis, {})[0]
+        )
 
     def _spread(self, op: ir.Op, axis: int, source: _Cut) -> _Cut:
         def spread(x: ir.Value, size: int) -> ir.Value:

@@ -17,13 +17,13 @@ from anytile.runtime.reports import raise_failure
 class Caller(NamedTuple):
     """A function whose call with `args`, and with `keyword`, has just made a launch.
 
-    It must make that launch whatever the tensors are, while the `watched` variables do not change.
+    It must make that launch whatever the tensors are, while each `watched` variable has its value.
     """
 
     function: Callable[..., object]
     args: Sequence[object]
     keyword: str
-    watched: Sequence[tuple[Mapping[str, object], str]]
+    watched: Sequence[tuple[Mapping[str, object], str, object]]
 
 
 def _aliasing(precompiled: Precompiled) -> Iterator[tuple[int, int, bool]]:
@@ -69,7 +69,7 @@ def repeater(
     def read_log(log: memoryview) -> None:
         raise_failure(artifact.reports, np.frombuffer(log, np.uint8))
 
-    watched = *caller.watched, (vars(context), "current")
+    watched = *caller.watched, (vars(context), "current", context.current)
     return repeats.repeater(
         executable,
         repeats.Call(caller.args, caller.keyword, watched, caller.function),

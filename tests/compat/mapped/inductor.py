@@ -108,6 +108,25 @@ def test_a_training_step(launched):
     assert any("backward" in name for name in launched)
 
 
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="it borrows PyTorch's OpenMP")
+def test_a_cpu_kernel_runs_again_with_no_python_unless_it_is_watched(launched, monkeypatch):
+    calls, run = [], triton_heuristics.CachingAutotuner.run
+    counted = lambda *args, **kwargs: calls.append(1) or run(*args, **kwargs)  # noqa: E731
+    monkeypatch.setattr(triton_heuristics.CachingAutotuner, "run", counted)
+    monkeypatch.setattr(context, "current", context.Context())
+    compiled, rows = torch.compile(lambda x, i: x[i] + 1), torch.arange(8)
+    for _ in range(3):
+        x = torch.randn(9, 32)
+        torch.testing.assert_close(compiled(x, rows), x[:8] + 1)
+    with pytest.raises(KernelAssertionError, match="index out of bounds"):
+        compiled(x, rows + 2)
+    assert len(calls) == 1
+    with torch.profiler.profile() as profile:
+        compiled(x, rows)
+    assert any(event.name.startswith("triton_poi") for event in profile.events())
+
+
 def updates_and_joins(x, mean):
     mean.mul_(0.9).add_(x.mean(0))
     return torch.cat([x.amax(1), x.sum(1), x[0]]), nn.functional.dropout(x, 1e-9)

@@ -1,9 +1,11 @@
-"""Lets native code take the place of a CPU kernel's `run`, once Inductor has tuned and launched it."""
+"""Lets native code take the place of a CPU kernel's `run`, once Inductor has launched it."""
 
 import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING
+
+import torch
 
 from anytile import runtime
 from anytile.compat.devices.callers import replaces
@@ -38,15 +40,15 @@ class _Run:
         return result
 
     def _repeater(self, args: tuple[object, ...]) -> Callable[..., object] | None:
-        tuner, watched = self._tuner, [(vars(sys.modules[x]), name) for x, name in _WATCHED]
-        has_more_to_do = any(x[name] for x, name in watched) or any(map(vars(tuner).get, _DEBUGGING))
-        if has_more_to_do or len(tuner.launchers) != 1:
+        tuner, watched = self._tuner, [(vars(sys.modules[x]), name, False) for x, name in _WATCHED]
+        if any(map(vars(tuner).get, _DEBUGGING)) or len(tuner.launchers) != 1:
             return None
         launcher, calls = tuner.launchers[0], list[tuple[object, ...]]()
         scope = launcher.__globals__ | {"runner": lambda *given: calls.append(given)}
         FunctionType(launcher.__code__, scope)(*args, stream=0)
         caller = runtime.Caller(self, args, "stream", watched)
-        return scope["bin"]._code.repeater(calls[0][:3], calls[0][_BEFORE_ARGUMENTS:], caller)
+        with torch._C.DisableTorchFunction():
+            return scope["bin"]._code.repeater(calls[0][:3], calls[0][_BEFORE_ARGUMENTS:], caller)
 
 
 def install() -> None:

@@ -28,7 +28,7 @@ def labelled(op: ir.Op) -> Iterator[tuple[ir.Value, Labels]]:
         yield from ((x, [*batch, *names]) for x, names in pairs)
     else:
         carries = op.name in ("for", "if")
-        lists = [op.operands, op.results]
+        lists: list[ir.Values] = [op.operands, op.results]
         lists += [xs for x in op.regions for xs in (x.params, x.results)]
         for xs in lists:
             for i, x in enumerate(xs, -len(xs)):  # the carried values come last
@@ -36,7 +36,7 @@ def labelled(op: ir.Op) -> Iterator[tuple[ir.Value, Labels]]:
 
 
 class AxisClasses:
-    """`indices` are made of iotas and scalars. They link nothing, as one may serve unrelated axes."""
+    """`indices` come of iotas and scalars. They link nothing, as one may serve many axes."""
 
     def __init__(self, function: ir.Function) -> None:
         self.indices: dict[ir.Value, int] = {}  # with the depth of each
