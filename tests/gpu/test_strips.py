@@ -74,7 +74,7 @@ def cuts(monkeypatch):
     def with_little_memory(function, hints, arch, given):
         return plan_and_lower(function, hints, replace(arch, shared_bytes=16 << 10), given)
 
-    monkeypatch.setattr("anytile.cuda.target.plan_and_lower", with_little_memory)
+    monkeypatch.setattr("anytile.cuda.compiler.plan_and_lower", with_little_memory)
     monkeypatch.setattr(
         compiler,
         "split_dots_along_k",

@@ -339,14 +339,14 @@ for kernel in a_cutile_helper, a_cutile_static_expression:
 
 
 @tilelang.jit
-def doubt_tilelang(out):
+def a_tilelang_global(out):
     out: T.Tensor[(1,), T.float32]
     with T.Kernel(1):
         out[0] = N
 
 
-doubt_tilelang(out := np.zeros(1, np.float32))
-results["doubt_tilelang"] = out.item()
+a_tilelang_global(out := np.zeros(1, np.float32))
+results["a_tilelang_global"] = out.item()
 dialects.ascend = N == 2
 
 

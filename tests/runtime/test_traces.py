@@ -211,3 +211,17 @@ def test_the_languages_read_nothing_that_a_fingerprint_lacks():
         ("products.py", 'os.environ.get("TRITON_F32_DEFAULT")'),
         ("policy.py", "dialects"),
     }
+
+
+def test_a_reused_trace_needs_no_parsing(traces, monkeypatch):
+    for _ in range(2):
+        monkeypatch.setattr("anytile.frontend.summaries._known", {})
+        monkeypatch.setitem(globals(), "helper", triton.jit(helper.fn))
+        assert launch(triton.jit(scaling)) == 6 and len(traces) == 1
+        monkeypatch.setattr("anytile.frontend.source.definition_in", None)
+
+
+def test_a_gpus_back_end_imports_no_compiler():
+    slow = {"llvmlite.binding", "anytile.cuda.compiler", "anytile.cuda.simulator"}
+    text = f"import sys, anytile.triton, anytile.cuda; assert not {slow} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", text], check=True)

@@ -3,9 +3,13 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from anytile import llvm
+from anytile import forks
 from anytile.errors import DeviceError
+
+if TYPE_CHECKING:
+    from anytile import llvm
 
 REGISTERS_PER_SM = 1 << 16
 
@@ -48,8 +52,11 @@ class Arch:
         return self.ptx_version >= (8, 6)
 
     @property
-    def machine(self) -> llvm.Machine:
+    def machine(self) -> "llvm.Machine":
         """Not every LLVM knows the later targets, which have all that it writes for sm_90."""
+        with forks.delayed():
+            from anytile import llvm
+
         return llvm.Machine(
             "nvptx64-nvidia-cuda",
             self.ptx_target if self.capability <= _HOPPER.capability else "sm_90",

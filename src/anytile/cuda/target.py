@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from anytile import ir, llvm, passes
+from anytile import forks, ir, passes
 from anytile.compiler import Remember, Resources
 from anytile.cuda.arch import Arch
-from anytile.cuda.compiler import Lowered, plan_and_lower
-from anytile.cuda.handwritten.compiler import lower_roles
 from anytile.cuda.operations import TensorMap
 from anytile.cuda.plan import Overrides, Plan
-from anytile.cuda.ptx.instructions import tensor_maps
-from anytile.cuda.ptx.module import build_ptx
 from anytile.errors import DeviceError
 from anytile.gpu.launches import LaunchKind, launch_kind
 from anytile.passes.analysis.intervals import Interval
+
+if TYPE_CHECKING:
+    from anytile.cuda.compiler import Lowered
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,11 @@ class Target:
     def launch_kind(self, function: ir.Function, ranges: Sequence[Interval]) -> LaunchKind | None:
         return launch_kind(function, ranges, self.arch.multiprocessors)
 
-    def lower(self, function: ir.Function, hints: passes.Hints) -> Lowered:
+    def lower(self, function: ir.Function, hints: passes.Hints) -> "Lowered":
+        with forks.delayed():
+            from anytile.cuda.compiler import plan_and_lower
+            from anytile.cuda.handwritten.compiler import lower_roles
+
         if roles := ir.roles_of(function):
             return lower_roles(function, roles, hints, self.arch)
         given = hints.overrides if isinstance(hints.overrides, Overrides) else Overrides()
@@ -60,7 +64,12 @@ class Target:
     def compile(self, function: ir.Function, hints: passes.Hints) -> Binary:
         return self.emit(self.lower(function, hints), hints.cooperative)
 
-    def emit(self, lowered: Lowered, cooperative: bool = False) -> Binary:
+    def emit(self, lowered: "Lowered", cooperative: bool = False) -> Binary:
+        with forks.delayed():
+            from anytile import llvm
+            from anytile.cuda.ptx.instructions import tensor_maps
+            from anytile.cuda.ptx.module import build_ptx
+
         threads = lowered.threads
         return Binary(
             llvm.symbol_name(threads.name),
@@ -73,7 +82,7 @@ class Target:
         )
 
     def measure(self, binary: Binary) -> Resources:
-        _, report = _assemble(llvm.toolkit_file("ptxas"), self.arch.ptx_target, binary.text)
+        _, report = _assemble(_ptxas(), self.arch.ptx_target, binary.text)
         registers = re.findall(r"Used (\d+) registers", report)
         spills = re.findall(r"(\d+) bytes spill stores", report)
         return Resources(int(registers[0]), sum(map(int, spills)), binary.shared_bytes)
@@ -82,7 +91,7 @@ class Target:
         """With its machine code, unless there is no ptxas that can make it, as the driver can."""
         target = self.arch.ptx_target if self.arch.is_specific else str(self.arch)
         try:
-            ptxas = llvm.toolkit_file("ptxas")
+            ptxas = _ptxas()
             key = repr((ptxas, ptxas.stat().st_mtime_ns, target, binary.text))
             cubin, report = remember(key, partial(_assemble, ptxas, target, binary.text))
         except DeviceError:
@@ -93,6 +102,13 @@ class Target:
         return replace(
             binary, cubin=cubin, resources=Resources(registers, local, binary.shared_bytes)
         )
+
+
+@forks.delayed()
+def _ptxas() -> Path:
+    from anytile import llvm
+
+    return llvm.toolkit_file("ptxas")
 
 
 def _assemble(ptxas: Path, target: str, ptx: str) -> tuple[bytes, str]:

@@ -1,13 +1,13 @@
 """Records a program's launches, less those that a tuner only tries."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from anytile import ir
 from anytile.export.derived import Pinned, pinned
 from anytile.runtime import Variant, as_array
-from anytile.runtime.context import Binder, Sizes
+from anytile.runtime.context import Binder, Sizes, hooks
 
 _MOST_SIZES = 64  # of a variant; others get its code for any size
 _MOST_PINNED = 256  # of a variant; others are refused
@@ -34,6 +34,7 @@ class Launched:
     is_example: bool = False  # its sizes are made up, and it has no extents
     symbol: str | None = None  # of its C function, if the user has chosen one
     pinned: dict[Pinned, None] = field(default_factory=dict)  # a call must repeat one of them
+    hooks: dict[int, Callable[..., object]] = field(default_factory=dict)  # by their identity
 
 
 class Launches:
@@ -56,6 +57,7 @@ class Launches:
         assert variant.signature
         launched, leaves = self.launched[variant], variant.signature.leaves
         extents = tuple(map(Extent.of, arrays, [x.dtype for x in leaves if x.is_array]))
+        launched.hooks.update({id(x): x for x in hooks.get()})
         if len(launched.extents) < _MOST_SIZES:
             launched.extents.setdefault(sizes, extents)
         if len(launched.pinned) < _MOST_PINNED:

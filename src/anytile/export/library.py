@@ -10,6 +10,7 @@ from anytile.errors import CompileError, DeviceError
 from anytile.export.cpu_launch import CpuLauncher
 from anytile.export.dispatch import Choice, Start, dispatch
 from anytile.export.gpu_launch import GpuLauncher
+from anytile.export.hooks import refuse_unless_harmless
 from anytile.export.interface import Function, functions_of, signature_of
 from anytile.export.launches import Launched
 from anytile.export.module import Module
@@ -94,6 +95,8 @@ def _compile(launched: Launched, target: Target) -> Iterator[_Compiled]:
         if op.name in ("print", "breakpoint"):
             hint = "remove it, or leave the kernel out with --kernel"
             raise CompileError(f"a kernel with a {op.name} cannot be exported", op.location, hint)
+    for hook in launched.hooks.values():
+        refuse_unless_harmless(hook, function.name)
     compiler = Compiler[Any](function, target, hints, remembered)
     for sizes in () if launched.is_example else launched.extents:
         yield _Compiled(0, launched, compiler.compile(Assumptions.of_launch(function, sizes)))

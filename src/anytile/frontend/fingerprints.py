@@ -9,7 +9,6 @@ functions and types, and pure built-ins. Anything else is a *doubt*, and such a 
 """
 
 import builtins
-import hashlib
 import inspect
 import math
 import operator
@@ -31,7 +30,6 @@ import numpy as np
 
 from anytile import dialects, ir
 from anytile.errors import CompileError
-from anytile.frontend.free_names import free_names
 from anytile.frontend.guards import Guards
 from anytile.frontend.libraries import (
     is_library,
@@ -44,6 +42,7 @@ from anytile.frontend.libraries import (
 from anytile.frontend.paths import MISSING
 from anytile.frontend.recorder import Recorder
 from anytile.frontend.source import Source
+from anytile.frontend.summaries import Remember, digest_of, summary_of
 
 _MOST_PARTS = 1 << 15
 _TOLD_BY_REPR = frozenset([int, bool, str, bytes, range, NoneType, type(...), ir.DType])
@@ -74,13 +73,20 @@ class Fingerprint:
     """Of the kernel in `source`, with constant `arguments` and the tracer's own `settings`.
 
     `digest` is sound only if there are no `doubts`. `outline` is for what is merely slower when it
-    is stale: it is always there, and it stays the same when code only moves.
+    is stale: it is always there, and it stays the same when code only moves. With a disk cache to
+    `remember` by, a later process parses no source.
     """
 
     def __init__(
-        self, source: Source, language: Language, arguments: object = (), settings: object = ()
+        self,
+        source: Source,
+        language: Language,
+        arguments: object = (),
+        settings: object = (),
+        remember: Remember | None = None,
     ) -> None:
         self.doubts: list[str] = []
+        self._remember = remember
         self._language = language._replace(modules=(*language.modules, *_BUILDERS))
         self._members = _members_of(language.modules)
         self._recorder = Recorder()
@@ -97,8 +103,8 @@ class Fingerprint:
         except Exception as error:  # nesting may be too deep, and a proxy may raise anything
             self._doubt(type(error).__name__)
         self._exact_parts.append(self._recorder.paths.step(getattr, dialects, "ascend"))
-        self.outline = _digest(ascii(self._parts))
-        self.digest = _digest(self.outline + ascii(self._exact_parts))
+        self.outline = digest_of(ascii(self._parts))
+        self.digest = digest_of(self.outline + ascii(self._exact_parts))
 
     def guards(self) -> Guards:
         """On all that was read, for a trace that is reused."""
@@ -111,12 +117,11 @@ class Fingerprint:
     def _source(self, source: Source) -> None:
         function = source.function
         try:
-            node, names = source.node, free_names(source.node)
+            names, lines, line, column, text = summary_of(source, self._remember)
         except CompileError:
             return self._doubt(f"{function.__name__} has no source")
-        self._parts += [source.lines(node.lineno), node.col_offset]
-        text, code = _digest(source.module_text), function.__code__.co_code
-        self._exact_parts += [source.file, node.lineno, text, code]
+        self._parts += [lines, column]
+        self._exact_parts += [source.file, line, text, function.__code__.co_code]
         if not names.is_complete:
             self._doubt(f"{function.__name__} imports, deletes, declares or sets an attribute")
         self._attributes |= names.attributes
@@ -362,7 +367,3 @@ def _any_is_program_code(*members: object) -> bool:
 
 def _has_default(parameter: inspect.Parameter) -> bool:
     return parameter.default is not parameter.empty
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()

@@ -56,6 +56,11 @@ class Source:
             message, Location(self.file, self.function.__code__.co_firstlineno), hint
         )
 
+    @property
+    def unparsed_texts(self) -> tuple[str, ...]:
+        """With the function's code, these settle its definition. None are left once it is found."""
+        return () if "_definition" in vars(self) else self._texts
+
     @cached_property
     def node(self) -> Definition:
         return self._definition[0]

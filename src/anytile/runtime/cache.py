@@ -11,7 +11,7 @@ import os
 import pickle
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -38,10 +38,18 @@ def folder() -> Path:
     return Path(os.path.expanduser(named)) if named else system.cache_home() / "anytile"
 
 
+def _sources_in(package: str) -> Iterator[os.stat_result]:
+    for entry in os.scandir(package):  # in a third of the time of `rglob`
+        if entry.name.endswith(".py"):
+            yield entry.stat()
+        elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+            yield from _sources_in(entry.path)
+
+
 @cache
 def compiler_identity() -> str:
     """Holds the source files' times and sizes too, as a checkout changes without a new version."""
-    files = [path.stat() for path in Path(anytile.__file__).parent.rglob("*.py")]
+    files = list(_sources_in(os.path.dirname(anytile.__file__)))
     stamps = sorted((file.st_mtime_ns, file.st_size) for file in files)
     if any(_IMPORT_TIME <= file.st_mtime_ns <= time.time_ns() for file in files):
         return os.urandom(_DIGEST_SIZE).hex()  # the code that is running is not in those files

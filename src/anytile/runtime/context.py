@@ -56,6 +56,17 @@ class Derivation(NamedTuple):
 
 # Those of the launch that this thread is making, for an inspector.
 derivations = ContextVar[Sequence[Derivation]]("derivations", default=())
+# And the user's hooks that have run just before it.
+hooks = ContextVar[Sequence[Callable[..., object]]]("hooks", default=())
+
+
+@contextmanager
+def after_hooks(*called: Callable[..., object]) -> Iterator[None]:
+    token = hooks.set([*hooks.get(), *called])
+    try:
+        yield
+    finally:
+        hooks.reset(token)
 
 
 class Context(NamedTuple):

@@ -6,19 +6,20 @@ one exactly, as in a training loop, goes straight from reading to starting.
 """
 
 import itertools
+import marshal
 import math
 import operator
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import TypeVar, cast
 
 from anytile import cards, ir
 from anytile.errors import AnytileError, LaunchError
-from anytile.runtime import arguments, arrays, backends, context, tensors
+from anytile.runtime import arguments, arrays, backends, cache, context, tensors
 from anytile.runtime.arguments import Kind, Slot
 from anytile.runtime.forms import Converted, Form, Items, Leaf
 from anytile.runtime.keys import constant_key
@@ -31,6 +32,7 @@ _T = TypeVar("_T")
 _REMEMBERED = 512  # launches, and variants: one that is needed again is traced again
 _COMPARED_IN_PAIRS = 6  # arrays; more are quicker to sort
 _SHORT_TUPLE = 30  # items; CPython builds a longer one by appending to a list
+_WORTH_SAVING = 8000  # characters; a shorter launcher compiles as soon as the disk gives it
 _NO_LAUNCH = None, None, None, None
 _F32_OVERFLOW = 2.0**128 - 2.0**103
 
@@ -254,7 +256,11 @@ def _remember(memory: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T
 
 @lru_cache(_REMEMBERED)  # many of Inductor's kernels take the same kinds of argument
 def _compiled(text: str) -> CodeType:
-    return compile(text, "<anytile launcher>", "exec")
+    build = partial(compile, text, "<anytile launcher>", "exec")
+    if len(text) < _WORTH_SAVING:
+        return cast(CodeType, build())
+    key = f"launcher {sys.version} {text}"
+    return cast(CodeType, marshal.loads(cache.remembered(key, lambda: marshal.dumps(build()))))
 
 
 def generate(

@@ -261,9 +261,9 @@ def test_flex_attention_has_gradients_on_the_gpu():
 def test_compiled_flex_attention_keeps_its_cpp_template(launched):
     from torch.nn.attention.flex_attention import flex_attention
 
-    q = torch.randn(1, 2, 128, 16)
-    ours = torch.compile(lambda q: flex_attention(q.sin(), q, q).relu())(q)
-    torch.testing.assert_close(ours, ((q.sin() @ q.mT / 4).softmax(-1) @ q).relu())
+    q, k, v = (torch.randn(1, 2, 128, 16) for _ in range(3))
+    ours = torch.compile(lambda q, k, v: flex_attention(q.sin(), k, v).relu())(q, k, v)
+    torch.testing.assert_close(ours, ((q.sin() @ k.mT / 4).softmax(-1) @ v).relu())
     assert launched
 
 
@@ -410,9 +410,9 @@ def test_a_block_whose_few_threads_leave_room_is_not_halved(monkeypatch):
 def test_inductor_imports_without_our_hook(monkeypatch):
     hook, seen = builtins.__import__, []
     monkeypatch.delitem(sys.modules, "tilelang", raising=False)  # whose TVM must stay hidden
-    monkeypatch.setattr(config, "post_grad_custom_post_pass", lambda _: seen.append(__import__))
     x = torch.ones(3, requires_grad=True)
-    torch.compile(lambda x: x.sin())(x).backward(torch.ones(3))
+    with config.patch(post_grad_custom_post_pass=lambda _: seen.append(__import__)):
+        torch.compile(lambda x: x.sin())(x).backward(torch.ones(3))
     assert len(seen) == 2 and hook not in seen and builtins.__import__ is hook
 
 

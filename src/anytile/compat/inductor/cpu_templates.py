@@ -20,6 +20,8 @@ def mend_benchmarks() -> None:
     overrides = sys.modules["torch._inductor.codegen.cpu_device_op_overrides"].CpuDeviceOpOverrides
     # This goes into an indented template, which PyTorch's text of several lines breaks.
     overrides.import_get_raw_stream_as = lambda self, name: f"{name} = lambda device: 0"
+    # Older releases write `with pass:`.
+    overrides.device_guard = lambda self, index: "torch._ops.contextlib.nullcontext()"
     CpuInterface.device = nullcontext
 
 

@@ -56,7 +56,8 @@ def import_plainly() -> None:
 def load_before_forking() -> None:
     @replaces(sys.modules["torch._inductor.compile_worker.subproc_pool"].SubprocMain, "main")
     def main(original: Function, server: object) -> None:
-        forks.imported("anytile.cuda")
+        for part in ("compiler", "handwritten.compiler", "ptx.module"):
+            forks.imported(f"anytile.cuda.{part}")
         gc.freeze()  # or each worker's collections would scan, and so copy, all of PyTorch
         original(server)
 

@@ -20,6 +20,7 @@ from anytile.cutile._host.parameters import Parameter
 from anytile.cutile._language import context as _context
 from anytile.cutile._language.policy import Policy
 from anytile.errors import CompileError, LaunchError, Location
+from anytile.runtime.cache import remembered
 
 T = TypeVar("T")
 Function = Callable[..., object]
@@ -111,7 +112,9 @@ class kernel:
         return type(self), (self._pyfunc,)
 
     def _fingerprint(self, constants: Sequence[object] = ()) -> frontend.Fingerprint:
-        return frontend.Fingerprint(self._source, _LANGUAGE, constants, self._parameters)
+        return frontend.Fingerprint(
+            self._source, _LANGUAGE, constants, self._parameters, remembered
+        )
 
     def _trace(
         self, function: ir.Function, values: Sequence[object], _: runtime.Options

@@ -8,9 +8,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from anytile import ir, passes, runtime
+from anytile.caching import cached_property
 from anytile.errors import CompileError, SharedMemoryError
 from anytile.tilelang import _lower as lower
 from anytile.tilelang._host.arguments import BIT_TYPES, allocator
+from anytile.tilelang._host.fingerprints import Fingerprint, fingerprint_of
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Buffer, Storage
 from anytile.tilelang._language.builder import Pointer
@@ -62,7 +64,7 @@ class DeviceKernel:
             )
             for x in self.symbols
         ]
-        self.kernel = runtime.Kernel(name, slots, self._trace)
+        self.kernel = runtime.Kernel(name, slots, self._trace, fingerprint=self._fingerprint)
         spills = runtime.Slot("spills"), runtime.Slot("spills_shared", constant=True)
         self._spilling = runtime.Kernel(name, [*slots, *spills], self._trace)
         self._bytes, self._spills_shared = lower.ScratchBytes(), False  # the most so far
@@ -70,6 +72,13 @@ class DeviceKernel:
         hints = passes.Hints(1 << (warps - 1).bit_length(), launch.stages, launch.is_cooperative)
         is_forced = os.environ.get("ANYTILE_FORCE_SCRATCH") == "1"
         self.options = runtime.Options(hints, bool(configs.get("anytile.force_scratch", is_forced)))
+
+    @cached_property
+    def _tree_fingerprint(self) -> Fingerprint:
+        return fingerprint_of(self.symbols, self.launch, self._fuses)
+
+    def _fingerprint(self, constants: Sequence[object]) -> Fingerprint:
+        return self._tree_fingerprint.with_constants(constants)
 
     def launch_spilling(
         self, grid: Sequence[int], args: Sequence[object], options: runtime.Options, stream: object

@@ -28,6 +28,8 @@ from anytile import dialects, frontend, ir, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, LaunchError
 from anytile.frontend.definitions import first_line
+from anytile.runtime import context
+from anytile.runtime.cache import remembered
 from anytile.triton._host import launching
 from anytile.triton._host.binding import CompilesInSteps
 from anytile.triton._host.compiled import USUAL_WARPS, CompiledKernel, LaunchedCode
@@ -258,6 +260,8 @@ class JITFunction(KernelInterface[P], CompilesInSteps):
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
         launch = self._launch or self._generate_launch()
+        if self.pre_run_hooks and context.current.inspector:
+            launch = context.after_hooks(*self.pre_run_hooks)(launch)
         return launch((0,) if warmup else grid, *args, **kwargs)
 
     def _generate_launch(self) -> Callable[..., CompiledKernel]:
@@ -279,7 +283,7 @@ class JITFunction(KernelInterface[P], CompilesInSteps):
     def _fingerprint(self, constants: Sequence[object] = ()) -> frontend.Fingerprint:
         parameters = [(x.annotation, str(x._param.kind)) for x in self.params]
         settings = parameters, os.environ.get("TRITON_F32_DEFAULT")
-        return frontend.Fingerprint(self._source, _LANGUAGE, constants, settings)
+        return frontend.Fingerprint(self._source, _LANGUAGE, constants, settings, remembered)
 
     def _trace(
         self,

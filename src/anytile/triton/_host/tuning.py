@@ -254,7 +254,10 @@ class Autotuner(KernelInterface[P]):
                 key, self._tune(key, args, kwargs)
             )
         self.best_config = config
-        return self.fn.run(*args, **kwargs | self._prepare(config, named))
+        launch = self.fn.run
+        if config.pre_hook and context.current.inspector:
+            launch = context.after_hooks(config.pre_hook)(launch)
+        return launch(*args, **kwargs | self._prepare(config, named))
 
     def _prepare(self, config: Config, named: Arguments) -> Arguments:
         """Runs the configuration's own hook, and gives the arguments that it adds."""
