@@ -258,7 +258,7 @@ def _remember(memory: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T
 def _compiled(text: str) -> CodeType:
     build = partial(compile, text, "<anytile launcher>", "exec")
     if len(text) < _WORTH_SAVING:
-        return cast(CodeType, build())
+        return build()
     key = f"launcher {sys.version} {text}"
     return cast(CodeType, marshal.loads(cache.remembered(key, lambda: marshal.dumps(build()))))
 
