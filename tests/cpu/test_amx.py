@@ -13,6 +13,7 @@ import pytest
 
 import anytile.triton.language as tl
 from anytile import cpu, ir, llvm, runtime, system, triton
+from anytile.cpu import batch_reduce
 from anytile.export.status import Status
 from anytile.llvm import machines
 from anytile.runtime import backends
@@ -118,6 +119,39 @@ def test_a_matmul_with_tails_on_several_threads(amx, dtype, order, tile):
     a, b = numbers(3, dtype, 131, 150), np.asarray(numbers(4, dtype, 150, 139), order=order)
     np.testing.assert_array_equal(multiplied(a, b, *tile), a.astype(np.int64) @ b.astype(np.int64))
     assert amx.value or system.request_amx()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_slots_are_reused_by_later_programs_but_not_by_later_launches(amx, order, monkeypatch):
+    monkeypatch.setattr(batch_reduce, "_MOST_SLOTS", 4)
+    monkeypatch.setattr("anytile.cpu.threads.thread_count", lambda: 1)
+    b = np.asarray(numbers(0, BF16, 160, 64), order=order)
+    for k in (96, 128, 150):  # fewer steps than slots, as many, and more
+        a = numbers(k, BF16, 192, k)
+        for _ in range(2):
+            b *= -1
+            expected = a.astype(np.float32) @ b[:k].astype(np.float32)
+            np.testing.assert_array_equal(multiplied(a, b[:k], 64, 32, 32), expected)
+
+
+def test_an_operand_that_the_kernel_writes_is_packed_by_each_program(amx, monkeypatch):
+    @kernel
+    def product(a, b, out, steps):
+        def step(i, sums):
+            return [ir.dot(tile_at(a, (64, 32), i), tile_at(b, (32, 32), i), sums[0])]
+
+        def tile_at(array, shape, i):
+            start = ir.as_i64(i) * (shape[0] * shape[1] * 2)
+            return ir.load(ir.Access.dense(array.base, ir.BF16, shape, start), ir.BF16)
+
+        put(out, ir.for_(0, steps, 1, [tile(out, (64, 32))], step)[0])
+        put(b, -tile(b, (32, 32)))
+
+    monkeypatch.setattr("anytile.cpu.threads.thread_count", lambda: 1)
+    a, b = numbers(0, BF16, 2, 64, 32), numbers(1, BF16, 2, 32, 32)
+    out, expected = np.zeros((64, 32), np.float32), 2 * a[1].astype("f") @ b[1].astype("f")
+    product.launch((2,), (a, b, out, 2))
+    np.testing.assert_array_equal(out, expected)
 
 
 def test_infinity_and_nan_reach_only_their_own_sums(amx):

@@ -5,13 +5,16 @@ Four hold a block of the accumulator, and two each hold a part of the left and t
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from anytile import ir, llvm
+from anytile.cpu.frame import Frame
 from anytile.cpu.packing import Right
-from anytile.cpu.products import AMX_ROWS, method_for
+from anytile.cpu.products import AMX_ROWS, Method, method_for
 from anytile.cpu.tiles import ZERO, Buffer, Point, Tile, Uniform, converted, each_strip, fill
+
+_Hook = Callable[[int], None]
 
 _ROW_BYTES = 64
 _SUMS, _LEFT, _RIGHT = 0, 4, 6  # the first register of each
@@ -59,6 +62,62 @@ def _is_zero(tile: Tile) -> bool:
     return isinstance(tile, Uniform) and ir.equals(tile.scalar, 0)
 
 
+def _nothing(*registers: int) -> None:
+    pass
+
+
+class Block:
+    """Up to two by two registers of a result, from the row `first` of a panel's `vectors`."""
+
+    def __init__(
+        self, frame: Frame, method: Method, vectors: Sequence[Point], first: ir.Value, height: int
+    ) -> None:
+        self._method, self._steps_at_once = method, frame.amx_depth // 4
+        self._corners = {
+            _SUMS + 2 * i + j: (*x.at[:-2], first + i * AMX_ROWS, x.at[-1])
+            for i in range(height // AMX_ROWS)
+            for j, x in enumerate(vectors)
+        }
+
+    def load(self, sums: Buffer | None, *registers: int) -> None:
+        """By default all of them. Without `sums`, they are zeroed."""
+        for register in registers or self._corners:
+            if sums:
+                _load(register, sums, *self._corners[register])
+            else:
+                _instruction(f"tilezero %tmm{register}")
+
+    def store(self, sums: Buffer, *registers: int) -> None:
+        for x in registers or self._corners:
+            _instruction(f"tilestored %tmm{x}, ($0,$1)", *_place(sums, *self._corners[x]))
+
+    def multiply(
+        self, a: Buffer, panel: Buffer, enter: _Hook = _nothing, leave: _Hook = _nothing
+    ) -> None:
+        """`enter` is called just before each register's first product, and `leave` after its last.
+
+        Registers are not renamed, so only thus can the moves of some overlap the others' work.
+        """
+        method, at_once = self._method, self._steps_at_once
+
+        def advance(step: ir.Value, before: _Hook = _nothing, after: _Hook = _nothing) -> None:
+            for sums, corner in self._corners.items():
+                i, j = divmod(sums - _SUMS, 2)
+                before(sums)
+                if not j:
+                    _load(_LEFT + i, a, *corner[:-1], step * method.pace)
+                if not i:
+                    _load(_RIGHT + j, panel, step, ir.as_i64(j * AMX_ROWS))
+                _instruction(f"{method.instruction} %tmm{_RIGHT + j}, %tmm{_LEFT + i}, %tmm{sums}")
+                after(sums)
+
+        if not (last := panel.shape[0] - at_once):
+            return advance(ZERO, enter, leave)
+        advance(ZERO, before=enter)
+        ir.for_(at_once, last, at_once, (), lambda step, _: advance(step))
+        advance(ir.as_i64(last), after=leave)
+
+
 class AmxProduct:
     """`result` may be a buffer that only `accumulator` reads, and only lane for lane."""
 
@@ -73,7 +132,6 @@ class AmxProduct:
             self.initial = fill(self.sums, converted(accumulator, dtype), frame.width)
         is_own = isinstance(a, Buffer) and (a.address is frame.arena or not COPIES_A)
         self.a = frame.as_buffer(a) if is_own else frame.copy(a, width=_ROW_BYTES // a.dtype.size)
-        self.steps_at_once = frame.amx_depth // 4
 
     def build(self) -> None:
         def panel(vectors: Sequence[Point]) -> None:
@@ -92,28 +150,6 @@ class AmxProduct:
             fill(self.result, converted(self.sums, self.result.dtype), self.b.frame.width)
 
     def _block(self, vectors: Sequence[Point], panel: Buffer, first: ir.Value, height: int) -> None:
-        """Registers are not renamed, so each is loaded just before its use, and stored soon."""
-        method, last = self.b.method, self.b.steps - self.steps_at_once
-
-        def multiply(step: ir.Value, enters: bool = False, leaves: bool = False) -> None:
-            for i in range(height // AMX_ROWS):
-                for j, vector in enumerate(vectors):
-                    sums, at = _SUMS + 2 * i + j, vector.moved(self.b.rows, first + i * AMX_ROWS).at
-                    if enters and self.initial:
-                        _load(sums, self.initial, *at)
-                    elif enters:
-                        _instruction(f"tilezero %tmm{sums}")
-                    if not j:
-                        _load(_LEFT + i, self.a, *at[:-1], step * method.pace)
-                    if not i:
-                        _load(_RIGHT + j, panel, step, ir.as_i64(j * AMX_ROWS))
-                    _instruction(
-                        f"{method.instruction} %tmm{_RIGHT + j}, %tmm{_LEFT + i}, %tmm{sums}"
-                    )
-                    if leaves:
-                        _instruction(f"tilestored %tmm{sums}, ($0,$1)", *_place(self.sums, *at))
-
-        multiply(ZERO, enters=True, leaves=not last)
-        if last:
-            ir.for_(self.steps_at_once, last, self.steps_at_once, (), lambda at, _: multiply(at))
-            multiply(ir.as_i64(last), leaves=True)
+        block = Block(self.b.frame, self.b.method, vectors, first, height)
+        enter, leave = partial(block.load, self.initial), partial(block.store, self.sums)
+        block.multiply(self.a, panel, enter, leave)

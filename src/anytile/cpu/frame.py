@@ -66,7 +66,7 @@ class Frame:
         self.arena_bytes = max(self.arena_bytes, start + size)
         return start
 
-    def buffer(self, dtype: ir.DType, shape: ir.Shape, until: int = 0) -> Buffer:
+    def buffer(self, dtype: ir.DType, shape: ir.Shape, until: float = 0) -> Buffer:
         """It lasts through the current operation, and to the position `until`."""
         dtype = machine_type(dtype)
         offset = self.reserve(math.prod(shape) * dtype.size, max(until, self.position))

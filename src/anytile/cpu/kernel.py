@@ -6,6 +6,7 @@ from anytile import ir, llvm, passes
 from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
 from anytile.cpu.accumulators import reduce_in_loops
+from anytile.cpu.batch_reduce import BatchReduce, chained_dots
 from anytile.cpu.fallbacks import merge_fallbacks
 from anytile.cpu.frame import Frame, carried_bytes
 from anytile.cpu.mapping import Mapping
@@ -79,6 +80,8 @@ def lower(
             arena = claim_arena(job, turn, arena)
         frame = Frame(machine, job, arena, mapping.streams, amx_depth)
         waiting = WaitLowering(function, waits, frame)
+        chained = () if waits.loops else chained_dots(function, machine)
+        batches = {dot: BatchReduce(frame, dot) for dot in chained}
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
         width = ir.quotient(width + (mapping.batch - 1), mapping.batch)
         # A program that waits would hold up the rest of its chunk.
@@ -91,7 +94,7 @@ def lower(
 
         def run_program(_: ir.Value, state: ir.Values) -> ir.Values:
             x, y, z, fuel = state
-            lowering = ProgramLowering(function, frame, waiting, (x, y, z), grid, fuel)
+            lowering = ProgramLowering(function, frame, waiting, (x, y, z), grid, fuel, batches)
             fuel = lowering.run_program(arguments)
             ends_row = ir.equal(x + 1, width)
             ends_plane = ends_row & ir.equal(y + 1, height)

@@ -49,15 +49,20 @@ class Right:
         self.width = self.vectors * self.lanes
         self._side = math.gcd(lanes, self.lanes, self.steps, tile.shape[-1])
         self._is_transposed = _runs_along(tile, self.rows) and self._side >= LEAST_SIDE
+        self._shape = (*tile.shape[:-2], -(-tile.shape[-1] // self.width), self.steps, self.width)
         self._kept: Buffer | None = None
 
     def keep_packed(self, until: int) -> None:
         """Packs every panel now, for a loop that multiplies by it again and again."""
-        *batch, _, n = self.tile.shape
-        shape = (*batch, -(-n // self.width), self.steps, self.width)
-        if not self._kept and math.prod(shape) * self.method.word.size <= _MOST_KEPT_BYTES:
-            self._kept = self.frame.buffer(self.method.word, shape, until)
-            self.each_panel(lambda vectors: self._fill(vectors, self._kept_panel(vectors[0])))
+        if not self._kept and math.prod(self._shape) * self.method.word.size <= _MOST_KEPT_BYTES:
+            self._kept = self.frame.buffer(self.method.word, self._shape, until)
+            self.pack_every_panel()
+
+    def keep_at(self, address: ir.Value) -> None:
+        self._kept = Buffer.dense(self.method.word, self._shape, address, 0)
+
+    def pack_every_panel(self) -> None:
+        self.each_panel(lambda vectors: self._fill(vectors, self._kept_panel(vectors[0])))
 
     def each_panel(self, body: Callable[[Sequence[Point]], object]) -> None:
         """Calls `body` with the vectors of each panel's first row."""

@@ -67,6 +67,15 @@ def _may_overlap(function: ir.Function, a: ir.Value, b: ir.Value) -> bool:
     return ir.may_overlap(function, a, b)
 
 
+def is_never_written(function: ir.Function, load: ir.Op) -> bool:
+    """Whether no program can change the argument that `load` reads. It may read scratch instead."""
+    choice = load.operands[0].defined_by("select")
+    base, *others = choice.operands[1:] if choice else load.operands[:1]
+    stored = (op.operands[0] for op in function.body.walk() if op.name in ("store", "atomic"))
+    is_plain = bool(function.parameter_of(base)) and all(map(ir.is_scratch, others))
+    return is_plain and not any(ir.may_overlap(function, base, x) for x in stored)
+
+
 class Plan:
     def __init__(self, function: ir.Function) -> None:
         self.positions: dict[ir.Op | ir.Block, int] = {}  # a block's is that of its end

@@ -1,13 +1,14 @@
 """In: one program's tile IR, oriented. Out: its loops, over scalars and machine vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from anytile import ir
 from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
 from anytile.cpu.accesses import Lowered, LoweredAccess, has_rows, is_view
+from anytile.cpu.batch_reduce import BatchReduce
 from anytile.cpu.combining import Combination
 from anytile.cpu.dot import Product
 from anytile.cpu.frame import CACHE_LINE, Frame, carried_bytes
@@ -74,6 +75,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         program: ir.Values,
         grid: ir.Values,
         fuel: ir.Value,
+        batches: Mapping[ir.Op, BatchReduce],
     ) -> None:
         super().__init__(function)
         self.frame = frame
@@ -81,6 +83,7 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         self.plan = Plan(function)
         self.program = program
         self.grid = grid
+        self._batches = batches
         self._fuel = fuel  # every loop and branch carries it, as its last register
         self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
         self._overwritten: dict[ir.Op, list[Buffer]] = {}  # what each store reads and replaces
@@ -198,6 +201,9 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
 
     @ir.rule("dot")
     def _dot(self, op: ir.Op, a: Tile, b: Tile, accumulator: Tile) -> list[Lowered]:
+        if batch := self._batches.get(op):
+            batch.add(self._next_homes[op.result][0], a, b)
+            return [accumulator]
         result = self._destination(op.result, accumulator, a, b)
         right = self._packed.get(op) or self._right(op, b)
         (amx.AmxProduct if right.method.is_amx else Product)(result, a, right, accumulator).build()
@@ -362,7 +368,10 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         def body(index: ir.Value, registers: ir.Values) -> ir.Values:
             return self._run(op.regions[0], homes, [index, *self._resume(op, homes, registers)])
 
-        return self._resume(op, homes, ir.for_(start, stop, step, registers, body))
+        results = self._resume(op, homes, ir.for_(start, stop, step, registers, body))
+        for dot in filter(self._batches.__contains__, op.regions[0].ops):
+            self._batches[dot].finish(self._next_homes[dot.result][0])
+        return results
 
     @ir.rule("while")
     def _while(self, op: ir.Op, *initial: Lowered) -> list[Lowered]:
