@@ -23,6 +23,8 @@ from benchmarks.libraries.workers import CORES, Failure, Worker
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
+_ROUNDS = 6  # in which the sides take turns, as the speed of a step that the host bounds drifts
+
 Record = Annotated[Path, typer.Argument(file_okay=False, help="A folder of recorded launches.")]
 Filters = Annotated[
     list[str] | None, typer.Option("--filter", "-k", help="Only names that contain one of these.")
@@ -81,8 +83,8 @@ def compare(
         print(f"{model} has compiled under {side} in {first.first_step:.1f} s.", flush=True)
 
     def time_step(model: str, side: Side) -> None:
-        time = workers[model, side].call(steps.milliseconds)
-        measured[model][side] = measured[model][side]._replace(milliseconds=time)
+        known, time = measured[model][side], workers[model, side].call(steps.milliseconds)
+        measured[model][side] = known._replace(milliseconds=min(known.milliseconds, time))
 
     def time_kernels(model: str, side: Side) -> None:
         if kernels and side is Side.original:
@@ -102,9 +104,8 @@ def compare(
         for worker in workers.values():
             stack.enter_context(worker)
         # A step is timed alone, as another process's first step would take the card and the cores.
-        stages = prepare, compile_step, time_step, time_kernels
-        counts = len(jobs), max(CORES // cores, 1), 1, len(jobs)
-        for stage, at_once in zip(stages, counts, strict=True):
+        first = (prepare, len(jobs)), (compile_step, max(CORES // cores, 1))
+        for stage, at_once in *first, *[(time_step, 1)] * _ROUNDS, (time_kernels, len(jobs)):
             with ThreadPoolExecutor(at_once) as threads:
                 list(threads.map(partial(attempt, stage), list(workers)))
     print(*scores.kernel_table(launches.kernels(folder, models if kernels else ())), sep="\n")

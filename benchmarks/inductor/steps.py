@@ -26,7 +26,7 @@ class Measured(NamedTuple):
     first_step: float  # seconds, with empty caches
     results: list[samples.Sample]  # the loss, and all the gradients as one
     from_eager: list[float]  # the differences of those
-    milliseconds: float = float("nan")  # a later step
+    milliseconds: float = float("inf")  # a later step
 
 
 def _train(step: Step) -> None:

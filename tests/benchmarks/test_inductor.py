@@ -22,7 +22,7 @@ def test_steps_are_timed_once_every_process_has_compiled_or_failed(tmp_path, mon
     monkeypatch.setattr("compileall.compile_dir", lambda *args, **kwargs: True)
     arguments = ["compare", str(tmp_path), "-k", "llama", "-k", "bert", "--no-kernels"]
     result = CliRunner().invoke(command.app, arguments)
-    assert calls == [steps.prepare] * 4 + [steps.first_step] * 3 + [steps.milliseconds] * 3
+    assert calls == [steps.prepare] * 4 + [steps.first_step] * 3 + [steps.milliseconds] * 18
     assert "llama 7.00 7.00 3.0 3.0" in " ".join(result.output.split())
     assert "bert FAILED under anytile:\nno such kernel" in result.output
     assert result.exit_code == 1

@@ -19,7 +19,7 @@ from torch._inductor.utils import fresh_cache
 from triton.language.extra.libdevice import rsqrt
 
 from anytile import runtime
-from anytile.compat.inductor import cpu_backend
+from anytile.compat.inductor import cpu_backend, launches
 from anytile.errors import KernelAssertionError
 from anytile.runtime import context
 
@@ -268,10 +268,14 @@ def test_compiled_flex_attention_keeps_its_cpp_template(launched):
 
 
 @pytest.mark.long
-def test_max_autotune(launched):
+@pytest.mark.parametrize("threads", [1, 2])  # with more, templates are loaded before their turn
+def test_max_autotune(launched, threads):
     model = nn.Sequential(nn.Conv2d(4, 8, 3), nn.Flatten(), nn.Linear(288, 32), nn.GELU())
     x = torch.randn(16, 4, 8, 8)
-    with torch.no_grad(), config.patch({"test_configs.max_mm_configs": 2}):
+    with (
+        torch.no_grad(),
+        config.patch({"test_configs.max_mm_configs": 2, "compile_threads": threads}),
+    ):
         torch.testing.assert_close(torch.compile(model, mode="max-autotune")(x), model(x))
     assert launched
 
@@ -384,7 +388,7 @@ def test_a_worker_compiles_the_halved_block_of_a_reduction(monkeypatch):
     tuner.prepare_for_pickle()
     tuner = pickle.loads(pickle.dumps(tuner))
     blocks = [x.config.kwargs["R0_BLOCK"] for x in tuner.compile_results]
-    assert blocks[:2] == [first, first // 2]
+    assert blocks == [first, first // 2]
     monkeypatch.setattr(tuner_class, "_make_launchers", lambda self: None)
     tuner.precompile()
     assert len(tuner.compile_results) == len(blocks)
@@ -405,6 +409,26 @@ def test_a_block_whose_few_threads_leave_room_is_not_halved(monkeypatch):
     kernel = tuner.compile_results[0].kernel
     assert kernel.n_regs <= 32 < kernel._code.resources().registers
     assert len(tuner.compile_results) == count
+
+
+@pytest.mark.long
+def test_a_gpus_later_launches_go_straight_to_our_launcher(monkeypatch):
+    def function(x, rows):
+        return x.T.contiguous().sin() + 1, x[rows].sum(1)
+
+    monkeypatch.setattr(launches._Run, "_repeater", lambda run, args: run._direct())
+    usual, run = [], triton_heuristics.CachingAutotuner.run
+    counted = lambda *args, **kwargs: usual.append(1) or run(*args, **kwargs)  # noqa: E731
+    monkeypatch.setattr(triton_heuristics.CachingAutotuner, "run", counted)
+    compiled, counts = torch.compile(function, dynamic=True), []
+    for size, is_profiled in [(40, False), (40, False), (700, False), (40, True)]:
+        given = torch.randn(size, size + 3), torch.randint(size, (size - 1,))
+        with torch.autograd.profiler.profile(is_profiled):
+            torch.testing.assert_close(compiled(*given), function(*given), atol=1e-4, rtol=0)
+        counts.append(len(usual))
+    assert counts == [counts[0]] * 3 + [2 * counts[0]] and counts[0]
+    with pytest.raises(KernelAssertionError):
+        compiled(given[0], given[1] + 40)
 
 
 def test_inductor_imports_without_our_hook(monkeypatch):

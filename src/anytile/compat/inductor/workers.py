@@ -3,7 +3,7 @@
 import gc
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 from unittest import mock
 
@@ -62,15 +62,32 @@ def load_before_forking() -> None:
         original(server)
 
 
-def halve_blocks_early() -> None:
+class _NotExtended(list[object]):
+    """A loop over it does not come to the items that the loop appends."""
+
+    def __iter__(self) -> Iterator[object]:
+        return iter(self[:])
+
+
+def halve_blocks_once() -> None:
     """Inductor also tries half the block of a reduction that needs many registers.
 
     It finds that out in the main process, as Triton must load a kernel to count them. We need not.
+    It would also halve the half, and so on, though a thread of ours keeps as many elements.
     """
+    tuners = sys.modules["torch._inductor.runtime.triton_heuristics"].CachingAutotuner
 
-    @replaces(
-        sys.modules["torch._inductor.runtime.triton_heuristics"].CachingAutotuner, "precompile"
-    )
+    @replaces(tuners, "_dynamic_scale_rblock")
+    def halve(original: Function, tuner: "CachingAutotuner") -> None:
+        if not vars(tuner).get("_is_halved"):
+            tuner.compile_results = _NotExtended(tuner.compile_results)
+            try:
+                original(tuner)
+            finally:
+                tuner.compile_results = [*tuner.compile_results]
+            tuner._is_halved = True
+
+    @replaces(tuners, "precompile")
     def precompile(
         original: Function,
         tuner: "CachingAutotuner",

@@ -74,17 +74,25 @@ class _TypedCode:
         is_here = has_gpu() and self.target == driver.active.get_current_target()
         return self._precompiled.resources(runtime.Device.of(current_device()) if is_here else None)
 
-    def launch(self, grid: Sequence[int], args: Sequence[object], stream: object) -> None:
+    @property
+    def kernel(self) -> runtime.Kernel:
+        return self._typed.kernel
+
+    def picked(self, args: Sequence[object]) -> Sequence[object]:
+        """Those that `kernel` takes."""
         if (pick := self._pickers.get(len(args))) is None:
             raise LaunchError(
                 f"{self.name}: it takes {max(self._pickers)} arguments, not {len(args)}"
             )
-        self._typed.kernel.launch(grid, pick(args), self.options, stream)
+        return pick(args)
+
+    def launch(self, grid: Sequence[int], args: Sequence[object], stream: object) -> None:
+        self._typed.kernel.launch(grid, self.picked(args), self.options, stream)
 
     def repeater(
         self, grid: Sequence[int], args: Sequence[object], caller: runtime.Caller
     ) -> Callable[..., object] | None:
-        arguments, rehearsal = self._pickers[len(args)](args), runtime.Rehearsal(grid, [])
+        arguments, rehearsal = self.picked(args), runtime.Rehearsal(grid, [])
         self._typed.kernel.launch(rehearsal, arguments, self.options, None)
         return runtime.repeater(self._precompiled, rehearsal.launches[0], arguments, caller)
 
