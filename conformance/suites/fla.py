@@ -18,6 +18,7 @@ SUITE = Suite(
     upstream_skips=[
         *("*only exercised on NPU", "*Blackwell*", "*SM120 flag is set", "FIXME"),
         *("invalid split_at", "Skipping D=* with default_config", "GQA (*) is not supported by *"),
+        "*chunk_size * is not routed on this device",
     ],
     card="h100",
     needs_launch=True,

@@ -22,6 +22,7 @@ SUITE = Suite(
         *("PyTorch reference too slow *", "Skip float8_e4m3fn because *", "Skip * type now"),
         *("Skipping fp32 tests due to *", "Skipping static_persistent test *"),
         *("Skip matmul due to result mismatch *", "Cutile uses too much memory *"),
+        "Requires TileIR bytecode V_13_3+ *",  # and features that no release of cuTile turns on
     ],
     exclude_if=larger_than(1 << 22),
     card="h100",

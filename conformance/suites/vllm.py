@@ -1,6 +1,6 @@
 """vLLM's tests of Triton kernels, from its source distribution with nothing built.
 
-They need the packages of its `requirements/common.txt`.
+They need the packages of its `requirements/common.txt`, torchvision and triton_kernels.
 """
 
 import functools
@@ -23,11 +23,65 @@ _NEED_CPP = (
     "*'_OpNamespace' '_*C*' object has no attribute",
     "* op not built in",
     "FA DiffKV needs",
+    *(
+        "vllm_flash_attn not available",
+        "requires the CUDA routing kernel",
+        "shape is routed to the CUDA",
+    ),
 )
 _NEED_CUDA_LIBRARIES = (
-    "*No module named 'flashinfer'",
-    "*and FlashInfer",
-    "DeepGEMM not supported",
+    *("*No module named 'flashinfer", "*and FlashInfer", "*flashinfer * required", "flashinfer re"),
+    *(
+        "flashinfer not ",
+        "requires flashinfer",
+        "*FlashInfer * is required",
+        "installed FlashInfer",
+    ),
+    *(
+        "DeepGEMM *not ",
+        "DeepGEMM required",
+        "Requires DeepGEMM",
+        "DeepGemm kernels not ",
+        "*DeepEP",
+    ),
+    *("*No module named 'humming", "*No module named 'cutlass", "cutedsl (cutlass) not installed"),
+)
+_OTHER_DEVICES = (
+    *(
+        "*gfx9*",
+        "*GFX*",
+        "gfx1250 *",
+        "*RDNA*",
+        "CDNA *",
+        "*FlyDSL*",
+        "*AITER*",
+        "*aiter*",
+        "*MI300*",
+    ),
+    *(
+        "ROCm*",
+        "*ROCm only",
+        "*ROCm-only",
+        "*require* ROCm",
+        "requires a ROCm*",
+        "needs the ROCm *",
+    ),
+    *("Requires ROCm and *", "*targets ROCm", "*only enabled for ROCm*", "AMD *", "the AMD *"),
+    *("*AMD-only", "*8-XCD*", "Requires XPU*", "XPU *", "*only uses tensor descriptors on XPU"),
+    *("CPU only", "skipping CPU-only tests", "*on B300", "*tuned for H200"),
+    *("*SM10*", "*SM 10*", "*SM12*", "*sm100*", "*Blackwell*", "*capability*10*"),
+    *("Requires * GPUs", "needs * GPUs", "*requires two GPUs", "Not enough GPUs *", "*gpus, got *"),
+)
+_INVALID_PARAMETERS = (
+    *("routed_input_transform *", "Skip quantization test for non-quantized type", "NYI"),
+    *("cooperative_topk requires *", "cooperative_topk supports *", "Skip illegal quantization *"),
+    *("Triton implementation only supports NHD*", "Only CUDA implementation supports *"),
+    *("BLOCK_SIZE_K is only varied *", "Cannot represent data in *", "Don't test blocking *"),
+    *("MX scales only change *", "NVFP4 only supports *", "NVFP4 quantization only *"),
+    *("NVFP4 requires *", "Scale upper bound not *", "Skipping test: *", "Skipping test; *"),
+    *("*requires kv_lora_rank == 512", "ds_mla only supports *", "fp8 KV is only wired *"),
+    *("hidden_size * not divisible *", "top_k (*) > *", "topk > e", "Not E8M0 scale MOE"),
+    *("EPLB requires EP.", "https://github.com/*"),
 )
 
 
@@ -65,7 +119,7 @@ SUITE = Suite(
     exclude_if=_exclusion,
     excluded_outcomes={
         **dict.fromkeys(_NEED_CPP, _CPP),
-        **dict.fromkeys(_NEED_CUDA_LIBRARIES, "needs FlashInfer or DeepGEMM"),
+        **dict.fromkeys(_NEED_CUDA_LIBRARIES, "needs another library's CUDA C++"),
     },
     exclusions={
         "*/test_chunk_int64_offsets.py": "its arrays have more than 2**31 elements",
@@ -74,23 +128,7 @@ SUITE = Suite(
         "*::test_fused_marlin_moe*": _CPP,
         "*/test_merge_attn_states.py": _CPP,
     },
-    upstream_skips=[
-        *(
-            "*gfx9*",
-            "*RDNA*",
-            "*FlyDSL*",
-            "*AITER*",
-            "ROCm*",
-            "*ROCm only",
-            "requires a ROCm*",
-            "Requires XPU*",
-        ),
-        *("*SM10*", "*SM12*", "*Blackwell*", "*capability*10*", "Requires 2 GPUs"),
-        *("*sm100*", "*targets ROCm", "routed_input_transform *"),
-        *("*require* ROCm", "needs the ROCm *", "Skip quantization test for non-quantized type"),
-        "cooperative_topk requires *",
-        *("Triton implementation only supports NHD*", "Only CUDA implementation supports *"),
-    ],
+    upstream_skips=[*_OTHER_DEVICES, *_INVALID_PARAMETERS],
     card="h100",
     needs_launch=True,
 )
