@@ -247,3 +247,19 @@ def test_tuning_passes_over_a_wrong_configuration(torch):
 def test_importing_needs_no_torch():
     code = "import sys, anytile.tilelang; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+@pytest.mark.parametrize("name", ["uint8", "float8_e4m3fn", "bool", "float16"])
+def test_a_parameter_describes_its_type_and_can_be_made_up(torch, name):
+    from anytile.tilelang.utils.tensor import get_tensor_supply
+
+    @T.prim_func
+    def kernel(x: T.Tensor(4, name)):
+        with T.Kernel(1):
+            x[0] = x[1]
+
+    (param,) = tilelang.compile(kernel).params
+    kinds = param.is_unsigned(), param.is_float8(), param.is_boolean(), param.is_float4()
+    assert kinds == (name == "uint8", name == "float8_e4m3fn", name == "bool", False)
+    param.dtype = name
+    assert get_tensor_supply()(param).dtype is getattr(torch, name)

@@ -35,6 +35,20 @@ def test_a_copy_takes_its_extent_from_the_more_local_side(run):
     np.testing.assert_array_equal(run(kernel, X, np.zeros((4, 10), np.float32)), X[1:5])
 
 
+def test_a_tile_of_one_element_pairs_with_a_region_of_dynamic_length(run):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((n, 10), "int32"), out: T.Tensor(n, "int32")):
+        with T.Kernel(1):
+            row, one = T.alloc_fragment((1, 10), "int32"), T.alloc_fragment(1, "int32")
+            T.copy(x[2:, :], row)
+            T.reduce_sum(row, one, 1)
+            T.copy(one, out[1:])
+
+    assert run(kernel, X, np.zeros(6, np.int32)).tolist() == [0, X[2].sum(), 0, 0, 0, 0]
+
+
 @pytest.mark.parametrize("length", [0, 5, 3000])
 def test_regions_of_dynamic_length(run, length):
     n = T.dynamic("n")

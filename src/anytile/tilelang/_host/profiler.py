@@ -54,6 +54,18 @@ class KernelParam:
     def is_scalar(self) -> bool:
         return not self.shape
 
+    def is_unsigned(self) -> bool:
+        return self.dtype.startswith("uint")
+
+    def is_float8(self) -> bool:
+        return self.dtype.startswith("float8")
+
+    def is_float4(self) -> bool:
+        return self.dtype.startswith("float4")
+
+    def is_boolean(self) -> bool:
+        return self.dtype.startswith("bool")
+
 
 def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, int]) -> Tensor:
     torch = forks.imported("torch")
@@ -64,7 +76,7 @@ def _made_up(supply: TensorSupplyType, param: KernelParam, sizes: Mapping[str, i
             f"cannot make up {(missing or ['a scalar argument'])[0]}: give `input_tensors`, "
             "`dynamic_symbolic_constraints` or `set_autotune_inputs`"
         )
-    kind, known = param.dtype, {x: sizes[x.name] for x in symbols}
+    kind, known = dtype(param.dtype), {x: sizes[x.name] for x in symbols}
     shape = stored_shape(Buffer(param.shape, kind, Storage("global")), known)
     values = torch.empty(shape, dtype=torch.float32, device=program_device())
     if kind.bits < 8 or kind._is_coded:

@@ -48,6 +48,16 @@ def _from_origin(point: Region, other: Region) -> Region:
     return Region(point.buffer, point.starts, [1] * (rank - len(shape)) + shape)
 
 
+def _narrowed(region: Region, base: Region) -> Region:
+    """An extent that only a launch knows may face a tile's extent of one, which then decides."""
+    facing = ([None] * len(region.shape) + list(base.shape))[-len(region.shape) :]
+    shape = [
+        1 if isinstance(extent, Expr) and isinstance(other, int) and other == 1 else extent
+        for extent, other in zip(region.shape, facing, strict=True)
+    ]
+    return Region(region.buffer, region.starts, shape)
+
+
 @contextmanager
 def paired(src: Operand, dst: Elements) -> Iterator[tuple[Expr, Expr]]:
     """Loops over the elements that correspond. The more local side gives the extents."""
@@ -57,6 +67,8 @@ def paired(src: Operand, dst: Elements) -> Iterator[tuple[Expr, Expr]]:
     elif is_point(dst):
         target = _from_origin(target, source)
     base = source if source.buffer.data.locality >= target.buffer.data.locality else target
+    if len(source.long_axes) != len(target.long_axes):
+        source, target = (x if x is base else _narrowed(x, base) for x in (source, target))
     if not _agree(source, target, base, isinstance(src, Buffer) and isinstance(dst, Buffer)):
         raise ValueError(
             f"cannot pair shape {list(source.shape)} of `{source.buffer.name}` "
