@@ -3,7 +3,9 @@
 from conformance.libraries import larger_than
 from conformance.suite import Suite
 
-_is_too_large = larger_than(1 << 30)
+# Its other parameters are counts of experts and ranks, and the sizes of blocks.
+_SIZES = "num_tokens|num_send_tokens|n0|n1|hidden|hidden_size|h|hc|mhc_mult|num_topk|params"
+_is_too_large = larger_than(1 << 23, _SIZES)
 
 
 def _exclusion(item):

@@ -38,6 +38,15 @@ def default_vllm_config():
 
 
 @pytest.fixture
+def dist_init(default_vllm_config, tmp_path):
+    """A group of this process alone. NCCL needs a GPU."""
+    from vllm import distributed
+
+    distributed.init_distributed_environment(1, 0, (tmp_path / "store").as_uri(), 0, "gloo")
+    distributed.initialize_model_parallel(1, 1)
+
+
+@pytest.fixture
 def kv_cache_factory():
     from vllm.utils import torch_utils
 
