@@ -27,7 +27,7 @@ def without_a_gpu(*arguments, timeout):
 @pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
 def test_the_mapping_on_a_machine_with_no_gpu(marks):
     names = "basics.py", "dispatch.py", "survival.py", "compiled.py", "inductor.py", "launches.py"
-    cases = [HERE / "mapped" / name for name in names]
+    cases = [HERE / "mapped" / name for name in (*names, "cuda_graphs.py")]
     run = "-m", "anytile", "run", "-m", "pytest", "-q", "--tb=short"
     without_a_gpu(*run, "-m", marks, *cases, timeout=900)
 

@@ -308,8 +308,6 @@ def test_streams_and_events():
         end.record()
     torch.cuda.synchronize()
     assert start.elapsed_time(end) >= 10 and torch.cuda.current_stream() is default
-    with pytest.raises(RuntimeError, match="need a GPU"):
-        torch.cuda.CUDAGraph()
 
 
 def test_the_accelerators_own_streams_and_events():

@@ -46,7 +46,7 @@ class _Kernel:
     takes_keys: bool
 
 
-def _has_kernel(name: str, key: str) -> bool:
+def has_kernel(name: str, key: str) -> bool:
     """A library may register a kernel before it defines the operator."""
     is_defined = torch._C._dispatch_has_kernel(name)
     return is_defined and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
@@ -62,7 +62,7 @@ class _Router:
         self._table = overridden if self._library.ns == "aten" else _routed
         self._table[name] = self
         # A factory has a kernel under the router's key, which the router replaces.
-        is_factory = _has_kernel(name, "BackendSelect")
+        is_factory = has_kernel(name, "BackendSelect")
         self._select = torch.library.get_kernel(name, "BackendSelect") if is_factory else None
         self._register(self._for_backend, "BackendSelect")
         self._is_above_autograd = False
@@ -80,7 +80,7 @@ class _Router:
     def _is_composite(self) -> bool:
         """Autograd would take it apart, were there no kernel for the device."""
         name = self._name
-        return _has_kernel(name, "CompositeImplicitAutograd") and not _has_kernel(name, "Autograd")
+        return has_kernel(name, "CompositeImplicitAutograd") and not has_kernel(name, "Autograd")
 
     def add(self, kernel: _Kernel) -> RegistrationHandle:
         self._kernels.insert(0, kernel)
@@ -137,6 +137,11 @@ class _Router:
 # By name: PyTorch's own operators, such as "aten::mm", and all others.
 overridden: dict[str, _Router] = {}
 _routed: dict[str, _Router] = {}
+
+
+def is_routed(name: str) -> bool:
+    """Whether an operator that is not PyTorch's own has a kernel for the GPU."""
+    return name in _routed
 
 
 def _run(

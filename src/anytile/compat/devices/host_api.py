@@ -12,9 +12,8 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from anytile import cards, system
-from anytile.compat.devices import npu, places, streams, tensors
+from anytile.compat.devices import cuda_graphs, npu, places, streams, tensors
 from anytile.compat.devices.callers import Function, caller_is_user, replaces, show_users
-from anytile.errors import NeedsGpuError
 
 _CUDA_VERSION = "12.8"
 
@@ -82,11 +81,6 @@ def _device_of(tensor: torch.Tensor) -> torch.cuda.device:
     return torch.cuda.device(-1 if is_dynamo_compiling() else places.common([tensor]))
 
 
-class _Graph:
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise NeedsGpuError("CUDA graphs need a GPU: work on the CPU cannot be captured")
-
-
 @contextlib.contextmanager
 def _no_range(*args: object, **kwargs: object) -> Iterator[None]:
     yield
@@ -138,8 +132,7 @@ _CUDA: dict[str, Function] = {
     "memory_snapshot": lambda *args, **kwargs: [],
     "stream": streams.stream,
     "default_stream": streams.default_stream,
-    "is_current_stream_capturing": _constant(False),
-    "graph_pool_handle": _Graph,
+    "is_current_stream_capturing": cuda_graphs.is_capturing,
     "get_sync_debug_mode": _constant(0),
     "set_sync_debug_mode": _NOTHING,
 }
@@ -174,7 +167,7 @@ def _describe(card: cards.Card) -> None:
 
 
 def install() -> None:
-    torch.cuda.CUDAGraph = _Graph
+    cuda_graphs.install()
     for name in ("_exchange_device", "_maybe_exchange_device"):
         replaces(torch.cuda, name)(lambda original, index: _exchange_device(index))
     vars(torch._C).update(

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -19,7 +20,7 @@ from torch._C._functorch import is_functionaltensor, is_functorch_wrapped_tensor
 
 from anytile import cards
 from anytile.compat.devices.npu import respell
-from anytile.errors import LaunchError
+from anytile.errors import DeviceError, LaunchError
 
 HOST = torch.device("cpu")
 MARK = cards.PLACE
@@ -40,6 +41,7 @@ class _Default(threading.local):
 class _Gpu:
     used: bool = False
     index: int = 0
+    is_capturing: bool = False  # a CUDA graph
 
 
 gpu = _Gpu()
@@ -219,6 +221,13 @@ def check_launch(arguments: Sequence[tuple[str, Tensor]]) -> None:
             f"its arrays must be on one device, but it has {found}",
             hint=f"a GPU would refuse this too; move `{names[HOST]}` with `.cuda()`",
         )
+
+
+def refuse_read(call: str) -> NoReturn:
+    raise DeviceError(
+        f"`{call}` reads the GPU's memory while a CUDA graph is captured, before it is written",
+        hint="a GPU would refuse this too; read the values after a replay",
+    )
 
 
 def inherit(result: object, operands: Iterable[object]) -> None:

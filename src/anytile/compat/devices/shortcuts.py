@@ -150,7 +150,8 @@ class CpuIsGpu(Mapping):
         # A call that Dynamo traces goes into its graph as it is.
         if is_dynamo_compiling() or func in _METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
-        if dispatch.overridden or _is_any_autocast_enabled() or _len_torch_function_stack():
+        is_watched = dispatch.overridden or gpu.is_capturing
+        if is_watched or _is_any_autocast_enabled() or _len_torch_function_stack():
             return route(func, args, kwargs or {})
         if func in plain:
             return _compute(func, args, kwargs)

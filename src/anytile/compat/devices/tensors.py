@@ -14,6 +14,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 from anytile.compat.devices import (
     autocast,
     copies,
+    cuda_graphs,
     dispatch,
     generators,
     gradients,
@@ -50,6 +51,11 @@ def _by_rule(rule: Handler, func: Function, /, *args: object, **kwargs: object) 
     return rule(func, args, kwargs)
 
 
+def _is_watched() -> bool:
+    """Routers and captures see operators, and learn from the default place where each one runs."""
+    return bool(dispatch.overridden) or places.gpu.is_capturing
+
+
 def _run_at(place: torch.device, func: Function, args: Args, kwargs: Keywords) -> object:
     """Makes a call with the generator, the autocast and the numerics of `place`."""
     draws = places.gpu.used and generators.draws(func)
@@ -57,8 +63,8 @@ def _run_at(place: torch.device, func: Function, args: Args, kwargs: Keywords) -
         func = functools.partial(_by_rule, rule, func)
     if draws:
         func = functools.partial(generators.draw_at, place, func)
-    if dispatch.overridden and place is not places.default.place:
-        with places.defaulting_to(place):  # which tells the routers where the call runs
+    if _is_watched() and place is not places.default.place:
+        with places.defaulting_to(place):
             return _call_at(place, func, args, kwargs)
     return _call_at(place, func, args, kwargs)
 
@@ -84,7 +90,7 @@ def _compute(func: Function, args: Args, kwargs: Keywords) -> object:
     if not places.gpu.used:
         return func(*args, **kwargs)
     operands = (*args, *kwargs.values()) if kwargs else args
-    if _needs_place_first(func) or dispatch.overridden or _is_any_autocast_enabled():
+    if _needs_place_first(func) or _is_watched() or _is_any_autocast_enabled():
         place = places.common(operands)
         result = _run_at(place, func, args, kwargs)
         places.settle(result, place)
@@ -101,9 +107,12 @@ def _arrive(result: object, source: object, place: torch.device | None) -> objec
         return result
     tensor, storage = result, places.storage_of(result)
     origin = places.of(source) if isinstance(source, Tensor) else HOST
+    if place is HOST and origin is not HOST and cuda_graphs.is_capturing():
+        places.refuse_read("cpu")
     is_borrowed = not (isinstance(source, Tensor) or storage is None or storage.resizable())
     if (places.marked(storage) or (HOST if is_borrowed else place)) != place:
-        tensor = tensor.to(copy=True)
+        with places.defaulting_to(place if places.gpu.is_capturing else places.default.place):
+            tensor = tensor.to(copy=True)
     if origin != place and isinstance(source, Tensor) and tensor.grad_fn is not None:
         gradients.move_back(tensor.grad_fn, origin, place)
     places.put(tensor, place)
@@ -172,8 +181,10 @@ def _to(func: Function, args: Args, kwargs: Keywords) -> object:
     target = kwargs.get("device", kwargs.get("tensor", kwargs.get("other", target)))
     place = places.of(target) if isinstance(target, Tensor) else places.named(target)
     args, kwargs = replace_device(real_device, func, args, kwargs)
-    if dispatch.overridden and place in (None, origin := places.of(args[0])):
+    if _is_watched() and place in (None, origin := places.of(args[0])):
         result = _run_at(origin, func, args, kwargs)  # It is a cast, and no move.
+    elif places.gpu.is_capturing and place is not None:
+        result = _run_at(place, func, args, kwargs)
     else:
         result = func(*args, **kwargs)
     if place is None:
@@ -225,6 +236,13 @@ def _numpy(func: Function, args: Args, kwargs: Keywords) -> object:
     """`force` includes a move to the host."""
     x = args[0]
     return func(_arrive(x, x, HOST) if kwargs.get("force") else x, *args[1:], **kwargs)
+
+
+@_handles(Tensor.tolist)
+def _tolist(func: Function, args: Args, kwargs: Keywords) -> object:
+    if cuda_graphs.is_capturing() and places.of(args[0]) is not HOST:
+        places.refuse_read("tolist")
+    return func(*args)
 
 
 @_handles(Tensor.__dlpack__)
