@@ -41,7 +41,8 @@ def plant(tmp_path, monkeypatch):
     """Workers then import a copy of the compiler, with one change. Gives the copy's folder."""
 
     def change(file, old, new):
-        copy = shutil.copytree(Path(anytile.__file__).parent, tmp_path / "faulty" / "anytile")
+        source, copy = Path(anytile.__file__).parent, tmp_path / "faulty" / "anytile"
+        shutil.copytree(source, copy, copy_function=shutil.copy)  # Wine 8 lacks `CopyFile2`
         text = (copy / file).read_text()
         assert old in text
         (copy / file).write_text(text.replace(old, new))

@@ -103,8 +103,10 @@ def test_a_starter_lacks_only_the_body(problem, language):
 
 
 def test_adding_a_problem_touches_only_its_folder(tmp_path, monkeypatch, judge):
-    shutil.copytree(catalog.FOLDER, tmp_path / "problems")
-    shutil.copytree(catalog.FOLDER / "row-sum", tmp_path / "problems" / "novelty")
+    for old, new in ("", ""), ("row-sum", "novelty"):
+        shutil.copytree(
+            catalog.FOLDER / old, tmp_path / "problems" / new, copy_function=shutil.copy
+        )
     monkeypatch.setattr(catalog, "FOLDER", tmp_path / "problems")
     assert "novelty" in "".join(pages.plan({}))
     problem = catalog.find("novelty")

@@ -41,10 +41,19 @@ _SIGN = ir.I32.lowest
 
 def expand(machine: Machine, name: str, *operands: Value) -> Value | None:
     """The function `name`, unless it is left to the library."""
+    if name == "tgamma" and machine.is_windows:
+        return _signed_gamma(*operands)
     polynomials = _Polynomials(machine)
     if name in polynomials.rules and operands[0].dtype is ir.F32 and not machine.is_gpu:
         return polynomials.rules[name](polynomials, *operands)
     return None
+
+
+def _signed_gamma(x: Value) -> Value:
+    """Microsoft's `tgamma` gives +0 where a negative result underflows."""
+    gamma, half = ir.elementwise("tgamma", x), x * 0.5
+    is_negative = half - ir.elementwise("round", half, rounding="down") > 0.5
+    return ir.select(ir.equal(gamma, 0) & is_negative, -0.0, gamma)
 
 
 def _bits(x: Value) -> Value:
