@@ -12,6 +12,7 @@ def test_only_the_sign_of_zero_and_the_payload_of_nan_may_differ():
     assert trials.mismatch(expected, found).places == [2, 3, 4]
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("seed", [3, 4, 14])
 def test_the_launch_for_a_card_works_on_host_tensors_too(seed):
     program, expected = generate(seed)

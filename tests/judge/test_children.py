@@ -1,5 +1,7 @@
 """Which children the judge starts and ends, with stand-ins for them and for a GPU."""
 
+import os
+
 import pytest
 
 from anytile.judge import Misuse, catalog, custom, judging
@@ -85,6 +87,6 @@ torch.cuda.device_count, runtime.backend_of = lambda: 1, refuse
 
 def test_a_gpu_that_cannot_be_used_is_no_verdict(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(OLD_GPU)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with pytest.raises(Misuse, match=r"too old\n.*CUDA_VISIBLE_DEVICES"):
         Child().ready()

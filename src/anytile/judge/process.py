@@ -83,7 +83,7 @@ class Child:
         text, self._printed = self._printed, b""
         if len(text) > _KEPT_OUTPUT:
             text = b"...\n" + text[-_KEPT_OUTPUT:].split(b"\n", 1)[-1]
-        return text.decode(errors="replace")
+        return text.decode(errors="replace").replace("\r\n", "\n")
 
     def close(self) -> None:
         if self.is_alive:
