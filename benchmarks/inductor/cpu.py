@@ -20,6 +20,7 @@ SMALL: dict[str, dict[str, object]] = {
     "bert": _SIZES | {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4},
     "gpt2": _SIZES | {"n_embd": 256, "n_head": 4},
     "t5": _SIZES | {"d_model": 256, "d_ff": 1024, "num_heads": 4},
+    "flex": {"heads": 4, "length": 512},
     "resnet18": {},
     "mobilenet": {},
     "convnext": {},
@@ -84,6 +85,8 @@ def measure(model: str, steps: int, lists_kernels: bool) -> float:
     def step(loss: Call) -> list[object]:
         torch.manual_seed(0)
         value = loss(*eager.inputs)
+        if not eager.weights:
+            return [value, [value]]
         return [value, torch.autograd.grad(value, eager.weights, materialize_grads=True)]
 
     def sampled(value: torch.Tensor, gradients: list[torch.Tensor]) -> list[samples.Sample]:

@@ -38,8 +38,8 @@ def _image_model(name: str, scale: Scale, **sizes: object) -> Step:
     return Step(lambda x: net(x).float().square().mean(), [images], [*net.parameters()])
 
 
-def _flex_attention(scale: Scale) -> Step:
-    """A sliding window with a linear bias."""
+def _flex_attention(scale: Scale, heads: int = 16, length: int = 4096) -> Step:
+    """A sliding window with a linear bias. On a CPU, PyTorch has no backward pass for it."""
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     def loss(*operands: Tensor) -> Tensor:
@@ -47,14 +47,15 @@ def _flex_attention(scale: Scale) -> Step:
         return result.float().square().mean()
 
     mask = create_block_mask(
-        lambda b, h, q, k: (q >= k) & (q - k < 1024), None, None, 4096, 4096, scale.device
+        lambda b, h, q, k: (q >= k) & (q - k < 1024), None, None, length, length, scale.device
     )
-    shape = max(4 // scale.shrink, 1), 16, 4096, 128
+    shape = max(4 // scale.shrink, 1), heads, length, 128
+    trains = scale.device != "cpu"
     operands = [
-        torch.randn(shape, device=scale.device, dtype=scale.dtype, requires_grad=True)
+        torch.randn(shape, device=scale.device, dtype=scale.dtype, requires_grad=trains)
         for _ in range(3)
     ]
-    return Step(loss, operands, operands)
+    return Step(loss, operands, operands if trains else [])
 
 
 MODELS: dict[str, Callable[[Scale], Step]] = {

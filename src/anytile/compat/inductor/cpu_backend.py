@@ -12,6 +12,7 @@ from anytile.triton._host.tuning import Config
 _LONGEST_COLUMN = 4096
 _LONGEST_ROW = 1 << 19
 _COLUMNS = 64  # the fewest that a program should take
+_SQUARE = 32
 _WORK_PER_PROGRAM = 1 << 15  # elements; fewer do not pay for a second kernel
 
 
@@ -37,13 +38,15 @@ def choose_splits() -> None:
 
 
 def blocks_of(outputs: int, length: int, is_inner: bool) -> list[tuple[int, int]]:
-    """The tiles to try for a reduction in a loop. Each is one row or one column.
+    """The tiles to try for a reduction in a loop.
 
-    So its vectors run along memory with no transpose, and a short one's sums stay in registers.
+    A row's or a column's vectors run along memory with no transpose, and a short one's sums stay
+    in registers. A square suits a kernel that reads some arrays along and others down.
     """
     along = [(1, min(length, size)) for size in ((128, 1024) if is_inner else (256,))]
     down = [(min(outputs, size), 1) for size in (_COLUMNS, 1024)]
-    return [*dict.fromkeys(along if is_inner or outputs == 1 else along + down)]
+    square = [(_SQUARE, _SQUARE)] if min(outputs, length) >= _SQUARE else []
+    return [*dict.fromkeys(along if is_inner or outputs == 1 else along + down + square)]
 
 
 def choose_blocks() -> None:
