@@ -107,7 +107,7 @@ def test_it_reports_as_any_launch_does():
         it.native(x, torch.zeros(24)[8:], z, 20, stream=0)
     with pytest.raises(KernelAssertionError, match="it is negative"):
         it.native(-y, x, z, 20, stream=0)
-    it.native(x, y, z, 20, stream=0)
+    it.native(torch.nn.Parameter(x), y, z, 20, stream=0)
     assert not it.calls and torch.equal(z[:20], (x + y)[:20])
 
 

@@ -39,7 +39,17 @@ _TROUBLES = jobs.UNFINISHED, jobs.HALTED, jobs.OUT_OF_BOUNDS_WRITE, jobs.OUT_OF_
 
 # A recipe starts with these words. The last five locate tables, which start with their sizes.
 _FIELDS = (
-    *("arguments", "keyword", "fallback", "conclude", "none", "workspace", "kernel"),
+    *(
+        "arguments",
+        "keyword",
+        "fallback",
+        "conclude",
+        "none",
+        "tensor",
+        "parameter",
+        "workspace",
+        "kernel",
+    ),
     *("torch_threads", "threads", "watches", "constants", "tensors", "pairs", "job"),
 )
 
@@ -111,7 +121,7 @@ class _Routine:
         )
 
     def _takes_tensor(
-        self, position: V, kind: V, handle: V, record: V, alignment: V, itemsize: V, like: V
+        self, position: V, handle: V, record: V, alignment: V, itemsize: V, like: V
     ) -> V:
         given, answers = _word(self.args, 8 * position), self.workspace + _ANSWERS
 
@@ -126,7 +136,9 @@ class _Routine:
             is_aligned = ir.not_equal(low, 0) & ir.equal(address & alignment - 1, 0)
             return ir.equal(failures, 0) & ir.equal(codes, like) & is_aligned
 
-        return _both(ir.equal(_word(given, _TYPE), kind), read)
+        kind = _word(given, _TYPE)
+        is_plain = ir.equal(kind, self.fields["tensor"]) | ir.equal(kind, self.fields["parameter"])
+        return _both(is_plain, read)
 
     def _lie_so(self, first: V, second: V, are_twins: V) -> V:
         a, b = (jobs.Record.read(self.job, x) for x in (first, second))
@@ -145,7 +157,7 @@ class _Routine:
         return _both(
             self._all("watches", 3, self._is_unchanged),
             partial(self._all, "constants", 3, self._is_same),
-            partial(self._all, "tensors", 7, self._takes_tensor),
+            partial(self._all, "tensors", 6, self._takes_tensor),
             partial(self._all, "pairs", 3, self._lie_so),
             self._has_its_threads,
         )
@@ -286,15 +298,15 @@ def repeater(
 
     records, rows = jobs.argument_offsets(dtypes), []
     for position, parameter, alignment, itemsize in tensors:
-        if not (described := _describe(tensor := call.args[position], imports)):
+        if not (described := _describe(call.args[position], imports)):
             return None
         handle, codes = described
-        place = position, id(type(tensor)), handle, records[parameter]
-        rows.append((*place, alignment, itemsize, codes))
+        rows.append((position, handle, records[parameter], alignment, itemsize, codes))
     positions = {x.position for x in tensors}
     constants = {i: x for i, x in enumerate(call.args) if i not in positions}
     watches = [*call.watched, (vars(threads), "process", threads.process)]
-    objects = sys.intern(call.keyword), call.fallback, conclude, None
+    kinds = sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter
+    objects = sys.intern(call.keyword), call.fallback, conclude, None, *kinds
     entry = executable.entry(count)
     torch_threads = threads.thread_count() if executable.may_share(programs) else 0
     tables = (
