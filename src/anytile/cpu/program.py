@@ -42,6 +42,7 @@ from anytile.errors import CompileError
 Homes = Sequence[Buffer | None]  # where each carried value is kept, unless in registers
 
 _COLUMNS_AT_ONCE = 128  # each visit to a row should take several lines, as its page may be cold
+_LONG_CHAIN, _LONG_ROW = range(16, 32), 256  # a longer chain would spill
 
 
 class _Addresses(Tile):
@@ -144,7 +145,11 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         buffer = self._destination(op.result, tile)
         if isinstance(tile, Broadcast) and transposes(op):
             return [transpose(buffer, tile, self.frame.lanes)]
-        return [fill(buffer, tile, self.frame.width)]
+        # A long chain of operations needs more vectors at once to hide its latency.
+        is_long = self.plan.costs.get(op.result, 0) in _LONG_CHAIN and tile.shape[-1] >= _LONG_ROW
+        return [
+            fill(buffer, tile, self.frame.width * (self.frame.registers // 16 if is_long else 1))
+        ]
 
     @ir.rule("program_id")
     def _program_id(self, op: ir.Op) -> ir.Values:

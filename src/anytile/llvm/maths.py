@@ -73,12 +73,6 @@ def _at_least(x: Value, limit: float) -> Value:
     return ir.select(x < limit, limit, x)
 
 
-def _zero_below(limit: float, x: Value, function: Callable[[Value], Value]) -> Value:
-    """Spares masked lanes the underflow, which Intel's processors handle in slow microcode."""
-    vanishes = x < limit
-    return ir.select(vanishes, 0.0, function(ir.select(vanishes, 0.0, x)))
-
-
 def _with_sign_of(x: Value, magnitude: Value) -> Value:
     return _float(_bits(magnitude) ^ _bits(x) & _SIGN)
 
@@ -115,6 +109,13 @@ class _Polynomials(ir.Dispatcher[Value]):
         half = _bits(rounded) >> 1
         return x * _float(half << 23) * _float(_bits(rounded) - half << 23)
 
+    def _zero_below(self, limit: float, x: Value, function: Callable[[Value], Value]) -> Value:
+        """Spares masked lanes the underflow, which Intel's processors handle in slow microcode."""
+        vanishes = x < limit
+        if native.scales(self._machine, x):  # the one step that can underflow then takes the mask
+            return ir.select(vanishes, 0.0, function(x))
+        return ir.select(vanishes, 0.0, function(ir.select(vanishes, 0.0, x)))
+
     def _reduce_by_ln_2(self, x: Value) -> tuple[Value, Value]:
         rounded = self._mul_add(x, 1 / math.log(2), _ROUNDER)
         return self._subtract(x, rounded - _ROUNDER, _LN_2), rounded
@@ -125,7 +126,7 @@ class _Polynomials(ir.Dispatcher[Value]):
             rest, rounded = self._reduce_by_ln_2(x)
             return self._scale(self._horner(rest, (1.0, 1.0, *_EXP)), rounded)
 
-        return _zero_below(-104.0, _at_most(x, 90.0), in_range)
+        return self._zero_below(-104.0, _at_most(x, 90.0), in_range)
 
     @ir.rule("exp2")
     def exp2(self, x: Value) -> Value:
@@ -133,7 +134,7 @@ class _Polynomials(ir.Dispatcher[Value]):
             rounded = x + _ROUNDER
             return self._scale(self._horner(x - (rounded - _ROUNDER), _EXP2), rounded)
 
-        return _zero_below(-150.0, _at_most(x, 129.0), in_range)
+        return self._zero_below(-150.0, _at_most(x, 129.0), in_range)
 
     def _scaled_expm1(self, x: Value, exponent: int) -> Value:
         """(exp(x) - 1) * 2^exponent, where exp(x) * 2^exponent is a normal number."""

@@ -66,9 +66,13 @@ def _by_registers(width: int, apply: Callable[..., Value], *operands: Value) -> 
     return parts[0]
 
 
+def scales(machine: Machine, x: Value) -> bool:
+    return machine.has("avx512f") and not x.count % 16
+
+
 def scale(machine: Machine, x: Value, exponent: Value) -> Value | None:
     """x * 2^exponent, in f32."""
-    if not machine.has("avx512f") or x.count % 16:
+    if not scales(machine, x):
         return None
     every_lane, current_rounding = ir.constant(-1, ir.I16), ir.constant(4, ir.I32)
 
