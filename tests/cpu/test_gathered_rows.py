@@ -40,6 +40,16 @@ def test_dead_partial_strided_and_stray_rows(n, step, is_transposed):
     agree(lambda *x: move[(1,)](*x, n, step, is_transposed), source, -source, sources, targets)
 
 
+def test_a_tall_tile_prefetches_no_further_than_its_last_row():
+    @triton.jit
+    def gather(source, target, rows):
+        i, j = tl.arange(0, 128)[:, None], tl.arange(0, 64)
+        tl.store(target + i * 64 + j, tl.load(source + tl.load(rows + i) * 64 + j))
+
+    source, rows = np.arange(8192, dtype=np.int16), np.random.default_rng(0).permutation(128)
+    agree(gather[(1,)], source, -source, rows)
+
+
 def test_rows_that_are_permuted_in_place_are_all_read_first():
     def launch(x, order, rows):
         move[(1,)](x, x, order, rows, 64, 1, False)

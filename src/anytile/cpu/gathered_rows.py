@@ -20,14 +20,20 @@ from anytile.cpu.tiles import (
 )
 
 _LINES_AHEAD = 8  # of each row; the hardware follows a longer one
+_ROWS_AHEAD = 16
+
+
+def _prefetch(address: ir.Value, size: int) -> None:
+    for line in range(0, size, CACHE_LINE)[:_LINES_AHEAD]:
+        ir.emit("prefetch", [address, ir.as_i64(line)])
 
 
 class GatheredRows(Tile):
-    """`table` has the address of each row."""
+    """`table` has the address of each row. If `is_paced`, reading one prefetches a later one."""
 
-    def __init__(self, dtype: ir.DType, length: int, table: Buffer) -> None:
+    def __init__(self, dtype: ir.DType, length: int, table: Buffer, is_paced: bool) -> None:
         super().__init__(dtype, (*table.shape, length), {table: False})
-        self.table = table
+        self.table, self._is_paced = table, is_paced
 
     def address_of(self, index: Index) -> ir.Value:
         return self.table.lanes(Point(index[:-1])) + index[-1] * self.dtype.size
@@ -35,6 +41,12 @@ class GatheredRows(Tile):
     def _compute(self, point: Point, memo: Memo) -> ir.Value:
         offset, table = point.at[-1] * self.dtype.size, self.table
         if not point.shape or point.axis == len(table.shape):
+            if self._is_paced and point.shape:
+                ahead = ir.minimum(point.at[-2] + _ROWS_AHEAD, table.shape[-1] - 1)
+                _prefetch(
+                    table.lanes(Point((*point.at[:-2], ahead))) + offset,
+                    point.width * self.dtype.size,
+                )
             row = table.lanes(Point(point.at[:-1]), memo)
             return ir.read(row, offset, self.dtype, point.shape)
         rows = table.lanes(point._replace(at=point.at[:-1]), memo)
@@ -53,11 +65,12 @@ class LoweredRows(LoweredAccess):
         bounds = access.lows[-1], access.highs[-1]
         self._call(name, access.base, start, access.strides[-1], staged, *bounds, *more)
 
-    def load_in_place(self, until: int) -> Tile:
+    def load_in_place(self, until: int, has_dots: bool) -> Tile:
+        """A tall tile's rows are too many to prefetch at once, but a dot does not pace them."""
         frame, (*outer, length) = self.frame, self.shape
         table, staging = frame.buffer(ir.I64, tuple(outer), until), self._staging(until)
         array, padding = frame.record(self.access.base).address, Uniform(self.data[0], (length,))
-        dead = None
+        is_paced, dead = bool(outer) and outer[-1] > 4 * _ROWS_AHEAD and not has_dots, None
         if outer and not ir.equals(self.source.mask, 1):  # then all dead rows share one
             dead = frame.copy(padding, until)
 
@@ -65,8 +78,8 @@ class LoweredRows(LoweredAccess):
             start, is_live = self._locate(index, len(outer))
 
             def direct() -> ir.Values:
-                for line in range(0, length * self.dtype.size, CACHE_LINE)[:_LINES_AHEAD]:
-                    ir.emit("prefetch", [array + start, ir.as_i64(line)])
+                is_due = index[-2] < _ROWS_AHEAD if is_paced else ir.TRUE
+                ir.if_(is_due, lambda: _prefetch(array + start, length * self.dtype.size))
                 return [array + start]
 
             def staged() -> ir.Values:
@@ -86,7 +99,7 @@ class LoweredRows(LoweredAccess):
             table.put(Point(index[:-1]), *ir.if_(is_live, live, padded))
 
         each_index(self.shape, [len(outer)], row)
-        return GatheredRows(self.dtype, length, table)
+        return GatheredRows(self.dtype, length, table, is_paced)
 
     def store_in_place(self) -> None:
         frame, (value,), last = self.frame, self.data, len(self.shape) - 1

@@ -239,7 +239,8 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         spans_wait = any(plan.positions[op] < plan.positions[x] <= until for x in self.waits.loops)
         if not is_view(op):
             rows = LoweredRows(self.frame, op, operands)
-            return [rows.load(until) if writer or spans_wait else rows.load_in_place(until)]
+            may_borrow = not writer and not spans_wait
+            return [rows.load_in_place(until, plan.has_dots) if may_borrow else rows.load(until)]
         if path := self._indexed_rows.get(op):
             prefetch_ahead(self.frame, op, path, self.__getitem__)
         view = LoweredView(self.frame, op, operands)
