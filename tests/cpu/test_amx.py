@@ -134,15 +134,32 @@ def test_slots_are_reused_by_later_programs_but_not_by_later_launches(amx, order
             np.testing.assert_array_equal(multiplied(a, b[:k], 64, 32, 32), expected)
 
 
+def tile_at(array, shape, i):
+    start = ir.as_i64(i) * (shape[0] * shape[1] * 2)
+    return ir.load(ir.Access.dense(array.base, ir.BF16, shape, start), ir.BF16)
+
+
+@pytest.mark.parametrize(("is_even", "chunks"), [(True, [1, 4, 7, 20]), (False, [1, 1, 1, 20])])
+def test_a_thread_takes_neighbours_that_are_equally_long(amx, is_even, chunks, monkeypatch):
+    @kernel
+    def product(a, b, out, steps):
+        def step(i, sums):
+            return [ir.dot(tile_at(a, (64, 256), i), tile_at(b, (256, 64), i), sums[0])]
+
+        stop = steps if is_even else steps + ir.program_id(1)
+        put(out, ir.for_(0, stop, 1, [tile(out, (64, 64))], step)[0])
+
+    monkeypatch.setattr("anytile.cpu.threads.thread_count", lambda: 16)
+    x, out = np.zeros(1, BF16), np.zeros(1, np.float32)
+    executable = product.launch((0,), (x, x, out, 2)).executable
+    assert [executable.division(n)[1] for n in (16, 64, 100, 10_000)] == chunks
+
+
 def test_an_operand_that_the_kernel_writes_is_packed_by_each_program(amx, monkeypatch):
     @kernel
     def product(a, b, out, steps):
         def step(i, sums):
             return [ir.dot(tile_at(a, (64, 32), i), tile_at(b, (32, 32), i), sums[0])]
-
-        def tile_at(array, shape, i):
-            start = ir.as_i64(i) * (shape[0] * shape[1] * 2)
-            return ir.load(ir.Access.dense(array.base, ir.BF16, shape, start), ir.BF16)
 
         put(out, ir.for_(0, steps, 1, [tile(out, (64, 32))], step)[0])
         put(b, -tile(b, (32, 32)))
@@ -223,7 +240,6 @@ def test_a_kernel_goes_on_after_a_signal_handler_has_released_the_registers(amx)
 def test_a_processor_has_amx_only_if_the_system_grants_it(is_granted, monkeypatch):
     found = dict.fromkeys(("avx2", *FEATURES), True)
     monkeypatch.setattr(machines.binding, "get_host_cpu_features", lambda: found)
-    monkeypatch.setattr(machines, "_USES_AMX", True)
     monkeypatch.setattr(system, "request_amx", lambda: is_granted)
     machine = machines._native.__wrapped__()
     assert [machine.has(x) for x in FEATURES] == [is_granted] * 3

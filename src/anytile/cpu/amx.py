@@ -18,8 +18,6 @@ _Hook = Callable[[int], None]
 
 _ROW_BYTES = 64
 _SUMS, _LEFT, _RIGHT = 0, 4, 6  # the first register of each
-COPIES_A = 1
-ROWS_OUTER = False
 
 
 def depth_of(function: ir.Function, machine: llvm.Machine) -> int:
@@ -130,22 +128,14 @@ class AmxProduct:
             self.initial = accumulator
         elif not _is_zero(accumulator):
             self.initial = fill(self.sums, converted(accumulator, dtype), frame.width)
-        is_own = isinstance(a, Buffer) and (a.address is frame.arena or not COPIES_A)
-        self.a = frame.as_buffer(a) if is_own else frame.copy(a, width=_ROW_BYTES // a.dtype.size)
+        self.a = frame.as_buffer(a)
 
     def build(self) -> None:
         def panel(vectors: Sequence[Point]) -> None:
             block = partial(self._block, vectors, self.b.packed(vectors))
             each_strip(self.result.shape[-2], 2 * AMX_ROWS, block)
 
-        def band(first: ir.Value, height: int) -> None:
-            self.b.each_panel(lambda x: self._block(x, self.b.packed(x), first, height))
-
-        if ROWS_OUTER:
-            self.b.keep_packed(0)
-            each_strip(self.result.shape[-2], 2 * AMX_ROWS, band)
-        else:
-            self.b.each_panel(panel)
+        self.b.each_panel(panel)
         if self.sums is not self.result:
             fill(self.result, converted(self.sums, self.result.dtype), self.b.frame.width)
 

@@ -16,15 +16,15 @@ from anytile.cpu.amx import Block
 from anytile.cpu.frame import Frame
 from anytile.cpu.packing import Right
 from anytile.cpu.plan import is_never_written
+from anytile.cpu.prefetch import Prefetching
 from anytile.cpu.products import AMX_ROWS, method_for
 from anytile.cpu.tiles import ZERO, Broadcast, Buffer, Point, Tile, Uniform, each_strip, fill
+from anytile.passes.analysis.flow import Flow
 
-ENABLED = True
-COPIES_A = False
-PANELS_OUTER = True
 _PACKED_BYTES = 1 << 19  # a quarter of the second-level cache
 _LEAST_SLOTS, _MOST_SLOTS = 4, 128
 _LEAST_ROWS = 4 * AMX_ROWS  # with fewer, the operand is seldom any other program's
+_USUAL_GROUP = 8  # of programs that share a right operand
 # A slot's words: where its left operand lies, and where the right one that it holds did.
 _LEFT, _LEFT_STRIDE, _RIGHT, _RIGHT_STRIDE = map(ir.as_i64, range(4))
 
@@ -37,7 +37,7 @@ def chained_dots(function: ir.Function, machine: llvm.Machine) -> list[ir.Op]:
     """The dots whose accumulator only they change and read, in a loop that writes nothing."""
     bodies = [op.regions[0] for op in function.body.walk() if op.name == "for"]
     dots = [(op, body) for body in bodies for op in body.ops if op.name == "dot"]
-    dots = [x for x in dots if method_for(machine, *x[0].operands).is_amx and ENABLED]
+    dots = [x for x in dots if method_for(machine, *x[0].operands).is_amx]
     uses = passes.use_counts(function.body) if dots else {}
 
     def is_chained(dot: ir.Op, body: ir.Block) -> bool:
@@ -60,6 +60,15 @@ def chained_dots(function: ir.Function, machine: llvm.Machine) -> list[ir.Op]:
         )
 
     return [dot for dot, body in dots if is_chained(dot, body)]
+
+
+def programs_in_a_row(function: ir.Function, chained: Sequence[ir.Op]) -> int:
+    """How many neighbours a thread should take, to reuse its slots, if they take equally long."""
+    loops = [op for op in function.body.ops if op.name == "for"]
+    if not chained or not set(chained) <= {op for loop in loops for op in loop.regions[0].ops}:
+        return 1
+    deciding = Flow(function).upstream(x for loop in loops for x in loop.operands[:3])
+    return 1 if any(x.defined_by("program_id", "load") for x in deciding) else _USUAL_GROUP
 
 
 def _writes(op: ir.Op) -> bool:
@@ -96,9 +105,9 @@ class BatchReduce:
     def _note_left(self, slot: ir.Value, a: Tile) -> None:
         def copy() -> None:
             own = Buffer.dense(a.dtype, a.shape, self.lefts.address_of((slot, ZERO, ZERO)), 0)
-            self._note(slot, _LEFT, fill(own, a, 64 // a.dtype.size).address, own.strides[0])
+            self._note(slot, _LEFT, fill(own, a, self.frame.width).address, own.strides[0])
 
-        if not isinstance(a, Buffer) or COPIES_A:
+        if not isinstance(a, Buffer):
             return copy()
         in_place = partial(self._note, slot, _LEFT, a.address_of((ZERO, ZERO)), a.strides[0])
         ir.if_(self._is_in_an_array(a), in_place, copy)
@@ -112,6 +121,8 @@ class BatchReduce:
         slot, source = self.count.lanes(Point(())), b.source if isinstance(b, Broadcast) else b
         assert isinstance(source, Buffer)
         self._note_left(slot, a)
+        if isinstance(source, Prefetching):
+            source.fetch.ahead = None  # there are no products yet for a prefetch to hide behind
         place = ir.select(self._is_in_an_array(source), source.address, 0), source.strides[0]
         is_same = ir.equal(self._word(slot, _RIGHT), place[0])
         is_same &= ir.equal(self._word(slot, _RIGHT_STRIDE), place[1]) & ir.not_equal(place[0], 0)
@@ -122,19 +133,15 @@ class BatchReduce:
 
     def finish(self, sums: Buffer) -> None:
         """Adds the products that are noted to `sums`."""
-        count, shaped = (
-            self.count.lanes(Point(())),
-            Uniform(ir.constant(0, self.method.right), self.shape),
-        )
+        count, left = self.count.lanes(Point(())), self.method.left
+        shaped = Uniform(ir.constant(0, self.method.right), self.shape)  # it is packed already
 
         def multiply(vectors: Sequence[Point], first: ir.Value, height: int) -> None:
             block = Block(self.frame, self.method, vectors, first, height)
 
             def add(slot: ir.Value, _: object) -> None:
-                strides = self._word(slot, _LEFT_STRIDE), ir.as_i64(self.method.left.size)
-                a = Buffer(
-                    self.method.left, self.lefts.shape[1:], self._word(slot, _LEFT), 0, strides
-                )
+                strides = self._word(slot, _LEFT_STRIDE), ir.as_i64(left.size)
+                a = Buffer(left, self.lefts.shape[1:], self._word(slot, _LEFT), 0, strides)
                 block.multiply(a, self._packed(slot, shaped).packed(vectors))
 
             block.load(sums)
@@ -142,8 +149,5 @@ class BatchReduce:
             block.store(sums)
 
         right, rows = self._packed(ZERO, shaped), partial(each_strip, sums.shape[0], 2 * AMX_ROWS)
-        if PANELS_OUTER:
-            right.each_panel(lambda vectors: rows(partial(multiply, vectors)))
-        else:
-            rows(lambda first, height: right.each_panel(lambda x: multiply(x, first, height)))
+        right.each_panel(lambda vectors: rows(partial(multiply, vectors)))
         self.count.put(Point(()), ZERO)

@@ -72,8 +72,8 @@ class Frame:
         offset = self.reserve(math.prod(shape) * dtype.size, max(until, self.position))
         return Buffer.dense(dtype, shape, self.arena, offset)
 
-    def copy(self, tile: Tile, until: int = 0, width: int = 0) -> Buffer:
-        return fill(self.buffer(tile.dtype, tile.shape, until), tile, width or self.width)
+    def copy(self, tile: Tile, until: int = 0) -> Buffer:
+        return fill(self.buffer(tile.dtype, tile.shape, until), tile, self.width)
 
     def as_buffer(self, tile: Tile) -> Buffer:
         return tile if isinstance(tile, Buffer) else self.copy(tile)

@@ -6,7 +6,7 @@ from anytile import ir, llvm, passes
 from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
 from anytile.cpu.accumulators import reduce_in_loops
-from anytile.cpu.batch_reduce import BatchReduce, chained_dots
+from anytile.cpu.batch_reduce import BatchReduce, chained_dots, programs_in_a_row
 from anytile.cpu.fallbacks import merge_fallbacks
 from anytile.cpu.frame import Frame, carried_bytes
 from anytile.cpu.mapping import Mapping
@@ -32,6 +32,7 @@ class Layout:
     work: int  # roughly how many elements one program moves or computes
     waits: WaitLayout
     uses_amx: bool
+    in_a_row: int  # how many programs a thread should take at once, if there are enough
 
 
 def _work(block: ir.Block) -> int:
@@ -126,5 +127,6 @@ def lower(
         _work(function.body),
         wait_layout,
         bool(amx_depth),
+        programs_in_a_row(function, chained),
     )
     return lowered, layout

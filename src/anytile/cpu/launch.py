@@ -132,7 +132,8 @@ class Executable:
         """How many threads to use, and how many programs each claims at a time."""
         worthwhile = programs * self.layout.work // WORK_PER_THREAD
         count = max(1, min(threads.thread_count(), programs, worthwhile))
-        return count, -(-programs // (count * CHUNKS_PER_THREAD)) if count > 1 else programs
+        chunks = min(-(-programs // (count * self.layout.in_a_row)), CHUNKS_PER_THREAD)
+        return count, -(-programs // (count * chunks)) if count > 1 else programs
 
     def _finish(self, job: int, fields: memoryview, programs: int, count: int) -> None:
         """Resumes the suspended workers, unless or until a signal's handler raises."""

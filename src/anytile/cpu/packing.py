@@ -54,7 +54,7 @@ class Right:
 
     def keep_packed(self, until: int) -> None:
         """Packs every panel now, for a loop that multiplies by it again and again."""
-        if not self._kept and math.prod(self._shape) * self.method.word.size <= _MOST_KEPT_BYTES:
+        if math.prod(self._shape) * self.method.word.size <= _MOST_KEPT_BYTES:
             self._kept = self.frame.buffer(self.method.word, self._shape, until)
             self.pack_every_panel()
 

@@ -110,7 +110,10 @@ class CpuLauncher:
 
         is_shared = programs > 2 * WORK_PER_THREAD // layout.work
         (count,) = ir.if_(is_shared, threads, lambda: [ir.as_i64(1)])
-        shares = ir.select(count > 1, count * CHUNKS_PER_THREAD, 1)
+        chunks = ir.minimum(
+            ir.quotient(programs - 1, count * layout.in_a_row) + 1, CHUNKS_PER_THREAD
+        )
+        shares = ir.select(count > 1, count * chunks, 1)
         block = call("anytile_workspace", ir.I64, count * arena_bytes + (_PAGE + job_bytes))
         job, log = block + _PAGE, ArrayArgument(room + _LOG, ir.as_i64(_LOG_BYTES), True)
         fields: dict[int, ir.Operand] = {

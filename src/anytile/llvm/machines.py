@@ -58,7 +58,6 @@ _X86 = "x86_64-unknown-linux-gnu" if _IS_ARM else _OWN
 _AARCH64 = _OWN if _IS_ARM else "aarch64-unknown-linux-gnu"
 _HASWELL = ("sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi2", "popcnt")
 _AVX512 = (*_HASWELL, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_USES_AMX = False  # until a processor that has it confirms the results
 
 MACHINES = {
     "x86-64": Machine(_X86, "x86-64", ("sse2",)),
@@ -72,7 +71,7 @@ MACHINES = {
 def _native() -> Machine:
     # LLVM may list none on macOS, where the processor's name implies them. Every AArch64 has NEON.
     found = binding.get_host_cpu_features() | ({"neon": True} if _IS_ARM else {})
-    if found.get("amx-tile") and not (_USES_AMX and system.request_amx()):
+    if found.get("amx-tile") and not system.request_amx():
         found |= {name: False for name in found if name.startswith("amx-")}
     features = sorted(found.items())
     return Machine(
