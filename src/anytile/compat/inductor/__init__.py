@@ -34,6 +34,7 @@ def install() -> None:
     _adapt("_inductor.codegen.wrapper", "refusals:refuse_binaries")
     _adapt("_inductor.codegen.cpu_device_op_overrides", "cpu_templates:mend_benchmarks")
     _adapt("_inductor.utils", "cpu_templates:leave_products_to_triton")
+    _adapt("_inductor.select_algorithm", "cpu_templates:make_examples_on_one_device")
     _adapt("_inductor.kernel.conv", "cpu_templates:leave_convolutions")
     _adapt("_inductor.codegen.triton", "cpu_templates:keep_cpp_templates")
     _adapt("_inductor.choices", "cpu_backend:choose_splits")

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
+import torch
+
 from anytile.compat.devices.callers import Function, replaces
 
 if TYPE_CHECKING:
@@ -23,6 +25,19 @@ def mend_benchmarks() -> None:
     # Older releases write `with pass:`.
     overrides.device_guard = lambda self, index: "torch._ops.contextlib.nullcontext()"
     CpuInterface.device = nullcontext
+
+
+def make_examples_on_one_device() -> None:
+    """PyTorch's caches hand out equal devices, of which the mapping takes some for the GPU."""
+    cache = sys.modules["torch._inductor.select_algorithm"].AlgorithmSelectorCache
+    original = cache.generate_example_value
+
+    def example(
+        size: object, stride: object, device: torch.device, *args: object, **kwargs: object
+    ) -> object:
+        return original(size, stride, torch.device(str(device)), *args, **kwargs)
+
+    cache.generate_example_value = staticmethod(example)
 
 
 def leave_products_to_triton() -> None:

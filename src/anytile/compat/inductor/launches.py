@@ -58,7 +58,7 @@ class _Run:
         """It does the work of Inductor's `run` and its launcher, and of `CompiledKernel.run`."""
         launcher = self._tuner.launchers[0]
         scope = dict(launcher.__globals__)
-        given, passed = scope[_NAMES]
+        given, passed = scope.get(_NAMES, ((), ()))
         if not given or isinstance(self._installed, FunctionType):
             return None
         code, heuristics = scope["bin"]._code, sys.modules[type(self._tuner).__module__]
@@ -97,9 +97,11 @@ def install() -> None:
         scope: dict[str, object],
         def_args: Sequence[str],
         runner_args: Sequence[str],
+        **more: object,
     ) -> object:
-        scope[_NAMES] = [*def_args], runner_args[_BEFORE_ARGUMENTS:]
-        return original(result, scope, def_args, runner_args)
+        if not any(more.values()):  # or the launcher has more to do, such as to make descriptors
+            scope[_NAMES] = [*def_args], runner_args[_BEFORE_ARGUMENTS:]
+        return original(result, scope, def_args, runner_args, **more)
 
     @replaces(tuners, "_make_launchers")
     def make_launchers(original: Callable[..., None], tuner: "CachingAutotuner") -> None:

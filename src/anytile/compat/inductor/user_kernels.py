@@ -133,8 +133,9 @@ def _adapt_launches() -> None:
         launch: TritonKernelVariable,
         grids: object,
         arguments: dict[str, VariableTracker],
-        tx: object,
+        *rest: object,
     ) -> object:
+        tx = rest[-1]  # PyTorch 2.14 has two more before it
         function = cast(JITFunction, _layers(launch.kernel)[-1])
         for x in arguments.values():
             if isinstance(x, TMADescriptorStableVariable):  # its block is part of its type
@@ -146,7 +147,7 @@ def _adapt_launches() -> None:
         reads = [x for x in copied_text.reads_of(function) if x.is_copied]
         if reads := [x for x in reads if not isinstance(x.value, ModuleType)]:
             guard_with(lambda: all(map(copied_text.Read.holds, reads)), function.__name__)
-        return original(hopifier, launch, grids, arguments, tx)
+        return original(hopifier, launch, grids, arguments, *rest)
 
     def reconstruct(launch: TritonKernelVariable, codegen: PyCodegen) -> None:
         """Makes `kernel[grid]` again, so that a graph can break at its call."""
