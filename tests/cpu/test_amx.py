@@ -121,7 +121,7 @@ def test_a_matmul_with_tails_on_several_threads(amx, dtype, order, tile):
     assert amx.value or system.request_amx()
 
 
-@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("order", ["C", pytest.param("F", marks=pytest.mark.long)])
 def test_slots_are_reused_by_later_programs_but_not_by_later_launches(amx, order, monkeypatch):
     monkeypatch.setattr(batch_reduce, "_MOST_SLOTS", 4)
     monkeypatch.setattr("anytile.cpu.threads.thread_count", lambda: 1)
@@ -246,6 +246,7 @@ def test_a_processor_has_amx_only_if_the_system_grants_it(is_granted, monkeypatc
     assert ("amx-bf16" in machine.absent) != is_granted
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_granted", [True, False])
 def test_an_exported_library_asks_for_amx(amx, is_granted, tmp_path):
     answer = "(n != 158 || a != 0x1023 || b != 18)" if is_granted else "1"

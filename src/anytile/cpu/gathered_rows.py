@@ -43,10 +43,8 @@ class GatheredRows(Tile):
         if not point.shape or point.axis == len(table.shape):
             if self._is_paced and point.shape:
                 ahead = ir.minimum(point.at[-2] + _ROWS_AHEAD, table.shape[-1] - 1)
-                _prefetch(
-                    table.lanes(Point((*point.at[:-2], ahead))) + offset,
-                    point.width * self.dtype.size,
-                )
+                later = table.lanes(Point((*point.at[:-2], ahead)))
+                _prefetch(later + offset, point.width * self.dtype.size)
             row = table.lanes(Point(point.at[:-1]), memo)
             return ir.read(row, offset, self.dtype, point.shape)
         rows = table.lanes(point._replace(at=point.at[:-1]), memo)
