@@ -6,6 +6,7 @@ This takes that many operators and modules, that many samples of each, and compi
 sample of that many cases. Each runs in plain PyTorch first, and then under the mapping.
 """
 
+# ruff: noqa: E402
 import itertools
 import logging
 import random
@@ -14,6 +15,8 @@ import warnings
 from collections import Counter
 from functools import partial
 from unittest import mock
+
+sys.modules["triton"] = None  # PyTorch would import the original, which comes with its CUDA builds.
 
 import torch
 from torch._subclasses import FakeTensorMode
@@ -188,6 +191,7 @@ def main(case_count, sample_count, compiled_count):
             except AssertionError as error:
                 faults.append(f"{stage}: {name}, sample {i}: {error}"[:300])
 
+    del sys.modules["triton"]
     anytile.install()
     for stage in ("with no GPU named", "on the host beside a GPU"):
         for (name, way, count), expected in zip(ways, plain, strict=True):

@@ -79,6 +79,7 @@ def test_cuda_tile_needs_no_cuda_package(python):
         """
         import prepare, importlib.util, os, sys
         sys.path[:] = [path for path in sys.path if not os.path.exists(f"{path}/cuda")]
+        sys.modules.pop("cuda", None)  # cuda-bindings 12 imports it as Python starts
         import cuda.tile
         assert cuda.tile.__name__ == "anytile.cutile"
         assert importlib.util.find_spec("cuda.bindings") is None

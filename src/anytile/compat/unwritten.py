@@ -245,6 +245,7 @@ def _showing(method: Callable[..., object], name: str) -> Callable[..., object]:
     return show
 
 
+@functools.cache  # PyTorch 2.10 frees a mode that only its stack holds, when a tensor is printed.
 def following() -> Following:
     """The mode, which `torch.compile` is told not to trace."""
     skip = eval_frame._FrameAction.SKIP

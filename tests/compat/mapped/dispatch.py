@@ -46,7 +46,7 @@ def test_the_latest_kernel_that_is_left_wins():
     x = torch.zeros(1, device="cuda")
     libraries = [torch.library.Library("aten", "IMPL") for _ in range(3)]
     for value, library in enumerate(libraries, 1):
-        library.impl("tan", filled(value), "CUDA")
+        library.impl("tan", filled(value), "CUDA", allow_override=True)
     for gone, value in ((0, 3), (2, 2), (1, 0)):
         libraries[gone]._destroy()
         assert x.tan().item() == value
