@@ -52,10 +52,11 @@ def neighbours(plan: Plan) -> Iterator[dict[str, Any]]:
             "producer",
             "register_operands",
             "longest_first",
-            "tma_store",
+            "ping_pong",
+            "multicast",
         )
         yield from ({name: not getattr(plan, name)} for name in switches)
-        yield {"persistent_blocks": 0}
+        yield from ({x: 0} for x in ("persistent_blocks", "store_bytes", "operand_stages"))
         yield {"loader": Loader.CP_ASYNC if plan.loader is Loader.TMA else Loader.TMA}
     else:
         yield from ({"unroll": x} for x in (plan.unroll // 2, plan.unroll * 2) if x)

@@ -20,7 +20,7 @@ f32, f16, bf16 = torch.float32, torch.float16, torch.bfloat16
 fp8, i8 = torch.float8_e4m3fn, torch.int8
 
 # On a GPU, float32 operands are cut to tf32, and tensor cores add fp8 products in about 14 bits.
-_GPU_TOLERANCES = {f32: 5e-3, fp8: 3e-2}
+GPU_TOLERANCES = {f32: 5e-3, fp8: 3e-2}
 
 
 class _Matmul(NamedTuple):
@@ -69,7 +69,7 @@ def _random(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
     return torch.randn(shape, device=device).to(dtype)
 
 
-def _torch_matmul(a: Tensor, b: Tensor, out: Tensor) -> Call:
+def torch_matmul(a: Tensor, b: Tensor, out: Tensor) -> Call:
     if a.dtype == fp8:
         one = torch.ones((), device=a.device)
         return partial(torch._scaled_mm, a, b, one, one, out_dtype=out.dtype)
@@ -89,9 +89,9 @@ def _matmul(device: str, it: _Matmul) -> Case:
         rest = *a.stride(), *b.stride(), *it.tile, tl.int32 if it.dtype == i8 else tl.float32
         launch = partial(kernels.wrapped_matmul[grid], a, b, out, m, n, k, *rest)
     kernel = partial(launch, num_warps=it.warps, num_stages=it.stages)
-    tolerance = _GPU_TOLERANCES.get(it.dtype) if a.is_cuda else None
+    tolerance = GPU_TOLERANCES.get(it.dtype) if a.is_cuda else None
     agrees = against_float64(kernel, [out], lambda a, b: a.double() @ b.double(), [a, b], tolerance)
-    return Case(kernel, _torch_matmul(a, b, out), agrees, flops=2 * m * n * k)
+    return Case(kernel, torch_matmul(a, b, out), agrees, flops=2 * m * n * k)
 
 
 def _attention(device: str, dtype: torch.dtype, heads: int, length: int, it: _Attention) -> Case:

@@ -97,5 +97,7 @@ def test_generated_loops(check, seed, monkeypatch):
     }
     options = {"thread_mapping": ThreadMapping(threads), "launch_kind": LaunchKind.ALIGNED_STORES}
     kernel = _kernel(rng)
-    plan |= {"persistent_blocks": rng.randrange(2), "tma_store": rng.random() < 0.5}
+    plan |= {"persistent_blocks": rng.randrange(3), "store_bytes": rng.choice([0, 8192, 32768])}
+    plan |= {name: rng.random() < 0.6 for name in ("ping_pong", "multicast")}
+    plan |= {"operand_stages": rng.randrange(3), "stage_memory": rng.choice([None, None, 6144])}
     check(*kernel, programs=2, plan=plan, **options)

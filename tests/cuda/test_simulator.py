@@ -11,7 +11,7 @@ from anytile.cuda.simulator.backend import Simulation
 from anytile.cuda.simulator.threads import Hazard
 from anytile.gpu.launches import LaunchKind
 from anytile.gpu.thread_ir import Among
-from tests.cuda import harness, test_stores
+from tests.cuda import harness, test_multicast, test_stores
 from tests.cuda.test_pipelining import matmul
 from tests.cuda.test_roles import attention
 
@@ -131,8 +131,38 @@ def test_neighbours_that_part_ways_may_not_share_a_warp():
         Simulation(function, lowered).launch(2, 1, 1, *harness.region(out))
 
 
-@pytest.mark.parametrize("name", ["tma_store_wait", "fence_proxy_async", "thread_barrier"])
+@pytest.mark.parametrize(
+    "name", ["tma_store_wait", "tma_store_commit", "fence_proxy_async", "thread_barrier"]
+)
 def test_a_tma_store_needs_all_its_waits(spoil, name):
     spoil(name)
     with pytest.raises(Hazard):
         check(*test_stores.products(), programs=5, plan=test_stores.PLAN)
+
+
+def test_tma_stores_to_one_place_must_wait_until_the_last_is_written(spoil):
+    spoil("tma_store_wait", _with(until_written=False))
+    with pytest.raises(AssertionError, match="not equal"):
+        check(*test_stores.overwriting(), programs=3, plan=test_stores.PLAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        (
+            "roles_barrier",
+            lambda op: _with(among=Among.BLOCK)(op) if op.attrs["number"] == 1 else op,
+        ),
+        (
+            "roles_barrier",
+            lambda op: _with(among=Among.BLOCK)(op) if op.attrs["number"] == 2 else op,
+        ),
+        ("mbarrier_init", lambda op: _with(arrivals=-(-op.attrs["arrivals"] // 2))(op)),
+        ("tma_multicast_box", lambda op: None),
+    ],
+    ids=["opening", "closing", "arrivals", "multicast"],
+)
+def test_the_blocks_of_a_cluster_need_all_their_waits(spoil, name, change):
+    spoil(name, change)
+    with pytest.raises(Hazard):
+        check(*test_multicast.grouped(), programs=6, plan=test_multicast.PLAN)

@@ -1,18 +1,27 @@
 """Tiles of output that leave by TMA."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from anytile import ir
 from anytile.cuda import ThreadMapping
-from anytile.cuda.pipelines.stores import output_of
+from anytile.cuda.pipelines.stores import outputs_of
 from tests.cuda.harness import build, random_array, whole
 from tests.cuda.test_pipelining import operand
 
-PLAN = {"persistent_blocks": 2, "tma_store": True, "producer": True}
+PLAN = {"persistent_blocks": 2, "store_bytes": 8192, "producer": True}
 
 
-def products(dtype=ir.F16, shape=(64, 128), by_columns=False, finish=lambda c, x: x, rows=None):
+def products(
+    dtype=ir.F16,
+    shape=(64, 128),
+    by_columns=False,
+    finish=lambda c, x: x,
+    rows=None,
+    write=ir.store,
+):
     """Each program's tile lies beside the last one's, in rows that are wider than all of them."""
     m, n = shape
 
@@ -27,7 +36,7 @@ def products(dtype=ir.F16, shape=(64, 128), by_columns=False, finish=lambda c, x
         strides = [ir.as_i64(pitch) * dtype.size, dtype.size][:: -1 if by_columns else 1]
         start = ir.as_i64(ir.program_id(0)) * (128 * dtype.size)
         out = ir.Access.view(c, shape, start, strides, [0, 0], [rows() if rows else m, n])
-        ir.store(out, ir.cast(finish(c, sums), dtype))
+        write(out, ir.cast(finish(c, sums), dtype))
 
     a, b = random_array((m, 256), ir.F16), random_array((128, n), ir.F16, 1)
     return body, a, b, np.zeros((128, 672), dtype.numpy), 96, 672
@@ -44,15 +53,22 @@ def products(dtype=ir.F16, shape=(64, 128), by_columns=False, finish=lambda c, x
     ],
     ids=str,
 )
-def test_every_tile_is_stored(check, dtype, shape, by_columns, threads):
+@pytest.mark.parametrize("size", [4096, 16384, 65536])
+def test_every_tile_is_stored(check, dtype, shape, by_columns, threads, size):
     body, *arguments = products(dtype, shape, by_columns)
-    assert output_of(build(body, arguments))
-    check(body, *arguments, programs=5, thread_mapping=ThreadMapping(threads), plan=PLAN)
+    assert outputs_of(build(body, arguments))
+    check(
+        body,
+        *arguments,
+        programs=5,
+        thread_mapping=ThreadMapping(threads),
+        plan=PLAN | {"store_bytes": size},
+    )
 
 
 def test_partial_tiles_come_between_whole_ones(check):
     body, *arguments = products(rows=lambda: 64 - (ir.program_id(0) & 2) * 7)
-    assert output_of(build(body, arguments))
+    assert outputs_of(build(body, arguments))
     check(body, *arguments, programs=5, plan=PLAN)
 
 
@@ -61,4 +77,47 @@ def test_an_array_that_is_read_is_left_to_the_threads():
         return x + ir.cast(ir.load(whole(c, x.shape, ir.F16), ir.F16), ir.F32)
 
     body, *arguments = products(finish=accumulate)
-    assert output_of(build(body, arguments)) is None
+    assert not outputs_of(build(body, arguments))
+
+
+def _add(out, tile):
+    ir.atomic("add", out, tile, order="relaxed")
+
+
+@pytest.mark.parametrize(
+    "rows", [None, lambda: 64 - (ir.program_id(0) & 2) * 7], ids=["whole", "cut"]
+)
+def test_atomic_sums_leave_by_tma(check, rows):
+    def twice(out, tile):
+        ir.for_(0, 2, 1, [], lambda *_: _add(out, tile))
+
+    body, *arguments = products(ir.F32, (64, 64), rows=rows, write=twice)
+    assert [x.adds for x in outputs_of(build(body, arguments)).values()] == [True]
+    check(body, *arguments, programs=5, plan=PLAN)
+
+
+def test_an_atomic_that_orders_memory_is_left_to_the_threads():
+    body, *arguments = products(ir.F32, write=lambda *x: ir.atomic("add", *x, order="acq_rel"))
+    assert not outputs_of(build(body, arguments))
+
+
+def overwriting():
+    """A program stores four tiles in one place, and every other one is cut short."""
+
+    def write(out, tile):
+        def store(turn, _):
+            highs = ir.cast(64 - (turn & 1) * 9, ir.I32), out.highs[1]
+            ir.store(replace(out, highs=highs), tile + ir.cast(turn, tile.dtype))
+
+        ir.for_(0, 4, 1, [], store)
+
+    return products(shape=(64, 64), write=write)
+
+
+def test_the_last_of_a_programs_stores_to_one_place_stands(check):
+    check(*overwriting(), programs=3, plan=PLAN)
+
+
+@pytest.mark.usefixtures("layouts")
+def test_a_tile_in_any_layout_is_stored(check):
+    check(*products(finish=lambda c, x: x + 1), programs=3, plan=PLAN | {"stages": 1})

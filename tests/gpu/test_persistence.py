@@ -1,12 +1,13 @@
 """Persistent blocks, each of which loops over a share of the programs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from anytile import ir, passes, runtime
 from anytile.cuda import Overrides, arch_of, compiler
-from anytile.gpu.launches import LaunchKind
-from anytile.gpu.tiles.persistence import can_persist
+from anytile.gpu.launches import LaunchKind, launch_kind
 from tests.cuda.harness import build, random_array, whole
 from tests.cuda.test_pipelining import matmul, operand
 from tests.gpu.test_ordering import BOUNDS, products
@@ -64,9 +65,51 @@ def test_every_program_of_three_axes_knows_its_place(agrees):  # noqa: F811
         agrees(body, (3, 2, 4), random_array((16, 16), ir.F16), np.zeros((24, 256), np.float32))
 
 
-def test_programs_of_unequal_lengths_are_not_dealt_out():
-    causal, even = (products(BOUNDS[name][0]) for name in ("causal", "even"))
-    assert [can_persist(build(body, rest)) for body, *rest in (causal, even)] == [False, True]
+def _numbered(bound, rows=lambda: 0, columns=lambda: 0):
+    """Each program adds its label, once for each iteration, to a tile of its own."""
+
+    def body(a, out):
+        x, y, z = map(ir.program_id, range(3))
+
+        def add(step, sums):
+            starts = (ir.as_i64(step + find() & 1) * 512 for find in (rows, columns))
+            tiles = [
+                ir.load(ir.Access.dense(a.base, ir.F16, (16, 16), at), ir.F16) for at in starts
+            ]
+            return [ir.dot(*tiles, sums[0]) + ir.cast(x + 20 * y + 500 * z, ir.F32)]
+
+        number = x + ir.num_programs(0) * (y + ir.num_programs(1) * z)
+        place = ir.Access.dense(out.base, ir.F32, (16, 16), ir.as_i64(number) * 1024)
+        ir.store(place, *ir.for_(0, bound(), 1, [ir.load(place, ir.F32)], add))
+
+    return body
+
+
+@pytest.mark.parametrize(
+    ("grid", "axis"), [((5, 3, 1), 0), ((2, 4, 2), 1), ((1, 1, 1), 0)], ids=str
+)
+def test_long_and_short_programs_each_run_once(agrees, grid, axis):  # noqa: F811
+    body, out = _numbered(lambda: ir.program_id(axis) + 1), np.zeros((16, 256), np.float32)
+    with runtime.overriding(Overrides(persistent_blocks=3)):
+        agrees(body, grid, random_array((32, 16), ir.F16), out)
+
+
+@pytest.mark.parametrize("grid", [(18, 2, 1), (3, 2, 2)], ids=str)
+def test_programs_in_bands_each_run_once(agrees, grid):  # noqa: F811
+    body = _numbered(lambda: ir.num_programs(2), *(partial(ir.program_id, x) for x in (0, 1)))
+    with runtime.overriding(Overrides(persistent_blocks=5)):
+        agrees(body, grid, random_array((32, 16), ir.F16), np.zeros((36, 256), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("grid", "is_even"), [((8, 256), True), ((8, 34), False), ((128, 16), False)], ids=str
+)
+def test_programs_are_paired_only_if_the_last_wave_wastes_little(grid, is_even):
+    body, *arguments = products(BOUNDS["causal"][0])
+    function = build(body, arguments)
+    sizes = *grid, 1, *(x for x in arguments if isinstance(x, int))
+    kind = launch_kind(function, [(x, x) for x in sizes], 132) or LaunchKind(0)
+    assert (LaunchKind.EVEN_PAIRS in kind) == is_even
 
 
 @pytest.mark.parametrize(("kind", "blocks"), [(None, 132), (LaunchKind.ONE_PER_SM, 0)])

@@ -12,6 +12,9 @@ from anytile.cuda.mma.units import accumulator_layouts
 from anytile.cuda.occupancy import USUAL_STAGES
 from anytile.cuda.operations import channel_of
 from anytile.cuda.pipelines.channels import lower_channels
+from anytile.cuda.pipelines.multicast import share_loads
+from anytile.cuda.pipelines.operands import load_operands_ahead
+from anytile.cuda.pipelines.ping_pong import take_turns
 from anytile.cuda.pipelines.pipelining import pipeline_loops
 from anytile.cuda.pipelines.roles import add_producer
 from anytile.cuda.pipelines.stores import store_by_tma
@@ -99,8 +102,10 @@ def plan_and_lower(
             return lowered
         if mapping.programs > 1:
             given = given._replace(mapping=ThreadMapping(max(mapping.threads, WARP)))
-        elif lowered.plan.tma_store:
-            given = given._replace(tma_store=False)
+        elif lowered.plan.operand_stages > 1:
+            given = given._replace(operand_stages=1)
+        elif lowered.plan.store_bytes or lowered.plan.operand_stages:
+            given = given._replace(store_bytes=0, operand_stages=0)
         elif lowered.plan.persistent_blocks and given.persistent_blocks is None:
             given = given._replace(persistent_blocks=0)  # then the epilogue reuses the stages
         elif staged:  # that loop loses at least one stage
@@ -113,15 +118,22 @@ def plan_and_lower(
 
 def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     """Follows `plan`, but leaves out a producer that would have nothing it could do."""
-    mapping = plan.mapping
+    mapping, given = plan.mapping, function
     if plan.longest_first and (order := order_of(function)):
         function = reorder_programs(function, order)
     if plan.persistent_blocks:
         function = passes.remove_dead_code(loop_over_programs(function))
     unrolled = unroll_loops(function, mapping, plan.unroll)
     pipelined = pipeline_loops(unrolled, plan, arch)
-    pipelined = store_by_tma(pipelined) if plan.tma_store else pipelined
+    shared = share_loads(pipelined) if plan.multicast else None
+    plan, pipelined = replace(plan, multicast=shared is not None), shared or pipelined
+    if plan.operand_stages:
+        pipelined = load_operands_ahead(pipelined, plan.operand_stages)
+    if plan.store_bytes:
+        pipelined = store_by_tma(pipelined, plan.store_bytes)
     specialised = add_producer(pipelined, plan) if plan.producer else None
+    if plan.multicast and not specialised:
+        return lower(given, replace(plan, multicast=False), arch)
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
     block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)
 
@@ -140,6 +152,8 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
         order_depth_first(threads)
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping, divergent_operations(threads))
+    if plan.ping_pong and plan.producer:
+        take_turns(threads)
     return Lowered(plan, pipelined, distributed, threads, shared_bytes)
 
 

@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from anytile import ir, passes
 from anytile.cuda.arch import REGISTERS_PER_SM, Arch
-from anytile.cuda.occupancy import USUAL_STAGES, Staging, choose_staging
+from anytile.cuda.buffers import Buffers, choose_buffers
+from anytile.cuda.occupancy import Staging, choose_staging
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
-from anytile.cuda.pipelines.stores import output_of
 from anytile.cuda.plan import Loader, Overrides, Plan
 from anytile.cuda.ptx.inline import sees_threads
 from anytile.errors import CompileError
@@ -26,7 +26,7 @@ from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.registers import FULL_FILE_THREADS, peak_registers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
-from anytile.gpu.tiles.ordering import order_of
+from anytile.gpu.tiles.ordering import order_of, uneven_axes
 from anytile.gpu.tiles.persistence import can_persist
 from anytile.gpu.tiles.unrolling import unroll_factors
 
@@ -88,14 +88,17 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         min_blocks = _min_blocks_for_memory(function, hints, mapping, unroll)
     needs_more_waves = most_programs_per_sm(hints, given.parts or 1) > staging.blocks > 0
     may_reorder = has_dots and not hints.cooperative and bool(order_of(function))
-    wants_to_persist = producer and needs_more_waves and len(loops) == 1 and loops[0].uses_tma
+    wants_to_persist = (
+        producer and needs_more_waves and _gains_by_persisting(function, loops, hints)
+    )
     blocks = _either(given.persistent_blocks, arch.multiprocessors if wants_to_persist else 0)
     blocks = blocks if blocks and has_dots and can_specialise and can_persist(function) else 0
-    rest = None
-    if can_use_tma and _either(given.tma_store, bool(blocks) and _is_matmul(loops)):
-        rest = _memory_beside_output(function, loops, arch) if can_specialise else None
-    if rest:
-        memory = min(memory, rest)
+    can_multicast = arch.has_clusters and producer and blocks > 0 and blocks % 2 == 0
+    buffers = Buffers()
+    if loops and can_use_tma and can_specialise:
+        buffers = choose_buffers(function, loops, mapping.threads, arch, bool(blocks), given)
+    if buffers.stage_memory:
+        memory = min(memory, buffers.stage_memory)
         staging = choose_staging(function, loops, mapping.threads, memory, hints, given)
     return Plan(
         mapping,
@@ -112,9 +115,12 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         _either(given.register_operands, True),
         _either(given.min_blocks_per_sm, min_blocks),
         given.parts or 1,
-        longest_first=may_reorder and _either(given.longest_first, needs_more_waves),
+        longest_first=may_reorder and not blocks and _either(given.longest_first, needs_more_waves),
         persistent_blocks=blocks,
-        tma_store=bool(rest),
+        store_bytes=buffers.store_bytes,
+        operand_stages=buffers.operand_stages,
+        ping_pong=mapping == ThreadMapping(2 * WARPGROUP) and _either(given.ping_pong, False),
+        multicast=can_multicast and _either(given.multicast, False),
     )
 
 
@@ -172,21 +178,14 @@ def _choose_prefetch(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMappi
     return min(_MOST_PREFETCH, _PREFETCH_OF_A_BLOCK // mapping.threads) if is_sparse else 0
 
 
-def _memory_beside_output(
-    function: ir.Function, loops: Sequence[Candidate], arch: Arch
-) -> int | None:
-    """What a TMA store's buffer would leave for the stages, if that is enough."""
-    if not (loops and (output := output_of(function))):
-        return None
-    rest = arch.shared_bytes - output.buffer.stage_bytes
-    return rest if rest >= USUAL_STAGES * max(x.stage_bytes for x in loops) else None
-
-
-def _is_matmul(loops: Sequence[Candidate]) -> bool:
-    """One loop of one dot that accumulates. With more work in it, a TMA store gains nothing."""
-    if len(loops) != 1 or len(loops[0].dots) != 1:
+def _gains_by_persisting(
+    function: ir.Function, loops: Sequence[Candidate], hints: passes.Hints
+) -> bool:
+    """Only if one channel can serve all its loops, and the blocks get even shares."""
+    tiles = {tuple(op.result.type for op in loop.sources) for loop in loops}
+    if len(tiles) != 1 or not all(loop.uses_tma for loop in loops):
         return False
-    return loops[0].dots[0].result in loops[0].loop.regions[0].results
+    return LaunchKind.EVEN_PAIRS in kind_of(hints) or not uneven_axes(function)
 
 
 def _min_blocks_with_dots(

@@ -1,5 +1,7 @@
 """The rules that lower NVIDIA's operations of block IR to thread IR."""
 
+from functools import partial
+
 from anytile import ir
 from anytile.cuda import operations
 from anytile.cuda.arch import Arch
@@ -8,6 +10,7 @@ from anytile.cuda.mma.twins import twins_in
 from anytile.cuda.mma.units import Unit
 from anytile.cuda.operations import MBARRIER, MBARRIER_BYTES, MBarriers
 from anytile.cuda.pairs import in_pairs
+from anytile.cuda.tma_stores import lower_bulk_store
 from anytile.gpu.lowering.program import Lowering
 from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -23,8 +26,9 @@ class CudaLowering(Lowering):
             **dict.fromkeys(operations.BOTH_LEVELS, self.copy),
             "mbarriers": self._mbarriers,
             "mbarrier_at": self._mbarrier_at,
-            "tma_load": self._tma_load,
-            "tma_store": self._tma_store,
+            "tma_load": partial(self._tma_load, "tma_load_box"),
+            "tma_multicast": partial(self._tma_load, "tma_multicast_box"),
+            "bulk_store": partial(lower_bulk_store, self),
             "to_dot_operand": self._to_dot_operand,
             "dot_start": self._dot_start,
             "dot_wait": self._dot_wait,
@@ -45,13 +49,9 @@ class CudaLowering(Lowering):
         address = first + index * MBARRIER_BYTES
         self.held[op.result] = ir.emit("as_mbarrier", [address], [(MBARRIER, ())]).results
 
-    def _tma_load(self, op: ir.Op) -> None:
+    def _tma_load(self, name: str, op: ir.Op) -> None:
         start = self.stage_of(*op.operands[:2]).start
-        ir.emit("tma_load_box", [start, *map(self.scalar, op.operands[2:])], (), **op.attrs)
-
-    def _tma_store(self, op: ir.Op) -> None:
-        buffer, target = op.operands
-        ir.emit("tma_store_box", [self.shared[buffer].start, self.scalar(target)], (), **op.attrs)
+        ir.emit(name, [start, *map(self.scalar, op.operands[2:])], (), **op.attrs)
 
     def _to_dot_operand(self, op: ir.Op) -> None:
         (x,) = op.operands

@@ -37,6 +37,7 @@ class TensorMap(NamedTuple):
     parameter: int | None  # the stride is this argument, if any, times `scale`
     scale: int
     panels: int = 1
+    adds: bool = False  # a store adds its f32s to those in memory, atomically
 
     def stride(self, arguments: Sequence[float]) -> int:
         return self.scale * (1 if self.parameter is None else int(arguments[self.parameter]))
@@ -56,7 +57,8 @@ class Channel(Handle):
 
     It is filled `prefetch` iterations before it is read: by TMA if it has `tensor_maps`, and
     otherwise by `cp.async`. Its operations name an iteration modulo twice the number of stages,
-    which gives the stage and the parity of its use.
+    which gives the stage and the parity of its use. The two `blocks` of a cluster may fill it
+    together, and a stage is then free once both have released it.
     """
 
     def __init__(
@@ -65,13 +67,13 @@ class Channel(Handle):
         prefetch: int,
         tensor_maps: Sequence[TensorMap],
         feeds_wgmma: bool = True,
+        blocks: int = 1,
     ) -> None:
         self.buffers, self.stages, self.feeds_wgmma = buffers, buffers[0].stages, feeds_wgmma
-        self.prefetch, self.tensor_maps = prefetch, tensor_maps
+        self.prefetch, self.tensor_maps, self.blocks = prefetch, tensor_maps, blocks
         tiles = ", ".join(f"{x.element}{list(x.shape)}" for x in buffers)
-        super().__init__(
-            f"channel<{self.stages} x ({tiles}) by {'TMA' if tensor_maps else 'cp.async'}>"
-        )
+        loader = "multicast" if blocks > 1 else "TMA" if tensor_maps else "cp.async"
+        super().__init__(f"channel<{self.stages} x ({tiles}) by {loader}>")
 
     @property
     def shared_bytes(self) -> int:
@@ -93,18 +95,27 @@ def channel_of(op: ir.Op) -> Channel:
     return channel
 
 
+def tiles_of(fill: ir.Op) -> ir.Values:
+    return fill.operands[2:][: len(channel_of(fill).buffers)]
+
+
 def _on_channel(op: ir.Op, *takes: ir.DType) -> bool:
     return signature([channel_of(op), *takes])(op)
 
 
 def _fills(op: ir.Op) -> bool:
-    _, iteration, *tiles = op.operands
+    channel = channel_of(op)
+    tiles = [(x.element, x.shape) for x in channel.buffers]
+    shared = [(BOOL, ())] * len(tiles) if channel.blocks > 1 else []
     return (
-        iteration.type == (U32, ())
-        and [x.type for x in tiles] == [(x.element, x.shape) for x in channel_of(op).buffers]
-        and all(x.defined_by("load") for x in tiles)
+        [x.type for x in op.operands[1:]] == [(U32, ()), *tiles, *shared]
+        and all(x.defined_by("load") for x in tiles_of(op))
         and not op.results
     )
+
+
+def _releases(op: ir.Op) -> bool:
+    return _on_channel(op, U32, *[BOOL] * channel_of(op).blocks)
 
 
 def _reads(op: ir.Op) -> bool:
@@ -122,10 +133,10 @@ def _picks_mbarrier(op: ir.Op) -> bool:
     return isinstance(mbarriers, MBarriers) and signature([mbarriers, U32], [MBARRIER])(op)
 
 
-def _moves_by_tma(op: ir.Op, *takes: ir.DType) -> bool:
+def _loads_by_tma(op: ir.Op) -> bool:
     buffer, box = buffer_of(op.operands[0]), op.attrs["tensor_map"]
     fits = box.size == buffer.element.size and buffer.shape[buffer.axis] == box.columns * box.panels
-    return fits and signature([buffer, *takes])(op)
+    return fits and signature([buffer, U32, MBARRIER, I64])(op)
 
 
 def _accumulator_type(op: ir.Op) -> ir.DType | None:
@@ -170,6 +181,7 @@ CHANNEL_OPERATIONS = {
     "channel_open": Operation("acts", rule=_on_channel),
     "channel_close": Operation("acts", rule=_on_channel),
     # (..., iteration, *tiles): starts to load the tiles, which are those of `load` operations.
+    # In a cluster, it is then told for each whether the peer loads the same.
     "channel_fill": Operation("acts", {"tiles": Tiles.ALL}, _fills),
     # Follows each fill, and takes its place in the iterations that have nothing left to load.
     "channel_commit": Operation("acts", rule=_on_channel),
@@ -178,7 +190,8 @@ CHANNEL_OPERATIONS = {
     # (..., iteration, whether the tile is whole): the tile, which is good until its release.
     "channel_read": Operation("acts", {"buffer": None}, _reads),
     # (..., iteration, whether there was one). With `refills`, a fill comes before the next wait.
-    "channel_release": Operation("acts", {"refills": False}, lambda op: _on_channel(op, U32, BOOL)),
+    # In a cluster, it is then told whether the peer has a program.
+    "channel_release": Operation("acts", {"refills": False}, _releases),
 }
 
 BLOCK_OPERATIONS = {
@@ -186,11 +199,8 @@ BLOCK_OPERATIONS = {
     "mbarriers": Operation("reads", rule=_allocates_mbarriers),
     "mbarrier_at": Operation(rule=_picks_mbarrier),  # (mbarriers, index)
     # (buffer, stage, mbarrier, global address): starts to load a whole tile.
-    "tma_load": Operation(
-        "acts", {"tensor_map": None}, lambda op: _moves_by_tma(op, U32, MBARRIER, I64)
-    ),
-    # (buffer, global address): starts to store a whole tile.
-    "tma_store": Operation("acts", {"tensor_map": None}, lambda op: _moves_by_tma(op, I64)),
+    "tma_load": Operation("acts", {"tensor_map": None}, _loads_by_tma),
+    "tma_multicast": Operation("acts", {"tensor_map": None}, _loads_by_tma),  # for both blocks
 }
 
 # These mean the same at both levels.
@@ -200,12 +210,16 @@ BOTH_LEVELS = {
     "mbarrier_expect_tx": Operation("acts", rule=signature([MBARRIER, U32])),  # and arrives
     # (..., predicate): one arrival for each warp, once all its threads have come.
     "mbarrier_arrive": Operation("acts", rule=signature([MBARRIER, BOOL])),
+    # (..., predicate, whether at the peer): the same, and once more there or else here.
+    "mbarrier_arrive_in_cluster": Operation("acts", rule=signature([MBARRIER, BOOL, BOOL])),
+    "rank_in_cluster": Operation(rule=signature(gives=[U32])),
     # (..., whether the phase to wait for is odd). Phase -1 is over from the start.
     "mbarrier_wait": Operation("acts", rule=signature([MBARRIER, BOOL])),
     "mbarrier_inval": Operation("acts", rule=signature([MBARRIER])),
     # Shows `wgmma` and TMA what this thread has put in shared memory, or with no `space`, anywhere.
     "fence_proxy_async": Operation("acts", {"space": ".shared::cta"}, signature()),
-    "tma_store_wait": Operation("acts", rule=signature()),  # for all that this thread has started
+    # Leaves so many groups of the warp's TMA stores, and waits until the others have been read.
+    "tma_store_wait": Operation("acts", {"pending": None, "until_written": False}, signature()),
     "cp_async_commit": Operation("acts", rule=signature()),  # closes a group of `copy_async`
     "cp_async_wait": Operation("acts", {"pending": None}, signature()),  # leaves so many groups
 }
@@ -216,7 +230,12 @@ THREAD_OPERATIONS = {
     "as_mbarrier": Operation(rule=signature([U32], [MBARRIER])),  # (shared address)
     # (shared address, mbarrier, global address): one `cp.async.bulk.tensor`.
     "tma_load_box": Operation("acts", {"tensor_map": None}, signature([U32, MBARRIER, I64])),
+    "tma_multicast_box": Operation("acts", {"tensor_map": None}, signature([U32, MBARRIER, I64])),
+    # (shared address, global address): one for each warp, whose threads agree on both.
     "tma_store_box": Operation("acts", {"tensor_map": None}, signature([U32, I64])),
+    "tma_store_commit": Operation("acts", rule=signature()),  # closes a group of them
+    # Two warpgroups take turns, by a named barrier each. The first gets the `first_turn`.
+    **dict.fromkeys(("first_turn", "await_turn", "pass_turn"), Operation("acts", rule=signature())),
     # (4 words of A, 2 words of B, 4 accumulators): a warp's product of 16 x 32 by 32 x 8 bytes.
     "mma": Operation("reads", {"a": None, "b": None}, _mma),
     # (*accumulators, then for each step 4 words or a descriptor of A, and a descriptor of B):

@@ -41,7 +41,10 @@ class Plan:
     _: KW_ONLY
     longest_first: bool = False  # programs start in the order of their loops' lengths
     persistent_blocks: int = 0  # if any, so many blocks each loop over a share of the programs
-    tma_store: bool = False  # a tile of output leaves through a buffer of its own, by TMA
+    store_bytes: int = 0  # if any, tiles of output leave by TMA, through a buffer of this size
+    operand_stages: int = 0  # if any, a channel loads the operands that an inner loop keeps
+    multicast: bool = False  # persistent blocks come in clusters of two, which share their loads
+    ping_pong: bool = False  # two warpgroups take turns to start their dots
 
     def launch_of(self, x: int, y: int, z: int) -> tuple[tuple[int, int, int], tuple[int, ...]]:
         """For a grid of programs: the grid to launch, and what follows the kernel's arguments."""
@@ -50,7 +53,12 @@ class Plan:
             return grid, ()
         if (count := math.prod(grid)) >> 31:
             raise LaunchError(f"this kernel's grid must have under 2^31 programs, not {(x, y, z)}")
-        return (min(count, self.persistent_blocks), 1, 1), grid
+        blocks = min(count, self.persistent_blocks)
+        return (blocks + -blocks % self.cluster_blocks, 1, 1), grid
+
+    @property
+    def cluster_blocks(self) -> int:
+        return 2 if self.multicast else self.mapping.blocks
 
     @property
     def moves_registers(self) -> bool:
@@ -88,4 +96,7 @@ class Overrides(NamedTuple):
     parts: int | None = None
     longest_first: bool | None = None
     persistent_blocks: int | None = None
-    tma_store: bool | None = None
+    store_bytes: int | None = None
+    operand_stages: int | None = None
+    multicast: bool | None = None
+    ping_pong: bool | None = None

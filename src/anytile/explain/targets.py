@@ -73,6 +73,8 @@ def _on_gpu(target: cuda.Target, function: ir.Function, hints: passes.Hints) -> 
         batching = f"up to {mapping.programs} programs share a block"
     if plan.persistent_blocks:
         batching = f"{plan.persistent_blocks} persistent blocks each loop over their programs"
+    if plan.multicast:
+        batching += ", in clusters of two that multicast the tiles that they share"
     if plan.longest_first:
         batching += "; the longest programs start first"
     if mapping.interleaved:

@@ -86,6 +86,7 @@ class GpuLauncher:
             is_grid = ir.cast(x, ir.F64) * ir.cast(y * z, ir.F64) <= ir.I32.highest
             words += [x, y, z]
             x, y, z = ir.minimum(x * y * z, plan.persistent_blocks), ir.as_i64(1), ir.as_i64(1)
+            x += ir.remainder(x, plan.cluster_blocks)
         else:
             is_grid = ir.maximum(y, z) <= executable.MOST_BLOCKS_ON_LATER_AXES
             is_grid &= x <= ir.I32.highest

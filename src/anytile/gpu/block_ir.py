@@ -108,9 +108,10 @@ def _views_stage(op: ir.Op) -> bool:
     return _is_stage_of(op.result.type, buffer, stage)
 
 
-def _fills_stage(op: ir.Op) -> bool:
-    tile, buffer, stage = op.operands
-    return _is_stage_of(tile.type, buffer, stage) and not op.results
+def _stores_in_bulk(op: ir.Op) -> bool:
+    access, (tile, buffer) = ir.Access.split(op.operands)
+    has_room = buffer_of(buffer).stage_bytes.bit_count() == 1
+    return ir.is_access(access) and tile.shape == access.shape and has_room and not op.results
 
 
 def _copies(op: ir.Op) -> bool:
@@ -143,7 +144,9 @@ OPERATIONS = {
     # (*the operands of a load, buffer, stage): starts to copy the tile there, if it can be copied
     # asynchronously, and otherwise moves it through registers.
     "copy_to_shared": Operation("acts", {"volatile": False, **ir.ORDERING}, _copies),
-    "store_to_shared": Operation("acts", rule=_fills_stage),  # (tile, buffer, stage)
+    # (*the operands of a store, buffer): starts to store the tile from the layout that it is in,
+    # through the buffer. `box` tells the target how, and it has the means to wait for the store.
+    "bulk_store": Operation("acts", {"box": None}, _stores_in_bulk),
     # (buffer, stage): the tile that lies there, which is good until the stage is filled again.
     "shared_tile": Operation("reads", rule=_views_stage),
     # (a, b, accumulator): a `dot` on one `unit` of the target, with the types that the unit takes.

@@ -7,7 +7,9 @@ from functools import lru_cache
 
 from anytile import ir, passes
 from anytile.gpu.registers import overflows_registers
+from anytile.gpu.tiles.ordering import order_of
 from anytile.gpu.tiles.partitioning import has_aligned_stores
+from anytile.gpu.tiles.persistence import can_persist
 from anytile.passes.analysis.divisibility import Divisibility, alignment_of
 from anytile.passes.analysis.intervals import Interval
 
@@ -15,6 +17,7 @@ _THIN_PROGRAMS = 16  # for each multiprocessor, at the most
 _MOST_BLOCKS_ON_AN_SM = 32
 _SMALL_TILE = 2048  # a larger one has enough threads in any grid
 _REMEMBERED_KINDS = 256
+_BLOCK_STARTS = 3  # about so many iterations of a loop of dots take as long as starting two blocks
 
 
 class LaunchKind(Flag):
@@ -29,6 +32,7 @@ class LaunchKind(Flag):
     MOSTLY_IDLE = auto()  # or three quarters
     WILD_STRIDES = auto()  # some integer argument is negative, or 2^32 or more
     ALIGNED_STORES = auto()  # as `has_aligned_stores` says
+    EVEN_PAIRS = auto()  # programs differ in length, but a long and a short one each fill the waves
 
 
 _MOST_PROGRAMS = {  # for each multiprocessor
@@ -61,7 +65,18 @@ def launch_kind(
         kind |= LaunchKind.ONE_WAVE
     if any(least < 0 or most >> 32 for least, most in ranges[3:]):
         kind |= LaunchKind.WILD_STRIDES
+    if (axis := _growing_axis(function)) is not None and programs > 2:
+        pair, waves = ranges[axis][1] + 1, programs / 2  # iterations, if the tiles are square
+        if math.ceil(waves) * pair < waves * (pair + _BLOCK_STARTS):
+            kind |= LaunchKind.EVEN_PAIRS
     return _kind_for(function, kind, tuple(map(alignment_of, ranges[3:])))
+
+
+@lru_cache(_REMEMBERED_KINDS)
+def _growing_axis(function: ir.Function) -> int | None:
+    has_dots = any(op.name == "dot" for op in function.body.walk())
+    order = order_of(function) if has_dots else None
+    return order.axis if order and can_persist(function) else None
 
 
 @lru_cache(_REMEMBERED_KINDS)  # as a size may change at every launch

@@ -134,8 +134,10 @@ BOTH_LEVELS = {
     "thread_barrier": Operation("acts", {"among": None}, signature()),
     # Has a region for each `Role`. They run side by side, the first on the first warps.
     "roles": Operation("reads", {"roles": None}, _roles),
-    # A named barrier, which is for all the roles of the block.
-    "roles_barrier": Operation("acts", {"number": None}, signature()),
+    # For all the roles of the block, at a named barrier, or for those of the cluster.
+    "roles_barrier": Operation("acts", {"number": None, "among": Among.BLOCK}, signature()),
+    # Marks where a persistent block leaves one program for another, which owes it no order.
+    "next_program": Operation("acts", rule=signature()),
     # A marker, by which barriers and buffers are placed. The accesses after it need no order among
     # themselves. They go to the shared buffer that is its operand, if any, or else to the arrays
     # of `group`, where None is anywhere. If it `discards`, the buffer was not in use until now.

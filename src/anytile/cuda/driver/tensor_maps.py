@@ -13,7 +13,7 @@ MAP_BYTES = 128
 _MAP_ALIGNMENT = 64
 # The driver's enumerations, by the bytes of an element and of a row. An export has no driver.
 _DATA_TYPES, _SWIZZLES = {1: 0, 2: 1, 4: 2, 8: 4}, {32: 1, 64: 2, 128: 3}
-_NOT_INTERLEAVED, _PROMOTES_128_BYTES, _FILLS_ZEROS = 0, 2, 0
+_FLOAT32, _NOT_INTERLEAVED, _PROMOTES_128_BYTES, _FILLS_ZEROS = 7, 0, 2, 0
 
 
 class Description(NamedTuple):
@@ -33,7 +33,7 @@ def described(box: TensorMap) -> Description:
         (box.columns, box.rows, box.panels, 1 << 28, 1 << 25),
         (row_bytes, 16, 1 << 32),
         (box.columns, box.rows, box.panels, 1, 1),
-        _DATA_TYPES[box.size],
+        _FLOAT32 if box.adds else _DATA_TYPES[box.size],
         (_NOT_INTERLEAVED, _SWIZZLES[row_bytes], _PROMOTES_128_BYTES, _FILLS_ZEROS),
     )
 

@@ -30,7 +30,6 @@ THREAD_OPERATIONS = {
     # from it out of its loop, and a role has no registers to spare for dozens of those.
     "pinned": Operation("reads", rule=signature([U32], [U32])),
     "thread_in_block": Operation(rule=signature(gives=[U32])),  # in a cluster too
-    "rank_in_cluster": Operation(rule=signature(gives=[U32])),
     # (shared address, rank): that place in another block, as an address of the cluster's shared
     # memory, which only mbarriers and TMA take; and as a generic address.
     "cluster_address": Operation(rule=signature([U32, U32], [U32])),

@@ -16,11 +16,12 @@ from anytile.cuda.operations import (
     MBarriers,
     Tiles,
     channel_of,
+    tiles_of,
 )
 from anytile.cuda.pipelines.roles import CONSUMER
 from anytile.cuda.pipelines.tma import is_whole
 from anytile.gpu import block_ir
-from anytile.gpu.thread_ir import WARP, Role
+from anytile.gpu.thread_ir import WARP, Among, Role
 from anytile.gpu.thread_mapping import ThreadMapping
 
 Loads = Mapping[ir.Op, ir.Values]  # one for each buffer, with the operands that it has here
@@ -67,7 +68,7 @@ class _CpAsync:
         for buffer in self.buffers:
             ir.emit("memory_effect", [buffer], writes=True, discards=True)
 
-    def fill(self, iteration: ir.Value, loads: Loads, tiles: Tiles) -> None:
+    def fill(self, iteration: ir.Value, loads: Loads, tiles: Tiles, shared: ir.Values) -> None:
         for buffer, (load, operands) in zip(self.buffers, loads.items(), strict=True):
             self.copy(load, operands, buffer, iteration)
 
@@ -89,7 +90,7 @@ class _CpAsync:
         operands = [self.buffers[number], self.stage(iteration)]
         return ir.emit("shared_tile", operands, [(buffer.element, buffer.shape)]).result
 
-    def release(self, iteration: ir.Value, exists: ir.Value, refills: bool) -> None:
+    def release(self, iteration: ir.Value, *conditions: ir.Value, refills: bool) -> None:
         if refills:
             self.barrier()
 
@@ -122,13 +123,15 @@ class _Tma(_CpAsync):
     def _meet(self, role: Role | None, numbers: Sequence[int]) -> None:
         if role is None:
             return self.barrier()
-        for number in numbers:
-            ir.emit("roles_barrier", number=number)
+        among = Among.CLUSTER if self.channel.blocks > 1 else Among.BLOCK
+        for number in numbers[: 1 if among is Among.CLUSTER else None]:
+            ir.emit("roles_barrier", number=number, among=among)
 
     def open(self, role: Role | None) -> None:
         def initialise() -> None:
+            warps = self.channel.blocks * self.mapping.threads // WARP
             for index in range(2 * self.channel.stages):
-                arrivals = 1 if index < self.channel.stages else self.mapping.threads // WARP
+                arrivals = 1 if index < self.channel.stages else warps
                 ir.emit("mbarrier_init", [self._mbarrier(index)], arrivals=arrivals)
 
         if role is None or role.name == CONSUMER:
@@ -138,7 +141,7 @@ class _Tma(_CpAsync):
             ir.emit("fence_proxy_async")
         self._meet(role, _OPENING)
 
-    def fill(self, iteration: ir.Value, loads: Loads, tiles: Tiles) -> None:
+    def fill(self, iteration: ir.Value, loads: Loads, tiles: Tiles, shared: ir.Values) -> None:
         whole = [is_whole(ir.Access.split(operands)[0]) for operands in loads.values()]
 
         def by_threads() -> None:
@@ -154,7 +157,13 @@ class _Tma(_CpAsync):
             ir.emit("mbarrier_expect_tx", [self._full(iteration), size])
             for number, (load, operands) in enumerate(loads.items()):
                 ir.set_location(load.location)
-                ir.if_(whole[number], partial(self._load, operands, number, iteration))
+                start = partial(self._load, operands, number, iteration)
+                is_shared = shared[number] if shared else ir.FALSE
+                ir.if_(whole[number] & ~is_shared, partial(start, "tma_load"))
+                if shared:  # the blocks take turns
+                    rank = ir.emit("rank_in_cluster", (), [(ir.U32, ())]).result
+                    is_own = ir.equal(iteration & 1, rank)
+                    ir.if_(is_shared & is_own, partial(start, "tma_multicast"))
 
         if tiles is not Tiles.WHOLE:
             all_whole = reduce(operator.and_, whole)
@@ -163,11 +172,11 @@ class _Tma(_CpAsync):
         if tiles is not Tiles.PARTIAL:
             block_ir.elected(by_tma)
 
-    def _load(self, load_operands: ir.Values, number: int, iteration: ir.Value) -> None:
+    def _load(self, load_operands: ir.Values, number: int, iteration: ir.Value, name: str) -> None:
         access = ir.Access.split(load_operands)[0]
         source = ir.address_of(access.base) + access.start
         operands = [self.buffers[number], self.stage(iteration), self._full(iteration), source]
-        ir.emit("tma_load", operands, tensor_map=self.channel.tensor_maps[number])
+        ir.emit(name, operands, tensor_map=self.channel.tensor_maps[number])
 
     def commit(self) -> None:
         if self.has_partial_tiles:
@@ -180,8 +189,9 @@ class _Tma(_CpAsync):
         ir.if_(~whole, partial(super().wait, iteration, self.channel.prefetch - 1))
         return super().read(iteration, whole, number)
 
-    def release(self, iteration: ir.Value, exists: ir.Value, refills: bool) -> None:
-        ir.emit("mbarrier_arrive", [self._empty(iteration), exists])
+    def release(self, iteration: ir.Value, *conditions: ir.Value, refills: bool) -> None:
+        name = "mbarrier_arrive_in_cluster" if self.channel.blocks > 1 else "mbarrier_arrive"
+        ir.emit(name, [self._empty(iteration), *conditions])
 
     def close(self, role: Role | None) -> None:
         def invalidate() -> None:
@@ -219,19 +229,18 @@ class _Channels(ir.Rewriter):
             return [loader.read(operands[1], operands[2], op.attrs["buffer"])]
         steps: dict[str, Callable[[], None]] = {
             "channel_open": lambda: loader.open(self.role),
-            "channel_fill": lambda: loader.fill(operands[1], self._loads(op), op.attrs["tiles"]),
+            "channel_fill": lambda: self._fill(loader, op, operands),
             "channel_commit": loader.commit,
             "channel_wait": lambda: loader.wait(operands[1], op.attrs["pending"]),
-            "channel_release": lambda: loader.release(
-                operands[1], operands[2], op.attrs["refills"]
-            ),
+            "channel_release": lambda: loader.release(*operands[1:], refills=op.attrs["refills"]),
             "channel_close": lambda: loader.close(self.role),
         }
         steps[op.name]()
         return ()
 
-    def _loads(self, fill: ir.Op) -> Loads:
-        return {tile.op: self.operands(tile.op) for tile in fill.operands[2:] if tile.op}
+    def _fill(self, loader: _CpAsync, op: ir.Op, operands: ir.Values) -> None:
+        loads = {tile.op: self.operands(tile.op) for tile in tiles_of(op) if tile.op}
+        loader.fill(operands[1], loads, op.attrs["tiles"], operands[2 + len(loads) :])
 
     def _play(self, role: Role, region: ir.Block) -> None:
         outer, self.role = self.role, role

@@ -173,6 +173,7 @@ class _Loop:
         self.running: dict[ir.Value, ir.Value] = {}
         self.unread: dict[ir.Value, set[ir.Op]] = {}  # of each channel that is yet to be refilled
         self.landed: set[ir.Value] = set()
+        self.released: set[ir.Value] = set()
 
     def build(self, first: ir.Value, goes_on: bool = False) -> ir.Values:
         """Gives the next iteration, and the loop's results. If it `goes_on`, all is released."""
@@ -202,7 +203,7 @@ class _Loop:
             pairs = zip(self.body.results, final, strict=False)
             results = [_wait(new) if old in running else new for old, new in pairs]
         if goes_on and (overlap or schedule.accumulated):
-            self._release(self.channels, -1, self.trips > 0, refills=False)
+            self._release(self._released_late(), -1, self.trips > 0, refills=False)
         return [self.iteration, *results]
 
     def _all_states(self) -> ir.Values:
@@ -272,8 +273,7 @@ class _Loop:
         return next(x for x, group in self.groups.items() if load in group.sources)
 
     def _read(self, load: ir.Op, iteration: ir.Value, whole: ir.Value) -> ir.Value:
-        if (channel := self._channel_of(load)) not in self.landed:
-            self._await(channel)
+        channel = self._channel_of(load)
         buffer, types = list(self.groups[channel].sources).index(load), [load.result.type]
         return ir.emit("channel_read", [channel, iteration, whole], types, buffer=buffer).result
 
@@ -282,9 +282,16 @@ class _Loop:
             ir.emit("channel_release", [channel, self._later(distance), exists], refills=refills)
 
     def _refill_what_is_read(self) -> None:
-        for channel, readers in list(self.unread.items()) if self.is_staggered else ():
+        def is_read(channel: ir.Value) -> bool:
             dots = (op for op in self.groups[channel].readers if op.name == "dot")
-            if readers or any(op.result in self.running for op in dots):
+            return not self.unread[channel] and not any(op.result in self.running for op in dots)
+
+        for channel in self._released_early():
+            if channel in self.unread and channel not in self.released and is_read(channel):
+                self._release([channel], 0, ir.TRUE, refills=True)
+                self.released.add(channel)
+        for channel in list(self.unread) if self.is_staggered else ():
+            if not is_read(channel):
                 return
             self._release([channel], 0, ir.TRUE, refills=not self.schedule.is_loaded_at_once)
             self._fill_ahead([channel])
@@ -294,10 +301,26 @@ class _Loop:
         self.number, (self.iteration, *values) = number, carried
         params = zip(self.body.params, [self._index_of(number), *values], strict=False)
         self.rewriter.values.update(params)
-        self.unread, self.landed = {x: {*group.readers} for x, group in self.groups.items()}, set()
-        for channel in () if self.is_staggered else self.channels:
+        self.unread = {x: {*group.readers} for x, group in self.groups.items()}
+        self.landed, self.released = set(), set()
+        for channel in () if self.is_staggered else self._awaited_first():
             self._await(channel)
         return self._take_states(values[len(self.initial) :])
+
+    def _awaited_first(self) -> ir.Values:
+        """The tiles of deferred dots may land later, if they have a channel of their own."""
+        return self._released_early() or self.channels
+
+    def _released_early(self) -> ir.Values:
+        """The TMA channels that no deferred dot reads."""
+        if not (overlap := self.schedule.overlap):
+            return []
+        groups = self.groups.items()
+        is_tma = all(group.uses_tma for _, group in groups)
+        return [x for x, it in groups if is_tma and not any(map(overlap.is_read_late, it.sources))]
+
+    def _released_late(self) -> ir.Values:
+        return [x for x in self.channels if x not in self._released_early()]
 
     def _end(self) -> ir.Values:
         return [self._later(1), *(self.rewriter[x] for x in self.body.results), *self._all_states()]
@@ -309,6 +332,8 @@ class _Loop:
             ir.set_location(op.location)
             operands = rewriter.operands(op)
             if op in schedule.candidate.sources:
+                if self._channel_of(op) not in self.landed:
+                    self._await(self._channel_of(op))
                 whole = is_whole(ir.Access.split(operands)[0])
                 values[op.result] = self._read(op, self.iteration, whole)
             elif op in schedule.accumulated:
@@ -383,9 +408,9 @@ class _Loop:
             if deferred:
                 # This wait is long over, but the assembler hoists the dots' wait past everything
                 # except a branch.
-                self._await(self.channels[0])
+                self._await(self._released_late()[0])
                 self._settle()
-                self._release(self.channels, -1, ir.TRUE, refills=True)
+                self._release(self._released_late(), -1, ir.TRUE, refills=True)
             self._run(overlap.after)
             self._settle()
             self._fill_ahead()

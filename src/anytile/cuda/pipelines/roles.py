@@ -10,7 +10,14 @@ from collections.abc import Mapping
 from functools import partial
 
 from anytile import ir, passes
-from anytile.cuda.operations import CHANNEL_OPERATIONS, WARPGROUP, Channel, Tiles, channel_of
+from anytile.cuda.operations import (
+    CHANNEL_OPERATIONS,
+    WARPGROUP,
+    Channel,
+    Tiles,
+    channel_of,
+    tiles_of,
+)
 from anytile.cuda.plan import Plan
 from anytile.gpu import block_ir
 from anytile.gpu.thread_ir import WARP, Role
@@ -76,7 +83,7 @@ def _runs_in_one_warp(producer: ir.Function, whole: ir.Function) -> bool:
     ops, constant = list(producer.body.walk()), read_only_arrays(whole)
     pairs = zip(whole.body.params, producer.body.params, strict=True)
     read_only = {new for old, new in pairs if old in constant}
-    filled = {x.op for op in ops if op.name == "channel_fill" for x in op.operands[2:]}
+    filled = {x.op for op in ops if op.name == "channel_fill" for x in tiles_of(op)}
 
     def can_run(op: ir.Op) -> bool:
         if op in filled or (_by_tma(op) and op.name != "channel_read"):

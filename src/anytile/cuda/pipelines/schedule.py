@@ -13,7 +13,6 @@ from anytile.cuda.pipelines.tma import tensor_map_for
 from anytile.cuda.plan import Loader, Plan
 from anytile.gpu.block_ir import unpermuted
 from anytile.gpu.layouts.coalescing import footprints_of
-from anytile.gpu.linear_layout import axis_bits
 from anytile.gpu.lowering.accesses import can_copy_async
 from anytile.gpu.thread_ir import WORD_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -85,6 +84,31 @@ class Overlap:
     beside: list[ir.Op]
     after: list[ir.Op]  # these need their results, or the registers of their operands
 
+    def is_read_late(self, load: ir.Op) -> bool:
+        return any(unpermuted(dot.operands[1])[0].op is load for dot in self.deferred)
+
+    def by_iteration(self, sources: Sources) -> list[Sources]:
+        """Those that are done with in their own iteration, and those of the deferred dots."""
+        late = {op: x for op, x in sources.items() if self.is_read_late(op)}
+        return [{op: x for op, x in sources.items() if op not in late}, late]
+
+    def waiting_late(self) -> "Overlap":
+        """With the deferred dots' tiles read, and so waited for, only after the arithmetic."""
+        tiles = {
+            x for dot in self.deferred for x in (dot.operands[1], unpermuted(dot.operands[1])[0])
+        }
+        late = [op for op in (*self.before, *self.beside) if tiles & {*op.results}]
+        before, beside = (
+            [op for op in ops if op not in late] for ops in (self.before, self.beside)
+        )
+        return replace(self, before=before, beside=beside + late)
+
+    def needs_only_two_stages(self, candidate: Candidate) -> bool:
+        """So it is if a producer can refill the first dots' tiles apart from the others'."""
+        late = self.by_iteration(candidate.sources)[1]
+        early_ops = {*self.before, *self.beside}
+        return candidate.uses_tma and early_ops.isdisjoint(_readers(late, candidate.ops))
+
 
 class Group(NamedTuple):
     """The sources that share a channel."""
@@ -151,11 +175,14 @@ class Scheduler:
             schedule.accumulated, schedule.cover = it.dots, it.dots[-1]
             if plan.spare_stage and room > stages:
                 schedule.stages += 1
-        elif plan.overlap and room >= _OVERLAPPED_STAGES:
-            schedule.overlap = self._overlap(it)
-            if schedule.overlap:
-                schedule.stages = max(stages, _OVERLAPPED_STAGES)
-                schedule.prefetch, schedule.cover = schedule.stages - 1, None
+        elif plan.overlap and (overlap := self.overlap(it)):
+            if room >= _OVERLAPPED_STAGES:
+                stages = max(stages, _OVERLAPPED_STAGES)
+                return Schedule(it, schedule.groups, stages - 1, stages, overlap=overlap)
+            if plan.producer and overlap.needs_only_two_stages(it):
+                parts = overlap.by_iteration(it.sources)
+                groups = [group for part in parts for group in _by_loader(loop, part)]
+                return Schedule(it, groups, stages - 1, stages, overlap=overlap.waiting_late())
         return schedule
 
     def _candidate(self, loop: ir.Op) -> Candidate | None:
@@ -190,14 +217,13 @@ class Scheduler:
         )
 
     def _source_of(self, load: ir.Op) -> Source:
-        shape, footprint = load.result.shape, self.footprints[load]
-        axis = next(i for i in range(len(shape)) if footprint.order[0] in axis_bits(shape, i))
+        footprint = self.footprints[load]
         is_read_only, tensor_map = load.operands[0] in self.read_only, None
         if is_read_only and self.loader is Loader.TMA:
-            tensor_map = tensor_map_for(self.function, load, axis, footprint)
+            tensor_map = tensor_map_for(self.function, load, footprint)
         size = footprint.size << len(footprint.vector_in(footprint.best_layout(self.mapping)))
         is_async = self.arch.has_cp_async and can_copy_async(load, size, is_read_only)
-        return Source(axis, tensor_map, is_async)
+        return Source(footprint.axis_of(load.result.shape), tensor_map, is_async)
 
     def _reordered(self, ops: Sequence[ir.Op], movable: Sequence[ir.Op]) -> list[ir.Op]:
         """Small loads go first, then the dots that wait for nothing, to run beside the rest."""
@@ -228,7 +254,7 @@ class Scheduler:
         start, stop, step = (self.index.ranges[x] for x in loop.operands[:3])
         return max(-((start[0] - stop[1]) // step[0]), 0) if step[0] > 0 else ir.I64.highest
 
-    def _overlap(self, candidate: Candidate) -> Overlap | None:
+    def overlap(self, candidate: Candidate) -> Overlap | None:
         """Puts off the dots that are only carried on, and whose A is made from another."""
         (body,), ops, dots = candidate.loop.regions, candidate.ops, candidate.dots
         uses = passes.use_counts(body)

@@ -1,86 +1,88 @@
-"""In: block IR that stores a tile of output in each iteration. Out: the same, with a TMA store.
+"""In: block IR that stores the results of dots. Out: the same, with those stores made by TMA.
 
-The threads only put the tile in shared memory, and go on to the next while TMA writes it out. A
-tile that its mask cuts short is stored by the threads, from the same buffer.
+Each warp puts its own part of a tile in shared memory, and goes on while TMA writes that out. So
+warps need not meet, and one warpgroup's epilogue runs beside the other's dots. An atomic sum of a
+tile leaves in the same way.
 """
 
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
 
 from anytile import ir, passes
 from anytile.cuda.operations import TensorMap
-from anytile.cuda.pipelines.tma import is_whole, tensor_map_for
-from anytile.gpu import block_ir
+from anytile.cuda.pipelines.tma import tensor_map_for
 from anytile.gpu.block_ir import SharedBuffer
 from anytile.gpu.layouts.coalescing import footprints_of
-from anytile.gpu.linear_layout import axis_bits
 from anytile.gpu.thread_ir import Among
 
 
-class Output(NamedTuple):
-    store: ir.Op
-    buffer: SharedBuffer
-    tensor_map: TensorMap
+def outputs_of(function: ir.Function) -> dict[ir.Op, TensorMap]:
+    """The writes that TMA can make, and that nothing in the kernel waits to see."""
+    ops, uses = list(function.body.walk()), passes.use_counts(function.body)
+    sums = {op for op in ops if _is_plain_sum(op) and op.result not in uses}
+    if any(ir.is_strong(op) or op.name in ("barrier", "halt", "asm") for op in {*ops} - sums):
+        return {}
+    accesses = [op for op in ops if op.name in (*ir.ACCESSES, "copy_to_shared")]
+    products = {x.shape for op in ops if op.name in ("dot", "dot_start") for x in op.results}
+
+    def is_alone(op: ir.Op) -> bool:
+        others = (x.operands[0] for x in accesses if x is not op)
+        return not any(ir.may_overlap(function, op.operands[0], x) for x in others)
+
+    writes = [
+        op
+        for op in accesses
+        if (op.name == "store" or op in sums) and function.parameter_of(op.operands[0])
+        if op.operands[-1].shape in products and op.operands[-1].dtype is not ir.BOOL
+        if is_alone(op)
+    ]
+    footprints = footprints_of(function, passes.IndexAnalysis(function), True) if writes else {}
+    maps = {op: tensor_map_for(function, op, footprints[op]) for op in writes}
+    return {op: x._replace(adds=op in sums) for op, x in maps.items() if x}
 
 
-def output_of(function: ir.Function) -> Output | None:
-    """A kernel's only store, if TMA can make it, and nothing in the kernel waits to see it."""
-    ops = list(function.body.walk())
-    stores = [op for op in ops if op.name == "store"]
-    is_ordered = any(ir.is_strong(op) or op.name in ("barrier", "halt", "asm") for op in ops)
-    if len(stores) != 1 or is_ordered or not function.parameter_of(stores[0].operands[0]):
-        return None
-    (store,), loads = stores, (op for op in ops if op.name == "load")
-    access, (tile,) = ir.Access.split(store.operands)
-    if any(ir.may_overlap(function, access.base, op.operands[0]) for op in loads):
-        return None
-    if tile.count == 1 or tile.dtype is ir.BOOL:
-        return None
-    footprint = footprints_of(function, passes.IndexAnalysis(function), False)[store]
-    axis = next(i for i in range(len(tile.shape)) if footprint.order[0] in axis_bits(tile.shape, i))
-    tensor_map = tensor_map_for(function, store, axis, footprint)
-    return Output(store, SharedBuffer(tile.type, axis, 1), tensor_map) if tensor_map else None
+def _is_plain_sum(op: ir.Op) -> bool:
+    return (
+        op.name == "atomic"
+        and (op.attrs["kind"], op.result.dtype) == ("add", ir.F32)
+        and op.attrs["order"] is ir.Order.RELAXED
+        and op.attrs["scope"] is not ir.Scope.SYSTEM
+    )
 
 
-def store_by_tma(function: ir.Function) -> ir.Function:
-    if not (output := output_of(function)):
+def store_by_tma(function: ir.Function, buffer_bytes: int) -> ir.Function:
+    if not (outputs := outputs_of(function)):
         return function
+    loops = (op for op in function.body.walk() if op.name in ("for", "while"))
+    own_loops = (op for op in loops if not any(x.name == "next_program" for x in op.regions[0].ops))
+    repeated = {op for loop in own_loops for op in loop.nested() if op.name == "store"}
     result = ir.Function(function.name, function.parameters)
     with ir.building(result) as params:
-        buffer = ir.emit("shared_buffer", (), [(output.buffer, ())]).result
+        room = SharedBuffer((ir.U8, (buffer_bytes,)), axis=0, stages=1)
+        buffer = ir.emit("shared_buffer", (), [(room, ())]).result
         ir.emit("memory_effect", [buffer], writes=True, discards=True)
-        _Storing(function, output, buffer).inline(function.body, params)
-        _wait()  # A block's shared memory is gone once it has ended.
+        _Storing(function, outputs, repeated, buffer).inline(function.body, params)
+        ir.emit("tma_store_wait", pending=0)  # A block's shared memory is gone once it has ended.
         ir.emit("memory_effect", [buffer])
     return passes.remove_dead_code(result)
 
 
-def _wait() -> None:
-    block_ir.elected(lambda: ir.emit("tma_store_wait"))
-
-
 class _Storing(ir.Rewriter):
-    def __init__(self, function: ir.Function, output: Output, buffer: ir.Value) -> None:
+    def __init__(
+        self,
+        function: ir.Function,
+        outputs: Mapping[ir.Op, TensorMap],
+        repeated: Collection[ir.Op],
+        buffer: ir.Value,
+    ) -> None:
         super().__init__(function)
-        self.output, self.buffer = output, buffer
+        self.outputs, self.repeated, self.buffer = outputs, repeated, buffer
 
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-        if op is not self.output.store:
+        if op not in self.outputs:
             return super().rewrite(op, operands)
-        access, (tile,) = ir.Access.split(operands)
-        stage, target = ir.constant(0, ir.U32), ir.address_of(access.base) + access.start
-        _wait()
-        ir.emit("thread_barrier", among=Among.BLOCK)
-        ir.emit("store_to_shared", [tile, self.buffer, stage])
-        ir.emit("fence_proxy_async")
-        ir.emit("thread_barrier", among=Among.BLOCK)
-
-        def by_tma() -> None:
-            ir.emit("tma_store", [self.buffer, target], tensor_map=self.output.tensor_map)
-
-        def by_threads() -> None:
-            staged = ir.emit("shared_tile", [self.buffer, stage], [tile.type]).result
-            ir.store(access, staged, **op.attrs)
-            ir.emit("fence_proxy_async", space="")  # TMA may store to the same elements later
-
-        ir.if_(is_whole(access), lambda: block_ir.elected(by_tma), by_threads)
-        return ()
+        if op in self.repeated:  # The program's last store may have been to the same elements.
+            ir.emit("tma_store_wait", pending=0, until_written=True)
+            ir.emit("fence_proxy_async", space="")
+            ir.emit("thread_barrier", among=Among.BLOCK)
+        ir.emit("bulk_store", [*operands, self.buffer], box=self.outputs[op])
+        return [ir.constant(0, *x.type) for x in op.results]  # which nothing uses

@@ -15,8 +15,8 @@ from anytile.gpu.layouts.coalescing import Footprint
 from anytile.gpu.shared_memory.tiles import BANK_ROW_BYTES
 from anytile.gpu.thread_ir import VECTOR_BYTES
 
-_BOX_ROWS = range(8, 257)
-_LEAST_BOX_BYTES = 32
+LEAST_BOX_ROWS, LEAST_BOX_BYTES = 8, 32
+_BOX_ROWS = range(LEAST_BOX_ROWS, 257)
 _LARGEST_STRIDE_SCALE = 1 << 8  # times an argument of 32 bits, it stays within a map's 40
 
 
@@ -26,11 +26,10 @@ def is_whole(access: ir.Access) -> ir.Value:
     return reduce(operator.and_, [*ends, *(ir.equal(low, 0) for low in access.lows)])
 
 
-def tensor_map_for(
-    function: ir.Function, load: ir.Op, axis: int, footprint: Footprint
-) -> TensorMap | None:
+def tensor_map_for(function: ir.Function, load: ir.Op, footprint: Footprint) -> TensorMap | None:
     """For an aligned view of two axes that may be whole, and whose stride the launch can tell."""
     access = ir.Access.split(load.operands)[0]
+    axis = footprint.axis_of(access.shape)
     others = [i for i, size in enumerate(access.shape) if size > 1 and i != axis]
     is_view = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
     is_view &= not any(
@@ -42,7 +41,7 @@ def tensor_map_for(
     if (
         not (is_view and len(others) == 1)
         or size << footprint.vector_bits < VECTOR_BYTES
-        or not _LEAST_BOX_BYTES <= row_bytes <= BANK_ROW_BYTES * max(_BOX_ROWS)
+        or not LEAST_BOX_BYTES <= row_bytes <= BANK_ROW_BYTES * max(_BOX_ROWS)
         or access.shape[others[0]] not in _BOX_ROWS
     ):
         return None

@@ -53,7 +53,6 @@ RULES: dict[str, Callable[[ir.Op, ir.Values], ir.Values]] = {
     **dict.fromkeys(_TEXTS, lambda op, xs: asm(_TEXTS[op.name].format(**op.attrs), xs)),
     "pinned": lambda op, address: asm("mov.b32 $0, $1;", address, [ir.U32]),
     "thread_in_block": lambda op, operands: [special("%tid.x")],
-    "rank_in_cluster": lambda op, operands: [special("%cluster_ctarank")],
     "cluster_address": _cluster_address,
     "peer_address": _peer_address,
     "mbarrier_arrive_by": _arrive,

@@ -5,7 +5,7 @@ from functools import partial
 
 from anytile import ir, llvm
 from anytile.cuda.arch import Arch
-from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, TensorMap
+from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, WARPGROUP, TensorMap
 from anytile.cuda.ptx import handwritten, memory
 from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated, special
 from anytile.gpu.linear_layout import log2
@@ -16,6 +16,7 @@ Rule = Callable[[ir.Op, ir.Values], ir.Values]
 
 TENSOR_MAP = "anytile_tensor_map"
 
+_TURN_BARRIERS = 4  # the first of two named barriers
 _BARRIERS = {
     Among.WARP: "bar.warp.sync -1;",
     Among.BLOCK: "bar.sync 0;",
@@ -23,11 +24,9 @@ _BARRIERS = {
 }
 # The instructions that are one text, with no results.
 _PLAIN = {
-    # `bar.sync` is only for threads that all come to the same instruction.
-    "roles_barrier": "barrier.sync {number};",
     "wgmma_commit": "wgmma.commit_group.sync.aligned;",
     "fence_proxy_async": "fence.proxy.async{space};",
-    "tma_store_wait": "cp.async.bulk.wait_group 0;",
+    "tma_store_commit": "cp.async.bulk.commit_group;",
     "cp_async_commit": "cp.async.commit_group;",
     "cp_async_wait": "cp.async.wait_group {pending};",
     "mbarrier_init": "mbarrier.init.shared.b64 [$0], {arrivals};",
@@ -42,7 +41,7 @@ def select_instructions(function: ir.Function, mapping: ThreadMapping, arch: Arc
 
 def tensor_maps(function: ir.Function) -> tuple[TensorMap, ...]:
     """They are passed after the other parameters, by the name `TENSOR_MAP` and their number."""
-    copies = (op for op in function.body.walk() if op.name in ("tma_load_box", "tma_store_box"))
+    copies = (op for op in function.body.walk() if "tensor_map" in op.attrs)
     return tuple(dict.fromkeys(op.attrs["tensor_map"] for op in copies))
 
 
@@ -186,9 +185,38 @@ def _mbarrier_arrive(op: ir.Op, operands: ir.Values) -> ir.Values:
     return predicated("mbarrier.arrive.shared.b64 _, [];", mbarrier, live & is_first_lane, ())
 
 
+def _mbarrier_arrive_in_cluster(op: ir.Op, operands: ir.Values) -> ir.Values:
+    """The first two lanes arrive."""
+    (mbarrier, live, has_peer), lane = operands, special("%tid.x") & WARP - 1
+    rank = special("%cluster_ctarank") ^ lane & ir.cast(has_peer, ir.U32)
+    (address,) = asm("mapa.shared::cluster.u32 $0, $1, $2;", [mbarrier, rank], [ir.U32], pure=True)
+    asm(_BARRIERS[Among.WARP])
+    return predicated("mbarrier.arrive.shared::cluster.b64 _, [];", address, live & (lane < 2), ())
+
+
+def _roles_barrier(op: ir.Op, operands: ir.Values) -> ir.Values:
+    """The aligned forms are only for threads that all come to the same instruction."""
+    if op.attrs["among"] is Among.CLUSTER:
+        return asm("barrier.cluster.arrive; barrier.cluster.wait;")
+    return asm(f"barrier.sync {op.attrs['number']};")
+
+
 def _mbarrier_wait(op: ir.Op, operands: ir.Values) -> ir.Values:
     text = "again: mbarrier.try_wait.parity.shared.b64 p, [$0], $1; @!p bra again;"
     return asm(f"{{ .reg .pred p; {text} }}", [operands[0], ir.cast(operands[1], ir.U32)])
+
+
+def _tma_store_wait(op: ir.Op, operands: ir.Values) -> ir.Values:
+    until = "" if op.attrs["until_written"] else ".read"
+    return asm(f"cp.async.bulk.wait_group{until} {op.attrs['pending']};")
+
+
+def _turn(op: ir.Op, operands: ir.Values) -> ir.Values:
+    (own,), threads = _warp_uniform(special("%tid.x") >> log2(WARPGROUP)), 2 * WARPGROUP
+    if op.name == "await_turn":
+        return asm(f"bar.sync $0, {threads};", [own + _TURN_BARRIERS])
+    passes = ir.equal(own, 1) if op.name == "first_turn" else ir.TRUE
+    return ir.if_(passes, partial(asm, f"bar.arrive $0, {threads};", [(own ^ 1) + _TURN_BARRIERS]))
 
 
 _RULES: dict[str, Rule] = {
@@ -200,7 +228,7 @@ _RULES: dict[str, Rule] = {
     "opaque": lambda op, address: asm("mov.b64 $0, $1;", address, [ir.I64], pure=True),
     "elect": _elect,
     "fence": _fence,
-    "memory_effect": _nothing,  # it has served to place the barriers
+    **dict.fromkeys(("memory_effect", "next_program"), _nothing),  # they have placed the barriers
     "shared_address": _shared_address,
     "generic_address": _generic_address,
     "join_halves": lambda op, halves: asm("mov.b32 $0, {$1, $2};", halves, [ir.U32], pure=True),
@@ -211,7 +239,12 @@ _RULES: dict[str, Rule] = {
     "wgmma_wait": _wgmma_wait,
     "as_mbarrier": lambda op, address: address,
     "mbarrier_arrive": _mbarrier_arrive,
+    "mbarrier_arrive_in_cluster": _mbarrier_arrive_in_cluster,
     "mbarrier_wait": _mbarrier_wait,
+    "roles_barrier": _roles_barrier,
+    "rank_in_cluster": lambda op, operands: [special("%cluster_ctarank")],
+    "tma_store_wait": _tma_store_wait,
+    **dict.fromkeys(("first_turn", "await_turn", "pass_turn"), _turn),
 }
 
 
@@ -231,6 +264,7 @@ class _Selection(ir.Rewriter):
             "thread_store": partial(memory.store, cluster_blocks=mapping.blocks),
             "thread_atomic": partial(memory.atomic, arch=arch),
             "tma_load_box": self._tma_load_box,
+            "tma_multicast_box": self._tma_multicast_box,
             "tma_store_box": self._tma_store_box,
             "roles": self._roles,
             "reduce_lanes": _redux if arch.has_redux else _reduce_by_shuffles,
@@ -270,8 +304,11 @@ class _Selection(ir.Rewriter):
     def _tma_store_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         source, target = operands
         name = "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
-        text = f"{name} [$1, {{0, 0, 0, $2, $3}}], [$0]; cp.async.bulk.commit_group;"
-        return asm(text, [source, *self._box_at(op, target)])
+        if op.attrs["tensor_map"].adds:
+            name = "cp.reduce.async.bulk.tensor.5d.global.shared::cta.add.bulk_group"
+        inputs = [source, *self._box_at(op, target)]
+        (is_elected,) = _elect(op, [ir.TRUE])  # It is the same thread each time.
+        return ir.if_(is_elected, partial(asm, f"{name} [$1, {{0, 0, 0, $2, $3}}], [$0];", inputs))
 
     def _tma_load_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         target, mbarrier, source = operands
@@ -280,6 +317,12 @@ class _Selection(ir.Rewriter):
         name = f"cp.async.bulk.tensor.5d.shared::{space}.global.mbarrier::complete_tx::bytes"
         inputs = [target, mbarrier, *self._box_at(op, source)]
         return asm(f"{name} [$0], [$2, {{0, 0, 0, $3, $4}}], [$1];", inputs)
+
+    def _tma_multicast_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
+        target, mbarrier, source = operands
+        name = "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        inputs = [target, mbarrier, *self._box_at(op, source), ir.constant(0b11, ir.U16)]
+        return asm(f"{name}.multicast::cluster [$0], [$2, {{0, 0, 0, $3, $4}}], [$1], $5;", inputs)
 
     def _roles(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         """The assembler obeys `setmaxnreg` only where each role is one branch of an `if`."""

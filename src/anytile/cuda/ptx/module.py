@@ -18,8 +18,8 @@ def build_ptx(function: ir.Function, plan: Plan, arch: Arch) -> str:
     directives = ['.pragma "nounroll";']
     if plan.min_blocks_per_sm:
         directives.append(f".minnctapersm {plan.min_blocks_per_sm}")
-    if plan.mapping.blocks > 1:
-        directives += [".explicitcluster", f".reqnctapercluster {plan.mapping.blocks}, 1, 1"]
+    if plan.cluster_blocks > 1:
+        directives += [".explicitcluster", f".reqnctapercluster {plan.cluster_blocks}, 1, 1"]
     count = len(tensor_maps(function))
     maps = "".join(f",\n\t.param .align 64 .b8 {TENSOR_MAP}{i}[128]" for i in range(count))
     bounds = f".maxntid {plan.block_threads}"

@@ -11,6 +11,7 @@ from anytile.compiler import Resources
 from anytile.cuda.arch import Arch, arch_of, named_arch
 from anytile.cuda.compiler import Lowered
 from anytile.cuda.plan import Plan
+from anytile.cuda.simulator.clusters import Cluster
 from anytile.cuda.simulator.handwritten import launch_roles
 from anytile.cuda.simulator.roles import RoleInterpreter
 from anytile.cuda.target import Target
@@ -42,7 +43,8 @@ class Simulation:
         if ir.roles_of(self.source):
             arguments = arguments_in(self.source, words)
             return report_out_of_bounds(launch_roles(lowered, is_bounded, (x, y, z), arguments))
-        interpreter = RoleInterpreter(lowered.plan.mapping, lowered.shared_bytes, is_bounded)
+        kind = Cluster if self.plan.multicast else RoleInterpreter
+        interpreter = kind(lowered.plan.mapping, lowered.shared_bytes, is_bounded)
         grid, sizes = self.plan.launch_of(x, y, z)
         interpreter.launch(lowered.threads, grid, [*arguments_in(self.source, words), *sizes])
         return report_out_of_bounds(interpreter.out_of_bounds)

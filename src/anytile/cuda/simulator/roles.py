@@ -16,7 +16,16 @@ from anytile.interpreter.program import Arrays
 
 Steps = deque[tuple[ir.Op, Arrays]]
 
-_STEPS = ("mbarrier_wait", "mbarrier_expect_tx", "mbarrier_arrive", "tma_load_box", "roles_barrier")
+_STEPS = (
+    *("mbarrier_wait", "mbarrier_expect_tx", "mbarrier_arrive", "mbarrier_arrive_in_cluster"),
+    *("tma_load_box", "tma_multicast_box", "roles_barrier"),
+)
+_MEETINGS = ("thread_barrier", "roles_barrier", "mbarrier_wait")
+_BEFORE_TURNS: dict[str, list[str | None]] = {
+    "first_turn": [None],
+    "await_turn": ["first_turn", "pass_turn"],
+    "pass_turn": ["await_turn"],
+}
 
 
 class RoleInterpreter(TmaInterpreter):
@@ -24,13 +33,15 @@ class RoleInterpreter(TmaInterpreter):
         super().__init__(mapping, shared_bytes, checks_bounds)
         self.others: list[Steps] = []
         self.listing: Steps | None = None
+        self.turn: str | None = None  # the last operation on the warpgroups' turns
 
     @ir.rule("roles")
     def run_roles(self, op: ir.Op) -> None:
         if self.listing is not None:  # roles within a role
             return self._list(op.regions)
+        self.turn = None
         self._list(op.regions[1:])
-        self._run_ahead()
+        self.run_ahead()
         with contextlib.suppress(Exit):
             self.block(op.regions[0])
         for steps in filter(None, self.others):
@@ -48,13 +59,15 @@ class RoleInterpreter(TmaInterpreter):
         self.listing = outer
 
     def execute(self, op: ir.Op, operands: Arrays) -> Arrays:
+        if self.turn == "await_turn" and op.name in _MEETINGS:
+            raise Hazard(f"{op} may wait for a warpgroup that waits for its turn")
         if op.name not in _STEPS:
             return super().execute(op, operands)
         if self.listing is not None:
             self.listing.append((op, operands))
             return ()
         super().execute(op, operands)
-        self._run_ahead()
+        self.run_ahead()
         return ()
 
     @ir.rule("roles_barrier")
@@ -64,7 +77,13 @@ class RoleInterpreter(TmaInterpreter):
                 raise Hazard(f"{op} would wait for ever for another role")
         self._settle()
 
-    def _run_ahead(self) -> None:
+    @ir.rule(*_BEFORE_TURNS)
+    def run_turn(self, op: ir.Op) -> None:
+        if self.turn not in _BEFORE_TURNS[op.name]:
+            raise Hazard(f"{op} is out of turn")
+        self.turn = op.name
+
+    def run_ahead(self) -> None:
         for steps in self.others:
             while steps and not self._is_blocked(*steps[0]):
                 super().execute(*steps.popleft())

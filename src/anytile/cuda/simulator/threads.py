@@ -6,7 +6,7 @@ barrier between them, that part ways at a branch, or that leave their shared mem
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -54,6 +54,7 @@ class ThreadInterpreter(Interpreter):
         self.arguments: Arrays = ()
         self.in_block = self.markers = 0
         self.touches: list[Touch] = []
+        self.before_warps_met = 0  # how many of them came before the last barrier of a warp
         self.meetings: list[ir.Op] = []  # the steps that take a whole warp or block
 
     def launch(
@@ -72,14 +73,17 @@ class ThreadInterpreter(Interpreter):
                 np.array(number, parameter.dtype.numpy)
                 for number, parameter in zip(numbers, function.parameters, strict=True)
             ]
-            for block in itertools.product(*map(range, reversed(self.grid))):
-                self.program = block[::-1]
+            for block in self.blocks_of(self.grid):
+                self.program = block
                 paths = {
                     self._run_threads(function, arrays, in_block)
                     for in_block in range(mapping.programs)
                 }
                 if mapping.shares_warp and len(paths - {()}) > 1:
                     raise Hazard("programs that share a warp went different ways")
+
+    def blocks_of(self, grid: Sequence[int]) -> Iterator[tuple[int, ...]]:
+        return (x[::-1] for x in itertools.product(*map(range, reversed(grid))))
 
     def _run_threads(
         self, function: ir.Function, arguments: Arrays, in_block: int
@@ -179,6 +183,17 @@ class ThreadInterpreter(Interpreter):
         }
         if np.ptp(self.threads // sizes[op.attrs["among"]]) == 0:
             self._settle()
+        elif op.attrs["among"] is Among.WARP:
+            self._check(self.touches[self.before_warps_met :])
+            self.before_warps_met = len(self.touches)
+
+    @ir.rule("next_program")
+    def run_next_program(self, op: ir.Op) -> None:
+        """Programs may race in global memory, and the kernel is to blame if they do."""
+        self._check_all()
+        kept = [x.op.attrs.get("space") is not Space.GLOBAL for x in self.touches]
+        self.before_warps_met = sum(kept[: self.before_warps_met])
+        self.touches = list(itertools.compress(self.touches, kept))
 
     @ir.rule("fence")
     def run_fence(self, op: ir.Op) -> None:
@@ -197,8 +212,13 @@ class ThreadInterpreter(Interpreter):
         return [address.astype(np.int64) + self.shared.address]
 
     def _settle(self) -> None:
-        touches, self.touches = self.touches, []
-        self._check(touches)
+        self._check_all()
+        self.touches, self.before_warps_met = [], 0
+
+    def _check_all(self) -> None:
+        self._check(self.touches[self.before_warps_met :])
+        if self.before_warps_met:
+            self._check([x._replace(threads=x.threads // WARP) for x in self.touches])
 
     def _check(self, touches: Sequence[Touch]) -> None:
         """Checks accesses that no barrier parts. One marker's may write a byte many times."""

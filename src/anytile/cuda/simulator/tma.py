@@ -4,6 +4,7 @@ Warps run in step here, so a wait that is not already over would never be.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,11 +25,18 @@ class _MBarrier:
     bytes_due: int = 0
     phase: int = 0
     landing: list[range] = field(default_factory=list)  # copies that have not been waited for
-    before: list[Touch] = field(default_factory=list)  # what its arrivals came after
+    before: dict[object, list[Touch]] = field(default_factory=dict)  # each block's arrivals
 
     def advance(self) -> None:
         if self.arrived == self.arrivals and not self.bytes_due:
             self.arrived, self.phase = 0, self.phase + 1
+
+
+class _Store(NamedTuple):
+    op: ir.Op
+    place: range  # in shared memory
+    targets: Array  # the address of each byte
+    data: Array
 
 
 def _meets(touch: Touch, place: range) -> bool:
@@ -39,10 +47,12 @@ class TmaInterpreter(MmaInterpreter):
     def __init__(self, mapping: ThreadMapping, shared_bytes: int, checks_bounds: bool) -> None:
         super().__init__(mapping, shared_bytes, checks_bounds)
         self.mbarriers: dict[int, _MBarrier] = {}
-        self.storing: list[tuple[ir.Op, range, Array, Array]] = []
+        self.storing: list[list[_Store]] = [[]]  # groups, from the oldest; the last is still open
+        self.just_read: list[_Store] = []  # no barrier has followed their wait yet
+        self.unwritten: list[_Store] = []
         self.known_over: set[int] = set()  # the touches that the copying thread has waited for
 
-    def _mbarrier(self, op: ir.Op, address: Array) -> _MBarrier:
+    def mbarrier_at(self, op: ir.Op, address: Array) -> _MBarrier:
         if not (mbarrier := self.mbarriers.get(int(self._uniform(op, address)))):
             raise Hazard(f"{op} is at an mbarrier that is not initialised")
         return mbarrier
@@ -61,9 +71,10 @@ class TmaInterpreter(MmaInterpreter):
             clashes += [bool(np.isin(x.addresses, touch.addresses).any()) for x in copies]
             if any(clashes):
                 raise Hazard(f"{op} reads a copy that was not waited for")
-        is_store = op.name in ("thread_store", "store_matrices")
-        if is_store and any(_meets(self.touches[-1], place) for _, place, *_ in self.storing):
-            raise Hazard(f"{op} overwrites what TMA is still storing")
+        if op.name in ("thread_store", "store_matrices"):
+            stores = (x for group in (*self.storing, self.just_read) for x in group)
+            if any(_meets(self.touches[-1], x.place) for x in stores):
+                raise Hazard(f"{op} overwrites what TMA is still storing")
         return results
 
     def _touch_mbarrier(
@@ -97,29 +108,34 @@ class TmaInterpreter(MmaInterpreter):
 
     @ir.rule("mbarrier_expect_tx")
     def run_mbarrier_expect_tx(self, op: ir.Op, address: Array, size: Array) -> None:
-        mbarrier = self._mbarrier(op, address)
+        mbarrier = self.mbarrier_at(op, address)
         mbarrier.arrived += 1
         mbarrier.bytes_due += int(self._uniform(op, size))
         mbarrier.advance()
 
     @ir.rule("mbarrier_arrive")
     def run_mbarrier_arrive(self, op: ir.Op, address: Array, live: Array) -> None:
-        mbarrier, live = self._mbarrier(op, address), live & (self.threads % WARP == 0)
-        self._touch_mbarrier(op, "thread_load", address, live)
-        if arrivals := int(self._each(live).sum()):
-            mbarrier.arrived, mbarrier.before = mbarrier.arrived + arrivals, list(self.touches)
+        self._touch_mbarrier(op, "thread_load", address, live & (self.threads % WARP == 0))
+        self.arrive(op, self.mbarrier_at(op, address), live)
+
+    def arrive(self, op: ir.Op, mbarrier: _MBarrier, live: Array) -> None:
+        if arrivals := int(self._each(live)[::WARP].sum()):
+            mbarrier.arrived += arrivals
+            if mbarrier.arrived > mbarrier.arrivals:
+                raise Hazard(f"{op} is one arrival too many")
+            mbarrier.before[self] = list(self.touches)
             mbarrier.advance()
 
     def must_wait(self, op: ir.Op, address: Array, is_odd: Array) -> bool:
-        return bool(self._mbarrier(op, address).phase % 2 == self._uniform(op, is_odd))
+        return bool(self.mbarrier_at(op, address).phase % 2 == self._uniform(op, is_odd))
 
     @ir.rule("mbarrier_wait")
     def run_mbarrier_wait(self, op: ir.Op, address: Array, is_odd: Array) -> None:
-        mbarrier = self._mbarrier(op, address)
+        mbarrier = self.mbarrier_at(op, address)
         self._touch_mbarrier(op, "thread_load", address, np.array(True))
         if self.must_wait(op, address, is_odd):
             raise Hazard(f"{op} would wait for ever")
-        self.known_over.update(map(id, mbarrier.before))
+        self.known_over.update(id(x) for touches in mbarrier.before.values() for x in touches)
         mbarrier.landing.clear()
 
     def _box(self, op: ir.Op, shared: Array, in_global: Array) -> tuple[range, Array, Array]:
@@ -137,33 +153,58 @@ class TmaInterpreter(MmaInterpreter):
 
     @ir.rule("tma_store_box")
     def run_tma_store_box(self, op: ir.Op, source: Array, target: Array) -> None:
-        place, shared, targets = self._box(op, source, target)
-        if any(_meets(x, place) for x in self.touches + self.unfenced):
-            raise Hazard(f"{op} reads what was written with no proxy fence and barrier after it")
-        self.storing.append((op, place, shared, targets))
+        sources, targets = (self.run_warp_uniform(op, x)[0] for x in (source, target))
+        for first in range(0, len(self.threads), WARP):
+            start, address = (self._each(x)[first, ...] for x in (sources, targets))
+            place, shared, in_global = self._box(op, start, address)
+            unordered = self.touches[self.before_warps_met :] + self.unfenced
+            if any(_meets(x, place) for x in unordered):
+                raise Hazard(f"{op} reads what was written with no proxy fence and barrier after")
+            self.storing[-1].append(_Store(op, place, in_global, memory.read(shared, ir.U8)))
+
+    @ir.rule("tma_store_commit")
+    def run_tma_store_commit(self, op: ir.Op) -> None:
+        self.storing.append([])
 
     @ir.rule("tma_store_wait")
     def run_tma_store_wait(self, op: ir.Op) -> None:
-        """A store happens as late as it may. Only the waiting thread knows that it has."""
-        for store, _, shared, targets in self.storing:
-            as_store = acting_as(store, "thread_store", Space.GLOBAL)
+        """Only the thread that started a store knows that it has been read."""
+        while len(self.storing) > op.attrs["pending"] + 1:
+            self.just_read += self.storing[0]
+            self.unwritten += self.storing.pop(0)
+        if op.attrs["until_written"]:
+            self._write_stores()
+
+    def run_thread_barrier(self, op: ir.Op) -> None:
+        self.just_read = []
+        super().run_thread_barrier(op)
+
+    def _write_stores(self) -> None:
+        """They happen as late as they may, and in the wrong order."""
+        while self.unwritten:
+            op, _, targets, data = self.unwritten.pop()
+            as_store = acting_as(op, "thread_store", Space.GLOBAL)
             inside = self._allowed(as_store, targets, np.array(True), 1)
-            memory.write(targets[inside], memory.read(shared[inside], ir.U8))
-            self.touches.append(Touch(shared, np.zeros_like(shared), self.markers, op))
-        self.storing = []
+            targets, data = targets[inside], data[inside]
+            if op.attrs["tensor_map"].adds:
+                targets = targets[:: ir.F32.size]
+                data = memory.read(targets, ir.F32) + data.view(np.float32)
+            memory.write(targets, data)
 
     def _run_threads(
         self, function: ir.Function, arguments: Arrays, in_block: int
     ) -> tuple[ir.Op, ...]:
         meetings = super()._run_threads(function, arguments, in_block)
-        if self.storing:
-            raise Hazard(f"the block ends before {self.storing[0][0]} has")
+        for store in (x for group in self.storing for x in group):
+            raise Hazard(f"the block ends before {store.op} has")
+        self.just_read = []
+        self._write_stores()
         return meetings
 
     @ir.rule("tma_load_box")
     def run_tma_load_box(self, op: ir.Op, target: Array, address: Array, source: Array) -> None:
         mbarrier, (place, shared, sources) = (
-            self._mbarrier(op, address),
+            self.mbarrier_at(op, address),
             self._box(op, target, source),
         )
         inside = self._allowed(

@@ -11,7 +11,7 @@ from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2
 from anytile.gpu.thread_ir import SECTOR_BYTES, VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 
-ACCESSES = (*ir.ACCESSES, "copy_to_shared")
+ACCESSES = (*ir.ACCESSES, "copy_to_shared", "bulk_store")
 _LEAST_VECTOR_BYTES, _LEAST_ROW_BYTES = 8, 64  # that are worth trading for padding
 
 
@@ -32,6 +32,10 @@ class Footprint:
     def regularity(self) -> int:
         """2 if it can move vectors, 1 if its lanes can at least share sectors, and otherwise 0."""
         return 2 if self.vector_bits else min(self.adjacent_bits, 1)
+
+    def axis_of(self, shape: ir.Shape) -> int:
+        """The one along which the lanes are nearest in memory."""
+        return next(i for i in range(len(shape)) if self.order[0] in axis_bits(shape, i))
 
     def best_layout(self, mapping: ThreadMapping) -> Layout:
         spare = max(len(self.order) - mapping.thread_bits, 0)

@@ -150,11 +150,6 @@ class _Distribution:
             return self._control(op)
         if op.name == "shared_tile":
             return self._like(op, [self.homes.get(x, x) for x in op.operands], IN_SHARED_MEMORY)
-        if op.name == "store_to_shared":
-            tile, *place = op.operands
-            return self._like(
-                op, [self._in_registers(tile), *(self.homes.get(x, x) for x in place)], None
-            )
         if op.name == "dot_start":
             accumulator = self.get(op.operands[2], assignment[op])
             operands = [self._dot_operand(op, 0), self._dot_operand(op, 1), accumulator]
@@ -165,7 +160,9 @@ class _Distribution:
         if op.name == "take":
             tile, layout = self._in_registers(op.operands[0]), assignment[op.result]
             return self._like(op, [tile, *(self.get(x, layout) for x in op.operands[1:])], layout)
-        if op.name in (*ACCESSES, "reduce", "scan"):
+        if op.name == "bulk_store":
+            layout = assignment[op.operands[-2]]
+        elif op.name in (*ACCESSES, "reduce", "scan"):
             layout = assignment[op]
         else:
             layout = assignment[op.results[0]] if op.name == "asm" else self.scalar

@@ -56,7 +56,7 @@ class Lowering:
         self._uses = passes.use_counts(function.body)
         self.rules: dict[str, Rule] = {
             **dict.fromkeys(ir.ELEMENTWISE, self.elementwise),
-            **dict.fromkeys(("halt", "thread_barrier", "roles_barrier"), self.copy),
+            **dict.fromkeys(("halt", "thread_barrier", "roles_barrier", "next_program"), self.copy),
             **dict.fromkeys(("reshape", "address"), self._same_registers),
             **dict.fromkeys(("program_id", "num_programs"), self._place_in_grid),
             **dict.fromkeys(("reduce", "scan"), self._combine),
@@ -73,7 +73,6 @@ class Lowering:
             "atomic": self._atomic,
             "shared_buffer": self._shared_buffer,
             "copy_to_shared": self._copy_to_shared,
-            "store_to_shared": self._store_to_shared,
             "shared_tile": self._shared_tile,
             "for": self._for,
             "while": self._while,
@@ -115,7 +114,9 @@ class Lowering:
 
     def copy(self, op: ir.Op) -> None:
         """For what is already an operation of one thread."""
-        ir.emit(op.name, [*map(self.scalar, op.operands)], (), **op.attrs)
+        types = [x.type for x in op.results]
+        new = ir.emit(op.name, [*map(self.scalar, op.operands)], types, **op.attrs)
+        self.held.update(zip(op.results, ([x] for x in new.results), strict=True))
 
     def _block(self, block: ir.Block) -> None:
         outer = ir.current_location()
@@ -239,11 +240,6 @@ class Lowering:
         layout, target = self._access_layout(op), self.stage_of(*op.operands[-2:])
         if not self.accesses.copy_async(op, layout, target):
             target.write(self.accesses.load(op, layout), layout)
-
-    def _store_to_shared(self, op: ir.Op) -> None:
-        tile, buffer, stage = op.operands
-        target = self.stage_of(buffer, stage)
-        target.write(self.registers(tile), self.layout(tile), self.stores_matrices)
 
     def _shared_tile(self, op: ir.Op) -> None:
         self.shared[op.result] = self.stage_of(*op.operands)

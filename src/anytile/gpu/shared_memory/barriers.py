@@ -76,6 +76,8 @@ class _Barriers:
                 pending, opened = pending | own, opened | own
             elif op.name in ("halt", "roles_barrier") or _is_barrier(op, among):
                 pending = frozenset()
+            elif op.name == "next_program":
+                pending = frozenset(x for x in pending if isinstance(x.place, range))
             elif op in self.divergent:
                 _refuse_collectives(op)
                 pending |= effects

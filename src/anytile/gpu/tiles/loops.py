@@ -83,7 +83,7 @@ def read_only_arrays(function: ir.Function) -> set[ir.Value]:
     ops = list(function.body.walk())
     if may_synchronise(function, ops):
         return set()
-    written = {op.operands[0] for op in ops if op.name in ("store", "atomic")}
+    written = {op.operands[0] for op in ops if op.name in ("store", "atomic", "bulk_store")}
     written |= {op.operands[0] for op in polls_of(function)}
     arrays = [x for x in function.body.params if x.dtype is ir.MEMORY]
     return {x for x in arrays if not any(ir.may_overlap(function, x, y) for y in written)}

@@ -37,8 +37,9 @@ def order_of(function: ir.Function) -> Order | None:
     return None
 
 
-def have_equal_lengths(function: ir.Function) -> bool:
-    return not any(trend for axis in range(3) for trend in _lengths(function, axis))
+def uneven_axes(function: ir.Function) -> list[int]:
+    """Those along which programs may differ in length."""
+    return [axis for axis in range(3) if any(_lengths(function, axis))]
 
 
 def _lengths(function: ir.Function, axis: int) -> list[Trend]:

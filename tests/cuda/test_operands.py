@@ -1,0 +1,67 @@
+"""Operands that an inner loop keeps, which a producer loads for the next program."""
+
+import numpy as np
+import pytest
+
+from anytile import ir, passes
+from anytile.cuda import Overrides, arch_of, compiler
+from tests.cuda.harness import build, random_array, whole
+from tests.cuda.test_pipelining import operand
+
+pytestmark = pytest.mark.usefixtures("one_block_per_sm")
+PLAN = {"persistent_blocks": 2, "producer": True}
+TWO_STAGES = {"stage_memory": 4096, "stages": 2}
+
+
+def attention(length, queries=512, is_causal=False, scale=None):
+    def body(q, k, v, out, length, queries):
+        first = ir.program_id(0) * 128
+        query = operand(q, ir.F16, (128, 32), first, queries, 32, depth_axis=0, fastest=1)
+        query = query * scale if scale else query
+
+        def add(step, carried):
+            key, value = (
+                operand(x, ir.F16, (16, 32), step, length, 32, depth_axis=0, fastest=1)
+                for x in (k, v)
+            )
+            scores = ir.dot(query, ir.permute(key, (1, 0)), ir.constant(0, ir.F32, (128, 16)))
+            peak = ir.maximum(carried[1], ir.reduce_with("max", scores, 1))
+            sums = carried[0] + ir.broadcast_in_dim(peak, (128, 32), (0,))
+            return ir.dot(ir.cast(scores, ir.F16), value, sums), peak
+
+        initial = [ir.constant(1, ir.F32, shape) for shape in ((128, 32), (128,))]
+        stop = ir.minimum(length, ir.program_id(0) * 16 + 16) if is_causal else length
+        ir.store(whole(out, (128, 32), ir.F32), ir.for_(0, stop, 16, initial, add)[0])
+
+    arrays = [random_array((640, 32), ir.F16, seed) for seed in range(3)]
+    return body, *arrays, np.zeros((640, 32), np.float32), length, queries
+
+
+def _channels(body, *arguments, **plan):
+    function, given = build(body, arguments), Overrides(**PLAN, **plan)
+    ops = compiler.plan_and_lower(function, passes.Hints(8), arch_of(90), given).pipelined.body.ops
+    return [(x.stages, len(x.buffers)) for x in (op.result.dtype for op in ops[:-1])]
+
+
+def test_queries_get_a_channel_unless_they_are_changed():
+    assert _channels(*attention(64)) == [(3, 2), (2, 1)]
+    assert _channels(*attention(64, scale=2)) == [(3, 2)]
+
+
+def test_keys_and_values_part_ways_if_there_are_only_two_stages():
+    assert _channels(*attention(64), **TWO_STAGES, operand_stages=0) == [(2, 1), (2, 1)]
+
+
+@pytest.mark.parametrize(("length", "queries"), [(64, 640), (59, 500), (0, 300), (16, 0)])
+@pytest.mark.parametrize(
+    "plan",
+    [{"operand_stages": 1, "multicast": True}, TWO_STAGES | {"ping_pong": True, "multicast": True}],
+    ids=["three stages", "two stages"],
+)
+def test_attention_of_any_size(check, length, queries, plan):
+    check(*attention(length, queries), programs=5, plan=PLAN | plan, num_warps=8)
+
+
+@pytest.mark.parametrize("plan", [{"ping_pong": True}, TWO_STAGES], ids=["three", "two"])
+def test_causal_attention(check, plan):
+    check(*attention(75, is_causal=True), programs=5, plan=PLAN | plan, num_warps=8)
