@@ -1,14 +1,15 @@
 """Tiles of output that leave by TMA."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from anytile import ir
-from anytile.cuda import ThreadMapping
+from anytile import ir, passes
+from anytile.cuda import Overrides, ThreadMapping, arch_of
 from anytile.cuda.pipelines.stores import outputs_of
-from tests.cuda.harness import build, random_array, whole
+from tests.cuda.harness import build, compile_for, random_array, whole
 from tests.cuda.test_pipelining import operand
 
 PLAN = {"persistent_blocks": 2, "store_bytes": 8192, "producer": True}
@@ -121,3 +122,11 @@ def test_the_last_of_a_programs_stores_to_one_place_stands(check):
 @pytest.mark.usefixtures("layouts")
 def test_a_tile_in_any_layout_is_stored(check):
     check(*products(finish=lambda c, x: x + 1), programs=3, plan=PLAN | {"stages": 1})
+
+
+def test_no_shuffle_lies_in_a_branch_that_one_thread_takes():
+    body, *arguments = products(ir.F32, (64, 32))
+    hints = passes.Hints(overrides=Overrides(**PLAN))
+    ptx = compile_for(arch_of(90), build(body, arguments), hints).text
+    branches = re.findall(r"elect\.sync _\|%p.*?bra\s+(\S+);(.*?)\n\$L", ptx, re.DOTALL)
+    assert branches and "bulk_group" in ptx and not any("shfl" in code for _, code in branches)

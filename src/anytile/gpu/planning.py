@@ -28,6 +28,7 @@ from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.loops import deciding, polls_of
 from anytile.gpu.tiles.partitioning import dot_work, halve_programs
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
+from anytile.passes.analysis.flow import Flow
 
 SPARSE_THREADS = 256
 STREAMING_THREADS = 512  # a multiprocessor seldom has the registers for two larger blocks
@@ -127,7 +128,9 @@ def choose_parts(
     kind, parts, ops = kind_of(hints), 1, list(function.body.walk())
     if not given and only_streams(ops) and largest_tile(ops) > STREAMING_ELEMENTS:
         # A thread with many elements holds them in registers, or waits for each load in turn.
-        while parts < MOST_PARTS and (largest := largest_tile(ops)) > STREAMING_ELEMENTS // 2:
+        # One that must first wait for its indices needs more of them in flight.
+        most = STREAMING_ELEMENTS if _loads_by_index(function) else STREAMING_ELEMENTS // 2
+        while parts < MOST_PARTS and (largest := largest_tile(ops)) > most:
             half = halve_programs(function, has_aligned_stores=False)
             if not half or largest_tile(ops := list(half.body.walk())) == largest:
                 break
@@ -144,6 +147,12 @@ def choose_parts(
     return function, parts
 
 
+def _loads_by_index(function: ir.Function) -> bool:
+    loads = [op for op in function.body.walk() if op.name == "load"]
+    loaded = Flow(function).downstream(op.result for op in loads)
+    return any(ir.Access.split(op.operands)[0].offsets in loaded for op in loads)
+
+
 def mapping_for_memory(
     function: ir.Function,
     hints: passes.Hints,
@@ -158,6 +167,8 @@ def mapping_for_memory(
     if in_step and main and main.count > 1 and main.follows_programs:
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
         programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
+        if 1 < threads <= STREAMING_THREADS // WARP and loads_in_loop(ops):
+            programs = min(max(programs, LINE_BYTES // main.size), WARP)  # whole cache lines
         if threads * programs <= MAX_THREADS:
             if threads == 1:
                 return ThreadMapping(1, BLOCK_THREADS)

@@ -306,9 +306,10 @@ class _Selection(ir.Rewriter):
         name = "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
         if op.attrs["tensor_map"].adds:
             name = "cp.reduce.async.bulk.tensor.5d.global.shared::cta.add.bulk_group"
-        inputs = [source, *self._box_at(op, target)]
-        (is_elected,) = _elect(op, [ir.TRUE])  # It is the same thread each time.
-        return ir.if_(is_elected, partial(asm, f"{name} [$1, {{0, 0, 0, $2, $3}}], [$0];", inputs))
+        # The same thread is elected each time. With a branch, LLVM could sink into it the shuffle
+        # of a `warp_uniform` address, which would wait for ever for the other threads.
+        text = f"elect.sync _|p, -1; @p {name} [$1, {{0, 0, 0, $2, $3}}], [$0];"
+        return asm(f"{{ .reg .pred p; {text} }}", [source, *self._box_at(op, target)])
 
     def _tma_load_box(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         target, mbarrier, source = operands
