@@ -95,9 +95,11 @@ def key_gradients(
         dp = tl.dot(v, tl.trans(do))
         ds = (p * (dp - tl.load(delta_ptr + head + rows)[None, :])).to(k.dtype)
         dv = tl.dot(p.to(k.dtype), do, dv)
+        if ATOMIC:
+            dq = tl.dot(tl.trans(ds), k)
         dk = tl.dot(ds, q, dk)
         if ATOMIC:
-            tl.atomic_add(sums_ptr + at, tl.dot(tl.trans(ds), k), sem="relaxed")
+            tl.atomic_add(sums_ptr + at, dq, sem="relaxed")
     tl.store(dk_ptr + own_at, dk * scale)
     tl.store(dv_ptr + own_at, dv)
 

@@ -116,6 +116,18 @@ class _Attention:
         leaves = [x.detach().requires_grad_() for x in (q, k, v)]
         return partial(torch.autograd.grad, self._attend(*leaves), leaves, do, retain_graph=True)
 
+    def _exact_gradients(
+        self, q: Tensor, k: Tensor, v: Tensor, do: Tensor, out: Tensor
+    ) -> list[Tensor]:
+        """The forward pass's rounded output is one of the backward pass's inputs."""
+        scale = self.head**-0.5
+        scores = q @ k.mT * scale
+        if self.is_causal:
+            scores += torch.full_like(scores[0], -torch.inf).triu_(1)
+        p = scores.softmax(-1)
+        ds = (do @ v.mT).sub_((out * do).sum(-1, keepdim=True)).mul_(p)
+        return [ds @ k * scale, ds.mT @ q * scale, p.mT @ do]
+
     def _check(self, outputs: list[Tensor], reference: Callable, inputs: list[Tensor]) -> Callable:
         """Of the first and the last head, as all heads in float64 would take minutes."""
 
@@ -162,7 +174,7 @@ class _Attention:
             ],
         }
         rivals = {name: rival(x) for name, x in _BACK_ENDS.items() if self.q.is_cuda}
-        check = self._check([dq, dk, dv], lambda *x: self._gradients(*x)(), inputs)
+        check = self._check([dq, dk, dv], self._exact_gradients, [*inputs, self.out])
         return Problem(methods, rivals, check, self.flops * 5 // 2)
 
 

@@ -38,7 +38,7 @@ from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle
 from anytile.gpu.tiles.ordering import order_of, reorder_programs
 from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.peeling import peel_tails
-from anytile.gpu.tiles.persistence import loop_over_programs
+from anytile.gpu.tiles.persistence import loop_over_programs, sink_scalars
 from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.strips import cut_into_strips, split_dots_along_k
 from anytile.gpu.tiles.takes import resolve_takes
@@ -136,6 +136,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
         return lower(given, replace(plan, multicast=False), arch)
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
     block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)
+    sink_scalars(block)
 
     footprints = footprints_of(block, passes.IndexAnalysis(block), arch.has_vector_atomics)
     accumulators = accumulator_layouts(block, mapping)

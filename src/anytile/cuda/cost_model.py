@@ -27,7 +27,7 @@ from anytile.gpu.registers import FULL_FILE_THREADS, peak_registers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
 from anytile.gpu.tiles.ordering import order_of, uneven_axes
-from anytile.gpu.tiles.persistence import can_persist
+from anytile.gpu.tiles.persistence import band_axis, can_persist
 from anytile.gpu.tiles.unrolling import unroll_factors
 
 T = TypeVar("T")
@@ -120,7 +120,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         store_bytes=buffers.store_bytes,
         operand_stages=buffers.operand_stages,
         ping_pong=mapping == ThreadMapping(2 * WARPGROUP) and _either(given.ping_pong, False),
-        multicast=can_multicast and _either(given.multicast, False),
+        multicast=can_multicast and _either(given.multicast, _always_shares(function, loops)),
     )
 
 
@@ -186,6 +186,11 @@ def _gains_by_persisting(
     if len(tiles) != 1 or not all(loop.uses_tma for loop in loops):
         return False
     return LaunchKind.EVEN_PAIRS in kind_of(hints) or not uneven_axes(function)
+
+
+def _always_shares(function: ir.Function, loops: Sequence[Candidate]) -> bool:
+    """Multicast gains about 1% on a matmul in bands, and loses as much on other kernels."""
+    return all(len(loop.dots) == 1 for loop in loops) and band_axis(function) is not None
 
 
 def _min_blocks_with_dots(

@@ -35,6 +35,11 @@ def _blocks_by_registers(function: ir.Function, threads: int) -> int:
     return max(REGISTERS_PER_SM // (each * threads), 1)
 
 
+def _reads_many_tiles(loop: Candidate) -> bool:
+    matrices = [op for op in loop.sources if op.result.count not in op.result.shape]
+    return len(loop.dots) >= _MANY_DOTS and len(matrices) > 2
+
+
 def choose_staging(
     function: ir.Function,
     loops: Sequence[Candidate],
@@ -59,7 +64,7 @@ def choose_staging(
     stagger = room == 1 or (room == 2 and largest.only_accumulates and len(largest.dots) > 1)
     if given.stages:
         stages = given.stages
-    elif len(largest.dots) >= _MANY_DOTS and largest.uses_tma and resident(stages) == 1:
+    elif _reads_many_tiles(largest) and largest.uses_tma and resident(stages) == 1:
         stages, stagger = min(room, 2), True  # the first dots need not wait for the last tiles
     elif resident(stages) < programs == resident(2):  # or some blocks would need a second wave
         stages = max(x for x in range(2, stages) if resident(x) == programs)

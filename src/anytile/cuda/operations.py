@@ -29,6 +29,7 @@ class TensorMap(NamedTuple):
 
     The box may start at any multiple of 16 bytes, and lands swizzled by the width of its rows. A
     tile that is wider than any swizzle has several `panels` side by side, which land one by one.
+    A box of one row is not swizzled.
     """
 
     size: int  # of an element

@@ -29,12 +29,13 @@ class Description(NamedTuple):
 def described(box: TensorMap) -> Description:
     """A map with a null base. Its last two axes take the address, as `tma_load_box` gives it."""
     row_bytes = box.columns * box.size
+    swizzle = _SWIZZLES[row_bytes] if box.rows > 1 else 0
     return Description(
         (box.columns, box.rows, box.panels, 1 << 28, 1 << 25),
         (row_bytes, 16, 1 << 32),
         (box.columns, box.rows, box.panels, 1, 1),
         _FLOAT32 if box.adds else _DATA_TYPES[box.size],
-        (_NOT_INTERLEAVED, _SWIZZLES[row_bytes], _PROMOTES_128_BYTES, _FILLS_ZEROS),
+        (_NOT_INTERLEAVED, swizzle, _PROMOTES_128_BYTES, _FILLS_ZEROS),
     )
 
 

@@ -32,6 +32,8 @@ from anytile.gpu.block_ir import Part, SharedBuffer, unpermuted
 from anytile.gpu.thread_ir import Among
 from anytile.gpu.tiles.loops import trip_count
 
+_SLOW_ARITHMETIC = ("exp", "exp2")
+
 
 def pipeline_loops(function: ir.Function, plan: Plan, arch: Arch) -> ir.Function:
     if not any(op.name == "dot" for op in function.body.walk()):
@@ -50,6 +52,7 @@ class _Pipelining(ir.Rewriter):
         # The channels that stay open, the iteration that they have come to, and what carries that.
         self.channels: ir.Values = ()
         self.iteration: ir.Value = ir.constant(0, ir.U32)
+        self.is_persistent = plan.persistent_blocks > 0
         self.holders = self._sharing_channels() if plan.persistent else set()
 
     def _sharing_channels(self) -> set[ir.Op]:
@@ -174,6 +177,7 @@ class _Loop:
         self.unread: dict[ir.Value, set[ir.Op]] = {}  # of each channel that is yet to be refilled
         self.landed: set[ir.Value] = set()
         self.released: set[ir.Value] = set()
+        self.is_worth_a_branch = False  # slow arithmetic has been put beside the running dots
 
     def build(self, first: ir.Value, goes_on: bool = False) -> ir.Values:
         """Gives the next iteration, and the loop's results. If it `goes_on`, all is released."""
@@ -188,23 +192,39 @@ class _Loop:
                 self._fill(channel, number, number < self.trips, iteration)
             return self._all_states()
 
+        def skip() -> ir.Values:
+            ir.emit("thread_barrier", among=Among.WARP)  # or these would be made before the branch
+            return [first, *initial]
+
         schedule, initial = self.schedule, self.initial
         states = ir.for_(ir.constant(0, ir.U32), schedule.prefetch, 1, self._all_states(), prologue)
         carried = [first, *initial, *states]
         if overlap := schedule.overlap:
+            run = partial(self._overlapped, overlap, carried)
+            self.iteration, *results = ir.if_(self.trips > 0, run, skip)
+        elif goes_on and self._starts_from_zeros():
+            # The first `wgmma` then overwrites its accumulator, which need not be cleared.
             self.iteration, *results = ir.if_(
                 self.trips > 0,
-                lambda: self._overlapped(overlap, carried),
-                lambda: [first, *initial],
+                lambda: self._plain(1, self._iterate(self.number, carried)),
+                skip,
             )
         else:
-            self.iteration, *final = ir.for_(0, self.trips, 1, carried, self._iterate)
-            running = {dot.result for dot in schedule.accumulated}
-            pairs = zip(self.body.results, final, strict=False)
-            results = [_wait(new) if old in running else new for old, new in pairs]
+            self.iteration, *results = self._plain(0, carried)
         if goes_on and (overlap or schedule.accumulated):
             self._release(self._released_late(), -1, self.trips > 0, refills=False)
         return [self.iteration, *results]
+
+    def _starts_from_zeros(self) -> bool:
+        dots, is_repeated = self.schedule.accumulated, self.rewriter.is_persistent
+        pairs = zip(self.body.results, self.initial, strict=True)
+        return is_repeated and any(x.op in dots and ir.equals(first, 0) for x, first in pairs)
+
+    def _plain(self, start: int, carried: ir.Values) -> ir.Values:
+        iteration, *final = ir.for_(start, self.trips, 1, carried, self._iterate)
+        running = {dot.result for dot in self.schedule.accumulated}
+        pairs = zip(self.body.results, final, strict=False)
+        return [iteration, *(_wait(new) if old in running else new for old, new in pairs)]
 
     def _all_states(self) -> ir.Values:
         return [x for state in self.states.values() for x in state]
@@ -345,8 +365,18 @@ class _Loop:
                     self._fill_ahead()
             else:
                 values.update(zip(op.results, rewriter.rewrite(op, operands), strict=True))
+            if op.name in _SLOW_ARITHMETIC and op.result.count not in op.result.shape:
+                self.is_worth_a_branch = bool(self.running)
             for readers in self.unread.values():
                 readers.discard(op)
+
+    def _hold_back_waits(self) -> None:
+        """The assembler hoists a wait for dots past everything except a branch.
+
+        So an mbarrier is waited for again, though that wait is long over.
+        """
+        if self.schedule.candidate.uses_tma and not (self.is_staggered or self.schedule.overlap):
+            self._await(self.channels[0])
 
     def _settle(self, wanted: ir.Values | None = None) -> None:
         """Waits for the running dots, which end in order, up to the last that is wanted."""
@@ -354,6 +384,9 @@ class _Loop:
         places = (i + 1 for i, x in enumerate(running) if wanted is None or x in wanted)
         count = max(places, default=0)
         pending = len(running) - count
+        if count and self.is_worth_a_branch:
+            self._hold_back_waits()
+        self.is_worth_a_branch &= not count
         for x in list(running)[:count]:
             self.rewriter.values[x] = ir.cast(_wait(running.pop(x), pending), x.dtype)
         self._refill_what_is_read()

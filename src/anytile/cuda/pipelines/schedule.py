@@ -9,7 +9,7 @@ from anytile import ir, passes
 from anytile.cuda.arch import Arch
 from anytile.cuda.mma.units import Unit, operand_types, unit_of
 from anytile.cuda.operations import TensorMap
-from anytile.cuda.pipelines.tma import tensor_map_for
+from anytile.cuda.pipelines.tma import tensor_map_for, vector_map_for
 from anytile.cuda.plan import Loader, Plan
 from anytile.gpu.block_ir import unpermuted
 from anytile.gpu.layouts.coalescing import footprints_of
@@ -195,7 +195,8 @@ class Scheduler:
         large = {op: x for op, x in sources.items() if x.tensor_map or _bytes(op) >= _SMALL_BYTES}
         if large and all(x.tensor_map for x in large.values()):
             sources = large  # the others are not worth a barrier, and are prefetched
-        ops = self._reordered(body.ops, movable)
+            sources |= self._column_vectors(loop, movable)
+        ops = self._reordered(body, [op for op in movable if op not in sources], movable)
         dots = [op for op in ops if op.name == "dot"]
         direct = [dot for dot in dots if self._is_direct(dot, sources)]
         return Candidate(
@@ -207,6 +208,30 @@ class Scheduler:
             _only_accumulates(body, direct, sources),
             self._most_trips(loop),
         )
+
+    def _column_vectors(self, loop: ir.Op, movable: Sequence[ir.Op]) -> dict[ir.Op, Source]:
+        """Those with an element for each column of a dot. A thread needs a quarter of them."""
+        (body,) = loop.regions
+        products = {op.result.shape for op in body.ops if op.name == "dot"}
+        spread = {
+            op.operands[0]
+            for op in body.ops
+            if op.name == "broadcast_in_dim" and op.result.shape in products
+            if op.operands[0].shape[-1:] == (op.operands[0].count,)
+            and op.attrs["axes"][-1] == len(op.result.shape) - 1
+        }
+        for op in reversed(body.ops):
+            if op.name in ir.ELEMENTWISE and op.result in spread:
+                spread.update(op.operands)
+        addressing = {x for op in address_slice(loop, movable)[0] for x in op.operands}
+        return {
+            op: source._replace(tensor_map=tensor_map)
+            for op in movable
+            if op.result in spread - addressing and op.operands[0] in self.read_only
+            if not _is_carried_as_it_is(op.result, body)
+            if (tensor_map := vector_map_for(op, self.footprints[op]))
+            if (source := self._source_of(op)).is_async
+        }
 
     def _can_go_early(self, loop: ir.Op, load: ir.Op) -> bool:
         feeding = address_slice(loop, [load])[0]
@@ -225,12 +250,19 @@ class Scheduler:
         is_async = self.arch.has_cp_async and can_copy_async(load, size, is_read_only)
         return Source(footprint.axis_of(load.result.shape), tensor_map, is_async)
 
-    def _reordered(self, ops: Sequence[ir.Op], movable: Sequence[ir.Op]) -> list[ir.Op]:
+    def _reordered(
+        self, body: ir.Block, unstaged: Sequence[ir.Op], movable: Sequence[ir.Op]
+    ) -> list[ir.Op]:
         """Small loads go first, then the dots that wait for nothing, to run beside the rest."""
-        loads = needed_by([op for op in movable if _bytes(op) < _SMALL_BYTES], ops)
+        ops = body.ops
+        loads = needed_by([op for op in unstaged if _bytes(op) < _SMALL_BYTES], ops)
         dots = [op for op in ops if op.name == "dot"]
         ready: set[ir.Op] = set()
-        if sum(op.result.count for op in dots) <= _MOST_ACCUMULATORS * self.mapping.threads:
+        # A dot that follows others and is not carried starts only once their results are dead.
+        held = [
+            x for x in dots if x.result in body.results or len(needed_by([x], ops) & {*dots}) == 1
+        ]
+        if sum(op.result.count for op in held) <= _MOST_ACCUMULATORS * self.mapping.threads:
             uses = Counter(x for op in ops for user in (op, *op.nested()) for x in user.operands)
             for dot in filter(self.is_async, dots):
                 # It overwrites its accumulator, which others must have read by then.

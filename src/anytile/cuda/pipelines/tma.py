@@ -31,16 +31,9 @@ def tensor_map_for(function: ir.Function, load: ir.Op, footprint: Footprint) -> 
     access = ir.Access.split(load.operands)[0]
     axis = footprint.axis_of(access.shape)
     others = [i for i, size in enumerate(access.shape) if size > 1 and i != axis]
-    is_view = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
-    is_view &= not any(
-        isinstance(bound, ir.Constant) and bound.value != whole
-        for size, low, high in zip(access.shape, access.lows, access.highs, strict=True)
-        for bound, whole in ((low, 0), (high, size))
-    )
     size, row_bytes = footprint.size, access.shape[axis] * footprint.size
     if (
-        not (is_view and len(others) == 1)
-        or size << footprint.vector_bits < VECTOR_BYTES
+        not (_may_be_a_box(access, footprint) and len(others) == 1)
         or not LEAST_BOX_BYTES <= row_bytes <= BANK_ROW_BYTES * max(_BOX_ROWS)
         or access.shape[others[0]] not in _BOX_ROWS
     ):
@@ -48,6 +41,23 @@ def tensor_map_for(function: ir.Function, load: ir.Op, footprint: Footprint) -> 
     box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
     stride = row_stride(function, access.strides[others[0]])
     return TensorMap(*box, *stride, access.shape[axis] // box[1]) if stride else None
+
+
+def vector_map_for(load: ir.Op, footprint: Footprint) -> TensorMap | None:
+    """The same for a view of one axis, which is a box of one row."""
+    access, count, size = ir.Access.split(load.operands)[0], footprint.count, footprint.size
+    fits = count in access.shape and count in _BOX_ROWS and count * size >= BANK_ROW_BYTES
+    return TensorMap(size, count, 1, None, 0) if fits and _may_be_a_box(access, footprint) else None
+
+
+def _may_be_a_box(access: ir.Access, footprint: Footprint) -> bool:
+    is_always_cut = any(
+        isinstance(bound, ir.Constant) and bound.value != whole
+        for size, low, high in zip(access.shape, access.lows, access.highs, strict=True)
+        for bound, whole in ((low, 0), (high, size))
+    )
+    is_view = ir.equals(access.offsets, 0) and ir.equals(access.mask, 1)
+    return is_view and not is_always_cut and footprint.size << footprint.vector_bits >= VECTOR_BYTES
 
 
 def row_stride(function: ir.Function, stride: ir.Value) -> tuple[int | None, int] | None:

@@ -143,12 +143,13 @@ class TmaInterpreter(MmaInterpreter):
         box = op.attrs["tensor_map"]
         start, first = (int(self._uniform(op, x)) for x in (shared, in_global))
         stride, width = box.stride(self.arguments), box.columns * box.size
-        if (first | stride) % 16 or stride < 0 or start % (8 * width):
+        swizzle = width if box.rows > 1 else 16
+        if (first | stride) % 16 or stride < 0 or start % (8 * swizzle):
             raise Hazard(f"TMA would refuse {op}")
         panel, row, byte = np.ogrid[: box.panels, : box.rows, :width]
         addresses = (first + panel * width + row * stride + byte).ravel()
         place = range(self.shared.address + start, self.shared.address + start + addresses.size)
-        offsets = swizzled(start + np.arange(addresses.size), width)
+        offsets = swizzled(start + np.arange(addresses.size), swizzle)
         return place, self.shared.address + offsets, addresses
 
     @ir.rule("tma_store_box")

@@ -229,7 +229,8 @@ class Lowering:
 
     def _shared_buffer(self, op: ir.Op) -> None:
         buffer = buffer_of(op.result)
-        order = swizzled_order(*buffer.index_bits, buffer.element.size)
+        along, across = buffer.index_bits
+        order = swizzled_order(along, across, buffer.element.size) if across else along
         tile = SharedTile.allocate(self.mapping, buffer.element, order, buffer.stages)
         self.shared[op.result], self.held[op.result] = tile, [tile.buffer]
 

@@ -8,6 +8,7 @@ take equally long. If their lengths grow along an axis, a long one is dealt with
 from collections.abc import Sequence
 
 from anytile import ir
+from anytile.gpu.tiles.loops import needed_by
 from anytile.gpu.tiles.ordering import may_reorder, uneven_axes
 from anytile.passes.analysis.flow import Flow
 
@@ -22,17 +23,17 @@ def can_persist(function: ir.Function) -> bool:
 
 def loop_over_programs(function: ir.Function) -> ir.Function:
     result = ir.Function(function.name, [*function.parameters, *_SIZES])
-    uneven, band_axis = uneven_axes(function), _band_axis(function)
+    uneven, axis = uneven_axes(function), band_axis(function)
     with ir.building(result) as (*params, x, y, z):
         sizes = [ir.cast(n, ir.U32) for n in (x, y, z)]
 
         def run(ids: dict[int, ir.Value]) -> None:
-            places = {"program_id": [ir.cast(ids[axis], ir.I32) for axis in range(3)]}
+            places = {"program_id": [ir.cast(ids[i], ir.I32) for i in range(3)]}
             _InGrid(function, places | {"num_programs": [x, y, z]}).inline(function.body, params)
             ir.emit("next_program")
 
         def run_alone(number: ir.Value, _: ir.Values) -> None:
-            run(_in_bands(ir.cast(number, ir.U32), sizes, band_axis))
+            run(_in_bands(ir.cast(number, ir.U32), sizes, axis))
 
         def run_paired(turn: ir.Value, _: ir.Values) -> None:
             number = 2 * (block + (turn >> 1) * blocks) + (turn & 1)
@@ -79,7 +80,7 @@ def _in_bands(number: ir.Value, sizes: Sequence[ir.Value], axis: int | None) -> 
     return {axis: along, 1 - axis: across, 2: ir.quotient(number, plane)}
 
 
-def _band_axis(function: ir.Function) -> int | None:
+def band_axis(function: ir.Function) -> int | None:
     """If each of the first two axes has loads of its own, that whose tiles are the smaller."""
     ops, flow = list(function.body.walk()), Flow(function, through_addresses=True)
     loads = {x.result for op in ops if op.name == "for" for x in op.nested() if x.name == "load"}
@@ -98,3 +99,22 @@ class _InGrid(ir.Rewriter):
         if op.name in self.places:
             return [self.places[op.name][op.attrs["axis"]]]
         return super().rewrite(op, operands)
+
+
+def sink_scalars(function: ir.Function) -> None:
+    """Moves each program's scalar arithmetic to just before its first use, in place.
+
+    The divisions that find its output then run among the epilogue, and hold up no dot.
+    """
+    loops = (op.regions[0] for op in function.body.walk() if op.name == "for")
+    for body in [x for x in loops if any(op.name == "next_program" for op in x.ops)]:
+        waiting: dict[ir.Op, None] = {}
+        placed: list[ir.Op] = []
+        for op in body.ops:
+            if op.name in ir.ELEMENTWISE and not op.result.shape:
+                waiting[op] = None
+                continue
+            needed = needed_by([op], [*waiting, op])
+            placed += [x for x in (*waiting, op) if x in needed]
+            waiting = {x: None for x in waiting if x not in needed}
+        body.ops = [*placed, *waiting]
