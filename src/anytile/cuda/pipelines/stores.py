@@ -22,7 +22,7 @@ def outputs_of(function: ir.Function) -> dict[ir.Op, TensorMap]:
     if any(ir.is_strong(op) or op.name in ("barrier", "halt", "asm") for op in {*ops} - sums):
         return {}
     accesses = [op for op in ops if op.name in (*ir.ACCESSES, "copy_to_shared")]
-    products = {x.shape for op in ops if op.name in ("dot", "dot_start") for x in op.results}
+    products = {_sides(op.result) for op in ops if op.name in ("dot", "dot_start")}
 
     def is_alone(op: ir.Op) -> bool:
         others = (x.operands[0] for x in accesses if x is not op)
@@ -32,12 +32,16 @@ def outputs_of(function: ir.Function) -> dict[ir.Op, TensorMap]:
         op
         for op in accesses
         if (op.name == "store" or op in sums) and function.parameter_of(op.operands[0])
-        if op.operands[-1].shape in products and op.operands[-1].dtype is not ir.BOOL
+        if _sides(op.operands[-1]) in products and op.operands[-1].dtype is not ir.BOOL
         if is_alone(op)
     ]
     footprints = footprints_of(function, passes.IndexAnalysis(function), True) if writes else {}
     maps = {op: tensor_map_for(function, op, footprints[op]) for op in writes}
     return {op: x._replace(adds=op in sums) for op, x in maps.items() if x}
+
+
+def _sides(tile: ir.Value) -> ir.Shape:
+    return tuple(size for size in tile.shape if size > 1)
 
 
 def _is_plain_sum(op: ir.Op) -> bool:
