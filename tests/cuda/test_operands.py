@@ -65,3 +65,39 @@ def test_attention_of_any_size(check, length, queries, plan):
 @pytest.mark.parametrize("plan", [{"ping_pong": True}, TWO_STAGES], ids=["three", "two"])
 def test_causal_attention(check, plan):
     check(*attention(75, is_causal=True), programs=5, plan=PLAN | plan, num_warps=8)
+
+
+def scaled_columns(length, dtype=ir.F32, fill=0):
+    """Each iteration scales the columns of one dot, by a vector, on their way to another."""
+
+    def body(q, k, scales, out, length):
+        query = ir.load(whole(q, (128, 32), ir.F16), ir.F16)
+
+        def add(step, sums):
+            key = operand(k, ir.F16, (64, 32), step, length, 32, depth_axis=0, fastest=1)
+            view = ir.Access.view(
+                scales, (64,), step * dtype.size, [dtype.size], [0], [length - step]
+            )
+            vector = ir.cast(ir.load(view, dtype, ir.constant(fill, dtype)), ir.F32) + 1
+            scores = ir.dot(query, ir.permute(key, (1, 0)), ir.constant(0, ir.F32, (128, 64)))
+            return [ir.dot(ir.cast(scores * vector, ir.F16), key, sums[0])]
+
+        (total,) = ir.for_(0, length, 64, [ir.constant(0, ir.F32, (128, 32))], add)
+        ir.store(whole(out, (128, 32), ir.F32), total)
+
+    arrays = [random_array((384, 32), ir.F16, seed) for seed in range(2)]
+    return body, *arrays, random_array(384, dtype, 2), np.zeros((384, 32), np.float32), length
+
+
+@pytest.mark.parametrize("length", [256, 208])
+@pytest.mark.parametrize(
+    "plan", [PLAN, {"producer": False, "overlap": False}, {"stagger": True}], ids=str
+)
+def test_a_vector_of_columns_shares_the_channel(check, length, plan):
+    assert _channels(*scaled_columns(length))[0] == (3, 2)
+    check(*scaled_columns(length), programs=3, plan=plan, num_warps=8)
+
+
+def test_a_vector_that_is_not_filled_with_zeros_is_left_to_the_threads(check):
+    assert _channels(*scaled_columns(208, fill=2))[0] == (3, 1)
+    check(*scaled_columns(208, fill=2), programs=3, plan=PLAN, num_warps=8)
