@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+import triton.language as tl
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.case import Call, against_float64, label
 from benchmarks.peak import attention_kernels as attention
+from benchmarks.peak import matmul_kernels
 from benchmarks.suites import dot_kernels, dots
 
 f32, f16, bf16, fp8 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
@@ -26,9 +28,9 @@ _BACK_ENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBacken
 
 # By the size of a head: the two sides of a tile of scores, warps and stages.
 _FORWARD_TILES = {
-    64: [(128, 128, 8, 3), (128, 64, 4, 3), (64, 128, 4, 3), (256, 64, 8, 3)],
+    64: [(128, 128, 8, 3), (128, 64, 4, 3), (64, 128, 4, 3)],
     128: [(128, 128, 8, 3), (128, 64, 8, 3), (64, 64, 4, 3)],
-    256: [(128, 64, 8, 2), (128, 32, 8, 3)],
+    256: [(128, 64, 8, 2), (128, 128, 8, 1), (64, 64, 4, 2)],
 }
 _BACKWARD_TILES = {
     64: [(128, 128, 8, 2), (128, 64, 8, 3), (64, 64, 4, 3)],
@@ -61,15 +63,19 @@ def _matmul(device: str, language: str, dtype: torch.dtype, m: int, n: int, k: i
 
     def launch(bm: int, bn: int, bk: int) -> Call:
         if language == "triton":
-            rest = m, n, k, *a.stride(), *b.stride(), bm, bn, bk, dot_kernels.tl.float32
-            kernel = dot_kernels.wrapped_matmul[(m // bm * (n // bn),)]
-            return partial(kernel, a, b, out, *rest, num_warps=8, num_stages=3)
+            kernel, rest = matmul_kernels.matmul[m // bm, n // bn], (*b.stride(), bm, bn, bk)
+            return partial(kernel, a, b, out, m, n, k, *rest, num_warps=8, num_stages=3)
         kernels = importlib.import_module(f"benchmarks.workloads.{language}_kernels")
         if language == "tilelang":
             return partial(kernels.matmul(m, n, k, bm, bn, bk, label(dtype)), a, b, out)
         stream = torch.cuda.current_stream() if a.is_cuda else None
         grid, arguments = (n // bn, m // bm), (a, b, out, bm, bn, bk)
         return partial(kernels.ct.launch, stream, grid, kernels.matmul, arguments)
+
+    def in_groups(bm: int, bn: int, bk: int) -> Call:
+        rest = m, n, k, *a.stride(), *b.stride(), bm, bn, bk, tl.float32
+        kernel = dot_kernels.wrapped_matmul[(m // bm * (n // bn),)]
+        return partial(kernel, a, b, out, *rest, num_warps=8, num_stages=3)
 
     tiles = [(*sides, 128 // a.itemsize) for sides in ((128, 256), (256, 128), (128, 128))]
     check = partial(
@@ -80,6 +86,10 @@ def _matmul(device: str, language: str, dtype: torch.dtype, m: int, n: int, k: i
         tolerance=dots.GPU_TOLERANCES.get(dtype),
     )
     step = {"x".join(map(str, tile)): launch(*tile) for tile in tiles}
+    if language == "triton":  # With the tutorial's order of programs, which suits L2.
+        step |= {
+            f"{name} in groups": in_groups(*x) for name, x in zip(list(step), tiles, strict=True)
+        }
     return Problem({"": [step]}, {"cuBLAS": dots.torch_matmul(a, b, out)}, check, 2 * m * n * k)
 
 

@@ -48,10 +48,6 @@ def test_queries_get_a_channel_unless_they_are_changed():
     assert _channels(*attention(64, scale=2)) == [(3, 2)]
 
 
-def test_keys_and_values_part_ways_if_there_are_only_two_stages():
-    assert _channels(*attention(64), **TWO_STAGES, operand_stages=0) == [(2, 1), (2, 1)]
-
-
 @pytest.mark.parametrize(("length", "queries"), [(64, 640), (59, 500), (0, 300), (16, 0)])
 @pytest.mark.parametrize(
     "plan",

@@ -6,7 +6,7 @@ from typing import TypeVar
 from anytile import ir, passes
 from anytile.cuda.arch import REGISTERS_PER_SM, Arch
 from anytile.cuda.buffers import Buffers, choose_buffers
-from anytile.cuda.occupancy import Staging, choose_staging
+from anytile.cuda.occupancy import Staging, choose_staging, needs_many_warps
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
 from anytile.cuda.plan import Loader, Overrides, Plan
@@ -36,6 +36,7 @@ _USUAL_UNROLL = 4
 _PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 52, 14336  # registers
 _MANY_LOADS, _MANY_ELEMENTWISE_LOADS = 8, 4
 _MOST_EARLY_BYTES = 192  # for each thread
+_DOTS_FOR_PING_PONG = 4  # with fewer, warpgroups drift apart by themselves
 _ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 
 
@@ -94,6 +95,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     blocks = _either(given.persistent_blocks, arch.multiprocessors if wants_to_persist else 0)
     blocks = blocks if blocks and has_dots and can_specialise and can_persist(function) else 0
     can_multicast = arch.has_clusters and producer and blocks > 0 and blocks % 2 == 0
+    can_take_turns = producer and mapping == ThreadMapping(2 * WARPGROUP)
+    has_many_dots = any(len(loop.dots) >= _DOTS_FOR_PING_PONG for loop in loops)
     buffers = Buffers()
     if loops and can_use_tma and can_specialise:
         buffers = choose_buffers(function, loops, mapping.threads, arch, bool(blocks), given)
@@ -119,7 +122,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         persistent_blocks=blocks,
         store_bytes=buffers.store_bytes,
         operand_stages=buffers.operand_stages,
-        ping_pong=mapping == ThreadMapping(2 * WARPGROUP) and _either(given.ping_pong, False),
+        ping_pong=can_take_turns and _either(given.ping_pong, has_many_dots),
         multicast=can_multicast and _either(given.multicast, _always_shares(function, loops)),
     )
 
@@ -190,7 +193,7 @@ def _gains_by_persisting(
 
 def _always_shares(function: ir.Function, loops: Sequence[Candidate]) -> bool:
     """Multicast gains about 1% on a matmul in bands, and loses as much on other kernels."""
-    return all(len(loop.dots) == 1 for loop in loops) and band_axis(function) is not None
+    return all(loop.only_accumulates for loop in loops) and band_axis(function) is not None
 
 
 def _min_blocks_with_dots(
@@ -198,7 +201,7 @@ def _min_blocks_with_dots(
 ) -> int:
     if not all(x.is_async for loop in loops for x in loop.sources.values()):
         return 1  # or the assembler would put off the loads that pass through registers
-    return staging.blocks if _is_all_accumulators(loops, mapping) else 0
+    return staging.blocks if _is_all_accumulators(loops, mapping) or needs_many_warps(loops) else 0
 
 
 def _is_all_accumulators(loops: Sequence[Candidate], mapping: ThreadMapping) -> bool:

@@ -17,6 +17,7 @@ from anytile.gpu.registers import peak_registers
 
 USUAL_STAGES = 3
 _OTHER_REGISTERS = 40  # of a thread, beside its tiles
+_SAVED_BY_A_CAP = 12  # of those, with no spills to speak of
 _MOST_REGISTERS = 255
 _LEAST_TMA_STAGES = 3  # TMA refills a stage late in the next iteration, so two hide too little
 _STAGES_OF_ONE_BLOCK = 4
@@ -30,8 +31,14 @@ class Staging(NamedTuple):
     blocks: int  # on an SM
 
 
-def _blocks_by_registers(function: ir.Function, threads: int) -> int:
-    each = min(peak_registers(function) // threads + _OTHER_REGISTERS, _MOST_REGISTERS)
+def needs_many_warps(loops: Sequence[Candidate]) -> bool:
+    """It takes three warpgroups to keep both tensor cores and special function units busy."""
+    return all(loop.uses_tma and loop.is_bound_by_exponentials for loop in loops)
+
+
+def _blocks_by_registers(function: ir.Function, threads: int, is_capped: bool) -> int:
+    others = _OTHER_REGISTERS - (_SAVED_BY_A_CAP if is_capped else 0)
+    each = min(peak_registers(function) // threads + others, _MOST_REGISTERS)
     return max(REGISTERS_PER_SM // (each * threads), 1)
 
 
@@ -50,9 +57,9 @@ def choose_staging(
 ) -> Staging:
     """`memory` is the most that the stages of one loop may take."""
     programs = most_programs_per_sm(hints, given.parts or 1)
-    blocks = max(
-        min(_blocks_by_registers(function, threads), programs), given.min_blocks_per_sm or 0
-    )
+    is_capped = needs_many_warps(loops)
+    blocks = min(_blocks_by_registers(function, threads, is_capped), programs)
+    blocks = max(blocks, given.min_blocks_per_sm or 0)
     largest = max(loops, key=lambda loop: loop.stage_bytes)
 
     def resident(stages: int) -> int:
@@ -68,6 +75,10 @@ def choose_staging(
         stages, stagger = min(room, 2), True  # the first dots need not wait for the last tiles
     elif resident(stages) < programs == resident(2):  # or some blocks would need a second wave
         stages = max(x for x in range(2, stages) if resident(x) == programs)
+    elif (
+        is_capped and resident(stages) < resident(2) and resident(stages) * threads < 3 * WARPGROUP
+    ):
+        stages = 2
     elif resident(2) == 1 < resident(1) and threads <= WARPGROUP and not largest.uses_tma:
         stages, stagger = 1, True  # with no producer, so few warps would leave the SM idle
     elif largest.uses_tma:

@@ -25,14 +25,19 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.mma.units import is_tf32x3, operand_types
 from anytile.cuda.operations import Channel
 from anytile.cuda.pipelines.channels import advance
-from anytile.cuda.pipelines.schedule import CONTROL, Overlap, Schedule, Scheduler, carried_param
+from anytile.cuda.pipelines.schedule import (
+    CONTROL,
+    Overlap,
+    Schedule,
+    Scheduler,
+    carried_param,
+    is_exponential,
+)
 from anytile.cuda.pipelines.tma import is_whole
 from anytile.cuda.plan import Plan
 from anytile.gpu.block_ir import Part, SharedBuffer, unpermuted
 from anytile.gpu.thread_ir import Among
 from anytile.gpu.tiles.loops import trip_count
-
-_SLOW_ARITHMETIC = ("exp", "exp2")
 
 
 def pipeline_loops(function: ir.Function, plan: Plan, arch: Arch) -> ir.Function:
@@ -176,7 +181,6 @@ class _Loop:
         self.running: dict[ir.Value, ir.Value] = {}
         self.unread: dict[ir.Value, set[ir.Op]] = {}  # of each channel that is yet to be refilled
         self.landed: set[ir.Value] = set()
-        self.released: set[ir.Value] = set()
         self.is_worth_a_branch = False  # slow arithmetic has been put beside the running dots
 
     def build(self, first: ir.Value, goes_on: bool = False) -> ir.Values:
@@ -212,7 +216,7 @@ class _Loop:
         else:
             self.iteration, *results = self._plain(0, carried)
         if goes_on and (overlap or schedule.accumulated):
-            self._release(self._released_late(), -1, self.trips > 0, refills=False)
+            self._release(self.channels, -1, self.trips > 0, refills=False)
         return [self.iteration, *results]
 
     def _starts_from_zeros(self) -> bool:
@@ -302,16 +306,9 @@ class _Loop:
             ir.emit("channel_release", [channel, self._later(distance), exists], refills=refills)
 
     def _refill_what_is_read(self) -> None:
-        def is_read(channel: ir.Value) -> bool:
+        for channel, readers in list(self.unread.items()) if self.is_staggered else ():
             dots = (op for op in self.groups[channel].readers if op.name == "dot")
-            return not self.unread[channel] and not any(op.result in self.running for op in dots)
-
-        for channel in self._released_early():
-            if channel in self.unread and channel not in self.released and is_read(channel):
-                self._release([channel], 0, ir.TRUE, refills=True)
-                self.released.add(channel)
-        for channel in list(self.unread) if self.is_staggered else ():
-            if not is_read(channel):
+            if readers or any(op.result in self.running for op in dots):
                 return
             self._release([channel], 0, ir.TRUE, refills=not self.schedule.is_loaded_at_once)
             self._fill_ahead([channel])
@@ -321,26 +318,10 @@ class _Loop:
         self.number, (self.iteration, *values) = number, carried
         params = zip(self.body.params, [self._index_of(number), *values], strict=False)
         self.rewriter.values.update(params)
-        self.unread = {x: {*group.readers} for x, group in self.groups.items()}
-        self.landed, self.released = set(), set()
-        for channel in () if self.is_staggered else self._awaited_first():
+        self.unread, self.landed = {x: {*group.readers} for x, group in self.groups.items()}, set()
+        for channel in () if self.is_staggered else self.channels:
             self._await(channel)
         return self._take_states(values[len(self.initial) :])
-
-    def _awaited_first(self) -> ir.Values:
-        """The tiles of deferred dots may land later, if they have a channel of their own."""
-        return self._released_early() or self.channels
-
-    def _released_early(self) -> ir.Values:
-        """The TMA channels that no deferred dot reads."""
-        if not (overlap := self.schedule.overlap):
-            return []
-        groups = self.groups.items()
-        is_tma = all(group.uses_tma for _, group in groups)
-        return [x for x, it in groups if is_tma and not any(map(overlap.is_read_late, it.sources))]
-
-    def _released_late(self) -> ir.Values:
-        return [x for x in self.channels if x not in self._released_early()]
 
     def _end(self) -> ir.Values:
         return [self._later(1), *(self.rewriter[x] for x in self.body.results), *self._all_states()]
@@ -365,7 +346,7 @@ class _Loop:
                     self._fill_ahead()
             else:
                 values.update(zip(op.results, rewriter.rewrite(op, operands), strict=True))
-            if op.name in _SLOW_ARITHMETIC and op.result.count not in op.result.shape:
+            if is_exponential(op):
                 self.is_worth_a_branch = bool(self.running)
             for readers in self.unread.values():
                 readers.discard(op)
@@ -441,9 +422,9 @@ class _Loop:
             if deferred:
                 # This wait is long over, but the assembler hoists the dots' wait past everything
                 # except a branch.
-                self._await(self._released_late()[0])
+                self._await(self.channels[0])
                 self._settle()
-                self._release(self._released_late(), -1, ir.TRUE, refills=True)
+                self._release(self.channels, -1, ir.TRUE, refills=True)
             self._run(overlap.after)
             self._settle()
             self._fill_ahead()

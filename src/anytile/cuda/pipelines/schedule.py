@@ -22,6 +22,8 @@ CONTROL = ("for", "while", "if")
 
 _MOST_ACCUMULATORS = 192  # in a thread's registers at once
 _OVERLAPPED_STAGES = 3  # for the last iteration, this one and the next
+_PRODUCTS_FOR_AN_EXPONENTIAL = 128  # by the rates of tensor cores and special function units
+_LEAST_COLUMNS = 64  # of a vector that is worth a buffer
 _SMALL_BYTES = 2048
 _LEAST_BYTES = 512  # of a tile that is worth a buffer
 _LEAST_TMA_SHARE = 16 << 10
@@ -71,6 +73,13 @@ class Candidate:
         )
 
     @property
+    def is_bound_by_exponentials(self) -> bool:
+        """Whether they take as long as its dots, as in attention with heads of 64."""
+        products = sum(op.result.count * op.operands[0].shape[-1] for op in self.dots)
+        exponentials = sum(op.result.count for op in self.ops if is_exponential(op))
+        return exponentials * _PRODUCTS_FOR_AN_EXPONENTIAL >= products
+
+    @property
     def uses_tma(self) -> bool:
         return all(source.tensor_map for source in self.sources.values())
 
@@ -83,31 +92,6 @@ class Overlap:
     before: list[ir.Op]  # they start after these
     beside: list[ir.Op]
     after: list[ir.Op]  # these need their results, or the registers of their operands
-
-    def is_read_late(self, load: ir.Op) -> bool:
-        return any(unpermuted(dot.operands[1])[0].op is load for dot in self.deferred)
-
-    def by_iteration(self, sources: Sources) -> list[Sources]:
-        """Those that are done with in their own iteration, and those of the deferred dots."""
-        late = {op: x for op, x in sources.items() if self.is_read_late(op)}
-        return [{op: x for op, x in sources.items() if op not in late}, late]
-
-    def waiting_late(self) -> "Overlap":
-        """With the deferred dots' tiles read, and so waited for, only after the arithmetic."""
-        tiles = {
-            x for dot in self.deferred for x in (dot.operands[1], unpermuted(dot.operands[1])[0])
-        }
-        late = [op for op in (*self.before, *self.beside) if tiles & {*op.results}]
-        before, beside = (
-            [op for op in ops if op not in late] for ops in (self.before, self.beside)
-        )
-        return replace(self, before=before, beside=beside + late)
-
-    def needs_only_two_stages(self, candidate: Candidate) -> bool:
-        """So it is if a producer can refill the first dots' tiles apart from the others'."""
-        late = self.by_iteration(candidate.sources)[1]
-        early_ops = {*self.before, *self.beside}
-        return candidate.uses_tma and early_ops.isdisjoint(_readers(late, candidate.ops))
 
 
 class Group(NamedTuple):
@@ -130,6 +114,11 @@ class Schedule:
     cover: ir.Op | None = None  # the dot that runs while loads are started
     accumulated: list[ir.Op] = field(default_factory=list)  # these run on into the next iteration
     overlap: Overlap | None = None
+
+
+def is_exponential(op: ir.Op) -> bool:
+    """Of a matrix, which keeps the special function units busy for long."""
+    return op.name in ("exp", "exp2") and op.result.count not in op.result.shape
 
 
 def carried_param(body: ir.Block, dot: ir.Op) -> ir.Value:
@@ -175,14 +164,11 @@ class Scheduler:
             schedule.accumulated, schedule.cover = it.dots, it.dots[-1]
             if plan.spare_stage and room > stages:
                 schedule.stages += 1
-        elif plan.overlap and (overlap := self.overlap(it)):
-            if room >= _OVERLAPPED_STAGES:
-                stages = max(stages, _OVERLAPPED_STAGES)
-                return Schedule(it, schedule.groups, stages - 1, stages, overlap=overlap)
-            if plan.producer and overlap.needs_only_two_stages(it):
-                parts = overlap.by_iteration(it.sources)
-                groups = [group for part in parts for group in _by_loader(loop, part)]
-                return Schedule(it, groups, stages - 1, stages, overlap=overlap.waiting_late())
+        elif plan.overlap and room >= _OVERLAPPED_STAGES:
+            schedule.overlap = self._overlap(it)
+            if schedule.overlap:
+                schedule.stages = max(stages, _OVERLAPPED_STAGES)
+                schedule.prefetch, schedule.cover = schedule.stages - 1, None
         return schedule
 
     def _candidate(self, loop: ir.Op) -> Candidate | None:
@@ -228,7 +214,7 @@ class Scheduler:
             op: source._replace(tensor_map=tensor_map)
             for op in movable
             if op.result in spread - addressing and op.operands[0] in self.read_only
-            if not _is_carried_as_it_is(op.result, body)
+            if op.result.count >= _LEAST_COLUMNS and not _is_carried_as_it_is(op.result, body)
             if (tensor_map := vector_map_for(op, self.footprints[op]))
             if (source := self._source_of(op)).is_async
         }
@@ -286,7 +272,7 @@ class Scheduler:
         start, stop, step = (self.index.ranges[x] for x in loop.operands[:3])
         return max(-((start[0] - stop[1]) // step[0]), 0) if step[0] > 0 else ir.I64.highest
 
-    def overlap(self, candidate: Candidate) -> Overlap | None:
+    def _overlap(self, candidate: Candidate) -> Overlap | None:
         """Puts off the dots that are only carried on, and whose A is made from another."""
         (body,), ops, dots = candidate.loop.regions, candidate.ops, candidate.dots
         uses = passes.use_counts(body)
