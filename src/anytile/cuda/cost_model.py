@@ -96,7 +96,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     blocks = blocks if blocks and has_dots and can_specialise and can_persist(function) else 0
     can_multicast = arch.has_clusters and producer and blocks > 0 and blocks % 2 == 0
     can_take_turns = producer and mapping == ThreadMapping(2 * WARPGROUP)
-    has_many_dots = any(len(loop.dots) >= _DOTS_FOR_PING_PONG for loop in loops)
+    has_many_dots = blocks > 0 and any(len(loop.dots) >= _DOTS_FOR_PING_PONG for loop in loops)
     buffers = Buffers()
     if loops and can_use_tma and can_specialise:
         buffers = choose_buffers(function, loops, mapping.threads, arch, bool(blocks), given)
@@ -201,7 +201,9 @@ def _min_blocks_with_dots(
 ) -> int:
     if not all(x.is_async for loop in loops for x in loop.sources.values()):
         return 1  # or the assembler would put off the loads that pass through registers
-    return staging.blocks if _is_all_accumulators(loops, mapping) or needs_many_warps(loops) else 0
+    if needs_many_warps(loops):
+        return min(staging.blocks, max(4 * WARPGROUP // mapping.threads, 1))
+    return staging.blocks if _is_all_accumulators(loops, mapping) else 0
 
 
 def _is_all_accumulators(loops: Sequence[Candidate], mapping: ThreadMapping) -> bool:

@@ -74,10 +74,15 @@ class Candidate:
 
     @property
     def is_bound_by_exponentials(self) -> bool:
-        """Whether they take as long as its dots, as in attention with heads of 64."""
+        """Whether those between its dots take as long as these, as with attention's small heads."""
         products = sum(op.result.count * op.operands[0].shape[-1] for op in self.dots)
-        exponentials = sum(op.result.count for op in self.ops if is_exponential(op))
-        return exponentials * _PRODUCTS_FOR_AN_EXPONENTIAL >= products
+        following = (
+            op
+            for op in filter(is_exponential, self.ops)
+            if needed_by([op], self.ops) & {*self.dots}
+        )
+        exponentials = sum(op.result.count for op in following)
+        return self.direct == self.dots and exponentials * _PRODUCTS_FOR_AN_EXPONENTIAL >= products
 
     @property
     def uses_tma(self) -> bool:
