@@ -73,7 +73,7 @@ def test_a_sparse_grid_gets_more_threads():
 
 def test_programs_that_are_adjacent_in_memory_are_interleaved():
     assert compiled(*row_sum(1024, by_column=True))[0].plan.mapping == ThreadMapping(
-        16, 16, interleaved=True
+        8, 32, interleaved=True
     )
 
 

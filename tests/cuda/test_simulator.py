@@ -7,6 +7,7 @@ import pytest
 
 from anytile import ir, passes
 from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler, cost_model
+from anytile.cuda.pipelines.ping_pong import take_turns
 from anytile.cuda.simulator.backend import Simulation
 from anytile.cuda.simulator.threads import Hazard
 from anytile.gpu.launches import LaunchKind
@@ -166,3 +167,16 @@ def test_the_blocks_of_a_cluster_need_all_their_waits(spoil, name, change):
     spoil(name, change)
     with pytest.raises(Hazard):
         check(*test_multicast.grouped(), programs=6, plan=test_multicast.PLAN)
+
+
+@pytest.mark.usefixtures("one_block_per_sm")
+@pytest.mark.parametrize("name", ["first_turn", "await_turn", "pass_turn"])
+def test_ping_pong_needs_all_its_turns(monkeypatch, name):
+    def take_some_turns(function):
+        take_turns(function)
+        for block in (x for op in function.body.walk() for x in op.regions):
+            block.ops = [op for op in block.ops if op.name != name]
+
+    monkeypatch.setattr(compiler, "take_turns", take_some_turns)
+    with pytest.raises(Hazard, match="turn"):
+        check(*attention(64), num_warps=8, plan={"ping_pong": True})

@@ -7,7 +7,7 @@ from anytile import ir, passes
 from anytile.cuda import Loader, Overrides, ThreadMapping, arch_of, compiler, operations
 from anytile.gpu import block_ir, thread_ir
 from anytile.gpu.linear_layout import Layout
-from tests.cuda import test_stores
+from tests.cuda import test_multicast, test_stores
 from tests.cuda.harness import build, whole
 from tests.cuda.test_pipelining import matmul
 from tests.cuda.test_roles import attention
@@ -46,7 +46,8 @@ def _chained(x, y):
 def examples():
     """An operation of each name, from real kernels."""
     kernels = [
-        _lowered(*attention(107), mapping=ThreadMapping(256), producer=True),
+        _lowered(*attention(107), mapping=ThreadMapping(256), producer=True, ping_pong=True),
+        _lowered(*test_multicast.grouped(), **test_multicast.PLAN),
         _lowered(*matmul(ir.F16, 64, 16, 32), sm=80, loader=Loader.CP_ASYNC),
         _lowered(*test_stores.products(), **test_stores.PLAN),
         _lowered(_scattered, np.zeros(1), np.zeros(1)),

@@ -167,8 +167,9 @@ def mapping_for_memory(
     if in_step and main and main.count > 1 and main.follows_programs:
         threads = max(min(largest // 8, WARP // 2), largest // INTERLEAVED_ELEMENTS, least // 2, 1)
         programs = min(max(INTERLEAVED_THREADS // threads, SECTOR_BYTES // main.size), WARP)
-        if 1 < threads <= STREAMING_THREADS // WARP and loads_in_loop(ops):
-            programs = min(max(programs, LINE_BYTES // main.size), WARP)  # whole cache lines
+        only_sums = loads_in_loop(ops) and registers <= 2 * largest <= ACCUMULATORS * threads
+        if only_sums and programs == WARP // 2 and programs * main.size < LINE_BYTES:
+            threads, programs = threads // 2, WARP  # so that a warp reads longer pieces
         if threads * programs <= MAX_THREADS:
             if threads == 1:
                 return ThreadMapping(1, BLOCK_THREADS)
