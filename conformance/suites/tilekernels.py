@@ -18,6 +18,7 @@ SUITE = Suite(
     python_path=["."],
     # Its references are compiled by Inductor, which would take most of the time.
     environment={"TORCHDYNAMO_DISABLE": "1"},
+    exclusions={"*/test_multilayer_recompute.py": "its arrays are larger than the cap"},
     exclude_if=_exclusion,
     card="h100",
     needs_launch=True,

@@ -126,6 +126,7 @@ SUITE = Suite(
         "*/test_prefix_prefill.py": "PyTorch takes minutes over its references",
         "*/test_segmented_attention.py": "needs an AMD GPU",
         "*::test_fused_marlin_moe*": _CPP,
+        "*::test_gdn_prefill_conv_kernel_*": _CPP,
         "*/test_merge_attn_states.py": _CPP,
     },
     upstream_skips=[*_OTHER_DEVICES, *_INVALID_PARAMETERS],

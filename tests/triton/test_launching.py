@@ -147,6 +147,12 @@ def test_nested_arguments_may_change_form_between_launches(kernel_of):
         assert filled(kernel, xs)[0] == total
 
 
+def test_a_descriptor_has_a_type_alone_and_in_a_tuple(kernel_of):
+    blocks = "x.type.block_type.element_ty.primitive_bitwidth + (x, 1).type[0].block_type.shape[0]"
+    kernel = kernel_of("out, x", f"tl.store(out, {blocks})")
+    assert filled(kernel, TensorDescriptor.from_tensor(np.arange(8, dtype="i4"), [4]))[0] == 36
+
+
 def test_a_warm_launch_reads_a_descriptor_afresh_without_dispatching(kernel_of, monkeypatch):
     kernel = kernel_of("out, x", "tl.store(out, tl.sum(x.load([0])))")
     descriptor = TensorDescriptor.from_tensor(np.arange(8), [2])

@@ -1,6 +1,7 @@
 """The mapping, as a script sees it. `test_devices.py` runs this folder under `anytile run`."""
 
 import copy
+import functools
 import importlib.metadata
 import importlib.util
 import io
@@ -467,6 +468,12 @@ def test_a_norm_sums_its_gradients_in_full_precision():
     (y := norm(x)).backward(torch.ones_like(x))
     assert on_gpu(y) and y.dtype == x.dtype
     assert norm.bias.grad.tolist() == [6016, 6016]
+
+
+def test_a_narrow_grid_is_sampled_at_full_precision():
+    x, grid = torch.randn(1, 1, 64, 64).half(), torch.rand(1, 8, 8, 2).half()
+    sample = functools.partial(torch.nn.functional.grid_sample, align_corners=False)
+    assert sample(x.cuda(), grid.cuda()).cpu().equal(sample(x.float(), grid.float()).half())
 
 
 def test_autocast_widens_what_it_does_on_a_gpu():

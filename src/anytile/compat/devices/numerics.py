@@ -95,8 +95,8 @@ def _pool(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     return _in_type(torch.float32, func, args, kwargs).to(x.dtype)
 
 
-def _normalize(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
-    """On a GPU, unlike the CPU, these sum their gradients in f32."""
+def _widen(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
+    """On a GPU, unlike the CPU, these compute their gradients or their coordinates in f32."""
     x: Tensor = args[0] if args else kwargs["input"]
     # A call with `out` has no gradients, and must write that very tensor.
     if x.dtype not in (torch.float16, torch.bfloat16) or kwargs.get("out") is not None:
@@ -109,9 +109,9 @@ def _normalize(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
 
 
 RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
-    **dict.fromkeys((functional.layer_norm, functional.group_norm), _normalize),
-    **dict.fromkeys((torch.softmax, Tensor.softmax, functional.softmax), _normalize),
-    **dict.fromkeys((torch.log_softmax, Tensor.log_softmax, functional.log_softmax), _normalize),
+    **dict.fromkeys((functional.layer_norm, functional.group_norm, functional.grid_sample), _widen),
+    **dict.fromkeys((torch.softmax, Tensor.softmax, functional.softmax), _widen),
+    **dict.fromkeys((torch.log_softmax, Tensor.log_softmax, functional.log_softmax), _widen),
     **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
     **dict.fromkeys((Tensor.mm, Tensor.bmm, Tensor.addmm, Tensor.baddbmm), product),
     **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__, Tensor.__rmatmul__), product),

@@ -198,6 +198,11 @@ class tensor_descriptor(_Window):
     def dtype(self) -> dtypes.dtype:
         return element_type(self.base)
 
+    @property
+    def type(self) -> dtypes.tensor_descriptor_type:
+        types = (dtypes.tuple_type(tuple(x.type for x in xs)) for xs in (self.shape, self.strides))
+        return dtypes.tensor_descriptor_type(self.block_type, *types)
+
     def _at(self, offsets: Operands) -> ir.Access:
         return self._view(offsets, range(len(self.block_shape)))
 

@@ -179,6 +179,13 @@ class tuple_type:
         return self.types[index]
 
 
+@dataclass(frozen=True)
+class tensor_descriptor_type:
+    block_type: dtype
+    shape_type: tuple_type
+    strides_type: tuple_type
+
+
 def as_dtype(value: object) -> dtype:
     if not isinstance(value := unwrap(value), dtype):
         raise CompileError(

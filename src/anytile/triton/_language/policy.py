@@ -9,7 +9,7 @@ from anytile import dialects, frontend, ir
 from anytile.errors import CompileError
 from anytile.frontend.libraries import namespace_of
 from anytile.triton._errors import CompilationError, UnsupportedLanguageConstruct
-from anytile.triton._language import control, dtypes, operators
+from anytile.triton._language import blocks, control, dtypes, operators
 from anytile.triton._language.casts import convert, number, promote, truth
 from anytile.triton._language.constants import constexpr, map_tuple, unwrap
 from anytile.triton._language.state import LaunchState
@@ -42,7 +42,8 @@ def _isinstance(value: object, classes: object) -> bool:
 def _type_of(value: object) -> object:
     if isinstance(value, tuple) and frontend.leaves(value):
         return dtypes.tuple_type(tuple(map(_type_of, value)), getattr(value, "_fields", None))
-    return value.type if isinstance(value, tensor) else dtypes.constexpr_type(value)
+    is_typed = isinstance(value, tensor | blocks.BlockPointer | blocks.tensor_descriptor)
+    return value.type if is_typed else dtypes.constexpr_type(value)
 
 
 def _as_written(x: tensor | ir.Number) -> tensor | ir.Number:
