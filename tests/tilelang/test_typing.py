@@ -25,6 +25,10 @@ RULES = [
     ("~(x ^ 1)", [np.True_], np.True_),
     ("(x & 15) - 8", [u8(0)], i32(-8)),
     # A literal that does not fit is promoted.
+    ("T.cast(x << 4, T.uint32)", [u8(0xAB)], u32(0xAB0)),
+    ("T.int32(x << 4 | y) + (y << 7)", [u8(0xAB), u8(2)], i32(0xBB2)),
+    ("T.int32(T.uint8(x << 4)) + (x << 4).astype('uint8')", [u8(0xAB)], i32(0x160)),
+    ("T.int32(x + y)", [u8(255), u8(2)], i32(1)),
     ("x << 8", [u8(255)], i32(0xFF00)),
     ("x & 0xFF", [i8(-1)], i32(255)),
     ("x << 1", [np.True_], i32(2)),
@@ -95,6 +99,16 @@ def test_an_index_is_no_literal_where_it_has_one_value(run, count):
                 out[i] = x[0] << shift
 
     assert run(kernel, np.array([255], u8), np.zeros(count, i32))[0] == 0xFF0
+
+
+def test_a_named_shift_has_wrapped(run):
+    @T.prim_func
+    def kernel(x: T.Tensor(1, "uint8"), y: T.uint8, out: T.Tensor(2, "int32")):
+        with T.Kernel(1, threads=1):
+            loaded, passed = x[0] << 4, y << 4
+            out[0], out[1] = loaded, passed
+
+    assert run(kernel, np.array([0xAB], u8), 0xAB, np.zeros(2, i32)).tolist() == [0xB0] * 2
 
 
 def test_ceildiv_rounds_up_whatever_the_signs(run):

@@ -24,6 +24,7 @@ from anytile.tilelang._language.expr import (
     cast,
     ceildiv,
     expr,
+    wrapped,
 )
 from anytile.tilelang._language.linear import linear
 from anytile.tilelang._language.tree import (
@@ -201,7 +202,7 @@ class Builder:
         if value.op in ("constant", "var", "index"):
             return value
         if self.launch is None or (value.is_host and value.depth < _MAX_HOST_DEPTH):
-            return value
+            return wrapped(value)
         if not value.is_pure and value.op in ("add", "sub", "mul") and value.dtype._is_integer:
             # With its loads named apart, an index can still be seen to be linear.
             value = apply(value.op, *(self.let(x, name) for x in value.args))

@@ -105,6 +105,9 @@ class Expr(Traced):
         fits = bounds is not None and whole[0] <= bounds[0] and bounds[1] <= whole[1]
         self.bounds: Interval = bounds if bounds and fits else whole
         self.is_pure = not any(isinstance(leaf, State) for leaf in leaves)
+        # Whether it packs bits by a left shift, in a type that C would first widen to `int`.
+        packs = op in ("or", "xor", "and", "add") and any(x.shifts_out for x in args)
+        self.shifts_out: bool = kind.bits in (8, 16) and (op == "shl" or packs)
 
     def _values(self) -> Sequence[ir.Value]:
         return ()
@@ -136,7 +139,7 @@ class Expr(Traced):
         return self.attrs["value"]
 
     def astype(self, kind: object) -> Expr:
-        return cast(self, kind)
+        return wrapped(cast(self, kind))
 
     def __repr__(self) -> str:
         return self._text(4)
@@ -316,6 +319,8 @@ def cast(x: object, to: object, rounding: str = "nearest") -> Expr:
         return x
     if x.dtype._is_coded or to._is_coded or to.bits < 8:
         return _cast_narrow(x, to)
+    if to._is_integer and to.bits > x.dtype.bits and x.shifts_out:
+        return cast(apply(x.op, *(cast(arg, INT32) for arg in x.args)), to)
     if x.is_constant and rounding == "nearest":
         source = ir.constant(x.value, x.dtype._carrier)
         if to._is_float and (abs(x.value) < 2**53 or (x.dtype, to) == (FLOAT32, FLOAT64)):
@@ -324,6 +329,11 @@ def cast(x: object, to: object, rounding: str = "nearest") -> Expr:
             return constant(ir.cast(source, to._carrier).value, to)  # type: ignore[attr-defined]
     bounds = None if x.dtype._is_float or to is BOOL else x.bounds
     return node("cast", to, [x], (), bounds, rounding=rounding)
+
+
+def wrapped(x: Expr) -> Expr:
+    """For a name or an explicit cast, after which no widening brings back the bits shifted out."""
+    return node("bitcast", x.dtype, [x]) if x.shifts_out else x
 
 
 _SMALL_FLOATS = {"float4_e2m1fn": numerics.E2M1, "float8_e8m0fnu": numerics.E8M0}

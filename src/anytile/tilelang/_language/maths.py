@@ -187,12 +187,13 @@ def cast(
     """`value` in another type. `round` ("rn", "rz", "ru" or "rd") applies between floats."""
     value = expr(value)
     between_floats = value.dtype._is_float and dtypes.dtype(dtype)._is_float
-    return exprs.cast(value, dtype, rounding_named(round or "rn") if between_floats else "nearest")
+    rounding = rounding_named(round or "rn") if between_floats else "nearest"
+    return exprs.wrapped(exprs.cast(value, dtype, rounding))
 
 
 def Cast(dtype: object, value: object, span: object = None) -> Expr:
     """`cast`, with the type first."""
-    return exprs.cast(value, dtype)
+    return cast(value, dtype)
 
 
 def rounding_named(mode: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from anytile import ir
 from anytile.frontend import named, taking
 from anytile.tilelang._language.dtypes import dtype
-from anytile.tilelang._language.expr import Expr, Symbol, apply, cast, expr, reinterpret
+from anytile.tilelang._language.expr import Expr, Symbol, apply, cast, expr, reinterpret, wrapped
 
 
 def _parts(pair: dtype) -> tuple[dtype, dtype, dtype]:
@@ -27,7 +27,7 @@ def _value_of(kind: dtype, value: object = None, second: object = None) -> Expr:
     """`T.float32(x)` casts, `T.float32()` declares a parameter, and `T.float16x2(x, y)` packs."""
     if second is not None:
         return pack(kind, value, second)
-    return Symbol("value", kind) if value is None else cast(value, kind)
+    return Symbol("value", kind) if value is None else wrapped(cast(value, kind))
 
 
 dtype.__call__ = _value_of
