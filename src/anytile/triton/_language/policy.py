@@ -42,8 +42,9 @@ def _isinstance(value: object, classes: object) -> bool:
 def _type_of(value: object) -> object:
     if isinstance(value, tuple) and frontend.leaves(value):
         return dtypes.tuple_type(tuple(map(_type_of, value)), getattr(value, "_fields", None))
-    is_typed = isinstance(value, tensor | blocks.BlockPointer | blocks.tensor_descriptor)
-    return value.type if is_typed else dtypes.constexpr_type(value)
+    if isinstance(value, tensor | blocks.BlockPointer | blocks.tensor_descriptor):
+        return value.type
+    return dtypes.constexpr_type(value)
 
 
 def _as_written(x: tensor | ir.Number) -> tensor | ir.Number:
