@@ -418,6 +418,7 @@ def test_device_queries():
     assert properties.multi_processor_count == 132 and "H100" in properties.name
     assert (torch.get_device_module(), torch.get_device_module("cpu")) == (torch.cuda, torch.cpu)
     assert isinstance(torch.default_generator, torch.Generator)
+    assert torch.cuda.memory.get_allocator_backend() == "native"
 
 
 def test_seeding_repeats():

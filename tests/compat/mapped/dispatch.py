@@ -167,3 +167,15 @@ def test_a_repeated_launch_is_refused_if_only_a_place_has_changed():
     move[(1,)](source, target, 1)
     with pytest.raises(LaunchError, match="one device"):
         move[(1,)](torch.from_numpy(source.numpy()), target, 1)
+
+
+def test_a_fake_kernel_makes_its_results_where_its_arguments_are():
+    def empty(x):
+        return torch.empty(x.shape, device=x.device)
+
+    with torch.library._scoped_library("fakes", "DEF") as library:
+        library.define("copy(Tensor x) -> Tensor")
+        library.impl("copy", lambda x: empty(x).copy_(x), "CUDA")
+        torch.library.register_fake("fakes::copy", empty, lib=library)
+        arguments = (torch.ones(3, device="cuda"),)
+        torch.library.opcheck(torch.ops.fakes.copy, arguments, test_utils="test_faketensor")

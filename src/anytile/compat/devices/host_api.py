@@ -185,6 +185,8 @@ def install() -> None:
     torch.accelerator.synchronize = lambda device=None: None
     show_users(torch, get_default_device=_default_device, get_device_module=_device_module)
     _describe(cards.shown)
+    for module in (torch.cuda, torch.cuda.memory):
+        show_users(module, get_allocator_backend=_constant("native"))
     show_users(torch.cuda.profiler, start=_NOTHING, stop=_NOTHING, profile=_no_range)
     show_users(
         torch.cuda.nvtx,

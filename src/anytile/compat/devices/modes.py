@@ -12,6 +12,7 @@ from torch._C import (
     _pop_torch_function_stack,
     _push_on_torch_function_stack,
 )
+from torch._library.fake_impl import FakeImplHolder
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
@@ -69,10 +70,11 @@ def _map_custom_operators(mode: Mapping) -> None:
     def mapped(function: Function) -> Function:
         return functools.wraps(function)(lambda *args, **kw: mode.call(function, *args, **kw))
 
-    @replaces(torch.library.CustomOpDef, "register_fake")
-    def register_fake(original: Function, op: object, function: Function, /) -> Function:
-        original(op, mapped(function))
-        return function
+    @replaces(FakeImplHolder, "register")
+    def register_fake(
+        original: Function, holder: object, function: Function, /, *args: object, **kwargs: object
+    ) -> object:
+        return original(holder, mapped(function), *args, **kwargs)
 
     @replaces(torch.library.CustomOpDef, "register_kernel")
     def register_kernel(
