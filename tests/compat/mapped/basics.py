@@ -471,6 +471,16 @@ def test_a_norm_sums_its_gradients_in_full_precision():
     assert norm.bias.grad.tolist() == [6016, 6016]
 
 
+def test_a_narrow_cross_entropy_has_accurate_gradients():
+    logits, labels = torch.randn(8, 32000).bfloat16(), torch.arange(8)
+    narrow, wide = logits.cuda().requires_grad_(), logits.float().requires_grad_()
+    for x in (narrow, wide):
+        loss = torch.nn.functional.cross_entropy(x, labels.to(x.device), reduction="sum")
+        loss.backward()
+        assert loss.dtype == x.dtype
+    assert narrow.grad.cpu().equal(wide.grad.bfloat16())
+
+
 def test_a_narrow_grid_is_sampled_at_full_precision():
     x, grid = torch.randn(1, 1, 64, 64).half(), torch.rand(1, 8, 8, 2).half()
     sample = functools.partial(torch.nn.functional.grid_sample, align_corners=False)

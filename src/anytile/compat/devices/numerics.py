@@ -1,7 +1,6 @@
 """The operators that take other types, keep more precision or are far faster on a GPU."""
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -31,8 +30,7 @@ def _in_type(dtype: torch.dtype, func: Operator, args: Args, kwargs: Keywords) -
     def converted(value: object) -> object:
         if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
             return [*map(converted, value)]
-        is_number = isinstance(value, Tensor) and value.dtype != torch.bool
-        return cast(Tensor, value).to(dtype) if is_number else value
+        return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
 
     kwargs = {name: x if name == "out" else converted(x) for name, x in kwargs.items()}
     return func(*map(converted, args), **kwargs)
@@ -84,7 +82,8 @@ def _count(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
         or kwargs.get("out") is not None
     ):
         return func(*args, **kwargs)
-    return _in_type(torch.float64, func, args, kwargs).to(x.dtype)
+    options = {name: value for name, value in kwargs.items() if name != "input"}
+    return func(x.double(), *args[1:], **options).to(x.dtype)
 
 
 def _pool(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
@@ -119,6 +118,7 @@ RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
     **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), product),
     **dict.fromkeys((torch.conv_transpose1d, torch.conv_transpose2d), product),
     functional.scaled_dot_product_attention: _attend,
+    functional.cross_entropy: _widen,
     functional.avg_pool3d: _pool,
     **dict.fromkeys((torch.histc, Tensor.histc), _count),
 }
