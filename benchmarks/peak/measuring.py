@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import math
 import multiprocessing
 import statistics
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -11,16 +13,18 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+import torch
 import typer
 
 from anytile import compat
 from benchmarks.case import Call
-from benchmarks.timing import gpu_median, host_seconds
+from benchmarks.timing import host_seconds
 
 if TYPE_CHECKING:
     from benchmarks.peak.cases import Problem, Problems, Step
 
-_TUNING_LAUNCHES = 5
+_ROUNDS = 5
+_REST_SECONDS, _BURST_SECONDS = 0.05, 0.01
 _COMPILING_PROCESSES = 12
 
 
@@ -70,26 +74,42 @@ def _compile(filters: list[str], is_original: bool, shard: int) -> None:
             list(_that_compile(step))
 
 
+def _burst(call: Call) -> float:
+    """A launch's time in a short burst. In a long one, the card's clock swings by a tenth."""
+    count = math.ceil(_BURST_SECONDS / host_seconds(call, "cuda"))
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    time.sleep(_REST_SECONDS)
+    call()  # The GPU is busy with this one while the timed launches are queued.
+    start.record()
+    _in_turn([call] * count)
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / count
+
+
 def _in_turn(calls: list[Call]) -> None:
     for call in calls:
         call()
 
 
 def _tuned(problem: "Problem") -> tuple[str, Call]:
-    def seconds(choice: tuple[str, Call]) -> float:
-        return host_seconds(choice[1], "cuda", _TUNING_LAUNCHES)
+    def fastest(choices: list[tuple[str, Call]]) -> tuple[str, Call]:
+        return min(choices, key=lambda x: _burst(x[1])) if len(choices) > 1 else choices[0]
 
     def tuned(method: str, steps: list["Step"]) -> tuple[str, Call]:
-        names, calls = zip(*(min(list(_that_compile(x)), key=seconds) for x in steps), strict=True)
+        names, calls = zip(*(fastest(list(_that_compile(x))) for x in steps), strict=True)
         return " ".join(filter(None, (method, *names))), partial(_in_turn, list(calls))
 
-    return min([tuned(*x) for x in problem.methods.items()], key=seconds)
+    return fastest([tuned(*x) for x in problem.methods.items()])
 
 
 def _measure(group: str, name: str, problem: "Problem") -> Row:
     choice, call = _tuned(problem)
-    rivals = {who: gpu_median(x, after_a_rest=True) for who, x in problem.rivals.items()}
-    seconds = gpu_median(call, after_a_rest=True)
+    _in_turn(list(problem.rivals.values()))  # A first call makes their plans.
+    rivals = {who: _burst(x) for who, x in problem.rivals.items()}
+    best = min(rivals, key=rivals.__getitem__)
+    rounds = [(_burst(call), _burst(problem.rivals[best])) for _ in range(_ROUNDS)]
+    seconds, rivals[best] = map(statistics.median, zip(*rounds, strict=True))
     return Row(group, name, choice, problem.check(call)(), problem.flops, seconds, rivals)
 
 

@@ -20,6 +20,7 @@ def _kernel(rng):
     paged = [rng.random() < 0.4 for _ in range(2)]
     is_attention, is_scaled, adds_one = (rng.random() < 0.5 for _ in range(3))
     skips, runs_twice, steps_its_state, is_short = (rng.random() < 0.3 for _ in range(4))
+    is_causal, adds_atomically = (rng.random() < 0.25 for _ in range(2))
 
     def body(q, k, v, pages, scales, out, length, tiles):
         query = ir.load(whole(q, (ROWS, K), ir.F16), ir.F16)
@@ -59,19 +60,24 @@ def _kernel(rng):
         def one_tile(tile, _):
             def run(total):
                 stop = ir.minimum(length - tile * STEP, 2 * STEP if is_short else 1 << 20)
+                stop = ir.minimum(stop, (ir.program_id(0) + 1) * 2 * STEP) if is_causal else stop
                 return ir.for_(0, stop, STEP, [*total, tile * STEP], add)[:1]
 
             total = [ir.constant(1, ir.F32, (ROWS, COLUMNS))]
             total = ir.if_(ir.not_equal(tile, 1) | (not skips), lambda: run(total), lambda: total)
             (total,) = run(total) if runs_twice else total
             place = whole(out, (ROWS, COLUMNS), ir.F32)
-            ir.store(replace(place, start=place.start + ir.as_i64(tile) * (8 * total.count)), total)
+            place = replace(place, start=place.start + ir.as_i64(tile) * (12 * total.count))
+            if adds_atomically:
+                ir.atomic("add", place, total, order="relaxed")
+            else:
+                ir.store(place, total)
 
         ir.for_(0, tiles, 1, [], one_tile)
 
-    matrices = [random_array((2 * ROWS, n), ir.F16, i) for i, n in enumerate((K, ROWS, ROWS))]
+    matrices = [random_array((3 * ROWS, n), ir.F16, i) for i, n in enumerate((K, ROWS, ROWS))]
     pages = np.random.default_rng(0).permutation(2 * ROWS).astype(np.int32)
-    out, tiles = np.zeros((3, 2, ROWS, COLUMNS), np.float32), rng.choice([1, 3, 3])
+    out, tiles = np.zeros((3, 3, ROWS, COLUMNS), np.float32), rng.choice([1, 3, 3])
     length = rng.choice([0, 11, 16, 48, 75, 96])
     return body, *matrices, pages, random_array(2 * ROWS, ir.F32), out, length, tiles
 
@@ -97,7 +103,10 @@ def test_generated_loops(check, seed, monkeypatch):
     }
     options = {"thread_mapping": ThreadMapping(threads), "launch_kind": LaunchKind.ALIGNED_STORES}
     kernel = _kernel(rng)
-    plan |= {"persistent_blocks": rng.randrange(3), "store_bytes": rng.choice([0, 8192, 32768])}
+    plan |= {
+        "persistent_blocks": rng.choice([0, 1, 2, 2]),
+        "store_bytes": rng.choice([0, 8192, 32768]),
+    }
     plan |= {name: rng.random() < 0.6 for name in ("ping_pong", "multicast")}
     plan |= {"operand_stages": rng.randrange(3), "stage_memory": rng.choice([None, None, 6144])}
-    check(*kernel, programs=2, plan=plan, **options)
+    check(*kernel, programs=3, plan=plan, **options)

@@ -11,7 +11,7 @@ from tests.cuda.test_pipelining import operand
 PLAN = {"persistent_blocks": 2, "producer": True, "multicast": True, "stages": 2}
 
 
-def grouped(height=2, depth=96, shorten=lambda: 0, cut=lambda: 0):
+def grouped(height=2, depth=96, shorten=lambda: 0, cut=lambda: 0, shift=lambda: 0):
     """`height` neighbouring programs share their B, which a loop's own state points to."""
 
     def body(a, b, c, depth):
@@ -25,7 +25,7 @@ def grouped(height=2, depth=96, shorten=lambda: 0, cut=lambda: 0):
             y = operand(b, ir.F16, (32, 32), at, end, 32, depth_axis=0, fastest=1)
             return ir.dot(x, y, sums), at + 32
 
-        initial = [ir.constant(0, ir.F32, (64, 32)), 8 * column]
+        initial = [ir.constant(0, ir.F32, (64, 32)), 8 * column + shift()]
         sums, _ = ir.for_(0, depth - shorten(), 32, initial, add)
         ir.store(whole(c, (64, 32), ir.F32), sums)
 
@@ -51,6 +51,19 @@ def test_a_tile_that_is_whole_for_only_one_block_is_not_shared(check):
     kernel = grouped(cut=lambda: (ir.program_id(0) & 1) * 5)
     assert _multicasts(*kernel)
     check(*kernel, programs=4, plan=PLAN)
+
+
+def test_an_address_that_a_branch_chooses_is_not_taken_to_be_shared(check):
+    def shift():
+        def count():
+            return ir.for_(
+                0, ir.num_programs(0), 1, [ir.constant(0, ir.I32)], lambda _, x: [x[0] + 8]
+            )
+
+        is_odd = ir.equal(ir.program_id(0) & 1, 1)
+        return ir.if_(is_odd, count, lambda: [ir.constant(0, ir.I32)])[0] & 56
+
+    check(*grouped(shift=shift), programs=4, plan=PLAN)
 
 
 def test_programs_of_unequal_lengths_cannot_run_in_step(check):

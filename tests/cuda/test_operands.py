@@ -63,6 +63,26 @@ def test_causal_attention(check, plan):
     check(*attention(75, is_causal=True), programs=5, plan=PLAN | plan, num_warps=8)
 
 
+def test_an_operand_that_is_loaded_after_a_dot_is_left_to_the_threads(check):
+    def body(q, k, out, length):
+        sums = [ir.constant(0, ir.F32, (128, 32))]
+        for first in (0, 128):
+            start = ir.program_id(0) * 16 + first
+            query = operand(q, ir.F16, (128, 32), start, 512, 32, depth_axis=0, fastest=1)
+
+            def add(step, sums, query=query):
+                key = operand(k, ir.F16, (32, 32), step, length, 32, depth_axis=0, fastest=1)
+                return [ir.dot(query, key, sums[0])]
+
+            sums = ir.for_(0, length, 32, sums, add)
+        ir.store(whole(out, (128, 32), ir.F32), sums[0])
+
+    arrays = [random_array((512, 32), ir.F16, seed) for seed in range(2)]
+    kernel = body, *arrays, np.zeros((384, 32), np.float32), 128
+    assert _channels(*kernel)[1:] == [(2, 1)]
+    check(*kernel, programs=3, plan=PLAN, num_warps=8)
+
+
 def scaled_columns(length, dtype=ir.F32, fill=0):
     """Each iteration scales the columns of one dot, by a vector, on their way to another."""
 

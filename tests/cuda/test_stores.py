@@ -97,6 +97,12 @@ def test_atomic_sums_leave_by_tma(check, rows):
     check(body, *arguments, programs=5, plan=PLAN)
 
 
+def test_the_rows_of_an_atomic_sum_may_lie_on_one_another(check):
+    *kernel, _ = products(ir.F32, (64, 64), write=_add)
+    assert outputs_of(build(kernel[0], [*kernel[1:], 0]))
+    check(*kernel, 0, programs=3, plan=PLAN)
+
+
 def test_an_atomic_that_orders_memory_is_left_to_the_threads():
     body, *arguments = products(ir.F32, write=lambda *x: ir.atomic("add", *x, order="acq_rel"))
     assert not outputs_of(build(body, arguments))

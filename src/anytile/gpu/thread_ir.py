@@ -135,7 +135,10 @@ BOTH_LEVELS = {
     # Has a region for each `Role`. They run side by side, the first on the first warps.
     "roles": Operation("reads", {"roles": None}, _roles),
     # For all the roles of the block, at a named barrier, or for those of the cluster.
-    "roles_barrier": Operation("acts", {"number": None, "among": Among.BLOCK}, signature()),
+    # One that is `relaxed` need order only the initialisation of mbarriers.
+    "roles_barrier": Operation(
+        "acts", {"number": None, "among": Among.BLOCK, "relaxed": False}, signature()
+    ),
     # Marks where a persistent block leaves one program for another, which owes it no order.
     "next_program": Operation("acts", rule=signature()),
     # A marker, by which barriers and buffers are placed. The accesses after it need no order among

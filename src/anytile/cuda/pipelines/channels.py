@@ -123,9 +123,11 @@ class _Tma(_CpAsync):
     def _meet(self, role: Role | None, numbers: Sequence[int]) -> None:
         if role is None:
             return self.barrier()
-        among = Among.CLUSTER if self.channel.blocks > 1 else Among.BLOCK
-        for number in numbers[: 1 if among is Among.CLUSTER else None]:
-            ir.emit("roles_barrier", number=number, among=among)
+        if self.channel.blocks > 1:
+            relaxed = numbers == _OPENING
+            ir.emit("roles_barrier", number=numbers[0], among=Among.CLUSTER, relaxed=relaxed)
+        for number in numbers if self.channel.blocks == 1 else ():
+            ir.emit("roles_barrier", number=number)
 
     def open(self, role: Role | None) -> None:
         def initialise() -> None:

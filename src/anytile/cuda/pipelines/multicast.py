@@ -22,7 +22,7 @@ def share_loads(function: ir.Function) -> ir.Function | None:
     if not (loop and opened) or opened != outside or not all(x.tensor_maps for x in opened):
         return None
     flow, ops = Flow(function, through_addresses=True), list(loop.nested())
-    varying = flow.downstream(loop.regions[0].params[:1])
+    varying = _varying_in(loop, flow)
     seeds = (x for op in ops if op.name == "channel_fill" for x in _placing(op))
     twinned = flow.upstream(seeds) & varying
     constant = read_only_arrays(function)
@@ -41,6 +41,16 @@ def share_loads(function: ir.Function) -> ir.Function | None:
     ):
         return None
     return _Sharing(function, loop, twinned).run()
+
+
+def _varying_in(loop: ir.Op, flow: Flow) -> set[ir.Value]:
+    """What may differ between programs, by its operands or by the way that a branch goes."""
+    varying, seeds = set[ir.Value](), {loop.regions[0].params[0]}
+    while not seeds <= varying:
+        varying = flow.downstream(varying | seeds)
+        steered = (op for op in loop.nested() if not varying.isdisjoint(deciding(op)))
+        seeds = {x for op in steered for x in op.results}
+    return varying
 
 
 def _is_over_programs(op: ir.Op) -> bool:

@@ -5,6 +5,7 @@ channel, the producer loads the next tile's ahead, and the warps need not meet t
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from anytile import ir, passes
 from anytile.cuda.operations import Channel, TensorMap
@@ -18,13 +19,17 @@ _DOTS = ("dot", "dot_start")
 
 
 def operands_in(function: ir.Function, block: ir.Block) -> dict[ir.Op, TensorMap]:
-    """The block's loads that TMA can make, and that only the dots of its loops read."""
-    read_only = read_only_arrays(function)
-    loads = [op for op in block.ops if op.name == "load" and op.operands[0] in read_only]
+    """The loads before the block's first dot that TMA can make, and that only dots read."""
+    read_only, first = read_only_arrays(function), takewhile(lambda x: not _has_dots(x), block.ops)
+    loads = [op for op in first if op.name == "load" and op.operands[0] in read_only]
     loads = [op for op in loads if _is_only_multiplied(op.result, block)]
     footprints = _footprints(function) if loads else {}
     maps = {op: tensor_map_for(function, op, footprints[op]) for op in loads}
     return {op: x for op, x in maps.items() if x}
+
+
+def _has_dots(op: ir.Op) -> bool:
+    return any(x.name in (*_DOTS, "dot_wait") for x in (op, *op.nested()))
 
 
 def _footprints(function: ir.Function) -> dict[ir.Op, Footprint]:
@@ -91,7 +96,7 @@ class _Loading(ir.Rewriter):
         tiles = {op.result for op in loads}
         views = [op for op in ops if op.name == "broadcast_in_dim" and op.operands[0] in tiles]
         ops = [op for op in ops if op not in (*loads, *views)]
-        dots = [op for op in ops if any(x.name.startswith("dot_") for x in (op, *op.nested()))]
+        dots = list(filter(_has_dots, ops))
         for op in ops:
             if op is dots[0]:
                 self._copy(loads)

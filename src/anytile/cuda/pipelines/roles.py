@@ -26,7 +26,7 @@ from anytile.gpu.tiles.loops import read_only_arrays
 CONSUMER = "consumer"
 _LARGE_CONSUMER = Role(CONSUMER, 2 * WARPGROUP // WARP, registers=240)
 _PRODUCERS_WARPGROUP = Role("producer's warpgroup", WARPGROUP // WARP, registers=24)
-_PRODUCER = Role("producer", 1)
+PRODUCER = Role("producer", 1)
 _IDLE = Role("idle", WARPGROUP // WARP - 1)
 
 # What a block must have been given at its launch, or the consumer would wait for ever for its own.
@@ -54,14 +54,14 @@ def add_producer(function: ir.Function, plan: Plan) -> ir.Function | None:
             _InRole(part, shared, tiles).inline(part.body, params)
 
         def produce() -> None:
-            block_ir.roles({_PRODUCER: partial(play, producer), _IDLE: partial(play, idle)})
+            block_ir.roles({PRODUCER: partial(play, producer), _IDLE: partial(play, idle)})
 
         consume = partial(play, function, Tiles.PARTIAL)
         if plan.moves_registers:
             block_ir.roles({_LARGE_CONSUMER: consume, _PRODUCERS_WARPGROUP: produce})
         else:
             consumer = Role(CONSUMER, plan.mapping.threads // WARP)
-            block_ir.roles({consumer: consume, _PRODUCER: partial(play, producer)})
+            block_ir.roles({consumer: consume, PRODUCER: partial(play, producer)})
     return result
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from anytile import ir, llvm
 from anytile.cuda.arch import Arch
 from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, WARPGROUP, TensorMap
+from anytile.cuda.pipelines.roles import PRODUCER
 from anytile.cuda.ptx import handwritten, memory
 from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated, special
 from anytile.gpu.linear_layout import log2
@@ -197,13 +198,20 @@ def _mbarrier_arrive_in_cluster(op: ir.Op, operands: ir.Values) -> ir.Values:
 def _roles_barrier(op: ir.Op, operands: ir.Values) -> ir.Values:
     """The aligned forms are only for threads that all come to the same instruction."""
     if op.attrs["among"] is Among.CLUSTER:
-        return asm("barrier.cluster.arrive; barrier.cluster.wait;")
+        relaxed = "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;"
+        arrive = relaxed if op.attrs["relaxed"] else "barrier.cluster.arrive;"
+        return asm(f"{arrive} barrier.cluster.wait;")
     return asm(f"barrier.sync {op.attrs['number']};")
 
 
 def _mbarrier_wait(op: ir.Op, operands: ir.Values) -> ir.Values:
     text = "again: mbarrier.try_wait.parity.shared.b64 p, [$0], $1; @!p bra again;"
     return asm(f"{{ .reg .pred p; {text} }}", [operands[0], ir.cast(operands[1], ir.U32)])
+
+
+def _tensor_map(number: int) -> ir.Value:
+    text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
+    return asm(text, (), [ir.I64], pure=True)[0]
 
 
 def _tma_store_wait(op: ir.Op, operands: ir.Values) -> ir.Values:
@@ -295,9 +303,7 @@ class _Selection(ir.Rewriter):
 
     def _box_at(self, op: ir.Op, address: ir.Value) -> ir.Values:
         """The address of the tensor map, and the box's last two coordinates."""
-        number = self.tensor_maps.index(op.attrs["tensor_map"])
-        text = f"{{ .reg .b64 a; mov.b64 a, {TENSOR_MAP}{number}; cvta.param.u64 $0, a; }}"
-        (tensor_map,) = asm(text, (), [ir.I64], pure=True)
+        tensor_map = _tensor_map(self.tensor_maps.index(op.attrs["tensor_map"]))
         # After the box's own three axes, a map has one of 16 bytes and one of 2^32.
         return tensor_map, ir.cast(address, ir.U32) >> 4, ir.cast(address >> 32, ir.U32)
 
@@ -340,6 +346,9 @@ class _Selection(ir.Rewriter):
             # Each role finds the shared buffers anew, which spares a register across the branch.
             for buffer in (x for x in self.function.body.ops if x.name == "shared_address"):
                 (self.values[buffer.result],) = _shared_address(buffer, self.operands(buffer))
+            if role == PRODUCER:  # while it waits for the mbarriers to be made
+                for tensor_map in map(_tensor_map, range(len(self.tensor_maps))):
+                    asm("prefetch.tensormap [$0];", [tensor_map])
             self.inline(op.regions[number])
 
         def choose(number: int, first: int) -> None:

@@ -187,9 +187,11 @@ class TmaInterpreter(MmaInterpreter):
             as_store = acting_as(op, "thread_store", Space.GLOBAL)
             inside = self._allowed(as_store, targets, np.array(True), 1)
             targets, data = targets[inside], data[inside]
-            if op.attrs["tensor_map"].adds:
-                targets = targets[:: ir.F32.size]
-                data = memory.read(targets, ir.F32) + data.view(np.float32)
+            if op.attrs["tensor_map"].adds:  # and its rows may overlap
+                terms = data.view(np.float32)
+                targets, places = np.unique(targets[:: ir.F32.size], return_inverse=True)
+                data = memory.read(targets, ir.F32)
+                np.add.at(data, places, terms)
             memory.write(targets, data)
 
     def _run_threads(
