@@ -9,6 +9,8 @@ NOT_NEWEST := $(NEED_TORCH) cpu/test_generated.py cuda gpu fuzz llvm stress
 WINDOWS_PIP := .venv-windows/tools/bin/uv pip install --quiet --python .venv-windows/tools
 WINDOWS_PIP += --python-platform windows --python-version 3.12
 SANITIZERS := memcheck racecheck synccheck
+# Tests start many Pythons, and each would compile anytile's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-newest test-least test-long test-windows test-gpu sanitize $(SANITIZERS) lint bench conformance fuzz
 
