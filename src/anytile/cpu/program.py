@@ -187,7 +187,8 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     @ir.rule("reduce")
     def _reduce(self, op: ir.Op, *tiles: Tile) -> Sequence[Lowered]:
         # Where there is little else to do, more accumulators hide the combination's latency.
-        is_light = len(tiles) == 1 and self.plan.costs.get(op.operands[0], 0) <= 2 * CHEAP
+        cost = 0 if op.operands[0] in self.plan.stored else self.plan.costs.get(op.operands[0], 0)
+        is_light = len(tiles) == 1 and cost <= 2 * CHEAP
         width = max(self.frame.width * (2 if is_light else 1), *(x.least_width for x in tiles))
         is_down_columns = op.attrs["axis"] != inner_axis(tiles[0].shape)
         if is_light and is_down_columns and len(op.regions[0].ops) == 1:
