@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import os
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from anytile import ir, passes
+from anytile import ir, passes, runtime
 from tests.support.building import at, kernel, load, store
 
 
@@ -100,3 +101,26 @@ def test_a_program_may_wait_for_an_earlier_one():
     flags = np.array([1] + [0] * 500, np.int32)
     chain.launch((500,), (flags, np.zeros(4096, np.float32)))
     np.testing.assert_array_equal(flags, np.arange(1, 502))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it borrows PyTorch's OpenMP")
+def test_a_launch_that_needs_few_threads_leaves_pytorch_its_others(torch):
+    @kernel
+    def number(out):
+        i = ir.program_id(0) * 32768 + ir.iota(32768)
+        store(out, i, i)
+
+    def threads_after(programs):
+        out = np.zeros(programs * 32768, np.int32)
+        number.launch((programs,), (out,))
+        np.testing.assert_array_equal(out, np.arange(len(out)))
+        return set(os.listdir("/proc/self/task"))
+
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        with runtime.interpreting(""):
+            first, _, last = map(threads_after, (8, 2, 8))
+    finally:
+        torch.set_num_threads(earlier)
+    assert last <= first

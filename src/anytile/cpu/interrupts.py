@@ -86,7 +86,7 @@ def _poll(job: V) -> None:
 
 
 def _take_part(job: V) -> None:
-    """Runs the kernel as one of several threads. The main one then polls while others still run."""
+    """Runs the kernel, if a seat is left. The main thread then polls while others still run."""
 
     def wait(_: object) -> None:
         ir.call("anytile_poll", job)
@@ -96,7 +96,8 @@ def _take_part(job: V) -> None:
         return ir.read(job, jobs.RUNNING, ir.I64, volatile=True) > 0
 
     ir.update("add", job + jobs.RUNNING, ir.as_i64(1))
-    ir.call("anytile_invoke", ir.read(job, jobs.KERNEL, ir.I64), job)
+    has_seat = ir.update("add", job + jobs.SEATS, ir.as_i64(-1)) > 0
+    ir.if_(has_seat, lambda: ir.call("anytile_invoke", ir.read(job, jobs.KERNEL, ir.I64), job))
     ir.update("add", job + jobs.RUNNING, ir.as_i64(-1))
     ir.if_(_is_main_thread(job), lambda: ir.while_((), others_run, wait))
 

@@ -36,6 +36,7 @@ CLOCK = 248  # two words
 UNFINISHED = 264  # whether it was stopped, or a worker was suspended
 HALTED = 272  # whether a program failed an assertion
 RESUMED_KERNEL = 280  # in a round, where `KERNEL` is the routine that calls it
+SEATS = 288  # how many more threads may join in
 ARGUMENTS = 320
 
 # The log of out-of-bounds reads is a count, then three fields for each site and MEMORY, as above.

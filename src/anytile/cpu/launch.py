@@ -111,7 +111,7 @@ class Executable:
                 self._call(reference)
             else:
                 fields[jobs.CHUNK // 8] = chunk
-                self._share(job, count)
+                self._share(job, fields, count)
             if fields[_UNFINISHED] or fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]:
                 self.conclude(job, fields, programs, count)
 
@@ -125,7 +125,8 @@ class Executable:
         if went_outside and self._reports_out_of_bounds:
             self._reporter.report(fields)
 
-    def _share(self, job: int, count: int) -> None:
+    def _share(self, job: int, fields: memoryview, count: int) -> None:
+        fields[jobs.SEATS // 8] = count
         threads.run_shared(self.linker, self.entry(count), job, count)
 
     def division(self, programs: int) -> tuple[int, int]:
@@ -154,7 +155,7 @@ class Executable:
             if min(count, workers) == 1:
                 call(ctypes.c_void_p(job))
             else:
-                self._share(job, count)
+                self._share(job, fields, count)
 
         shape = fields[jobs.NEXT_ARENA // 8], self._arena_bytes // 8
         arenas = np.ndarray(shape, np.int64, fields, self._job_bytes)

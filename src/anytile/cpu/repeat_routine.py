@@ -146,7 +146,7 @@ class _Routine:
         state = _call("PyEval_SaveThread", ir.I64)
         ir.if_(
             count > 1,
-            partial(ir.call, "GOMP_parallel", kernel, self.job, count, 0),
+            partial(ir.call, "GOMP_parallel", kernel, self.job, self.fields.torch_threads, 0),
             partial(ir.call, "anytile_invoke", kernel, self.job),
         )
         ir.call("PyEval_RestoreThread", state)

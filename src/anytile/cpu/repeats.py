@@ -131,7 +131,7 @@ def repeater(
     given = (log if x is ir.MEMORY else [y] for x, y in zip(dtypes, [*words, 0], strict=False))
     packed = executable.packed(*grid, *(x for each in given for x in each))
     job = memoryview(bytearray(packed)).cast("q")
-    job[jobs.CHUNK // 8] = chunk
+    job[jobs.CHUNK // 8], job[jobs.SEATS // 8] = chunk, count
 
     def conclude() -> None:
         try:

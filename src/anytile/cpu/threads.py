@@ -74,9 +74,12 @@ _pool = cache(_Pool)
 
 
 def run_shared(linker: Linker, kernel: int, job: int, count: int) -> None:
-    """Calls `kernel(job)` on this thread, and on up to `count - 1` others."""
+    """Calls `kernel(job)` on this thread, and on up to `count - 1` others or all of PyTorch's.
+
+    OpenMP would end the threads that a smaller team leaves out, and start them again for the next.
+    """
     if parallel := _openmp("torch" in sys.modules):
-        parallel(kernel, job, count, 0)
+        parallel(kernel, job, thread_count(), 0)
     else:
         _pool(linker).run(kernel, job, count)
 
