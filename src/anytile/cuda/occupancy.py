@@ -17,7 +17,7 @@ from anytile.gpu.registers import peak_registers
 
 USUAL_STAGES = 3
 _OTHER_REGISTERS = 40  # of a thread, beside its tiles
-_SAVED_BY_A_CAP = 12  # of those, with no spills to speak of
+_OTHERS_UNDER_A_CAP = 0.3  # for each register of its tiles, with no spills to speak of
 _MOST_REGISTERS = 255
 _LEAST_TMA_STAGES = 3  # TMA refills a stage late in the next iteration, so two hide too little
 _STAGES_OF_ONE_BLOCK = 4
@@ -37,8 +37,9 @@ def needs_many_warps(loops: Sequence[Candidate]) -> bool:
 
 
 def _blocks_by_registers(function: ir.Function, threads: int, is_capped: bool) -> int:
-    others = _OTHER_REGISTERS - (_SAVED_BY_A_CAP if is_capped else 0)
-    each = min(peak_registers(function) // threads + others, _MOST_REGISTERS)
+    tiles = peak_registers(function) // threads
+    others = int(tiles * _OTHERS_UNDER_A_CAP) if is_capped else _OTHER_REGISTERS
+    each = min(tiles + others, _MOST_REGISTERS)
     return max(REGISTERS_PER_SM // (each * threads), 1)
 
 
