@@ -46,17 +46,12 @@ def neighbours(plan: Plan) -> Iterator[dict[str, Any]]:
     if plan.stages > 1 or plan.stagger:
         yield from ({"stages": x} for x in {1, 2, 3, 4, plan.stages + 2} - {plan.stages})
         yield from ({"stagger": True, "stages": x} for x in (1, 2))
-        switches = (
-            "spare_stage",
-            "overlap",
-            "producer",
-            "register_operands",
-            "longest_first",
-            "ping_pong",
-            "multicast",
-        )
+        switches = ["spare_stage", "overlap", "producer", "register_operands", "longest_first"]
+        switches += ["ping_pong"] if plan.producer else []
+        switches += ["multicast"] if plan.persistent_blocks else []
         yield from ({name: not getattr(plan, name)} for name in switches)
-        yield from ({x: 0} for x in ("persistent_blocks", "store_bytes", "operand_stages"))
+        sizes = "persistent_blocks", "store_bytes", "operand_stages"
+        yield from ({name: 0} for name in sizes if getattr(plan, name))
         yield {"loader": Loader.CP_ASYNC if plan.loader is Loader.TMA else Loader.TMA}
     else:
         yield from ({"unroll": x} for x in (plan.unroll // 2, plan.unroll * 2) if x)
