@@ -255,3 +255,12 @@ def test_a_tile_that_two_dots_read_is_in_shared_memory_once(check):
     threads = Target(arch_of(90)).lower(build(body, arguments), passes.Hints()).threads
     sizes = [op.attrs["bytes"] for op in threads.body.walk() if op.name == "shared_address"]
     assert sizes[:3].count(64 * 128 * 2) == 2
+
+
+def test_a_kernel_that_unpacks_gives_each_thread_more():
+    def widen(x):
+        return ir.cast(ir.reshape(ir.broadcast_in_dim(x, (1024, 8), (0,)), (8192,)), ir.F16)
+
+    unpacks, copies = mapped((1024,), ir.I32, widen), mapped((8192,), ir.F16, lambda x: x + 1)
+    assert compiled(unpacks)[0].plan.mapping.threads == 128
+    assert compiled(copies)[0].plan.mapping.threads > 128

@@ -43,6 +43,7 @@ PREFETCHED_ELEMENTS = 16  # of a row, for a thread that also holds its part of t
 SCALAR_ELEMENTS = 8  # for a thread that cannot move vectors
 LEAST_LOOP_ELEMENTS = 4
 MANY_BROADCASTS = 4
+UNPACKING_RATIO = 3  # of the bytes that are stored to those that are loaded
 INTERLEAVED_ELEMENTS = 64
 INTERLEAVED_THREADS = 256
 ROOMY_REGISTERS = 96  # for tiles, while there are still enough threads to hide latency
@@ -214,6 +215,13 @@ def _threads_to_stream(threads: int, largest: int, footprints: Mapping[ir.Op, Fo
     stores_scalars = any(op.name == "store" and not x.vector_bits for op, x in tiles.items())
     if stores_scalars or len({x.order for x in tiles.values() if x.vector_bits}) > 1:
         threads = max(threads, min(largest // SCALAR_ELEMENTS, BLOCK_THREADS))
+    # A kernel that unpacks has too few bytes in flight unless each thread writes many.
+    loaded = sum(x.count * x.size for op, x in footprints.items() if op.name == "load")
+    stored = sum(
+        x.count * x.size for op, x in tiles.items() if op.name == "store" and x.vector_bits
+    )
+    if threads > BLOCK_THREADS and 0 < UNPACKING_RATIO * loaded <= stored and not stores_scalars:
+        return threads // 2
     # Each thread loads its own copy of the rows and columns that are broadcast over a tile.
     broadcasts = sum(1 < x.count < largest for x in footprints.values())
     if threads >= STREAMING_THREADS and broadcasts >= MANY_BROADCASTS:
