@@ -5,7 +5,10 @@ import copy
 import gc
 import weakref
 
+import cuda.tile as ct
 import pytest
+import tilelang
+import tilelang.language as T
 import torch
 import triton
 import triton.language as tl
@@ -50,6 +53,37 @@ def test_a_capture_runs_only_host_work_and_a_replay_only_the_gpus(scope):
     pinned[0] = 10
     graph.replay()
     assert result.tolist() == [20, 12, 16, 48] and calls == 1
+
+
+def test_cutile_and_tilelang_launches_replay():
+    @ct.kernel
+    def negate(x):
+        ct.store(x, (0,), -ct.load(x, (0,), (4,)))
+
+    @T.prim_func
+    def twice(x: T.Tensor(4, "float32"), y: T.Tensor(4, "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(4):
+                y[i] = x[i] * 2
+
+    x, kernel = torch.ones(4, device="cuda"), tilelang.compile(twice, out_idx=-1)
+
+    def step():
+        ct.launch(torch.cuda.current_stream(), (1,), negate, (x,))
+        return kernel(x)
+
+    graph, y = captured(step)
+    assert [graph.replay() or y[0].item() for _ in "ab"] == [-2, 2]
+
+
+@pytest.mark.long
+def test_a_compiled_function_replays():
+    function = torch.compile(lambda x: (x @ x).relu() + 1)
+    function(x := torch.ones(2, 2, device="cuda"))
+    graph, y = captured(lambda: function(x))
+    x += 1
+    graph.replay()
+    assert y.tolist() == [[9, 9]] * 2
 
 
 def test_a_training_step_replays():
