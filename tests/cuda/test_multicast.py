@@ -33,9 +33,9 @@ def grouped(height=2, depth=96, shorten=lambda: 0, cut=lambda: 0, shift=lambda: 
     return body, a, b, np.zeros((9, 64, 32), np.float32), depth
 
 
-def _multicasts(body, *arguments):
+def _multicasts(body, *arguments, sm=90):
     function, given = build(body, arguments), Overrides(**PLAN)
-    return compiler.plan_and_lower(function, passes.Hints(), arch_of(90), given).plan.multicast
+    return compiler.plan_and_lower(function, passes.Hints(), arch_of(sm), given).plan.multicast
 
 
 @pytest.mark.parametrize(
@@ -70,3 +70,7 @@ def test_programs_of_unequal_lengths_cannot_run_in_step(check):
     kernel = grouped(shorten=lambda: ir.program_id(0) * 8)
     assert not _multicasts(*kernel)
     check(*kernel, programs=5, plan=PLAN)
+
+
+def test_only_a_gpu_with_the_hardware_multicasts():
+    assert [sm for sm in (80, 90, 100, 120, 121) if _multicasts(*grouped(), sm=sm)] == [90, 100]

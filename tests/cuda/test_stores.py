@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes
-from anytile.cuda import Overrides, ThreadMapping, arch_of
+from anytile.cuda import Overrides, Target, ThreadMapping, arch_of
 from anytile.cuda.pipelines.stores import outputs_of
+from anytile.explain.targets import describe
 from tests.cuda.harness import build, compile_for, random_array, whole
 from tests.cuda.test_pipelining import operand
 
@@ -81,6 +82,27 @@ def test_an_array_that_is_read_is_left_to_the_threads():
     assert not outputs_of(build(body, arguments))
 
 
+@pytest.mark.parametrize("plan", [{}, PLAN], ids=["default", "persistent"])
+@pytest.mark.parametrize("columns", [1, 512])
+def test_a_tile_of_one_element_is_left_to_the_threads(check, columns, plan):
+    """It is the result of an inner product, or else an operand that the loop keeps."""
+    depth = 512 // columns
+
+    def body(a, b, c, count):
+        x = ir.load(whole(a, (1, depth), ir.F16), ir.F16)
+
+        def add(step, sums):
+            view = whole(b, (depth, columns), ir.F16)
+            y = ir.load(replace(view, start=ir.as_i64(step) * 1024), ir.F16)
+            return [ir.dot(x, y, sums[0])]
+
+        (sums,) = ir.for_(0, count, 1, [ir.constant(0, ir.F32, (1, columns))], add)
+        ir.store(whole(c, sums.shape, ir.F32), sums)
+
+    a, b = random_array((3, depth), ir.F16), random_array((4, 512), ir.F16, 1)
+    check(body, a, b, np.zeros((3, columns), np.float32), 4, programs=3, plan=plan)
+
+
 def _add(out, tile):
     ir.atomic("add", out, tile, order="relaxed")
 
@@ -136,3 +158,18 @@ def test_no_shuffle_lies_in_a_branch_that_one_thread_takes():
     ptx = compile_for(arch_of(90), build(body, arguments), hints).text
     branches = re.findall(r"elect\.sync _\|%p.*?bra\s+(\S+);(.*?)\n\$L", ptx, re.DOTALL)
     assert branches and "bulk_group" in ptx and not any("shfl" in code for _, code in branches)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name", "ending"),
+    [
+        (products(), "store", "by TMA"),
+        (products(ir.F32, (64, 64), write=_add), "atomic", "by TMA"),
+        (products(ir.I8, (64, 64), by_columns=True), "store", "1 byte at a time"),
+    ],
+    ids=["store", "sum", "no boxes"],
+)
+def test_explain_says_how_a_tile_leaves(kernel, name, ending):
+    function, hints = build(kernel[0], kernel[1:]), passes.Hints(overrides=Overrides(**PLAN))
+    (text,) = describe(Target(arch_of(90)), function, hints).layouts[None, name]
+    assert text.endswith(ending)

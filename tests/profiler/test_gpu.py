@@ -7,7 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 import anytile.triton as triton
 import anytile.triton.language as tl
-from anytile import cpu, cuda, llvm, profiler
+from anytile import cpu, cuda, llvm, profiler, runtime
 from anytile.compiler import Assumptions, Compiler, Resources
 from anytile.cuda.target import _assemble
 from anytile.profiler import events, line_tables
@@ -42,6 +42,22 @@ def test_widths_and_sectors_need_no_gpu(profile):
         "16 B",
         0,
     )
+
+
+def test_a_store_by_tma_has_a_width(profile):
+    @triton.jit
+    def gram(x, out, depth):
+        rows, k = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+        sums = tl.zeros((64, 64), tl.float32)
+        for first in range(0, depth, 64):
+            tile = tl.load(x + rows * depth + first + k)
+            sums = tl.dot(tile, tile.T, sums)
+        tl.store(out + (tl.program_id(0) * 64 + rows) * 64 + k, sums)
+
+    x, out = np.ones((64, 256), np.float16), np.ones((128, 64), np.float32)
+    with runtime.overriding(cuda.Overrides(persistent_blocks=2, producer=True)):
+        (kernel,) = profile(lambda: gram[(2,)](x, out, 256), "cuda", samples=False).kernels
+    assert [line_of(kernel, x).access_width for x in ("tile =", "tl.store")] == ["TMA", "TMA"]
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ class Arch:
     has_setmaxnreg: bool = False
     has_wgmma: bool = False
     has_tma: bool = False
+    has_multicast: bool = False  # on sm_120 it becomes a call, which undoes `setmaxnreg`
 
     def __str__(self) -> str:
         return f"sm_{self.capability}"
@@ -102,6 +103,7 @@ _HOPPER = Arch(
     has_setmaxnreg=True,
     has_wgmma=True,
     has_tma=True,
+    has_multicast=True,
 )
 _BLACKWELL = replace(_HOPPER, multiprocessors=148, has_wgmma=False)
 _MODEST_SHARED_BYTES = 99 << 10
@@ -111,6 +113,7 @@ _SMALL_BLACKWELL = replace(
     multiprocessors=170,
     threads_per_sm=1536,
     blocks_per_sm=24,
+    has_multicast=False,
 )
 _KNOWN = (
     _TURING,

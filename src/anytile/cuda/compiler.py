@@ -65,6 +65,13 @@ class Lowered:
         changes = (signs[op.name] * channel_of(op).shared_bytes for op in ops if op.name in signs)
         return max(accumulate(changes), default=0)
 
+    @property
+    def tma_stores(self) -> set[ir.Op]:
+        """Each `bulk_store` of `distributed` that has not been left to the threads."""
+        places = {op.location for op in self.threads.body.walk() if op.name == "tma_store_box"}
+        ops = self.distributed.body.walk()
+        return {op for op in ops if op.name == "bulk_store" and op.location in places}
+
     def verify(self) -> None:
         ir.verify(self.pipelined)
         verify_block_ir(

@@ -94,7 +94,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     )
     blocks = _either(given.persistent_blocks, arch.multiprocessors if wants_to_persist else 0)
     blocks = blocks if blocks and has_dots and can_specialise and can_persist(function) else 0
-    can_multicast = arch.has_clusters and producer and blocks > 0 and blocks % 2 == 0
+    can_multicast = arch.has_multicast and producer and blocks > 0 and blocks % 2 == 0
     can_take_turns = producer and mapping == ThreadMapping(2 * WARPGROUP)
     has_many_dots = blocks > 0 and any(len(loop.dots) >= _DOTS_FOR_PING_PONG for loop in loops)
     buffers = Buffers()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from anytile import cpu, cuda, ir, llvm, passes
 from anytile.compiler import Resources
@@ -10,6 +10,9 @@ from anytile.errors import DeviceError, Location
 from anytile.export.targets import Target, target_named
 from anytile.gpu.launches import LaunchKind
 from anytile.gpu.linear_layout import Layout, axis_bits
+
+if TYPE_CHECKING:
+    from anytile.cuda.compiler import Lowered
 
 
 class Compiled(NamedTuple):
@@ -93,7 +96,7 @@ def _on_gpu(target: cuda.Target, function: ir.Function, hints: passes.Hints) -> 
         "Block IR, laid out": lowered.distributed,
         "Thread IR": lowered.threads,
     }
-    return Compiled(facts, _thread_layouts(lowered.distributed), binary.text, levels)
+    return Compiled(facts, _thread_layouts(lowered), binary.text, levels)
 
 
 def _registers(resources: Resources) -> str:
@@ -116,12 +119,14 @@ def _spread(tile: ir.Value) -> str:
     return f"{text}, in {copies} copies" if copies > 1 else text
 
 
-def _thread_layouts(function: ir.Function) -> dict[tuple[Location | None, str], list[str]]:
-    """`function` is block IR that is laid out."""
+def _thread_layouts(lowered: "Lowered") -> dict[tuple[Location | None, str], list[str]]:
     found = defaultdict(list)
-    by_tma = {op.location for op in function.body.walk() if op.name == "tma_load"}
-    for op in function.body.walk():
+    ops, tma_stores = [*lowered.distributed.body.walk()], lowered.tma_stores
+    by_tma = {op.location for op in ops if op.name == "tma_load"}
+    for op in ops:
         name = op.name
+        if name == "bulk_store":
+            name = "atomic" if op.attrs["box"].adds else "store"
         if name == "dot_start":
             name, text = "dot", f"{op.attrs['unit'].name.lower()}; {_spread(op.result)}"
         elif name in ("reduce", "scan"):
@@ -129,8 +134,10 @@ def _thread_layouts(function: ir.Function) -> dict[tuple[Location | None, str], 
         elif name in ("copy_to_shared", "tma_load"):
             loader = "TMA" if op.location in by_tma else "cp.async"
             name, text = "load", f"pipelined through shared memory, by {loader}"
+        elif op in tma_stores:
+            text = f"{_spread(op.operands[-2])}, and whole tiles leave by TMA"
         elif name in ir.ACCESSES and (offsets := ir.Access.split(op.operands)[0].offsets).shape:
-            size = op.operands[-1].dtype.size << len(op.attrs["vector"])
+            size = ir.Access.split(op.operands)[1][0].dtype.size << len(op.attrs["vector"])
             text = f"{_spread(offsets)}, and move {_counted(size, 'byte')} at a time"
         else:
             continue

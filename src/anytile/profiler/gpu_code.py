@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from anytile import cuda, ir
 from anytile.compiler import Assumptions, Compiler, Resources
@@ -14,6 +14,9 @@ from anytile.profiler.results import Occupancy, Place
 from anytile.profiler.survey import place_of
 from anytile.runtime import Variant
 from anytile.runtime.context import Sizes
+
+if TYPE_CHECKING:
+    from anytile.cuda.compiler import Lowered
 
 _REGISTER_UNIT = 8  # a thread is given a multiple of so many
 
@@ -44,7 +47,7 @@ def gpu_code(variant: Variant, sizes: Sizes, target: cuda.Target) -> GpuCode:
     plan = lowered.plan
     shared_bytes = lowered.shared_bytes * plan.mapping.programs
     occupancy = occupancy_of(target.arch, plan.block_threads, shared_bytes, resources)
-    return GpuCode(occupancy, plan.mapping, plan.parts, _widths(lowered.distributed))
+    return GpuCode(occupancy, plan.mapping, plan.parts, _widths(lowered))
 
 
 def occupancy_of(
@@ -66,12 +69,13 @@ def occupancy_of(
     return Occupancy(threads, shared_bytes, registers, spill_bytes, limits[limit], share, limit)
 
 
-def _widths(distributed: ir.Function) -> dict[Place | None, str]:
+def _widths(lowered: "Lowered") -> dict[Place | None, str]:
     found: dict[Place | None, dict[str, None]] = defaultdict(dict)
-    for op in distributed.body.walk():
-        if op.name == "tma_load":
+    tma_stores = lowered.tma_stores
+    for op in lowered.distributed.body.walk():
+        if op.name == "tma_load" or op in tma_stores:
             found[place_of(op.location)]["TMA"] = None
-        elif op.name in (*ir.ACCESSES, "copy_to_shared") and not ir.is_scratch(op.operands[0]):
+        elif "vector" in op.attrs and not ir.is_scratch(op.operands[0]):
             size = ir.Access.split(op.operands)[1][0].dtype.size << len(op.attrs["vector"])
             found[place_of(op.location)][f"{size} B"] = None
     return {place: ", ".join(widths) for place, widths in found.items()}

@@ -29,17 +29,18 @@ def is_whole(access: ir.Access) -> ir.Value:
 def tensor_map_for(function: ir.Function, load: ir.Op, footprint: Footprint) -> TensorMap | None:
     """For an aligned view of two axes that may be whole, and whose stride the launch can tell."""
     access = ir.Access.split(load.operands)[0]
+    axes = {i for i, size in enumerate(access.shape) if size > 1}
+    if len(axes) != 2 or not _may_be_a_box(access, footprint):
+        return None
     axis = footprint.axis_of(access.shape)
-    others = [i for i, size in enumerate(access.shape) if size > 1 and i != axis]
-    size, row_bytes = footprint.size, access.shape[axis] * footprint.size
+    (other,), size, row_bytes = axes - {axis}, footprint.size, access.shape[axis] * footprint.size
     if (
-        not (_may_be_a_box(access, footprint) and len(others) == 1)
-        or not LEAST_BOX_BYTES <= row_bytes <= BANK_ROW_BYTES * max(_BOX_ROWS)
-        or access.shape[others[0]] not in _BOX_ROWS
+        not LEAST_BOX_BYTES <= row_bytes <= BANK_ROW_BYTES * max(_BOX_ROWS)
+        or access.shape[other] not in _BOX_ROWS
     ):
         return None
-    box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[others[0]]
-    stride = row_stride(function, access.strides[others[0]])
+    box = size, min(row_bytes, BANK_ROW_BYTES) // size, access.shape[other]
+    stride = row_stride(function, access.strides[other])
     return TensorMap(*box, *stride, access.shape[axis] // box[1]) if stride else None
 
 
