@@ -45,7 +45,7 @@ sanitize: $(SANITIZERS)
 $(SANITIZERS): .venv/installed
 	compute-sanitizer --tool $@ --target-processes all --report-api-errors no --error-exitcode 1 \
 		$(BIN)/pytest tests/gpu tests/cuda -m 'gpu and not long' \
-		-k 'pipelining or roles or plans or products or benchmark_dots' $(ARGS)
+		-k 'pipelining or roles or plans or products or benchmark_dots or stores or multicast or operands' $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -124,8 +124,8 @@ def plan_and_lower(
 
 
 def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
-    """Follows `plan`, but leaves out a producer that would have nothing it could do."""
-    mapping, given = plan.mapping, function
+    """Follows `plan`, but leaves out a producer or a multicast that the kernel does not allow."""
+    mapping, tile_ir = plan.mapping, function
     if plan.longest_first and (order := order_of(function)):
         function = reorder_programs(function, order)
     if plan.persistent_blocks:
@@ -140,7 +140,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
         pipelined = store_by_tma(pipelined, plan.store_bytes)
     specialised = add_producer(pipelined, plan) if plan.producer else None
     if plan.multicast and not specialised:
-        return lower(given, replace(plan, multicast=False), arch)
+        return lower(tile_ir, replace(plan, multicast=False), arch)
     plan, pipelined = replace(plan, producer=specialised is not None), specialised or pipelined
     block = skip_idle_masks(lower_channels(pipelined, mapping), mapping.threads)
     sink_scalars(block)
