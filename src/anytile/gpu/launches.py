@@ -65,7 +65,7 @@ def launch_kind(
         kind |= LaunchKind.ONE_WAVE
     if any(least < 0 or most >> 32 for least, most in ranges[3:]):
         kind |= LaunchKind.WILD_STRIDES
-    if (axis := _growing_axis(function)) is not None and programs > 2:
+    if programs > 2 and (axis := _growing_axis(function)) is not None:
         pair, waves = ranges[axis][1] + 1, programs / 2  # iterations, if the tiles are square
         if math.ceil(waves) * pair < waves * (pair + _BLOCK_STARTS):
             kind |= LaunchKind.EVEN_PAIRS

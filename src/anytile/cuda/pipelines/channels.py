@@ -126,8 +126,9 @@ class _Tma(_CpAsync):
         if self.channel.blocks > 1:
             relaxed = numbers == _OPENING
             ir.emit("roles_barrier", number=numbers[0], among=Among.CLUSTER, relaxed=relaxed)
-        for number in numbers if self.channel.blocks == 1 else ():
-            ir.emit("roles_barrier", number=number)
+        else:
+            for number in numbers:
+                ir.emit("roles_barrier", number=number)
 
     def open(self, role: Role | None) -> None:
         def initialise() -> None:

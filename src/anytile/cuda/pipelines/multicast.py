@@ -8,15 +8,16 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from anytile import ir
-from anytile.cuda.operations import CHANNEL_OPERATIONS, Channel, channel_of
+from anytile.cuda.operations import CHANNEL_OPERATIONS, Channel, channel_of, tiles_of
 from anytile.cuda.pipelines.tma import is_whole
 from anytile.gpu.tiles.loops import deciding, read_only_arrays
+from anytile.gpu.tiles.persistence import is_loop_over_programs
 from anytile.passes.analysis.flow import Flow
 
 
 def share_loads(function: ir.Function) -> ir.Function | None:
     """Gives None unless the blocks provably fill and release their stages alike."""
-    loop = next((op for op in function.body.ops if _is_over_programs(op)), None)
+    loop = next((op for op in function.body.ops if _deals_one_by_one(op)), None)
     opened = [channel_of(op) for op in function.body.walk() if op.name == "channel_open"]
     outside = [channel_of(op) for op in function.body.ops if op.name == "channel_open"]
     if not (loop and opened) or opened != outside or not all(x.tensor_maps for x in opened):
@@ -53,13 +54,13 @@ def _varying_in(loop: ir.Op, flow: Flow) -> set[ir.Value]:
     return varying
 
 
-def _is_over_programs(op: ir.Op) -> bool:
-    is_dealt = op.name == "for" and bool(op.operands[0].defined_by("program_id"))
-    return is_dealt and any(x.name == "next_program" for x in op.regions[0].ops)
+def _deals_one_by_one(op: ir.Op) -> bool:
+    """Then its index is the program's number, which it is not where programs are dealt in pairs."""
+    return is_loop_over_programs(op) and bool(op.operands[0].defined_by("program_id"))
 
 
 def _accesses(fill: ir.Op) -> list[ir.Access]:
-    return [ir.Access.split(x.op.operands)[0] for x in fill.operands[2:] if x.op]
+    return [ir.Access.split(x.op.operands)[0] for x in tiles_of(fill) if x.op]
 
 
 def _placing(fill: ir.Op) -> Iterator[ir.Value]:

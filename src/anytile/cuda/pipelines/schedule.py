@@ -214,11 +214,11 @@ class Scheduler:
         for op in reversed(body.ops):
             if op.name in ir.ELEMENTWISE and op.result in spread:
                 spread.update(op.operands)
-        addressing = {x for op in address_slice(loop, movable)[0] for x in op.operands}
+        spread -= {x for op in address_slice(loop, movable)[0] for x in op.operands}
         return {
             op: source._replace(tensor_map=tensor_map)
             for op in movable
-            if op.result in spread - addressing and op.operands[0] in self.read_only
+            if op.result in spread and op.operands[0] in self.read_only
             if op.result.count >= _LEAST_COLUMNS and not _is_carried_as_it_is(op.result, body)
             if (tensor_map := vector_map_for(op, self.footprints[op]))
             if (source := self._source_of(op)).is_async

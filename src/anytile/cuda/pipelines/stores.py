@@ -13,6 +13,7 @@ from anytile.cuda.pipelines.tma import tensor_map_for
 from anytile.gpu.block_ir import SharedBuffer
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.thread_ir import Among
+from anytile.gpu.tiles.persistence import is_loop_over_programs
 
 
 def outputs_of(function: ir.Function) -> dict[ir.Op, TensorMap]:
@@ -57,7 +58,7 @@ def store_by_tma(function: ir.Function, buffer_bytes: int) -> ir.Function:
     if not (outputs := outputs_of(function)):
         return function
     loops = (op for op in function.body.walk() if op.name in ("for", "while"))
-    own_loops = (op for op in loops if not any(x.name == "next_program" for x in op.regions[0].ops))
+    own_loops = (op for op in loops if not is_loop_over_programs(op))
     repeated = {op for loop in own_loops for op in loop.nested() if op.name == "store"}
     result = ir.Function(function.name, function.parameters)
     with ir.building(result) as params:

@@ -51,6 +51,10 @@ def loop_over_programs(function: ir.Function) -> ir.Function:
     return result
 
 
+def is_loop_over_programs(op: ir.Op) -> bool:
+    return op.name == "for" and any(x.name == "next_program" for x in op.regions[0].ops)
+
+
 def _split(number: ir.Value, sizes: Sequence[ir.Value], axes: Sequence[int]) -> dict[int, ir.Value]:
     """Builds the ids of a program, if the first of `axes` changes fastest."""
     ids = {}
@@ -106,8 +110,7 @@ def sink_scalars(function: ir.Function) -> None:
 
     The divisions that find its output then run among the epilogue, and hold up no dot.
     """
-    loops = (op.regions[0] for op in function.body.walk() if op.name == "for")
-    for body in [x for x in loops if any(op.name == "next_program" for op in x.ops)]:
+    for body in [op.regions[0] for op in function.body.walk() if is_loop_over_programs(op)]:
         waiting: dict[ir.Op, None] = {}
         placed: list[ir.Op] = []
         for op in body.ops:
