@@ -170,16 +170,41 @@ class LoweredAccess:
         return ir.bitcast(padding, bits) if bits else padding
 
     def load_rows(self, staging: Buffer) -> None:
-        self.move_rows("load_row", staging, ZERO, self.shape[-1], self._padding_bits())
+        length, bits = self.shape[-1], self._padding_bits()
+        if self._rows_are_strided:
+            self._move_planes("load_rows", staging, ZERO, self.shape[-2], bits)
+        else:
+            self._move_rows("load_row", staging, ZERO, length, bits)
 
-    def move_rows(
-        self, name: str, buffer: Buffer, first: ir.Value = ZERO, *more: ir.Operand
-    ) -> None:
-        """Calls a routine for the live lanes of each row, from `first` on."""
+    def store_rows(self, staging: Buffer, first: ir.Value) -> None:
+        """The live lanes of each row, from `first` on."""
+        if self._rows_are_strided:
+            self._move_planes("store_rows", staging, first)
+        else:
+            self._move_rows("store_row", staging, first)
+
+    @property
+    def _rows_are_strided(self) -> bool:
+        """Then a routine loops over them. A loop for each access would be slow to compile."""
+        return len(self.shape) > 1 and len(self.shape) - 2 not in self.source.gathered_axes
+
+    def _move_planes(self, name: str, buffer: Buffer, first: ir.Value, *more: ir.Operand) -> None:
+        access, rows = self.access, len(self.shape) - 2
+
+        def plane(index: Index) -> None:
+            start, live = self._locate(index, rows)
+            low = ir.maximum(ir.as_i64(access.lows[-1]), first)
+            lanes = access.strides[-1], buffer.address_of(index), low, access.highs[-1]
+            down = access.strides[rows], access.lows[rows], ir.select(live, access.highs[rows], 0)
+            self._call(name, access.base, start, *lanes, self.shape[-1], *down, *more)
+
+        each_index(self.shape, [rows, rows + 1], plane)
+
+    def _move_rows(self, name: str, buffer: Buffer, first: ir.Value, *more: ir.Operand) -> None:
         access, last = self.access, len(self.shape) - 1
 
         def row(index: Index) -> None:
-            if last - 1 in self.source.gathered_axes:
+            if last:
                 self._prefetch_row(index)
             start, live = self._locate(index, last)
             low = ir.maximum(ir.as_i64(access.lows[last]), first)

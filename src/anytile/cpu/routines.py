@@ -148,6 +148,55 @@ def _load_row(
     _row(dtype, False, job, site, memory, start, stride, row, low, high)
 
 
+def _load_rows(
+    dtype: ir.DType,
+    job: V,
+    site: V,
+    memory: V,
+    start: V,
+    stride: V,
+    tile: V,
+    low: V,
+    high: V,
+    count: V,
+    row_stride: V,
+    top: V,
+    bottom: V,
+    height: V,
+    bits: V,
+) -> None:
+    """Fills a dense tile, whose rows `top` up to `bottom` are live."""
+
+    def row(i: V, _: object) -> None:
+        end = ir.select((top <= i) & (i < bottom), high, 0)
+        lanes = start + i * row_stride, stride, tile + i * count * dtype.size, low, end
+        _load_row(dtype, job, site, memory, *lanes, count, bits)
+
+    ir.for_(0, height, 1, (), row)
+
+
+def _store_rows(
+    dtype: ir.DType,
+    job: V,
+    site: V,
+    memory: V,
+    start: V,
+    stride: V,
+    tile: V,
+    low: V,
+    high: V,
+    count: V,
+    row_stride: V,
+    top: V,
+    bottom: V,
+) -> None:
+    def row(i: V, _: object) -> None:
+        lanes = start + i * row_stride, stride, tile + i * count * dtype.size, low, high
+        _row(dtype, True, job, site, memory, *lanes)
+
+    ir.for_(top, bottom, 1, (), row)
+
+
 def _lanes(
     dtype: ir.DType,
     writes: bool,
@@ -195,5 +244,7 @@ ROUTINES: dict[str, Callable[..., None]] = {
 for _dtype in (ir.U8, ir.U16, ir.U32, ir.U64):
     ROUTINES[f"anytile_load_row{_dtype.size}"] = partial(_load_row, _dtype)
     ROUTINES[f"anytile_store_row{_dtype.size}"] = partial(_row, _dtype, True)
+    ROUTINES[f"anytile_load_rows{_dtype.size}"] = partial(_load_rows, _dtype)
+    ROUTINES[f"anytile_store_rows{_dtype.size}"] = partial(_store_rows, _dtype)
     ROUTINES[f"anytile_gather{_dtype.size}"] = partial(_lanes, _dtype, False)
     ROUTINES[f"anytile_scatter{_dtype.size}"] = partial(_lanes, _dtype, True)

@@ -80,6 +80,15 @@ def sources_of(aligned: Sequence[Tile], moved: Sequence[Tile] = ()) -> dict[Buff
     return sources
 
 
+def _multiply_add(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+    """The builders would fold as much, but addresses are a third of what lowering builds."""
+    if a is ZERO:
+        return total
+    if isinstance(a, ir.Constant) and isinstance(b, ir.Constant) and isinstance(total, ir.Constant):
+        return ir.constant(a.value * b.value + total.value, ir.I64)
+    return a * b if total is ZERO else total + a * b
+
+
 class Buffer(Tile):
     """Lane `i` is at `address + offset + sum(i[k] * strides[k])`."""
 
@@ -99,12 +108,13 @@ class Buffer(Tile):
 
     def offset_of(self, index: Index) -> ir.Value:
         """Constant terms are summed apart, so that neighbouring lanes share a base register."""
-        varying, fixed = ir.as_i64(0), ir.as_i64(self.offset)
+        varying: ir.Value = ZERO
+        fixed: ir.Value = ir.constant(self.offset, ir.I64)
         for i, stride in zip(index, self.strides, strict=True):
             if (op := i.defined_by("add")) and isinstance(op.operands[1], ir.Constant):
-                i, fixed = op.operands[0], fixed + op.operands[1] * stride
-            varying += i * stride
-        return varying + fixed
+                i, fixed = op.operands[0], _multiply_add(op.operands[1], stride, fixed)
+            varying = _multiply_add(i, stride, varying)
+        return varying if fixed is ZERO else varying + fixed
 
     def address_of(self, index: Index) -> ir.Value:
         return self.address + self.offset_of(index)

@@ -88,7 +88,7 @@ class LoweredView(LoweredAccess):
                 ir.write(ir.select(point.at[-1] < edge, direct, staged), 0, value.lanes(point))
 
             sweep(self.shape, frame.width, put, high)
-            rest = partial(self.move_rows, "store_row", staging, edge)
+            rest = partial(self.store_rows, staging, edge)
             is_short = len(self.shape) == 1 and length * self.dtype.size <= _SHORT_ROW
             if is_short and is_full is not ir.TRUE:  # the routine would take as long as the row
                 tail = partial(_copy_tail, array, staging, edge, high, frame.width)

@@ -6,7 +6,7 @@ repeated operands is done before the repetition, so `rows[:, None] < n` compares
 
 from typing import Any
 
-from anytile.ir.builder import emit
+from anytile.ir.builder import append
 from anytile.ir.constants import constant
 from anytile.ir.core import Constant, Operand, Value
 from anytile.ir.folding import fold
@@ -45,7 +45,7 @@ def elementwise(name: str, *operands: Operand, **attrs: Any) -> Value:
         if len(axes) < len(shape):
             smaller = elementwise(name, *(compact(x, axes) for x in values), **attrs)
             return broadcast_in_dim(smaller, shape, axes)
-    return emit(name, values, [(result_type, shape)], **attrs).result
+    return append(name, values, ((result_type, shape),), (), attrs, True).results[0]
 
 
 def _is_repeated(x: Value) -> bool:

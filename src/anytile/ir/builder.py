@@ -104,12 +104,26 @@ def emit(
     **attrs: Any,
 ) -> Op:
     """Appends an operation as it is given, with no broadcasting or folding."""
-    operation, cursor = OPERATIONS[name], _cursor
+    operation = OPERATIONS[name]
     if operation.attrs:
         attrs = {**operation.attrs, **attrs}
+    is_pure = operation.effect == "none" and not regions
+    return append(name, operands, result_types, regions, attrs, is_pure)
+
+
+def append(
+    name: str,
+    operands: Sequence[Value],
+    result_types: Sequence[Type],
+    regions: Sequence[Block],
+    attrs: dict[str, Any],
+    is_pure: bool,
+) -> Op:
+    """`emit`, for a builder that has filled in the default attributes."""
+    cursor = _cursor
     block, known = cursor.blocks[-1], cursor.known
     key = None
-    if operation.effect == "none" and not regions:
+    if is_pure:
         key = (name, *operands, *result_types, *attrs.values())
         if (same := known.get(key)) is not None:
             return same

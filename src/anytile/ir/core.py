@@ -128,7 +128,12 @@ class Op:
     ) -> None:
         self.name = name
         self.operands = tuple(operands)
-        self.results = tuple([Value(dtype, shape, self) for dtype, shape in result_types])
+        self.results: tuple[Value, ...]
+        if len(result_types) == 1:  # as nearly always, where a comprehension would show
+            ((dtype, shape),) = result_types
+            self.results = (Value(dtype, shape, self),)
+        else:
+            self.results = tuple([Value(dtype, shape, self) for dtype, shape in result_types])
         self.attrs = attrs
         self.regions = tuple(regions)
         self.location = location

@@ -22,6 +22,7 @@ _ORDERS = {
     ir.Order.ACQ_REL: ("acq_rel", "acquire"),
     ir.Order.SEQ_CST: ("seq_cst", "seq_cst"),
 }
+_SHORT_FUNCTION = 600  # in operations
 _OUTER_CACHES, _EVERY_CACHE = 1, 3  # the localities of a prefetch
 
 
@@ -31,20 +32,44 @@ def emit_module(
     module = {symbol_name(function.name): "" for function in functions}
     assert len(module) == len(functions), "two functions have one name"
     for function in functions:
-        module[symbol_name(function.name)] = _Emitter(machine, module, info).function(function)
+        emitter = _Emitter(machine, module, info, _skips_strength_reduction(machine, function))
+        module[symbol_name(function.name)] = emitter.function(function)
     attributes = 'attributes #0 = { nounwind "no-builtins" "prefer-vector-width"="512" }'
     return "\n".join([*module.values(), attributes, *([info.text()] if info else []), ""])
+
+
+def _skips_strength_reduction(machine: Machine, function: ir.Function) -> bool:
+    """That pass takes a quarter of LLVM's time. On x86 it only helps a short kernel's tight loops.
+
+    LLVM has no switch for one function, so the loops' indices are hidden from it by `freeze`.
+    """
+    return machine.is_x86 and sum(1 for _ in function.body.walk()) > _SHORT_FUNCTION
+
+
+def _indices(*bounds: ir.Value) -> range | None:
+    """Those of a loop whose bounds are constants."""
+    numbers = [x.value for x in bounds if isinstance(x, ir.Constant)]
+    return range(*numbers) if len(numbers) == 3 and numbers[2] else None
+
+
+def _ends_in_range(indices: range | None, step: ir.Value) -> bool:
+    return bool(indices and step.dtype.lowest <= indices[-1] + indices.step <= step.dtype.highest)
 
 
 class _Emitter(Writer, ir.Dispatcher[Names | None]):
     """Each operation that is not elementwise is written by its rule."""
 
     def __init__(
-        self, machine: Machine, module_globals: dict[str, str], info: LineInfo | None
+        self,
+        machine: Machine,
+        module_globals: dict[str, str],
+        info: LineInfo | None,
+        hides_indices: bool,
     ) -> None:
         super().__init__(machine, module_globals)
         self.checked: set[tuple[object, ...]] = set()
-        self._info, self._scope = info, ""
+        self._info, self._scope, self._hides_indices = info, "", hides_indices
+        self._pointers: dict[tuple[str, str], str] = {}  # by their basic block and address
 
     def _enter(self, symbol: str) -> str:
         """Starts a function's first block, and gives the end of its header."""
@@ -114,7 +139,7 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
 
     def _call_part(self, part: Part) -> None:
         inner, halted, rest = (
-            _Emitter(self.machine, self.globals, self._info),
+            _Emitter(self.machine, self.globals, self._info, self._hides_indices),
             self.fresh(),
             self.fresh(),
         )
@@ -185,21 +210,30 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
     ) -> Names:
         kind, sign = type_of(step), "s" if step.dtype.is_signed else "u"
         before, body, end = self.label, self.fresh(), self.fresh()
-        entering = [self[x] for x in (start, *initial)]
-        # Testing the index against stop - step, saturated, keeps the test from wrapping.
-        last = self.call(kind, f"llvm.{sign}sub.sat.{kind}", [self.typed(stop), self.typed(step)])
-        self.do(f"br i1 {self._precedes(self[start], self[stop], step)}, label {body}, label {end}")
+        entering, indices = [self[x] for x in (start, *initial)], _indices(start, stop, step)
+        if ir.equals(step, 1) or (self._hides_indices and _ends_in_range(indices, step)):
+            last = None
+        else:  # testing the index against stop - step, saturated, keeps the test from wrapping
+            bounds = [self.typed(stop), self.typed(step)]
+            last = self.call(kind, f"llvm.{sign}sub.sat.{kind}", bounds)
+        if indices:
+            self.do(f"br label {body}")
+        else:
+            is_entered = self._precedes(self[start], self[stop], step)
+            self.do(f"br i1 {is_entered}, label {body}, label {end}")
         self.begin(body)
         first_phi = len(self.lines)
         index, *carried = self._join([start, *initial], (entering, before))
         results = self.block(op.regions[0], [index, *carried])
         following = self.let(f"add n{sign}w {kind} {index}, {self[step]}")
-        tested = (following, self[stop]) if ir.equals(step, 1) else (index, last)
+        if self._hides_indices:
+            following = self.let(f"freeze {kind} {following}")
+        tested = (index, last) if last else (following, self[stop])
         self.do(f"br i1 {self._precedes(*tested, step)}, label {body}, label {end}")
         self._close_loop(first_phi, [following, *results])
         latch = self.label
         self.begin(end)
-        return self._join(initial, (entering[1:], before), (results, latch))
+        return results if indices else self._join(initial, (entering[1:], before), (results, latch))
 
     @ir.rule("halt")
     def emit_halt(self, op: ir.Op) -> None:
@@ -266,7 +300,11 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
     @ir.rule("broadcast_in_dim")
     def emit_broadcast_in_dim(self, op: ir.Op, x: ir.Value) -> Names:
         assert x.count == 1, f"{op} is not a splat"
-        return [self._shuffle(x, x, [0] * op.result.count)]
+        if (count := op.result.count) == 1:
+            return [self[x]]
+        kind, zeros = type_of(op.result), f"<{count} x i32> zeroinitializer"
+        first = self.let(f"insertelement {kind} poison, {self.typed(x)}, i32 0")
+        return [self.let(f"shufflevector {kind} {first}, {kind} poison, {zeros}")]
 
     @ir.rule("shuffle")
     def emit_shuffle(self, op: ir.Op, a: ir.Value, b: ir.Value) -> Names:
@@ -299,8 +337,10 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
     # Memory
 
     def _pointer(self, address: ir.Value, offset: ir.Value | None = None) -> str:
-        pointer = f"ptr {self.let(f'inttoptr {self.typed(address)} to ptr')}"
-        if offset is None:
+        if not (pointer := self._pointers.get(key := (self.label, self[address]))):
+            pointer = f"ptr {self.let(f'inttoptr {self.typed(address)} to ptr')}"
+            self._pointers[key] = pointer
+        if offset is None or (ir.equals(offset, 0) and not offset.shape):
             return pointer
         moved = self.let(f"getelementptr i8, {pointer}, {self.typed(offset)}")
         return f"{shaped('ptr', offset.shape)} {moved}"

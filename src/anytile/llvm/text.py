@@ -74,7 +74,8 @@ class Writer:
         return literal(value) if isinstance(value, ir.Constant) else self.names[value]
 
     def typed(self, value: ir.Value) -> str:
-        return f"{type_of(value)} {self[value]}"
+        name = literal(value) if isinstance(value, ir.Constant) else self.names[value]
+        return f"{type_name(value.dtype, value.shape)} {name}"
 
     def fresh(self) -> str:
         self._count += 1
@@ -84,7 +85,8 @@ class Writer:
         self.lines.append(instruction + self.suffix)
 
     def let(self, instruction: str) -> str:
-        name = self.fresh()
+        self._count += 1
+        name = f"%v{self._count}"
         self.lines.append(f"{name} = {instruction}{self.suffix}")
         return name
 

@@ -3,14 +3,16 @@
 The added lanes hold anything, and never reach memory.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 from anytile import ir
 
 
 def widen_vectors(function: ir.Function) -> ir.Function:
-    values = (x for op in function.body.walk() for x in (*op.operands, *op.results))
-    return _Widener(function).run() if any(map(_is_odd, values)) else function
+    shapes = {x.shape for op in function.body.walk() for x in op.operands + op.results}
+    has_odd = any(math.prod(shape).bit_count() > 1 for shape in shapes)
+    return _Widener(function).run() if has_odd else function
 
 
 def _is_odd(x: ir.Value) -> bool:
