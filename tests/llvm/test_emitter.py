@@ -23,8 +23,30 @@ def digest(indices):
     return total
 
 
+@pytest.fixture(params=["short", "long"])
+def either_length(request, monkeypatch):
+    """The loops of a long function are written differently."""
+    if request.param == "long":
+        monkeypatch.setattr("anytile.llvm.emitter._SHORT_FUNCTION", 0)
+
+
+@pytest.mark.parametrize("dtype", [ir.I8, ir.U8], ids=str)
+def test_for_with_constant_bounds_never_wraps(dtype, either_length):
+    def looping(indices):
+        bounds = [ir.constant(x, dtype) for x in (indices.start, indices.stop, indices.step)]
+        return lambda seed: ir.for_(
+            *bounds, [seed], lambda i, carried: [carried[0] * 31 + ir.cast(i, ir.I64) + 1000]
+        )[0]
+
+    low, high = dtype.lowest, dtype.highest
+    ranges = [range(high - 9, high, step) for step in (1, 3, 4)] + [range(low, low + 64, 16)]
+    ranges += [range(low + 9, low, -step) for step in (1, 3, 4) if dtype.is_signed]
+    functions = load(HOST, [define(f"f{i}", 1, looping(x)) for i, x in enumerate(ranges)])
+    assert [f(0) for f in functions] == [*map(digest, ranges)]
+
+
 @pytest.mark.parametrize("dtype", [ir.I8, ir.U8, ir.I64], ids=str)
-def test_for_follows_range_and_never_wraps(dtype):
+def test_for_follows_range_and_never_wraps(dtype, either_length):
     def looping(fixed_step):
         def body(*bounds):
             start, stop, step = (ir.cast(x, dtype) for x in bounds)

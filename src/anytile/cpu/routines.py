@@ -170,7 +170,7 @@ def _load_rows(
     def row(i: V, _: object) -> None:
         end = ir.select((top <= i) & (i < bottom), high, 0)
         lanes = start + i * row_stride, stride, tile + i * count * dtype.size, low, end
-        _load_row(dtype, job, site, memory, *lanes, count, bits)
+        ir.call(f"anytile_load_row{dtype.size}", job, site, memory, *lanes, count, bits)
 
     ir.for_(0, height, 1, (), row)
 
@@ -192,7 +192,7 @@ def _store_rows(
 ) -> None:
     def row(i: V, _: object) -> None:
         lanes = start + i * row_stride, stride, tile + i * count * dtype.size, low, high
-        _row(dtype, True, job, site, memory, *lanes)
+        ir.call(f"anytile_store_row{dtype.size}", job, site, memory, *lanes)
 
     ir.for_(top, bottom, 1, (), row)
 

@@ -17,15 +17,18 @@ def hoist_invariants(function: Function, longest: float = math.inf) -> Function:
     return function
 
 
-def _hoist_within(block: Block, longest: float) -> None:
+def _hoist_within(block: Block, longest: float) -> int:
+    """Gives the number of operations in `block`, at any depth."""
     ops: list[Op] = []
+    total = len(block.ops)
     for op in block.ops:
         for region in op.regions:
-            _hoist_within(region, longest)
-            if op.name in _LOOPS and sum(1 for _ in region.walk()) <= longest:
+            total += (size := _hoist_within(region, longest))
+            if op.name in _LOOPS and size <= longest:
                 ops += _take_invariants(region)
         ops.append(op)
     block.ops = ops
+    return total
 
 
 def _take_invariants(body: Block) -> list[Op]:

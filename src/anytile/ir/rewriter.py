@@ -5,9 +5,9 @@ from functools import partial
 
 from anytile.ir import combining, control, shapes
 from anytile.ir.arithmetic import elementwise
-from anytile.ir.builder import building, current_location, emit, set_location
+from anytile.ir.builder import append, building, current_location, emit, set_location
 from anytile.ir.core import Block, Constant, Function, Op, Parameter, Value, Values
-from anytile.ir.operations import ELEMENTWISE
+from anytile.ir.operations import ELEMENTWISE, OPERATIONS
 
 
 class Rewriter:
@@ -54,7 +54,9 @@ class Rewriter:
             return [shapes.broadcast_in_dim(operands[0], op.result.shape, op.attrs["axes"])]
         if op.name == "reshape":
             return [shapes.reshape(operands[0], op.result.shape)]
-        return emit(op.name, operands, [x.type for x in op.results], **op.attrs).results
+        types = [(x.dtype, x.shape) for x in op.results]
+        is_pure = OPERATIONS[op.name].effect == "none"
+        return append(op.name, operands, types, (), dict(op.attrs), is_pure).results
 
     def _copy_with_regions(self, op: Op, operands: Values) -> Values:
         first, last = op.regions[0], op.regions[-1]

@@ -96,8 +96,8 @@ def _optimised(machine: Machine, text: str, *extras: str) -> Iterator[Any]:
             for extra in filter(None, extras):
                 module.link_in(binding.parse_assembly(header + extra, context))
             module.verify()
-            if declarations := sorted(re.findall(r"^declare \w+ @__nv_.*\n", text, re.MULTILINE)):
-                _link_libdevice(module, context, "".join([header, *declarations]))
+            if declarations := sorted(re.findall(r"\n(declare \w+ @__nv_.*)", text)):
+                _link_libdevice(module, context, "\n".join([header, *declarations]))
             _optimise(module, machine)
             yield module
 

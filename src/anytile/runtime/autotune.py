@@ -19,6 +19,7 @@ from anytile.runtime import context
 from anytile.runtime.arguments import PLAIN_TYPES
 from anytile.runtime.arrays import HOST, device_of, is_array, shape_of
 from anytile.runtime.backends import common_device
+from anytile.runtime.collector import uncollected
 from anytile.runtime.context import uninspected
 from anytile.runtime.progress import Report, progress
 from anytile.runtime.rehearsals import Launch
@@ -186,6 +187,7 @@ class _Ahead(ExitStack, Generic[Config]):
                     self.launches[number] = search.rehearse(search.configs[number])
         return self.launches[number]
 
+    @uncollected()
     def start(self, numbers: Sequence[int]) -> None:
         if len(numbers) < 2 or numbers[0] in self.launches:
             return
@@ -200,6 +202,7 @@ class _Ahead(ExitStack, Generic[Config]):
         for done, _job in enumerate(futures.as_completed(jobs), 1):
             self._report("compiling", done, len(jobs))
 
+    @uncollected()
     def work_of(self, number: int) -> Hashable:
         """Configurations that give the same need one timing. It compiles, so that no time does."""
         if launches := self._rehearsed(number):
