@@ -5,6 +5,7 @@ import functools
 import importlib.metadata
 import importlib.util
 import io
+import itertools
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -359,6 +360,19 @@ class _AnotherMode(torch.overrides.TorchFunctionMode):
         *("torch.zeros(2)", "torch.tensor([1, 2], device=d)", "torch.tensor([x[0]])"),
         *("torch.randn(20, device=d)", "torch.rand(0, device=d)", "torch.randint(9, (3,))"),
         *("torch.randn_like(x)", "torch.rand_like(x)", "x.normal_(1, 2)", "x.uniform_()"),
+        *("x.to('cpu', torch.half)", "x.to(device='cuda', dtype=torch.int8)", "x.type(torch.half)"),
+        *("x.to(torch.ones(1).half())", "x.type_as(torch.ones(1, device='cuda').int())"),
+        *("x.to('cuda', non_blocking=True)", "x.to('cuda', torch.float, False, True)"),
+        *("x.clone().requires_grad_().cuda()", "x.clone().requires_grad_().cpu()"),
+        *("torch.zeros_like(x, device='cuda')", "x.new_ones(2, device='cpu')", "x.new_ones(2)"),
+        *("torch.full_like(x, 2, dtype=torch.half)", "torch.eye(2, device=d)", "x.sort()[1]"),
+        *("torch.as_tensor(x)", "torch.as_tensor([1], device=d)", "torch.ops.aten.neg.default(x)"),
+        *("torch.randperm(9, device=d)", "torch.randint_like(x, 9)", "x.exponential_()"),
+        *("torch.bernoulli(x.abs())", "torch.multinomial(x.abs(), 2)", "x.normal_(std=2)"),
+        *("torch.rand(2, device=d, generator=torch.Generator(d))", "x.bernoulli_(0.5)"),
+        *("F.dropout(x)", "F.dropout(x, training=False)", "x.half() @ x.half()"),
+        *("x.half().softmax(0)", "F.scaled_dot_product_attention(*[x[:, None]] * 3)"),
+        "F.scaled_dot_product_attention(*[x[:, None]] * 3, dropout_p=0.5)",
     ],
 )
 def test_a_shortcut_changes_nothing(call, device):
@@ -399,7 +413,7 @@ def test_slow_products_go_through_float32(dtype, monkeypatch):
                 seen.append(args[0].dtype)
             return op(*args, **kwargs or {})
 
-    x = torch.randn(8, 8, device="cuda", dtype=dtype, requires_grad=True)
+    x = torch.randn(40, 40, device="cuda", dtype=dtype, requires_grad=True)
     with Watch():
         products = [x @ x, torch.einsum("ij,jk", [x, x]), torch.nn.functional.linear(x, x.T)]
         with torch.autocast("cuda", dtype):
@@ -410,6 +424,18 @@ def test_slow_products_go_through_float32(dtype, monkeypatch):
         torch.testing.assert_close(product, (x.double() @ x.double()).to(dtype))
     with pytest.raises(RuntimeError, match="dtype"):
         x @ x.float()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(1, 999, 1), (3, 333, 3), (1, 333, 3), (3, 333, 1)])
+def test_small_products_round_once_too(dtype, shape):
+    m, k, n = shape
+    a, b = (torch.full(size, 1.1, device="cuda", dtype=dtype) for size in ((m, k), (k, n)))
+    expected = (a.double() @ b.double()).to(dtype)
+    for x, y in itertools.product((a, a.T.contiguous().T), (b, b.T.contiguous().T)):
+        products = x @ y, torch.bmm(x[None], y[None])[0], torch.nn.functional.linear(x, y.T)
+        assert all(product.equal(expected) for product in products)
+        assert (x[0] @ y).equal(expected[0]) and (x @ y[:, 0]).equal(expected[:, 0])
 
 
 def test_device_queries():

@@ -8,11 +8,12 @@ the kernels are ours. They sit under composite operators too, as PyTorch's own d
 import functools
 import warnings
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch._C import DispatchKey, DispatchKeySet, get_autocast_dtype, is_autocast_enabled
+from torch.utils._pytree import tree_map_only
 
 from anytile.compat.aliases import after_import
 from anytile.compat.devices import numerics, places
@@ -47,7 +48,10 @@ _PRODUCTS = ("addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "con
 # A GPU casts these inside cuDNN's operator, which the CPU never reaches.
 _RECURRENT = ("gru", "lstm", "rnn_relu", "rnn_tanh")
 
-Policy = Callable[[list[object]], torch.dtype | None]
+_CUDA_KEY = DispatchKey.AutocastCUDA
+_CUDA_KEYS, _CPU_KEYS = DispatchKeySet(_CUDA_KEY), DispatchKeySet(DispatchKey.AutocastCPU)
+
+Policy = Callable[[Args], torch.dtype | None]
 
 
 def _is_eligible(value: object) -> bool:
@@ -58,26 +62,36 @@ def _is_eligible(value: object) -> bool:
     return value.dtype != torch.float64 and not on_host
 
 
-def _narrow(arguments: list[object]) -> torch.dtype:
-    return torch.get_autocast_dtype("cuda")
+def _narrow(arguments: Args) -> torch.dtype:
+    return get_autocast_dtype("cuda")
 
 
-def _widen(arguments: list[object]) -> torch.dtype | None:
+def _widen(arguments: Args) -> torch.dtype | None:
     """A type that the call asks for wins."""
     return None if any(isinstance(x, torch.dtype) for x in arguments) else torch.float32
 
 
-def _promote(arguments: list[Tensor]) -> torch.dtype | None:
-    is_wide = any(_is_eligible(x) and x.dtype == torch.float32 for x in arguments)
+def _promote(arguments: Args) -> torch.dtype | None:
+    is_wide = any(
+        _is_eligible(x) and x.dtype == torch.float32 for x in numerics.tensors_in(arguments)
+    )
     return torch.float32 if is_wide else None
+
+
+def _cast(value: object, dtype: torch.dtype) -> object:
+    if isinstance(value, (list, tuple)):
+        return [_cast(x, dtype) for x in value]
+    is_other = isinstance(value, Tensor) and value.dtype is not dtype
+    return cast(Tensor, value).to(dtype=dtype) if is_other and _is_eligible(value) else value
 
 
 def _cast_and_call(
     policy: Policy, op: torch._ops.OpOverload, /, *args: object, **kwargs: object
 ) -> object:
-    with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCUDA)):
-        if dtype := policy(tree_leaves((args, kwargs))):
-            args, kwargs = tree_map_only(_is_eligible, lambda x: x.to(dtype), (args, kwargs))
+    with torch._C._ExcludeDispatchKeyGuard(_CUDA_KEYS):
+        if dtype := policy((*args, *kwargs.values())):
+            args = tuple(_cast(x, dtype) for x in args)
+            kwargs = {name: _cast(x, dtype) for name, x in kwargs.items()}
         if op.overloadpacket.__name__ in _PRODUCTS:
             return numerics.product(op, args, kwargs)
         return op(*args, **kwargs)
@@ -107,13 +121,13 @@ def _has_autocast(op: torch._ops.OpOverload) -> bool:
 
 
 def call_on_the_gpu(func: Function, args: Args, kwargs: Keywords) -> object:
-    if torch.is_autocast_enabled("cuda"):
+    if is_autocast_enabled("cuda"):
         _kernels()
-    with (
-        torch._C._IncludeDispatchKeyGuard(DispatchKey.AutocastCUDA),
-        torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.AutocastCPU)),
-    ):
-        return func(*args, **kwargs)
+    with torch._C._IncludeDispatchKeyGuard(_CUDA_KEY):
+        if not is_autocast_enabled("cpu"):
+            return func(*args, **kwargs)
+        with torch._C._ExcludeDispatchKeyGuard(_CPU_KEYS):
+            return func(*args, **kwargs)
 
 
 def _cast_inputs(

@@ -32,7 +32,11 @@ def is_user(module: str) -> bool:
 
 def caller_is_user() -> bool:
     """Whether the call that reached this package came from users' code."""
-    frame: FrameType | None = sys._getframe(1)
+    return is_users_frame(sys._getframe(1))
+
+
+def is_users_frame(frame: FrameType | None) -> bool:
+    """The same, starting the search at `frame`."""
     while frame:
         module = frame.f_globals.get("__name__")
         if module and not module.startswith(__package__) and frame.f_code.co_name not in _RELAYS:

@@ -89,12 +89,14 @@ class GpuGenerator(torch._C.Generator):
 
     def advance(self) -> None:
         """After a draw, so that the seed and the offset are again all of the state."""
-        self._go_to(self._seed, self._offset + _OFFSET_STEP)
+        self._offset = offset = (self._offset + _OFFSET_STEP) % 2**64
+        _seed_stream(self, zlib.crc32(_STATE.pack(self._seed, offset)))
 
 
-def _stream_of(generator: torch._C.Generator) -> bytes:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        return ctypes.string_at((state := _get_stream(generator)).data_ptr(), state.nbytes)
+def _differ(a: Tensor, b: Tensor) -> bool:
+    """No mode or tracer may see two states compared."""
+    with torch._C.DisableTorchFunction():
+        return ctypes.string_at(a.data_ptr(), a.nbytes) != ctypes.string_at(b.data_ptr(), b.nbytes)
 
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
@@ -141,13 +143,17 @@ def draw_at(place: torch.device, func: Function, /, *args: object, **kwargs: obj
 def fill_at(
     place: torch.device, func: Function, args: tuple[object, ...], kwargs: dict[str, object]
 ) -> Tensor:
-    """A quick `draw_at`, for a function that takes a generator and draws each element."""
+    """A quick `draw_at`, for a function that takes a generator and draws each element.
+
+    It changes `kwargs`.
+    """
+    generator = kwargs.get("generator")
+    if generator is None and place is not places.HOST:
+        generator = kwargs["generator"] = _default
     with _drawing:
-        if place is places.HOST:
-            return func(*args, **kwargs)
-        result: Tensor = func(*args, generator=_default, **kwargs)
-        if result.numel():
-            _default.advance()
+        result: Tensor = func(*args, **kwargs)
+        if type(generator) is GpuGenerator and result.numel():
+            generator.advance()
         return result
 
 
@@ -159,11 +165,11 @@ def _draw(
     kwargs: dict[str, object],
 ) -> object:
     """A call may draw nothing, and a library's kernel moves the offset itself."""
-    before, offset = _stream_of(source), generator.get_offset()
+    before, offset = _get_stream(source), generator.get_offset()
     try:
         return func(*args, **kwargs)
     finally:
-        if generator.get_offset() == offset and _stream_of(source) != before:
+        if generator.get_offset() == offset and _differ(_get_stream(source), before):
             generator.advance()
 
 

@@ -1,15 +1,15 @@
 """The operators that take other types, keep more precision or are far faster on a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
+from torch._C import is_autocast_enabled
 from torch._guards import TracingContext
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._pytree import tree_leaves
 
-from anytile.compat.devices import dispatch
+from anytile.compat.devices import dispatch, places
 from anytile.compat.devices.modes import Args, Keywords
 
 __tracebackhide__ = True
@@ -24,32 +24,55 @@ _SLOW_TYPES = {
     if not torch.backends.mkldnn.is_available()
     or not getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
 }
+_NARROW_TYPES = (torch.float16, torch.bfloat16)
+_SIMPLE = {*places.PLAIN, str, int, float, type(None)}  # A fake tensor may have symbolic sizes.
+_SMALL = 1024  # elements of a matrix, below which converting it costs more than a slow product
+
+
+def _converted(value: object, dtype: torch.dtype) -> object:
+    if isinstance(value, Tensor):
+        return value.to(dtype=dtype) if value.is_floating_point() else value
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
+        return [_converted(x, dtype) for x in value]
+    return value
 
 
 def _in_type(dtype: torch.dtype, func: Operator, args: Args, kwargs: Keywords) -> Tensor:
-    def converted(value: object) -> object:
-        if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
-            return [*map(converted, value)]
-        return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
+    if kwargs:
+        kwargs = {name: x if name == "out" else _converted(x, dtype) for name, x in kwargs.items()}
+    return func(*[_converted(x, dtype) for x in args], **kwargs)
 
-    kwargs = {name: x if name == "out" else converted(x) for name, x in kwargs.items()}
-    return func(*map(converted, args), **kwargs)
+
+def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, (list, tuple)):
+            yield from tensors_in(value)
 
 
 def product(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """A GPU sums 16-bit products in f32 too, and rounds once."""
-    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-    types = {x.dtype for x in operands if x.dtype != torch.bool}  # but for attention's mask
+    types = {x.dtype for x in tensors_in((*args, *kwargs.values()))}
+    types.discard(torch.bool)  # attention's mask
     is_slow = len(types) == 1 and types <= _SLOW_TYPES
     # A library's own kernel must get the type that the program gave.
     if not is_slow or dispatch.overridden or kwargs.get("out") is not None:
         return func(*args, **kwargs)
-    if torch.is_autocast_enabled("cuda"):  # It casts first, and then comes here.
+    if is_autocast_enabled("cuda"):  # It casts first, and then comes here.
         return func(*args, **kwargs)
     if TracingContext.try_get():  # Inductor would fuse the rounding away.
         return func(*args, **kwargs)
     wide = _in_type(torch.float32, func, args, kwargs)
-    return wide if wide is NotImplemented else wide.to(*types)
+    return wide if wide is NotImplemented else wide.to(dtype=types.pop())
+
+
+def _matrix_product(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
+    """The CPU's slow kernels for these sum in f32 as well, so small operands stay as they are."""
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) not in _SIMPLE or (isinstance(x, Tensor) and x.numel() > _SMALL):
+            return product(func, args, kwargs)
+    return func(*args, **kwargs)
 
 
 def _attend(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
@@ -64,11 +87,13 @@ def _attend(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
 
 def _multiply(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """PyTorch has `out_dtype` only on a GPU. Here the operands take that type."""
+    if not kwargs and type(args[-1]) is not torch.dtype:
+        return _matrix_product(func, args, kwargs)
     kwargs = dict(kwargs)
     if args and isinstance(args[-1], torch.dtype):
         args, kwargs["out_dtype"] = args[:-1], args[-1]
     if not (dtype := kwargs.pop("out_dtype", None)):
-        return product(func, args, kwargs)
+        return _matrix_product(func, args, kwargs)
     with torch.autocast("cuda", enabled=False):  # It would narrow them again.
         return _in_type(dtype, func, args, kwargs)
 
@@ -89,7 +114,7 @@ def _count(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
 def _pool(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """The CPU has no kernel for 16-bit floats."""
     x: Tensor = args[0] if args else kwargs["input"]
-    if x.dtype not in (torch.float16, torch.bfloat16) or "aten::avg_pool3d" in dispatch.overridden:
+    if x.dtype not in _NARROW_TYPES or "aten::avg_pool3d" in dispatch.overridden:
         return func(*args, **kwargs)
     return _in_type(torch.float32, func, args, kwargs).to(x.dtype)
 
@@ -98,13 +123,13 @@ def _widen(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """On a GPU, unlike the CPU, these compute their gradients or their coordinates in f32."""
     x: Tensor = args[0] if args else kwargs["input"]
     # A call with `out` has no gradients, and must write that very tensor.
-    if x.dtype not in (torch.float16, torch.bfloat16) or kwargs.get("out") is not None:
+    if x.dtype not in _NARROW_TYPES or kwargs.get("out") is not None:
         return func(*args, **kwargs)
     if dispatch.overridden:
         return func(*args, **kwargs)
     result = _in_type(torch.float32, func, args, kwargs)
-    is_typed = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
-    return result if is_typed or torch.is_autocast_enabled("cuda") else result.to(x.dtype)
+    is_typed = torch.dtype in map(type, (*args, *kwargs.values()))
+    return result if is_typed or is_autocast_enabled("cuda") else result.to(dtype=x.dtype)
 
 
 RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
@@ -112,14 +137,14 @@ RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
     **dict.fromkeys((torch.softmax, Tensor.softmax, functional.softmax), _widen),
     **dict.fromkeys((torch.log_softmax, Tensor.log_softmax, functional.log_softmax), _widen),
     **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _multiply),
-    **dict.fromkeys((Tensor.mm, Tensor.bmm, Tensor.addmm, Tensor.baddbmm), product),
-    **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__, Tensor.__rmatmul__), product),
-    **dict.fromkeys((torch.einsum, torch.tensordot, torch.addbmm, functional.linear), product),
-    **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), product),
+    **dict.fromkeys((Tensor.mm, Tensor.bmm, Tensor.addmm, Tensor.baddbmm), _matrix_product),
+    **dict.fromkeys((torch.matmul, Tensor.matmul, functional.linear), _matrix_product),
+    **dict.fromkeys((Tensor.__matmul__, Tensor.__rmatmul__), _matrix_product),
+    **dict.fromkeys((torch.einsum, torch.tensordot), _matrix_product),
+    **dict.fromkeys((torch.addbmm, torch.conv1d, torch.conv2d, torch.conv3d), product),
     **dict.fromkeys((torch.conv_transpose1d, torch.conv_transpose2d), product),
     functional.scaled_dot_product_attention: _attend,
     functional.cross_entropy: _widen,
     functional.avg_pool3d: _pool,
     **dict.fromkeys((torch.histc, Tensor.histc), _count),
 }
-FOR_NARROW_TYPES = {func for func, rule in RULES.items() if rule is not _attend}

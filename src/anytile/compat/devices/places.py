@@ -25,8 +25,11 @@ from anytile.errors import DeviceError, LaunchError
 HOST = torch.device("cpu")
 MARK = cards.PLACE
 PINNED = "_anytile_pinned"  # a mark on host memory that a GPU's kernel may use
-_PLAIN = {Tensor, torch.nn.Parameter}
-_NOT_ARRAYS = {int, float, bool, str, slice, type(None), type(...), torch.dtype, torch.Size}
+PLAIN = {Tensor, torch.nn.Parameter}
+_NOT_ARRAYS = {
+    *(int, float, bool, str, slice, type(None), type(...)),
+    *(torch.dtype, torch.Size, torch.memory_format),
+}
 _SEQUENCES = {list, tuple}
 _NAMES = (str, torch.device)
 
@@ -158,12 +161,12 @@ def of(tensor: Tensor) -> torch.device:
     return common([tensor])
 
 
-def common(operands: Iterable[object]) -> torch.device:
+def common(operands: Sequence[object]) -> torch.device:
     """Where an operation's result goes: to a GPU operand's place, or else to the host."""
     if not gpu.used:
         return HOST
     with DisableTorchFunction():
-        return _common(operands)
+        return known(operands) or _common(operands)
 
 
 def _common(operands: Iterable[object]) -> torch.device:
@@ -198,7 +201,7 @@ def _settle(result: object, place: torch.device) -> None:
         storage = _storage(result)
         if not hasattr(storage, MARK):
             mark(storage, place)
-    elif isinstance(result, list | tuple) and result and not isinstance(result[0], int | float):
+    elif isinstance(result, (list, tuple)) and result and not isinstance(result[0], (int, float)):
         for item in result:
             _settle(item, place)
     elif isinstance(result, dict):
@@ -230,19 +233,19 @@ def refuse_read(call: str) -> NoReturn:
     )
 
 
-def inherit(result: object, operands: Iterable[object]) -> None:
+def inherit(result: object, operands: Sequence[object]) -> None:
     """Puts the new tensors in an operation's result where its operands are."""
     if gpu.used:
         with DisableTorchFunction():
-            _settle(result, _common(operands))
+            _settle(result, known(operands) or _common(operands))
 
 
 def known(operands: Iterable[Tensor]) -> torch.device | None:
-    """A quick `common`, for when no mode is on. It knows only numbers and marked tensors."""
+    """A quick `common` of numbers and marked tensors, for when no mode would see its calls."""
     place = HOST
     for operand in operands:
         kind = type(operand)
-        if kind in _PLAIN:
+        if kind in PLAIN and operand.is_cpu:  # A meta tensor may have a fake one's storage.
             try:
                 found = operand.untyped_storage()._anytile_place
             except (AttributeError, RuntimeError):

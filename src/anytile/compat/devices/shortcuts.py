@@ -4,6 +4,9 @@
 and leaves anything unusual to that function.
 """
 
+import sys
+from typing import cast
+
 import torch
 from torch import Tensor
 from torch._C import (
@@ -13,12 +16,13 @@ from torch._C import (
     _len_torch_function_stack,
 )
 from torch.compiler import is_dynamo_compiling
+from torch.nn import functional
 
 from anytile.compat.devices import dispatch, generators, numerics, places, tensors
-from anytile.compat.devices.callers import Function
+from anytile.compat.devices.callers import Function, is_users_frame
 from anytile.compat.devices.modes import Args, Keywords, Mapping
-from anytile.compat.devices.places import HOST, MARK, gpu, known
-from anytile.compat.devices.tensors import NOT_TENSORS, Handler, plain, route
+from anytile.compat.devices.places import HOST, MARK, gpu, known, named
+from anytile.compat.devices.tensors import NOT_TENSORS, Handler, route
 
 __tracebackhide__ = True
 
@@ -26,8 +30,9 @@ _METADATA = {
     *(Tensor.shape.__get__, Tensor.dtype.__get__, Tensor.ndim.__get__, Tensor.is_contiguous),
     *(Tensor.size, Tensor.stride, Tensor.dim, Tensor.numel, Tensor.data_ptr, Tensor.element_size),
 }
-_OPTIONS = {"device", "dtype", "requires_grad"}
-_is_cpu = Tensor.is_cpu.__get__
+_OPTIONS = {"device", "dtype", "requires_grad", "size", "fill_value", "generator"}
+_MOVE_OPTIONS = {"device", "dtype", "non_blocking"}
+_MOST_SHORTCUTS = 4096  # A program may make functions without end.
 
 
 def _settled(result: Tensor, place: torch.device) -> object:
@@ -37,12 +42,15 @@ def _settled(result: Tensor, place: torch.device) -> object:
             result.untyped_storage().__dict__.setdefault(MARK, place)
         except RuntimeError:  # It is sparse, or wrapped by `torch.func`.
             places.settle(result, place)
+    elif isinstance(result, tuple) and result and type(result[0]) is Tensor:
+        for item in result:
+            _settled(item, place)
     elif type(result) not in NOT_TENSORS:
         places.settle(result, place)
     return result
 
 
-def _compute(func: Function, args: Args, kwargs: Keywords | None) -> object:
+def _compute(func: Function, args: Args, kwargs: Keywords) -> object:
     """A call that needs no rule, and whose result takes its operands' place."""
     if not kwargs:
         if not gpu.used:
@@ -54,91 +62,156 @@ def _compute(func: Function, args: Args, kwargs: Keywords | None) -> object:
             return func(*args, **kwargs)
         if place := known((*args, *kwargs.values())):
             return _settled(func(*args, **kwargs), place)
-    return route(func, args, kwargs or {})
-
-
-def _compute_if_wide(func: Function, args: Args, kwargs: Keywords) -> object:
-    is_wide = args and getattr(args[0], "dtype", None) is torch.float32
-    if is_wide and type(args[-1]) is not torch.dtype and "out_dtype" not in kwargs:
-        return _compute(func, args, kwargs)
     return route(func, args, kwargs)
 
 
-def _is_at(place: torch.device | None, x: object) -> bool:
-    return place is not None and known((x,)) == place and _is_cpu(x)
+def _operate(func: Function, args: Args, kwargs: Keywords) -> object:
+    """One of `torch.ops.aten`, which has other rules within a compiled graph."""
+    return (_compute if places.default.place is HOST else route)(func, args, kwargs)
+
+
+def _by_rule(func: Function, args: Args, kwargs: Keywords) -> object:
+    place = known((*args, *kwargs.values()) if kwargs else args)
+    if place is None:
+        return route(func, args, kwargs)
+    if place is HOST:
+        return _settled(func(*args, **kwargs), place)
+    return _settled(numerics.RULES[func](func, args, kwargs), place)
+
+
+def _attend(func: Function, args: Args, kwargs: Keywords) -> object:
+    may_drop = len(args) > 4 or kwargs.get("dropout_p")
+    return (route if may_drop else _by_rule)(func, args, kwargs)
+
+
+def _drop(func: Function, args: Args, kwargs: Keywords) -> object:
+    return (route if kwargs["training"] else _compute)(func, args, kwargs)
+
+
+def _moved(x: Tensor, place: torch.device | None, dtype: torch.dtype | None) -> object | None:
+    """`x` at `place` and as `dtype`, where those are given. None leaves the call to `route`."""
+    if type(x) not in places.PLAIN or (origin := known((x,))) is None:
+        return None
+    dtype = dtype or x.dtype
+    if place is None or place == origin:
+        return x if dtype is x.dtype else _settled(x.to(dtype=dtype), origin)
+    return None if x.requires_grad else _settled(x.to(dtype=dtype, copy=True), place)
 
 
 def _to(func: Function, args: Args, kwargs: Keywords) -> object:
-    """A cast, or a move to where the tensor is."""
-    if args and len(args) + len(kwargs) == 2:
-        target = kwargs.get("dtype", kwargs.get("device")) if kwargs else args[1]
-        if type(target) is torch.dtype and (place := known(args[:1])):
-            return _settled(func(args[0], target), place)
-        if _is_at(places.named(target), args[0]):
-            return args[0]
-    return route(func, args, kwargs)
+    if not args or not kwargs.keys() <= _MOVE_OPTIONS:
+        return route(func, args, kwargs)
+    place, dtype = None, kwargs.get("dtype")
+    for target in (*args[1:], kwargs["device"]) if "device" in kwargs else args[1:]:
+        if type(target) is torch.dtype:
+            dtype = target
+        elif type(target) in places.PLAIN and (place := known((target,))):
+            dtype = cast(Tensor, target).dtype
+        elif not (place := named(target)):
+            return route(func, args, kwargs)
+    result = _moved(args[0], place, dtype)
+    return route(func, args, kwargs) if result is None else result
+
+
+def _cast(func: Function, args: Args, kwargs: Keywords) -> object:
+    is_cast = len(args) == 2 and type(args[1]) is torch.dtype
+    return (_compute if is_cast else route)(func, args, kwargs)
 
 
 def _move(func: Function, args: Args, kwargs: Keywords) -> object:
-    if len(args) + len(kwargs) == 1 and args:
-        place = HOST if func is Tensor.cpu else places.named("cuda")
-        if _is_at(place, args[0]):
-            return args[0]
+    if len(args) == 1 and not kwargs:
+        result = _moved(args[0], HOST if func is Tensor.cpu else named("cuda"), None)
+        if result is not None:
+            return result
     return route(func, args, kwargs)
 
 
 def _report(func: Function, args: Args, kwargs: Keywords) -> object:
-    if args and (place := known(args)) and _is_cpu(args[0]):
+    if args and (place := known(args)):
+        if place is not HOST and is_users_frame(sys._getframe(1).f_back):
+            return tensors.REPORTS[tensors.GETTERS[func]](place)
         return tensors.report_at(place, func, args)
     return route(func, args, kwargs)
 
 
-def _place_to_create_at(kwargs: Keywords) -> torch.device | None:
-    if not (gpu.used and kwargs.keys() <= _OPTIONS):
-        return None
-    device = kwargs.get("device")
-    return HOST if device is None else places.named(device)
+def _call_new(func: Function, args: Args, kwargs: Keywords, default: torch.device | None) -> object:
+    """A call whose result has new memory, at the place that it names or else at `default`."""
+    options = kwargs.copy()
+    device = options.pop("device", None)
+    if place := default if device is None else named(device):
+        return _settled(func(*args, **options), place)
+    return route(func, args, kwargs)
 
 
 def _create(func: Function, args: Args, kwargs: Keywords) -> object:
-    if place := _place_to_create_at(kwargs):
-        return _settled(func(*args, **{**kwargs, "device": HOST}), place)
+    if gpu.used and kwargs.keys() <= _OPTIONS:
+        return _call_new(func, args, kwargs, HOST)
+    return route(func, args, kwargs)
+
+
+def _create_like(func: Function, args: Args, kwargs: Keywords) -> object:
+    if args and kwargs.keys() <= _OPTIONS and (place := known(args)):
+        return _call_new(func, args, kwargs, place)
     return route(func, args, kwargs)
 
 
 def _convert(func: Function, args: Args, kwargs: Keywords) -> object:
+    if len(args) == 1 and not kwargs and type(args[0]) is Tensor:
+        return _compute(func, args, kwargs)
     is_numbers = args and isinstance(args[0], (list, tuple, int, float))
     return _create(func, args, kwargs) if is_numbers else route(func, args, kwargs)
 
 
-def _is_recorded() -> bool:
-    """A trace must not keep the GPU's generator as an argument."""
-    return _len_torch_dispatch_stack() > 0 or _is_tracing()
-
-
-def _create_random(func: Function, args: Args, kwargs: Keywords) -> object:
-    if (place := _place_to_create_at(kwargs)) and not _is_recorded():
-        return _settled(generators.fill_at(place, func, args, {**kwargs, "device": HOST}), place)
+def _draw_new(func: Function, args: Args, kwargs: Keywords) -> object:
+    # A trace must not keep the GPU's generator as an argument.
+    if (
+        gpu.used
+        and kwargs.keys() <= _OPTIONS
+        and not (_len_torch_dispatch_stack() or _is_tracing())
+    ):
+        options = kwargs.copy()
+        device = options.pop("device", None)
+        if place := HOST if device is None else named(device):
+            return _settled(generators.fill_at(place, func, args, options), place)
     return route(func, args, kwargs)
 
 
-def _fill_random(func: Function, args: Args, kwargs: Keywords) -> object:
-    if args and not kwargs and (place := known(args)) and _is_cpu(args[0]) and not _is_recorded():
-        return _settled(generators.fill_at(place, func, args, kwargs), place)
-    return route(func, args, kwargs)
+def _draw_like(func: Function, args: Args, kwargs: Keywords) -> object:
+    place = known((*args, *kwargs.values()) if kwargs else args)
+    is_placed = "device" in kwargs or "pin_memory" in kwargs
+    if place is None or is_placed or _len_torch_dispatch_stack() or _is_tracing():
+        return route(func, args, kwargs)
+    return _settled(generators.fill_at(place, func, args, kwargs.copy()), place)
 
 
-_SHORTCUTS: dict[Function, Handler] = {
-    **dict.fromkeys(numerics.FOR_NARROW_TYPES, _compute_if_wide),
-    Tensor.to: _to,
+_shortcuts: dict[Function, Handler] = {
+    **dict.fromkeys(numerics.RULES, _by_rule),
+    functional.scaled_dot_product_attention: _attend,
+    functional.dropout: _drop,
+    **dict.fromkeys((Tensor.to, Tensor.type_as), _to),
+    Tensor.type: _cast,
     **dict.fromkeys((Tensor.cpu, Tensor.cuda), _move),
     **dict.fromkeys(tensors.GETTERS, _report),
     **dict.fromkeys((torch.empty, torch.zeros, torch.ones, torch.full, torch.arange), _create),
-    torch.tensor: _convert,
-    **dict.fromkeys((torch.rand, torch.randn, torch.randint), _create_random),
-    **dict.fromkeys((torch.rand_like, torch.randn_like), _fill_random),
-    **dict.fromkeys((Tensor.normal_, Tensor.uniform_), _fill_random),
+    **dict.fromkeys((torch.empty_strided, torch.eye, torch.linspace), _create),
+    **dict.fromkeys((torch.empty_like, torch.zeros_like, torch.ones_like), _create_like),
+    **dict.fromkeys((Tensor.new_empty, Tensor.new_zeros, Tensor.new_ones), _create_like),
+    **dict.fromkeys((torch.full_like, Tensor.new_full), _create_like),
+    **dict.fromkeys((torch.tensor, torch.as_tensor), _convert),
+    **dict.fromkeys((torch.rand, torch.randn, torch.randint, torch.randperm), _draw_new),
+    **dict.fromkeys((torch.rand_like, torch.randn_like, torch.randint_like), _draw_like),
+    **dict.fromkeys((Tensor.normal_, Tensor.uniform_, Tensor.exponential_), _draw_like),
+    **dict.fromkeys((Tensor.random_, Tensor.bernoulli_), _draw_like),
+    **dict.fromkeys((torch.bernoulli, torch.multinomial), _draw_like),
 }
+
+
+def _learn(func: Function, args: Args, kwargs: Keywords) -> object:
+    """A function's first call."""
+    if len(_shortcuts) < _MOST_SHORTCUTS:
+        plain = _operate if tensors.is_pytorchs_operator(func) else _compute
+        _shortcuts[func] = route if tensors.has_rule(func) else plain
+    return route(func, args, kwargs)
 
 
 class CpuIsGpu(Mapping):
@@ -153,6 +226,4 @@ class CpuIsGpu(Mapping):
         is_watched = dispatch.overridden or gpu.is_capturing
         if is_watched or _is_any_autocast_enabled() or _len_torch_function_stack():
             return route(func, args, kwargs or {})
-        if func in plain:
-            return _compute(func, args, kwargs)
-        return _SHORTCUTS.get(func, route)(func, args, kwargs or {})
+        return _shortcuts.get(func, _learn)(func, args, kwargs or {})

@@ -33,10 +33,6 @@ Handler = Callable[[Function, Args, Keywords], object]
 _HANDLERS: dict[Function, Handler] = {}
 _CONVERSIONS = (torch.tensor, torch.as_tensor, torch.asarray)
 NOT_TENSORS = {int, float, bool, torch.Size, torch.dtype, type(None)}
-_MOST_PLAIN = 4096  # A program may make functions without end.
-
-# The functions seen so far that need no rule, and whose results only take their operands' place.
-plain: set[Function] = set()
 
 
 def _handles(*funcs: Function) -> Callable[[Handler], Handler]:
@@ -350,16 +346,21 @@ def report_at(place: torch.device, func: Function, args: Args) -> object:
     return places.disguised(place) if name == "device" else func(*args)
 
 
+def is_pytorchs_operator(func: Function) -> bool:
+    return isinstance(func, OpOverload) and func.namespace in ("aten", "prims")
+
+
+def has_rule(func: Function) -> bool:
+    """Whether there is more to a call than that its result takes its operands' place."""
+    return func in _HANDLERS or func in numerics.RULES or generators.draws(func)
+
+
 def route(func: Function, args: Args, kwargs: Keywords) -> object:
     """Makes any of PyTorch's calls as a machine with a GPU would."""
     if handler := _HANDLERS.get(func):
         return handler(func, args, kwargs)
-    is_operator = isinstance(func, OpOverload) and func.namespace in ("aten", "prims")
-    if is_operator and places.default.place is not HOST:
+    if places.default.place is not HOST and is_pytorchs_operator(func):
         return _lowered(func, args, kwargs)
     if "device" in kwargs or "pin_memory" in kwargs or _len_torch_function_stack():
         return _create(func, args, kwargs)
-    has_rule = is_operator or func in numerics.RULES or generators.draws(func)
-    if not has_rule and len(plain) < _MOST_PLAIN:
-        plain.add(func)
     return _compute(func, args, kwargs)
