@@ -20,6 +20,7 @@ import anytile.cutile as ct
 import anytile.tilelang.language as T
 import anytile.triton.language as tl
 from anytile import dialects, runtime, tilelang, triton
+from anytile.tilelang._language import functions, scheduler
 
 sys.path.insert(0, os.getcwd())
 import edited
@@ -338,15 +339,150 @@ for kernel in a_cutile_helper, a_cutile_static_expression:
     results[kernel.__name__] = out.item()
 
 
-@tilelang.jit
+def trace_tree(source, *args, real=functions._trace):
+    traced.add(source.function.__name__)
+    return real(source, *args)
+
+
+functions._trace = trace_tree
+OUT = T.Tensor((1,), T.float32)
+
+
+def tilelang_case(*constants, wrap=lambda x: tilelang.compile(T.prim_func(x)), size=1):
+    def run(function):
+        wrap(function)(out := np.zeros(size, np.float32), *constants)
+        results[function.__name__] = out[0].item()
+
+    return run
+
+
+KIND, TYPED = [T.float32, T.tfloat32][N - 1], T.ceildiv(T.int32(N), 1)
+ROWS, ALSO_ROWS = T.dynamic("rows"), T.dynamic("rows")
+LENGTH, OTHER = ROWS * N, [ROWS, ALSO_ROWS][N - 1]
+FLOORING, SWITCH, STORES = [T.floor, T.ceil][N - 1], [T.int32, T.Ref][N - 1], []
+
+
+@T.macro
+def set_to_two(x: SWITCH):
+    x = 2  # noqa: F841
+
+
+@tilelang_case(wrap=tilelang.jit)
 def a_tilelang_global(out):
     out: T.Tensor[(1,), T.float32]
     with T.Kernel(1):
         out[0] = N
 
 
-a_tilelang_global(out := np.zeros(1, np.float32))
-results["a_tilelang_global"] = out.item()
+@tilelang_case(N, wrap=tilelang.jit)
+def a_tilelang_argument(out: OUT, number):
+    with T.Kernel(1):
+        out[0] = number
+
+
+@tilelang_case(wrap=tilelang.jit, size=N)
+def a_tilelang_const(out):
+    size = T.const("size")
+    out: T.Tensor[(size,), T.float32]
+    with T.Kernel(1):
+        out[0] = size
+
+
+@tilelang_case(size=N)
+def a_tilelang_annotation(out: T.Tensor((N,), T.float32)):
+    with T.Kernel(1):
+        out[0] = out.shape[0]
+
+
+@tilelang_case()
+def a_tilelang_default(out: OUT, number=N):
+    with T.Kernel(1):
+        out[0] = number
+
+
+@tilelang_case()
+def a_tilelang_type_with_the_same_carrier(out: OUT):
+    with T.Kernel(1):
+        out[0] = 1 if KIND == "float32" else 2
+
+
+@tilelang_case()
+def a_tilelang_typed_integer(out: OUT):
+    with T.Kernel(1):
+        out[0] = TYPED
+
+
+@tilelang_case()
+def a_tilelang_expression(out: T.Tensor((ROWS,), T.float32)):
+    with T.Kernel(1):
+        out[0] = LENGTH
+
+
+@tilelang_case()
+def a_tilelang_symbols_identity(out: T.Tensor((ROWS,), T.float32)):
+    with T.Kernel(1):
+        out[0] = ROWS if OTHER is ROWS else ROWS + 1
+
+
+@tilelang_case()
+def a_tilelang_function(out: OUT):
+    with T.Kernel(1):
+        out[0] = FLOORING(1.5)
+
+
+@tilelang_case()
+def a_tilelang_helper(out: OUT):
+    with T.Kernel(1):
+        out[0] = scaled(1)
+
+
+@tilelang_case()
+def a_tilelang_macro_in_another_file(out: OUT):
+    with T.Kernel(1):
+        edited.storing(out)
+
+
+@tilelang_case()
+def a_tilelang_macros_annotation(out: OUT):
+    with T.Kernel(1, threads=1):
+        out[0] = 1
+        set_to_two(out[0])
+
+
+def tilelang_factory(number):
+    @tilelang_case()
+    def a_tilelang_closure(out: OUT):
+        with T.Kernel(1):
+            out[0] = number
+
+
+tilelang_factory(of_file())
+
+
+@tilelang_case()
+def doubt_a_tilelang_file(out: OUT):
+    with T.Kernel(1):
+        out[0] = of_file()
+
+
+@tilelang_case()
+def doubt_a_tilelang_effect(out: OUT):
+    with T.Kernel(1):
+        STORES.append(N)
+        out[0] = 0
+
+
+results["doubt_a_tilelang_effect"] = STORES[0]
+scheduler.get_num_sms, get_num_sms = lambda: N, scheduler.get_num_sms
+
+
+@tilelang_case()
+def doubt_a_tilelang_card(out: OUT):
+    with T.Kernel(1):
+        out[0] = T.PersistentTileScheduler(1, 1).num_workers
+
+
+scheduler.get_num_sms = get_num_sms
 dialects.ascend = N == 2
 
 

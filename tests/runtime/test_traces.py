@@ -20,10 +20,15 @@ from anytile.runtime import cache
 from anytile.triton.language.extra import libdevice
 
 EDITED = """
+import anytile.tilelang.language as T
 import anytile.triton.language as tl
 from anytile import triton
 
 NUMBER = {n}
+
+@T.macro
+def storing(out):
+    out[0] = {n}
 
 def cdiv(x, y):
     return 2
@@ -204,12 +209,13 @@ def test_a_reused_assertion_still_fails_at_its_line(traces):
 def test_the_languages_read_nothing_that_a_fingerprint_lacks():
     """A new way to read the process's state must go into the language's `settings` too."""
     root, state = Path(anytile.__file__).parent, r"\bos\.\S+|\b(?:knobs|cards|dialects|driver)\b"
-    folders = "triton/_language", "cutile/_language", "numerics", "ir"
+    folders = "triton/_language", "cutile/_language", "tilelang/_language", "numerics", "ir"
     files = [x for name in folders for x in (root / name).glob("*.py")]
     found = {(x.name, y) for x in files for y in re.findall(state, x.read_text())}
     assert found == {
         ("products.py", 'os.environ.get("TRITON_F32_DEFAULT")'),
         ("policy.py", "dialects"),
+        ("scheduler.py", "cards"),  # whose readers are listed as impure
     }
 
 

@@ -14,9 +14,9 @@ import math
 import operator
 import struct
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
-from functools import cache, cached_property, lru_cache, partial, partialmethod
+from functools import cache, cached_property, partial, partialmethod
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -64,9 +64,11 @@ class Language(NamedTuple):
     # How the names of its pure modules start. Their functions read only their arguments, and what
     # the language lists in a fingerprint's `settings`.
     modules: tuple[str, ...] = ()
-    impure: Collection[object] = ()  # the exceptions among those functions
+    impure: Collection[object] = ()  # the exceptions among their functions and classes
     holders: Mapping[type, str] = {}  # a decorator's class, and the attribute with what it wraps
     implied: Collection[str] = ()  # the attributes that it gives to any object that lacks them
+    # Gives the values that stand for one of its objects, or None if its attributes do.
+    contents: Callable[[object], Iterable[object] | None] = lambda _: None
 
 
 class Fingerprint:
@@ -110,6 +112,11 @@ class Fingerprint:
         """On all that was read, for a trace that is reused."""
         return self._recorder.finish()
 
+    @property
+    def objects(self) -> list[object]:
+        """Those that it has described. For one digest, their order is the same in any process."""
+        return [x for _, x in self._seen.values()]
+
     def _doubt(self, reason: str) -> None:
         self.doubts.append(reason)
         self._parts.append("?")
@@ -143,7 +150,7 @@ class Fingerprint:
     def _path(self, value: object, attributes: list[str]) -> None:
         """Of a module or another namespace, only the attribute that is named matters."""
         paths = self._recorder.paths
-        while attributes and (found := _stored(value, attributes[0])) is not _COMPUTED:
+        while attributes and (found := self._attribute(value, attributes[0])) is not _COMPUTED:
             name = attributes.pop(0)
             if is_ours(value):
                 self._recorder.use(value)  # the program may put another module in its place
@@ -160,6 +167,12 @@ class Fingerprint:
             self._recorder.callee(value)
         elif len(self.doubts) == doubts:
             self._recorder.use(value)
+
+    def _attribute(self, owner: object, name: str) -> object:
+        is_pure = type(owner) is ModuleType and module_of(owner).startswith(self._language.modules)
+        if is_pure and not name.startswith(_REFLECTIVE_PREFIXES):
+            return getattr(owner, name, MISSING)
+        return _stored(owner, name)
 
     def _value(self, value: object) -> None:
         parts, kind = self._parts, type(value)
@@ -184,7 +197,7 @@ class Fingerprint:
         self._parts.append("end")
 
     def _object(self, value: object) -> None:
-        kind = type(value)
+        kind, is_own = type(value), module_of(value).startswith(self._language.modules)
         if type(value) is tuple or type(value) is list:
             self._items(value)
         elif type(value) is dict:
@@ -197,6 +210,8 @@ class Fingerprint:
             self._guard_inside(value)
         elif kind in self._language.holders:
             self._holder(value, self._language.holders[kind])
+        elif isinstance(value, Source):
+            self._source(value)
         elif isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, type):
@@ -212,9 +227,11 @@ class Fingerprint:
             self._guard_inside(value)
         elif isinstance(value, tuple) and hasattr(kind, "_fields") and not namespace_of(value):
             self._items([kind, *value])
-        elif module_of(value).startswith(self._language.modules) and kind.__dictoffset__:
-            if isinstance(value, ModuleType):
-                return self._doubt(f"the whole of {value.__name__}")
+        elif isinstance(value, ModuleType):
+            self._doubt(f"the whole of {value.__name__}")
+        elif is_own and (contents := self._language.contents(value)) is not None:
+            self._items([kind, *contents])
+        elif is_own and kind.__dictoffset__:
             self._items([kind, *vars(value), *vars(value).values()])
         else:
             self._doubt(f"a {kind.__name__}")
@@ -229,10 +246,7 @@ class Fingerprint:
     def _holder(self, holder: object, attribute: str) -> None:
         self._callables.append(holder)
         self._recorder.paths.expect(held := getattr(holder, attribute), getattr, holder, attribute)
-        if isinstance(held, Source):
-            self._source(held)
-        else:
-            self._value(held)
+        self._value(held)
 
     def _function(self, function: FunctionType) -> None:
         code, module = function.__code__, module_of(function)
@@ -256,7 +270,8 @@ class Fingerprint:
         if issubclass(kind, np.generic) and is_library(kind):
             return
         is_own = is_ours(kind) and (module.startswith(self._language.modules) or _is_record(kind))
-        if not (is_own or _is_record(kind)) or _has_program_code(kind):
+        is_known = (is_own or _is_record(kind)) and kind not in self._language.impure
+        if not is_known or _has_program_code(kind):
             self._doubt(f"the class {name}")
         elif not is_own:
             self._record_class(kind)
@@ -341,10 +356,16 @@ def _is_record(kind: type) -> bool:
 def _has_program_code(kind: type) -> bool:
     for base in kind.__mro__[:-1]:
         members = {**vars(base), "__new__": None} if "_fields" in vars(base) else vars(base)
-        code = [x for x in members.values() if _is_code(x)]
-        if not all(type(x).__hash__ for x in code) or _any_is_program_code(*code):
-            return True
+        values, seen = tuple(members.values()), _without_program_code.get(base, ())
+        if len(values) != len(seen) or not all(map(operator.is_, values, seen)):
+            if any(_is_code(x) and is_program_code(_unwrapped(x)) for x in values):
+                return True
+            if is_library(base):  # which lives for good anyway
+                _without_program_code[base] = values
     return False
+
+
+_without_program_code: dict[type, tuple[object, ...]] = {}  # with their members at the time
 
 
 def _is_code(member: object) -> bool:
@@ -358,11 +379,6 @@ def _unwrapped(member: object) -> object:
     if isinstance(member, staticmethod | classmethod):
         return member.__func__
     return member.func if isinstance(member, partialmethod | cached_property) else member
-
-
-@lru_cache(maxsize=64)  # a tile's class has over a hundred methods
-def _any_is_program_code(*members: object) -> bool:
-    return any(is_program_code(_unwrapped(x)) for x in members)
 
 
 def _has_default(parameter: inspect.Parameter) -> bool:

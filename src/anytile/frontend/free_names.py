@@ -85,6 +85,13 @@ class _Finder:
                 self.assign(target, inner := {*bound})
                 self.each(body, inner)
                 self.each(orelse, {*bound})
+            case ast.With(items, body):
+                inner = {*bound}  # the manager may cut its body short
+                for item in items:
+                    self.visit(item.context_expr, inner)
+                    if item.optional_vars:
+                        self.assign(item.optional_vars, inner)
+                self.each(body, inner)
             case ast.While(test, body, orelse):
                 self.each([test, *body], {*bound})
                 self.each(orelse, {*bound})

@@ -96,6 +96,7 @@ class _Walk:
             return [value.name]
         fields = dict(vars(value))
         fields.pop("_linear", None)  # a memo
+        fields.pop("_reads", None)  # which `leaves` shows
         if isinstance(value, Axis):
             self._ranks.append(fields.pop("rank"))
         elif isinstance(value, Symbol):

@@ -2,11 +2,11 @@
 
 
 def enable_cache() -> None:
-    """Has no effect: the cache is keyed by a kernel's IR, so it is never stale."""
+    """Has no effect: the cache is keyed by all that a kernel reads, so it is never stale."""
 
 
 def disable_cache() -> None:
-    """Has no effect: the cache is keyed by a kernel's IR, so it is never stale."""
+    """Has no effect: the cache is keyed by all that a kernel reads, so it is never stale."""
 
 
 def set_log_level(level: object) -> None:

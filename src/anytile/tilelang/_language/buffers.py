@@ -28,6 +28,8 @@ from anytile.tilelang._language.linear import difference, linear, same
 Shape = Size | Sequence[Size]
 Key = Operand | slice | EllipsisType
 
+VECTOR_RANK = 2.0**62
+
 
 class Storage(State):
     """Memory: an argument's, a block's or a thread's. Its first buffer is `root`."""
@@ -71,7 +73,7 @@ def dense_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
 @cache
 def vector_axis(size: int) -> Axis:
     """The lanes of a slice that is used as a value. They are the last axis of any tile."""
-    return Axis(size, rank=2.0**62 + size)
+    return Axis(size, rank=VECTOR_RANK + size)
 
 
 class Buffer:

@@ -84,6 +84,7 @@ class Expr(Traced):
     """A scalar that is computed when the kernel runs. Python's operators build more of them."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to us
+    _reads: tuple[tuple[Leaf, ...], Hashable]  # what `node` was given, with the axis that it binds
 
     def __init__(
         self,
@@ -264,7 +265,8 @@ def node(
     key = op, kind, *map(id, args), *map(id, reads), *details
     if (known := _NODES.get(key)) is None:
         leaves = frozenset(reads).union(*(x.leaves for x in args)) - {binds}
-        known = _NODES[key] = Expr(op, kind, args, leaves, bounds, attrs)
+        known = Expr(op, kind, args, leaves, bounds, attrs)
+        known._reads, _NODES[key] = (tuple(reads), binds), known
     return known
 
 

@@ -9,10 +9,11 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
+from typing import NamedTuple
 
 from anytile import frontend, ir
 from anytile.errors import AnytileError, CompileError, Location
-from anytile.tilelang._language import declarations, tree
+from anytile.tilelang._language import declarations, saved_trees, scheduler, tree
 from anytile.tilelang._language.buffers import Buffer, element_of
 from anytile.tilelang._language.builder import Builder, Pointer, current
 from anytile.tilelang._language.dtypes import DTYPES, HANDLE, dtype
@@ -76,6 +77,55 @@ def _parameter(name: str, kind: object) -> tuple[Symbol, Symbol | Buffer]:
     return symbol, symbol
 
 
+class _Traced(NamedTuple):
+    params: list[Symbol]
+    attrs: dict[str, object]
+    body: tree.Body
+    workspaces: dict[Pointer, bool]
+    wanted_constants: dict[str, Symbol]
+
+
+def _trace(
+    source: frontend.Source,
+    types: Mapping[str, object],
+    arguments: Mapping[str, object],
+    constants: Mapping[str, object] | None,
+) -> tuple[_Traced, frontend.Guards]:
+    builder, body = Builder(constants), tree.Body()
+    made = {name: _parameter(name, kind) for name, kind in types.items()}
+    parameters = [parameter for parameter, _ in made.values()]
+    arguments = {**arguments, **{name: seen for name, (_, seen) in made.items()}}
+    try:
+        with tracing(builder) as trace:
+            result = frontend.call(source, (), arguments)
+        if constants is not None:
+            _find_outputs(result, builder, source)
+            body = _on_host(builder.body)
+    except AnytileError as error:
+        # The search for the signature runs on symbols, and may stumble once it is complete.
+        is_declared = all(p.buffer for p in parameters if isinstance(p, Pointer))
+        if not (constants is None and builder.wanted_constants and is_declared):
+            raise error._for_user()  # noqa: B904
+        trace.finish()
+    params = [*parameters, *builder.outputs]
+    traced = _Traced(params, builder.attrs, body, builder.workspaces, builder.wanted_constants)
+    return traced, trace.guards
+
+
+def _find_outputs(result: object, builder: Builder, source: frontend.Source) -> None:
+    results = [] if result is None else result if isinstance(result, tuple | list) else [result]
+    buffers: list[object] = [pointer.buffer for pointer in builder.outputs]
+    if sorted(map(id, results)) != sorted(map(id, buffers)):
+        message = "a function must return all its tensors from T.empty, and nothing else"
+        raise CompileError(message, _location_of(source))
+    if results:
+        builder.attrs["tilelang_out_idx"] = [buffers.index(x) - len(buffers) for x in results]
+
+
+def _location_of(source: frontend.Source) -> Location:
+    return Location(source.file, source.node.lineno, source.node.col_offset)
+
+
 class PrimFunc:
     """A traced function: its parameters, and the kernels that it launches."""
 
@@ -86,42 +136,16 @@ class PrimFunc:
         arguments: Mapping[str, object],
         constants: Mapping[str, object] | None,
     ) -> None:
-        builder = Builder(constants)
-        made = {name: _parameter(name, kind) for name, kind in types.items()}
-        parameters = [parameter for parameter, _ in made.values()]
-        arguments = {**arguments, **{name: seen for name, (_, seen) in made.items()}}
-        self._location = Location(source.file, source.node.lineno, source.node.col_offset)
-        try:
-            with tracing(builder) as trace:
-                result = frontend.call(source, (), arguments)
-            if constants is not None:
-                self._find_outputs(result, builder)
-                self._body = _on_host(builder.body)
-        except AnytileError as error:
-            # The search for the signature runs on symbols, and may stumble once it is complete.
-            is_declared = all(p.buffer for p in parameters if isinstance(p, Pointer))
-            if not (constants is None and builder.wanted_constants and is_declared):
-                raise error._for_user()  # noqa: B904
-            trace.finish()
-        self.attrs: ir.Attrs = {"global_symbol": source.function.__name__, **builder.attrs}
-        self.params = [*parameters, *builder.outputs]
-        self._workspaces = builder.workspaces
-        self._wanted_constants = builder.wanted_constants
-        self._guards = trace.guards
+        inputs = types, arguments, constants
+        trace = functools.partial(_trace, source, *inputs)
+        traced, self._guards = saved_trees.traced_once(source, _LANGUAGE, inputs, trace)
+        self.params, attrs, self._body, self._workspaces, self._wanted_constants = traced
+        self.attrs: ir.Attrs = {"global_symbol": source.function.__name__, **attrs}
 
     def _with_guards(self, guards: frontend.Guards) -> PrimFunc:
         twin = copy.copy(self)
         twin._guards = self._guards | guards
         return twin
-
-    def _find_outputs(self, result: object, builder: Builder) -> None:
-        results = [] if result is None else result if isinstance(result, tuple | list) else [result]
-        buffers: list[object] = [pointer.buffer for pointer in builder.outputs]
-        if sorted(map(id, results)) != sorted(map(id, buffers)):
-            message = "a function must return all its tensors from T.empty, and nothing else"
-            raise CompileError(message, self._location)
-        if results:
-            builder.attrs["tilelang_out_idx"] = [buffers.index(x) - len(buffers) for x in results]
 
     @property
     def buffer_map(self) -> dict[Symbol, Buffer]:
@@ -163,7 +187,7 @@ def prim_func(
         if name not in types and parameter.default is parameter.empty:
             raise CompileError(
                 f"the parameter `{name}` needs a type, such as T.Tensor(shape, dtype) or T.int32",
-                Location(source.file, source.node.lineno, source.node.col_offset),
+                _location_of(source),
             )
     return PrimFunc(source, types, {}, {})
 
@@ -174,11 +198,13 @@ class Macro:
     def __init__(self, function: Callable[..., object]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._call, self._references = function, set()
+        self._meaning: object = function  # for a fingerprint
         if isinstance(function, FunctionType):
             source = frontend.Source(function)
             self._call = lambda *args, **kwargs: frontend.call(source, args, kwargs)
             kinds = annotations_of(source).items()
             self._references = {name for name, kind in kinds if kind is Ref or kind is Symbol}
+            self._meaning = source, sorted(self._references)
         self._signature = inspect.signature(function)
 
     def __get__(self, owner: object, kind: type | None = None) -> Macro | MethodType:
@@ -214,3 +240,11 @@ def meta_class(cls: type) -> type:
             if any(isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store) for x in nodes):
                 setattr(cls, name, Macro(method))
     return cls
+
+
+_LANGUAGE = frontend.Language(
+    tuple(f"anytile.tilelang.{x}" for x in ("_language.", "language", "layout", "math")),
+    impure=(prim_func, meta_class, scheduler.get_num_sms, scheduler.PersistentTileScheduler),
+    holders={Macro: "_meaning"},
+    contents=saved_trees.contents,
+)
