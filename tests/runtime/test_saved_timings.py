@@ -23,7 +23,7 @@ def timings(monkeypatch, tmp_path):
     monkeypatch.delenv("ANYTILE_RETUNE")
     monkeypatch.setattr(autotune, "HOST_BUDGET_SECONDS", 1e9)
     seen, real = [], autotune.time_calls
-    monkeypatch.setattr(autotune, "time_calls", lambda *xs: seen.append(1) or real(*xs))
+    monkeypatch.setattr(autotune, "time_calls", lambda *xs, **k: seen.append(1) or real(*xs, **k))
 
     def count():
         found, seen[:] = len(seen), ()

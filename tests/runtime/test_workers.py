@@ -57,7 +57,7 @@ def test_configurations_that_come_to_one_launch_are_timed_once(monkeypatch):
         ct.store(x, (0,), ct.ones((64,), ct.float32))
 
     seen, real, x = [], autotune.time_calls, zeros()
-    monkeypatch.setattr(autotune, "time_calls", lambda *xs: seen.append(1) or real(*xs))
+    monkeypatch.setattr(autotune, "time_calls", lambda *xs, **k: seen.append(1) or real(*xs, **k))
     found = ct.tune.exhaustive_search(range(3), None, lambda _: (1,), fill, lambda n: (x, n))
     assert len(found.successes) == 3 and len(seen) == 1
 

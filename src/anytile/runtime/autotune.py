@@ -60,7 +60,8 @@ def time_launch(launch: Call, on_gpu: bool, written: Sequence[object] = ()) -> T
     patience = math.inf if on_gpu else 1e3 * HOST_BUDGET_SECONDS
     hopeless = _best_so_far.get() * (_GPU_MARGIN if on_gpu else _HOST_MARGIN)
     with preserved(written) as restore:
-        return Timing(time_calls(launch, on_gpu, *spans, restore, patience, hopeless), on_gpu)
+        times = time_calls(launch, on_gpu, *spans, restore, patience, hopeless, hides_host=True)
+    return Timing(times, on_gpu)
 
 
 def _tolerated(is_exhaustive: bool) -> tuple[type[Exception], ...]:

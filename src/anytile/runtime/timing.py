@@ -13,6 +13,7 @@ import numpy as np
 from anytile.runtime.backends import wait_for_gpus
 
 _CACHE_BYTES = 256 << 20  # more than any GPU's L2
+_MOST_FILLS = 8  # a call that waits for the GPU would always ask for more
 _MOST_CALLS = 10_000
 
 Call = Callable[[], object]
@@ -54,17 +55,25 @@ def _waiting(call: Call, count: int, before: Call) -> list[float]:
     return _on_host(partial(finish, call), count, partial(finish, before))
 
 
-def _by_events(call: Call, count: int, before: Call) -> list[float]:
-    """Between events on PyTorch's current stream, each call starting with a cold cache."""
+def _by_events(call: Call, count: int, before: Call, hides_host: bool) -> list[float]:
+    """Between events on PyTorch's current stream, each call starting with a cold cache.
+
+    If the GPU comes to the first event before the host has launched, the wait counts too. That is
+    noise as large as a short kernel, so `hides_host` gives the GPU more to do beforehand.
+    """
     torch = sys.modules["torch"]
     filler = torch.empty(_CACHE_BYTES // 4, dtype=torch.int32, device="cuda")
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    fills = 1
     for start, end in events:
         before()
-        filler.zero_()
+        for _ in range(fills):
+            filler.zero_()
         start.record()
         call()
         end.record()
+        if hides_host and fills < _MOST_FILLS and start.query():
+            fills *= 2
     torch.cuda.synchronize()
     return [start.elapsed_time(end) for start, end in events]
 
@@ -77,16 +86,19 @@ def time_calls(
     before: Call = lambda: None,
     patience: float = math.inf,
     hopeless: float = math.inf,
+    hides_host: bool = False,
 ) -> list[float]:
     """`before` runs untimed ahead of each call.
 
     The first call may compile, and is not counted. If it outlasts `patience`, it is the only one.
-    Timing ends early if the next few calls all outlast `hopeless`.
+    Timing ends early if the next few calls all outlast `hopeless`. With `hides_host`, a GPU's times
+    leave out the Python of a launch.
     """
-    measure = _on_host
+    measure: Callable[[Call, int, Call], list[float]] = _on_host
     if on_gpu:
         torch = sys.modules.get("torch")
-        measure = _by_events if torch and torch.version.cuda else _waiting
+        has_events = torch and torch.version.cuda
+        measure = partial(_by_events, hides_host=hides_host) if has_events else _waiting
     if (first := measure(call, 1, before))[0] > patience:
         return first
     start = time.perf_counter()
