@@ -29,6 +29,11 @@ int cuTensorMapEncodeTiled(char *map, int type, int rank, void *base, const void
     return (uintptr_t)map % 64;
 }
 
+int cuMemsetD8Async(void *address, unsigned char value, size_t size, void *given) {
+    memset(address, value, size);
+    return given == (void *)7 ? failure : 1;
+}
+
 int cuLaunchKernelEx(const char *given, void *function, void **pointers, void *extra) {
     memcpy(config, given, 28);
     memcpy(&stream, given + 32, 8);

@@ -73,6 +73,10 @@ class CpuLauncher:
             self._module.link(code.text.replace(f"@{llvm.symbol_name(code.name)}(", f"@{symbol}("))
             self._link(code.routines)
 
+    def zero(self, array: ArrayArgument) -> V:
+        ir.call("explicit_bzero", array.address, array.size)  # `memset` is a reserved name
+        return Status.OK.constant
+
     def start(
         self, artifact: Artifact[cpu.Binary], room: V, grid: Sequence[V], words: Sequence[Word]
     ) -> V:

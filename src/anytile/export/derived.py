@@ -16,7 +16,7 @@ _ARRAY_WORDS = 4  # a host's, before the sizes and strides
 _TOLD_BY_TYPE = "__class__", "dtype", "device", "element_size"
 
 
-class _Opaque:
+class Opaque:
     """Stands for an argument, of which it tells only the type, and that it is not None."""
 
     def __init__(self, value: object) -> None:
@@ -38,8 +38,8 @@ def _depends_on(derivation: Derivation, name: str) -> bool:
     if name not in arguments:
         return False
     try:
-        again = choose(arguments | {name: _Opaque(arguments[name])})
-        return type(again) is _Opaque or constant_key(again) != constant_key(value)
+        again = choose(arguments | {name: Opaque(arguments[name])})
+        return type(again) is Opaque or constant_key(again) != constant_key(value)
     except Exception:
         return True
 

@@ -11,7 +11,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from anytile import ir
-from anytile.export.interface import Function, signature_of, written_by
+from anytile.export.interface import Function, is_zeroed, signature_of, written_by
 from anytile.export.launches import Launched
 from anytile.export.status import Status
 from anytile.passes.analysis.intervals import Interval
@@ -30,6 +30,7 @@ class ArrayArgument(NamedTuple):
 
 Word = V | ArrayArgument  # what a kernel's parameter gets
 Start = Callable[[Sequence[V], Sequence[Word]], V]  # takes the grid too, and gives a status
+Zero = Callable[[ArrayArgument], V]  # which gives a status too
 
 
 class Choice(NamedTuple):
@@ -42,6 +43,14 @@ class Choice(NamedTuple):
 
 def _all(conditions: Iterable[V]) -> V:
     return reduce(operator.and_, conditions, ir.TRUE)
+
+
+def in_turn(first: Callable[[], V], *rest: Callable[[], V]) -> V:
+    """Stops at the first that does not give zero."""
+    result = first()
+    if not rest:
+        return result
+    return ir.if_(ir.equal(result, 0), lambda: [in_turn(*rest)], lambda: [result])[0]
 
 
 def _within(x: V, bounds: Interval) -> V:
@@ -97,6 +106,7 @@ class _Call:
             if leaf.kind is not Kind.SCALAR:
                 self.sizes += values
                 self._need(Status.BAD_SIZE, _all(map(_has_facts, values, leaf.integers)))
+        self.zeroed = [x for leaf, x in arrays if is_zeroed(launched, leaf)]
         self._test_overlaps(arrays)
         self._test_declared(launched, arrays)
         self._test_pinned(launched, given)
@@ -165,7 +175,11 @@ class _Call:
 
 
 def dispatch(
-    function: Function, choices: Sequence[Choice], grid: Sequence[V], arguments: Sequence[V]
+    function: Function,
+    choices: Sequence[Choice],
+    zero: Zero,
+    grid: Sequence[V],
+    arguments: Sequence[V],
 ) -> V:
     """Starts the first of `choices` that suits the call, and gives the status."""
     rest = iter(arguments)
@@ -173,19 +187,25 @@ def dispatch(
     calls = {x: _Call(function, x, grid, given) for x in function.launched}
     statuses = {x: call.status() for x, call in calls.items()}
     starts = list(dict.fromkeys((x.launched, x.start) for x in choices))
+    programs = reduce(operator.mul, (ir.cast(x, ir.F64) for x in grid))
     chosen: V = ir.constant(-1, ir.I32)
+    # An empty grid is right for any arguments, unless a hook would have zeroed some even so.
+    has_hooks, is_empty = any(x.zeroed for x in calls), ir.equal(programs, 0)
+    for launched in reversed(calls) if has_hooks else ():
+        chosen = ir.select(is_empty & ir.equal(statuses[launched], 0), len(starts), chosen)
+        starts.append((launched, lambda grid, words: Status.OK.constant))
     for launched, ranges, start in reversed(choices):
         suits = ir.equal(statuses[launched], 0) & calls[launched].is_within(ranges)
         chosen = ir.select(suits, starts.index((launched, start)), chosen)
     # Where a variant's own assumptions hold, only its ranges can have turned the call away.
     refusals = (Status.BAD_SIZE.where(ir.equal(x, 0), x) for x in statuses.values())
-    programs = reduce(operator.mul, (ir.cast(x, ir.F64) for x in grid))
     is_grid = _all(_within(x, (0, ir.I32.highest)) for x in grid) & (programs < _MOST_PROGRAMS)
-    status = Status.OK.where(ir.equal(programs, 0), reduce(ir.maximum, refusals))
+    status = Status.OK.where(ir.FALSE if has_hooks else is_empty, reduce(ir.maximum, refusals))
     status = Status.BAD_GRID.where(~is_grid, status)
 
     def run(launched: Launched, start: Start) -> list[V]:
-        return [start(grid, calls[launched].words)]
+        call = calls[launched]
+        return [in_turn(*(partial(zero, x) for x in call.zeroed), partial(start, grid, call.words))]
 
     for number, pair in enumerate(starts):
         unchanged = [status].copy

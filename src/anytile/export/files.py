@@ -77,6 +77,8 @@ def _assumptions(launched: Launched) -> Iterator[str]:
     if all(launched.pinned) and (read := sorted({i for x in launched.pinned for i, _ in x})):
         subjects = [f"{'the bytes of ' * leaves[i].is_array}{leaves[i].slot.name}" for i in read]
         yield f"As in one launch, since heuristics chose the constants: {', '.join(subjects)}."
+    if launched.zeroed:
+        yield f"The call first zeroes all the bytes of: {', '.join(sorted(launched.zeroed))}."
     for number, leaf in enumerate(arrays):
         if leaf.twin != number:
             yield f"{leaf.slot.name} is {arrays[leaf.twin].slot.name}."

@@ -1,7 +1,7 @@
 """Builds the code that queues a kernel through the CUDA driver. It follows `cuda/driver`."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,13 +9,12 @@ from anytile import cuda, ir
 from anytile.compiler import Artifact
 from anytile.cuda.driver import executable, tensor_maps
 from anytile.cuda.operations import TensorMap
-from anytile.export.dispatch import ArrayArgument, Word
+from anytile.export.dispatch import ArrayArgument, Word, in_turn
 from anytile.export.module import Module, address_of, call
 from anytile.export.status import Status
 from anytile.runtime.cache import remembered
 
 V = ir.Value
-Step = Callable[[], V]  # calls the driver, and gives its CUresult
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a `CUfunction_attribute`
 # On the stack: a handle that the driver gives, a `CUlaunchConfig`, and a tensor map's strides.
@@ -31,12 +30,8 @@ class _Code(NamedTuple):
     maps: list[str]  # the sizes, box and element strides of each tensor map
 
 
-def _in_turn(first: Step, *rest: Step) -> V:
-    """Stops at the first that fails."""
-    result = first()
-    if not rest:
-        return result
-    return ir.if_(ir.equal(result, 0), lambda: [_in_turn(*rest)], lambda: [result])[0]
+def _status(result: V) -> V:
+    return Status.OK.where(ir.equal(result, 0), result + Status.DRIVER.value)
 
 
 def _driver(name: str, *arguments: ir.Operand) -> V:
@@ -69,6 +64,12 @@ class GpuLauncher:
         if binary.plan.moves_registers:
             binary = executable.given_registers(binary, self._target.measure(binary).registers)
         return self._target.assembled(binary, remembered).cubin or binary.text.encode() + b"\0"
+
+    def zero(self, stream: V, array: ArrayArgument) -> V:
+        def fill() -> list[V]:
+            return [_status(_driver("cuMemsetD8Async", array.address, 0, array.size, stream))]
+
+        return ir.if_(array.size > 0, fill, lambda: [Status.OK.constant])[0]
 
     def start(
         self,
@@ -119,8 +120,7 @@ class GpuLauncher:
         def run() -> list[V]:
             described = zip(binary.tensor_maps, code.maps, maps, strict=True)
             encodings = [partial(_encode, room, words, *x) for x in described]
-            result = _in_turn(partial(_driver, code.loader, room), *encodings, launch)
-            return [Status.OK.where(ir.equal(result, 0), result + Status.DRIVER.value)]
+            return [_status(in_turn(partial(_driver, code.loader, room), *encodings, launch))]
 
         return ir.if_(is_grid, run, lambda: [Status.BAD_GRID.constant])[0]
 
@@ -150,7 +150,7 @@ def _load(binary: cuda.Binary, slot: str, image: str, name: str, room: V) -> V:
 
     def load() -> list[V]:
         return [
-            _in_turn(
+            in_turn(
                 lambda: _driver("cuLibraryLoadData", handle, address_of(image), *[0] * 6),
                 lambda: _driver("cuLibraryGetKernel", handle, given(), address_of(name)),
                 keep,
@@ -158,7 +158,7 @@ def _load(binary: cuda.Binary, slot: str, image: str, name: str, room: V) -> V:
         ]
 
     most = binary.shared_bytes * binary.plan.mapping.programs
-    return _in_turn(
+    return in_turn(
         lambda: ir.if_(ir.equal(kernel(), 0), load, lambda: [Status.OK.constant])[0],
         lambda: _driver("cuKernelGetFunction", handle, kernel()),
         lambda: _driver("cuFuncSetAttribute", given(), _MAX_DYNAMIC_SHARED_SIZE_BYTES, most),

@@ -65,11 +65,16 @@ def signature_of(launched: Launched) -> Signature:
     return launched.variant.signature
 
 
+def is_zeroed(launched: Launched, leaf: Leaf) -> bool:
+    return leaf.slot.name in (launched.zeroed or ())
+
+
 def written_by(launched: Launched) -> list[bool]:
-    """For each leaf, whether the kernel may write through it."""
+    """For each leaf, whether a call may write through it."""
     names, is_complete = writes_of(launched.variant.function)
     leaves = signature_of(launched).leaves
     arrays = [x for x in leaves if x.is_array]
+    names = names | {arrays[x.twin].slot.name for x in arrays if is_zeroed(launched, x)}
     return [x.is_array and (not is_complete or arrays[x.twin].slot.name in names) for x in leaves]
 
 

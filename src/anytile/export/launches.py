@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import NamedTuple
 
 from anytile import ir
 from anytile.export.derived import Pinned, pinned
+from anytile.export.hooks import zeroed_by
 from anytile.runtime import Variant, as_array
-from anytile.runtime.context import Binder, Sizes, hooks
+from anytile.runtime.arguments import Kind
+from anytile.runtime.context import Binder, Hook, Sizes, hooks
 
 _MOST_SIZES = 64  # of a variant; others get its code for any size
 _MOST_PINNED = 256  # of a variant; others are refused
@@ -34,7 +37,25 @@ class Launched:
     is_example: bool = False  # its sizes are made up, and it has no extents
     symbol: str | None = None  # of its C function, if the user has chosen one
     pinned: dict[Pinned, None] = field(default_factory=dict)  # a call must repeat one of them
-    hooks: dict[int, Callable[..., object]] = field(default_factory=dict)  # by their identity
+    zeroed: set[str] | None = None  # the arrays that hooks zero before each launch
+    refused_hook: Callable[..., object] | None = None  # one whose work C cannot do
+    hook: Callable[..., object] | None = None  # the latest
+
+    def note_hooks(self, called: Sequence[Hook], extents: Sequence[Extent]) -> None:
+        assert self.variant.signature
+        leaves = self.variant.signature.leaves
+        arrays = zip((x for x in leaves if x.is_array), extents, strict=True)
+        dense = {x.slot.name for x, (shape, size) in arrays if size == prod(shape) * x.dtype.size}
+        constants = {x.slot.name for x in leaves if x.kind is Kind.CONSTANT}
+        zeroed: set[str] = set()
+        for hook in called:
+            self.hook = hook.function
+            if (names := zeroed_by(hook, dense, constants)) is None:
+                self.refused_hook = hook.function
+            zeroed |= names or set()
+        if self.zeroed not in (None, zeroed):  # a call could not say which it wants
+            self.refused_hook = self.refused_hook or self.hook
+        self.zeroed = zeroed
 
 
 class Launches:
@@ -57,7 +78,7 @@ class Launches:
         assert variant.signature
         launched, leaves = self.launched[variant], variant.signature.leaves
         extents = tuple(map(Extent.of, arrays, [x.dtype for x in leaves if x.is_array]))
-        launched.hooks.update({id(x): x for x in hooks.get()})
+        launched.note_hooks(hooks.get(), extents)
         if len(launched.extents) < _MOST_SIZES:
             launched.extents.setdefault(sizes, extents)
         if len(launched.pinned) < _MOST_PINNED:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from anytile import cpu, cuda, ir, llvm
 from anytile.compiler import Artifact, Assumptions, Compiler
 from anytile.errors import CompileError, DeviceError
+from anytile.export import hooks
 from anytile.export.cpu_launch import CpuLauncher
 from anytile.export.dispatch import Choice, Start, dispatch
 from anytile.export.gpu_launch import GpuLauncher
-from anytile.export.hooks import refuse_unless_harmless
 from anytile.export.interface import Function, functions_of, signature_of
 from anytile.export.launches import Launched
 from anytile.export.module import Module
@@ -77,7 +77,8 @@ def _body(
             start = partial(launcher.start, artifact, values[0], values[1])
         first = starts.setdefault((artifact.binary, bool(artifact.reports)), start)
         choices.append(Choice(launched, artifact.assumptions.ranges, first))
-    return dispatch(function, choices, values[own : own + 3], values[own + 3 :])
+    zero = launcher.zero if isinstance(launcher, CpuLauncher) else partial(launcher.zero, values[1])
+    return dispatch(function, choices, zero, values[own : own + 3], values[own + 3 :])
 
 
 def _strength(launched: Launched) -> int:
@@ -95,8 +96,8 @@ def _compile(launched: Launched, target: Target) -> Iterator[_Compiled]:
         if op.name in ("print", "breakpoint"):
             hint = "remove it, or leave the kernel out with --kernel"
             raise CompileError(f"a kernel with a {op.name} cannot be exported", op.location, hint)
-    for hook in launched.hooks.values():
-        refuse_unless_harmless(hook, function.name)
+    if launched.refused_hook:
+        hooks.refuse(launched.refused_hook, function.name)
     compiler = Compiler[Any](function, target, hints, remembered)
     for sizes in () if launched.is_example else launched.extents:
         yield _Compiled(0, launched, compiler.compile(Assumptions.of_launch(function, sizes)))

@@ -54,14 +54,19 @@ class Derivation(NamedTuple):
     value: object
 
 
+class Hook(NamedTuple):
+    function: Callable[..., object]
+    arguments: dict[str, object] | None = None  # if it takes them as one dictionary
+
+
 # Those of the launch that this thread is making, for an inspector.
 derivations = ContextVar[Sequence[Derivation]]("derivations", default=())
 # And the user's hooks that have run just before it.
-hooks = ContextVar[Sequence[Callable[..., object]]]("hooks", default=())
+hooks = ContextVar[Sequence[Hook]]("hooks", default=())
 
 
 @contextmanager
-def after_hooks(*called: Callable[..., object]) -> Iterator[None]:
+def after_hooks(*called: Hook) -> Iterator[None]:
     token = hooks.set([*hooks.get(), *called])
     try:
         yield

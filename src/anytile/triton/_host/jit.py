@@ -261,7 +261,7 @@ class JITFunction(KernelInterface[P], CompilesInSteps):
             hook(*args, **kwargs)
         launch = self._launch or self._generate_launch()
         if self.pre_run_hooks and context.current.inspector:
-            launch = context.after_hooks(*self.pre_run_hooks)(launch)
+            launch = context.after_hooks(*map(context.Hook, self.pre_run_hooks))(launch)
         return launch((0,) if warmup else grid, *args, **kwargs)
 
     def _generate_launch(self) -> Callable[..., CompiledKernel]:

@@ -256,7 +256,8 @@ class Autotuner(KernelInterface[P]):
         self.best_config = config
         launch = self.fn.run
         if config.pre_hook and context.current.inspector:
-            launch = context.after_hooks(config.pre_hook)(launch)
+            hook = context.Hook(config.pre_hook, named | config.all_kwargs())
+            launch = context.after_hooks(hook)(launch)
         return launch(*args, **kwargs | self._prepare(config, named))
 
     def _prepare(self, config: Config, named: Arguments) -> Arguments:
