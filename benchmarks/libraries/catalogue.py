@@ -8,13 +8,26 @@ import numpy as np
 import torch
 
 from benchmarks.case import Call
-from benchmarks.libraries import card, cutile_cases, inputs, tilelang_cases, triton_cases
+from benchmarks.libraries import (
+    card,
+    cutile_cases,
+    flaggems_cases,
+    inputs,
+    serving_cases,
+    tilelang_cases,
+    tilelang_library_cases,
+    training_cases,
+    triton_cases,
+)
 from benchmarks.libraries.case import Language, Setup
 
 SETS = {
-    Language.triton: triton_cases.CASES,
+    Language.triton: triton_cases.CASES
+    | flaggems_cases.CASES
+    | serving_cases.CASES
+    | training_cases.CASES,
     Language.cutile: cutile_cases.CASES,
-    Language.tilelang: tilelang_cases.CASES,
+    Language.tilelang: tilelang_cases.CASES | tilelang_library_cases.CASES,
 }
 CASES = {name: case for cases in SETS.values() for name, case in cases.items()}
 LANGUAGES = {name: language for language, cases in SETS.items() for name in cases}

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -18,24 +19,28 @@ from benchmarks.libraries.inputs import (
     F32,
     FP8,
     decay,
+    indices,
     integers,
     library,
     normal,
     sequence,
     size,
+    together,
+    with_gradients,
 )
 
 
-def _op(name: str, make: Callable[[], Sequence[object]], **options: object) -> Callable[[], Call]:
-    def case() -> Call:
-        os.environ["TILEGYM_DISABLE_AUTOTUNE"] = "1"  # Both sides get the default tiles and hints.
-        sys.modules["transformers"] = None  # It is optional, and takes seconds to import.
-        tilegym = library("tilegym")
-        with card.released():
-            tilegym.set_backend("cutile")
-        return partial(attrgetter(name)(tilegym.ops), *make(), **options)
+def _tilegym(name: str) -> ModuleType:
+    os.environ["TILEGYM_DISABLE_AUTOTUNE"] = "1"  # Both sides get the default tiles and hints.
+    sys.modules["transformers"] = None  # It is optional, and takes seconds to import.
+    tilegym = library("tilegym")
+    with card.released():
+        tilegym.set_backend("cutile")
+    return library(f"tilegym.{name}")
 
-    return case
+
+def _op(name: str, make: Callable[[], Sequence[object]], **options: object) -> Callable[[], Call]:
+    return lambda: partial(attrgetter(name)(_tilegym("ops")), *make(), **options)
 
 
 def _squares(n: int = 4096, dtype: torch.dtype = F16, count: int = 2) -> list[Tensor]:
@@ -92,6 +97,58 @@ def _align_experts() -> Call:
     return lambda: align()[::2]  # The list of experts ends in memory that is never written.
 
 
+def _attention_variants() -> Call:
+    ops, (q, k, v) = _tilegym("ops"), _heads(16, 16, 16)
+    rotary = q[..., :64].contiguous(), k[:, :1, :, :64].contiguous()
+    return together(
+        partial(ops.gemma_attention, q, k, v, window_size=1024, soft_cap=50.0),
+        partial(ops.swa_attention, q, k, v, 1024),
+        partial(ops.mla, q, k, v, *rotary, True, 0.07),
+    )
+
+
+def _recurrent() -> Call:
+    return partial(_tilegym("ops").recurrent_gated_delta_rule, *_delta())
+
+
+def _liger_norms() -> Call:
+    ops, x, weight = _tilegym("suites.liger"), _rows(), normal(4096)
+    images, channels = normal(size(32), 256, 3136, dtype=F32), normal(256, dtype=F32)
+    return together(
+        with_gradients(partial(ops.rms_norm, eps=1e-6, in_place=False), x, weight),
+        with_gradients(ops.layer_norm, x, weight, weight.clone()),
+        with_gradients(ops.dyt, x, normal(1), weight),
+        with_gradients(lambda x, w: ops.group_norm(x, 256, 32, w, w), images, channels),
+    )
+
+
+def _liger_losses() -> Call:
+    ops, logits = _tilegym("suites.liger"), _rows(32000, 4096)
+    labels, chances = indices(32000, len(logits)), logits.softmax(1)
+    return together(
+        with_gradients(lambda x: ops.cross_entropy(x.clone(), labels), logits),
+        with_gradients(partial(ops.kl_div, y_true=chances), logits.log_softmax(1)),
+        with_gradients(ops.softmax, logits),
+        partial(ops.geglu, logits, logits),
+    )
+
+
+def _small_kernels() -> Call:
+    ops, x = _tilegym("ops"), _rows()
+    return together(
+        partial(ops.dropout, x, 7),
+        partial(ops.transpose, x),
+        partial(_tilegym("suites.flashinfer.ops").per_token_group_quant_8bit, x, 128),
+    )
+
+
+def _paged_decode() -> Call:
+    run, batch, pages = _tilegym("suites.flashinfer.ops").decode_attention_kv_paged, size(64), 64
+    q, (k, v) = normal(batch, 32, 128), [normal(batch * pages, 64, 8, 128) for _ in range(2)]
+    table = integers(torch.randperm(len(k)).view(batch, pages))
+    return partial(run, q, k, v, integers([pages * 64] * batch), table, 0.09, 1.0, pages * 64)
+
+
 CASES = {
     "tilegym matmul": Case(_op("matmul", _squares, static_persistent=False)),
     "tilegym persistent matmul": Case(_op("matmul", _squares, static_persistent=True)),
@@ -115,4 +172,10 @@ CASES = {
         _op("cutile.fp8_quantization_matmul.w8a8_block_fp8_matmul", _scaled, output_dtype=BF16),
         is_extra=True,
     ),
+    "tilegym attention variants": Case(_attention_variants, 20, is_extra=True),
+    "tilegym recurrent delta rule": Case(_recurrent, is_extra=True),
+    "tilegym liger norms": Case(_liger_norms, 20, is_extra=True),
+    "tilegym liger losses": Case(_liger_losses, 20, is_extra=True),
+    "tilegym small kernels": Case(_small_kernels, 10, is_extra=True),
+    "tilegym paged decode": Case(_paged_decode, 10, is_extra=True),
 }

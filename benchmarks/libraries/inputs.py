@@ -65,3 +65,11 @@ def with_gradients(function: Callable[..., Tensor | tuple[Tensor, ...]], *given:
         return output, *torch.autograd.grad(output, leaves, seeds)
 
     return call
+
+
+def together(*calls: Call) -> Call:
+    return lambda: [call() for call in calls]
+
+
+def indices(bound: int, *shape: int) -> Tensor:
+    return torch.randint(bound, shape).cuda()

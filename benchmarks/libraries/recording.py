@@ -55,7 +55,9 @@ class Recorder:
             leaves = [x for pair in pairs for _, x in forms.flatten(runtime.Slot(""), *pair)]
         except (ValueError, TypeError, LookupError, AttributeError):
             return
-        self._tensors = [x for x in leaves if isinstance(x, Tensor)]
+        # An object with a `data_ptr` of its own may point anywhere into a tensor that it holds.
+        held = [y for x in given if hasattr(x, "data_ptr") for y in vars(x).values()]
+        self._tensors = [x for x in [*leaves, *held] if isinstance(x, Tensor)]
 
     def watch(self, variant: runtime.Variant, sizes: Sizes, make: Callable[[], Binder]) -> Binder:
         bind = make()
@@ -94,7 +96,7 @@ class Recorder:
                 arguments.append(next(rest))
                 continue
             address, *_ = islice(rest, variant.backend.array_words)
-            x = by_address[address]
+            x = by_address[max(start for start in by_address if start <= address)]
             owners.setdefault(low := x.untyped_storage().data_ptr(), x)
             form = storages.dtype_name(x), tuple(x.shape), x.stride()
             arguments.append(Array(list(owners).index(low), address - low, *form))

@@ -27,7 +27,7 @@ from benchmarks.libraries.inputs import (
     size,
     with_gradients,
 )
-from benchmarks.libraries.sglang import sglang
+from benchmarks.libraries.isolation import sglang
 
 
 def fla(name: str) -> ModuleType:
@@ -42,7 +42,7 @@ def mamba(name: str) -> ModuleType:
     return library(f"mamba_ssm.ops.triton.{name}")
 
 
-def _qkv(**sizes: int) -> tuple[Tensor, Tensor, Tensor]:
+def qkv(**sizes: int) -> tuple[Tensor, Tensor, Tensor]:
     q, k, v = (sequence(**sizes) for _ in range(3))
     return normalize(q, dim=-1), normalize(k, dim=-1), v
 
@@ -51,14 +51,14 @@ def _beta(**sizes: int) -> Tensor:
     return sequence(width=0, **sizes).sigmoid()
 
 
-def _fla_training(name: str, gates: Callable[[], Sequence[Tensor]] = tuple) -> Callable[[], Call]:
-    return lambda: with_gradients(getattr(fla("ops"), name), *_qkv(), *gates())
+def fla_training(name: str, gates: Callable[[], Sequence[Tensor]] = tuple) -> Callable[[], Call]:
+    return lambda: with_gradients(getattr(fla("ops"), name), *qkv(), *gates())
 
 
 def _fla_decode() -> Call:
     run = fla("ops").fused_recurrent_gated_delta_rule
     sizes = {"batch": 256, "heads": 32, "length": 128}
-    q, k, v, beta = (x[:, :1].contiguous() for x in (*_qkv(**sizes), _beta(**sizes)))
+    q, k, v, beta = (x[:, :1].contiguous() for x in (*qkv(**sizes), _beta(**sizes)))
     gate, state = -beta.float(), normal(len(q), q.shape[2], 128, 128, dtype=F32)
     return partial(run, q, k, v, g=gate, beta=beta, initial_state=state, output_final_state=True)
 
@@ -199,12 +199,12 @@ def _top_gates() -> Call:
 
 CASES = {
     "fla gated delta rule": Case(
-        _fla_training("chunk_gated_delta_rule", lambda: (decay(), _beta())), 25, is_tuned=True
+        fla_training("chunk_gated_delta_rule", lambda: (decay(), _beta())), 25, is_tuned=True
     ),
-    "fla kda": Case(_fla_training("chunk_kda", lambda: (decay(128), _beta())), 45, is_tuned=True),
-    "fla gla": Case(_fla_training("chunk_gla", lambda: [decay(128)]), 15, is_tuned=True),
-    "fla attention": Case(_fla_training("parallel_attn"), 20),
-    "fla recurrent gla": Case(_fla_training("fused_recurrent_gla", lambda: [decay(128)]), 15),
+    "fla kda": Case(fla_training("chunk_kda", lambda: (decay(128), _beta())), 45, is_tuned=True),
+    "fla gla": Case(fla_training("chunk_gla", lambda: [decay(128)]), 15, is_tuned=True),
+    "fla attention": Case(fla_training("parallel_attn"), 20),
+    "fla recurrent gla": Case(fla_training("fused_recurrent_gla", lambda: [decay(128)]), 15),
     "fla decode": Case(_fla_decode, 8),
     "mamba scan": Case(_mamba_scan, 15, is_tuned=True),
     "mamba step": Case(_mamba_step),
