@@ -1,7 +1,10 @@
 """TileLang kernels of DeepSeek's TileKernels at 36d9e45, and of TileOPs at 52dbc086."""
 
+import importlib.util
+import sys
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 
 import torch
 
@@ -18,8 +21,15 @@ from benchmarks.libraries.inputs import (
 )
 
 
+def _tile_kernels(name: str) -> ModuleType:
+    """It imports `determine_target` from where releases of TileLang before 0.1.16 had it."""
+    if importlib.util.find_spec("tilelang.utils.target") is None:
+        sys.modules["tilelang.utils.target"] = library("tilelang.backend.target")
+    return library(f"tile_kernels.{name}")
+
+
 def _quantise() -> Call:
-    quant, x = library("tile_kernels.quant"), normal(size(8192, 128), 7168)
+    quant, x = _tile_kernels("quant"), normal(size(8192, 128), 7168)
     return together(
         lambda: quant.per_token_cast_back(quant.per_token_cast(x, "e4m3", 128), "bf16", 128),
         partial(quant.per_token_cast, x, "e2m1", 32),
@@ -29,17 +39,17 @@ def _quantise() -> Call:
 
 
 def _swiglu() -> Call:
-    quant, x = library("tile_kernels.quant"), normal(size(8192, 128), 8192)
+    quant, x = _tile_kernels("quant"), normal(size(8192, 128), 8192)
     return together(
         partial(quant.swiglu_forward_and_per_token_cast, x, "e4m3", 128),
         partial(quant.swiglu_forward_and_per_channel_cast_and_transpose, x, "e4m3", 128),
         partial(quant.per_channel_cast_and_transpose, x, "e4m3", 128),
-        partial(library("tile_kernels.transpose").transpose, x),
+        partial(_tile_kernels("transpose").transpose, x),
     )
 
 
 def _routing() -> Call:
-    moe, scores = library("tile_kernels.moe"), normal(size(8192), 256, dtype=F32)
+    moe, scores = _tile_kernels("moe"), normal(size(8192), 256, dtype=F32)
     x, chosen = normal(len(scores), 4096), scores.topk(8).indices
     places = torch.randperm(chosen.numel()).view_as(chosen).int().cuda()
     owners, weights = chosen.flatten().int(), scores[:, :8].contiguous()
@@ -52,13 +62,13 @@ def _routing() -> Call:
 
 
 def _hyper_connections() -> Call:
-    ops, tokens = library("tile_kernels.modeling.mhc.ops"), size(4096)
+    ops, tokens = _tile_kernels("modeling.mhc.ops"), size(4096)
     x, streams = normal(1, tokens, 4096), normal(1, tokens, 4, 4096)
     mix, square = normal(1, tokens, 4, 1, dtype=F32), normal(1, tokens, 4, 4, dtype=F32)
     return together(
         partial(ops.mhc_post, x, streams, mix, square),
         partial(
-            library("tile_kernels.mhc.post_kernel").mhc_post_bwd,
+            _tile_kernels("mhc.post_kernel").mhc_post_bwd,
             x,
             streams,
             mix,
@@ -73,7 +83,7 @@ def _hyper_connections() -> Call:
 
 
 def _engram() -> Call:
-    engram = library("tile_kernels.engram")
+    engram = _tile_kernels("engram")
     x, k, grad = (normal(size(4096), 4, 4096) for _ in range(3))
     given = x, k, normal(len(x), 4096), normal(4, 4096, dtype=F32)
 

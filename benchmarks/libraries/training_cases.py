@@ -151,7 +151,6 @@ def _beta() -> list[torch.Tensor]:
 
 _CASES: dict[str, Callable[[], Call]] = {
     "fla delta rule": fla_training("chunk_delta_rule", _beta),
-    "fla simple gla": fla_training("chunk_simple_gla", lambda: [decay()]),
     "fla fused retention": fla_training("fused_chunk_retention"),
     "fla parallel retention": fla_training("parallel_retention"),
     "fla forgetting attention": fla_training("parallel_forgetting_attn", lambda: [decay()]),
