@@ -45,6 +45,19 @@ def fill(x):
             x[at * 32 + i] = 1
 
 
+@tilelang.jit
+def numbéring(height):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def main(x: T.Tensor((rows, 3), T.float32)):
+        with T.Kernel(T.ceildiv(rows, height)) as at:
+            for i, j in T.Parallel(height, 3):
+                x[at * height + i, j] = at * height + i
+
+    return main
+
+
 def program():
     global OFFSET
     x, y, out = (aligned(64) for _ in range(3))
@@ -55,6 +68,7 @@ def program():
         numbers[(1,)](aligned(1, np.float64), 2, 1 << 40, 0.5, True)
     ct.launch(None, (4,), double, (x,))
     fill(x)
+    numbéring(4)(x[:48].reshape(16, 3))
 
 
 @pytest.fixture(scope="module")
@@ -121,9 +135,25 @@ def test_shapes_must_fit_their_arrays(call):
     x = aligned(128)
     assert call("double", 8, 1, 1, x[:127], 128, 1) == Status.BAD_SIZE
     assert call("double", 4, 1, 1, x, 64, 2) == Status.BAD_SIZE
-    assert call("fill", 2, 1, 1, x[:63]) == call("fill", 1, 1, 1, x) == Status.BAD_SIZE
+    assert call("fill", 2, 1, 1, x[:63]) == Status.BAD_SIZE
+    assert call("fill", 1, 1, 1, x) == Status.BAD_GRID
     assert call("fill", 2, 1, 1, x) == call("double", 8, 1, 1, x, 128, 1) == 0
     assert x.tolist() == [2] * 64 + [0] * 64
+
+
+def test_a_tilelang_kernel_has_its_factorys_name_and_tests_its_dynamic_grid_and_shapes(call):
+    x = aligned(128)
+    assert "Its grid must be ceildiv(rows, 4), 1, 1." in call.header
+    assert "#define k_numbering_height (4)" in call.header
+    for status, grid, size, rows in [
+        (Status.BAD_GRID, (7, 1, 1), 128, 32),
+        (Status.BAD_GRID, (8, 2, 1), 128, 32),
+        (Status.BAD_SIZE, (8, 1, 1), 95, 32),
+        (Status.BAD_GRID, (1, 1, 1), 128, -16),
+    ]:
+        assert call("numbering", *grid, x[:size], rows) == status and not x.any()
+    assert call("numbering", 8, 1, 1, x[:96], 32) == Status.OK
+    assert x.tolist() == [i // 3 for i in range(96)] + [0] * 32
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -51,6 +51,15 @@ def test_a_program_gets_the_launches_own_bits(kernels, compiler):
 
 
 @pytest.mark.long
+def test_cmake_finds_a_name_with_capitals(tmp_path):
+    kernels = shipped(tmp_path, "--name", "Mine")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.17)\nproject(caller C)\nfind_package(Mine REQUIRED)\n"
+    )
+    subprocess.run(["cmake", f"-DMine_DIR={kernels}", "."], cwd=tmp_path, check=True)
+
+
+@pytest.mark.long
 def test_cmake_finds_and_links_it(kernels, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.17)\nproject(caller C)\nfind_package(shipped REQUIRED)\n"

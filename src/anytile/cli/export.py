@@ -49,7 +49,7 @@ def export(
     from anytile.explain.targets import target_that_ran
     from anytile.export import Launches, build_library, target_named, write_library
     from anytile.export.files import paths_of
-    from anytile.export.interface import identifier
+    from anytile.export.interface import identifier, name_of
     from anytile.runtime.context import inspecting
 
     if not module:
@@ -69,10 +69,12 @@ def export(
         say("the program failed, so nothing was exported")
     if status or os.getpid() != owner:  # a fork of the program
         sys.exit(status)
-    named = [(x.variant.function.name, x) for x in launches.launched.values()]
+    launched = launches.launched.values()
+    named = [(kernel, x) for x in launched for kernel in (name_of(x), x.variant.function.name)]
     if not say_unmatched(kernels or (), list(dict(named))):
         raise typer.Exit(1)
-    chosen = [x for kernel, x in named if any(fnmatchcase(kernel, p) for p in kernels or ["*"])]
+    matches = (x for kernel, x in named if any(fnmatchcase(kernel, p) for p in kernels or ["*"]))
+    chosen = list(dict.fromkeys(matches))
     ran = target_that_ran(chosen[-1].variant.target)
     is_that_card = isinstance(target, cuda.Target) and str(target) == str(ran)
     try:

@@ -74,6 +74,12 @@ def _fits(array: ArrayArgument, layout: Sequence[V], element_bytes: int) -> V:
     return _all(x >= 0 for x in layout) & (is_empty | is_inside)
 
 
+def _number(leaf: Leaf, values: Sequence[V]) -> V | None:
+    if leaf.kind is Kind.CONSTANT:
+        return ir.as_i64(leaf.value) if isinstance(leaf.value, int) else None
+    return None if leaf.is_array else values[0]
+
+
 def _are_apart(a: ArrayArgument, b: ArrayArgument) -> V:
     is_empty = ir.equal(a.size, 0) | ir.equal(b.size, 0)
     # Each difference wraps to a huge number if that array comes first.
@@ -109,7 +115,22 @@ class _Call:
         self.zeroed = [x for leaf, x in arrays if is_zeroed(launched, leaf)]
         self._test_overlaps(arrays)
         self._test_declared(launched, arrays)
+        self._test_formulas(launched, grid, given)
         self._test_pinned(launched, given)
+
+    def _test_formulas(
+        self, launched: Launched, grid: Sequence[V], given: Sequence[list[V]]
+    ) -> None:
+        """A TileLang kernel works out its own grid and shapes, and relies on them."""
+        leaves = (signature := signature_of(launched)).leaves
+        if declared := signature.origin.declared:
+            expected = declared.expected([*map(_number, leaves, given)])
+            for size, wanted in zip(grid, expected.grid, strict=True):
+                self._need(Status.BAD_GRID, ir.equal(size, ir.maximum(wanted or size, 0)))
+            for number, layout in expected.layouts.items():
+                if (leaf := leaves[number]).is_array:
+                    array = ArrayArgument(given[number][0], given[number][1], False)
+                    self._need(Status.BAD_SIZE, _fits(array, layout, leaf.dtype.size))
 
     def _test_pinned(self, launched: Launched, given: Sequence[list[V]]) -> None:
         """Its heuristics might choose other constants for any other arguments."""

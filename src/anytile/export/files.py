@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from anytile import cpu
-from anytile.export.interface import GRID, Function, Parameter, distinct, identifier, signature_of
+from anytile.export.interface import (
+    GRID,
+    Constant,
+    Function,
+    Parameter,
+    distinct,
+    identifier,
+    name_of,
+    signature_of,
+)
 from anytile.export.launches import Launched
 from anytile.export.library import Library
 from anytile.export.status import MEANINGS
@@ -97,10 +106,15 @@ def _description(function: Function) -> Iterator[str]:
     place = next((op.location for op in kernel.body.walk() if op.location), None)
     while place and place.caller:
         place = place.caller
-    yield f"{kernel.name}, of {os.path.basename(place.file)}." if place else f"{kernel.name}."
+    name = name_of(function.launched[0])
+    yield f"{name}, of {os.path.basename(place.file)}." if place else f"{name}."
+    if declared := signature_of(function.launched[0]).origin.declared:
+        yield from textwrap.wrap(f"Its grid must be {declared.grid_text()}.", 96)
     for launched in function.launched:
-        leaves = [x for x in signature_of(launched).leaves if x.kind is Kind.CONSTANT]
-        constants = ", ".join(f"{x.slot.name} = {reprlib.repr(x.value)}" for x in leaves)
+        signature = signature_of(launched)
+        own = [(x.slot.name, x.value) for x in signature.leaves if x.kind is Kind.CONSTANT]
+        pairs = *signature.origin.constants, *own
+        constants = ", ".join(f"{name} = {reprlib.repr(value)}" for name, value in pairs)
         yield ""
         yield from textwrap.wrap(f"A variant{constants and f' for {constants}'}:", 96)
         for line in _assumptions(launched):
@@ -109,7 +123,8 @@ def _description(function: Function) -> Iterator[str]:
 
 def _macros(function: Function) -> Iterator[tuple[str, str]]:
     """The value of each number that is fixed, and what stands for each choice that is no number."""
-    for constant in function.constants.values():
+    earlier = signature_of(function.launched[0]).origin.constants
+    for constant in *(Constant(name, {x: x}) for name, x in earlier), *function.constants.values():
         name = f"{function.symbol}_{identifier(constant.name)}"
         for key, value in constant.values.items():
             if len(constant.values) > 1 and not constant.is_integer:
@@ -163,7 +178,8 @@ def _cmake_of(library: Library) -> str:
 
 def paths_of(folder: Path, name: str) -> list[Path]:
     """Raises `FileExistsError` if one is a file that no export wrote."""
-    paths = [folder / f"{name}{end}" for end in (".h", "-config.cmake", ".o")]
+    config = "-config.cmake" if name.islower() else "Config.cmake"  # as `find_package` looks for
+    paths = [folder / f"{name}{end}" for end in (".h", config, ".o")]
     is_ours = [x.is_file() and _MARK.encode() in x.read_bytes()[:100] for x in paths[:2]]
     for path, was_exported in zip(paths, [*is_ours, is_ours[0]], strict=True):
         if path.exists() and not was_exported:

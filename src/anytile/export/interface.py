@@ -1,6 +1,7 @@
 """Sorts launches into C functions, and gives each its name and its parameters."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -56,13 +57,19 @@ class Function(NamedTuple):
 
 
 def identifier(text: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    letters = (x for x in unicodedata.normalize("NFKD", text) if not unicodedata.combining(x))
+    name = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
     return name if name[:1].isalpha() else f"k{name}"
 
 
 def signature_of(launched: Launched) -> Signature:
     assert launched.variant.signature
     return launched.variant.signature
+
+
+def name_of(launched: Launched) -> str:
+    """Most of TileLang's factories call their function `main`, so they lend it their own name."""
+    return signature_of(launched).origin.factory or launched.variant.function.name
 
 
 def is_zeroed(launched: Launched, leaf: Leaf) -> bool:
@@ -122,10 +129,7 @@ def functions_of(library: str, launches: Iterable[Launched]) -> list[Function]:
         groups.setdefault((launched.kernel, launched.symbol, signature.meaning, *types), []).append(
             launched
         )
-    names = [
-        x[0].symbol or f"{library}_{identifier(x[0].variant.function.name)}"
-        for x in groups.values()
-    ]
+    names = [x[0].symbol or f"{library}_{identifier(name_of(x[0]))}" for x in groups.values()]
     return list(map(_function, distinct(names), groups.values()))
 
 

@@ -31,7 +31,7 @@ class Status(IntEnum):
 
 MEANINGS = {
     Status.OK: "The kernel has run, or on a GPU has been queued.",
-    Status.BAD_GRID: "A size of the grid is negative, or too large for the device.",
+    Status.BAD_GRID: "The grid is negative, too large for the device, or not as the kernel says.",
     Status.BAD_CONSTANT: "No variant was compiled for these constants.",
     Status.BAD_SIZE: "No variant is right for these integers, or for arrays this small.",
     Status.MISALIGNED: "A pointer is null, or less aligned than its variant needs.",

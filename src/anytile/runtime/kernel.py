@@ -25,7 +25,7 @@ from anytile.runtime.collector import uncollected
 from anytile.runtime.context import Context, Mode
 from anytile.runtime.forms import Form, flatten, form_of, unflatten
 from anytile.runtime.interpreted import is_interpreted
-from anytile.runtime.signatures import Signature, bit_type_of, leaves_of
+from anytile.runtime.signatures import Origin, Signature, bit_type_of, leaves_of
 from anytile.runtime.traces import Fingerprint, traced_once
 from anytile.runtime.variant import Guards, Variant
 
@@ -77,6 +77,7 @@ class Kernel:
         self.launch: Callable[..., Variant] = self._dispatch
         # A launch that this suits is not traced. It must be for the options of every launch.
         self.precompiled: Precompiled | None = None
+        self.origin = Origin()
 
     def _dispatch(
         self,
@@ -200,7 +201,7 @@ class Kernel:
         if context.inspector:
             meaning = options._replace(hints=passes.Hints(cooperative=hints.cooperative))
             assumed = leaves_of(slots, kinds, facts, leaves, overlaps)
-            variant.signature = Signature(self._identity, meaning, tuple(assumed))
+            variant.signature = Signature(self._identity, meaning, tuple(assumed), self.origin)
         return variant
 
 

@@ -1,7 +1,7 @@
 """What a variant assumes of each of its arguments, for a tool that must test that itself."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol, cast
 
 from anytile import ir
 from anytile.runtime.arguments import ALIGNMENT, IntegerFacts, Kind, Overlaps, Slot
@@ -24,10 +24,34 @@ class Leaf(NamedTuple):
         return self.kind is Kind.ARRAY
 
 
+class Expected(NamedTuple):
+    """As i64 values. What depends on more than the kernel's arguments is None, or left out."""
+
+    grid: Sequence[ir.Value | None]
+    layouts: Mapping[int, Sequence[ir.Value]]  # sizes and then strides, by the leaves' numbers
+
+
+class Declared(Protocol):
+    """What a kernel itself says of its grid and of its arrays' shapes."""
+
+    def grid_text(self) -> str: ...
+    def expected(self, numbers: Sequence[ir.Value | None]) -> Expected:
+        """Builds them, from the value of each leaf that is a number."""
+
+
+class Origin(NamedTuple):
+    """What a language settles before a kernel is made, and a caller from C needs to know."""
+
+    factory: str = ""
+    constants: tuple[tuple[str, object], ...] = ()  # compile-time arguments that are not leaves
+    declared: Declared | None = None
+
+
 class Signature(NamedTuple):
     kernel: object  # the same for all of a kernel's variants
     meaning: Hashable  # the options that can change a result
     leaves: tuple[Leaf, ...]
+    origin: Origin
 
 
 def bit_type_of(slot: Slot, foreign_dtype: object) -> str | None:

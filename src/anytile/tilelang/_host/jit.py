@@ -174,6 +174,7 @@ class JITImpl(PickledByName, Generic[P]):
                     f"{self._function.__name__} must return a @T.prim_func, not {func!r:.80}"
                 )
             kernel = self._kernels[key] = JITKernel(func, **self._options)
+            kernel._note_origin(self._function.__name__, values)
         if Buffer not in shapes:
             self._by_call[call] = kernel
         for memory in (self._kernels, self._by_call, self._signatures):

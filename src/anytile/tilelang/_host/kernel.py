@@ -95,6 +95,11 @@ class JITKernel:
         self._planned = [i for i, p in enumerate(self._inputs) if p in needed]
         self._plans: dict[object, _Plan] = {}
 
+    def _note_origin(self, factory: str, arguments: Mapping[str, object]) -> None:
+        plain = tuple(x for x in arguments.items() if isinstance(x[1], int | float | str))
+        for kernel in (x.kernel for x in self._kernels.values()):
+            kernel.origin = kernel.origin._replace(factory=factory, constants=plain)
+
     def _host_expressions(self) -> Iterator[Expr]:
         for p in [*self._inputs, *self._made]:
             if isinstance(p, Pointer) and p.buffer:

@@ -10,8 +10,10 @@ from collections.abc import Mapping, Sequence
 from anytile import ir, passes, runtime
 from anytile.caching import cached_property
 from anytile.errors import CompileError, SharedMemoryError
+from anytile.runtime.signatures import Origin
 from anytile.tilelang import _lower as lower
 from anytile.tilelang._host.arguments import BIT_TYPES, allocator
+from anytile.tilelang._host.declared import Declared
 from anytile.tilelang._host.fingerprints import Fingerprint, fingerprint_of
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Buffer, Storage
@@ -65,6 +67,7 @@ class DeviceKernel:
             for x in self.symbols
         ]
         self.kernel = runtime.Kernel(name, slots, self._trace, fingerprint=self._fingerprint)
+        self.kernel.origin = Origin(declared=Declared(self.symbols, launch))
         spills = runtime.Slot("spills"), runtime.Slot("spills_shared", constant=True)
         self._spilling = runtime.Kernel(name, [*slots, *spills], self._trace)
         self._bytes, self._spills_shared = lower.ScratchBytes(), False  # the most so far
