@@ -80,6 +80,11 @@ def test_aarch64_gives_the_same_bits_under_qemu(tmp_path):
     assert output_of(tmp_path, "qemu-aarch64", program) == (tmp_path / "expected").read_bytes()
 
 
+def test_a_host_is_not_ignored_for_a_cpu(tmp_path):
+    done = export(HERE / "shipped.py", tmp_path, "-o", tmp_path / "out", "--host", "arm64")
+    assert done.returncode and "--target aarch64" in done.stderr
+
+
 def test_nothing_is_written_over_a_users_file_or_for_a_failed_program(tmp_path):
     (script := tmp_path / "mine.py").write_text("raise SystemExit(3)")
     assert export(script, "-o", tmp_path / "out").returncode == 3

@@ -18,6 +18,8 @@ from anytile.cutile.compilation import (
     ScalarConstraint,
     export_kernel,
 )
+from anytile.errors import LaunchError
+from anytile.export import target_named
 from anytile.export.status import Status
 from anytile.triton.backends.compiler import GPUTarget
 from anytile.triton.compiler import ASTSource
@@ -81,10 +83,25 @@ def test_a_gpus_object_goes_to_a_stream_and_a_cubin_is_refused():
         export_kernel(shift, signatures, file, gpu_code="sm_90", output_format="cubin")
 
 
+def test_a_symbol_may_not_replace_a_function_of_the_c_library():
+    signature = KernelSignature.from_kernel_args(fill, [aligned(64)], V1, symbol="tanh")
+    with pytest.raises(ValueError, match="C library"):
+        export_kernel(fill, [signature], io.BytesIO())
+
+
+def test_a_target_may_be_spelt_as_other_tools_do():
+    for name, usual in {"x86_64": "x86-64", "ARM64": "aarch64", "SM90": "sm_90"}.items():
+        assert target_named(name).identity == target_named(usual).identity
+
+
 def test_triton_compile_gives_a_named_targets_cubin():
     @triton.jit
     def clear(x):
         tl.store(x, 0)
 
-    compiled = triton.compile(ASTSource(clear, {"x": "*fp32"}), GPUTarget("cuda", 80, 32))
+    source = ASTSource(clear, {"x": "*fp32"})
+    for arguments in [(clear,), ("clear.ttir",), (source, "sm_80")]:
+        with pytest.raises(LaunchError, match=r"ASTSource|GPUTarget"):
+            triton.compile(*arguments)
+    compiled = triton.compile(source, GPUTarget("cuda", "sm_80", 32))
     assert ".target sm_80" in compiled.asm["ptx"] and compiled.asm["cubin"][:4] == b"\x7fELF"

@@ -50,15 +50,17 @@ def export(
     from anytile.export import Launches, build_library, target_named, write_library
     from anytile.export.files import paths_of
     from anytile.export.interface import identifier, name_of
+    from anytile.export.targets import usual_spelling
     from anytile.runtime.context import inspecting
 
     if not module:
         require_script(script)
+    host_name = host_name and usual_spelling(host_name)
     if host_name not in (None, "x86-64", "aarch64"):
         refuse(f"there is no host {host_name}: choose x86-64 or aarch64")
     name, folder = identifier(name or (script if module else Path(script).stem)), folder.absolute()
     try:
-        target = target_named(target_name.strip().lower()) if target_name else None
+        target = target_named(target_name) if target_name else None
         paths_of(folder, name)
     except (ValueError, OSError) as error:
         refuse(str(error))
@@ -77,6 +79,8 @@ def export(
     chosen = list(dict.fromkeys(matches))
     ran = target_that_ran(chosen[-1].variant.target)
     is_that_card = isinstance(target, cuda.Target) and str(target) == str(ran)
+    if host_name and not isinstance(target or ran, cuda.Target):
+        refuse(f"--host is what calls a GPU; for kernels on that CPU, use --target {host_name}")
     try:
         host = llvm.MACHINES[host_name] if host_name else None
         library = build_library(name, chosen, ran if is_that_card else target or ran, host)

@@ -247,6 +247,8 @@ def export_kernel(
             f"anytile cannot export {output_format!r}, as its kernels are not launched as cuTile's",
             hint='with output_format="object", the file has a C function that launches the kernel',
         )
+    if not isinstance(kernel, _Kernel):
+        raise TypeError(f"expected a @ct.kernel, not {type(kernel).__name__}")
     if not signatures:
         raise ValueError("there are no signatures to export")
     with forks.delayed():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
-from anytile import ir
+from anytile import ir, system
 from anytile.export.derived import Pinned, pinned
 from anytile.export.hooks import zeroed_by
 from anytile.runtime import Variant, as_array
@@ -88,6 +88,8 @@ class Launches:
     def add_example(self, variant: Variant, sizes: Sizes, symbol: str | None) -> None:
         if symbol is not None and not (symbol.isascii() and symbol.isidentifier()):
             raise ValueError(f"{symbol!r} cannot be the name of a C function")
+        if symbol and system.address_of(symbol):  # the library's own calls would reach the kernel
+            raise ValueError(f"{symbol!r} is a function of the C library; choose another symbol")
         assert variant.signature
         launched = Launched(variant, variant.signature.kernel, {sizes: ()}, True, symbol)
         self.launched[variant, symbol] = launched

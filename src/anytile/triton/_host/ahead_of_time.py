@@ -107,6 +107,11 @@ def compile(
     One more is our own: `expected_launch`, which is a `runtime.ExpectedLaunch`.
     """
     given, target = dict(options or {}), target or driver.machine_target()
+    if not isinstance(src, ASTSource):
+        hint = "write ASTSource(kernel, signature, constexprs); Triton's own IR cannot be read"
+        raise LaunchError(f"`compile` takes an ASTSource, not a {type(src).__name__}", hint=hint)
+    if not isinstance(target, driver.GPUTarget):
+        raise LaunchError(f'a target is written as GPUTarget("cuda", 90, 32), not {target!r}')
     expected = cast(runtime.ExpectedLaunch | None, given.pop("expected_launch", None))
     parsed = launching.parse_options(src.name, bool(src.fn.debug), given)
     # Inductor asserts each indirect index, and its launches must not wait for the GPU.

@@ -36,7 +36,8 @@ class BaseBackend:
 
     @property
     def capability(self) -> int | None:
-        return int(self.target.arch) if self.target.backend == "cuda" else None
+        is_gpu = self.target.backend == "cuda"
+        return int(str(self.target.arch).removeprefix("sm_")) if is_gpu else None
 
     def hash(self) -> str:
         return f"{self.target.backend}-{self.target.arch}"
