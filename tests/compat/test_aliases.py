@@ -225,5 +225,17 @@ def test_what_we_lack_can_be_imported_and_says_so_when_used(python):
 
         with pytest.raises(triton.CompilationError, match=r"main.py:25: `kernel` is a Gluon"):
             kernel[(1,)](0)
+
+        import triton.profiler as proton, triton.profiler.viewer
+        from triton._C.libtriton import nvidia
+        from triton._C.libtriton.gluon_ir import make_cga_layout
+        from triton.language.extra.hip import libdevice
+        from triton.tools.mxfp import MXFP4Tensor
+        assert libdevice.tanh is triton.language.extra.libdevice.tanh
+        with proton.scope("work", {"flops": 1}):
+            handle = nvidia.cublas.CublasLt(None)
+        for name in (proton.start, MXFP4Tensor, handle.matmul):
+            with pytest.raises(Exception, match="does not support `triton"):
+                name()
         """
     )

@@ -23,6 +23,7 @@ if torch.cuda.is_available():
     major, minor = torch.cuda.get_device_capability()
     assert target.arch == 10 * major + minor and torch.version.cuda
     assert tilelang.contrib.nvcc.get_target_compute_version() == f"{major}.{minor}"
+    assert triton.testing.nvsmi(["clocks.max.sm"]) == [properties["sm_clock_rate"] // 1000]
     assert properties["max_shared_mem"] == driver.get_max_dynamic_shared_size_bytes() - 1024
 facts = [target.backend, target.arch, torch.cuda.is_available(), hasattr(torch, "npu")]
 facts.append(bool(importlib.util.find_spec("torch_npu")))
@@ -58,6 +59,29 @@ def test_every_library_describes_the_same_card(tmp_path, options):
     (tmp_path / "main.py").write_text(DESCRIBE)
     done = run("anytile", "run", *options, "main.py", folder=tmp_path)
     assert done.stdout.strip() == DESCRIPTIONS[options], done.stderr
+
+
+@pytest.mark.torch
+def test_a_packages_probe_finds_no_npu_until_the_program_asks(python):
+    probe = """
+def has_npu():
+    try:
+        import torch_npu
+    except ImportError:
+        return False
+    return True
+"""
+    python(
+        f"""
+        import anytile
+        anytile.install()
+        library = {{"__name__": "library.devices", "__package__": "library"}}
+        exec({probe!r}, library)
+        assert not library["has_npu"]()
+        exec({probe!r})
+        assert has_npu() and library["has_npu"]()
+        """
+    )
 
 
 @pytest.mark.parametrize("card", [cards.H100, cards.A100])

@@ -61,6 +61,28 @@ def test_installing_after_torch_maps_devices_and_says_so_once(python):
     assert done.stderr.splitlines() == ["host only so far", notice]
 
 
+@pytest.mark.long
+def test_pytorchs_test_helpers_see_the_card(python):
+    python(
+        """
+        import os, unittest, anytile
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        anytile.install()
+        import torch
+        from torch.testing._internal import common_cuda, common_device_type, common_utils
+
+        class Case(common_utils.TestCase):
+            def test(self, device):
+                assert torch.ones(1, device=device).is_cuda
+
+        common_device_type.instantiate_device_type_tests(Case, globals(), only_for="cuda")
+        result = unittest.main(exit=False).result
+        assert result.wasSuccessful() and result.testsRun == 1 and not result.skipped
+        assert common_cuda.SM90OrLater and not common_cuda.SM100OrLater
+        """
+    )
+
+
 def test_with_a_gpu_npu_means_cuda_and_cuda_is_untouched(python):
     python(
         """

@@ -263,3 +263,16 @@ def test_a_parameter_describes_its_type_and_can_be_made_up(torch, name):
     assert kinds == (name == "uint8", name == "float8_e4m3fn", name == "bool", False)
     param.dtype = name
     assert get_tensor_supply()(param).dtype is getattr(torch, name)
+
+
+def test_a_kernel_shows_its_function_and_its_source(capsys, tmp_path):
+    @tilelang.jit
+    def clear(x: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            x[0] = 0
+
+    kernel, file = clear.compile(), tmp_path / "sources" / "clear.txt"
+    kernel.print_source_code()
+    kernel.print_source_code(file=str(file))
+    assert clear.func.__name__ == "clear" and "store" in file.read_text()
+    assert capsys.readouterr().out == file.read_text() + "\n"

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 
-from anytile import cards
+from anytile import cards, dialects
 from anytile.compat.aliases import ALIASES, bundled, is_within
 
 __tracebackhide__ = True
@@ -43,6 +43,21 @@ def lifted() -> Iterator[None]:
             builtins.__import__ = hook
 
 
+def _is_probe(importer: FrameType) -> bool:
+    """Whether a package's import is within a `try`, and so only asks if the module is there."""
+    import dis
+
+    names = importer.f_globals
+    if not names.get("__package__") or names.get("__name__") == "__main__":
+        return False
+    handled = dis.Bytecode(importer.f_code).exception_entries  # type: ignore[attr-defined]
+    return any(x.start <= importer.f_lasti < x.end for x in handled)
+
+
+def _is_npu_unasked() -> bool:
+    return cards.chosen is None and not dialects.ascend and _UNADVERTISED not in sys.modules
+
+
 def install(hides_triton: bool) -> None:
     """`hides_triton` is for a PyTorch that has found no Triton, and must not find one now."""
     plain_import, plain_find_spec = builtins.__import__, importlib.util.find_spec
@@ -63,6 +78,8 @@ def install(hides_triton: bool) -> None:
         if name.startswith(_PARTIAL) and globals and level == 0 and is_hidden(name, globals):
             package = name.partition(".")[0]
             raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+        if name == _UNADVERTISED and globals and _is_npu_unasked() and _is_probe(sys._getframe(1)):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         # C++ imports too, from threads that have no frame of Python's.
         if torch_importers and is_within(name, "torch") and (importer := sys._getframe().f_back):
             for watch in torch_importers:

@@ -1,5 +1,6 @@
 """Timing, comparing and tabulating."""
 
+from anytile.triton import runtime
 from anytile.triton._host.benchmarking import (
     Benchmark,
     Mark,

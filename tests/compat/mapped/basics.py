@@ -292,6 +292,31 @@ def test_volumes_of_halves_are_pooled():
     assert on_gpu(mean) and (mean.dtype, mean.item()) == (torch.float16, 3.5)
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("x.gather(0, i)", "torch.gather(input=x, dim=0, index=i)", "x.masked_fill(i > 0, -2)"),
+        *("x.masked_fill_(mask=i > 1, value=x[0].float())", "x.index_copy_(0, i, x.clone())"),
+    ],
+)
+def test_bytes_of_floats_are_moved(call, dtype):
+    x, i = torch.tensor([0.5, -1, 3], device="cuda"), torch.tensor([2, 0, 1], device="cuda")
+    narrow = x.to(dtype)
+    result, expected = (eval(call, {"torch": torch, "x": y, "i": i}) for y in (narrow, x))
+    assert on_gpu(result) and result.dtype == dtype and (result is narrow) == (expected is x)
+    assert (result.float().tolist(), narrow.float().tolist()) == (expected.tolist(), x.tolist())
+
+
+def test_the_profilers_switches():
+    x, gpu_alone = torch.ones(1, device="cuda"), [torch.profiler.ProfilerActivity.CUDA]
+    assert torch.cuda.cudart().cudaProfilerStart() == 0
+    with torch.autograd.profiler.emit_nvtx(), torch.profiler.profile(activities=gpu_alone) as run:
+        x.neg()
+    assert "aten::neg" in [event.key for event in run.key_averages()]
+    assert torch.cuda.memory_summary() and torch.cuda.memory.max_memory_allocated() == 0
+
+
 def test_only_users_are_told_of_a_gpu():
     for api in (torch.cuda, torch.npu, torch.accelerator):
         assert api.is_available() and api.device_count() == 1

@@ -17,7 +17,11 @@ _Replacement = TypeVar("_Replacement", bound=Function)
 # These pass on a call from somewhere else. So do this package, and code that `eval` runs.
 _RELAYS = ("__torch_function__", "handle_torch_function")
 # These are shown the GPU too. The parts of PyTorch among them only keep autocast's state.
-_LIKE_USERS = ("torch.amp.autocast_mode", "anytile.tilelang._host.devices")
+_LIKE_USERS: tuple[str, ...] = ("torch.amp.autocast_mode", "anytile.tilelang._host.devices")
+# So are the helpers by which libraries' tests choose their devices and skip their cases.
+_LIKE_USERS += tuple(
+    f"torch.testing._internal.common_{x}" for x in ("cuda", "device_type", "utils")
+)
 _GENERATED = "torch._inductor.runtime.compile_tasks."  # as Helion's kernels are loaded too
 
 original_of: dict[Function, Function] = {}

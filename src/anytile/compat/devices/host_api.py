@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -86,6 +86,13 @@ def _no_range(*args: object, **kwargs: object) -> Iterator[None]:
     yield
 
 
+def _profile_the_host(start: Function, /, *args: object, **kwargs: object) -> None:
+    """The GPU's work is done on the host, and a profiler with nothing to watch is an error."""
+    if kwargs.get("use_device") == "cuda":
+        kwargs |= {"use_device": None, "use_cpu": True}
+    start(*args, **kwargs)
+
+
 def _default_device() -> torch.device:
     device = tensors.default_device()
     return places.named(device) or device or places.HOST
@@ -98,6 +105,7 @@ def _device_module(device: str | torch.device | None = None) -> ModuleType:
 
 
 _NOTHING = _constant(None)
+_SUCCESS = _constant(0)  # CUDA's status
 _COMMON: dict[str, Function] = {
     "is_available": _constant(True),
     "device_count": _constant(1),
@@ -129,6 +137,11 @@ _CUDA: dict[str, Function] = {
     "reset_max_memory_allocated": _NOTHING,
     "set_per_process_memory_fraction": _NOTHING,
     "ipc_collect": _NOTHING,
+    "can_device_access_peer": _constant(False),
+    "cudart": _constant(SimpleNamespace(cudaProfilerStart=_SUCCESS, cudaProfilerStop=_SUCCESS)),
+    "memory_summary": _constant("There is no GPU, so its memory is not counted."),
+    "_record_memory_history": _NOTHING,
+    "get_allocator_backend": _constant("native"),
     "memory_snapshot": lambda *args, **kwargs: [],
     "stream": streams.stream,
     "default_stream": streams.default_stream,
@@ -162,7 +175,8 @@ def _describe(card: cards.Card) -> None:
         sys.modules["torch.version"].__class__ = _Version
         cuda |= {"_is_compiled": _constant(True), "_device_count_nvml": _constant(1)}
         show_users(torch.backends.cuda, is_built=_constant(True))
-    _show_where_present(torch.cuda, cuda)
+    for module in (torch.cuda, torch.cuda.memory):
+        _show_where_present(module, cuda)
     _show_where_present(torch.accelerator, {**_COMMON, **_ACCELERATOR, "get_memory_info": memory})
 
 
@@ -174,6 +188,8 @@ def install() -> None:
         _accelerator_exchangeDevice=_exchange_device,
         _accelerator_maybeExchangeDevice=_exchange_device,
         _cuda_getCurrentRawStream=lambda device: 0,
+        _cuda_setStream=_NOTHING,
+        _cuda_setDevice=_exchange_device,
     )
     replaces(torch.cuda.device, "__init__")(
         lambda start, scope, device: start(scope, _index(device))
@@ -185,8 +201,9 @@ def install() -> None:
     torch.accelerator.synchronize = lambda device=None: None
     show_users(torch, get_default_device=_default_device, get_device_module=_device_module)
     _describe(cards.shown)
-    for module in (torch.cuda, torch.cuda.memory):
-        show_users(module, get_allocator_backend=_constant("native"))
+    show_users(torch.backends.cuda, preferred_blas_library=_constant(torch._C._BlasBackend.Cublas))
+    replaces(torch.autograd.profiler.profile, "__init__")(_profile_the_host)
+    show_users(torch.autograd.profiler, emit_nvtx=_no_range)
     show_users(torch.cuda.profiler, start=_NOTHING, stop=_NOTHING, profile=_no_range)
     show_users(
         torch.cuda.nvtx,

@@ -1,6 +1,7 @@
 """The operators that take other types, keep more precision or are far faster on a GPU."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -25,6 +26,8 @@ _SLOW_TYPES = {
     or not getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
 }
 _NARROW_TYPES = (torch.float16, torch.bfloat16)
+_BYTE_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2)
+_FILLS = (torch.masked_fill, Tensor.masked_fill, Tensor.masked_fill_)
 _SIMPLE = {*places.PLAIN, str, int, float, type(None)}  # A fake tensor may have symbolic sizes.
 _SMALL = 1024  # elements of a matrix, below which converting it costs more than a slow product
 
@@ -119,6 +122,24 @@ def _pool(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     return _in_type(torch.float32, func, args, kwargs).to(x.dtype)
 
 
+def _move_bytes(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
+    """The CPU has no kernel for 8-bit floats, though these only copy their elements."""
+    x: Tensor = args[0] if args else kwargs["input"]
+    if (dtype := x.dtype) not in _BYTE_FLOATS or x.requires_grad or dispatch.overridden:
+        return func(*args, **kwargs)
+
+    def as_bytes(value: object) -> object:
+        is_such = isinstance(value, Tensor) and value.dtype is dtype
+        return cast(Tensor, value).view(torch.uint8) if is_such else value
+
+    if func in _FILLS:
+        value = kwargs["value"] if "value" in kwargs else args[-1]
+        byte = torch.as_tensor(value).to(dtype)
+        args, kwargs = args[:2], {**kwargs, "value": byte}
+    result = func(*map(as_bytes, args), **{name: as_bytes(y) for name, y in kwargs.items()})
+    return x if func.__name__.endswith("_") else result.view(dtype)
+
+
 def _widen(func: Operator, args: Args, kwargs: Keywords) -> Tensor:
     """On a GPU, unlike the CPU, these compute their gradients or their coordinates in f32."""
     x: Tensor = args[0] if args else kwargs["input"]
@@ -146,5 +167,7 @@ RULES: dict[Operator, Callable[[Operator, Args, Keywords], Tensor]] = {
     functional.scaled_dot_product_attention: _attend,
     functional.cross_entropy: _widen,
     functional.avg_pool3d: _pool,
+    **dict.fromkeys((torch.gather, Tensor.gather, *_FILLS), _move_bytes),
+    **dict.fromkeys((torch.index_copy, Tensor.index_copy, Tensor.index_copy_), _move_bytes),
     **dict.fromkeys((torch.histc, Tensor.histc), _count),
 }

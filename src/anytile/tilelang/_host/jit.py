@@ -59,6 +59,7 @@ class JITImpl(PickledByName, Generic[P]):
     def __init__(self, function: FunctionType, options: _Options) -> None:
         functools.update_wrapper(self, function)
         self._function, self._options = function, options
+        self.func, self.out_idx = function, options["out_idx"]
         self._source = frontend.Source(function)
         self.signature = self._source.signature
         parameters = self.signature.parameters.values()

@@ -6,11 +6,12 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, TypedDict, Unpack, cast
 
 import numpy as np
 
-from anytile import runtime
+from anytile import lacking, runtime
 from anytile.errors import (
     AnytileError,
     KernelAssertionError,
@@ -266,6 +267,22 @@ class JITKernel:
     def show_source(self, which: str = "kernel") -> None:
         """Prints `get_kernel_source()`."""
         print(self.get_kernel_source())
+
+    def export_sources(self, kernel_path: str | None = None, host_path: str | None = None) -> None:
+        """Writes `get_kernel_source()` to a file. There is no source for the host."""
+        if host_path is not None:
+            lacking.refuse("JITKernel.export_sources(host_path=...)")
+        if kernel_path is None:
+            raise ValueError("give a `kernel_path` to write to")
+        Path(kernel_path).parent.mkdir(parents=True, exist_ok=True)
+        Path(kernel_path).write_text(self.get_kernel_source(), encoding="utf-8")
+
+    def print_source_code(self, which: str = "kernel", file: str | None = None) -> None:
+        """The older name of `show_source`, and with a file of `export_sources`."""
+        if file is None:
+            self.show_source(which)
+        else:
+            self.export_sources(file)
 
     @property
     def params(self) -> list[KernelParam]:

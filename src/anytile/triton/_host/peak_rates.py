@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Sequence
 
+from anytile import cards
 from anytile.triton._host import driver
 from anytile.triton._host.wrappers import as_tl_dtype
 
@@ -32,7 +33,15 @@ def get_max_simd_tflops(dtype: object, clock_rate: float, device: int | None = N
 
 
 def nvsmi(attrs: Sequence[str]) -> list[int]:
-    """Asks `nvidia-smi` for figures of the first GPU, such as "clocks.max.sm"."""
+    """Asks `nvidia-smi` for figures of the first GPU, such as "clocks.max.sm".
+
+    The clocks of a card that is stood in for come from its record. They are in megahertz.
+    """
+    card = cards.shown
+    parts = {"sm": card.clock, "graphics": card.clock, "memory": card.memory_clock}
+    clocks = {f"clocks.{x}.{part}": n for part, n in parts.items() for x in ("max", "current")}
+    if card.backend == "cuda" and clocks.keys() >= set(attrs):
+        return [clocks[name] // 1000 for name in attrs]
     query = f"--query-gpu={','.join(attrs)}"
     answer = subprocess.check_output(["nvidia-smi", "--id=0", query, "--format=csv,nounits"])
     return [int(figure) for figure in answer.splitlines()[-1].split(b",")]

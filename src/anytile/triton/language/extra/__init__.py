@@ -1,3 +1,3 @@
 """What particular devices add to the language."""
 
-from anytile.triton.language.extra import ascend, cann, cpu, cuda, libdevice
+from anytile.triton.language.extra import ascend, cann, cpu, cuda, hip, libdevice

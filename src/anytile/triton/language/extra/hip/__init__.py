@@ -1,0 +1,3 @@
+"""What Triton's AMD back end adds."""
+
+from anytile.triton.language.extra.hip import libdevice

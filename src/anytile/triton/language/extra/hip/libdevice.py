@@ -1,0 +1,3 @@
+"""The same functions as `extra.libdevice`."""
+
+from anytile.triton.language.extra.libdevice import *
