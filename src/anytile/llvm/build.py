@@ -42,8 +42,10 @@ def _target(machine: Machine) -> Any:
     features = [*(f"+{x}" for x in machine.features), *(f"-{x}" for x in machine.absent)]
     # RuntimeDyld may put code and its constants more than 2 GB apart.
     reloc, model = ("static", "large") if machine.is_windows else ("pic", "small")
+    # On x86, level 2 only adds a second scheduler, which an out-of-order core has no use for.
+    level = 1 if machine.is_x86 else 2
     return binding.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, ",".join(features), opt=2, reloc=reloc, codemodel=model
+        machine.cpu, ",".join(features), opt=level, reloc=reloc, codemodel=model
     )
 
 
