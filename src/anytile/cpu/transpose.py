@@ -6,6 +6,7 @@ from anytile import ir
 from anytile.cpu.tiles import Broadcast, Buffer, Index, Point, each_index, fill, inner_axis
 
 LEAST_SIDE = 4
+_AVX512_WORDS = 16  # in a register; no other machine transposes so many
 
 
 def transposed(rows: list[ir.Value]) -> list[ir.Value]:
@@ -18,7 +19,14 @@ def transposed(rows: list[ir.Value]) -> list[ir.Value]:
             a, b = rows[i], rows[i + bit]
             rows[i], rows[i + bit] = ir.shuffle(a, b, low), ir.shuffle(a, b, high)
         bit *= 2
+        if bit < count == _AVX512_WORDS and rows[0].dtype.size == 4:
+            rows = [_opaque(x) for x in rows]
     return rows
+
+
+def _opaque(x: ir.Value) -> ir.Value:
+    """Or LLVM would search at length for a way to merge one round's shuffles with the next's."""
+    return ir.emit("asm", [x], [x.type], text="", constraints="=v,0", volatile=False).result
 
 
 def transpose(result: Buffer, tile: Broadcast, lanes: int) -> Buffer:
