@@ -141,6 +141,16 @@ def test_only_a_program_for_an_npu_has_its_logic(
         assert out.tolist() == expected
 
 
+@pytest.mark.parametrize(("is_ascend", "expected"), [(False, 2**-20), (True, 0)])
+def test_a_program_for_an_npu_rounds_its_16_bit_products(
+    kernel_of, monkeypatch, is_ascend, expected
+):
+    monkeypatch.setattr(dialects, "ascend", is_ascend)
+    x = np.array([1 + 2**-10, 1 + 2**-9], np.float16)
+    kernel_of("x", "a = tl.load(x)\ntl.store(x, a * a - tl.load(x + 1))")[(1,)](x)
+    assert x[0] == expected
+
+
 def test_a_loop_counts_down_from_an_unsigned_bound(kernel_of):
     out = np.zeros(4, i32)
     body = "for i in range(n - 1, -1, -1):\n    tl.store(out + i, i + 1)"

@@ -6,7 +6,7 @@ from functools import reduce
 from numbers import Number
 from typing import TypeGuard
 
-from anytile import ir
+from anytile import dialects, ir
 from anytile.errors import CompileError
 from anytile.frontend import UserValue
 from anytile.triton._language import dtypes
@@ -60,7 +60,9 @@ def arithmetic(name: str, *operands: ir.Value, **attrs: object) -> tensor:
 
 def _fusing(name: str, x: Operand, y: Operand) -> tensor:
     a, b = unify(x, y)
-    return arithmetic(name, a, b, contract=True) if a.dtype.is_float else arithmetic(name, a, b)
+    # Tests that are written for an NPU expect each 16-bit product to be rounded.
+    fuses = a.dtype.is_float and not (dialects.ascend and a.dtype.bits == 16)
+    return arithmetic(name, a, b, contract=True) if fuses else arithmetic(name, a, b)
 
 
 def is_pointer(x: object) -> TypeGuard[tensor]:
