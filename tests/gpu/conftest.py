@@ -1,3 +1,3 @@
 """CUDA is the target that runs these."""
 
-from tests.cuda.conftest import check, layouts  # noqa: F401
+from tests.cuda.conftest import check, layouts, texts  # noqa: F401

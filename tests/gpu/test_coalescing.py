@@ -50,3 +50,44 @@ def test_lanes_of_an_irregular_gather_share_sectors(check):
     footprints = footprints_of(function, passes.IndexAnalysis(function), True)
     assert sum(bit < 32 for bit in footprints[named(function, "store")[0]].order[:5]) >= 3
     check(channels_last, *arguments)
+
+
+def lowered_for_hopper(body, *arguments):
+    function = build(body, arguments)
+    return compiler.plan_and_lower(function, passes.Hints(), arch_of(90), Overrides())
+
+
+def test_of_two_unknown_strides_the_less_divisible_gets_the_lanes():
+    def body(source, far, near):
+        view = ir.Access.view(source, (32, 64), 0, [near * 2, far * 2], [0, 0], [32, 64])
+        ir.store(view, ir.load(view, ir.F16) + 1)
+
+    function = build(body, [np.zeros(1, np.float16), 1152, 9])
+    footprints = footprints_of(function, passes.IndexAnalysis(function), True)
+    assert {x.axis_of((32, 64)) for x in footprints.values()} == {0}
+
+
+def unpacking(packed, target):
+    words = ir.broadcast_in_dim(
+        ir.load(whole(packed, (8, 128), ir.I32), ir.I32), (8, 8, 128), [0, 2]
+    )
+    digits = ir.cast(words >> 4 * ir.coordinates(words.shape, 1) & 3, ir.F32)
+    sums = ir.cast(ir.reduce_with("add", ir.reshape(digits, (64, 128)), 0), ir.F16)
+    ir.atomic("add", whole(target, (128,), ir.F16), sums, order=ir.Order.RELAXED)
+
+
+def test_one_thread_unpacks_each_word_and_halves_are_added_in_pairs(check):
+    arguments = random_array((8, 128), ir.I32), random_array(128, ir.F16)
+    check(unpacking, *arguments)
+    lowered = lowered_for_hopper(unpacking, *arguments)
+    assert [op.result.layout.copy_mask for op in named(lowered.distributed, "load")] == [0]
+    assert all(op.attrs["vector"] for op in named(lowered.distributed, "atomic"))
+
+
+def test_a_whole_matrix_is_reduced_within_each_thread_first():
+    def body(source, target):
+        x = ir.load(whole(source, (64, 128), ir.F32), ir.F32)
+        ir.store(whole(target, (), ir.F32), ir.reduce_all("max", x))
+
+    lowered = lowered_for_hopper(body, *np.zeros((2, 1), np.float32))
+    assert len(named(lowered.threads, "shuffle_lanes")) == 5

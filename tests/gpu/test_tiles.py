@@ -1,5 +1,7 @@
 """Shapes, reductions, scans and products, under every kind of thread mapping and layout."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -108,6 +110,37 @@ def test_reductions(check, thread_mapping, shape):
     check.tiles(reductions, (ir.F32, shape), thread_mapping=thread_mapping)
 
 
+@every_mapping
+@pytest.mark.parametrize("propagates", [False, True])
+def test_the_first_extreme_wins_among_ties_and_nans(check, thread_mapping, propagates):
+    def extremes(x):
+        x = ir.select(ir.equal(x, 0) | (ir.coordinates(x.shape, 1) < 2), np.nan, x)
+        pairs = ("min", 0), ("max", 1)
+        return [y for name, axis in pairs for y in ir.arg_extreme(name, x, axis, propagates)]
+
+    check.tiles(extremes, (ir.F32, (16, 32)), thread_mapping=thread_mapping, programs=1)
+
+
+@every_mapping
+@pytest.mark.parametrize("axes", [(0, 0), (1, 0), (2, 1), (2, 0)], ids=str)
+def test_reductions_of_reductions(check, thread_mapping, axes):
+    def twice(x):
+        first = partial(ir.reduce_with, x=x, axis=axes[0])
+        pairs = ("add", "add"), ("max", "min")
+        return [ir.reduce_with(outer, first(inner), axes[1]) for inner, outer in pairs]
+
+    check.tiles(twice, (ir.I32, (3, 8, 6)), thread_mapping=thread_mapping, programs=1)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("shape", "threads"), [((1001,), 64), ((3, 131), 32)], ids=str)
+def test_scans_of_unaligned_rows(check, shape, threads, reverse):
+    def scans(a, b):
+        return ir.scan([a | 1, b], len(shape) - 1, _compose, reverse)
+
+    check.tiles(scans, (ir.I32, shape), (ir.I32, shape), thread_mapping=ThreadMapping(threads))
+
+
 def _compose(first, second):
     """Of maps `x -> a * x + b`: associative, and far from commutative."""
     return first[0] * second[0], first[1] * second[0] + second[1]
@@ -203,6 +236,7 @@ def test_narrow_floats_in_pairs_round_as_they_do_alone(check, dtype):
         a, b = (ir.load(whole(base, (1024,), dtype), dtype) for base in (x, y))
         narrowed = ir.cast(ir.load(whole(wide, (1024,), ir.F32), ir.F32), dtype)
         results = a + b, a - b, a * b, narrowed, ir.cast(a, ir.F16), ir.cast(a, ir.BF16)
+        results += ir.fma(a, b, -narrowed), ir.cast(a, ir.I8), ir.cast(b, ir.U8)
         for base, result in zip(outputs, results, strict=True):
             ir.store(whole(base, (1024,), ir.F32), ir.cast(result, ir.F32))
 
@@ -210,7 +244,7 @@ def test_narrow_floats_in_pairs_round_as_they_do_alone(check, dtype):
     x, y = (rng.integers(0, 256, 4096 * dtype.size, np.uint8).view(dtype.numpy) for _ in range(2))
     wide = rng.integers(0, 2**32, 4096, np.uint32).view(np.float32)
     with np.errstate(invalid="ignore"):
-        check(body, x, y, wide, *np.zeros((6, 4096), np.float32), programs=4)
+        check(body, x, y, wide, *np.zeros((9, 4096), np.float32), programs=4)
 
 
 def test_a_saturated_half_is_not_the_low_half_of_its_word(check):

@@ -22,6 +22,7 @@ from anytile.cuda.plan import Overrides, Plan
 from anytile.cuda.ptx.inline import divergent_operations
 from anytile.errors import SharedMemoryError
 from anytile.gpu.launches import loads_in_loop
+from anytile.gpu.layouts.alignment import version_by_alignment
 from anytile.gpu.layouts.assignment import Assignment
 from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.layouts.distribution import distribute
@@ -35,6 +36,7 @@ from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.forwarding import forward_tiles
 from anytile.gpu.tiles.loops import speculate
 from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
+from anytile.gpu.tiles.merging import merge_reductions
 from anytile.gpu.tiles.ordering import order_of, reorder_programs
 from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.peeling import peel_tails
@@ -86,10 +88,11 @@ def plan_and_lower(
     """What does not fit in shared memory is planned again, more modestly."""
 
     def attempt(function: ir.Function, given: Overrides) -> Lowered:
-        return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
+        likely, whole = version_by_alignment(function) or (function, function)
+        return lower(whole, cost_model.choose_plan(likely, hints, arch, given), arch)
 
     function = mask_after_dots(forward_tiles(peel_tails(function)))
-    function = resolve_takes(pad_tiles(cut_into_pieces(function)))
+    function = resolve_takes(merge_reductions(pad_tiles(cut_into_pieces(function))))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:
         hints = hints._replace(num_warps=max(hints.num_warps // parts, min(hints.num_warps, 4)))

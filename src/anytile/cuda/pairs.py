@@ -1,4 +1,4 @@
-"""Elementwise operations on narrow floats, which one instruction does for two elements at once.
+"""Elementwise operations on narrow types, which one instruction does for two elements at once.
 
 Each gives the bits that the two scalar operations would.
 """
@@ -21,8 +21,10 @@ def in_pairs(op: ir.Op, operands: Sequence[Registers], arch: Arch) -> Registers 
         return None
     if op.name == "cast" and source.is_float and to.is_float and arch.has_bf16_casts:
         return _cast(operands[0], to, arch)
+    if op.name == "cast" and source in (ir.F32, *_HALVES) and to in (ir.I8, ir.U8):
+        return _paired("cast", [[ir.cast(x, ir.F32) for x in operands[0]]], to)
     has_arithmetic = source is ir.F16 or (source is ir.BF16 and arch.has_bf16_arithmetic)
-    if op.name in ("add", "sub", "mul") and has_arithmetic:
+    if op.name in ("add", "sub", "mul", "fma", "neg") and has_arithmetic:
         return _paired(op.name, operands, to)
     return None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from anytile import ir
 from anytile.interpreter.casts import ROUNDINGS, Array, cast
-from anytile.interpreter.fma import fma
+from anytile.interpreter.fma import fma, sum_to_odd
 
 
 def _unsigned(x: Array) -> Array:
@@ -122,6 +122,9 @@ def evaluate(
         if name == "bitcast":
             return operands[0].view(attrs["to"].numpy)
         compares = ir.ELEMENTWISE[name].compares
+        if dtype.is_narrow_float and name == "fma":
+            a, b, c = (x.astype(np.float64) for x in operands)
+            return np.asarray(cast(sum_to_odd(a * b, c), ir.F64, dtype))
         if dtype.is_narrow_float:
             wide = evaluate(name, ir.F32, [x.astype(np.float32) for x in operands], attrs)
             if name in ("neg", "abs"):

@@ -14,11 +14,11 @@ from anytile.interpreter.casts import Array
 def fma(a: Array, b: Array, c: Array) -> Array:
     """Of f32 or f64."""
     if a.dtype == np.float32:
-        return _sum_to_odd(a.astype(np.float64) * b, c.astype(np.float64)).astype(np.float32)
+        return sum_to_odd(a.astype(np.float64) * b, c.astype(np.float64)).astype(np.float32)
     a, b, c = np.broadcast_arrays(a, b, c)
     product, product_error = _exact_product(a, b)
     total, total_error = _exact_sum(product, c)
-    fused = total + _sum_to_odd(total_error, product_error)
+    fused = total + sum_to_odd(total_error, product_error)
     is_inexact = np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
     result = np.where(is_inexact, np.where(np.isfinite(c), fused, c), product + c)
     # The error terms of these would overflow or underflow.
@@ -43,7 +43,7 @@ def _exact_product(a: Array, b: Array) -> tuple[Array, Array]:
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _sum_to_odd(a: Array, b: Array) -> Array:
+def sum_to_odd(a: Array, b: Array) -> Array:
     total, error = _exact_sum(a, b)
     nudge = np.isfinite(total) & (error != 0) & (np.asarray(total).view(np.int64) % 2 == 0)
     return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anytile.errors import CompileError
-from anytile.ir.arithmetic import cast, elementwise, equal, is_nan, select, widened
+from anytile.ir.arithmetic import cast, elementwise, is_nan, select, widened
 from anytile.ir.builder import current_location, emit, inside
 from anytile.ir.constants import constant
 from anytile.ir.core import Block, Constant, Op, Value, Values
@@ -79,13 +79,13 @@ def _by_operation(name: str, attrs: dict[str, Any]) -> Combiner:
 def arg_extreme(name: str, x: Value, axis: int, propagate_nan: bool = False) -> tuple[Value, Value]:
     """The "min" or "max" along `axis`, and the lowest index at which it stands."""
 
+    def is_as_good(a: Value, b: Value) -> Value:
+        holds = a <= b if name == "min" else a >= b
+        return holds | is_nan(a if propagate_nan else b) if a.dtype.is_float else holds
+
     def combine(left: Values, right: Values) -> Values:
         (a, i), (b, j) = left, right
-        wins, ties = (a < b if name == "min" else a > b), equal(a, b)
-        if a.dtype.is_float:
-            wins |= is_nan(a) & ~is_nan(b) if propagate_nan else is_nan(b) & ~is_nan(a)
-            ties |= is_nan(a) & is_nan(b)
-        wins |= ties & (i < j)
+        wins = is_as_good(a, b) & ((i < j) | ~is_as_good(b, a))
         return select(wins, a, b), select(wins, i, j)
 
     value, index = reduce([widened(x), coordinates(x.shape, axis)], axis, combine)

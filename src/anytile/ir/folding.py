@@ -107,6 +107,8 @@ def _fold_integer_pair(name: str, a: Value, b: Value, result: DType) -> Value | 
         return a
     if name in _ABSORBING and b.value == a.dtype.wrap(_ABSORBING[name]):
         return b
+    if name == "rem" and b.value == 1:
+        return constant(0, result, a.shape)
     inner = a.defined_by(name) if name in ("add", "mul") else None
     if inner and isinstance(inner.operands[1], Constant):
         if _hides_a_wrap(name, [inner.operands[1].value, b.value], a.dtype):

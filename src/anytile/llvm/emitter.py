@@ -262,6 +262,8 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
         constraints, effects, attributes = "".join(op.attrs["constraints"].split()), "", PURE
         if op.attrs["volatile"]:
             effects, attributes = "sideeffect ", "nounwind convergent"
+        elif ".sync" in op.attrs["text"]:  # moved into a branch, it would wait for absent lanes
+            attributes += " convergent"
         types = ", ".join(map(type_of, op.results))
         result = f"{{{types}}}" if len(op.results) > 1 else types or "void"
         code = f"asm {effects}{quoted(op.attrs['text'])}, {quoted(constraints)}"

@@ -39,7 +39,7 @@ class _Legaliser(ir.Rewriter):
 
     def rewrite(self, op: ir.Op, operands: Values) -> Values:
         if op.name == "fma" and op.result.dtype.is_narrow_float:
-            wide = _elementwise(self.machine, "fma", *map(self._widened, op.operands))
+            wide = _narrow_fma(self.machine, *map(self._widened, op.operands))
             return [cast(self.machine, wide, op.result.dtype)]
         if op.name in ir.ELEMENTWISE:
             return [_elementwise(self.machine, op.name, *operands, **op.attrs)]
@@ -142,13 +142,21 @@ def _fma(machine: Machine, name: str, a: Value, b: Value, c: Value) -> Value | N
     if machine.has_fma or a.dtype is not ir.F32:
         return None
     product, addend = ir.cast(a, ir.F64) * ir.cast(b, ir.F64), ir.cast(c, ir.F64)
-    total = product + addend
-    late = total - product
-    error = (product - (total - late)) + (addend - late)
-    # A sum that is rounded to odd can safely be rounded again.
-    bits = ir.bitcast(total, ir.I64)
+    return ir.cast(_rounded_to_odd(product + addend, product, addend), ir.F32)
+
+
+def _narrow_fma(machine: Machine, a: Value, b: Value, c: Value) -> Value:
+    """Of narrow floats that are held in f32, where their product is exact unless it overflows."""
+    return _rounded_to_odd(_elementwise(machine, "fma", a, b, c), a * b, c)
+
+
+def _rounded_to_odd(total: Value, a: Value, b: Value) -> Value:
+    """`total` is `a + b`, rounded to nearest. One that is rounded to odd can be rounded again."""
+    late = total - a
+    error = (a - (total - late)) + (b - late)
+    bits = ir.bitcast(total, ir.integer_type(total.dtype.bits))
     odd = ir.select(ir.equal(error < 0, total < 0), bits, bits - 1) | 1
-    return ir.cast(ir.select(ir.absolute(error) > 0, ir.bitcast(odd, ir.F64), total), ir.F32)
+    return ir.select(ir.absolute(error) > 0, ir.bitcast(odd, total.dtype), total)
 
 
 def _power(machine: Machine, name: str, base: Value, exponent: Value) -> Value | None:

@@ -115,8 +115,14 @@ def _stmatrix(op: ir.Op, operands: ir.Values) -> ir.Values:
 def _paired(op: ir.Op, operands: ir.Values) -> ir.Values:
     name, source, to = op.attrs["operation"], op.attrs["source"], op.attrs["to"]
     inputs = ", ".join(f"${i + 1}" for i in range(len(operands)))
-    if name != "cast":
+    if name == "neg":
+        text = f"neg.{MMA_TYPES[to]}x2 $0, $1;"
+    elif name != "cast":
         text = f"{name}.rn.{MMA_TYPES[to]}x2 $0, {inputs};"
+    elif to.is_integer:
+        steps = [f"cvt.rzi.s32.f32 {x}, ${i + 1};" for i, x in enumerate("ab")]
+        steps.append(f"cvt.pack.sat.{MMA_TYPES[to]}.s32.b32 a, b, a, 0; cvt.u16.u32 $0, a;")
+        text = f"{{ .reg .b32 a, b; {' '.join(steps)} }}"
     elif source is ir.F32:
         text = f"cvt.rn{'.satfinite' if to.size == 1 else ''}.{MMA_TYPES[to]}x2.f32 $0, $2, $1;"
     else:

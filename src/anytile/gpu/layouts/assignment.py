@@ -20,6 +20,7 @@ Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None
 
 _DEEPEST_RECOMPUTATION = 24
+_MUCH_LARGER = 8
 _KEEP_THE_LAYOUT = (*ir.ELEMENTWISE, "reshape", "address", "dot_wait")
 
 
@@ -104,6 +105,8 @@ class Assignment:
     def _best_for(self, node: Node) -> Layout:
         if isinstance(node, ir.Value) and (op := node.defined_by("shared_tile")):
             return _along_buffer(op, self.mapping)
+        if isinstance(node, ir.Value) and (layout := self._around_load(node)):
+            return layout
         if isinstance(node, ir.Value) and node.shape in self._reduced_axes:
             return _balanced(node.shape, self.mapping, self._reduced_axes[node.shape])
         if not isinstance(node, ir.Op) or node not in self.footprints:
@@ -111,6 +114,12 @@ class Assignment:
         footprint = self.footprints[node]
         if node.name == "copy_to_shared":
             return footprint.best_layout(self.mapping)
+        if _adds_halves(node, footprint):
+            order, bits = footprint.order, self.mapping.thread_bits
+            spare = min(max(len(order) - bits, 1), footprint.vector_bits)
+            near = (self._layouts.get(x) for x, _ in self._links.get(node, ())[:1])
+            paired = (x for x in near if x and footprint.vector_in(x))
+            return next(paired, Layout.dealt(order, spare, bits))
         # The cache hides some of a load's waste, and a small tile is not worth converting.
         allowed = 2 if node.name == "load" else 0
 
@@ -127,6 +136,36 @@ class Assignment:
             ):
                 return layout
         return footprint.best_layout(self.mapping)
+
+    def _tied_to(self, node: Node) -> list[Node]:
+        tied, seen = [node], {node}
+        for each in tied:
+            new = [x for x, names in self._links.get(each, ()) if names is None and x not in seen]
+            tied += new
+            seen.update(new)
+        return tied
+
+    def _around_load(self, x: ir.Value) -> Layout | None:
+        """For a tile that is mostly a loaded one repeated, as packed weights are to be unpacked.
+
+        The repetitions stay within a thread, so that no two threads load the same elements.
+        """
+        tied = (y for y in self._tied_to(x) if isinstance(y, ir.Value))
+        broadcasts = [op for y in tied if (op := y.defined_by("broadcast_in_dim"))]
+        held = [op for op in broadcasts if self._is_held(op.operands[0])]
+        if not held or self.accumulators:
+            return None
+        main = max(held, key=lambda op: op.operands[0].count)
+        (source,), names = main.operands, source_bits(main)
+        others = (op.operands[0].count for op in held if source_bits(op) != names)
+        least = max(2 * self.mapping.threads, _MUCH_LARGER * max(others, default=0))
+        tied = (y for y in self._tied_to(source) if isinstance(y, ir.Value))
+        load = next((op for y in tied if (op := y.defined_by("load"))), None)
+        if not load or not least <= source.count < x.count:
+            return None
+        layout = self._layouts.get(source) or self.footprints[load].best_layout(self.mapping)
+        threads = layout.renamed({old: new for new, old in names.items()}).threads
+        return Layout.of((bit for bit in bits_below(x.count) if bit not in threads), threads)
 
     def _choose(self, node: Node, layout: Layout) -> None:
         self._layouts[node] = layout
@@ -177,6 +216,11 @@ class Assignment:
         if isinstance(node, ir.Op):
             return True
         return bool(node.shape) and not isinstance(node, ir.Constant) and node not in self.cheap
+
+
+def _adds_halves(op: ir.Op, footprint: Footprint) -> bool:
+    """An atomic sum of one 16-bit float is a loop of compare-and-swap, and that of two is not."""
+    return op.name == "atomic" and footprint.size == 2 and footprint.vector_bits > 0
 
 
 def _balanced(shape: ir.Shape, mapping: ThreadMapping, reduced: Collection[int]) -> Layout:

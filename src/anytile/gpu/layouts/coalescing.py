@@ -108,7 +108,13 @@ def _footprint(op: ir.Op, index: passes.IndexAnalysis, has_vector_atomics: bool)
     access, data = ir.Access.split(op.operands)
     shape, size = access.shape, data[0].dtype.size
     strides = {axis: _stride(access, axis, index) for axis in range(len(shape)) if shape[axis] > 1}
-    axes = sorted(strides, key=lambda axis: (abs(strides[axis] or math.inf), -axis))
+
+    def distance(axis: int) -> tuple[float, int, int]:
+        """Of two strides that are only known at run time, the more divisible is likely longer."""
+        guess = 0 if strides[axis] else index.divisibility[access.strides[axis]]
+        return abs(strides[axis] or math.inf), guess, -axis
+
+    axes = sorted(strides, key=distance)
     order = tuple(bit for axis in axes for bit in axis_bits(shape, axis))
     if not axes or abs(strides[axes[0]] or math.inf) >= SECTOR_BYTES:
         program_strides = [index.programs[x].stride for x in (access.start, access.offsets)]

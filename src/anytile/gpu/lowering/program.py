@@ -1,6 +1,6 @@
 """In: block IR that is laid out. Out: thread IR, in which a tile is a list of registers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, buffer_of, source
 from anytile.gpu.linear_layout import Layout, axis_bits, bits_below, log2
 from anytile.gpu.lowering.accesses import Accesses
 from anytile.gpu.lowering.conversions import convert, rename
-from anytile.gpu.lowering.reductions import Combination
+from anytile.gpu.lowering.reductions import Combination, index_comparisons
 from anytile.gpu.shared_memory.tiles import SharedTile, swizzled_order
 from anytile.gpu.thread_ir import WARP, Role
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -119,8 +119,11 @@ class Lowering:
         self.held.update(zip(op.results, ([x] for x in new.results), strict=True))
 
     def _block(self, block: ir.Block) -> None:
+        self._run(block.ops)
+
+    def _run(self, ops: Sequence[ir.Op]) -> None:
         outer = ir.current_location()
-        for op in block.ops:
+        for op in ops:
             ir.set_location(op.location)
             self.rules[op.name](op)
         ir.set_location(outer)
@@ -184,12 +187,16 @@ class Lowering:
     def _combine(self, op: ir.Op) -> None:
         (region,), first = op.regions, op.operands[0]
 
-        def combine(left: ir.Values, right: ir.Values) -> ir.Values:
+        def combine(
+            known: Mapping[ir.Op, ir.Value], left: ir.Values, right: ir.Values
+        ) -> ir.Values:
             self.held.update(zip(region.params, ([x] for x in (*left, *right)), strict=True))
-            self._block(region)
+            self.held.update({x.result: [value] for x, value in known.items()})
+            self._run([x for x in region.ops if x not in known])
             return [self.scalar(x) for x in region.results]
 
-        combination = Combination(self.mapping, op, combine)
+        combiners = partial(combine, {}), partial(combine, index_comparisons(op))
+        combination = Combination(self.mapping, op, *combiners)
         method = combination.reduce if op.name == "reduce" else combination.scan
         tiles = [self.registers(x) for x in op.operands]
         results = method(tiles, self.layout(first), axis_bits(first.shape, op.attrs["axis"]))

@@ -16,6 +16,8 @@ Element = Sequence[ir.Value]  # a scalar from each of the tiles that are combine
 Elements = dict[int, Element]  # by their index in thread 0
 
 _MOST_LANE_REDUCTIONS = 8  # for more, sharing out the results takes fewer instructions
+_LEAST_LANE_STEPS = 3
+_MOST_BLOCKED_BYTES = 32 << 10  # as they pass through shared memory
 _MOST_PARTIALS = 16  # of the warps, that each thread combines for itself rather than by shuffles
 
 
@@ -27,12 +29,39 @@ class Partial:
     exists: ir.Value = ir.TRUE
 
 
-class Combination:
-    """One `reduce` or `scan` operation being lowered."""
+def index_comparisons(op: ir.Op) -> dict[ir.Op, ir.Value]:
+    """What an argmax's comparisons of indices give, if its left elements all lie before its right.
 
-    def __init__(self, mapping: ThreadMapping, op: ir.Op, combine: ir.Combiner) -> None:
+    That holds of a tile that counts along the axis, and of which the combiner only picks one.
+    """
+    (region,), known = op.regions, dict[ir.Op, ir.Value]()
+    for at, x in enumerate(op.operands):
+        left, right = region.params[at :: len(op.operands)]
+        pick = region.results[at].defined_by("select")
+        if pick and {*pick.operands[1:]} == {left, right} and _counts_along(x, op.attrs["axis"]):
+            for each in region.ops:
+                if each.name in ("lt", "le") and {*each.operands} == {left, right}:
+                    known[each] = ir.TRUE if each.operands[0] is left else ir.FALSE
+    return known
+
+
+def _counts_along(x: ir.Value, axis: int) -> bool:
+    if (view := x.defined_by("broadcast_in_dim")) and view.attrs["axes"] == (axis,):
+        x = view.operands[0]
+    return bool(x.defined_by("iota")) and x.dtype.bits >= 32
+
+
+class Combination:
+    """One `reduce` or `scan` operation being lowered.
+
+    `in_order` may stand for `combine` where all the left elements lie before all the right ones.
+    """
+
+    def __init__(
+        self, mapping: ThreadMapping, op: ir.Op, combine: ir.Combiner, in_order: ir.Combiner
+    ) -> None:
         self.mapping = mapping
-        self.combine = combine
+        self.combine, self.in_order = combine, in_order
         self.identity = ir.identity_of(op)
         self.lane_kind: str | None = None  # if one instruction reduces a warp so
         if self.identity and self.identity.dtype in (ir.I32, ir.U32):
@@ -44,13 +73,16 @@ class Combination:
         self, tiles: Sequence[Registers], layout: Layout, bits: Sequence[int]
     ) -> Sequence[Registers]:
         """The results are in `layout.without(bits)`."""
-        return _tiles(self._reduce(_elements(tiles, layout), layout, bits), layout.without(bits))
+        elements = self._reduce(_elements(tiles, layout), layout, bits, self.in_order)
+        return _tiles(elements, layout.without(bits))
 
-    def _reduce(self, elements: Elements, layout: Layout, bits: Sequence[int]) -> Elements:
+    def _reduce(
+        self, elements: Elements, layout: Layout, bits: Sequence[int], in_thread: ir.Combiner
+    ) -> Elements:
         lanes = layout.threads[: self.mapping.lane_bits]
         for bit in (bit for bit in bits if bit in layout.registers):
             elements = {
-                index: self.combine(element, elements[index | bit])
+                index: in_thread(element, elements[index | bit])
                 for index, element in elements.items()
                 if not index & bit
             }
@@ -84,7 +116,7 @@ class Combination:
             gathered = Layout.of([*wanted.registers, *rest], wanted.without(rest).threads)
         else:
             gathered = self._gathered(wanted, rest)
-        return self._reduce(self._convert(elements, layout, gathered), gathered, rest)
+        return self._reduce(self._convert(elements, layout, gathered), gathered, rest, self.combine)
 
     def _halve(self, elements: Elements, layout: Layout, position: int) -> tuple[Elements, Layout]:
         """Combines two lanes. Each takes half of the registers, and hands over the other half."""
@@ -101,8 +133,27 @@ class Combination:
     def scan(
         self, tiles: Sequence[Registers], layout: Layout, bits: Sequence[int]
     ) -> Sequence[Registers]:
-        partials = self._scan(_elements(tiles, layout), layout, bits, inclusive=True)
-        return _tiles({index: partial.element for index, partial in partials.items()}, layout)
+        size = sum(tile[0].dtype.size for tile in tiles) << len(layout.bits)
+        is_small = size * self.mapping.programs <= _MOST_BLOCKED_BYTES and self.mapping.blocks == 1
+        blocked = self._blocked(layout, bits) if is_small else layout
+        elements = self._convert(_elements(tiles, layout), layout, blocked)
+        partials = self._scan(elements, blocked, bits, inclusive=True)
+        elements = {index: partial.element for index, partial in partials.items()}
+        return _tiles(self._convert(elements, blocked, layout), layout)
+
+    def _blocked(self, layout: Layout, bits: Sequence[int]) -> Layout:
+        """Gives each thread adjacent elements, if it has several and none are.
+
+        Two conversions cost less than a scan across lanes for every register.
+        """
+        held = [bit for bit in bits if bit in layout.registers]
+        lanes = layout.threads[: self.mapping.lane_bits]
+        if len(held) < 2 or not {*bits[:_LEAST_LANE_STEPS]} <= {*lanes}:
+            return layout
+        dealt = [*held, *(bit for bit in layout.threads if bit in bits)]
+        return layout.renamed(
+            {bit: bit for bit in layout.bits} | dict(zip(dealt, bits, strict=True))
+        )
 
     def _scan(
         self, elements: Elements, layout: Layout, bits: Sequence[int], inclusive: bool

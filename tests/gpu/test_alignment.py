@@ -1,0 +1,55 @@
+"""Kernels that load their pointers and strides from tables, and test how those are aligned."""
+
+import numpy as np
+import pytest
+
+import anytile.triton as triton
+import anytile.triton.language as tl
+from tests.cuda.harness import copies
+
+
+@triton.jit
+def products(pointers, sizes, out, count):
+    i = tl.arange(0, 32)
+    for group in range(count):
+        rows, stride = tl.load(sizes + 2 * group), tl.load(sizes + 2 * group + 1)
+        offsets, is_row = i[:, None] * stride + i[None, :], i[:, None] < rows
+        a = tl.load(pointers + 2 * group).to(tl.pointer_type(tl.float16))
+        b = tl.load(pointers + 2 * group + 1).to(tl.pointer_type(tl.float16))
+        total = tl.zeros((32, 32), tl.float32)
+        for k in range(0, 96, 32):
+            left, right = tl.load(a + offsets + k, is_row, 0), tl.load(b + offsets + k)
+            total = tl.dot(left, tl.trans(right), total)
+        tl.store(out + group * 1024 + i[:, None] * 32 + i[None, :], total)
+
+
+# Each group's rows, its stride, and where in their arrays its two matrices start.
+GROUPS = [(32, 96, 0, 0), (7, 112, 8, 16), (32, 97, 0, 0), (32, 96, 1, 0), (0, 96, 0, 4)]
+
+
+def multiply_groups(to_device):
+    rng, expected, pointers, kept = np.random.default_rng(0), [], [], []
+    for rows, stride, *starts in GROUPS:
+        arrays = copies([*rng.integers(-3, 4, (2, 4096)).astype(np.float16)])
+        pairs = list(zip(arrays, starts, strict=True))
+        a, b = (x[at:][: 32 * stride].reshape(32, -1)[:, :96].astype(float) for x, at in pairs)
+        expected.append(np.where(np.arange(32)[:, None] < rows, a @ b.T, 0))
+        for x, at in pairs:
+            kept.append(x := to_device(x))
+            pointers.append((x.ctypes.data if isinstance(x, np.ndarray) else x.data_ptr()) + 2 * at)
+    out = to_device(np.zeros((len(GROUPS), 32, 32), np.float32))
+    tables = np.int64(pointers), np.int32([x[:2] for x in GROUPS])
+    products[(1,)](*map(to_device, tables), out, len(GROUPS))
+    assert out.tolist() == np.array(expected).tolist()
+
+
+def test_aligned_groups_are_copied_in_vectors_and_the_others_are_right_too(texts):
+    multiply_groups(lambda x: x)
+    assert "cp.async.cg" in texts[0]
+
+
+@pytest.mark.gpu
+def test_on_a_card():
+    import torch
+
+    multiply_groups(lambda x: torch.from_numpy(x).cuda())
