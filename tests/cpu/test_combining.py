@@ -1,4 +1,6 @@
-"""Reductions down the columns of a tile, in strips of every width."""
+"""Reductions down the columns of a tile, in strips of every width, and along its rows."""
+
+import itertools
 
 import ml_dtypes
 import numpy as np
@@ -46,3 +48,27 @@ def test_columns_of_booleans_whose_count_is_odd():
     flags, out = np.random.default_rng(0).random((17, 37)) < 0.5, np.zeros(37, np.int32)
     count.launch((1,), [flags, out])
     np.testing.assert_array_equal(out, flags.sum(0))
+
+
+@pytest.mark.parametrize("kind", ["min", "max"])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(np.float32, 32), (np.float32, 203), (np.float64, 70), (np.float32, 9000)]
+)
+def test_a_rows_extreme_is_nan_only_if_every_lane_is(kind, dtype, width):
+    @kernel
+    def extremes(x, out):
+        at = ir.coordinates((40, width), 0) * width + ir.coordinates((40, width), 1)
+        store(out, ir.iota(40), ir.reduce_with(kind, load(x, at), 1))
+
+    generator = np.random.default_rng(width)
+    x = generator.standard_normal((40, width)).astype(dtype)
+    x[generator.random(x.shape) < np.linspace(2, 0, 40)[:, None]] = np.nan
+    for row, (lane, value) in enumerate(itertools.product([0, 17, -1], [np.inf, -np.inf, 1.5])):
+        x[row, lane] = value
+    x[-2:] = [[np.inf], [-np.inf]]
+    got, expected = np.ones((2, 40))
+    extremes.launch((1,), (x, got))
+    with runtime.interpreting():
+        extremes.launch((1,), (x, expected))
+    np.testing.assert_array_equal(got, expected)
+    assert np.isnan(got[9:20]).all()

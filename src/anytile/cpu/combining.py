@@ -1,9 +1,12 @@
 """Lowers reductions and scans."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from anytile import ir
 from anytile.cpu.tiles import ZERO, Buffer, Index, Memo, Point, Tile, each_index, inner_axis, sweep
+
+_LEAST_ROW = 32  # of an `Extreme`, to be worth its second loop
 
 
 def _pick(values: ir.Values, lanes: Sequence[int]) -> ir.Values:
@@ -34,6 +37,10 @@ class Combination:
         memo: Memo = {}
         return [tile.lanes(point, memo) for tile in self.tiles]
 
+    def _first(self, point: Point) -> ir.Values:
+        """The lanes at `point` as a total."""
+        return self._read(point)
+
     def _nothing(self, shape: ir.Shape) -> ir.Values:
         return [ir.broadcast(self._identity or ir.constant(0, x.dtype), shape) for x in self.tiles]
 
@@ -62,7 +69,7 @@ class Combination:
             return ir.for_(start, end, pitch, self._nothing(point.shape), body)
 
         if stop == step:
-            return self._read(point)
+            return self._first(point)
         return fold(ZERO, ir.as_i64(stop), self._first_pitch(stop, step))
 
     def _across_lanes(self, values: ir.Values) -> ir.Values:
@@ -79,7 +86,7 @@ class Combination:
         total = self._across_lanes(self._fold(point, whole, width))
         if whole < self.length:
             point = Point(index, self.axis, self.length - whole).moved(self.axis, ir.as_i64(whole))
-            total = self.combine(total, self._across_lanes(self._read(point)))
+            total = self.combine(total, self._across_lanes(self._first(point)))
         return total
 
     def _each_column(self, body: Callable[[Point], None]) -> None:
@@ -169,3 +176,36 @@ class Combination:
             each_index(self.shape, [self.axis], row)
         else:
             self._each_column(column)
+
+
+class Extreme(Combination):
+    """A `min` or `max` that passes over NaN. One instruction does, if the total is never NaN.
+
+    So a row starts from an infinity. Only if it ends there can it have been all NaN.
+    """
+
+    def __init__(self, op: ir.Op, exact: Combination, width: int) -> None:
+        is_max = op.regions[0].ops[0].name == "max"
+
+        def combine(totals: ir.Values, values: ir.Values) -> ir.Values:
+            (total,), (x,) = totals, values
+            return [ir.select(x > total if is_max else x < total, x, total)]
+
+        super().__init__(op, exact.tiles, combine, width)
+        self._start = ir.constant(-math.inf if is_max else math.inf, op.results[0].dtype)
+        self._identity, self._exact = self._start, exact
+
+    @staticmethod
+    def suits(op: ir.Op) -> bool:
+        x, identity = op.operands[0], ir.identity_of(op)
+        skips_nan = isinstance(identity, ir.Constant) and math.isnan(identity.value)
+        is_row = op.attrs["axis"] == inner_axis(x.shape) and x.shape[op.attrs["axis"]] >= _LEAST_ROW
+        return skips_nan and is_row and not x.dtype.is_narrow_float
+
+    def _first(self, point: Point) -> ir.Values:
+        return self.combine(self._nothing(point.shape), self._read(point))
+
+    def reduce_row(self, index: Index) -> ir.Values:
+        (total,) = super().reduce_row(index)
+        is_unsure = ir.equal(total, self._start)
+        return ir.if_(is_unsure, lambda: self._exact.reduce_row(index), lambda: [total])

@@ -87,7 +87,7 @@ def _widen(machine: Machine, x: Value) -> Value:
     """A narrow float as an f32."""
     dtype, bits = x.dtype, unsigned(x)
     if dtype is ir.BF16:
-        return ir.bitcast(ir.cast(bits, ir.U32) << 16, ir.F32)
+        return native.widen_bf16(machine, x) or ir.bitcast(ir.cast(bits, ir.U32) << 16, ir.F32)
     if wide := native.widen(machine, x):
         return wide
     if dtype is ir.F8E5M2:  # the upper half of an f16

@@ -89,17 +89,25 @@ class _Sharing(ir.Rewriter):
         return a * scale * ir.emit("asm", [b * scale], [b.type], (), **attrs).result
 
 
+def is_safe_divisor(b: Value) -> Value:
+    """A negative one is left out, as it would give a zero the wrong sign."""
+    return (b >= 1 / _LARGEST_DIVISOR) & (b <= _LARGEST_DIVISOR)
+
+
+def corrected_quotient(a: Value, b: Value, reciprocal: Value) -> Value:
+    estimate = a * reciprocal
+    return ir.fma(-ir.fma(estimate, b, -a), reciprocal, estimate)
+
+
 def _divide(pairs: Sequence[Values]) -> Values:
-    # A negative divisor is left out, as it would give a zero the wrong sign.
     reciprocals = {b: 1.0 / b for _, b in pairs}
-    tests = [(b >= 1 / _LARGEST_DIVISOR) & (b <= _LARGEST_DIVISOR) for b in reciprocals]
+    tests = [is_safe_divisor(b) for b in reciprocals]
     tests.append(reduce(ir.maximum, [ir.absolute(a) for a, _ in pairs]) <= _LARGEST_DIVIDEND)
     least = ir.constant(1 / _LARGEST_DIVIDEND, ir.F32)
     tests.append(reduce(ir.minimum, [_rank(a) for a, _ in pairs]) >= _rank(least))
 
     def corrected(a: Value, b: Value) -> Value:
-        estimate = a * reciprocals[b]
-        return ir.fma(-ir.fma(estimate, b, -a), reciprocals[b], estimate)
+        return corrected_quotient(a, b, reciprocals[b])
 
     def side(divide: Callable[[Value, Value], Value]) -> Values:
         # Without an effect here, LLVM would compute both sides and select.

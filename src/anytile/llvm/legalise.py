@@ -17,6 +17,7 @@ from anytile.llvm.casts import cast
 from anytile.llvm.division import share_reciprocals
 from anytile.llvm.integers import unsigned
 from anytile.llvm.machines import Machine
+from anytile.llvm.narrow_division import narrow_quotient
 from anytile.llvm.products import share_products
 from anytile.llvm.widening import widen_vectors
 
@@ -41,6 +42,8 @@ class _Legaliser(ir.Rewriter):
         if op.name == "fma" and op.result.dtype.is_narrow_float:
             wide = _narrow_fma(self.machine, *map(self._widened, op.operands))
             return [cast(self.machine, wide, op.result.dtype)]
+        if op.name in ("cast", "div") and (quotient := self._narrow_quotient(op)):
+            return [quotient]
         if op.name in ir.ELEMENTWISE:
             return [_elementwise(self.machine, op.name, *operands, **op.attrs)]
         if op.name == "update":
@@ -54,12 +57,20 @@ class _Legaliser(ir.Rewriter):
             operands = [*operands[:-1], narrowed]
         return super().rewrite(op, operands)
 
+    def _narrow_quotient(self, op: ir.Op) -> Value | None:
+        if self.machine.is_gpu or not op.result.dtype.is_narrow_float:
+            return None
+        if not (division := (_before_rounding(op.result) or op.result).defined_by("div")):
+            return None
+        a, b = (cast(self.machine, x, ir.F32) for x in self.operands(division))
+        return narrow_quotient(self.machine, a, b, op.result.dtype)
+
     def _narrowed(self, x: Value) -> Value | None:
         """Only for a write: a bf16 that is widened again never leaves its 32-bit lane."""
-        op = x.defined_by("cast") if x.dtype is ir.BF16 else None
-        if not op or op.operands[0].dtype is not ir.F32 or op.attrs["rounding"] != "nearest":
+        source = _before_rounding(x) if x.dtype is ir.BF16 else None
+        if not source or self[x].defined_by("if"):  # a narrow quotient, which needs no rounding
             return None
-        wide = self[op.operands[0]]
+        wide = self[source]
         return native.narrow_to_bf16(self.machine, wide, partial(cast, self.machine, wide, ir.BF16))
 
     def _widened(self, x: Value) -> Value:
@@ -67,6 +78,13 @@ class _Legaliser(ir.Rewriter):
         if negation := x.defined_by("neg"):
             return -self._widened(negation.operands[0])
         return cast(self.machine, self[x], ir.F32)
+
+
+def _before_rounding(x: Value) -> Value | None:
+    """The f32 of which `x` is the nearest value, if it is cast so."""
+    op = x.defined_by("cast")
+    is_nearest = op and op.operands[0].dtype is ir.F32 and op.attrs["rounding"] == "nearest"
+    return op.operands[0] if op and is_nearest else None
 
 
 def _elementwise(machine: Machine, name: str, *operands: Value, **attrs: Any) -> Value:

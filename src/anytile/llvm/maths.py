@@ -16,6 +16,10 @@ from anytile.llvm.machines import Machine
 _EXP = (0.49999997, 0.16666546, 0.04166744, 0.008366253, 0.0013870283)
 # 2^r, for |r| < 1/2
 _EXP2 = (1.0, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461)
+# (exp(r) - 1) / r and (2^r - 1) / r, over a sixteenth of those ranges, and the table for the rest
+_SHORT_EXP = (1.0, 0.50001615, 0.16666667)
+_SHORT_EXP2 = (0.6931472, 0.24023427, 0.05550411)
+_SIXTEENTHS = tuple(2 ** (i / 16) for i in range(16))
 # (log(1 + r) - r) / r^2, for 1 + r between sqrt(1/2) and sqrt(2)
 _LOG = (
     *(-0.4999999, 0.33333948, -0.25001782, 0.1996215),
@@ -36,6 +40,7 @@ _LARGEST_REDUCED_ANGLE = 65536.0
 
 # Adding this rounds to an integer n, and leaves n + 254, twice the bias, in the low bits.
 _ROUNDER = 1.5 * 2**23 + 254
+_SIXTEENTHS_ROUNDER = 1.5 * 2**19  # the same for a multiple of 1/16, and with no bias
 _SIGN = ir.I32.lowest
 
 
@@ -87,6 +92,7 @@ class _Polynomials(ir.Dispatcher[Value]):
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
+        self._has_tables = machine.has("avx512f")
 
     def _mul_add(self, a: Value, b: Operand, c: Operand) -> Value:
         return ir.fma(a, b, c) if self._machine.has_fma else a * b + c
@@ -104,15 +110,13 @@ class _Polynomials(ir.Dispatcher[Value]):
 
     def _scale(self, x: Value, rounded: Value) -> Value:
         """x * 2^n for `n + _ROUNDER`, in two steps so that it may overflow or be subnormal."""
-        if scaled := native.scale(self._machine, x, rounded - _ROUNDER):
-            return scaled
         half = _bits(rounded) >> 1
         return x * _float(half << 23) * _float(_bits(rounded) - half << 23)
 
     def _zero_below(self, limit: float, x: Value, function: Callable[[Value], Value]) -> Value:
         """Spares masked lanes the underflow, which Intel's processors handle in slow microcode."""
         vanishes = x < limit
-        if native.scales(self._machine, x):  # the one step that can underflow then takes the mask
+        if self._has_tables:  # the one step that can underflow then takes the mask
             return ir.select(vanishes, 0.0, function(x))
         return ir.select(vanishes, 0.0, function(ir.select(vanishes, 0.0, x)))
 
@@ -120,9 +124,19 @@ class _Polynomials(ir.Dispatcher[Value]):
         rounded = self._mul_add(x, 1 / math.log(2), _ROUNDER)
         return self._subtract(x, rounded - _ROUNDER, _LN_2), rounded
 
+    def _from_table(self, rounded: Value, rest: Value, coefficients: Sequence[float]) -> Value:
+        """2^n (1 + rest * polynomial), for `n + _SIXTEENTHS_ROUNDER`."""
+        power = native.look_up(_SIXTEENTHS, _bits(rounded))
+        fraction = ir.fma(power * rest, self._horner(rest, coefficients), power)
+        return native.scale(fraction, rounded - _SIXTEENTHS_ROUNDER)
+
     @ir.rule("exp")
     def exp(self, x: Value) -> Value:
         def in_range(x: Value) -> Value:
+            if self._has_tables:
+                rounded = ir.fma(x, 1 / math.log(2), _SIXTEENTHS_ROUNDER)
+                rest = self._subtract(x, rounded - _SIXTEENTHS_ROUNDER, _LN_2)
+                return self._from_table(rounded, rest, _SHORT_EXP)
             rest, rounded = self._reduce_by_ln_2(x)
             return self._scale(self._horner(rest, (1.0, 1.0, *_EXP)), rounded)
 
@@ -131,6 +145,9 @@ class _Polynomials(ir.Dispatcher[Value]):
     @ir.rule("exp2")
     def exp2(self, x: Value) -> Value:
         def in_range(x: Value) -> Value:
+            if self._has_tables:
+                rounded = x + _SIXTEENTHS_ROUNDER
+                return self._from_table(rounded, x - (rounded - _SIXTEENTHS_ROUNDER), _SHORT_EXP2)
             rounded = x + _ROUNDER
             return self._scale(self._horner(x - (rounded - _ROUNDER), _EXP2), rounded)
 

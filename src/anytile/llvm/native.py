@@ -1,6 +1,6 @@
 """The instructions that only some machines have. Each function gives None for the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import or_
 
@@ -66,21 +66,55 @@ def _by_registers(width: int, apply: Callable[..., Value], *operands: Value) -> 
     return parts[0]
 
 
-def scales(machine: Machine, x: Value) -> bool:
-    return machine.has("avx512f") and not x.count % 16
+def _by_whole_registers(apply: Callable[..., Value], *operands: Value) -> Value:
+    """The same for 16 lanes, where the operands may have fewer, or be scalars."""
+    count, shape = operands[0].count, operands[0].shape
+    if count >= 16:
+        return _by_registers(16, apply, *operands)
+    if count == 1:
+        result = apply(*(ir.broadcast(ir.compact(x, ()), (16,)) for x in operands))
+        return ir.broadcast(ir.extract(result, 0), shape)
+    result = apply(*(ir.shuffle(x, x, [i % count for i in range(16)]) for x in operands))
+    return ir.shuffle(result, result, range(count))
 
 
-def scale(machine: Machine, x: Value, exponent: Value) -> Value | None:
-    """x * 2^exponent, in f32."""
-    if not scales(machine, x):
-        return None
+def look_up(table: Sequence[float], index: Value) -> Value:
+    """With AVX-512, one of 16 f32s by the low bits of `index`."""
+    entries = ir.pack([ir.constant(x, ir.F32) for x in table])
+    return _by_whole_registers(
+        partial(_intrinsic, "x86.avx512.permvar.sf.512", entries.type, entries), index
+    )
+
+
+def scale(x: Value, exponent: Value) -> Value:
+    """With AVX-512, x * 2^floor(exponent) in f32."""
     every_lane, current_rounding = ir.constant(-1, ir.I16), ir.constant(4, ir.I32)
 
     def apply(a: Value, b: Value) -> Value:
         symbol = "x86.avx512.mask.scalef.ps.512"
         return _intrinsic(symbol, a.type, a, b, a, every_lane, current_rounding)
 
-    return _by_registers(16, apply, x, exponent)
+    return _by_whole_registers(apply, x, exponent)
+
+
+def widen_bf16(machine: Machine, x: Value) -> Value | None:
+    """One permutation of words fills each register, in place of an extension and a shift.
+
+    It costs as much as those two on the processors before VBMI.
+    """
+    if not machine.has("avx512vbmi") or x.count % 32 or ir.is_uniform(x):
+        return None
+    lanes = ir.iota(32, ir.U16)
+
+    def apply(words: Value) -> Value:
+        moved = (
+            _intrinsic("x86.avx512.permvar.hi.512", words.type, words, (lanes >> 1) + first)
+            for first in (0, 16)
+        )
+        low, high = (ir.reinterpret(ir.select(ir.equal(lanes & 1, 1), y, 0), ir.F32) for y in moved)
+        return ir.shuffle(low, high, range(32))
+
+    return _by_registers(32, apply, unsigned(x))
 
 
 def widen(machine: Machine, x: Value) -> Value | None:
