@@ -139,7 +139,7 @@ def tile_at(array, shape, i):
     return ir.load(ir.Access.dense(array.base, ir.BF16, shape, start), ir.BF16)
 
 
-@pytest.mark.parametrize(("is_even", "chunks"), [(True, [1, 4, 7, 20]), (False, [1, 1, 1, 20])])
+@pytest.mark.parametrize(("is_even", "chunks"), [(True, [1, 8, 8, 20]), (False, [1, 1, 2, 20])])
 def test_a_thread_takes_neighbours_that_are_equally_long(amx, is_even, chunks, monkeypatch):
     @kernel
     def product(a, b, out, steps):
@@ -152,7 +152,7 @@ def test_a_thread_takes_neighbours_that_are_equally_long(amx, is_even, chunks, m
     monkeypatch.setattr("anytile.cpu.threads.thread_count", lambda: 16)
     x, out = np.zeros(1, BF16), np.zeros(1, np.float32)
     executable = product.launch((0,), (x, x, out, 2)).executable
-    assert [executable.division(n)[1] for n in (16, 64, 100, 10_000)] == chunks
+    assert [executable.division(n)[1] for n in (32, 256, 1024, 10_000)] == chunks
 
 
 def test_an_operand_that_the_kernel_writes_is_packed_by_each_program(amx, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, llvm, runtime
-from anytile.cpu import dot
+from anytile.cpu import dot, prefetch
 from tests.support.building import kernel, load, store
 
 
@@ -95,11 +95,16 @@ def test_the_block_that_packs_a_panel_and_those_that_reread_it_cover_every_row(m
     np.testing.assert_array_equal(out, expected)
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(64, 32, 64), (96, 16, 40)])
+HAS_AVX512 = llvm.host().vector_bytes == 64
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(64, 32, 64), (96, 16, 40), *([(12, 32, 128)] if HAS_AVX512 else [])]
+)
 def test_prefetching_beside_a_product_leaves_its_result_alone(m, k, n, monkeypatch, tmp_path):
     monkeypatch.setenv("ANYTILE_CACHE_DIR", str(tmp_path))
-    pacers, make = [], dot.Pacer
-    monkeypatch.setattr(dot, "Pacer", lambda *given: pacers.append(it := make(*given)) or it)
+    pacers, make = [], dot.pacer_for
+    monkeypatch.setattr(dot, "pacer_for", lambda *given: pacers.append(it := make(*given)) or it)
 
     @kernel
     def product(a, b, out, depth):
@@ -120,7 +125,10 @@ def test_prefetching_beside_a_product_leaves_its_result_alone(m, k, n, monkeypat
         out = np.ones((m, n), np.float32)
         product.launch((1,), (a, b, out, depth))
         np.testing.assert_array_equal(out, a @ b)
-    assert any(len(pacer.first_tracks) == 2 for pacer in pacers)
+    if m == 12:  # too few blocks for a line in each step
+        assert any(isinstance(pacer, prefetch.RowPacer) for pacer in pacers)
+    else:
+        assert any(len(pacer.first_tracks) == 2 for pacer in pacers)
 
 
 @pytest.mark.parametrize(

@@ -117,11 +117,13 @@ class Block:
 
 
 class AmxProduct:
-    """`result` may be a buffer that only `accumulator` reads, and only lane for lane."""
+    """It takes what a `Product` does."""
 
-    def __init__(self, result: Buffer, a: Tile, b: Right, accumulator: Tile) -> None:
+    def __init__(
+        self, result: Buffer, a: Tile, b: Right, accumulator: Tile, needed: ir.Value | None
+    ) -> None:
         frame, dtype = b.frame, b.method.accumulator
-        self.result, self.b = result, b
+        self.result, self.b, self.needed = result, b, needed
         self.sums = result if result.dtype is dtype else frame.buffer(dtype, result.shape)
         self.initial: Buffer | None = None
         if isinstance(accumulator, Buffer) and accumulator.dtype is dtype:
@@ -133,7 +135,7 @@ class AmxProduct:
     def build(self) -> None:
         def panel(vectors: Sequence[Point]) -> None:
             block = partial(self._block, vectors, self.b.packed(vectors))
-            each_strip(self.result.shape[-2], 2 * AMX_ROWS, block)
+            each_strip(self.result.shape[-2], 2 * AMX_ROWS, block, self.needed)
 
         self.b.each_panel(panel)
         if self.sums is not self.result:

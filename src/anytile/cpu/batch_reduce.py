@@ -1,94 +1,95 @@
-"""Lowers a loop's chain of AMX dots as a batch-reduce GEMM, which keeps its sums in registers.
+"""Lowers a loop's chain of dots as a batch-reduce GEMM, which keeps its sums in registers.
 
-An iteration only notes where its left operand lies, and packs the right one into a slot of the
-arena. The products follow the loop, or its last slot. The slots outlast the program, so the next
-one need not pack the same operands again.
+Each iteration has a slot of the arena, into which it packs its right operand. The slots outlast the
+program, so the next one need not pack the same operands again. An iteration then only notes where
+its left operand lies, and the products of many slots follow at once.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 
-from anytile import ir, llvm, passes
+from anytile import ir, llvm
 from anytile.cpu import job as jobs
-from anytile.cpu.accesses import is_view
 from anytile.cpu.amx import Block
-from anytile.cpu.frame import Frame
+from anytile.cpu.dot import Product, block_height, multiply_block
+from anytile.cpu.frame import CACHE_LINE, Frame
+from anytile.cpu.matmul_loops import (
+    MatmulLoop,
+    matmul_loops,
+    may_defer,
+    neighbours_may_share,
+    take_equally_long,
+)
 from anytile.cpu.packing import Right
-from anytile.cpu.plan import is_never_written
 from anytile.cpu.prefetch import Prefetching
-from anytile.cpu.products import AMX_ROWS, method_for
+from anytile.cpu.products import AMX_ROWS, Method, method_for
 from anytile.cpu.tiles import ZERO, Broadcast, Buffer, Point, Tile, Uniform, each_strip, fill
-from anytile.passes.analysis.flow import Flow
 
-_PACKED_BYTES = 1 << 19  # a quarter of the second-level cache
+_PACKED_BYTES = 1 << 19  # a quarter or a half of the second-level cache
 _LEAST_SLOTS, _MOST_SLOTS = 4, 128
 _LEAST_ROWS = 4 * AMX_ROWS  # with fewer, the operand is seldom any other program's
 _USUAL_GROUP = 8  # of programs that share a right operand
 # A slot's words: where its left operand lies, and where the right one that it holds did.
-_LEFT, _LEFT_STRIDE, _RIGHT, _RIGHT_STRIDE = map(ir.as_i64, range(4))
+_LEFT, _LEFT_STRIDE, _RIGHT, _RIGHT_STRIDE, _STATE = map(ir.as_i64, range(5))
+_REUSED, _NEW, _NOT_KEPT = map(ir.as_i64, range(3))  # the states of that one
+_UNROLLED_STEPS = 4  # on Intel's cores, the loop's own instructions compete with the products
+_PANEL_LEAD = 2048  # bytes; the panels come from the second-level cache
 
 
-def _slots_for(dot: ir.Op) -> int:
-    return min(*(_PACKED_BYTES // (x.count * x.dtype.size) for x in dot.operands[:2]), _MOST_SLOTS)
+def _slots_for(dot: ir.Op, method: Method) -> int:
+    a, b, _ = dot.operands
+    return min(_PACKED_BYTES // (max(a.count, b.count) * method.right.size), _MOST_SLOTS)
 
 
 def chained_dots(function: ir.Function, machine: llvm.Machine) -> list[ir.Op]:
-    """The dots whose accumulator only they change and read, in a loop that writes nothing."""
-    bodies = [op.regions[0] for op in function.body.walk() if op.name == "for"]
-    dots = [(op, body) for body in bodies for op in body.ops if op.name == "dot"]
-    dots = [x for x in dots if method_for(machine, *x[0].operands).is_amx]
-    uses = passes.use_counts(function.body) if dots else {}
+    """Those that are lowered so. A processor without AVX-512 may have too small a cache."""
 
-    def is_chained(dot: ir.Op, body: ir.Block) -> bool:
-        a, b, sums = dot.operands
-        transpose = b.defined_by("broadcast_in_dim")
-        load = (transpose.operands[0] if transpose else b).defined_by("load")
-        return (
-            (sums, dot.result) in zip(body.params[1:], body.results, strict=True)
-            and uses[sums] == uses[dot.result] == 1
-            and sums.dtype in (ir.F32, ir.I32)
-            and len(sums.shape) == 2
-            and a.shape[0] >= _LEAST_ROWS
-            and _slots_for(dot) >= _LEAST_SLOTS
-            and load is not None
-            and load in body.ops
-            and load.result.count == b.count
-            and is_view(load)
-            and is_never_written(function, load)
-            and not any(op.name == "while" or _writes(op) for op in body.walk())
-        )
+    def is_chained(it: MatmulLoop) -> bool:
+        (a, _, sums), method = it.dot.operands, method_for(machine, *it.dot.operands)
+        is_large = a.shape[0] >= _LEAST_ROWS and _slots_for(it.dot, method) >= _LEAST_SLOTS
+        if not is_large or sums.dtype is not method.accumulator or not may_defer(function, it):
+            return False
+        if method.is_amx:
+            return True
+        is_plain = {op for op in it.loop.nested() if op.name == "dot"} <= {x.dot for x in loops}
+        return machine.vector_bytes == 64 and is_plain and neighbours_may_share(function, it)
 
-    return [dot for dot, body in dots if is_chained(dot, body)]
+    loops = list(matmul_loops(function))
+    return [it.dot for it in loops if is_chained(it)]
 
 
 def programs_in_a_row(function: ir.Function, chained: Sequence[ir.Op]) -> int:
-    """How many neighbours a thread should take, to reuse its slots, if they take equally long."""
-    loops = [op for op in function.body.ops if op.name == "for"]
-    if not chained or not set(chained) <= {op for loop in loops for op in loop.regions[0].ops}:
-        return 1
-    deciding = Flow(function).upstream(x for loop in loops for x in loop.operands[:3])
-    return 1 if any(x.defined_by("program_id", "load") for x in deciding) else _USUAL_GROUP
+    """How many neighbours a thread should take, to reuse its slots."""
+    return _USUAL_GROUP if chained and take_equally_long(function, chained) else 1
 
 
-def _writes(op: ir.Op) -> bool:
-    return ir.acts(op) and not (op.name == "store" and ir.is_scratch(op.operands[0]))
+def batch_for(frame: Frame, dot: ir.Op) -> "BatchReduce":
+    method = method_for(frame.machine, *dot.operands)
+    return (_AmxBatch if method.is_amx else _VectorBatch)(frame, dot, method)
 
 
-class BatchReduce:
+class BatchReduce(ABC):
     """It is made as a thread starts, so its room in the arena is no one else's."""
 
-    def __init__(self, frame: Frame, dot: ir.Op) -> None:
+    def __init__(self, frame: Frame, dot: ir.Op, method: Method) -> None:
         a, b, _ = dot.operands
-        self.frame, self.method = frame, method_for(frame.machine, *dot.operands)
-        self.slots, self.shape = _slots_for(dot), b.shape
-        self.table = frame.buffer(ir.I64, (self.slots, 4), math.inf)
-        self.count = frame.buffer(ir.I64, (), math.inf)
+        self.frame, self.method, self.slots = frame, method, _slots_for(dot, method)
+        self._shaped = Uniform(ir.constant(0, method.right), b.shape)  # for one that is packed
+        self.table = frame.buffer(ir.I64, (self.slots + 1, 5), math.inf)
+        self.next_slot = frame.buffer(ir.I64, (), math.inf)
         self.lefts = frame.buffer(a.dtype, (self.slots, *a.shape), math.inf)
-        padded = b.shape[0], -(-b.shape[1] // (2 * AMX_ROWS)) * 2 * AMX_ROWS
-        self.rights = frame.buffer(b.dtype, (self.slots, *padded), math.inf)
+        words = math.prod(Right(frame, method, self._shaped).packed_shape)
+        self.rights = frame.buffer(method.word, (self.slots + 1, words), math.inf)
         fill(self.table, Uniform(ZERO, self.table.shape), frame.width)
-        self.count.put(Point(()), ZERO)
+        self.next_slot.put(Point(()), ZERO)
+
+    @abstractmethod
+    def add(
+        self, sums: Buffer, a: Tile, b: Tile, needed: ir.Value | None, is_last: ir.Value
+    ) -> None:
+        """After the last iteration, the `needed` first rows of `sums` have every product."""
 
     def _word(self, slot: ir.Value, word: ir.Value) -> ir.Value:
         return self.table.lanes(Point((slot, word)))
@@ -112,42 +113,131 @@ class BatchReduce:
         in_place = partial(self._note, slot, _LEFT, a.address_of((ZERO, ZERO)), a.strides[0])
         ir.if_(self._is_in_an_array(a), in_place, copy)
 
-    def _packed(self, slot: ir.Value, b: Tile) -> Right:
-        right = Right(self.frame, self.method, b)
-        right.keep_at(self.rights.address_of((slot, ZERO, ZERO)))
+    def _left(self, slot: ir.Value) -> Buffer:
+        strides = self._word(slot, _LEFT_STRIDE), ir.as_i64(self.method.left.size)
+        return Buffer(self.method.left, self.lefts.shape[1:], self._word(slot, _LEFT), 0, strides)
+
+    def _claim(self, slot: ir.Value, b: Tile) -> ir.Value:
+        """Notes that the slot is for `b`, and gives whether it holds that already."""
+        source = b.source if isinstance(b, Broadcast) else b
+        assert isinstance(source, Buffer)
+        address = ir.select(self._is_in_an_array(source), source.address, 0)
+        is_held = ir.equal(self._word(slot, _RIGHT), address) & ir.not_equal(address, 0)
+        is_held &= ir.equal(self._word(slot, _RIGHT_STRIDE), source.strides[0])
+        self._note(slot, _RIGHT, address, source.strides[0])
+        return is_held
+
+    def _right(self, slot: ir.Value, b: Tile | None = None) -> Right:
+        """The one in a slot, or `b`, which is yet to be packed there."""
+        right = Right(self.frame, self.method, b or self._shaped)
+        right.keep_at(self.rights.address_of((slot, ZERO)), is_packed=b is None)
         return right
 
-    def add(self, sums: Buffer, a: Tile, b: Tile) -> None:
-        slot, source = self.count.lanes(Point(())), b.source if isinstance(b, Broadcast) else b
-        assert isinstance(source, Buffer)
+
+class _AmxBatch(BatchReduce):
+    """Moving sums to and from tile registers is so slow that every product waits for the rest."""
+
+    def add(
+        self, sums: Buffer, a: Tile, b: Tile, needed: ir.Value | None, is_last: ir.Value
+    ) -> None:
+        slot = self.next_slot.lanes(Point(()))
         self._note_left(slot, a)
-        if isinstance(source, Prefetching):
-            source.fetch.ahead = None  # there are no products yet for a prefetch to hide behind
-        place = ir.select(self._is_in_an_array(source), source.address, 0), source.strides[0]
-        is_same = ir.equal(self._word(slot, _RIGHT), place[0])
-        is_same &= ir.equal(self._word(slot, _RIGHT_STRIDE), place[1]) & ir.not_equal(place[0], 0)
-        ir.if_(~is_same, self._packed(slot, b).pack_every_panel)
-        self._note(slot, _RIGHT, *place)
-        self.count.put(Point(()), slot + 1)
-        ir.if_(ir.equal(slot + 1, self.slots), partial(self.finish, sums))
+        if isinstance(b, Prefetching):
+            b.fetch.ahead = None  # only a transpose has enough work for a prefetch to hide behind
+        ir.if_(~self._claim(slot, b), self._right(slot, b).pack_every_panel)
+        is_due = is_last | ir.equal(slot + 1, self.slots)
+        self.next_slot.put(Point(()), ir.select(is_due, 0, slot + 1))
+        ir.if_(is_due, partial(self._multiply, sums, slot + 1, needed))
 
-    def finish(self, sums: Buffer) -> None:
-        """Adds the products that are noted to `sums`."""
-        count, left = self.count.lanes(Point(())), self.method.left
-        shaped = Uniform(ir.constant(0, self.method.right), self.shape)  # it is packed already
-
+    def _multiply(self, sums: Buffer, count: ir.Value, needed: ir.Value | None) -> None:
         def multiply(vectors: Sequence[Point], first: ir.Value, height: int) -> None:
             block = Block(self.frame, self.method, vectors, first, height)
 
             def add(slot: ir.Value, _: object) -> None:
-                strides = self._word(slot, _LEFT_STRIDE), ir.as_i64(left.size)
-                a = Buffer(left, self.lefts.shape[1:], self._word(slot, _LEFT), 0, strides)
-                block.multiply(a, self._packed(slot, shaped).packed(vectors))
+                block.multiply(self._left(slot), self._right(slot).packed(vectors))
 
             block.load(sums)
             ir.for_(0, count, 1, (), add)
             block.store(sums)
 
-        right, rows = self._packed(ZERO, shaped), partial(each_strip, sums.shape[0], 2 * AMX_ROWS)
-        right.each_panel(lambda vectors: rows(partial(multiply, vectors)))
-        self.count.put(Point(()), ZERO)
+        def panel(vectors: Sequence[Point]) -> None:
+            each_strip(sums.shape[0], 2 * AMX_ROWS, partial(multiply, vectors), needed)
+
+        self._right(ZERO).each_panel(panel)
+
+
+class _VectorBatch(BatchReduce):
+    """An iteration that must pack multiplies at once, as its products hide the wait for memory.
+
+    Those that were put off come first. So the order of the sums, and every bit of the result, is
+    the same whichever programs a thread ran before.
+    """
+
+    def __init__(self, frame: Frame, dot: ir.Op, method: Method) -> None:
+        super().__init__(frame, dot, method)
+        self.first_pending = frame.buffer(ir.I64, (), math.inf)
+        self.first_pending.put(Point(()), ZERO)
+
+    def add(
+        self, sums: Buffer, a: Tile, b: Tile, needed: ir.Value | None, is_last: ir.Value
+    ) -> None:
+        trip, first = (x.lanes(Point(())) for x in (self.next_slot, self.first_pending))
+        is_held, slot = self._choose_slot(trip, b)
+        ir.if_(is_held, partial(self._note_left, slot, a))
+        stop = trip + ir.as_i64(is_held)
+        is_due = (is_last | ~is_held) & (first < stop)
+        ir.if_(is_due, partial(self._multiply, sums, first, stop, needed))
+        ir.if_(~is_held, lambda: Product(sums, a, self._right(slot, b), sums, needed).build())
+        self.next_slot.put(Point(()), ir.select(is_last, 0, trip + 1))
+        self.first_pending.put(
+            Point(()), ir.select(is_last, 0, ir.select(is_held, first, trip + 1))
+        )
+
+    def _choose_slot(self, trip: ir.Value, b: Tile) -> tuple[ir.Value, ir.Value]:
+        """Whether `b` is packed already, and where it is or should be.
+
+        Filling slots in vain would flood the cache. So where the last operand came only once, or
+        the loop is too long, a new one goes to the spare slot, and is kept only if it comes again.
+        """
+        spare = ir.as_i64(self.slots)
+        slot = ir.minimum(trip, spare)
+        is_same, state = self._claim(slot, b) & (trip < spare), self._word(slot, _STATE)
+        is_kept = is_same | ir.equal(state, _REUSED)
+        new_state = ir.select(is_same, _REUSED, ir.select(is_kept, _NEW, _NOT_KEPT))
+        self.table.put(Point((slot, _STATE)), new_state)
+        return is_same & ir.not_equal(state, _NOT_KEPT), ir.select(is_kept, slot, spare)
+
+    def _multiply(
+        self, sums: Buffer, start: ir.Value, stop: ir.Value, needed: ir.Value | None
+    ) -> None:
+        right = self._right(ZERO)
+        height = block_height(right)
+
+        def multiply(first: ir.Value, count: int, vectors: Sequence[Point]) -> None:
+            points = [x.moved(0, first + i) for i in range(count) for x in vectors]
+            at_once = math.gcd(right.steps, _UNROLLED_STEPS) if count == height else 1
+
+            def add(slot: ir.Value, totals: ir.Values) -> ir.Values:
+                a, b = self._left(slot), self._right(slot)
+                starts = [a.address_of((first + i, ZERO)) for i in range(count)]
+                fetch, (_, read) = (
+                    partial(_fetch_ahead, b.packed(vectors)),
+                    b.readers(vectors, True),
+                )
+                return multiply_block(starts, b, read, totals, at_once, fetch)
+
+            totals = ir.for_(start, stop, 1, [sums.lanes(x) for x in points], add)
+            for point, total in zip(points, totals, strict=True):
+                sums.put(point, total)
+
+        def block(first: ir.Value, count: int) -> None:
+            right.each_panel(partial(multiply, first, count))
+
+        each_strip(sums.shape[0], height, block, needed)
+
+
+def _fetch_ahead(panel: Buffer, step: ir.Value) -> None:
+    """Every other line, for the hardware fetches the next."""
+    for line in range(0, panel.shape[1] * panel.dtype.size, 2 * CACHE_LINE):
+        offset = panel.offset_of((step, ZERO)) + (_PANEL_LEAD + line)
+        ir.emit("prefetch", [panel.address, offset], imminent=True)

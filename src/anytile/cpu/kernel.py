@@ -6,7 +6,7 @@ from anytile import ir, llvm, passes
 from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
 from anytile.cpu.accumulators import reduce_in_loops
-from anytile.cpu.batch_reduce import BatchReduce, chained_dots, programs_in_a_row
+from anytile.cpu.batch_reduce import batch_for, chained_dots, programs_in_a_row
 from anytile.cpu.fallbacks import merge_fallbacks
 from anytile.cpu.frame import Frame, carried_bytes
 from anytile.cpu.mapping import Mapping
@@ -54,6 +54,12 @@ def _claim(job: ir.Value, field: int, count: ir.Value) -> ir.Value:
     return ir.update("add", job + field, count, order="relaxed")
 
 
+def _tapered(job: ir.Value, chunk: ir.Value, total: ir.Value) -> ir.Value:
+    """Where chunks are long, the last programs go two at a time, so that threads end together."""
+    claimed = ir.read(job, jobs.NEXT_PROGRAM, ir.I64, volatile=True)
+    return ir.select(claimed < total - (total >> 2), chunk, ir.minimum(chunk, 2))
+
+
 def _batched(function: ir.Function, count: int) -> ir.Function:
     function = passes.raise_views(passes.batch_programs(function, count))
     return passes.finish(function, passes.Prover(function).always, tests_guards=True)
@@ -82,7 +88,8 @@ def lower(
         frame = Frame(machine, job, arena, mapping.streams, amx_depth)
         waiting = WaitLowering(function, waits, frame)
         chained = () if waits.loops else chained_dots(function, machine)
-        batches = {dot: BatchReduce(frame, dot) for dot in chained}
+        batches = {dot: batch_for(frame, dot) for dot in chained}
+        in_a_row = programs_in_a_row(function, chained)
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
         width = ir.quotient(width + (mapping.batch - 1), mapping.batch)
         # A program that waits would hold up the rest of its chunk.
@@ -102,17 +109,20 @@ def lower(
             y = ir.select(ends_plane, 0, y + ir.as_i64(ends_row))
             return [ir.select(ends_row, 0, x + 1), y, z + ir.as_i64(ends_plane), fuel]
 
+        def claim_chunk() -> ir.Values:
+            size = _tapered(job, chunk, total) if in_a_row > 1 else chunk
+            first = _claim(job, jobs.NEXT_PROGRAM, size)
+            return [first, ir.minimum(first + size, total)]
+
         def run_chunk(state: ir.Values) -> ir.Values:
-            (first, fuel), row = state, ir.quotient(state[0], width)
+            (first, end, fuel), row = state, ir.quotient(state[0], width)
             program = [first - row * width, ir.remainder(row, height), ir.quotient(row, height)]
-            end = ir.minimum(first + chunk, total)
             *_, fuel = ir.for_(first, end, 1, [*program, fuel], run_program)
             if waits.loops:
                 end_round_after(job, first)
-            return [_claim(job, jobs.NEXT_PROGRAM, chunk), fuel]
+            return [*claim_chunk(), fuel]
 
-        start = [_claim(job, jobs.NEXT_PROGRAM, chunk), interrupts.FULL_TANK]
-        ir.while_(start, lambda xs: xs[0] < total, run_chunk)
+        ir.while_([*claim_chunk(), interrupts.FULL_TANK], lambda xs: xs[0] < total, run_chunk)
         if mapping.streams and machine.is_x86:  # its streaming stores are not otherwise ordered
             ir.emit("asm", text="sfence", constraints="")
         amx.release(amx_depth)
@@ -127,6 +137,6 @@ def lower(
         _work(function.body),
         wait_layout,
         bool(amx_depth),
-        programs_in_a_row(function, chained),
+        in_a_row,
     )
     return lowered, layout

@@ -20,6 +20,7 @@ from anytile.interpreter import Region
 
 WORK_PER_THREAD = 1 << 15  # less is done sooner than another thread can join in
 CHUNKS_PER_THREAD = 32
+_LEAST_CHUNKS = 2  # for each thread, or a slow one would keep the others waiting
 _WORK_PER_ROUND = 1 << 22  # for each thread, while some program waits
 _OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
     jobs.OUT_OF_BOUNDS_WRITE // 8,
@@ -133,7 +134,8 @@ class Executable:
         """How many threads to use, and how many programs each claims at a time."""
         worthwhile = programs * self.layout.work // WORK_PER_THREAD
         count = max(1, min(threads.thread_count(), programs, worthwhile))
-        chunks = min(-(-programs // (count * self.layout.in_a_row)), CHUNKS_PER_THREAD)
+        chunks = -(-programs // (count * self.layout.in_a_row))
+        chunks = min(max(chunks, _LEAST_CHUNKS), CHUNKS_PER_THREAD)
         return count, -(-programs // (count * chunks)) if count > 1 else programs
 
     def _finish(self, job: int, fields: memoryview, programs: int, count: int) -> None:

@@ -49,20 +49,24 @@ class Right:
         self.width = self.vectors * self.lanes
         self._side = math.gcd(lanes, self.lanes, self.steps, tile.shape[-1])
         self._is_transposed = _runs_along(tile, self.rows) and self._side >= LEAST_SIDE
-        self._shape = (*tile.shape[:-2], -(-tile.shape[-1] // self.width), self.steps, self.width)
-        self._kept: Buffer | None = None
+        panels = -(-tile.shape[-1] // self.width)
+        self.packed_shape = (*tile.shape[:-2], panels, self.steps, self.width)
+        self._kept: Buffer | None = None  # room for every panel
+        self._is_packed = False
 
     def keep_packed(self, until: int) -> None:
         """Packs every panel now, for a loop that multiplies by it again and again."""
-        if math.prod(self._shape) * self.method.word.size <= _MOST_KEPT_BYTES:
-            self._kept = self.frame.buffer(self.method.word, self._shape, until)
+        if math.prod(self.packed_shape) * self.method.word.size <= _MOST_KEPT_BYTES:
+            self._kept = self.frame.buffer(self.method.word, self.packed_shape, until)
             self.pack_every_panel()
 
-    def keep_at(self, address: ir.Value) -> None:
-        self._kept = Buffer.dense(self.method.word, self._shape, address, 0)
+    def keep_at(self, address: ir.Value, is_packed: bool) -> None:
+        self._kept = Buffer.dense(self.method.word, self.packed_shape, address, 0)
+        self._is_packed = is_packed
 
     def pack_every_panel(self) -> None:
-        self.each_panel(lambda vectors: self._fill(vectors, self._kept_panel(vectors[0])))
+        self.each_panel(lambda vectors: self._fill(vectors, self._panel(vectors)))
+        self._is_packed = True
 
     def each_panel(self, body: Callable[[Sequence[Point]], object]) -> None:
         """Calls `body` with the vectors of each panel's first row."""
@@ -80,9 +84,8 @@ class Right:
 
     def packed(self, vectors: Sequence[Point]) -> Buffer:
         """The panel, with a row of words for each step."""
-        if self._kept:
-            return self._kept_panel(vectors[0])
-        return self._fill(vectors, self._new_panel(vectors))
+        panel = self._panel(vectors)
+        return panel if self._is_packed else self._fill(vectors, panel)
 
     def readers(self, vectors: Sequence[Point], is_reread: bool) -> tuple[Reader | None, Reader]:
         """For a panel's first block, if it needs its own, and for the others.
@@ -92,19 +95,17 @@ class Right:
         """
         b, width = self.tile, sum(x.width for x in vectors)
         is_dense = isinstance(b, Buffer) and b.address is self.frame.arena and b.shape[-1] == width
-        if self._kept or self._is_transposed:
+        if self._is_packed or self._is_transposed:
             return None, partial(self._read, vectors, self.packed(vectors))
-        if not is_reread or (is_dense and self.method.pace == 1):
+        if not self._kept and (not is_reread or (is_dense and self.method.pace == 1)):
             return None, lambda step: [self._words(x, step) for x in vectors]
-        panel = self._new_panel(vectors)
+        panel = self._panel(vectors)
         return partial(self._pack, vectors, panel), partial(self._read, vectors, panel)
 
-    def _new_panel(self, vectors: Sequence[Point]) -> Buffer:
-        return self.frame.buffer(self.method.word, (self.steps, sum(x.width for x in vectors)))
-
-    def _kept_panel(self, corner: Point) -> Buffer:
-        assert self._kept
-        *batch, _, column = corner.at
+    def _panel(self, vectors: Sequence[Point]) -> Buffer:
+        if not self._kept:
+            return self.frame.buffer(self.method.word, (self.steps, sum(x.width for x in vectors)))
+        *batch, _, column = vectors[0].at
         offset = self._kept.offset_of((*batch, ir.quotient(column, self.width), ZERO, ZERO))
         return Buffer.dense(self._kept.dtype, self._kept.shape[-2:], self._kept.address + offset, 0)
 

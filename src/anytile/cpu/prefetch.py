@@ -102,15 +102,14 @@ class Pacer:
     takes one *track*: a column of lines, down as many rows as the block has steps.
     """
 
-    def __init__(self, operands: Sequence[Tile], steps: int, blocks: int) -> None:
+    def __init__(self, views: Sequence[Prefetching], steps: int, blocks: int) -> None:
         self.steps, self.tracks = steps, 0
         self.first_tracks: dict[Prefetching, int] = {}
-        for x in dict.fromkeys(x for tile in operands for x in tile.sources):
-            if isinstance(x, Prefetching) and x.fetch.is_due and len(x.shape) == 2:
-                tracks = _lines_in_row(x) * (x.shape[0] // steps)
-                if not x.shape[0] % steps and self.tracks + tracks <= blocks:
-                    x.fetch.is_paced, self.first_tracks[x] = True, self.tracks
-                    self.tracks += tracks
+        for x in views:
+            tracks = _lines_in_row(x) * (x.shape[0] // steps)
+            if not x.shape[0] % steps and self.tracks + tracks <= blocks:
+                x.fetch.is_paced, self.first_tracks[x] = True, self.tracks
+                self.tracks += tracks
 
     def track(self, block: ir.Value) -> Callable[[ir.Value], None]:
         """What that block calls in each step. Blocks that are left over repeat one line."""
@@ -128,6 +127,44 @@ class Pacer:
                 ir.emit("prefetch", [start, step * stride])
 
         return fetch
+
+
+class RowPacer:
+    """The same for a dot of few rows, which waits for memory, and has too few steps for that.
+
+    Each step fetches a pair of the right operand's lines, in the order in which they lie.
+    """
+
+    def __init__(self, view: Prefetching, steps: int) -> None:
+        self.view, self.steps, view.fetch.is_paced = view, steps, True
+
+    def track(self, block: ir.Value) -> Callable[[ir.Value], None]:
+        view, ahead, pairs = (
+            self.view.fetch.view,
+            self.view.fetch.ahead,
+            _lines_in_row(self.view) // 2,
+        )
+        assert ahead
+        first = ir.minimum(block * self.steps, max(view.shape[0] * pairs - self.steps, 0))
+
+        def fetch(step: ir.Value) -> None:
+            row, pair = (
+                f(ir.cast(first + step, ir.U64), pairs) for f in (ir.quotient, ir.remainder)
+            )
+            offset = ir.as_i64(row) * view.strides[0] + ir.as_i64(pair) * (2 * CACHE_LINE)
+            for line in (0, CACHE_LINE):
+                ir.emit("prefetch", [ahead, offset + line])
+
+        return fetch
+
+
+def pacer_for(right: Tile, left: Tile, steps: int, blocks: int) -> Pacer | RowPacer:
+    sources = [x for x in right.sources | left.sources if isinstance(x, Prefetching)]
+    views = [x for x in sources if x.fetch.is_due and len(x.shape) == 2]
+    for x in (x for x in views if x in right.sources and not _lines_in_row(x) % 2):
+        if 1 < x.shape[0] * _lines_in_row(x) / (steps * blocks) <= 2:
+            return RowPacer(x, steps)
+    return Pacer(views, steps, blocks)
 
 
 def _lines_in_row(view: Buffer) -> int:

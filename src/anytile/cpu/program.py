@@ -9,11 +9,13 @@ from anytile.cpu import amx, interrupts
 from anytile.cpu import job as jobs
 from anytile.cpu.accesses import Lowered, LoweredAccess, has_rows, is_view
 from anytile.cpu.batch_reduce import BatchReduce
-from anytile.cpu.combining import Combination
+from anytile.cpu.combining import Combination, Extreme
+from anytile.cpu.dead_rows import repeat_last_row, rows_needed
 from anytile.cpu.dot import Product
 from anytile.cpu.frame import CACHE_LINE, Frame, carried_bytes
 from anytile.cpu.gathered_rows import LoweredRows
 from anytile.cpu.lookahead import indexed_rows, prefetch_ahead
+from anytile.cpu.matmul_loops import matmul_loops, row_bounds
 from anytile.cpu.packing import Right
 from anytile.cpu.plan import CHEAP, Plan, transposes
 from anytile.cpu.products import method_for
@@ -89,6 +91,9 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         self._next_homes: dict[ir.Value, tuple[Buffer, ir.Value]] = {}  # of yielded values
         self._overwritten: dict[ir.Op, list[Buffer]] = {}  # what each store reads and replaces
         self._packed: dict[ir.Op, Right] = {}  # the right operands that their loops do not change
+        self._row_bounds = {it.dot: x for it in matmul_loops(function) if (x := row_bounds(it))}
+        self._rows_needed: dict[ir.Op, ir.Value] = {}  # of those dots
+        self._is_last: dict[ir.Op, ir.Value] = {}  # whether a batched dot's loop is about to end
         self._indexed_rows = indexed_rows(function)
         self._communicates = bool(waits.loops) or any(map(ir.is_strong, function.body.walk()))
 
@@ -147,9 +152,8 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
             return [transpose(buffer, tile, self.frame.lanes)]
         # A long chain of operations needs more vectors at once to hide its latency.
         is_long = self.plan.costs.get(op.result, 0) in _LONG_CHAIN and tile.shape[-1] >= _LONG_ROW
-        return [
-            fill(buffer, tile, self.frame.width * (self.frame.registers // 16 if is_long else 1))
-        ]
+        is_wide = is_long and self.frame.registers > 16
+        return [fill(buffer, tile, self.frame.width * (4 if is_wide else 1))]
 
     @ir.rule("program_id")
     def _program_id(self, op: ir.Op) -> ir.Values:
@@ -194,6 +198,9 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         if is_light and is_down_columns and len(op.regions[0].ops) == 1:
             width = max(width, _COLUMNS_AT_ONCE)
         combination = self._combination(op, tiles, width)
+        if is_light and Extreme.suits(op):
+            narrow = max(self.frame.lanes, tiles[0].least_width)
+            combination = Extreme(op, self._combination(op, tiles, narrow), width)
         if not op.results[0].shape:
             return combination.reduce_row((ZERO,))
         combination.reduce(results := [self._buffer_for(x) for x in op.results])
@@ -207,12 +214,14 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
 
     @ir.rule("dot")
     def _dot(self, op: ir.Op, a: Tile, b: Tile, accumulator: Tile) -> list[Lowered]:
+        needed = self._rows_needed.get(op)
         if batch := self._batches.get(op):
-            batch.add(self._next_homes[op.result][0], a, b)
+            batch.add(self._next_homes[op.result][0], a, b, needed, self._is_last[op])
             return [accumulator]
         result = self._destination(op.result, accumulator, a, b)
         right = self._packed.get(op) or self._right(op, b)
-        (amx.AmxProduct if right.method.is_amx else Product)(result, a, right, accumulator).build()
+        product = amx.AmxProduct if right.method.is_amx else Product
+        product(result, a, right, accumulator, needed).build()
         return [result]
 
     def _right(self, dot: ir.Op, b: Tile) -> Right:
@@ -370,14 +379,20 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
     def _for(
         self, op: ir.Op, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: Lowered
     ) -> list[Lowered]:
-        homes, registers = self._enter_loop(op, initial)
+        (homes, registers), ops = self._enter_loop(op, initial), op.regions[0].ops
+        padded = [x for x in ops if x in self._row_bounds]
+        for dot in padded:
+            self._rows_needed[dot] = rows_needed(*map(self.__getitem__, self._row_bounds[dot]))
 
         def body(index: ir.Value, registers: ir.Values) -> ir.Values:
+            for dot in filter(self._batches.__contains__, ops):
+                self._is_last[dot] = ~ir.range_continues(index, stop, step)
             return self._run(op.regions[0], homes, [index, *self._resume(op, homes, registers)])
 
         results = self._resume(op, homes, ir.for_(start, stop, step, registers, body))
-        for dot in filter(self._batches.__contains__, op.regions[0].ops):
-            self._batches[dot].finish(self._next_homes[dot.result][0])
+        for dot in padded:
+            sums = self._next_homes[dot.result][0]
+            repeat_last_row(sums, self._rows_needed[dot], self.frame.width)
         return results
 
     @ir.rule("while")

@@ -158,7 +158,8 @@ MACHINE_OPERATIONS: dict[str, Operation] = {
     # (*scalars): inline assembly, in LLVM's syntax, with any number of scalar results.
     "asm": Operation("reads", {"text": None, "constraints": None, "volatile": True}),
     "intrinsic": Operation(attrs={"symbol": None}),  # (*operands): a pure one of LLVM's, by name
-    "prefetch": Operation("acts"),  # (address, offset): a hint, valid at any address
+    # (address, offset): a hint, valid at any address. An `imminent` line is for the first cache.
+    "prefetch": Operation("acts", {"imminent": False}),
 }
 
 OPERATIONS: dict[str, Operation] = {

@@ -401,6 +401,7 @@ class _Emitter(Writer, ir.Dispatcher[Names | None]):
     @ir.rule("prefetch")
     def emit_prefetch(self, op: ir.Op, address: ir.Value, offset: ir.Value) -> None:
         # Except on Zen, the first level has few slots for misses, and the current loads need them.
-        locality = _EVERY_CACHE if self.machine.cpu.startswith("znver") else _OUTER_CACHES
+        is_near = op.attrs["imminent"] or self.machine.cpu.startswith("znver")
+        locality = _EVERY_CACHE if is_near else _OUTER_CACHES
         for_reading_data = [self._pointer(address, offset), "i32 0", f"i32 {locality}", "i32 1"]
         self.call("void", "llvm.prefetch.p0", for_reading_data)
