@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import anytile.triton.language as tl
-from anytile import llvm, runtime, triton
+from anytile import ir, llvm, runtime, triton
 from anytile.cpu import batch_reduce, kernel
+from tests.support import building
 
 pytestmark = pytest.mark.skipif(llvm.host().vector_bytes < 64, reason="needs AVX-512")
 
@@ -61,3 +62,45 @@ def test_no_bit_depends_on_what_a_thread_ran_before(
         b *= -1  # a later launch must not find the old ones
         np.testing.assert_array_equal(multiplied(a, b, 1), -alone)
     assert batches
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(x, marks=pytest.mark.long) for x in range(4, 48))]
+)
+def test_generated_shapes_and_types(seed):
+    generator = np.random.default_rng(seed)
+    left, right = [
+        *[(x, x) for x in (np.float32, ml_dtypes.bfloat16, np.float64, np.float16, np.int8)],
+        (np.uint8, np.int8),
+    ][seed % 6]
+    sizes = [64, 66, 96, 131], [4, 7, 16, 32], [3, 16, 24, 80, 96, 200]
+    m, k, n = (int(generator.choice(x)) for x in sizes)
+    is_transposed, steps = generator.random() < 0.5, int(generator.integers(1, 6))
+
+    @building.kernel
+    def product(a, b, out, height, depth):
+        rows = ir.program_id(0) * m + ir.iota(m)
+
+        def access(array, i, j, strides, live=ir.TRUE):
+            shape = i.count, j.count
+            i, j = ir.broadcast_in_dim(i, shape, (0,)), ir.broadcast_in_dim(j, shape, (1,))
+            is_live = live if live is ir.TRUE else ir.broadcast_in_dim(live, shape, (0,))
+            return building.at(array, i * strides[0] + j * strides[1], is_live)
+
+        def step(start, sums):
+            at, strides = start + ir.iota(k), (1, depth) if is_transposed else (n, 1)
+            x = ir.load(access(a, rows, at, (depth, 1), rows < height), a.dtype)
+            return [ir.dot(x, ir.load(access(b, at, ir.iota(n), strides), b.dtype), sums[0])]
+
+        (sums,) = ir.for_(0, depth, k, [ir.constant(3, out.dtype, (m, n))], step)
+        ir.store(access(out, rows, ir.iota(n), (n, 1)), sums)
+
+    height, depth = int(generator.integers(2 * m, 3 * m)), steps * k
+    a = generator.integers(-9, 9, (height, depth)).astype(left)
+    b = generator.integers(-9, 9, (depth, n)).astype(right, order="F" if is_transposed else "C")
+    sums = np.int32 if right is np.int8 else np.float64 if right is np.float64 else np.float32
+    native, interpreted = np.zeros((2, 4 * m, n), sums)
+    product.launch((4,), (a, b, native, height, depth))
+    with runtime.interpreting():
+        product.launch((4,), (a, b, interpreted, height, depth))
+    np.testing.assert_array_equal(native, interpreted)

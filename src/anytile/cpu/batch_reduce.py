@@ -31,7 +31,7 @@ _PACKED_BYTES = 1 << 19  # a quarter or a half of the second-level cache
 _LEAST_SLOTS, _MOST_SLOTS = 4, 128
 _LEAST_ROWS = 4 * AMX_ROWS  # with fewer, the operand is seldom any other program's
 _USUAL_GROUP = 8  # of programs that share a right operand
-# A slot's words: where its left operand lies, and where the right one that it holds did.
+# A slot's words: where its left operand lies, and where its latest right one did.
 _LEFT, _LEFT_STRIDE, _RIGHT, _RIGHT_STRIDE, _STATE = map(ir.as_i64, range(5))
 _REUSED, _NEW, _NOT_KEPT = map(ir.as_i64, range(3))  # the states of that one
 _UNROLLED_STEPS = 4  # on Intel's cores, the loop's own instructions compete with the products
@@ -189,9 +189,8 @@ class _VectorBatch(BatchReduce):
         ir.if_(is_due, partial(self._multiply, sums, first, stop, needed))
         ir.if_(~is_held, lambda: Product(sums, a, self._right(slot, b), sums, needed).build())
         self.next_slot.put(Point(()), ir.select(is_last, 0, trip + 1))
-        self.first_pending.put(
-            Point(()), ir.select(is_last, 0, ir.select(is_held, first, trip + 1))
-        )
+        first = ir.select(is_held, first, trip + 1)
+        self.first_pending.put(Point(()), ir.select(is_last, 0, first))
 
     def _choose_slot(self, trip: ir.Value, b: Tile) -> tuple[ir.Value, ir.Value]:
         """Whether `b` is packed already, and where it is or should be.
@@ -220,10 +219,8 @@ class _VectorBatch(BatchReduce):
             def add(slot: ir.Value, totals: ir.Values) -> ir.Values:
                 a, b = self._left(slot), self._right(slot)
                 starts = [a.address_of((first + i, ZERO)) for i in range(count)]
-                fetch, (_, read) = (
-                    partial(_fetch_ahead, b.packed(vectors)),
-                    b.readers(vectors, True),
-                )
+                _, read = b.readers(vectors, is_reread=True)
+                fetch = partial(_fetch_ahead, b.packed(vectors))
                 return multiply_block(starts, b, read, totals, at_once, fetch)
 
             totals = ir.for_(start, stop, 1, [sums.lanes(x) for x in points], add)
@@ -237,7 +234,7 @@ class _VectorBatch(BatchReduce):
 
 
 def _fetch_ahead(panel: Buffer, step: ir.Value) -> None:
-    """Every other line, for the hardware fetches the next."""
+    """Only every other line, which gains as much as all of them do."""
     for line in range(0, panel.shape[1] * panel.dtype.size, 2 * CACHE_LINE):
         offset = panel.offset_of((step, ZERO)) + (_PANEL_LEAD + line)
         ir.emit("prefetch", [panel.address, offset], imminent=True)

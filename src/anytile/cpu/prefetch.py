@@ -130,28 +130,24 @@ class Pacer:
 
 
 class RowPacer:
-    """The same for a dot of few rows, which waits for memory, and has too few steps for that.
+    """The same for a dot of few rows, which has fewer steps than its right operand has lines.
 
-    Each step fetches a pair of the right operand's lines, in the order in which they lie.
+    Each step fetches a pair of those, in the order in which they lie.
     """
 
     def __init__(self, view: Prefetching, steps: int) -> None:
         self.view, self.steps, view.fetch.is_paced = view, steps, True
 
     def track(self, block: ir.Value) -> Callable[[ir.Value], None]:
-        view, ahead, pairs = (
-            self.view.fetch.view,
-            self.view.fetch.ahead,
-            _lines_in_row(self.view) // 2,
-        )
+        view, ahead = self.view.fetch.view, self.view.fetch.ahead
         assert ahead
+        pairs = _lines_in_row(view) // 2
         first = ir.minimum(block * self.steps, max(view.shape[0] * pairs - self.steps, 0))
 
         def fetch(step: ir.Value) -> None:
-            row, pair = (
-                f(ir.cast(first + step, ir.U64), pairs) for f in (ir.quotient, ir.remainder)
-            )
-            offset = ir.as_i64(row) * view.strides[0] + ir.as_i64(pair) * (2 * CACHE_LINE)
+            number = ir.cast(first + step, ir.U64)
+            row, pair = (ir.as_i64(f(number, pairs)) for f in (ir.quotient, ir.remainder))
+            offset = row * view.strides[0] + pair * (2 * CACHE_LINE)
             for line in (0, CACHE_LINE):
                 ir.emit("prefetch", [ahead, offset + line])
 

@@ -16,7 +16,7 @@ from anytile.llvm.machines import Machine
 _EXP = (0.49999997, 0.16666546, 0.04166744, 0.008366253, 0.0013870283)
 # 2^r, for |r| < 1/2
 _EXP2 = (1.0, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461)
-# (exp(r) - 1) / r and (2^r - 1) / r, over a sixteenth of those ranges, and the table for the rest
+# (exp(r) - 1) / r and (2^r - 1) / r, over a sixteenth of those ranges, for use with the table
 _SHORT_EXP = (1.0, 0.50001615, 0.16666667)
 _SHORT_EXP2 = (0.6931472, 0.24023427, 0.05550411)
 _SIXTEENTHS = tuple(2 ** (i / 16) for i in range(16))
