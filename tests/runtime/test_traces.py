@@ -215,6 +215,7 @@ def test_the_languages_read_nothing_that_a_fingerprint_lacks():
     assert found == {
         ("products.py", 'os.environ.get("TRITON_F32_DEFAULT")'),
         ("policy.py", "dialects"),
+        ("operators.py", "dialects"),
         ("scheduler.py", "cards"),  # whose readers are listed as impure
     }
 
