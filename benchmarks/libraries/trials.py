@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from anytile import cuda, runtime
+from anytile import cuda, ir, runtime
 from anytile.compiler import Artifact, Compiler, Resources
 from anytile.runtime import context
 from anytile.runtime.cache import remembered
@@ -46,7 +46,11 @@ def _compile(launch: Launch, overrides: cuda.Overrides) -> Artifact[cuda.Binary]
 
 def build(data: bytes, overrides: cuda.Overrides) -> Built:
     """The driver assembles it too, and keeps it on disk for the process that will run it."""
-    artifact = _compile(pickle.loads(data), overrides)
+    launch: Launch = pickle.loads(data)
+    accesses = (op for op in launch.function.body.walk() if op.name in ir.ACCESSES)
+    if any(isinstance(op.operands[0], ir.Constant) for op in accesses):
+        raise ValueError("it loads its pointers from memory, and those in a record are stale")
+    artifact = _compile(launch, overrides)
     binary, kept = artifact.binary, None if is_simulated() else artifact
     code = hashlib.sha256(f"{binary.text}{binary.plan.mapping}".encode()).hexdigest()
     return Built(overrides, kept, code, binary.plan, _backend().measure(binary))

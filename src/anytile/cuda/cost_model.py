@@ -200,7 +200,8 @@ def _min_blocks_with_dots(
     loops: Sequence[Candidate], mapping: ThreadMapping, staging: Staging
 ) -> int:
     if not all(x.is_async for loop in loops for x in loop.sources.values()):
-        return 1  # or the assembler would put off the loads that pass through registers
+        # With no cap, the assembler would put off the loads that pass through registers.
+        return min(staging.blocks, 2)
     if needs_many_warps(loops) and staging.blocks * mapping.threads >= 3 * WARPGROUP:
         return min(staging.blocks, max(4 * WARPGROUP // mapping.threads, 1))
     return staging.blocks if _is_all_accumulators(loops, mapping) else 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from anytile import ir, passes
 from anytile.cuda.arch import REGISTERS_PER_SM
 from anytile.cuda.operations import WARPGROUP
-from anytile.cuda.pipelines.schedule import Candidate
+from anytile.cuda.pipelines.schedule import Candidate, is_exponential
 from anytile.cuda.plan import Overrides
 from anytile.gpu.launches import most_programs_per_sm
 from anytile.gpu.registers import peak_registers
@@ -48,6 +48,10 @@ def _reads_many_tiles(loop: Candidate) -> bool:
     return len(loop.dots) >= _MANY_DOTS and len(matrices) > 2
 
 
+def _has_softmax(loop: Candidate) -> bool:
+    return len(loop.dots) > 1 and any(map(is_exponential, loop.ops))
+
+
 def choose_staging(
     function: ir.Function,
     loops: Sequence[Candidate],
@@ -67,6 +71,8 @@ def choose_staging(
         size = min(stages, largest.most_trips or 1) * largest.stage_bytes + largest.invariant_bytes
         return max(min(memory // size, blocks), 1)
 
+    # Fewer threads on an SM leave its tensor cores idle.
+    wanted_threads = WARPGROUP * (3 if is_capped else 2 if _has_softmax(largest) else 0)
     room = memory // largest.stage_bytes
     stages = min(max(hints.num_stages or USUAL_STAGES, 2), room)
     stagger = room == 1 or (room == 2 and largest.only_accumulates and len(largest.dots) > 1)
@@ -76,12 +82,14 @@ def choose_staging(
         stages, stagger = min(room, 2), True  # the first dots need not wait for the last tiles
     elif resident(stages) < programs == resident(2):  # or some blocks would need a second wave
         stages = max(x for x in range(2, stages) if resident(x) == programs)
-    elif (
-        is_capped and resident(stages) < resident(2) and resident(stages) * threads < 3 * WARPGROUP
-    ):
+    elif resident(stages) < resident(2) and resident(stages) * threads < wanted_threads:
         stages = 2
-    elif resident(2) == 1 < resident(1) and threads <= WARPGROUP and not largest.uses_tma:
-        stages, stagger = 1, True  # with no producer, so few warps would leave the SM idle
+    elif (
+        resident(2) == 1 < resident(1)
+        and threads <= WARPGROUP
+        and (_has_softmax(largest) or not largest.uses_tma)
+    ):
+        stages, stagger = 1, True  # so few warps would leave the SM idle
     elif largest.uses_tma:
         most = _LEAST_TMA_STAGES
         if resident(stages) == 1 and len(largest.dots) == 1:

@@ -52,6 +52,7 @@ ONE_WAVE_REGISTERS = 192
 ACCUMULATORS = 128
 WARPGROUP_ROWS = 64  # of a dot that four warps do together
 MOST_PARTS = 8
+_REPETITIONS = 8  # of the largest loaded tile, in one that is made from it
 CLUSTER_BLOCK_THREADS = 512
 
 _NEED_ONE_BLOCK = {"dot", "scratch"}
@@ -176,7 +177,9 @@ def mapping_for_memory(
                 return ThreadMapping(1, BLOCK_THREADS)
             return ThreadMapping(threads, programs, interleaved=True)
 
-    threads = max(largest // MOST_ELEMENTS, least, 1 if in_step else WARP)
+    is_computed = main is not None and largest >= _REPETITIONS * main.count
+    each = 2 * MOST_ELEMENTS if is_computed else MOST_ELEMENTS  # which are never all held at once
+    threads = max(largest // each, least, 1 if in_step else WARP)
     if main:
         wanted = _threads_for_bytes(ops, kind, main, footprints)
         threads = max(threads, wanted, _threads_to_fill_the_gpu(ops, kind, main))
@@ -240,6 +243,12 @@ def _threads_to_fill_the_gpu(ops: list[ir.Op], kind: LaunchKind, main: Footprint
     return threads if LaunchKind.ONE_WAVE in kind and not combines_each_load(ops) else 1
 
 
+def _reduces_pairs_in_loop(ops: list[ir.Op]) -> bool:
+    """As an argmax does, whose steps across lanes cost several times those within a thread."""
+    inner = (x for op in ops if op.name == "for" for x in op.nested())
+    return any(op.name == "reduce" and len(op.operands) > 1 for op in inner)
+
+
 def _most_useful_threads(
     ops: list[ir.Op], hints: passes.Hints, main: Footprint, registers: int
 ) -> int:
@@ -249,6 +258,8 @@ def _most_useful_threads(
         # One warp needs no barrier, and only a thread with many elements can skip padding.
         if not kind and (main.padding or largest <= PREFETCHED_ELEMENTS * WARP):
             most = max(largest // MOST_ELEMENTS, WARP)
+    elif _reduces_pairs_in_loop(ops):
+        most = max(threads_asked_for(hints), largest // ACCUMULATORS)
     elif LaunchKind.SPARSE in kind:
         if stores_combined_rows(ops):  # such a loop is prefetched, and needs registers
             most = max(largest // INTERLEAVED_ELEMENTS, BLOCK_THREADS)

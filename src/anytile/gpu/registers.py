@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from anytile import ir
 from anytile.gpu.layouts.assignment import cheap_tiles
 from anytile.gpu.thread_ir import WORD_BYTES
+from anytile.passes.analysis.uses import use_counts
 from anytile.passes.views import indexing_operations
 
 FULL_FILE_THREADS = 256  # so many can use all the registers that there are
@@ -22,6 +23,7 @@ def peak_registers(function: ir.Function) -> int:
     """The most 32-bit registers that tiles hold at once, in all the threads of a program."""
     ops = list(function.body.walk())
     free = cheap_tiles(function) | _only_multiplied(ops)
+    free |= _made_on_demand(function, free)
     if packs := any(op.name == "dot" for op in ops):  # only a vector's first address is needed
         free |= {op.result for op in indexing_operations(function)}
 
@@ -53,6 +55,22 @@ def _viewed(x: ir.Value) -> ir.Value:
     while op := x.defined_by(*_VIEWS):
         x = op.operands[0]
     return x
+
+
+def _made_on_demand(function: ir.Function, free: set[ir.Value]) -> set[ir.Value]:
+    """Tiles that are computed from broadcast vectors, each element just as it is needed."""
+    uses, found = use_counts(function.body), set[ir.Value]()
+
+    def is_at_hand(x: ir.Value) -> bool:
+        return isinstance(x, ir.Constant) or x in free or x in found or _viewed(x).count < x.count
+
+    for block in (function.body, *(x for op in function.body.walk() for x in op.regions)):
+        ops = [op for op in block.ops if op.name in ir.ELEMENTWISE and op.result.shape]
+        operands = {x for op in ops for x in op.operands}
+        for op in ops:
+            if uses[op.result] == 1 and op.result in operands and all(map(is_at_hand, op.operands)):
+                found.add(op.result)
+    return found
 
 
 def _only_multiplied(ops: Sequence[ir.Op]) -> set[ir.Value]:

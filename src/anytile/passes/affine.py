@@ -164,7 +164,7 @@ class Box:
         if stride.value > 0:
             high = ir.quotient((steps - 1) - origin, steps, "down")
             return Box(everywhere, {}, {axes[0]: high}, difference.guards)
-        low = ir.quotient(origin, steps, "down") + 1
+        low = ir.quotient(difference.origin + (steps - int(or_equal)), steps, "down")
         return Box(everywhere, {axes[0]: low}, {}, difference.guards)
 
     def __and__(self, other: Box) -> Box:

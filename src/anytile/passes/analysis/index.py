@@ -74,6 +74,8 @@ class AlongAxes(Dataflow[list[AxisInfo]]):
             return [COUNTING]
         if op.name == "address":
             return self[op.operands[0]]
+        if op.name == "load":
+            return [self._loaded_along(op, axis) for axis in range(len(result.shape))]
         if op.name == "broadcast_in_dim":
             repeated = self._index.refined(CONSTANT, result)
             moved = dict(zip(op.attrs["axes"], self[op.operands[0]], strict=True))
@@ -82,6 +84,16 @@ class AlongAxes(Dataflow[list[AxisInfo]]):
             return None
         axes = zip(*[self[x] for x in op.operands], strict=True)
         return [self._index.elementwise(op, x) for x in axes]
+
+    def _loaded_along(self, op: ir.Op, axis: int) -> AxisInfo:
+        """Lanes that read one address, and are all live or all dead, get one value."""
+        access, (fill,) = ir.Access.split(op.operands)
+        tiles = [x for x in (access.base, access.offsets, access.mask, fill) if x.shape]
+        is_still = ir.equals(access.strides[axis], 0) and self[access.offsets][axis].stride == 0
+        if not is_still or op.attrs["volatile"] or op.result.dtype.is_float:
+            return UNKNOWN
+        bounds = [self._index.divisibility[x[axis]] for x in (access.lows, access.highs)]
+        return AxisInfo(min(*bounds, *(self[x][axis].constancy for x in tiles)), 0)
 
     def meet(self, a: list[AxisInfo], b: list[AxisInfo]) -> list[AxisInfo]:
         return list(map(AxisInfo.meet, a, b))
