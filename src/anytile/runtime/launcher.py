@@ -33,7 +33,7 @@ _REMEMBERED = 512  # launches, and variants: one that is needed again is traced 
 _COMPARED_IN_PAIRS = 6  # arrays; more are quicker to sort
 _SHORT_TUPLE = 30  # items; CPython builds a longer one by appending to a list
 _WORTH_SAVING = 8000  # characters; a shorter launcher compiles as soon as the disk gives it
-_NO_LAUNCH = None, None, None, None
+_NO_LAUNCH = None, None, None, None, None
 _F32_OVERFLOW = 2.0**128 - 2.0**103
 
 
@@ -202,9 +202,9 @@ def launch(grid, given, options, stream):
             {reads}
             how = context.current
             identity = {identity}
-            repeated, variant, device, start = latest
+            repeated, variant, device, start, calls = latest
             if identity != repeated:
-                _, variant, device, start = latest = recent.get(identity, NO_LAUNCH)
+                _, variant, device, start, calls = latest = recent.get(identity, NO_LAUNCH)
             is_new = variant is None or variant.is_current and not variant.is_current()
             if is_new:
                 {rest}pass
@@ -234,8 +234,9 @@ def launch(grid, given, options, stream):
                 variant.launch(bind, (x, y, z), ({arrays}), {host_words})
                 return variant
             start = bind(x, y, z, {host_words}) if device < 0 else bind(x, y, z, {gpu_words})
+            calls = getattr(start, "calls", ())
             if {is_identified}:
-                latest = remember(recent, identity, (identity, variant, device, start))
+                latest = remember(recent, identity, (identity, variant, device, start, calls))
         if device < 0:
             start(0)
         else:
@@ -244,7 +245,10 @@ def launch(grid, given, options, stream):
     except AnytileError as error:
         raise named(error)
 """
-_START = "start(backends.current_stream(device) if stream is None else stream_handle(stream))"
+# Calling the driver from here spares a frame, which is a twentieth of a launch.
+_START = """stream = backends.current_stream(device) if stream is None else stream_handle(stream)
+            if stream not in calls or calls[stream]():
+                start(stream)"""
 
 
 def _remember(memory: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T:

@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from anytile.compiler import Resources
 from anytile.cuda.driver import api as driver
@@ -84,7 +84,10 @@ class Executable:
         self._config_for = lru_cache(_REMEMBERED_GRIDS)(self._configure)
 
     def bind(self, x: int, y: int, z: int, *words: float) -> Callable[[int], None]:
-        """Gives a function of the stream, which any thread may call any number of times."""
+        """Gives a function of the stream, which any thread may call any number of times.
+
+        Its `calls` has the driver's own call for each stream so far, which gives 0 if it launches.
+        """
         buffer, maps = self._buffer_type(), self.binary.tensor_maps
         if not self._is_plain:
             (x, y, z), sizes = self.binary.plan.launch_of(x, y, z)
@@ -96,19 +99,18 @@ class Executable:
         )
         launch, function = driver.raw("cuLaunchKernelEx"), self._function
         arguments = ctypes.byref(buffer)
-        latest: tuple[int | None, bytes] = None, b""
+        calls: dict[int, Callable[[], int]] = {}
 
         def start(stream: int) -> None:
-            nonlocal latest
-            configured, config = latest
-            if configured != stream:
-                latest = _, config = stream, self._config_for(stream, x, y, z)
-            if launch(config, function, arguments, None):
+            if not (call := calls.get(stream)):
+                config = self._config_for(stream, x, y, z)
+                call = calls[stream] = partial(launch, config, function, arguments, None)
+            if call():
                 # The driver refuses a thread that has no context, or that of another device.
                 with self.card.current() as api:
-                    status = launch(config, function, arguments, None)
-                    checked((api.CUresult(status),), f"launching {self.binary.name}")
+                    checked((api.CUresult(call()),), f"launching {self.binary.name}")
 
+        vars(start)["calls"] = calls
         return start
 
     def _count_programs(self, x: int, y: int, z: int) -> int:
