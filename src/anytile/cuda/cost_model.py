@@ -6,7 +6,7 @@ from typing import TypeVar
 from anytile import ir, passes
 from anytile.cuda.arch import REGISTERS_PER_SM, Arch
 from anytile.cuda.buffers import Buffers, choose_buffers
-from anytile.cuda.occupancy import Staging, choose_staging, needs_many_warps
+from anytile.cuda.occupancy import Staging, choose_staging, has_softmax, needs_many_warps
 from anytile.cuda.operations import WARPGROUP
 from anytile.cuda.pipelines.schedule import Candidate, Scheduler
 from anytile.cuda.plan import Loader, Overrides, Plan
@@ -26,6 +26,7 @@ from anytile.gpu.layouts.coalescing import footprints_of
 from anytile.gpu.registers import FULL_FILE_THREADS, peak_registers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import MAX_THREADS, ThreadMapping
+from anytile.gpu.tiles.loops import polls_of
 from anytile.gpu.tiles.ordering import order_of, uneven_axes
 from anytile.gpu.tiles.persistence import band_axis, can_persist
 from anytile.gpu.tiles.unrolling import unroll_factors
@@ -37,6 +38,7 @@ _PREFETCH_BESIDE_DOTS, _MOST_PREFETCH, _PREFETCH_OF_A_BLOCK = 8, 52, 14336  # re
 _MANY_LOADS, _MANY_ELEMENTWISE_LOADS = 8, 4
 _MOST_EARLY_BYTES = 192  # for each thread
 _DOTS_FOR_PING_PONG = 4  # with fewer, warpgroups drift apart by themselves
+_TINY_STAGE_BYTES = 4096
 _ROOMY_BLOCK = 256  # threads; a few more registers each do not halve how many blocks fit
 
 
@@ -76,6 +78,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     staging = Staging(stages=1, stagger=False, spare_stage=False, blocks=0)
     if loops:
         staging = choose_staging(function, loops, mapping.threads, memory, hints, given)
+    if loops and not given.loader and _copies_better(loops, mapping.threads, staging):
+        return choose_plan(function, hints, arch, given._replace(loader=Loader.CP_ASYNC))
     is_one_per_sm = staging.blocks == 1 and given.min_blocks_per_sm in (None, 1)
     # A producer would take a larger block's registers, and cannot get ahead in a short loop.
     wants_producer = mapping.threads <= FULL_FILE_THREADS and any(x.most_trips > 2 for x in loops)
@@ -83,6 +87,8 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     unroll = _either(given.unroll, _choose_unroll(ops, hints, mapping))
     if producer or is_one_per_sm:
         min_blocks = 1
+    elif loops and polls_of(function):
+        min_blocks = staging.blocks  # the others work while one waits for a lock
     elif has_dots:
         min_blocks = _min_blocks_with_dots(loops, mapping, staging)
     else:
@@ -125,6 +131,15 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         ping_pong=can_take_turns and _either(given.ping_pong, has_many_dots),
         multicast=can_multicast and _either(given.multicast, _always_shares(function, loops)),
     )
+
+
+def _copies_better(loops: Sequence[Candidate], threads: int, staging: Staging) -> bool:
+    """Whether cp.async beats TMA, which takes long over each box, and refills a stage late."""
+    if threads == WARP:
+        return all(loop.stage_bytes <= _TINY_STAGE_BYTES for loop in loops)
+    has_two_blocks = threads == WARPGROUP and staging.stages == staging.blocks == 2
+    is_attention = all(map(has_softmax, loops)) and not needs_many_warps(loops)
+    return has_two_blocks and is_attention and not staging.stagger
 
 
 def _require(is_allowed: bool, what: str) -> None:

@@ -48,7 +48,7 @@ def _reads_many_tiles(loop: Candidate) -> bool:
     return len(loop.dots) >= _MANY_DOTS and len(matrices) > 2
 
 
-def _has_softmax(loop: Candidate) -> bool:
+def has_softmax(loop: Candidate) -> bool:
     return len(loop.dots) > 1 and any(map(is_exponential, loop.ops))
 
 
@@ -72,7 +72,7 @@ def choose_staging(
         return max(min(memory // size, blocks), 1)
 
     # Fewer threads on an SM leave its tensor cores idle.
-    wanted_threads = WARPGROUP * (3 if is_capped else 2 if _has_softmax(largest) else 0)
+    wanted_threads = WARPGROUP * (3 if is_capped else 2 if has_softmax(largest) else 0)
     room = memory // largest.stage_bytes
     stages = min(max(hints.num_stages or USUAL_STAGES, 2), room)
     stagger = room == 1 or (room == 2 and largest.only_accumulates and len(largest.dots) > 1)
@@ -87,7 +87,7 @@ def choose_staging(
     elif (
         resident(2) == 1 < resident(1)
         and threads <= WARPGROUP
-        and (_has_softmax(largest) or not largest.uses_tma)
+        and (has_softmax(largest) or not largest.uses_tma)
     ):
         stages, stagger = 1, True  # so few warps would leave the SM idle
     elif largest.uses_tma:

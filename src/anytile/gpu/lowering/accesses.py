@@ -17,6 +17,8 @@ from anytile.gpu.tiles.loops import read_only_arrays
 from anytile.gpu.tiles.static import static_values
 from anytile.gpu.words import Registers
 
+_MANY_PIECES = 16
+
 
 class Piece(NamedTuple):
     """What one instruction moves."""
@@ -61,7 +63,9 @@ class Accesses:
             self.mark(op)
         held: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
-            attrs["read_only"] = is_constant and not bypasses_l1
+            # To save their predicates, the assembler would put such loads off until after stores.
+            is_scattered = len(pieces) >= _MANY_PIECES and not (vector or self.has_loops)
+            attrs["read_only"] = is_constant and not (bypasses_l1 or is_scattered)
             for address, live, indices in pieces:
                 loaded = words.load(address, live, self.get(fill)[0], len(indices), **attrs)
                 held.update(zip(indices, loaded, strict=True))
