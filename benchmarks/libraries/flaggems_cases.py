@@ -10,10 +10,21 @@ from functools import partial
 from types import ModuleType
 
 import torch
+import torch.nn.functional as F
 
 from benchmarks.case import Call
 from benchmarks.libraries.case import Case
-from benchmarks.libraries.inputs import BF16, F16, F32, indices, library, normal, size, together
+from benchmarks.libraries.inputs import (
+    BF16,
+    F16,
+    F32,
+    indices,
+    library,
+    normal,
+    size,
+    together,
+    with_gradients,
+)
 
 
 def _case(calls: Callable[[ModuleType], Sequence[Call]]) -> Case:
@@ -139,6 +150,95 @@ def _products(gems: ModuleType) -> list[Call]:
     ]
 
 
+def _dispatched(gems: ModuleType, *calls: Call) -> list[Call]:
+    """Calls of PyTorch's own operators, which FlagGems takes over."""
+
+    def call() -> object:
+        with gems.use_gems():
+            return [each() for each in calls]
+
+    return [call]
+
+
+def _special(gems: ModuleType) -> list[Call]:
+    x, wide, whole = _matrix(BF16), _matrix(F32), indices(1000, size(4096), 4096)
+    unary = torch.cos, torch.tan, torch.atan, torch.exp, torch.log1p, F.softplus, F.elu, F.glu
+    return _dispatched(
+        gems,
+        *[partial(function, x) for function in unary],
+        partial(torch.lerp, x, x.flip(0), 0.3),
+        partial(torch.remainder, wide, 0.7),
+        partial(torch.remainder, whole, 7),
+        partial(torch.polar, wide, wide),
+        partial(torch.nan_to_num, x),
+        partial(torch.mul, wide.double(), 3.0),
+        partial(torch.Tensor.contiguous, _images().permute(0, 2, 3, 1)),
+    )
+
+
+def _statistics(gems: ModuleType) -> list[Call]:
+    x, wide, images = _matrix(), _matrix(F32), _images()
+    return _dispatched(
+        gems,
+        partial(torch.prod, 1 + wide / 1000, 1),
+        partial(torch.std, x, 0),
+        partial(torch.argmin, x, 1),
+        partial(torch.argmax, wide),
+        partial(torch.min, images, 1),
+        partial(torch.count_nonzero, x, 1),
+        partial(torch.all, x > -9),
+        partial(torch.dot, wide.flatten(), wide.flatten()),
+        partial(torch.cumsum, wide.flatten().abs(), 0),
+        partial(torch.logsumexp, x, 1),
+        partial(torch.softmax, x.view(-1, 64), 1),
+        partial(torch.softmax, x, 0),
+        partial(torch.log_softmax, normal(size(512), 50257), 1),
+        partial(F.mse_loss, x, x.flip(0)),
+    )
+
+
+def _gradients(gems: ModuleType) -> list[Call]:
+    x, images, channels = _matrix(), _images(), normal(256, dtype=F16)
+    labels = indices(4096, len(x))
+    return _dispatched(
+        gems,
+        with_gradients(lambda x, w, b: F.group_norm(x, 32, w, b), images, channels, channels),
+        with_gradients(lambda x: F.max_pool2d(x, 2, 2), images),
+        with_gradients(lambda x: F.avg_pool2d(x, 2, 2), images),
+        with_gradients(lambda x: F.nll_loss(x.log_softmax(1), labels), x),
+    )
+
+
+def _arranging(gems: ModuleType) -> list[Call]:
+    x, wide, images = _matrix(), _matrix(F32), _images()
+    rows, ordered = torch.randperm(len(x)).cuda(), wide[0].sort().values
+    return _dispatched(
+        gems,
+        partial(torch.stack, [x, x], 1),
+        partial(torch.tril, images),
+        partial(torch.repeat_interleave, x, 2, 1),
+        partial(torch.roll, x, 3, 1),
+        partial(torch.diag_embed, x[:128, :512]),
+        partial(torch.index_put, x, (rows,), x),
+        lambda: x[:, rows[:1024] % 4096],
+        partial(torch.slice_scatter, x, x[:, :2048], 1, 0, 4096, 2),
+        partial(torch.searchsorted, ordered, wide[:1024]),
+        partial(F.pad, images, (1, 1, 1, 1), "reflect"),
+        partial(F.interpolate, images[:8], scale_factor=2, mode="bilinear"),
+        partial(torch.outer, x[0], x[1]),
+    )
+
+
+def _attention(gems: ModuleType) -> list[Call]:
+    q, k, v = (normal(size(4), 16, 2048, 128, dtype=F16) for _ in range(3))
+    signal, filters = normal(size(16), 256, 4096, dtype=F16), normal(256, 256, 3, dtype=F16)
+    return [
+        partial(gems.scaled_dot_product_attention, q, k, v, is_causal=True),
+        partial(gems.conv1d, signal, filters, None, 1, 1),
+        partial(gems.baddbmm, q[0, :, :, :1], q[0], k[0].mT),
+    ]
+
+
 CASES = {
     "flaggems arithmetic": _case(_arithmetic),
     "flaggems movement": _case(_movement),
@@ -147,4 +247,9 @@ CASES = {
     "flaggems indexing": _case(_indexing),
     "flaggems sorting": _case(_sorting),
     "flaggems products": _case(_products),
+    "flaggems special functions": _case(_special),
+    "flaggems statistics": _case(_statistics),
+    "flaggems gradients": _case(_gradients),
+    "flaggems arranging": _case(_arranging),
+    "flaggems attention": _case(_attention),
 }

@@ -55,10 +55,10 @@ def isolated(name: str, *real: str, **names: object) -> ModuleType:
     return library(name)
 
 
-def sglang(name: str) -> ModuleType:
+def sglang(name: str, *others: str) -> ModuleType:
     return isolated(
         f"sglang.kernels.ops.{name}",
-        "sglang.kernels.ops.attention.",
+        *(f"sglang.kernels.ops.{x}" for x in ("attention.", *others)),
         envs=_UnsetVariables(),
         register_custom_op=_returning(lambda function: function),
         is_cuda=_returning(True),

@@ -4,6 +4,7 @@ bitsandbytes, from their repositories.
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -22,7 +23,7 @@ from benchmarks.libraries.inputs import (
     size,
     together,
 )
-from benchmarks.libraries.isolation import isolated, vllm
+from benchmarks.libraries.isolation import isolated, sglang, vllm
 
 _PAGE = 16
 
@@ -154,6 +155,31 @@ def _bitsandbytes() -> Call:
     return call
 
 
+def _lora() -> Call:
+    shrink, expand = (sglang(f"lora.dense.sgemm_lora_{x}", "lora.dense.") for x in "ab")
+    x, lengths = normal(size(8192), 4096), integers([size(8192) // 16] * 16)
+    batch = SimpleNamespace(
+        bs=16,
+        max_len=len(x) // 16,
+        seg_lens=lengths,
+        seg_indptr=integers(range(0, len(x) + 1, len(x) // 16)),
+        weight_indices=integers(torch.arange(16) % 8),
+        lora_ranks=integers([32] * 8),
+        scalings=torch.ones(8).cuda(),
+        permutation=None,
+    )
+    down, up = normal(8, 32, 4096, scale=0.1), normal(8, 4096, 32)
+    return lambda: expand.sgemm_lora_b_fwd(shrink.sgemm_lora_a_fwd(x, down, batch), up, batch)
+
+
+def _logits() -> Call:
+    mask = sglang("grammar.bitmask_ops").apply_token_bitmask_inplace_triton
+    cap = sglang("activation.softcap").softcap_to_float32_logits
+    x, allowed = normal(size(256), 128256), _packed(size(256), 128256 // 32)
+    out = x.float()
+    return lambda: (cap(x, 30.0, out), mask(out, allowed), out)
+
+
 _CASES: dict[str, Callable[[], Call]] = {
     "vllm unified decode": partial(_unified, 64, 1),
     "vllm unified prefill": partial(_unified, 4, 2048),
@@ -168,6 +194,8 @@ _CASES: dict[str, Callable[[], Call]] = {
     "gemlite int4 1 row": partial(_gemlite, 1),
     "gemlite int4 32 rows": partial(_gemlite, 32),
     "gemlite int4 2048 rows": partial(_gemlite, 2048),
+    "sglang lora": _lora,
+    "sglang logits": _logits,
     "sage attention": _sage,
     "bitsandbytes quantise": _bitsandbytes,
 }

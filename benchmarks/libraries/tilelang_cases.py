@@ -1,6 +1,7 @@
 """TileLang's own examples, as of release 0.1.16.
 
 Each file's `run_regression_perf` picks the sizes. The first call that it would time is the case.
+Two files that cannot be run so get their inputs here.
 """
 
 import runpy
@@ -121,6 +122,31 @@ def _example(path: str, is_unordered: bool = False, entry: _Entry = _USUAL_ENTRY
     return call
 
 
+def _functions(path: str) -> dict[str, Callable[..., Callable[..., object]]]:
+    assert inputs.setup.examples
+    with card.released():
+        return runpy.run_path(str(inputs.setup.examples / f"{path}.py"), run_name="example")
+
+
+def _two_consumers() -> Call:
+    a, b = (inputs.normal(4096, 4096, dtype=inputs.F16) for _ in range(2))
+    run = _functions(f"{_WS}_gemm_copy_gemm_0_1")["matmul_warp_specialize_copy_gemm_0_1"]
+    return partial(run, a, b, 128, 128, 64)
+
+
+def _vertical_slash() -> Call:
+    """The example finds its indices by a CUDA extension. These are as many, but are random."""
+    length, blocks, columns = 16384, 200, 1000
+    q, k, v = (inputs.normal(1, 1, length, 64, dtype=inputs.F16) for _ in range(3))
+    rows = torch.arange(length // 64)[:, None]
+    starts = (rows - torch.arange(blocks)).clamp(min=0).flip(1) * 64
+    picked = (torch.rand(len(rows), columns) * (64 * rows + 1)).sort().values
+    tables = torch.full((len(rows),), blocks), starts, torch.full((len(rows),), columns), picked
+    build = _functions("minference/example_vertical_slash_sparse_attn")["_tl_vs_sparse_flashattn"]
+    given = (inputs.integers(x)[None, None] for x in tables)
+    return partial(build(1, 1, length, 64, columns, blocks), q, k, v, *given)
+
+
 def _case(path: str, seconds: int = 12, is_unordered: bool = False) -> Case:
     return Case(partial(_example, path, is_unordered), seconds)
 
@@ -162,6 +188,8 @@ CASES = {
     "tilelang roles soft pipe gemm": _with_roles(f"{_WS}_gemm_softpipe_stage2"),
     "tilelang roles copy first gemm": _with_roles(f"{_WS}_gemm_copy_0_gemm_1"),
     "tilelang roles copy last gemm": _with_roles(f"{_WS}_gemm_copy_1_gemm_0"),
+    "tilelang roles two consumers gemm": Case(_two_consumers, 12, is_extra=True),
+    "tilelang roles vertical slash": Case(_vertical_slash, 25, is_extra=True),
     "tilelang roles flash mla": _with_roles(f"{_WS}_flashmla", 25, _DECODE),
     "tilelang roles mla decode": _with_roles("deepseek_mla/example_mla_decode_ws", 25, _DECODE),
     "tilelang roles sparse mla": _with_roles("deepseek_v32/sparse_mla_fwd_pipelined", 25),

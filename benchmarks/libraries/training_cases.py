@@ -15,6 +15,7 @@ from benchmarks.libraries.inputs import (
     BF16,
     F16,
     F32,
+    FP8,
     decay,
     indices,
     library,
@@ -145,6 +146,67 @@ def _tutorial_matmuls() -> Call:
     )
 
 
+def _torchao() -> Call:
+    ops = isolated("torchao.prototype.blockwise_fp8_training.kernels", e4m3_dtype=FP8)
+    int8 = isolated("torchao.prototype.quantized_training.int8_mm").scaled_int8_mm
+    x, weight = normal(size(8192, 128), 4096), normal(4096, 4096)
+    a, b = (normal(4096, 4096, dtype=torch.int8, scale=20) for _ in range(2))
+
+    def linear() -> object:
+        left, left_scales = ops.triton_fp8_blockwise_act_quant_lhs(x)
+        right, right_scales = ops.triton_fp8_blockwise_weight_quant_transposed_rhs(weight)
+        return ops.triton_fp8_gemm_1x128_128x128(left, right, left_scales, right_scales)
+
+    return together(
+        linear,
+        partial(ops.triton_fp8_blockwise_act_quant_rhs, x),
+        partial(ops.triton_fp8_blockwise_act_quant_transposed_lhs, x),
+        partial(ops.triton_fp8_blockwise_weight_quant_rhs, x),
+        partial(int8, a, b.T, weight[0], weight[1]),
+    )
+
+
+def _liger(name: str, function: str) -> Callable[..., torch.Tensor]:
+    return getattr(library(f"liger_kernel.ops.{name}"), f"Liger{function}Function").apply
+
+
+def _liger_attention() -> Call:
+    q, k, v = (normal(size(4), 16, 1024, 64, dtype=F16) for _ in range(3))
+    scores, filters = normal(size(4), 8, 1024, 1024), normal(8, 8, 1, 1)
+    return together(
+        with_gradients(
+            _liger("fused_neighborhood_attention", "FusedNeighborhoodAttention"), q, k, v
+        ),
+        with_gradients(_liger("multi_token_attention", "MultiTokenAttention"), scores, filters),
+        with_gradients(
+            lambda x: _liger("sparsemax", "Sparsemax")(x, -1), normal(size(4096), 4096, dtype=F32)
+        ),
+    )
+
+
+def _liger_streams() -> Call:
+    streams, x = normal(1, size(4096), 4, 4096), normal(1, size(4096), 4096)
+    mix, square = normal(*streams.shape[:3], dtype=F32), normal(*streams.shape[:3], 4, dtype=F32)
+    return together(
+        with_gradients(_liger("mhc", "MHCPre"), streams, mix),
+        with_gradients(_liger("mhc", "MHCPostRes"), streams, x, mix, square),
+    )
+
+
+def _stick_breaking() -> Call:
+    return with_gradients(fla("ops").parallel_stickbreaking_attn, *qkv(length=2048, width=64))
+
+
+def _based() -> Call:
+    q, k, v = sequence(width=16), sequence(width=16), sequence(width=64)
+    return with_gradients(fla("ops").parallel_based, q, k, v)
+
+
+def _rwkv6() -> Call:
+    given = *qkv(width=64), decay(64).to(BF16), normal(size(16), 64)
+    return with_gradients(fla("ops").chunk_rwkv6, *given)
+
+
 def _beta() -> list[torch.Tensor]:
     return [sequence(width=0, dtype=F32).sigmoid().to(BF16)]
 
@@ -156,6 +218,13 @@ _CASES: dict[str, Callable[[], Call]] = {
     "fla forgetting attention": fla_training("parallel_forgetting_attn", lambda: [decay()]),
     "fla sparse attention": _sparse_attention,
     "fla rwkv7": _rwkv7,
+    "fla rwkv6": _rwkv6,
+    "fla based": _based,
+    "fla stick breaking": _stick_breaking,
+    "fla recurrent delta rule": fla_training("fused_recurrent_delta_rule", _beta),
+    "liger attention": _liger_attention,
+    "liger hyper-connections": _liger_streams,
+    "torchao fp8 and int8": _torchao,
     "fla hgrn": _hgrn,
     "fla layers": _fla_layers,
     "flash layers": _flash_layers,

@@ -8,6 +8,7 @@ import pytest
 
 from anytile import ir, runtime
 from anytile.errors import LaunchError, OutOfBoundsError
+from anytile.runtime import launcher
 from tests.support.building import kernel, load, store
 
 
@@ -120,7 +121,11 @@ def test_a_repeated_launch_sees_what_changed():
         put.launch((1,), (out, 0.0))
 
 
-@pytest.mark.parametrize("grid", [4, (), (1, 1, 1, 1), (1.5,), (-1,), (1 << 31,), "12", None])
+def test_a_grid_may_end_in_more_axes_of_one():
+    assert launcher.grid_sizes((1, 512, 1, 1)) == (1, 512, 1)
+
+
+@pytest.mark.parametrize("grid", [4, (), (1, 1, 1, 2), (1.5,), (-1,), (1 << 31,), "12", None])
 def test_a_bad_grid_is_one_sentence(grid):
     with pytest.raises(LaunchError, match=r"^spy: a grid is a tuple of 1 to 3 integers[^\n]*$"):
         spy()[0].launch(grid, [])

@@ -170,7 +170,8 @@ class _Unpacking:
 def grid_sizes(grid: Sequence[int]) -> tuple[int, int, int]:
     try:
         x, y, z = map(operator.index, (*grid, 1, 1)[:3])
-        if len(grid) <= 3 and 0 <= x | y | z <= 0x7FFFFFFF and x * y * z < 1 << 62:
+        has_no_more = len(grid) <= 3 or all(size == 1 for size in grid[3:])  # as Triton allows
+        if has_no_more and 0 <= x | y | z <= 0x7FFFFFFF and x * y * z < 1 << 62:
             return x, y, z
     except (TypeError, ValueError):
         pass
