@@ -85,7 +85,7 @@ def _attend(func: Function, args: Args, kwargs: Keywords) -> object:
 
 
 def _drop(func: Function, args: Args, kwargs: Keywords) -> object:
-    return (route if kwargs["training"] else _compute)(func, args, kwargs)
+    return (route if kwargs.get("training", True) else _compute)(func, args, kwargs)
 
 
 def _moved(x: Tensor, place: torch.device | None, dtype: torch.dtype | None) -> object | None:
