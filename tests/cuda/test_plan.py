@@ -91,6 +91,12 @@ def test_the_producer_gives_way_to_a_second_block():
     assert (plan.producer, plan.min_blocks_per_sm) == (False, 2)
 
 
+def test_one_warp_loads_tiny_stages_without_tma():
+    tiles = (32, 32, 32), (32, 32, 128)
+    plans = [lowered(matmul(ir.F16, *x), mapping=ThreadMapping(32)).plan for x in tiles]
+    assert [plan.loader for plan in plans] == [Loader.CP_ASYNC, Loader.TMA]
+
+
 def test_programs_that_part_ways_cannot_be_made_to_share_a_warp():
     def body(x):
         ir.for_(0, ir.program_id(0), 1, [], lambda i, _: ir.store(whole(x, (), ir.I32), i))

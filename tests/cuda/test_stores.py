@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from anytile import ir, passes
+from anytile import ir, llvm, passes
 from anytile.cuda import Overrides, Target, ThreadMapping, arch_of
 from anytile.cuda.pipelines.stores import outputs_of
+from anytile.cuda.ptx.asm import asm, special
 from anytile.explain.targets import describe
 from tests.cuda.harness import build, compile_for, random_array, whole
 from tests.cuda.test_pipelining import operand
@@ -150,6 +151,20 @@ def test_the_last_of_a_programs_stores_to_one_place_stands(check):
 @pytest.mark.usefixtures("layouts")
 def test_a_tile_in_any_layout_is_stored(check):
     check(*products(finish=lambda c, x: x + 1), programs=3, plan=PLAN | {"stages": 1})
+
+
+def test_llvm_moves_no_pure_shuffle_into_a_branch():
+    def body(x):
+        (first,) = asm(
+            "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", [special("%tid.x")], [ir.U32], pure=True
+        )
+        ir.if_(special("%tid.x") < 1, lambda: asm("st.global.u32 [$0], $1;", [x, first]))
+
+    function = ir.Function("kernel", [ir.Parameter("x", ir.I64)])
+    with ir.building(function) as params:
+        body(*params)
+    ptx = llvm.build_ptx(arch_of(90).machine, function, 32)
+    assert ptx.index("shfl") < ptx.index("bra")
 
 
 def test_no_shuffle_lies_in_a_branch_that_one_thread_takes():

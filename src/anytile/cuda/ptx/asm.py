@@ -47,6 +47,11 @@ def special(name: str, dtype: ir.DType = ir.U32) -> ir.Value:
     return asm(f"mov.u32 $0, {name};", (), [dtype], pure=True)[0]
 
 
+def in_block(address: ir.Value, rank: ir.Value) -> ir.Value:
+    """The same place in the shared memory of one of the cluster's blocks."""
+    return asm("mapa.shared::cluster.u32 $0, $1, $2;", [address, rank], [ir.U32], pure=True)[0]
+
+
 def listed(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
 

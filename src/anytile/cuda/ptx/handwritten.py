@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from anytile import ir
-from anytile.cuda.ptx.asm import asm, predicated, special
+from anytile.cuda.ptx.asm import asm, in_block, predicated, special
 
 _TEXTS = {
     "wgmma_wait_group": "wgmma.wait_group.sync.aligned {pending};",
@@ -39,10 +39,6 @@ def _set_registers(op: ir.Op, operands: ir.Values) -> ir.Values:
     return asm(f"setmaxnreg.{change}.sync.aligned.u32 {op.attrs['count']};")
 
 
-def _cluster_address(op: ir.Op, operands: ir.Values) -> ir.Values:
-    return asm("mapa.shared::cluster.u32 $0, $1, $2;", operands, [ir.U32], pure=True)
-
-
 def _peer_address(op: ir.Op, operands: ir.Values) -> ir.Values:
     address, rank = operands
     text = "{ .reg .b64 a; cvta.shared.u64 a, $1; mapa.u64 $0, a, $2; }"
@@ -53,7 +49,7 @@ RULES: dict[str, Callable[[ir.Op, ir.Values], ir.Values]] = {
     **dict.fromkeys(_TEXTS, lambda op, xs: asm(_TEXTS[op.name].format(**op.attrs), xs)),
     "pinned": lambda op, address: asm("mov.b32 $0, $1;", address, [ir.U32]),
     "thread_in_block": lambda op, operands: [special("%tid.x")],
-    "cluster_address": _cluster_address,
+    "cluster_address": lambda op, operands: [in_block(*operands)],
     "peer_address": _peer_address,
     "mbarrier_arrive_by": _arrive,
     "cp_async_mbarrier_arrive": _copies_arrive,

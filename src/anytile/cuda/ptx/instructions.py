@@ -8,7 +8,7 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.operations import MMA_K_BYTES, MMA_TYPES, WARPGROUP, TensorMap
 from anytile.cuda.pipelines.roles import PRODUCER
 from anytile.cuda.ptx import handwritten, memory
-from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated, special
+from anytile.cuda.ptx.asm import asm, in_block, listed, listed_if_many, predicated, special
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import WARP, Among, Role
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -196,7 +196,7 @@ def _mbarrier_arrive_in_cluster(op: ir.Op, operands: ir.Values) -> ir.Values:
     """The first two lanes arrive."""
     (mbarrier, live, has_peer), lane = operands, special("%tid.x") & WARP - 1
     rank = special("%cluster_ctarank") ^ lane & ir.cast(has_peer, ir.U32)
-    (address,) = asm("mapa.shared::cluster.u32 $0, $1, $2;", [mbarrier, rank], [ir.U32], pure=True)
+    address = in_block(mbarrier, rank)
     asm(_BARRIERS[Among.WARP])
     return predicated("mbarrier.arrive.shared::cluster.b64 _, [];", address, live & (lane < 2), ())
 

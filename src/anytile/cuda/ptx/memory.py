@@ -2,7 +2,7 @@
 
 from anytile import ir
 from anytile.cuda.arch import Arch
-from anytile.cuda.ptx.asm import asm, listed, listed_if_many, predicated
+from anytile.cuda.ptx.asm import asm, in_block, listed, listed_if_many, predicated
 from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space
 
 SCOPES = {ir.Scope.BLOCK: "cta", ir.Scope.DEVICE: "gpu", ir.Scope.SYSTEM: "sys"}
@@ -82,8 +82,7 @@ def store(op: ir.Op, operands: ir.Values, cluster_blocks: int) -> ir.Values:
     text, held = f"st{kind} [], {listed(0, len(values))};", [*map(_in_register, values)]
     addresses = [address]
     if op.attrs["space"] is Space.CLUSTER:
-        texts = (f"mapa.shared::cluster.u32 $0, $1, {i};" for i in range(cluster_blocks))
-        addresses = [asm(x, [address], [ir.U32], pure=True)[0] for x in texts]
+        addresses = [in_block(address, ir.constant(i, ir.U32)) for i in range(cluster_blocks)]
     for address in addresses:
         predicated(text, address, live, held)
     return ()
