@@ -52,6 +52,7 @@ ONE_WAVE_REGISTERS = 192
 ACCUMULATORS = 128
 WARPGROUP_ROWS = 64  # of a dot that four warps do together
 MOST_PARTS = 8
+_MANY_SCALARS = 128
 _REPETITIONS = 8  # of the largest loaded tile, in one that is made from it
 CLUSTER_BLOCK_THREADS = 512
 
@@ -178,13 +179,15 @@ def mapping_for_memory(
             return ThreadMapping(threads, programs, interleaved=True)
 
     is_computed = main is not None and largest >= _REPETITIONS * main.count
-    each = 2 * MOST_ELEMENTS if is_computed else MOST_ELEMENTS  # which are never all held at once
+    each = ACCUMULATORS if is_computed else MOST_ELEMENTS  # which are never all held at once
     threads = max(largest // each, least, 1 if in_step else WARP)
     if main:
         wanted = _threads_for_bytes(ops, kind, main, footprints)
         threads = max(threads, wanted, _threads_to_fill_the_gpu(ops, kind, main))
         if only_streams(ops):
             threads = _threads_to_stream(threads, largest, footprints)
+            if in_step and not kind and threads == WARP and _is_mostly_scalar(ops, threads):
+                threads //= 2
         elif _NEED_ONE_BLOCK.isdisjoint(op.name for op in ops):
             threads = min(threads, _most_useful_threads(ops, hints, main, registers))
     if polls_of(function):  # the grid may have to fit at once, as with the threads asked for
@@ -230,6 +233,13 @@ def _threads_to_stream(threads: int, largest: int, footprints: Mapping[ir.Op, Fo
     if threads >= STREAMING_THREADS and broadcasts >= MANY_BROADCASTS:
         return min(threads, max(largest // MOST_ELEMENTS, SPARSE_THREADS))
     return threads
+
+
+def _is_mostly_scalar(ops: list[ir.Op], threads: int) -> bool:
+    """Every thread repeats the work on scalars, such as the bounds of a stencil's many loads."""
+    counts = [x.count for op in ops if op.name in ir.ELEMENTWISE for x in op.results]
+    scalars = counts.count(1)
+    return scalars >= _MANY_SCALARS and 2 * scalars * threads > sum(counts) - scalars
 
 
 def _threads_to_fill_the_gpu(ops: list[ir.Op], kind: LaunchKind, main: Footprint) -> int:

@@ -66,7 +66,13 @@ def _made_on_demand(function: ir.Function, free: set[ir.Value]) -> set[ir.Value]
 
     for block in (function.body, *(x for op in function.body.walk() for x in op.regions)):
         ops = [op for op in block.ops if op.name in ir.ELEMENTWISE and op.result.shape]
-        operands = {x for op in ops for x in op.operands}
+        reductions = [op for op in block.ops if op.name == "reduce"]
+        operands = {
+            _viewed(x)
+            for op in (*ops, *reductions)
+            for x in op.operands
+            if _viewed(x).count == x.count
+        }
         for op in ops:
             if uses[op.result] == 1 and op.result in operands and all(map(is_at_hand, op.operands)):
                 found.add(op.result)
