@@ -42,6 +42,7 @@ from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.peeling import peel_tails
 from anytile.gpu.tiles.persistence import loop_over_programs, sink_scalars
 from anytile.gpu.tiles.pieces import cut_into_pieces
+from anytile.gpu.tiles.predication import predicate_loads
 from anytile.gpu.tiles.strips import cut_into_strips, split_dots_along_k
 from anytile.gpu.tiles.takes import resolve_takes
 from anytile.gpu.tiles.unrolling import unroll_loops
@@ -91,7 +92,7 @@ def plan_and_lower(
         likely, whole = version_by_alignment(function) or (function, function)
         return lower(whole, cost_model.choose_plan(likely, hints, arch, given), arch)
 
-    function = mask_after_dots(forward_tiles(peel_tails(function)))
+    function = mask_after_dots(forward_tiles(predicate_loads(peel_tails(function))))
     function = resolve_takes(merge_reductions(pad_tiles(cut_into_pieces(function))))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:

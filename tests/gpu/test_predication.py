@@ -1,0 +1,47 @@
+"""Loads under a branch in a loop, which are made before it with a mask."""
+
+import numpy as np
+import pytest
+
+from anytile import ir
+from anytile.gpu.tiles.predication import predicate_loads
+from tests.cuda.harness import build, random_array, whole
+from tests.support.building import named
+
+
+def row(base, index, length=64):
+    return ir.Access.view(base, (64,), ir.as_i64(index) * 256, [4], [0], [length])
+
+
+def recurrence(source, indices, target, count):
+    """Where a branch is not taken, its load would be out of bounds."""
+
+    def step(i, carried):
+        def later():
+            before = ir.load(row(source, i - 1, 61), ir.I32, ir.constant(5, ir.I32))
+            ir.store(row(target, i), before)
+            return [before + ir.load(row(target, i), ir.I32)]
+
+        def first():
+            index = ir.load(ir.Access.dense(indices, ir.I32, (), ir.as_i64(i) * 4), ir.I32)
+            return [ir.load(row(source, index), ir.I32)]
+
+        return [carried[0] * 3 + ir.if_(i > 0, later, first)[0]]
+
+    (total,) = ir.for_(ir.constant(0, ir.I32), count, 1, [ir.iota(64)], step)
+    ir.store(whole(target, (64,), ir.I32), total)
+
+
+def arguments(count):
+    return random_array((9, 64), ir.I32), np.int32([4]), np.zeros((9, 64), np.int32), count
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 9])
+@pytest.mark.parametrize("prefetch", [0, 32])
+def test_only_the_branch_that_is_taken_loads(check, count, prefetch):
+    check(recurrence, *arguments(count), plan={"prefetch": prefetch})
+
+
+def test_a_load_after_a_store_stays_in_its_branch():
+    (branch,) = named(predicate_loads(build(recurrence, arguments(9))), "if")
+    assert [op.name for op in branch.nested() if op.name in ir.ACCESSES] == ["store", "load"]
