@@ -13,6 +13,9 @@ from benchmarks.libraries.case import Case
 from benchmarks.libraries.inputs import (
     F16,
     F32,
+    FP8,
+    indices,
+    integers,
     library,
     normal,
     size,
@@ -41,7 +44,6 @@ def _quantise() -> Call:
 def _swiglu() -> Call:
     quant, x = _tile_kernels("quant"), normal(size(8192, 128), 8192)
     return together(
-        partial(quant.swiglu_forward_and_per_token_cast, x, "e4m3", 128),
         partial(quant.swiglu_forward_and_per_channel_cast_and_transpose, x, "e4m3", 128),
         partial(quant.per_channel_cast_and_transpose, x, "e4m3", 128),
         partial(_tile_kernels("transpose").transpose, x),
@@ -94,8 +96,50 @@ def _engram() -> Call:
     return call
 
 
-def _op(name: str, *given: torch.Tensor, **options: object) -> Call:
-    return partial(getattr(library("tileops.ops"), name)(**options), *given)
+def _gates() -> Call:
+    moe, scores = _tile_kernels("moe"), normal(size(16384), 256, dtype=F32)
+    chosen, bias = scores.topk(8).indices, normal(256, dtype=F32)
+    return together(
+        partial(moe.top2_sum_gate, scores, bias, 8, 4, 8, False, 0, 1.5, 0, 1, 0, 1, "sigmoid"),
+        partial(moe.aux_fi, chosen, 256, 8),
+        partial(moe.normalize_weight, scores[:, :8].abs()),
+        partial(moe.mask_indices_by_tp, chosen, 256, 8, 0, 2),
+    )
+
+
+def _casts() -> Call:
+    quant, x = _tile_kernels("quant"), normal(size(8192, 128), 4096)
+    places = integers(torch.randperm(len(x)))
+    narrow = x.to(FP8), normal(len(x), 32, dtype=F32).abs()
+    routing = normal(len(x) // 8, 8, dtype=F32), places.argsort().int(), places.view(-1, 8)
+    grad = normal(len(x), 2048)
+    return together(
+        partial(quant.swiglu_backward_and_per_token_cast, narrow, grad, *routing, 128),
+        partial(quant.per_channel_cast_fused, narrow, "e4m3", 128, num_per_channels=128),
+        partial(quant.per_token_cast, x, "e4m3", 4096),
+        partial(quant.cast_back, (narrow[0], narrow[1][::128].clone()), "bf16", (128, 128)),
+    )
+
+
+def _mixes() -> Call:
+    ops, streams = _tile_kernels("modeling.mhc.ops"), normal(1, size(4096), 4, 4096)
+    weight = normal(24, 4 * 4096, dtype=F32, scale=0.01)
+    scale, base = normal(3, dtype=F32), normal(24, dtype=F32)
+    mixes = normal(*streams.shape[:2], 24, dtype=F32)
+    return together(
+        partial(ops.mhc_pre_big_fuse, streams, weight, scale, base, 1e-6, 1e-6, 1e-6, 1.0, 10),
+        with_gradients(lambda *x: ops.mhc_pre_norm_fn(*x, None, 1e-6, False), streams, weight),
+        with_gradients(lambda *x: ops.mhc_pre_split_mixes(*x, 4, 1.0, 1e-6), mixes, scale, base),
+    )
+
+
+def _operator(name: str, *sizes: object, **options: object) -> Callable[..., torch.Tensor]:
+    module, _, name = f"tileops.ops.{name}".rpartition(".")
+    return getattr(library(module), name)(*sizes, **options)
+
+
+def _op(name: str, *given: object, **options: object) -> Call:
+    return partial(_operator(name, **options), *given)
 
 
 def _half(*shape: int) -> torch.Tensor:
@@ -133,15 +177,178 @@ def _tileops_gla() -> Call:
     return _op("GLAFwdOp", q, k, v, -q.abs(), chunk_size=64)
 
 
+def _tileops_gemm() -> Call:
+    a, b = _half(4096, 4096), normal(4096, 4096, dtype=F16)
+    scales = normal(len(a), 32, dtype=F32).abs(), normal(4096, 32, dtype=F32).abs()
+    return together(
+        _op("GemmFp8FwdOp", a.to(FP8), b.to(FP8), *scales),
+        _op("BmmFwdOp", _half(32, 1024, 1024), _half(32, 1024, 1024)),
+    )
+
+
+def _tileops_narrow_gemm() -> Call:
+    weights = indices(256, 8192, 4096).byte()
+    given = weights, normal(8192, 64, dtype=F32, scale=0.01), indices(16, 8192, 64).byte()
+    return together(
+        _op("GemmFwdOp", _half(1, 8192), normal(8192, 8192, dtype=F16)),
+        _op("GemmW4A16FwdOp", _half(1, 8192), *given),
+        _op("GemmW4A16FwdOp", _half(256, 8192), *given),
+    )
+
+
+def _tileops_grouped_gemm() -> Call:
+    rows = size(512, 128)
+    a, starts = normal(16 * rows, 2048, dtype=F16), integers(range(0, 16 * rows, rows))
+    groups = integers([rows] * 16), starts, starts
+    return together(
+        _op("GroupedGemmFwdOp", a, normal(16, 2048, 2048, dtype=F16), *groups),
+        _op("GroupedGemmFwdOp", a, a, *groups, transpose_a=True, transpose_b=False),
+    )
+
+
+def _tileops_experts() -> Call:
+    x, gates = normal(size(2048), 2048), normal(size(2048), 32, dtype=F32)
+    weights = normal(32, 2048, 2048, scale=0.02), normal(32, 2048, 1024, scale=0.02)
+    experts = _operator("moe.FusedMoeFwdOp", len(x), 32, 4, 2048, 1024)
+    return partial(experts, x, gates, *weights)
+
+
+def _tileops_attention() -> Call:
+    q, k, v = _half(4, 2048, 32, 128), _half(4, 2048, 8, 128), _half(4, 2048, 8, 128)
+    sizes, kind = (len(q), 32, 8, 2048, 128), "GroupedQueryAttention"
+    lse = normal(len(q), 32, 2048, dtype=F32) + 16
+    return together(
+        partial(_operator(f"{kind}SlidingWindowFwdOp", *sizes, window_size_left=512), q, k, v),
+        partial(_operator(f"{kind}BwdOp", *sizes), q, k, v, q / 8, q.flip(1), lse),
+    )
+
+
+def _tileops_prefill() -> Call:
+    q, k, v = _half(4, 2048, 32, 128), _half(4, 2048, 8, 128), _half(4, 2048, 8, 128)
+    starts, kind = integers(range(0, 2048 * len(q) + 1, 2048)), "GroupedQueryAttention"
+    packed = _operator(f"{kind}PrefillVarlenFwdOp", len(q), 32, 8, 128, 2048, 2048)
+    return together(
+        partial(_operator(f"{kind}FwdOp", len(q), 32, 8, 2048, 128), q, k, v),
+        partial(packed, *(x.flatten(0, 1) for x in (q, k, v)), starts, starts),
+    )
+
+
+def _tileops_decode() -> Call:
+    q, k, v = _half(32, 32, 128), _half(32, 4096, 8, 128), _half(32, 4096, 8, 128)
+    sizes, kind = (len(q), 32, 8, 4096, 128), "GroupedQueryAttentionDecode"
+    pages = integers([4096] * len(q)), integers([torch.randperm(32).tolist() for _ in q])
+    heads = _operator("MultiHeadAttentionDecodeWithKVCacheFwdOp", len(q), 8, 4, 4096, 128)
+    return together(
+        partial(_operator(f"{kind}WithKVCacheFwdOp", *sizes), q, k, v),
+        partial(_operator(f"{kind}PagedWithKVCacheFwdOp", *sizes, 128), q, k[0], v[0], *pages),
+        partial(heads, q.view(-1, 4, 8, 128), k, v),
+    )
+
+
+def _tileops_latent_decode() -> Call:
+    given = [_half(32, *x, width) for x in ((128,), (4096, 1)) for width in (512, 64)]
+    sizes = len(given[0]), 128, 1, 4096, 512, 64
+    return partial(_operator("MultiHeadLatentAttentionDecodeWithKVCacheFwdOp", *sizes), *given)
+
+
+def _delta_inputs() -> list[torch.Tensor]:
+    """The queries, keys, values, decays and rates."""
+    rates = _half(4, 16, 2048).sigmoid() / 2
+    return [*(_half(4, 16, 2048, 64) / 8 for _ in range(3)), -rates / 4, rates]
+
+
+def _tileops_delta_rule() -> Call:
+    q, k, v, _, rates = _delta_inputs()
+    return with_gradients(_operator("DeltaNetOp"), q, k, v, rates)
+
+
+def _tileops_gated_delta_rule() -> Call:
+    return with_gradients(_operator("GatedDeltaNetOp"), *_delta_inputs())
+
+
+def _tileops_steps() -> Call:
+    q, k, v = (_half(64, 32, 128) / 8 for _ in range(3))
+    rates, state = _half(64, 32).sigmoid(), _half(64, 32, 128, 128)
+    decays, steps = -state[0, :, :64].abs().float(), v[..., :64].abs().float()
+    ssd = decays, steps, q[..., :64].clone(), k[:, :1].clone(), v[:, :1].clone()
+    states, step = state[:, :, :64].float(), _operator("SSDDecodeFwdOp")
+    return together(
+        _op("DeltaNetDecodeFwdOp", q, k, v, rates, state),
+        _op("GatedDeltaNetDecodeFwdOp", q, k, v, -rates, rates, state),
+        _op("GLADecodeFwdOp", q, k, v, -q.abs(), state),
+        lambda: step(*ssd, states.clone()),
+    )
+
+
+def _tileops_mamba() -> Call:
+    x, b, c = _half(4, 4096, 32, 64), _half(4, 4096, 1, 128) / 8, _half(4, 4096, 1, 128) / 8
+    steps, decays = _half(4, 4096, 32).float() - 3, -normal(32, dtype=F32).abs()
+    return _op("Mamba2FwdOp", x, steps, decays, b, c)
+
+
+def _tileops_elementwise() -> Call:
+    x, y = _half(8192, 4096), _half(8192, 4096)
+    return together(
+        _op("elementwise.AddFwdOp", x, y[0]),
+        _op("elementwise.GeluFwdOp", x),
+        _op("elementwise.SiluAndMulFwdOp", x),
+        _op("elementwise.WhereFwdOp", x > 0, x, y),
+        _op("RopeNeoxFwdOp", _half(4, 2048, 32, 128), layout="2d"),
+        _op("RopeNonNeoxFwdOp", _half(4, 2048, 32, 128), layout="2d"),
+    )
+
+
+def _tileops_norms() -> Call:
+    x, y, weight = _half(8192, 4096), _half(8192, 4096), normal(4096, dtype=F16)
+    images, ones = _half(32, 256, 56, 56), torch.ones(256, device="cuda")
+    return together(
+        _op("FusedAddRMSNormFwdOp", x, y, weight),
+        _op("AdaLayerNormFwdOp", x, y, y),
+        _op("LogSumExpFwdOp", x, dim=-1),
+        _op("L2NormFwdOp", x, dim=-1),
+        _op("BatchNormFwdOp", images, ones - 1, ones.clone(), ones, ones, training=True),
+        _op("BatchNormBwdOp", images.flip(0), images, ones, ones - 1, ones),
+    )
+
+
+def _tileops_signals() -> Call:
+    signals = torch.view_as_complex(_half(512, 4096, 2).float())
+    streams = normal(size(1024), 4, dtype=F32), normal(size(1024), 4 * 4096)
+    return together(
+        _op("FFTC2CFwdOp", signals),
+        _op("FP8QuantFwdOp", _half(8, 8192, 1, 128)),
+        _op("Conv1dFwdOp", _half(16, 256, 4096), normal(256, 256, 3, dtype=F16), padding=1),
+        _op("MHCPostFwdOp", normal(size(1024), 4096), *streams),
+    )
+
+
 _CASES: dict[str, Callable[[], Call]] = {
     "tilekernels quantise": _quantise,
     "tilekernels swiglu": _swiglu,
     "tilekernels routing": _routing,
     "tilekernels hyper-connections": _hyper_connections,
     "tilekernels engram": _engram,
+    "tilekernels gates": _gates,
+    "tilekernels casts": _casts,
+    "tilekernels mixes": _mixes,
     "tileops rows": _tileops_rows,
     "tileops reductions": _tileops_reductions,
     "tileops images": _tileops_images,
     "tileops gla": _tileops_gla,
+    "tileops gemm": _tileops_gemm,
+    "tileops narrow gemm": _tileops_narrow_gemm,
+    "tileops grouped gemm": _tileops_grouped_gemm,
+    "tileops experts": _tileops_experts,
+    "tileops attention": _tileops_attention,
+    "tileops prefill": _tileops_prefill,
+    "tileops decode": _tileops_decode,
+    "tileops latent decode": _tileops_latent_decode,
+    "tileops delta rule": _tileops_delta_rule,
+    "tileops gated delta rule": _tileops_gated_delta_rule,
+    "tileops steps": _tileops_steps,
+    "tileops mamba": _tileops_mamba,
+    "tileops elementwise": _tileops_elementwise,
+    "tileops norms": _tileops_norms,
+    "tileops signals": _tileops_signals,
 }
 CASES = {name: Case(make, 40, is_extra=True) for name, make in _CASES.items()}
