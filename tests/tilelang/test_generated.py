@@ -47,7 +47,9 @@ def as_python(thread):
         prim_func=lambda function: function,
         Tensor=lambda *declaration: None,
         Kernel=lambda *blocks, threads: contextlib.nullcontext(),
-        Parallel=lambda *extents: itertools.product(*map(range, extents)),
+        Parallel=lambda *extents: (
+            itertools.product(*map(range, extents)) if extents[1:] else range(*extents)
+        ),
         get_thread_binding=lambda: thread,
         alloc_var=lambda dtype, init: init,
         **dict.fromkeys(["alloc_shared", "alloc_fragment", "alloc_local"], allocate),
@@ -193,6 +195,49 @@ class Writer:
     def walks(self):
         self.tiles(lambda: self.walk(2, ["n"]), 3)
 
+    def over_rows(self):
+        """A serial loop around parallel ones, whose iterations may or may not be independent."""
+        self.add(2, f"for r in range({self.pick('6643')}):")
+        self.add(3, f"held = {self.pick(['r + n', 'x[r, 1]', 'c[r]', 'a[r, 0]'])}")
+        for _ in range(self.random.randint(1, 2)):
+            target = self.pick(["a[r, j]", "a[r, j]", "b[j, r]", "a[5 - r, j]", "a[r // 2, j]"])
+            others = ["b[j, r]", "x[r, j]", "c[r * 8 + j]", "a[r, j]", "b[j, (r + 5) % 6]", "held"]
+            test = self.pick([None, None, "r < n - 1", "held % 2 == 0"])
+            for head in [f"if {test}:", "else:"][: self.pick([1, 2])] if test else [""]:
+                self.add(3, head)
+                self.add(3 + bool(head), "for j in T.Parallel(8):")
+                read = " + ".join(self.random.sample(others, 2))
+                self.add(4 + bool(head), f"{target} = ({target} * 3 + {read} + j) % 97")
+
+    def divided(self):
+        row = self.pick(["i // 2", "i % 2", "i % 3", "i // 4", "(i + 1) // 2", "i"])
+        column = self.pick(["j // 4", "j % 2", "j % 4 // 2", "(i * 8 + j) % 16 // 4", "j // 3"])
+        target = self.pick([f"a[{row}, {column}]", f"c[{row} * 8 + {column}]"])
+        self.add(2, "for i, j in T.Parallel(6, 8):")
+        self.add(3, f"{target} = T.max({target}, x[i, j] * {self.pick('123')} + b[j, i])")
+
+    def rows(self):
+        self.tiles(lambda: self.pick([self.over_rows, self.over_rows, self.divided])(), 4)
+
+    def arrays(self):
+        """Loops over a thread's arrays, one of which may be only a temporary."""
+        self.add(2, "tx, own = T.get_thread_binding(), T.alloc_local((4,), 'int32')")
+        self.add(2, "long, u = T.alloc_local((24,), 'int32'), T.alloc_var('int32', n)")
+        for _ in range(3):
+            self.add(2, f"for s in range({self.pick('46')}):")
+            guard = self.pick(["", "", "", "if tx % 3 > 0:", "if s > 0:"])
+            self.add(3, guard)
+            self.add(3 + bool(guard), f"for k in range({self.pick('4443')}):")
+            self.add(4 + bool(guard), f"own[k] = {self.value(['tx', 's', 'k'], ['x'], 1)}")
+            self.add(3, "for k in range(4):")
+            target = self.pick(["long[s * 4 + k]", "long[s * 4 + k]", "long[k * 6 + s]"])
+            index = self.pick(["k", "3 - k", "(tx + k) % 4", "tx % 5", "k // 2"])
+            self.add(4, f"{target} = ({target} * 3 + own[{index}]) % 97")
+            self.add(2, self.pick(["", "", "u += own[1]"]))
+        self.add(2, "for k in range(24):")
+        self.add(3, "u = (u * 7 + long[k]) % 1009")
+        self.add(2, "out[tx, 0] = u")
+
     def tiles(self, add_loop=None, count=6):
         for name, scope in zip("abc", ["fragment", "shared", "fragment"], strict=True):
             self.add(2, f"{name} = T.alloc_{scope}({SHAPES[name]}, 'int32')")
@@ -219,7 +264,7 @@ def check(style, seed, run, tmp_path):
 
     x = np.random.default_rng(seed).integers(0, 12, SHAPES["x"], np.int32)
     expected = np.zeros(SHAPES["out"], np.int32)
-    for thread in range(THREADS if style is Writer.threads else 1):
+    for thread in range(THREADS if style in (Writer.threads, Writer.arrays) else 1):
         load(as_python(thread))(Guarded(x), 5, Guarded(expected))
     np.testing.assert_array_equal(run(load(T), x, 5, np.zeros_like(expected)), expected)
 
@@ -237,3 +282,13 @@ def test_parallel_loops_over_buffers(seed, run, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_serial_loops_that_walk_through_buffers(seed, run, tmp_path):
     check(Writer.walks, seed, run, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_loops_over_rows_and_divided_indices(seed, run, tmp_path):
+    check(Writer.rows, seed, run, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_loops_over_the_arrays_of_a_thread(seed, run, tmp_path):
+    check(Writer.arrays, seed, run, tmp_path)

@@ -143,7 +143,7 @@ OPERATIONS = {
     "shared_buffer": Operation("reads", rule=_allocates),
     # (*the operands of a load, buffer, stage): starts to copy the tile there, if it can be copied
     # asynchronously, and otherwise moves it through registers.
-    "copy_to_shared": Operation("acts", {"volatile": False, **ir.ORDERING}, _copies),
+    "copy_to_shared": Operation("acts", ir.OPERATIONS["load"].attrs, _copies),
     # (*the operands of a store, buffer): starts to store the tile from the layout that it is in,
     # through the buffer. `box` tells the target how, and it has the means to wait for the store.
     "bulk_store": Operation("acts", {"box": None}, _stores_in_bulk),

@@ -107,6 +107,11 @@ class Layout:
         copies = [0] * (thread_bits - len(threads))
         return Layout.of((bit for bit in order if bit not in threads), (*threads, *copies))
 
+    @staticmethod
+    def by_thread(count: int, thread_bits: int) -> Layout:
+        """Each thread has a run of consecutive elements."""
+        return Layout.dealt(bits_below(count), log2(count) - thread_bits, thread_bits)
+
     def __str__(self) -> str:
         """Names the bit of the index that each bit sets. A dash stands for copies."""
         registers, threads = (

@@ -25,7 +25,7 @@ from anytile.gpu.registers import (
 )
 from anytile.gpu.thread_ir import SECTOR_BYTES, VECTOR_BYTES, WARP
 from anytile.gpu.thread_mapping import MAX_BLOCKS, MAX_THREADS, ThreadMapping
-from anytile.gpu.tiles.loops import deciding, polls_of
+from anytile.gpu.tiles.loops import constant_range, deciding, polls_of
 from anytile.gpu.tiles.partitioning import dot_work, halve_programs
 from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
 from anytile.passes.analysis.flow import Flow
@@ -190,12 +190,31 @@ def mapping_for_memory(
                 threads //= 2
         elif _NEED_ONE_BLOCK.isdisjoint(op.name for op in ops):
             threads = min(threads, _most_useful_threads(ops, hints, main, registers))
+    if hints.num_warps and any(op.name == "scratch" for op in ops):
+        needed = next_power_of_two(registers // ONE_WAVE_REGISTERS + 1)
+        threads = max(_threads_for_scratch(ops, hints), needed)
     if polls_of(function):  # the grid may have to fit at once, as with the threads asked for
         threads = min(threads, max(threads_asked_for(hints), largest // ACCUMULATORS))
     threads = min(threads, MAX_THREADS)
     return ThreadMapping(
         threads, BLOCK_THREADS // threads if threads <= WARP and not hints.cooperative else 1
     )
+
+
+def _threads_for_scratch(ops: list[ir.Op], hints: passes.Hints) -> int:
+    """The author shared out its buffers among so many, and each may then keep to its own part.
+
+    But in a long walk through scratch, more threads than its tiles have would only repeat it.
+    """
+    threads, walks = threads_asked_for(hints), []
+    for loop in (op for op in ops if op.name == "for"):
+        inner, trips = list(loop.nested()), constant_range(*loop.operands[:3]) or ()
+        bases = [op.operands[0] for op in inner if op.name in ir.ACCESSES]
+        if len(trips) >= WARP and bases and all(map(ir.is_scratch, bases)):
+            walks.append(largest_tile(inner))
+    if not walks or any(op.attrs.get("threads") for op in ops):
+        return threads
+    return min(threads, max(WARP, *walks))
 
 
 def _threads_for_bytes(

@@ -145,9 +145,11 @@ BOTH_LEVELS = {
     # themselves. They go to the shared buffer that is its operand, if any, or else to the arrays
     # of `group`, where None is anywhere. If it `discards`, the buffer was not in use until now.
     # Earlier accesses need no order with one unless it `follows`, nor later ones unless it `lasts`.
+    # `owners` may say which threads touch which bytes.
     "memory_effect": Operation(
         "acts",
-        {"group": None, "writes": False, "discards": False, "follows": True, "lasts": True},
+        {"group": None, "owners": None}
+        | {"writes": False, "discards": False, "follows": True, "lasts": True},
         _memory_effect,
     ),
 }

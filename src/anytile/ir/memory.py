@@ -139,15 +139,18 @@ def load(
     order: Order = Order.WEAK,
     scope: Scope = Scope.DEVICE,
     cache: Cache = Cache.DEFAULT,
+    threads: int = 0,
 ) -> Value:
     """Dead lanes get `other`, or zero."""
     if other is not None and varying_axes(other):
-        loaded = load(access, dtype, None, volatile, order=order, scope=scope, cache=cache)
+        loaded = load(
+            access, dtype, None, volatile, order=order, scope=scope, cache=cache, threads=threads
+        )
         return select(access.live_lanes(), loaded, other)
     operands = [*access.operands, constant(0, dtype) if other is None else compact(other, ())]
     types, volatile = [(dtype, access.shape)], volatile or order is not Order.WEAK
-    op = emit("load", operands, types, volatile=volatile, order=order, scope=scope, cache=cache)
-    return op.result
+    attrs = {"order": order, "scope": scope, "cache": cache, "threads": threads}
+    return emit("load", operands, types, (), volatile=volatile, **attrs).result
 
 
 def store(
@@ -157,10 +160,11 @@ def store(
     order: Order = Order.WEAK,
     scope: Scope = Scope.DEVICE,
     cache: Cache = Cache.DEFAULT,
+    threads: int = 0,
 ) -> None:
     """Where live lanes coincide, one of them wins."""
     operands = [*access.operands, broadcast(value, access.shape)]
-    emit("store", operands, order=order, scope=scope, cache=cache)
+    emit("store", operands, order=order, scope=scope, cache=cache, threads=threads)
 
 
 def atomic(

@@ -114,8 +114,9 @@ TILE_OPERATIONS: dict[str, Operation] = {
     # These three start with the operands of a `memory.Access`.
     # (..., the scalar that dead lanes get). A `volatile` load reads again each time it is reached,
     # and may see what other programs write meanwhile. Every load that is not weak is volatile.
-    "load": Operation("reads", {"volatile": False, **ORDERING}),
-    "store": Operation("acts", ORDERING),  # (..., value)
+    # `threads` is a hint: the kernel's author dealt the leading axes to so many threads.
+    "load": Operation("reads", {"volatile": False, "threads": 0, **ORDERING}),
+    "store": Operation("acts", {"threads": 0, **ORDERING}),  # (..., value)
     "atomic": Operation("acts", _ATOMIC),  # (..., value), or for "cas" (..., value, expected)
     "scratch": Operation("reads", {"bytes": None}),  # a program's own memory, at first undefined
     "address": Operation(),  # (memory): the i64 address of its offset 0

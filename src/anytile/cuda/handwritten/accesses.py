@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir
-from anytile.cuda.handwritten.buffers import Buffer, Matrix, matrix_of, start_of
+from anytile.cuda.handwritten.buffers import Buffer, Matrix, matrix_of
 from anytile.cuda.handwritten.kernel import Kernel
 from anytile.gpu import words
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.accesses import Accesses, Piece, can_copy_async
+from anytile.gpu.shared_memory.owners import start_of
 from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_ir import Space
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -82,15 +83,8 @@ class BufferAccesses(Accesses):
 
     def _offsets(self, access: ir.Access) -> NDArray[np.int64] | None:
         """Each lane's, less the part of the start that only the running kernel knows."""
-        strides = [x.value for x in access.strides if isinstance(x, ir.Constant)]
-        gathered = access.offsets
-        if len(strides) < len(access.shape) or not (
-            isinstance(gathered, ir.Constant) or gathered in self.static
-        ):
-            return None
-        given = gathered.value if isinstance(gathered, ir.Constant) else self.static[gathered]
-        viewed = np.tensordot(np.array(strides, np.int64), np.indices(access.shape), 1)
-        return np.ravel(viewed + given + start_of(access.start).origin)
+        offsets = self.known_offsets(access)
+        return None if offsets is None else offsets + start_of(access.start).origin
 
     def pieces(
         self, access: ir.Access, layout: Layout, vector: Bits, once: bool

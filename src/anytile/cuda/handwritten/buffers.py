@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir
+from anytile.gpu.shared_memory.owners import Start, start_of
 from anytile.gpu.shared_memory.tiles import BANK_ROW_BYTES
 from anytile.gpu.thread_ir import VECTOR_BYTES
 
@@ -21,31 +22,6 @@ SWIZZLE_ROWS = 8
 _LEAST_PANEL_BYTES = 32
 
 _Offset = TypeVar("_Offset", int, ir.Value, NDArray[np.int64])
-
-
-class Start(NamedTuple):
-    """An offset that is `origin` plus some multiple of `step`."""
-
-    origin: int
-    step: int
-
-
-def start_of(x: ir.Value) -> Start:
-    """Offsets into a buffer are far too small to wrap."""
-    if isinstance(x, ir.Constant):
-        return Start(int(x.value), 0)
-    if op := x.defined_by("add", "sub"):
-        a, b = map(start_of, op.operands)
-        return Start(
-            a.origin + (b.origin if op.name == "add" else -b.origin), math.gcd(a.step, b.step)
-        )
-    if (op := x.defined_by("mul", "shl")) and isinstance(constant := op.operands[1], ir.Constant):
-        factor, a = int(constant.value), start_of(op.operands[0])
-        factor = factor if op.name == "mul" else 1 << factor % x.dtype.bits
-        return Start(a.origin * factor, abs(a.step * factor))
-    if (op := x.defined_by("cast")) and op.operands[0].dtype is ir.I32 and x.dtype is ir.I64:
-        return start_of(op.operands[0])
-    return Start(0, 1)
 
 
 class Matrix(NamedTuple):

@@ -26,14 +26,16 @@ from anytile.cuda.plan import Loader, Plan
 from anytile.errors import CompileError
 from anytile.gpu import block_ir, words
 from anytile.gpu.launches import LaunchKind, kind_of
-from anytile.gpu.layouts.assignment import Assignment
-from anytile.gpu.layouts.coalescing import footprints_of
+from anytile.gpu.layouts.assignment import Assignment, Node
+from anytile.gpu.layouts.coalescing import as_written, footprints_of
 from anytile.gpu.layouts.distribution import distribute
+from anytile.gpu.linear_layout import Layout
 from anytile.gpu.lowering.program import GRID_PARAMETERS
 from anytile.gpu.shared_memory.allocation import place_buffers
 from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import VECTOR_BYTES, WARP, Among, Role, Space
 from anytile.gpu.thread_mapping import MAX_BLOCKS, ThreadMapping
+from anytile.gpu.tiles.masks import keep_mask_branches, restore_branches
 from anytile.gpu.tiles.padding import pad_tiles
 from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.takes import resolve_takes
@@ -108,7 +110,7 @@ def _copied(functions: Sequence[ir.Function], kernel: Kernel) -> set[ir.Barriers
     return {
         op.attrs["barriers"]
         for op in ops
-        if op.name == "copies_arrive"
+        if (op.name == "copies_arrive" and not op.attrs["is_fenced"])
         or op.attrs.get("after_copies")
         or (op.name == "barrier_arrive" and is_remote and kernel.is_remote(op.operands[1]))
     }
@@ -119,6 +121,16 @@ class _Assignment(Assignment):
         """A fragment that is loaded for a dot is loaded as the dot takes it."""
         is_loaded = x.defined_by("load") and x not in self._layouts
         return bool(is_loaded) or super()._is_made_from_buffers(x)
+
+    def _best_for(self, node: Node) -> Layout:
+        """A fragment that is reduced lies as an accumulator does, with each row in one warp."""
+        if isinstance(node, ir.Op) and node.name == "load" and node.result not in self._layouts:
+            tied = (x for x in self._tied_to(node.result) if isinstance(x, ir.Op))
+            if any(op.name == "reduce" and op.attrs["axis"] == 1 for op in tied):
+                for dot, layout in self.accumulators.items():
+                    if dot.result.shape == node.result.shape:
+                        return layout
+        return super()._best_for(node)
 
 
 def _lower_role(
@@ -132,19 +144,21 @@ def _lower_role(
 ) -> _Role:
     mapping = ThreadMapping(warps.threads[number])
     function = resolve_takes(pad_tiles(cut_into_pieces(function)))
-    block = lower_products(function, kernel, mapping, arch)
+    block = keep_mask_branches(lower_products(function, kernel, mapping, arch), mapping.threads)
 
     footprints = footprints_of(block, passes.IndexAnalysis(block), arch.has_vector_atomics)
     buffers = kernel.buffers_of(block)
     for op, footprint in footprints.items():  # a swizzled buffer serves any layout
         if op.operands[0] in buffers or not (converts or op.name == "load"):
-            footprints[op] = replace(footprint, adjacent_bits=0)
+            footprint = replace(footprint, adjacent_bits=0)
+        footprints[op] = as_written(op, footprint, is_scratch=False)
     accumulators = accumulator_layouts(block, mapping)
     operands = operand_layouts(mapping, accumulators)
     distributed = distribute(block, _Assignment(block, mapping, footprints, accumulators, operands))
 
     lowering = RoleLowering(distributed, kernel, warps, number, arch, copied)
     threads = passes.remove_dead_code(lowering.run())
+    restore_branches(threads)
     shared_bytes = place_buffers(threads, mapping)
     insert_barriers(threads, mapping)
     return _Role(distributed, threads, shared_bytes)

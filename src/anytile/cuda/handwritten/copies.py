@@ -107,10 +107,16 @@ class _Copies(ir.Rewriter):
         queue = None if begin.attrs["bytes"] else ir.Queue.CP_ASYNC
         ir.emit("async_begin", self.operands(begin), queue=queue)
 
-    def _end_by_threads(self, begin: ir.Op) -> None:
+    def _end_by_threads(self, begin: ir.Op, is_fenced: bool = False) -> None:
         ir.emit("async_end")
         barriers, size = begin.attrs["barriers"], begin.attrs["bytes"]
-        ir.emit("copies_arrive", self.operands(begin), barriers=barriers, bytes=size)
+        ir.emit(
+            "copies_arrive",
+            self.operands(begin),
+            barriers=barriers,
+            bytes=size,
+            is_fenced=is_fenced,
+        )
 
     def _copy(self, store: ir.Op, target: ir.Access, data: ir.Values) -> None:
         load, begin = self.loads[store], self.begin
@@ -121,10 +127,10 @@ class _Copies(ir.Rewriter):
         if not (begin and self.sole_stores.get(begin) is store):
             return self._by_threads(source, target, fill, in_strips=False)
 
-        def by_threads() -> None:
+        def by_threads(is_fenced: bool = False) -> None:
             self._begin_by_threads(begin)
             self._by_threads(source, target, fill, in_strips=True)
-            self._end_by_threads(begin)
+            self._end_by_threads(begin, is_fenced)
 
         def by_tma() -> None:
             total = target.offsets.count * fill.dtype.size
@@ -143,7 +149,8 @@ class _Copies(ir.Rewriter):
             return by_threads()
         origin, pitch = matrix.start.origin, source.strides[1 - matrix.axis]
         is_inside = is_whole(source) & ir.compact(source.mask & target.mask, ())
-        ir.if_(is_inside, by_tma, by_threads)
+        # The threads wait for a tail and fence it, so that no reader of a whole tile needs to.
+        ir.if_(is_inside, by_tma, partial(by_threads, self.kernel.blocks == 1))
         return None
 
     def _boxes(self, load: ir.Op, store: ir.Op, matrix: Matrix) -> list[Box]:

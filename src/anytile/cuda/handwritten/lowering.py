@@ -272,7 +272,13 @@ class RoleLowering(CudaLowering):
             op, index, rank, bool(op.attrs["bytes"]) and self.kernel.blocks > 1
         )
         if not op.attrs["bytes"]:
-            ir.emit("cp_async_mbarrier_arrive", [mbarrier])
+            if op.attrs["is_fenced"]:
+                ir.emit("cp_async_commit")
+                ir.emit("cp_async_wait", pending=0)
+                self._fence_proxy()
+                self._meet()
+            else:
+                ir.emit("cp_async_mbarrier_arrive", [mbarrier])
             return
         self._meet()
         operands = [mbarrier, ir.constant(op.attrs["bytes"], ir.U32)]

@@ -20,7 +20,10 @@ BLOCK_OPERATIONS = {
         signature([ir.MEMORY, I64, I64, I64, I32, I32]),
     ),
     # (index, rank): holds up an mbarrier until the role's copies are over, and delivers `bytes`.
-    "copies_arrive": Operation("acts", {"barriers": None, "bytes": 0}, signature([I32, I32])),
+    # If it `is_fenced`, the role itself waits for them, and fences them for the async proxy.
+    "copies_arrive": Operation(
+        "acts", {"barriers": None, "bytes": 0, "is_fenced": False}, signature([I32, I32])
+    ),
 }
 
 BOTH_LEVELS = {"wgmma_wait_group": Operation("acts", {"pending": None}, signature())}

@@ -140,8 +140,8 @@ class _Products(ir.Rewriter):
                 for x in op.operands[:2]:
                     readers[x] += 1
                     load = unpermuted(x)[0].op
-                    is_sole = load and (load.result is x or self.uses[load.result] == 1)
-                    if load and load in fresh and is_sole and readers[x] == self.uses[x]:
+                    is_fresh = load in fresh and readers[x] == self.uses[x]
+                    if load and is_fresh and (load.result is x or self.uses[load.result] == 1):
                         self.in_place[load] = fresh[load]
             elif ir.acts(op) or any(map(ir.acts, op.nested())):
                 fresh = {}

@@ -142,6 +142,10 @@ def _share_registers(
         if any(op.name == "dot" for role in own for op in functions[role].body.walk())
     ]
     spare = even * count - sum(shares)  # negative if a role needs more than it asks for
+    asked = [max(roles[role].registers or 0 for role in own) for own in members]
+    are_valid = all(x in range(_FOR_SCALARS, _MOST_REGISTERS + 1, _REGISTER_STEP) for x in asked)
+    if len(with_dots) > 2 and spare < 0 and are_valid and sum(asked) <= even * count:
+        return asked  # so many have none to give up, and the copies may as well spill
     for group in with_dots:
         shares[group] += spare // len(with_dots) // _REGISTER_STEP * _REGISTER_STEP
     shares = [min(share, _MOST_REGISTERS) for share in shares]

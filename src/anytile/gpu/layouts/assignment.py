@@ -7,6 +7,7 @@ choice on to the tiles around it that have none yet, and a conversion falls wher
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeGuard
 
 from anytile import ir
 from anytile.gpu.block_ir import buffer_of, result_bits, source_bits, unpermuted
@@ -20,6 +21,7 @@ Node = ir.Value | ir.Op
 Names = Mapping[int, int] | None
 
 _DEEPEST_RECOMPUTATION = 24
+_OPERAND_VECTOR_BITS = 3  # so that a dot's operand goes to shared memory in vectors
 _MUCH_LARGER = 8
 _KEEP_THE_LAYOUT = (*ir.ELEMENTWISE, "reshape", "address", "dot_wait")
 
@@ -53,6 +55,7 @@ class Assignment:
     ) -> None:
         self.mapping, self.footprints, self.accumulators = mapping, footprints, accumulators
         self.cheap = cheap_tiles(function)
+        self._operands = {unpermuted(x)[0] for op in accumulators for x in op.operands[:2]}
         self._layouts: dict[Node, Layout] = {}
         self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
         self._reduced_axes: dict[ir.Shape, set[int]] = {}
@@ -75,6 +78,9 @@ class Assignment:
             # A buffer can be read in any layout, so what is made from one need not go back to one.
             if layout.copy_mask.bit_count() < 2 and self._is_made_from_buffers(operand):
                 self._choose(operand, layout)
+        self._dealt = [op for op, x in footprints.items() if x.is_dealt_to(mapping)]
+        for op in self._dealt:
+            self._choose(op, footprints[op].best_layout(mapping))
         for node in sorted([*footprints, *self._links], key=self._importance, reverse=True):
             if node not in self._layouts:
                 self._choose(node, self._best_for(node))
@@ -100,9 +106,12 @@ class Assignment:
         if isinstance(node, ir.Op) and (footprint := self.footprints.get(node)):
             shared = self._bytes_in_order[footprint.order]  # so that the fewest bytes are converted
             return footprint.count, 1, footprint.regularity, shared, footprint.size
-        return _count(node), isinstance(node, ir.Value) and bool(node.defined_by("shared_tile"))
+        is_staged = isinstance(node, ir.Value) and bool(node.defined_by("shared_tile"))
+        return _count(node), is_staged, -1, node in self._operands
 
     def _best_for(self, node: Node) -> Layout:
+        if self._dealt and isinstance(node, ir.Value) and node.shape[:1] == (self.mapping.threads,):
+            return Layout.by_thread(node.count, self.mapping.thread_bits)
         if isinstance(node, ir.Value) and (op := node.defined_by("shared_tile")):
             return _along_buffer(op, self.mapping)
         if isinstance(node, ir.Value) and (layout := self._around_load(node)):
@@ -110,7 +119,10 @@ class Assignment:
         if isinstance(node, ir.Value) and node.shape in self._reduced_axes:
             return _balanced(node.shape, self.mapping, self._reduced_axes[node.shape])
         if not isinstance(node, ir.Op) or node not in self.footprints:
-            return Layout.dealt(bits_below(_count(node)), 0, self.mapping.thread_bits)
+            below, run = bits_below(_count(node)), 0
+            if node in self._operands and isinstance(node, ir.Value) and node.dtype.size == 2:
+                run = min(max(len(below) - self.mapping.thread_bits, 0), _OPERAND_VECTOR_BITS)
+            return Layout.dealt(below, run, self.mapping.thread_bits)
         footprint = self.footprints[node]
         if node.name == "copy_to_shared":
             return footprint.best_layout(self.mapping)
@@ -174,7 +186,13 @@ class Assignment:
             for neighbour, names in self._links.get(node, ()):
                 if neighbour not in self._layouts:
                     layout = self._layouts[node]
-                    self._layouts[neighbour] = layout if names is None else layout.renamed(names)
+                    layout = layout if names is None else layout.renamed(names)
+                    if _is_pick(neighbour) and names is not None:  # the pair stays in a thread
+                        if _count(reached[0]) < _MUCH_LARGER * _count(neighbour):
+                            continue
+                        pair = axis_bits(neighbour.operands[0].shape, neighbour.attrs["axis"])
+                        layout = Layout.of((*layout.registers, *pair), layout.threads)
+                    self._layouts[neighbour] = layout
                     reached.append(neighbour)
 
     def _link_around(self, op: ir.Op) -> None:
@@ -193,7 +211,9 @@ class Assignment:
             self._tie(op, [*op.operands, *op.results])
         elif op.name == "reduce":
             self._tie(op, op.operands)
-            self._lead(op, op.results, result_bits(op))
+            self._lead(op, op.results, names := result_bits(op))
+            if _is_pick(op):
+                self._lead(op.result, [op], {new: old for old, new in names.items()})
         elif op.name == "broadcast_in_dim":
             names = source_bits(op)
             self._lead(op.result, op.operands, names)
@@ -221,6 +241,13 @@ class Assignment:
 def _adds_halves(op: ir.Op, footprint: Footprint) -> bool:
     """An atomic sum of one 16-bit float is a loop of compare-and-swap, and that of two is not."""
     return op.name == "atomic" and footprint.size == 2 and footprint.vector_bits > 0
+
+
+def _is_pick(node: Node) -> TypeGuard[ir.Op]:
+    """A reduction that stands for a `take` of one element of each pair."""
+    if not isinstance(node, ir.Op) or node.name != "reduce":
+        return False
+    return len(node.operands) == 1 and {*node.operands[0].shape} == {2}
 
 
 def _balanced(shape: ir.Shape, mapping: ThreadMapping, reduced: Collection[int]) -> Layout:

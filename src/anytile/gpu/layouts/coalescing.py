@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from anytile import ir, passes
 from anytile.gpu.layouts.sampling import nearest_bits, sampled_offsets
-from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2
+from anytile.gpu.linear_layout import Bits, Layout, axis_bits, log2, next_power_of_two
 from anytile.gpu.thread_ir import SECTOR_BYTES, VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 
 ACCESSES = (*ir.ACCESSES, "copy_to_shared", "bulk_store")
+_WINDOW = 8  # loads, for each access of vectors
 _LEAST_VECTOR_BYTES, _LEAST_ROW_BYTES = 8, 64  # that are worth trading for padding
 
 
@@ -23,6 +25,8 @@ class Footprint:
     vector_bits: int  # how many of the first one instruction may move
     follows_programs: bool  # whether the next program takes the adjacent elements, and no lane does
     padding: Bits = ()  # the last bits of a row, if the lanes that have them all are dead
+    is_scratch: bool = False
+    threads: int = 0  # those that the kernel deals the leading axes to, if that is to be kept
 
     @property
     def count(self) -> int:
@@ -30,14 +34,22 @@ class Footprint:
 
     @property
     def regularity(self) -> int:
-        """2 if it can move vectors, 1 if its lanes can at least share sectors, and otherwise 0."""
-        return 2 if self.vector_bits else min(self.adjacent_bits, 1)
+        """2 if it can move vectors, 1 if its lanes can at least share sectors, and otherwise 0.
+
+        Scratch has no sectors to waste, so it gives way to any array.
+        """
+        return -1 if self.is_scratch else 2 if self.vector_bits else min(self.adjacent_bits, 1)
 
     def axis_of(self, shape: ir.Shape) -> int:
         """The one along which the lanes are nearest in memory."""
         return next(i for i in range(len(shape)) if self.order[0] in axis_bits(shape, i))
 
+    def is_dealt_to(self, mapping: ThreadMapping) -> bool:
+        return self.count >= self.threads == mapping.threads
+
     def best_layout(self, mapping: ThreadMapping) -> Layout:
+        if self.is_dealt_to(mapping):
+            return Layout.by_thread(self.count, mapping.thread_bits)
         spare = max(len(self.order) - mapping.thread_bits, 0)
         if self.padding and spare >= len(self.padding) + self.least_vector_bits:
             # Whole registers are then dead, and nothing is computed for them.
@@ -64,7 +76,7 @@ class Footprint:
             sector = self.order[: min(self.adjacent_bits, log2(SECTOR_BYTES // self.size))]
             return sum(bit in together for bit in sector)
 
-        return used(self.best_layout(mapping)) - used(layout)
+        return 0 if self.is_scratch else used(self.best_layout(mapping)) - used(layout)
 
 
 def footprints_of(
@@ -74,15 +86,38 @@ def footprints_of(
     footprints = {
         op: _footprint(op, index, has_vector_atomics) for op in ops if op.name in ACCESSES
     }
+    if any(op.name == "scratch" for op in ops):
+        footprints = {
+            op: as_written(op, x, ir.is_scratch(op.operands[0])) for op, x in footprints.items()
+        }
     if any(op.name in ("dot", "dot_start") for op in ops):
         return footprints
     gathers = [op for op, x in footprints.items() if _is_irregular(op, x)]
     for op, offsets in sampled_offsets(function, gathers).items():
         order, sharing = nearest_bits(offsets, (old := footprints[op]).order)
         follows = old.follows_programs and not sharing
-        footprints[op] = Footprint(order, old.size, sharing, 0, follows)
+        footprints[op] = replace(old, order=order, adjacent_bits=sharing, follows_programs=follows)
+    footprints = _beside_windows(footprints)
     reduced = {(op.operands[0].shape, op.attrs["axis"]) for op in ops if op.name == "reduce"}
     return {op: replace(x, padding=_padding(op, x, reduced)) for op, x in footprints.items()}
+
+
+def as_written(op: ir.Op, footprint: Footprint, is_scratch: bool) -> Footprint:
+    """A kernel that has buffers in shared memory keeps its author's choice of threads."""
+    threads = op.attrs.get("threads", 0)
+    return replace(footprint, is_scratch=is_scratch, threads=threads and next_power_of_two(threads))
+
+
+def _beside_windows(footprints: dict[ir.Op, Footprint]) -> dict[ir.Op, Footprint]:
+    """Many scalar loads, as of a pooling's window, gain more by adjacent lanes than one vector."""
+    scalars = Counter(
+        x.count for op, x in footprints.items() if op.name == "load" and x.regularity == 1
+    )
+    vectors = Counter(x.count for x in footprints.values() if x.vector_bits)
+    return {
+        op: replace(x, vector_bits=0) if scalars[x.count] >= _WINDOW * vectors[x.count] else x
+        for op, x in footprints.items()
+    }
 
 
 def _is_irregular(op: ir.Op, footprint: Footprint) -> bool:

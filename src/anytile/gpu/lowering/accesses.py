@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from anytile import ir
+from anytile import ir, passes
 from anytile.gpu import words
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.conversions import share
+from anytile.gpu.shared_memory.owners import Owners, owners_of
 from anytile.gpu.shared_memory.tiles import SharedTile
 from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -49,6 +51,7 @@ class Accesses:
         self.has_scratch, self.has_loops = "scratch" in names, bool(names & {"for", "while"})
         accesses = (op for op in function.body.walk() if op.name in ir.ACCESSES)
         offsets = {ir.Access.split(op.operands)[0].offsets for op in accesses}
+        self.index = passes.IndexAnalysis(function)
         self.static = static_values(function, offsets).values
 
     def load(self, op: ir.Op, layout: Layout) -> Registers:
@@ -123,7 +126,7 @@ class Accesses:
         if scope is ir.Scope.BLOCK and self.mapping.blocks > 1:
             scope = ir.Scope.DEVICE  # the program has several blocks
         attrs = {**op.attrs, "scope": scope, "space": self.space(ir.Access.split(op.operands)[0])}
-        del attrs["vector"]
+        attrs = {key: x for key, x in attrs.items() if key not in ("vector", "threads")}
         if ir.is_fence(op) and (count > 1 or order is ir.Order.SEQ_CST):
             ir.fence_before(order, scope)
             yield {**attrs, "order": ir.Order.RELAXED}
@@ -140,10 +143,37 @@ class Accesses:
     def mark(self, op: ir.Op) -> None:
         base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
         if base in self.scratch:
-            ir.emit("memory_effect", [self.scratch[base]], writes=writes)
+            ir.emit("memory_effect", [self.scratch[base]], writes=writes, owners=self.owners(op))
         if base not in self.scratch or ir.is_fence(op):
             parameter = None if ir.is_fence(op) else self.function.parameter_of(base)
             ir.emit("memory_effect", group=parameter and parameter.group, writes=writes)
+
+    def owners(self, op: ir.Op) -> Owners | None:
+        """For an access to scratch. Only the first of the threads with copies writes."""
+        access, data = ir.Access.split(op.operands)
+        scratch = access.base.defined_by("scratch")
+        if not scratch or (offsets := self.known_offsets(access)) is None:
+            return None
+        layout = access.offsets.layout or self.mapping.scalar_layout
+        assert isinstance(layout, Layout)
+        threads = np.arange(self.mapping.threads)
+        threads = threads if op.name == "load" else threads[threads & layout.copy_mask == 0]
+        indices = np.bitwise_xor.outer(np.array(span(layout.threads))[threads], layout.indices)
+        bounds, unit = self.index.ranges[access.start], data[0].dtype.size
+        size = scratch.attrs["bytes"]
+        return owners_of(access.base, size, access.start, bounds, offsets[indices], threads, unit)
+
+    def known_offsets(self, access: ir.Access) -> NDArray[np.int64] | None:
+        """Each lane's, from the access's start."""
+        strides = [x.value for x in access.strides if isinstance(x, ir.Constant)]
+        gathered = access.offsets
+        if len(strides) < len(access.shape) or not (
+            isinstance(gathered, ir.Constant) or gathered in self.static
+        ):
+            return None
+        given = gathered.value if isinstance(gathered, ir.Constant) else self.static[gathered]
+        viewed = np.tensordot(np.array(strides, np.int64), np.indices(access.shape), 1)
+        return np.ravel(viewed + given)
 
     def pieces(
         self, access: ir.Access, layout: Layout, vector: Bits, once: bool
@@ -155,7 +185,11 @@ class Accesses:
 
         firsts = layout.without(vector)
         buffer = self.scratch.get(access.base)
-        origin = scalar(access.start)
+        origin, displacement = scalar(access.start), 0
+        # Added last, it is part of the instruction, and accesses that differ in it share the rest.
+        last = origin.defined_by("add") if not firsts.registers else None
+        if last and isinstance(last.operands[1], ir.Constant):
+            origin, displacement = last.operands[0], int(last.operands[1].value)
         if buffer is None and not access.base.shape:
             origin += scalar(access.base)
         lives = [self.mapping.is_first_among(layout.copy_mask if once else 0)] * len(firsts.indices)
@@ -189,7 +223,9 @@ class Accesses:
         tiles = [dict(zip(layout.indices, self.get(x), strict=True)) for x in gathered]
         for index, address, live in zip(firsts.indices, addresses, lives, strict=True):
             offset, mask, *base = (tile[index] for tile in tiles)
-            address = sum(base, address + (offset if steps is None else steps[index]))
+            address = (
+                sum(base, address + (offset if steps is None else steps[index])) + displacement
+            )
             if buffer is not None:
                 address = buffer + ir.cast(address, ir.U32)
             yield Piece(address, live & mask, [index ^ k for k in span(vector)])

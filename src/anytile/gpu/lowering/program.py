@@ -7,10 +7,11 @@ from functools import partial
 from anytile import ir, passes
 from anytile.gpu import block_ir, words
 from anytile.gpu.block_ir import IN_SHARED_MEMORY, DotOperand, buffer_of, source_bits
-from anytile.gpu.linear_layout import Layout, axis_bits, bits_below, log2
+from anytile.gpu.linear_layout import Layout, axis_bits, log2
 from anytile.gpu.lowering.accesses import Accesses
 from anytile.gpu.lowering.conversions import convert, rename
 from anytile.gpu.lowering.reductions import Combination, index_comparisons
+from anytile.gpu.lowering.takes import Takes
 from anytile.gpu.shared_memory.tiles import SharedTile, swizzled_order
 from anytile.gpu.thread_ir import WARP, Role
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -49,6 +50,7 @@ class Lowering:
         self.held: dict[ir.Value, Registers] = {}
         self.shared: dict[ir.Value, SharedTile] = {}  # buffers, and the tiles in them
         self.accesses = Accesses(function, mapping, self.registers)
+        self._takes = Takes(function, mapping)
         ops = list(function.body.walk())
         self._has_volatile = any(op.attrs.get("volatile") for op in ops)
         self._elects = any(op.name == "elected" for op in ops)
@@ -122,11 +124,12 @@ class Lowering:
         self._run(block.ops)
 
     def _run(self, ops: Sequence[ir.Op]) -> None:
-        outer = ir.current_location()
+        outer, written = ir.current_location(), self._takes.buffers
         for op in ops:
             ir.set_location(op.location)
             self.rules[op.name](op)
         ir.set_location(outer)
+        self._takes.buffers = written
 
     def elementwise(self, op: ir.Op) -> None:
         operands = zip(*map(self.registers, op.operands), strict=True)
@@ -169,20 +172,8 @@ class Lowering:
             (self.held[op.result],) = convert(self.mapping, [self.held[x]], self.layout(x), target)
 
     def _take(self, op: ir.Op) -> None:
-        x, *indices = op.operands
-        registers = self.registers(x)
-        tile = SharedTile.allocate(self.mapping, registers[0].dtype, bits_below(x.count))
-        tile.write(registers, self.layout(x))
-        tile.start_reading()
-        taken = []
-        for element in zip(*map(self.registers, indices), strict=True):
-            index: ir.Value = ir.constant(0, ir.I32)
-            inside: ir.Value = ir.TRUE
-            for coordinate, size in zip(element, x.shape, strict=True):
-                index = index * size + coordinate
-                inside &= ir.cast(coordinate, ir.U32) < size
-            taken.append(tile.read_at(index, inside))
-        self.held[op.result] = taken
+        registers, layouts = [*map(self.registers, op.operands)], (op.operands[0], op.result)
+        self.held[op.result] = self._takes.lower(op, registers, *map(self.layout, layouts))
 
     def _combine(self, op: ir.Op) -> None:
         (region,), first = op.regions, op.operands[0]
@@ -281,6 +272,9 @@ class Lowering:
             self._unflatten(op, body.params[1:], carried)
             return self._yielded(op, body)
 
+        for take in op.nested():  # what the loop makes is not held yet
+            if take.name == "take" and (x := take.operands[0]) in self.held:
+                self._takes.write_ahead(take, self.held[x], *map(self.layout, (x, take.result)))
         start, stop, step = map(self.scalar, op.operands[:3])
         final = ir.for_(start, stop, step, self._flatten(op, op.operands[3:]), iteration)
         self._unflatten(op, op.results, final)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from anytile import ir
 from anytile.errors import CompileError
+from anytile.gpu.shared_memory.owners import Owners
 from anytile.gpu.thread_ir import Among
 from anytile.gpu.thread_mapping import ThreadMapping
 
@@ -18,6 +19,7 @@ _COLLECTIVE = ("thread_barrier", "shuffle_lanes", "reduce_lanes", "shared_addres
 class _Effect(NamedTuple):
     place: range | int | None  # bytes of shared memory, a group of arrays, or anywhere
     writes: bool
+    owners: Owners | None = None
 
     def conflicts(self, other: "_Effect") -> bool:
         a, b = self.place, other.place
@@ -25,7 +27,11 @@ class _Effect(NamedTuple):
             meet = a.start < b.stop and b.start < a.stop
         else:
             meet = a == b or None in (a, b)
-        return meet and (self.writes or other.writes)
+        if not (meet and (self.writes or other.writes)):
+            return False
+        if self.owners and other.owners and self.owners.buffer is other.owners.buffer:
+            return self.owners.meets(other.owners)
+        return True
 
 
 Pending = frozenset[_Effect]
@@ -33,11 +39,11 @@ Pending = frozenset[_Effect]
 
 def _effect_of(marker: ir.Op) -> _Effect:
     if not marker.operands:
-        return _Effect(marker.attrs["group"], marker.attrs["writes"])
+        return _Effect(marker.attrs["group"], marker.attrs["writes"], marker.attrs["owners"])
     assert marker.operands[0].op
     buffer = marker.operands[0].op.attrs
     place = range(buffer["offset"], buffer["offset"] + buffer["bytes"])
-    return _Effect(place, marker.attrs["writes"])
+    return _Effect(place, marker.attrs["writes"], marker.attrs["owners"])
 
 
 def _is_barrier(op: ir.Op, among: Among) -> bool:

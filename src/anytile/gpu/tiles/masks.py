@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from anytile import ir, passes
 from anytile.gpu.thread_ir import Among
+from anytile.gpu.tiles.static import STATIC
 
 _LEAST_ELEMENTS = 16  # for each thread, to be worth a branch
 _WIDEST_SPREAD = 1 << 30
@@ -64,6 +65,38 @@ def skip_idle_masks(function: ir.Function, threads: int) -> ir.Function:
         with ir.building(function):
             _add_branches(function.body, masks)
     return passes.remove_dead_code(function) if masks else function
+
+
+def keep_mask_branches(function: ir.Function, threads: int) -> ir.Function:
+    """In place, for a kernel's own branch around a mask, which would be flattened into it."""
+
+    def visit(block: ir.Block) -> None:
+        ops, block.ops = block.ops, []
+        for op in ops:
+            for region in op.regions:
+                with ir.inside(region):
+                    visit(region)
+            if (select := _only_masks(op)) and select.result.count >= _LEAST_ELEMENTS * threads:
+                block.ops += [x for x in op.regions[0].ops if x is not select]
+                is_idle, op.operands = ~op.operands[0], select.operands
+                _make_optional(op, is_idle, True)
+            block.ops.append(op)
+
+    with ir.building(function):
+        visit(function.body)
+    return function
+
+
+def _only_masks(op: ir.Op) -> ir.Op | None:
+    """The `select` of a branch that otherwise leaves its tile as it is."""
+    if op.name != "if" or len(op.results) != 1 or op.regions[1].ops:
+        return None
+    then, (plain,) = op.regions[0], op.regions[1].results
+    select = then.results[0].defined_by("select")
+    is_pure = all(x.name in STATIC for x in then.ops)
+    if not (select and is_pure and then.ops[-1:] == [select] and select.operands[1] is plain):
+        return None
+    return select if isinstance(select.operands[2], ir.Constant) else None
 
 
 def _is_hidden(x: ir.Value, plain: ir.Value) -> bool:

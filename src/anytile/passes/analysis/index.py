@@ -80,6 +80,13 @@ class AlongAxes(Dataflow[list[AxisInfo]]):
             repeated = self._index.refined(CONSTANT, result)
             moved = dict(zip(op.attrs["axes"], self[op.operands[0]], strict=True))
             return [moved.get(k, repeated) for k in range(len(result.shape))]
+        if op.name == "reshape":  # an axis that is neither merged nor split keeps what it had
+            old, new = (
+                zip(x.shape, ir.dense_strides(x.shape, 1), strict=True)
+                for x in (*op.operands, result)
+            )
+            kept = dict(zip(old, self[op.operands[0]], strict=True))
+            return [kept.get(axis) or self._index.refined(UNKNOWN, result) for axis in new]
         if op.name not in ir.ELEMENTWISE or self.keys().isdisjoint(op.operands):
             return None
         axes = zip(*[self[x] for x in op.operands], strict=True)

@@ -89,8 +89,21 @@ def mbarrier_arrive(mbarrier: AnyMBarrier, cta_id: Operand | None = None) -> Non
 
 
 def cp_async_barrier_noinc(barrier: AnyMBarrier) -> None:
-    """Each running thread arrives, once the `cp.async` copies that it has started have landed."""
+    """Each running thread arrives, once the `cp.async` copies that it has started have landed.
+
+    Among those are the copies in an "async_scope" since the last use of a barrier.
+    """
+    for block, loop in current().async_scopes:
+        stores = [s for s in tree.walk([loop]) if isinstance(s, tree.Store)]
+        if loop in block and stores and all(map(_is_copy_to_shared, stores)):
+            work = tree.Async(ir.Queue.CP_ASYNC, body=[loop], location=loop.location)
+            block[block.index(loop)] = work
     current().signal(tree.Arrive(*mbarrier_of(barrier), after_copies=True))
+
+
+def _is_copy_to_shared(store: tree.Store) -> bool:
+    is_loaded = store.value.op == "load" and store.value.attrs["buffer"].data.is_global
+    return type(store) is tree.Store and is_loaded and store.storage.locality == 1
 
 
 def mbarrier_expect_tx(mbarrier: AnyMBarrier, tx: Operand) -> None:

@@ -98,6 +98,7 @@ class Builder:
         self.launch: Launch | None = None
         self.is_parallel = False
         self.reducers: list[object] = []  # those of the open `T.attr`s
+        self.async_scopes: list[tuple[Body, Statement]] = []  # since the last use of a barrier
         self.generator: Generator | None = None
         self.grid_barrier: tuple[Expr, Expr] | None = None
         self.branches: list[If] = []  # those of the open `T.If`s
@@ -144,6 +145,7 @@ class Builder:
         """Emits an operation on a barrier."""
         if self.kernel and self.is_parallel:
             raise CompileError("threads can use a barrier only outside `T.Parallel`")
+        self.async_scopes = []
         self.emit(statement)
 
     @contextmanager

@@ -232,6 +232,7 @@ def sync_threads(barrier_id: Operand | None = None, arrive_count: int | None = N
     The threads of one warp role finish each statement together in any case.
     """
     if barrier_id is None or isinstance(barrier_id, str):  # `tvm_storage_sync` names a scope
+        current().async_scopes = []
         current().emit(tree.Barrier())
     else:
         current().emit(named_barrier(barrier_id, arrive_count, waits=True))
@@ -273,10 +274,13 @@ class comm_reducer:
 @contextmanager
 def attr(target: object, key: str, value: object) -> Iterator[None]:
     """Names the reducer of a "reduce_scope". Any other attribute is a hint."""
-    reducers = current().reducers
-    reducers.append(target)
+    builder = current()
+    block, start = builder.block, len(builder.block)
+    builder.reducers.append(target)
     yield
-    reducers.pop()
+    builder.reducers.pop()
+    if key == "async_scope":
+        builder.async_scopes += [(block, statement) for statement in block[start:]]
 
 
 def tvm_thread_allreduce(

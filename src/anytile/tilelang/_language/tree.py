@@ -81,6 +81,12 @@ class Loop(Statement):
     body: Body = field(default_factory=list)
     asks_to_unroll: bool = False
 
+    @property
+    def runs_in_full(self) -> bool:
+        """Whether it is sure to count through all of its axis."""
+        count = self.count if self.condition is None else None
+        return count is not None and count.is_constant and count.value == self.axis.size
+
 
 @dataclass(eq=False)
 class Lanes(Statement):

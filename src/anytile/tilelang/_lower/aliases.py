@@ -10,6 +10,7 @@ from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Buffer, Storage
 from anytile.tilelang._lower.placement import filling, is_tile
 from anytile.tilelang._lower.substitution import can_substitute, with_buffers
+from anytile.tilelang._lower.temporaries import like
 from anytile.tilelang._lower.variance import Variance
 
 Writers = frozenset[Buffer]  # the views through which a storage's contents may have come
@@ -23,17 +24,13 @@ def separated(launch: tree.Launch) -> tree.Launch:
     variance, own = Variance(launch), dict[Buffer, Buffer]()
     for storage in dict.fromkeys(view.data for view in views):
         borrowers = [view for view in views if view.data is storage]
-        if all(x._is_dense and is_tile(storage.root) and is_tile(_like(x)) for x in borrowers):
+        if all(
+            x._is_dense and is_tile(storage.root) and is_tile(like(x, x.shape)) for x in borrowers
+        ):
             uses = _Uses(storage, variance)
             uses.after(launch.body, frozenset())
-            own |= {x: _like(x) for x in borrowers if uses.are_apart}
+            own |= {x: like(x, x.shape) for x in borrowers if uses.are_apart}
     return tree.with_bodies(launch, lambda body: with_buffers(body, own)) if own else launch
-
-
-def _like(view: Buffer) -> Buffer:
-    storage = Storage(view.data.scope)
-    storage.name = view.name
-    return Buffer(view.shape, view.dtype, storage)
 
 
 class _Uses:

@@ -5,6 +5,7 @@ An index that is a lane plus a scalar makes a view, and any other a gather along
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from anytile.tilelang._lower.layouts import positions
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
 from anytile.tilelang._lower.variance import is_vector
 
+_SHORT_ROW = 8
 _ZERO: ir.Value = ir.constant(0, ir.I64)
 
 
@@ -33,6 +35,7 @@ class Place:
     owners: Axes = ()
     owner_bits: int = 0
     spacing: int = 1  # between elements, where the owners' copies are interleaved
+    strides: Sequence[Size] | None = None  # in place of the buffer's own, if its rows are padded
 
 
 class Address:
@@ -43,6 +46,7 @@ class Address:
         element: Expr,
         place: Place,
         lanes: Container[Axis],
+        threads: Axes,
         extents: Extents,
         layout: Arrangement | None,
         evaluate: Callable[[Expr], Tile],
@@ -52,7 +56,7 @@ class Address:
         self.kind: dtype = buffer.dtype
         self.base = place.base
         self._lanes, self._evaluate, self._annotate = lanes, evaluate, annotate
-        self._extents = extents
+        self._extents, self._threads = extents, threads
         self._start, self._offsets, self._mask = _ZERO, Tile(_ZERO), EVERYWHERE
         self._strides: dict[Axis, ir.Value] = {}
         self._lows: dict[Axis, ir.Value] = {}
@@ -64,14 +68,18 @@ class Address:
             self._strides[owner] = ir.constant(step, ir.I64)
             step *= owner.size
         scale = self.kind.bits // unit * place.spacing
-        for index, size, stride in zip(element.args, buffer.shape, buffer.strides, strict=True):
+        strides, gathered = place.strides or buffer.strides, Linear({})
+        for index, size, stride in zip(element.args, buffer.shape, strides, strict=True):
             # With a layout, the kernel's own indices only say which lanes are inside.
-            self._add_dimension(index, size, _ZERO if layout else self._wide(stride) * scale)
+            stride = 0 if layout else stride
+            if isinstance(stride, int) and _fits(form := linear(index)) and not self._split(form):
+                gathered, stride = gathered + form * stride, 0
+            self._add_dimension(index, size, self._wide(stride) * scale)
+        self._add_gathered(gathered.rejoined(), ir.constant(scale, ir.I64))
         for form, stride in positions(element, layout) if layout else ():
             self._add_terms(form, self._wide(stride) * scale)
 
     def _add_terms(self, form: Linear, stride: ir.Value) -> None:
-        self._start += stride * form.offset
         for atom, factor in form.terms.items():
             step = stride * factor
             if self._is_lane(atom):
@@ -79,6 +87,22 @@ class Address:
             else:
                 index = self._atom(atom)
                 self._add(Tile(ir.cast(index.value, ir.I64) * step, index.axes))
+        self._start += stride * form.offset
+
+    def _add_gathered(self, form: Linear, stride: ir.Value) -> None:
+        """The terms that are neither lanes nor scalars are summed in 32 bits, if they fit.
+
+        Short lanes join them, as a CPU gathers a tile faster than it moves many short rows.
+        """
+        tiles = Linear({x: n for x, n in form.terms.items() if not self._split(Linear({x: n}))})
+        if tiles.terms:
+            lanes = ((x, n) for x, n in form.terms.items() if self._is_lane(x))
+            tiles += Linear(
+                {x: n for x, n in lanes if isinstance(x, Axis) and x.size <= _SHORT_ROW}
+            )
+        if len(tiles.terms) > 1 and _fits(tiles):
+            form += tiles * -1 + Linear({tiles.as_type(INT32): 1})
+        self._add_terms(form, stride)
 
     def _is_lane(self, atom: Atom) -> TypeGuard[Axis]:
         return isinstance(atom, Axis) and (atom in self._lanes or is_vector(atom))
@@ -130,8 +154,7 @@ class Address:
         ):
             ((axis, step),) = factors.items()
             is_narrow = index.dtype is INT32 and expr(size).bounds[1] <= ir.I32.highest
-            fits = ir.I32.lowest <= rest.bounds[0] and rest.bounds[1] <= ir.I32.highest
-            first = origin
+            fits, first = _fits(rest), origin
             if is_narrow and (fits or (checks_low and checks_high)):  # which takes far less work
                 first, limit = self._sum(rest, ir.I32), ir.cast(limit, ir.I32)
             self._start += (origin if fits else ir.as_i64(first)) * stride
@@ -184,11 +207,17 @@ class Address:
             replace(view, offsets=self._offsets.to(axes), mask=mask.to(axes)), axes
         )
 
+    def _dealt_to(self, axes: Axes) -> int:
+        """How many threads the leading axes are, if they are all the block's."""
+        is_dealt = self._threads and axes[: len(self._threads)] == self._threads
+        return math.prod(shape_of(self._threads)) if is_dealt else 0
+
     def load(self, mask: Tile, other: Tile) -> Tile:
         axes = ordered([*self.axes, *other.axes])
         access, carrier = self.access(axes, mask), self.kind._carrier
         if self.kind.bits >= 8:
-            return Tile.of(ir.load(access, carrier, other.to(axes)), axes)
+            value = ir.load(access, carrier, other.to(axes), threads=self._dealt_to(axes))
+            return Tile.of(value, axes)
         byte_access, shift = _nibbles(access, carrier)
         value = ir.load(byte_access, carrier) << (4 - shift) >> 4
         return Tile.of(ir.select(access.live_lanes(), value, other.to(axes)), axes)
@@ -197,7 +226,11 @@ class Address:
         axes = ordered([*self.axes, *value.axes])
         access = self.access(axes, mask)
         if self.kind.bits >= 8:
-            return ir.store(access, value.to(axes))
+            return ir.store(access, value.to(axes), threads=self._dealt_to(axes))
+        if whole := _whole_bytes(access):
+            pairs = ir.reshape(ir.cast(value.to(axes), ir.U8) & 15, (*whole.shape, 2))
+            shifts = ir.coordinates(pairs.shape, len(whole.shape), ir.U8) * 4
+            return ir.store(whole, ir.reduce_with("or", pairs << shifts, len(whole.shape)))
         # Two lanes may share a byte, so the halves are written in turn.
         byte_access, shift = _nibbles(access, ir.U8)
         nibble = ir.cast(value.to(axes), ir.U8) & 15
@@ -210,6 +243,39 @@ class Address:
         """An atomic operation in each of `lanes`."""
         axes = ordered([*self.axes, *value.axes, *lanes])
         return Tile.of(ir.atomic(kind, self.access(axes, mask), value.to(axes), **attrs), axes)
+
+
+def _fits(form: Linear) -> bool:
+    return ir.I32.lowest <= form.bounds[0] and form.bounds[1] <= ir.I32.highest
+
+
+def _is_even(x: ir.Value) -> bool:
+    if isinstance(x, ir.Constant):
+        return x.value % 2 == 0
+    if op := x.defined_by("mul"):
+        return any(map(_is_even, op.operands))
+    op = x.defined_by("add", "sub", "min", "max", "cast")
+    return bool(op and all(y.dtype.is_integer and _is_even(y) for y in op.operands))
+
+
+def _whole_bytes(access: ir.Access) -> ir.Access | None:
+    """For a view of four-bit elements that has both halves of every byte that it touches."""
+    if not access.shape or access.shape[-1] % 2 or len(access.shape) - 1 in access.gathered_axes:
+        return None
+    (*strides, last), (*lows, low), (*highs, high) = access.strides, access.lows, access.highs
+    numbers = access.start, *strides, low, high
+    if (
+        not ir.equals(last, 1)
+        or not all(map(_is_even, numbers))
+        or not ir.equals(access.offsets, 0)
+    ):
+        return None
+    shape, rows = (*access.shape[:-1], access.shape[-1] // 2), range(len(strides))
+    steps = [*(x >> 1 for x in strides), last]
+    view = ir.Access.view(
+        access.base, shape, access.start >> 1, steps, [*lows, low >> 1], [*highs, high >> 1]
+    )
+    return replace(view, mask=ir.broadcast_in_dim(ir.compact(access.mask, rows), shape, rows))
 
 
 def _nibbles(access: ir.Access, carrier: ir.DType) -> tuple[ir.Access, ir.Value]:

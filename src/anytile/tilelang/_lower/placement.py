@@ -7,6 +7,7 @@ two lanes disagree about. Any other lives in scratch memory.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from anytile.tilelang._language.expr import Axis, Expr, Symbol, constant
 from anytile.tilelang._language.linear import Atom, Linear, linear
 from anytile.tilelang._lower.tile import Axes, ordered
 from anytile.tilelang._lower.variance import Variance, is_vector
+
+_MOST_GATHERS = 16
 
 
 class Run(NamedTuple):
@@ -109,6 +112,18 @@ def scratch_storages(launch: tree.Launch, variance: Variance) -> set[Storage]:
             if not (storage.is_global or storage in scratch or _is_regular(statement, variance)):
                 scratch.add(storage)
     return scratch
+
+
+def often_gathered(launch: tree.Launch, variance: Variance) -> set[Storage]:
+    """The shared buffers that threads pick from so often that memory serves better than a tile."""
+    counts = Counter[Storage]()
+    for statement in tree.walk(launch.body):
+        lanes = variance.scopes[statement].lanes
+        for x in tree.nodes(*statement.expressions()) if lanes & variance.threads else ():
+            if x.op == "load" and x.attrs["buffer"].data.locality == 1:
+                is_gather = is_tile(x.attrs["buffer"]) and runs_of(x, (), lanes) is None
+                counts[x.attrs["buffer"].data] += is_gather
+    return {storage for storage, count in counts.items() if count > _MOST_GATHERS}
 
 
 def rearranged_storages(launch: tree.Launch) -> set[Storage]:

@@ -39,18 +39,21 @@ class Role(NamedTuple):
 
 
 def split_into_roles(launch: tree.Launch) -> list[Role]:
-    """Gives none for a kernel that needs neither barriers nor, for the checker, its queues."""
+    """Gives none for a kernel that needs neither barriers nor its queues."""
     statements = list(tree.walk(launch.body))
     signals = any(isinstance(s, _SIGNALS) or _is_remote_or_tma(s) for s in statements)
-    is_watched = ir.is_checked() and any(isinstance(s, tree.Async) for s in statements)
+    keeps_queues = ir.is_checked() and any(isinstance(s, tree.Async) for s in statements)
+    # A target pipelines only the loads of products, so any other pipeline is kept as it is written.
+    runs_ahead = any(isinstance(s, tree.Drain) and s.pending for s in statements)
+    keeps_queues |= runs_ahead and not tree.operations(launch.body, "dot")
     barriers = [s for s in statements if isinstance(s, tree.Barrier)]
-    if not (signals or is_watched or len(barriers) > 1 or any(not s.waits for s in barriers)):
+    if not (signals or keeps_queues or len(barriers) > 1 or any(not s.waits for s in barriers)):
         return []
     reach = Reach(launch)
     waits = [s for s in statements if _joins_warps(s, reach)]
     if not (signals or waits):
         waits = _facing(barriers, reach)
-    if not (signals or waits or is_watched):
+    if not (signals or waits or keeps_queues):
         return []
     return _Split(launch, reach, _ranges(waits, reach)).roles()
 

@@ -13,14 +13,17 @@ from collections.abc import Iterable, Iterator
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import Axis, Var, expr
 from anytile.tilelang._language.loops import index_to_coordinates
 from anytile.tilelang._language.threads import flat_thread, running_threads
 from anytile.tilelang._lower.aliases import separated
 from anytile.tilelang._lower.compaction import compacted
 from anytile.tilelang._lower.narrowing import narrowed
+from anytile.tilelang._lower.padding import without_padding
 from anytile.tilelang._lower.reach import is_scalar_variable
+from anytile.tilelang._lower.rows import with_rows_merged
+from anytile.tilelang._lower.splitting import with_axes_split
+from anytile.tilelang._lower.temporaries import is_set_first, reads
 from anytile.tilelang._lower.unrolling import unroll, unroll_asynchronous
 from anytile.tilelang._lower.variance import Variance
 from anytile.tilelang._lower.widening import widened
@@ -36,13 +39,18 @@ def schedule(
     _check_named_barriers(launch, variance)
     if keeps_loops:
         return launch, variance
+    if not ir.is_checked():
+        launch = with_rows_merged(launch, variance, arrays_overlap)
     launch = widened(unroll_asynchronous(launch), arrays_overlap)
     launch = tree.with_bodies(launch, narrowed)
     # The checker, and other roles, must see the accesses that the kernel asks for.
     if not (ir.is_checked() or launch.in_memory):
         launch = separated(launch)
         launch.body = compacted(launch.body, Variance(launch), arrays_overlap)
+    if not ir.is_checked():
+        launch = with_axes_split(launch)
     launch = unroll(launch, arrays_overlap)
+    launch = launch if ir.is_checked() else without_padding(launch)
     return launch, Variance(launch)
 
 
@@ -70,34 +78,12 @@ def privatize_temporaries(body: tree.Body) -> None:
         if isinstance(allocation, tree.Allocate) and is_scalar_variable(allocation.storage):
             storage = allocation.storage
             users = [s.bodies()[0] for s in loops if storage in tree.leaves([s])]
-            is_read_outside = any(storage in _reads(s) for s in statements)
+            is_read_outside = any(storage in reads(s) for s in statements)
             if not is_read_outside and all(
-                _is_set_first(user, storage) is not False for user in users
+                is_set_first(user, storage) is not False for user in users
             ):
                 for user in users:
                     user.insert(0, copy.copy(allocation))
-
-
-def _reads(statement: tree.Statement) -> set[object]:
-    read = statement.expressions()
-    if type(statement) is tree.Store:
-        read = [statement.value, *statement.target.args]
-    return {leaf for x in read for leaf in x.leaves}
-
-
-def _is_set_first(body: tree.Body, storage: Storage) -> bool | None:
-    """True if `body` surely sets it before any read, False if it may read it first."""
-    for statement in body:
-        if storage in _reads(statement):
-            return False
-        if isinstance(statement, tree.Store) and statement.storage is storage:
-            return True
-        inner = [_is_set_first(nested, storage) for nested in statement.bodies()]
-        if False in inner:
-            return False
-        if isinstance(statement, tree.If) and all(inner):
-            return True
-    return None
 
 
 def _needs_threads(lanes: tree.Lanes, variance: Variance) -> bool:

@@ -14,6 +14,7 @@ from functools import partial
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import Axis, Expr, apply, cast, expr
+from anytile.tilelang._lower.pieces import SHORT_ARRAY, piece_widths, with_arrays_cut
 from anytile.tilelang._lower.placement import is_tile, scratch_storages
 from anytile.tilelang._lower.substitution import can_substitute, periodic, substituted
 from anytile.tilelang._lower.variance import Variance
@@ -21,6 +22,9 @@ from anytile.tilelang._lower.widening import widened
 
 _MOST_COPIES = 16
 _MOST_STATEMENTS = 512  # in what a loop becomes
+_LONG_LOOPS = 4  # times as much, to keep a thread's own array in registers
+_MOST_LOADS = 32  # iterations of a nest
+_PLAIN = tree.Allocate, tree.Let, tree.Store, tree.If, tree.Loop, tree.Lanes
 _LONGEST_PERIOD = 4
 _LEAST_PIPELINED_BYTES = 1024
 _MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has room for three
@@ -28,7 +32,13 @@ _MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has r
 
 def unroll(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
     """Gives a changed copy."""
-    launch = tree.with_bodies(launch, lambda body: _unrolled(_by_periods(body), _shuffle_sources))
+    launch = tree.with_bodies(launch, lambda body: _unrolled(_by_periods(body), _costly_operands))
+    launch = _for_buffers(launch, arrays_overlap)
+    launch = tree.with_bodies(launch, partial(_with_loads_together, in_role=bool(launch.in_memory)))
+    return with_arrays_cut(launch)
+
+
+def _for_buffers(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
     in_scratch = {x for x in scratch_storages(launch, Variance(launch)) if not x.is_global}
     result, rescued = _out_of_scratch(launch, in_scratch)
     if private := {x for x in in_scratch - rescued if x.is_private and is_tile(x.root)}:
@@ -40,7 +50,13 @@ def unroll(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
         trial = widened(tree.with_bodies(trial, _with_exact_axes), arrays_overlap, longest)
         trial, more = _out_of_scratch(trial, in_scratch)
         if more > rescued:
-            return trial
+            result, rescued = trial, more
+    if private := {x for x in in_scratch - rescued if x.is_private and is_tile(x.root)}:
+        # What is left carries values through long loops, which the original's compiler unrolls.
+        trial, more = _out_of_scratch(result, private, _LONG_LOOPS)
+        long = {x for x in more if math.prod(x.root.shape) > SHORT_ARRAY}
+        if long <= piece_widths(trial.body).keys():
+            result = trial
     return result
 
 
@@ -78,11 +94,13 @@ def _copies_of(loop: tree.Loop) -> int:
     return max(count, 0) if is_small and can_substitute(loop.body) else 0
 
 
-def _out_of_scratch(launch: tree.Launch, wanted: set[Storage]) -> tuple[tree.Launch, set[Storage]]:
+def _out_of_scratch(
+    launch: tree.Launch, wanted: set[Storage], scale: int = 1
+) -> tuple[tree.Launch, set[Storage]]:
     """Unrolls for those storages that then are tiles, and says which they are."""
     while wanted:
         trial = tree.with_bodies(
-            launch, partial(_unrolled, find=partial(_indices, storages=wanted))
+            launch, partial(_unrolled, find=partial(_indices, storages=wanted), scale=scale)
         )
         if not (stuck := wanted & scratch_storages(trial, Variance(trial))):
             return trial, wanted
@@ -103,31 +121,64 @@ def _with_exact_axes(body: tree.Body) -> tree.Body:
     return copies
 
 
+def _is_shared_out(statement: tree.Statement) -> bool:
+    return isinstance(statement, tree.Lanes) and statement.kind != "each"
+
+
 def _size(body: tree.Body) -> int:
     return sum(1 for _ in tree.walk(body))
 
 
-def _unrolled(body: tree.Body, find: Callable[[tree.Body], Iterator[Expr]]) -> tree.Body:
-    """Unrolls each short loop whose index is in the expressions that `find` gives for its body."""
+def _unrolled(
+    body: tree.Body, find: Callable[[tree.Body], Iterator[Expr]], scale: int = 1
+) -> tree.Body:
+    """Unrolls each short loop whose index is in the expressions that `find` gives for its body.
+
+    `scale` multiplies the limits, for loops that have no parallel loops inside.
+    """
     result: tree.Body = []
     for statement in body:
-        twin = tree.with_bodies(statement, lambda inner: _unrolled(inner, find))
+        twin = tree.with_bodies(statement, lambda inner: _unrolled(inner, find, scale))
+        times = 1 if scale == 1 or any(map(_is_shared_out, tree.walk([twin]))) else scale
         if (
             isinstance(twin, tree.Loop)
             and twin.condition is None
             and twin.count is not None
             and twin.count.is_constant
-            and (count := int(twin.count)) <= min(_MOST_COPIES, twin.axis.size)
-            and count * _size(twin.body) <= _MOST_STATEMENTS
+            and (count := int(twin.count)) <= min(times * _MOST_COPIES, twin.axis.size)
+            and count * _size(twin.body) <= times * _MOST_STATEMENTS
             and any(twin.axis in x.leaves for x in tree.unfolded(*find(twin.body)))
             and not _is_pipelined(twin.body)
             and can_substitute(twin.body)
         ):
             # The count of an inner loop may have become constant.
             copies = (substituted(twin.body, twin.axis, expr(i)) for i in range(count))
-            result += [s for each in copies for s in _unrolled(each, find)]
+            result += [s for each in copies for s in _unrolled(each, find, scale)]
         else:
             result.append(twin)
+    return result
+
+
+def _with_loads_together(body: tree.Body, in_role: bool, is_parallel: bool = False) -> tree.Body:
+    """Unrolls small loops of a lane's own, so that their loads from arrays can start at once.
+
+    A GPU's compiler does that for itself, but not for a nest, such as a pooling's window, nor in a
+    role, nor past a store to shared memory.
+    """
+    result: tree.Body = []
+    for s in body:
+        inner = list(tree.walk([s]))
+        loops = [x for x in inner if isinstance(x, tree.Loop)]
+        if isinstance(s, tree.Loop) and 0 < math.prod(map(_copies_of, loops)) <= _MOST_LOADS:
+            is_staged = s.asks_to_unroll and any(x.locality == 1 for x in tree.written([s]))
+            is_own = all(isinstance(x, _PLAIN) and not _is_shared_out(x) for x in inner)
+            if is_own and (len(loops) > 1 if is_parallel else in_role or is_staged):
+                arrays = {x.data for x in tree.buffers([s]) if x.data.is_global}
+                result += _unrolled([s], partial(_indices, storages=arrays))
+                continue
+        inside = is_parallel or _is_shared_out(s)
+        change = partial(_with_loads_together, in_role=in_role, is_parallel=inside)
+        result.append(tree.with_bodies(s, change))
     return result
 
 
@@ -152,8 +203,11 @@ def _counts(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
             yield from (loop.count for x in tree.buffers(loop.body) if x.data in storages)
 
 
-def _shuffle_sources(body: tree.Body) -> Iterator[Expr]:
-    return (x.args[1] for x in tree.operations(body, "shuffle"))
+def _costly_operands(body: tree.Body) -> Iterator[Expr]:
+    """The sources of shuffles, and the divisors of indices on chip, as in an FFT's rounds."""
+    on_chip = {x.data for x in tree.buffers(body) if not x.data.is_global}
+    divisions = (x for x in tree.unfolded(*_indices(body, on_chip)) if x.op in ("idiv", "rem"))
+    return (x.args[1] for x in (*tree.operations(body, "shuffle"), *divisions))
 
 
 def _by_periods(body: tree.Body) -> tree.Body:

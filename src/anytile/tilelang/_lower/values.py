@@ -11,13 +11,25 @@ from anytile import ir
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.evaluation import built
-from anytile.tilelang._language.expr import RUNNING, Axis, Expr, Leaf, Var, cast, expr
+from anytile.tilelang._language.expr import (
+    RUNNING,
+    Axis,
+    Expr,
+    Leaf,
+    Var,
+    cast,
+    constant,
+    expr,
+    select,
+)
 from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import Annotator
 from anytile.tilelang._lower.extents import Extents
 from anytile.tilelang._lower.memory import Address, Place
 from anytile.tilelang._lower.placement import runs_of
 from anytile.tilelang._lower.tile import EVERYWHERE, Axes, Tile, both, lift, ordered, shape_of
+
+_MOST_CHOICES = 8
 
 # What nvcc's --use_fast_math makes of float32 operations.
 _FAST_MATH: dict[str, Callable[..., ir.Value]] = {
@@ -140,9 +152,8 @@ class Values(ir.Dispatcher[Tile]):
         storage = element.attrs["buffer"].data
         place = place or self.places.get(storage) or Place(ir.ABSOLUTE, self(storage.address))
         annotate = partial(self.annotator.annotated, element, both(self.mask, self.wanted), self)
-        return Address(
-            element, place, self, self.extents, self.layouts.get(storage), self, annotate
-        )
+        layout = self.layouts.get(storage)
+        return Address(element, place, self, self.threads, self.extents, layout, self, annotate)
 
     def _expect_inside(self, element: Expr) -> None:
         """Only a global tensor is padded and clipped in the original."""
@@ -171,7 +182,21 @@ class Values(ir.Dispatcher[Tile]):
         whole, owners = ir.bitcast(whole, x.dtype._carrier), self.owners[buffer.data]
         if (runs := runs_of(x, owners, self)) is not None:
             return registers.read_regular(whole, runs)
+        if owners and not self.annotator.is_on and (chosen := self._choice(x, owners)) is not None:
+            return self(chosen)
         return registers.read_anywhere(whole, owners, buffer.shape, list(map(self, x.args)))
+
+    def _choice(self, element: Expr, owners: Axes) -> Expr | None:
+        """For a lane's own short array: a choice among its parts, which can stay in registers."""
+        buffer, indices = element.attrs["buffer"], element.args
+        for k, (index, size) in enumerate(zip(indices, buffer.shape, strict=True)):
+            if size <= _MOST_CHOICES and self(index).axes and {*self(index).axes} <= {*owners}:
+                chosen = constant(0, element.dtype)
+                for i in range(size):
+                    part = buffer._load([*indices[:k], i, *indices[k + 1 :]])
+                    chosen = select(index == i, part, chosen)
+                return chosen
+        return None
 
     def store(self, element: Expr, value: Tile, mask: Tile) -> None:
         storage = element.attrs["buffer"].data

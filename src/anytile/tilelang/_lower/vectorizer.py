@@ -23,8 +23,10 @@ from anytile.tilelang._lower import registers
 from anytile.tilelang._lower.annotations import new_contents
 from anytile.tilelang._lower.blocks import block_indices, number_and_count
 from anytile.tilelang._lower.memory import Place
+from anytile.tilelang._lower.padding import padded_strides
 from anytile.tilelang._lower.placement import (
     is_left_cleared,
+    often_gathered,
     overwritten,
     rearranged_storages,
     runs_of,
@@ -84,11 +86,14 @@ class Vectorizer(ir.Dispatcher[None]):
         statements = list(tree.walk(launch.body))
         self.has_global_atomics = any(map(_is_global_atomic, statements))
         in_scratch = scratch_storages(launch, variance) | values.annotator.in_memory
+        in_scratch |= often_gathered(launch, variance)
         if spills_to is not None:
             in_scratch |= rearranged_storages(launch)
         views = tree.buffers(launch.body)
         self.resized = {b.data for b in views if not 8 <= b.dtype.bits == b.data.root.dtype.bits}
         self.scratch: dict[tree.Allocate, tuple[Place, int]] = {}
+        is_plain = spills_to is None and not ir.is_checked()
+        self.padded = padded_strides(launch, variance, in_scratch) if is_plain else {}
         reserve = cache(self._reserve)  # the copies of an unrolled loop take turns with a buffer
         for s in statements:
             if isinstance(s, tree.Allocate) and (forces_scratch or s.storage in in_scratch):
@@ -102,10 +107,12 @@ class Vectorizer(ir.Dispatcher[None]):
         assert isinstance(bits, ir.Constant)
         copies = math.prod(shape_of(owners))
         each = max(-(-bits.value // 8), storage.root.dtype.bytes)
+        if strides := self.padded.get(storage):
+            each = int(storage.root.shape[0] * strides[0]) * storage.root.dtype.bytes
         if copies * each > MAX_SCRATCH_BYTES:
             message = f"`{storage.name}` is past the limit of {MAX_SCRATCH_BYTES:,} bytes a block"
             raise CompileError(message, ir.current_location())
-        place = self._memory(storage, copies * each)
+        place = replace(self._memory(storage, copies * each), strides=strides)
         if storage in self.resized:
             return replace(place, owners=owners, owner_bits=8 * each), copies * each
         place = replace(place, owners=owners, owner_bits=storage.root.dtype.bits, spacing=copies)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from itertools import product
 
 from anytile import ir
@@ -11,6 +11,8 @@ from anytile.tilelang._language import tree
 from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import RUNNING, Axis, Expr
 from anytile.tilelang._language.linear import Linear, linear
+from anytile.tilelang._lower.placement import is_tile, runs_of
+from anytile.tilelang._lower.temporaries import temporaries, with_own_copies
 from anytile.tilelang._lower.variance import Variance, is_vector
 
 _LANES_PER_THREAD = 32  # the most that serial loops may widen a tile to
@@ -23,48 +25,57 @@ def widened(launch: tree.Launch, arrays_overlap: bool, longest: int = 0) -> tree
     launch = tree.copied(launch)
     each = min(max(_LANES_PER_THREAD, longest), _MOST_REGISTERS)
     room = max(each * math.prod(axis.size for axis in launch.threads), _LEAST_LANES)
-    _widen_loops(launch.body, Variance(launch), room, arrays_overlap)
+    variance, own = Variance(launch), temporaries([] if ir.is_checked() else launch.body)
+    changed: list[tuple[tree.Lanes, Collection[Storage]]] = []
+
+    def widen(body: tree.Body) -> int:
+        """Gives the most lanes that any statement of `body` now has."""
+        widest = 1
+        for position, loop in enumerate(body):
+            lanes = math.prod(axis.size for axis in variance.scopes[loop].lanes)
+            lanes = max([lanes, *map(widen, loop.bodies())])
+            if (
+                isinstance(loop, tree.Loop)
+                and loop.condition is None
+                and loop.count is not None
+                and loop.count.is_constant
+                and 1 < loop.count.value <= room // lanes
+                and all(map(_may_widen, tree.walk(loop.body)))
+                and is_independent(loop, variance, arrays_overlap, own[loop])
+            ):
+                body[position] = new = tree.Lanes(
+                    (loop.axis,), "each", loop.body, location=loop.location
+                )
+                changed.append((new, own[loop]))
+                lanes *= int(loop.count)
+            widest = max(widest, lanes)
+        return widest
+
+    widen(launch.body)
+    for new, storages in changed:  # from the inside out
+        if used := [x for x in storages if x in tree.leaves(new.body)]:
+            new.body[:] = with_own_copies(new, used)
     return launch
 
 
-def _widen_loops(body: tree.Body, variance: Variance, room: int, arrays_overlap: bool) -> int:
-    """Gives the most lanes that any statement of `body` now has."""
-    widest = 1
-    for position, loop in enumerate(body):
-        lanes = math.prod(axis.size for axis in variance.scopes[loop].lanes)
-        for inner in loop.bodies():
-            lanes = max(lanes, _widen_loops(inner, variance, room, arrays_overlap))
-        if (
-            isinstance(loop, tree.Loop)
-            and loop.condition is None
-            and loop.count is not None
-            and loop.count.is_constant
-            and 1 < loop.count.value <= room // lanes
-            and _is_independent(loop, variance, arrays_overlap)
-        ):
-            body[position] = tree.Lanes((loop.axis,), "each", loop.body, location=loop.location)
-            lanes *= int(loop.count)
-        widest = max(widest, lanes)
-    return widest
-
-
-def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -> bool:
-    """Whether each iteration has its own elements of all that the loop writes."""
+def is_independent(
+    loop: tree.Loop, variance: Variance, arrays_overlap: bool, copied: Collection[Storage] = ()
+) -> bool:
+    """Whether each iteration has its own elements of all that it writes, or a `copied` array."""
     inside = list(tree.walk(loop.body))
-    if not all(map(_may_widen, inside)) or RUNNING in tree.leaves(loop.body):
+    if RUNNING in tree.leaves(loop.body):
         return False
     # Lanes get copies of a private buffer, but would share any other.
     local = {s.storage for s in inside if isinstance(s, tree.Allocate) and s.storage.is_private}
+    local.update(copied)
     written = tree.written(loop.body).keys() - local
     if arrays_overlap and any(storage.is_global for storage in written):
         return False
-    changing: set[object] = {loop.axis, *local, *written}
+    counters = {s.axis for s in [loop, *inside] if isinstance(s, tree.Loop)}
+    counters.update(axis for s in inside if isinstance(s, tree.Lanes) for axis in s.axes)
+    changing: set[object] = {*counters, *local, *written}
     for statement in inside:
-        if isinstance(statement, tree.Loop):
-            changing.add(statement.axis)
-        elif isinstance(statement, tree.Lanes):
-            changing.update(statement.axes)
-        elif isinstance(statement, tree.Let) and statement.value.leaves & changing:
+        if isinstance(statement, tree.Let) and statement.value.leaves & changing:
             changing.add(statement.name)
 
     def separates(index: Expr, is_alone: bool) -> bool:
@@ -99,6 +110,12 @@ def _is_independent(loop: tree.Loop, variance: Variance, arrays_overlap: bool) -
         moving = changing | (variance.scopes[loop].lanes - variance.threads)
         if storage.is_private and _never_meet(accesses, loop.axis, moving):
             continue
+        if storage.locality == 1 and len({*accesses}) == 1 and is_tile(first.attrs["buffer"]):
+            found = (x.attrs["axis"] for x in tree.unfolded(first) if x.op == "index")
+            axes = {x for x in found if x in counters or x not in changing}
+            runs = runs_of(first, (), axes) or ()
+            if any(loop.axis in run.axes for run in runs):
+                continue
         if not any(
             separates(index, is_alone) and all(x.args[dim] is index for x in accesses)
             for dim, index in enumerate(first.args)
