@@ -70,7 +70,7 @@ def test_programs_keep_to_their_own_shared_memory(spoil):
     spoil("shared_address", _with(stride=0))
     with pytest.raises(Hazard, match="leaves its program's shared memory"):
         check.tiles(
-            lambda x: [ir.take(x, [x])], (ir.I32, (32,)), thread_mapping=ThreadMapping(32, 2)
+            lambda x: [ir.take(x, [x])], (ir.I32, (64,)), thread_mapping=ThreadMapping(32, 2)
         )
 
 

@@ -115,6 +115,22 @@ def test_a_pipeline_without_products_keeps_its_copies(run):
     assert counts(lowered(double_buffered).threads)["copy_async"]
 
 
+def test_such_a_pipeline_may_count_over_the_whole_block(run):
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 64), "float32"), out: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            tx, stage = T.get_thread_binding(), T.alloc_shared((2, 64), "float32")
+            T.async_copy(x[0, :], stage[0, :])
+            T.async_copy(x[1, :], stage[1, :])
+            T.ptx_wait_group(1)
+            is_positive = stage[0, tx] > 0
+            out[tx] = T.syncthreads_count(is_positive)
+            T.ptx_wait_group(0)
+
+    x = numbers(2, 64)
+    assert (run(kernel, x, np.zeros(64, np.int32)) == (x[0] > 0).sum()).all()
+
+
 @T.prim_func
 def handed_over(x: T.Tensor((3, 64, 64), "float32"), out: T.Tensor((3, 64, 64), "float32")):
     with T.Kernel(1, threads=256):

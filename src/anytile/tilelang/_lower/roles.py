@@ -24,7 +24,7 @@ from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import Axis, Expr, Leaf, Var, cast, expr, node
 from anytile.tilelang._language.loops import index_to_coordinates
 from anytile.tilelang._lower.reach import Reach, Threads
-from anytile.tilelang._lower.substitution import Substitution
+from anytile.tilelang._lower.substitution import Substitution, can_substitute
 
 WARP = 32
 _NAMED_BARRIERS = 16  # ours are numbered after the kernel's own
@@ -43,9 +43,7 @@ def split_into_roles(launch: tree.Launch) -> list[Role]:
     statements = list(tree.walk(launch.body))
     signals = any(isinstance(s, _SIGNALS) or _is_remote_or_tma(s) for s in statements)
     keeps_queues = ir.is_checked() and any(isinstance(s, tree.Async) for s in statements)
-    # A target pipelines only the loads of products, so any other pipeline is kept as it is written.
-    runs_ahead = any(isinstance(s, tree.Drain) and s.pending for s in statements)
-    keeps_queues |= runs_ahead and not tree.operations(launch.body, "dot")
+    keeps_queues |= _has_own_pipeline(launch)
     barriers = [s for s in statements if isinstance(s, tree.Barrier)]
     if not (signals or keeps_queues or len(barriers) > 1 or any(not s.waits for s in barriers)):
         return []
@@ -56,6 +54,16 @@ def split_into_roles(launch: tree.Launch) -> list[Role]:
     if not (signals or waits or keeps_queues):
         return []
     return _Split(launch, reach, _ranges(waits, reach)).roles()
+
+
+def _has_own_pipeline(launch: tree.Launch) -> bool:
+    """A target pipelines only the loads of products, so any other is kept if one role can do it."""
+    body = launch.body
+    if not any(isinstance(s, tree.Drain) and s.pending for s in tree.walk(body)):
+        return False
+    spans_warps = any(x.attrs["width"] > WARP for x in tree.operations(body, "across"))
+    is_plain = can_substitute(body) and not (spans_warps or launch.is_cooperative)
+    return is_plain and not tree.operations(body, "dot")
 
 
 def synchronous(body: tree.Body) -> tree.Body:
