@@ -308,6 +308,17 @@ def test_bytes_of_floats_are_moved(call, dtype):
     assert (result.float().tolist(), narrow.float().tolist()) == (expected.tolist(), x.tolist())
 
 
+def test_moving_bytes_hides_nothing():
+    x = torch.tensor([0.5, 3], device="cuda").to(torch.float8_e4m3fn)
+    i, out = torch.tensor([1, 0], device="cuda"), x.new_empty(0)
+    assert torch.gather(x, 0, i, out=out) is out and out.float().tolist() == [3, 0.5]
+    for source in (x.view(torch.uint8), x.clone().requires_grad_()):
+        with pytest.raises(RuntimeError):
+            x.index_copy(0, i, source)
+    with pytest.raises(RuntimeError, match="overflow"):
+        x.masked_fill(i > 0, 1e4)
+
+
 def test_the_profilers_switches():
     x, gpu_alone = torch.ones(1, device="cuda"), [torch.profiler.ProfilerActivity.CUDA]
     assert torch.cuda.cudart().cudaProfilerStart() == 0
@@ -398,9 +409,19 @@ class _AnotherMode(torch.overrides.TorchFunctionMode):
         *("F.dropout(x)", "F.dropout(x, training=False)", "x.half() @ x.half()"),
         *("x.half().softmax(0)", "F.scaled_dot_product_attention(*[x[:, None]] * 3)"),
         "F.scaled_dot_product_attention(*[x[:, None]] * 3, dropout_p=0.5)",
+        *("F.dropout(x.bfloat16().expand(9, 4).T, 0.3)", "F.dropout(x.double(), 0.1)"),
+        *("F.dropout(x, 1.0)", "F.dropout(x, 0.0)", "F.dropout(x, inplace=True)"),
+        *("F.dropout(x[:0])", "torch.vmap(lambda y: F.dropout(x) + y, randomness='different')(x)"),
+        *("x @ x", "x.double() @ x.double()", "x.long() @ x.long()", "torch.einsum('i,j', x, x)"),
+        *("F.linear(x, x[None], bias=x[:1])", "torch.mm(x[None], x[:, None], out=x.new_empty(0))"),
+        *("x.half().sum()", "x.half().sum(dtype=torch.half)", "torch.pow(2, x.half())"),
+        *("torch.exp(x.half(), out=x.half())", "F.log_softmax(x.half(), 0)", "x.half().norm()"),
+        *("F.layer_norm(x.half(), (4,), x.half())", "F.conv1d(*[x.half()[None, None]] * 2)"),
     ],
 )
-def test_a_shortcut_changes_nothing(call, device):
+@pytest.mark.parametrize("autocast", [None, "cuda", "cpu"])
+def test_a_shortcut_changes_nothing(call, device, autocast):
+    @torch.autocast(autocast or "cuda", enabled=bool(autocast))
     def observe():
         torch.manual_seed(1)
         names = {"torch": torch, "F": torch.nn.functional, "d": device}
@@ -416,6 +437,17 @@ def test_a_shortcut_changes_nothing(call, device):
             assert observe() == quick
     finally:
         torch._C._push_on_torch_function_stack(mapping)
+
+
+@pytest.mark.parametrize("size", [8, 400])
+def test_a_slow_convolution_rounds_once(size, monkeypatch):
+    monkeypatch.setattr("anytile.compat.devices.numerics._SLOW_TYPES", {torch.half})
+    x, w = (torch.randint(99, (4, 4, n), device="cuda").half() / 64 for n in (size, 3))
+    results = []
+    for operands in ((x, w), (x.double(), w.double())):
+        y = torch.conv1d(*[z.requires_grad_() for z in operands])
+        results.append((y, *torch.autograd.grad(y, operands, torch.ones_like(y))))
+    assert all(on_gpu(a) and a.equal(b.half()) for a, b in zip(*results, strict=True))
 
 
 @pytest.mark.parametrize("name", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"])
@@ -543,7 +575,7 @@ def test_autocast_widens_what_it_does_on_a_gpu():
     with torch.autocast("cuda"):
         assert x.softmax(0).dtype == torch.float32
     assert x.softmax(0).dtype == torch.float16
-    assert x.softmax(0, torch.float64).dtype == torch.float64
+    assert x.softmax(0, torch.float64).dtype == x.softmax(0, float).dtype == torch.float64
 
 
 def test_sums_and_powers_do_not_overflow_under_autocast():

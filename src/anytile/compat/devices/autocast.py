@@ -12,7 +12,15 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet, get_autocast_dtype, is_autocast_enabled
+from torch._C import (
+    DispatchKey,
+    DispatchKeySet,
+    _dispatch_tls_is_dispatch_key_included,
+    _dispatch_tls_set_dispatch_key_included,
+    get_autocast_dtype,
+    is_autocast_enabled,
+)
+from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 from anytile.compat.aliases import after_import
@@ -20,6 +28,7 @@ from anytile.compat.devices import numerics, places
 from anytile.compat.devices.callers import Function, replaces, show_users
 from anytile.compat.devices.modes import Args, Keywords
 from anytile.compat.devices.npu import respell
+from anytile.compat.devices.places import HOST, PLAIN, known
 
 __tracebackhide__ = True
 
@@ -44,7 +53,11 @@ _WIDENED = """
 _PROMOTED = """
     addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot
 """
-_PRODUCTS = ("addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "conv1d", "conv2d")
+_MATRIX_PRODUCTS = ("addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm")
+_PRODUCTS = {
+    **dict.fromkeys(_MATRIX_PRODUCTS, numerics.matrix_product),
+    **dict.fromkeys(("conv1d", "conv2d"), numerics.convolution),
+}
 # A GPU casts these inside cuDNN's operator, which the CPU never reaches.
 _RECURRENT = ("gru", "lstm", "rnn_relu", "rnn_tanh")
 
@@ -58,7 +71,7 @@ def _is_eligible(value: object) -> bool:
     """What a composite operator has just computed has no mark yet, and is on the GPU."""
     if not isinstance(value, Tensor) or not value.is_floating_point():
         return False
-    on_host = places.marked(places.storage_of(value)) is places.HOST
+    on_host = places.marked(places.storage_of(value)) is HOST
     return value.dtype != torch.float64 and not on_host
 
 
@@ -68,7 +81,7 @@ def _narrow(arguments: Args) -> torch.dtype:
 
 def _widen(arguments: Args) -> torch.dtype | None:
     """A type that the call asks for wins."""
-    return None if any(isinstance(x, torch.dtype) for x in arguments) else torch.float32
+    return None if numerics.names_a_type(arguments) else torch.float32
 
 
 def _promote(arguments: Args) -> torch.dtype | None:
@@ -92,8 +105,8 @@ def _cast_and_call(
         if dtype := policy((*args, *kwargs.values())):
             args = tuple(_cast(x, dtype) for x in args)
             kwargs = {name: _cast(x, dtype) for name, x in kwargs.items()}
-        if op.overloadpacket.__name__ in _PRODUCTS:
-            return numerics.product(op, args, kwargs)
+        if product := _PRODUCTS.get(op.overloadpacket.__name__):
+            return product(op, args, kwargs)
         return op(*args, **kwargs)
 
 
@@ -121,13 +134,52 @@ def _has_autocast(op: torch._ops.OpOverload) -> bool:
 
 
 def call_on_the_gpu(func: Function, args: Args, kwargs: Keywords) -> object:
-    if is_autocast_enabled("cuda"):
-        _kernels()
-    with torch._C._IncludeDispatchKeyGuard(_CUDA_KEY):
-        if not is_autocast_enabled("cpu"):
-            return func(*args, **kwargs)
+    if is_autocast_enabled("cpu"):
         with torch._C._ExcludeDispatchKeyGuard(_CPU_KEYS):
-            return func(*args, **kwargs)
+            return call_on_the_gpu(func, args, kwargs)
+    _kernels()
+    was_included = _dispatch_tls_is_dispatch_key_included(_CUDA_KEY)
+    _dispatch_tls_set_dispatch_key_included(_CUDA_KEY, True)  # A guard takes twice as long.
+    try:
+        return func(*args, **kwargs)
+    finally:
+        _dispatch_tls_set_dispatch_key_included(_CUDA_KEY, was_included)
+
+
+def _functions(*names: str) -> list[Function]:
+    owners = torch, Tensor, functional
+    return [getattr(owner, name) for owner in owners for name in names if hasattr(owner, name)]
+
+
+# The usual functions that come to one operator with a policy.
+POLICIES: dict[Function, Policy] = {
+    **dict.fromkeys(_functions(*_MATRIX_PRODUCTS, "__matmul__"), _narrow),
+    **dict.fromkeys(_functions("sum", "cumsum", "exp", "log", "pow", "rsqrt"), _widen),
+    **dict.fromkeys(_functions("softmax", "log_softmax", "layer_norm", "group_norm"), _widen),
+}
+
+
+def _cast_marked(value: Tensor, dtype: torch.dtype) -> object:
+    """The value may be anything else too."""
+    if type(value) not in PLAIN or value.dtype in (dtype, torch.float64):
+        return value
+    is_eligible = value.is_floating_point() and known((value,)) is not HOST
+    return value.to(dtype=dtype) if is_eligible else value
+
+
+def can_cast_first(func: Function, args: Args, kwargs: Keywords) -> bool:
+    """A large product needs its kernel, which knows the types that the processor is slow at."""
+    if "out" in kwargs or is_autocast_enabled("cpu") or not is_autocast_enabled("cuda"):
+        return False
+    return POLICIES[func] is _widen or numerics.are_small(args, kwargs)
+
+
+def cast_first(func: Function, args: Args, kwargs: Keywords) -> object:
+    """Casts marked tensors before the call, which saves the dispatcher's way back into Python."""
+    if dtype := POLICIES[func]((*args, *kwargs.values()) if kwargs else args):
+        args = tuple([_cast_marked(x, dtype) for x in args])
+        kwargs = kwargs and {name: _cast_marked(x, dtype) for name, x in kwargs.items()}
+    return func(*args, **kwargs)
 
 
 def _cast_inputs(

@@ -26,7 +26,7 @@ HOST = torch.device("cpu")
 MARK = cards.PLACE
 PINNED = "_anytile_pinned"  # a mark on host memory that a GPU's kernel may use
 PLAIN = {Tensor, torch.nn.Parameter}
-_NOT_ARRAYS = {
+NOT_ARRAYS = {
     *(int, float, bool, str, slice, type(None), type(...)),
     *(torch.dtype, torch.Size, torch.memory_format),
 }
@@ -250,7 +250,7 @@ def known(operands: Iterable[Tensor]) -> torch.device | None:
                 found = operand.untyped_storage()._anytile_place
             except (AttributeError, RuntimeError):
                 return None
-        elif kind in _NOT_ARRAYS:
+        elif kind in NOT_ARRAYS:
             continue
         elif kind not in _SEQUENCES or (found := known(operand)) is None:
             return None

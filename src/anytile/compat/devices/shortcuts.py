@@ -10,6 +10,7 @@ from typing import cast
 import torch
 from torch import Tensor
 from torch._C import (
+    _are_functorch_transforms_active,
     _is_any_autocast_enabled,
     _is_tracing,
     _len_torch_dispatch_stack,
@@ -18,10 +19,10 @@ from torch._C import (
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
-from anytile.compat.devices import dispatch, generators, numerics, places, tensors
+from anytile.compat.devices import autocast, dispatch, generators, numerics, places, tensors
 from anytile.compat.devices.callers import Function, is_users_frame
 from anytile.compat.devices.modes import Args, Keywords, Mapping
-from anytile.compat.devices.places import HOST, MARK, gpu, known, named
+from anytile.compat.devices.places import HOST, MARK, PLAIN, gpu, known, named
 from anytile.compat.devices.tensors import NOT_TENSORS, Handler, route
 
 __tracebackhide__ = True
@@ -84,18 +85,39 @@ def _attend(func: Function, args: Args, kwargs: Keywords) -> object:
     return (route if may_drop else _by_rule)(func, args, kwargs)
 
 
+def _einsum(func: Function, args: Args, kwargs: Keywords) -> object:
+    """Its Python wrapper has run once to get here, and has no more to do for two operands."""
+    if len(args) == 3 and (place := known(args)) and numerics.are_small(args, kwargs):
+        return _settled(torch._VF.einsum(args[0], args[1:]), place)
+    return _by_rule(func, args, kwargs)
+
+
 def _drop(func: Function, args: Args, kwargs: Keywords) -> object:
-    return (route if kwargs.get("training", True) else _compute)(func, args, kwargs)
+    """`dropout` takes no generator. Its steps do, which saves lending the host's the stream."""
+    if not (training := kwargs.get("training", True)):
+        return _compute(func, args, kwargs)
+    place, p = known(args), kwargs.get("p")
+    is_usual = training is True and not kwargs.get("inplace") and place and place is not HOST
+    if not (is_usual and type(p) is float and 0 < p < 1):
+        return route(func, args, kwargs)
+    x: Tensor = args[0]
+    is_traced = _len_torch_dispatch_stack() or _is_tracing() or _are_functorch_transforms_active()
+    if is_traced or x.is_nested or not x.is_floating_point():
+        return route(func, args, kwargs)
+    kept = generators.fill_at(place, Tensor.bernoulli_, (torch.empty_like(x), 1 - p), {})
+    return _settled(x * kept.div_(1 - p), place)
 
 
 def _moved(x: Tensor, place: torch.device | None, dtype: torch.dtype | None) -> object | None:
     """`x` at `place` and as `dtype`, where those are given. None leaves the call to `route`."""
-    if type(x) not in places.PLAIN or (origin := known((x,))) is None:
+    if type(x) not in PLAIN or (origin := known((x,))) is None:
         return None
     dtype = dtype or x.dtype
     if place is None or place == origin:
         return x if dtype is x.dtype else _settled(x.to(dtype=dtype), origin)
-    return None if x.requires_grad else _settled(x.to(dtype=dtype, copy=True), place)
+    if x.requires_grad:
+        return None
+    return _settled(x.clone() if dtype is x.dtype else x.to(dtype=dtype, copy=True), place)
 
 
 def _to(func: Function, args: Args, kwargs: Keywords) -> object:
@@ -105,7 +127,7 @@ def _to(func: Function, args: Args, kwargs: Keywords) -> object:
     for target in (*args[1:], kwargs["device"]) if "device" in kwargs else args[1:]:
         if type(target) is torch.dtype:
             dtype = target
-        elif type(target) in places.PLAIN and (place := known((target,))):
+        elif type(target) in PLAIN and (place := known((target,))):
             dtype = cast(Tensor, target).dtype
         elif not (place := named(target)):
             return route(func, args, kwargs)
@@ -131,6 +153,13 @@ def _report(func: Function, args: Args, kwargs: Keywords) -> object:
         if place is not HOST and is_users_frame(sys._getframe(1).f_back):
             return tensors.REPORTS[tensors.GETTERS[func]](place)
         return tensors.report_at(place, func, args)
+    return route(func, args, kwargs)
+
+
+def _grad(func: Function, args: Args, kwargs: Keywords) -> object:
+    gradient = func(*args)
+    if gradient is None or ((place := known(args)) and known((gradient,)) is place):
+        return gradient
     return route(func, args, kwargs)
 
 
@@ -187,9 +216,11 @@ def _draw_like(func: Function, args: Args, kwargs: Keywords) -> object:
 _shortcuts: dict[Function, Handler] = {
     **dict.fromkeys(numerics.RULES, _by_rule),
     functional.scaled_dot_product_attention: _attend,
+    torch.einsum: _einsum,
     functional.dropout: _drop,
     **dict.fromkeys((Tensor.to, Tensor.type_as), _to),
     Tensor.type: _cast,
+    Tensor.grad.__get__: _grad,
     **dict.fromkeys((Tensor.cpu, Tensor.cuda), _move),
     **dict.fromkeys(tensors.GETTERS, _report),
     **dict.fromkeys((torch.empty, torch.zeros, torch.ones, torch.full, torch.arange), _create),
@@ -214,6 +245,29 @@ def _learn(func: Function, args: Args, kwargs: Keywords) -> object:
     return route(func, args, kwargs)
 
 
+# These reach no operator that either autocast has a policy for, or leave it to `route`.
+_NEVER_CAST = {
+    *(_to, _cast, _move, _report, _grad, _create, _create_like, _convert),
+    *(_draw_new, _draw_like, _drop, _learn, route),
+}
+
+
+def _under_autocast(func: Function, args: Args, kwargs: Keywords) -> object:
+    shortcut = _shortcuts.get(func, _learn)
+    if shortcut in _NEVER_CAST or not gpu.used:
+        return shortcut(func, args, kwargs)
+    place = known((*args, *kwargs.values()) if kwargs else args)
+    if place is None or "device" in kwargs or "pin_memory" in kwargs:
+        return route(func, args, kwargs)
+    if place is HOST:
+        return shortcut(func, args, kwargs)
+    if func in autocast.POLICIES and autocast.can_cast_first(func, args, kwargs):
+        return _settled(autocast.cast_first(func, args, kwargs), place)
+    if shortcut is _compute:
+        return _settled(autocast.call_on_the_gpu(func, args, kwargs), place)
+    return route(func, args, kwargs)
+
+
 class CpuIsGpu(Mapping):
     """The mapping of tensors on a machine with no GPU."""
 
@@ -223,7 +277,8 @@ class CpuIsGpu(Mapping):
         # A call that Dynamo traces goes into its graph as it is.
         if is_dynamo_compiling() or func in _METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
-        is_watched = dispatch.overridden or gpu.is_capturing
-        if is_watched or _is_any_autocast_enabled() or _len_torch_function_stack():
+        if dispatch.overridden or gpu.is_capturing or _len_torch_function_stack():
             return route(func, args, kwargs or {})
+        if _is_any_autocast_enabled():
+            return _under_autocast(func, args, kwargs or {})
         return _shortcuts.get(func, _learn)(func, args, kwargs or {})
