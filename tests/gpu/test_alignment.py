@@ -48,6 +48,28 @@ def test_aligned_groups_are_copied_in_vectors_and_the_others_are_right_too(texts
     assert "cp.async.cg" in texts[0]
 
 
+@triton.jit
+def sums(pointers, out, SIZE: tl.constexpr, BY_THREAD: tl.constexpr):
+    entry = tl.program_id(0)
+    if BY_THREAD:
+        entry += tl.inline_asm_elementwise("mov.u32 $0, %tid.x;", "=r", [], tl.int32, True, 1) // 64
+    row = tl.load(pointers + entry).to(tl.pointer_type(tl.float32))
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(row + tl.arange(0, SIZE))))
+
+
+def test_programs_that_share_a_warp_may_differ_in_alignment(texts):
+    x, out = np.arange(8192, dtype=np.float32), np.zeros(2048, np.float32)
+    starts = np.arange(2048) * 3
+    sums[(2048,)](x.ctypes.data + 4 * starts, out, 16, False)
+    assert out.tolist() == (16 * starts + 120).tolist()
+
+
+def test_threads_may_differ_in_alignment(texts):
+    (x,), out = copies([np.ones(1025, np.float32)]), np.zeros(1, np.float32)
+    sums[(1,)](x.ctypes.data + np.int64([0, 4]), out, 1024, True)
+    assert out[0] == 1024
+
+
 @pytest.mark.gpu
 def test_on_a_card():
     import torch

@@ -54,6 +54,10 @@ def test_code_does_not_grow_with_the_tile(name):
     assert large < 1.1 * small < 200_000
 
 
+def test_the_sum_of_a_huge_matrix_is_cut_into_strips(check):
+    check.tiles(lambda x: [ir.reduce_all("add", x)], (ir.I32, (1024, 1024)), programs=1)
+
+
 def test_a_huge_tile_that_cannot_be_read_again_is_refused():
     with pytest.raises(CompileError, match=r"kernel.py:7: .*\[4194304\] is too large"):
         compile_for(arch_of(90), _kernel(2**22, lambda x: [x + 1], groups=[0, 0]), passes.Hints())

@@ -89,8 +89,11 @@ def plan_and_lower(
     """What does not fit in shared memory is planned again, more modestly."""
 
     def attempt(function: ir.Function, given: Overrides) -> Lowered:
-        likely, whole = version_by_alignment(function) or (function, function)
-        return lower(whole, cost_model.choose_plan(likely, hints, arch, given), arch)
+        if versions := version_by_alignment(function):
+            plan = cost_model.choose_plan(versions.aligned, hints, arch, given)
+            if not plan.mapping.shares_warp:  # or its programs could part ways at the test
+                return lower(versions.both, plan, arch)
+        return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
 
     function = mask_after_dots(forward_tiles(predicate_loads(peel_tails(function))))
     function = resolve_takes(merge_reductions(pad_tiles(cut_into_pieces(function))))

@@ -26,6 +26,8 @@ def version_by_alignment(function: ir.Function) -> Versions | None:
     ops = list(function.body.walk())
     if len(ops) > _MOST_OPERATIONS or not any(map(_is_through_a_table, ops)):
         return None
+    if any(op.name == "asm" for op in ops):
+        return None  # its threads may load different pointers, and disagree on the test
     scalars = [op.result for op in ops if _loads_an_integer(op)][-_MOST_SCALARS:]
     if (best := _vector_bits(function, scalars)) == _vector_bits(function, ()):
         return None

@@ -4,6 +4,7 @@ A thread then combines all of its own elements before any crosses to another.
 """
 
 from anytile import ir, passes
+from anytile.gpu.tiles.strips import LARGEST_WHOLE_TILE
 
 
 def merge_reductions(function: ir.Function) -> ir.Function:
@@ -29,6 +30,8 @@ def _continues(op: ir.Op) -> bool:
     inner = op.operands[0].defined_by("reduce") if op.name == "reduce" else None
     if not inner or ir.identity_of(op) is None or ir.identity_of(inner) is None:
         return False
+    if inner.operands[0].count > LARGEST_WHOLE_TILE:
+        return False  # once reshaped, it could not be cut into strips
     first, second = (x.regions[0].ops[0] for x in (inner, op))
     is_beside = inner.attrs["axis"] - op.attrs["axis"] in (0, 1)
     return is_beside and (first.name, first.attrs) == (second.name, second.attrs)
