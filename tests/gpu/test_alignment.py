@@ -5,6 +5,7 @@ import pytest
 
 import anytile.triton as triton
 import anytile.triton.language as tl
+from anytile.errors import CompileError
 from tests.cuda.harness import copies
 
 
@@ -64,10 +65,10 @@ def test_programs_that_share_a_warp_may_differ_in_alignment(texts):
     assert out.tolist() == (16 * starts + 120).tolist()
 
 
-def test_threads_may_differ_in_alignment(texts):
-    (x,), out = copies([np.ones(1025, np.float32)]), np.zeros(1, np.float32)
-    sums[(1,)](x.ctypes.data + np.int64([0, 4]), out, 1024, True)
-    assert out[0] == 1024
+def test_threads_that_load_their_own_pointers_are_not_parted(texts):
+    with pytest.raises(CompileError, match="cannot be interpreted"):  # once it has compiled
+        sums[(1,)](np.zeros(2, np.int64), np.zeros(1, np.float32), 1024, True)
+    assert "bar.sync" in texts[0] and " bra " not in texts[0]
 
 
 @pytest.mark.gpu
