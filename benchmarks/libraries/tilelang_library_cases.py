@@ -186,14 +186,19 @@ def _tileops_gemm() -> Call:
     )
 
 
-def _tileops_narrow_gemm() -> Call:
-    weights = indices(256, 8192, 4096).byte()
-    given = weights, normal(8192, 64, dtype=F32, scale=0.01), indices(16, 8192, 64).byte()
-    return together(
-        _op("GemmFwdOp", _half(1, 8192), normal(8192, 8192, dtype=F16)),
-        _op("GemmW4A16FwdOp", _half(1, 8192), *given),
-        _op("GemmW4A16FwdOp", _half(256, 8192), *given),
-    )
+def _w4a16(rows: int) -> Call:
+    weights, zeros = indices(256, 8192, 4096).byte(), indices(16, 8192, 64).byte()
+    scales = normal(8192, 64, dtype=F32, scale=0.01)
+    return _op("GemmW4A16FwdOp", _half(rows, 8192), weights, scales, zeros)
+
+
+def _tileops_gemv() -> Call:
+    return together(_op("GemmFwdOp", _half(1, 8192), normal(8192, 8192, dtype=F16)), _w4a16(1))
+
+
+def _tileops_w4a16_gemm() -> Call:
+    """TileLang 0.1.16 frees a stage before its `wgmma` has read it, so its result may differ."""
+    return _w4a16(256)
 
 
 def _tileops_grouped_gemm() -> Call:
@@ -336,7 +341,8 @@ _CASES: dict[str, Callable[[], Call]] = {
     "tileops images": _tileops_images,
     "tileops gla": _tileops_gla,
     "tileops gemm": _tileops_gemm,
-    "tileops narrow gemm": _tileops_narrow_gemm,
+    "tileops gemv": _tileops_gemv,
+    "tileops w4a16 gemm": _tileops_w4a16_gemm,
     "tileops grouped gemm": _tileops_grouped_gemm,
     "tileops experts": _tileops_experts,
     "tileops attention": _tileops_attention,
