@@ -209,3 +209,21 @@ def test_pairs_of_four_bit_elements_are_stored_as_bytes(run, start, length):
     assert (found == expected[:, 2:18:2] + 16 * expected[:, 3:18:2]).all()
     (launch,) = tilelang.compile(kernel)._kernels.values()
     assert (counts(launch.function())["store"] == 1) == (start % 2 == length % 2 == 0)
+
+
+@T.prim_func
+def overwritten_rows(x: T.Tensor((32, 128), "float32"), out: T.Tensor((32, 128), "float32")):
+    with T.Kernel(1, threads=32):
+        tx, row = T.get_thread_binding(), T.alloc_local((16,), "float32")
+        for i in T.serial(128):
+            for k in T.unroll(16):
+                row[k] = x[tx, i] + k
+            out[tx, i] = row[3]
+        for i in T.serial(128):
+            row[tx % 16] = x[tx, i]
+
+
+def test_a_loop_is_not_widened_past_the_room_for_its_own_arrays(run):
+    x = numbers(32, 128)
+    assert (run(overwritten_rows, x, np.zeros_like(x)) == x + 3).all()
+    assert lowered(overwritten_rows).shared_bytes <= 32 * 16 * 4

@@ -29,17 +29,19 @@ def widened(launch: tree.Launch, arrays_overlap: bool, longest: int = 0) -> tree
     changed: list[tuple[tree.Lanes, Collection[Storage]]] = []
 
     def widen(body: tree.Body) -> int:
-        """Gives the most lanes that any statement of `body` now has."""
+        """Gives the most elements that any tile of `body` now has."""
         widest = 1
         for position, loop in enumerate(body):
             lanes = math.prod(axis.size for axis in variance.scopes[loop].lanes)
+            copies = [lanes * int(math.prod(x.root.shape)) for x in own[loop]]
             lanes = max([lanes, *map(widen, loop.bodies())])
+            elements = max([lanes, *copies])  # each iteration would get its own arrays
             if (
                 isinstance(loop, tree.Loop)
                 and loop.condition is None
                 and loop.count is not None
                 and loop.count.is_constant
-                and 1 < loop.count.value <= room // lanes
+                and 1 < loop.count.value <= room // elements
                 and all(map(_may_widen, tree.walk(loop.body)))
                 and is_independent(loop, variance, arrays_overlap, own[loop])
             ):
@@ -47,7 +49,7 @@ def widened(launch: tree.Launch, arrays_overlap: bool, longest: int = 0) -> tree
                     (loop.axis,), "each", loop.body, location=loop.location
                 )
                 changed.append((new, own[loop]))
-                lanes *= int(loop.count)
+                lanes = elements * int(loop.count)
             widest = max(widest, lanes)
         return widest
 
