@@ -1,6 +1,6 @@
 """Elementwise operations on narrow types, which one instruction does for two elements at once.
 
-Each gives the bits that the two scalar operations would.
+Each gives the bits that the two scalar operations would, but for those of a NaN.
 """
 
 from collections.abc import Sequence

@@ -54,9 +54,8 @@ def _bfloat16(machine: Machine, a: Value, b: Value) -> Value:
     is_sure = ir.not_equal(least & ir.select(is_normal, ir.constant(0xFFFC, ir.U32), 0), 0)
     is_sure &= ~ir.is_nan(_in_one_register(machine, product, operator.add))
     result = ir.bitcast(ir.shuffle(halves, halves, range(1, halves.count, 2)), ir.BF16)
-    return ir.if_(ir.all_lanes(is_sure), lambda: [result], lambda: [cast(machine, a / b, ir.BF16)])[
-        0
-    ]
+    are_sure = ir.all_lanes(is_sure)
+    return ir.if_(are_sure, lambda: [result], lambda: [cast(machine, a / b, ir.BF16)])[0]
 
 
 def _in_one_register(machine: Machine, x: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -86,7 +86,8 @@ class Executable:
     def bind(self, x: int, y: int, z: int, *words: float) -> Callable[[int], None]:
         """Gives a function of the stream, which any thread may call any number of times.
 
-        Its `calls` has the driver's own call for each stream so far, which gives 0 if it launches.
+        Its attribute `calls` maps each stream so far to the driver's bare call, for the launcher.
+        That call gives 0 if it launches. Otherwise the function retries, and raises the error.
         """
         buffer, maps = self._buffer_type(), self.binary.tensor_maps
         if not self._is_plain:

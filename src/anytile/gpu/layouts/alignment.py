@@ -34,6 +34,7 @@ def version_by_alignment(function: ir.Function) -> Versions | None:
     for x in scalars:  # such as a count of rows, which would fail the test for nothing
         if _vector_bits(function, fewer := [y for y in scalars if y is not x]) == best:
             scalars = fewer
+    # The test cannot cover scalars of another branch, or of a loop that has ended.
     known = _leading_to(function.body, scalars[-1])
     if not (scalars := [x for x in scalars if x.op in known]):
         return None
@@ -42,6 +43,7 @@ def version_by_alignment(function: ir.Function) -> Versions | None:
 
 
 def _is_through_a_table(op: ir.Op) -> bool:
+    """A pointer that was made from an integer has the constant base `ir.ABSOLUTE`."""
     return op.name in ir.ACCESSES and isinstance(op.operands[0], ir.Constant)
 
 
