@@ -56,3 +56,23 @@ def test_only_what_fits_and_never_changes_is_loaded_early(registers, groups, ear
         build(body, arguments, groups), passes.Hints(), arch_of(90), given
     )
     assert sum(op.name == "thread_load" for op in lowered.threads.body.ops) == early
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_a_loop_that_holds_one_of_arithmetic(check, count):
+    """The second address comes out of the inner loop, so only the first load can be early."""
+
+    def body(source, target, count):
+        def row(i):
+            return ir.load(ir.Access.dense(source, ir.I32, (64,), ir.as_i64(i) * 256), ir.I32)
+
+        def step(i, carried):
+            x = row(i)
+            start = [carried[0], ir.constant(0, ir.I32)]
+            total, j = ir.for_(i * 0, i, 1, start, lambda _, held: [held[0] * 3 + x, held[1] + 1])
+            return [total - row(j)]
+
+        (total,) = ir.for_(ir.constant(0, ir.I32), count, 1, [ir.iota(64)], step)
+        ir.store(whole(target, (64,), ir.I32), total)
+
+    check(body, random_array((5, 64), ir.I32), np.zeros(64, np.int32), count, plan={"prefetch": 32})

@@ -112,7 +112,7 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
     return Plan(
         mapping,
         unroll,
-        _either(given.prefetch, _choose_prefetch(ops, hints, mapping)),
+        _either(given.prefetch, _choose_prefetch(function, hints, mapping)),
         staging.stages,
         _either(given.spare_stage, staging.spare_stage),
         _either(given.stagger, staging.stagger),
@@ -186,9 +186,14 @@ def _choose_unroll(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping
     return _USUAL_UNROLL
 
 
-def _choose_prefetch(ops: list[ir.Op], hints: passes.Hints, mapping: ThreadMapping) -> int:
+def _choose_prefetch(function: ir.Function, hints: passes.Hints, mapping: ThreadMapping) -> int:
+    ops = list(function.body.walk())
     if any(op.name == "dot" for op in ops):
-        return _PREFETCH_BESIDE_DOTS
+        is_alone = LaunchKind.ONE_PER_SM in kind_of(hints) and mapping.threads <= WARPGROUP
+        has_room = (
+            is_alone and peak_registers(function) <= planning.LOOP_REGISTERS * mapping.threads
+        )
+        return _MOST_PREFETCH if has_room else _PREFETCH_BESIDE_DOTS
     if LaunchKind.ONE_WAVE in kind_of(hints) and stores_combined_rows(ops):
         fits = largest_tile(ops) <= planning.PREFETCHED_ELEMENTS * mapping.threads
         return _MOST_PREFETCH if fits else 0

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from anytile import ir, passes
 from anytile.errors import Location
-from anytile.gpu.thread_ir import WORD_BYTES
+from anytile.gpu.thread_ir import WORD_BYTES, Space
 from anytile.gpu.tiles.loops import address_slice
 
 _LONGEST_CHAIN = 3  # of loads that give each other's addresses
@@ -30,7 +30,10 @@ def prefetch_loads(function: ir.Function, registers: int) -> None:
 
 
 def _is_innermost(loop: ir.Op) -> bool:
-    return not any(op.name in ("for", "while", "halt") for op in loop.nested())
+    """Of the loops that read global memory."""
+    inner = (x for op in loop.nested() if op.name == "for" for x in op.nested())
+    may_stop = any(op.name in ("while", "halt") for op in loop.nested())
+    return not may_stop and not any(op.attrs.get("space") is Space.GLOBAL for op in inner)
 
 
 def _is_read_only(op: ir.Op) -> bool:
