@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,9 +52,9 @@ _prepared: list[_Prepared] = []
 _for_good = ExitStack()
 
 
-def _release_card_during(path: str) -> None:
-    def released(*args: object, **kwargs: object) -> object:
-        with card.released():
+def _around(path: str, turn: Callable[[], AbstractContextManager[None]]) -> None:
+    def wrapped(*args: object, **kwargs: object) -> object:
+        with turn():
             return function(*args, **kwargs)
 
     module, _, qualified = path.partition(":")
@@ -64,7 +64,7 @@ def _release_card_during(path: str) -> None:
         function: Callable[..., object] = getattr(owner, name)
     except (ImportError, AttributeError):
         return
-    setattr(owner, name, functools.wraps(function)(released))
+    setattr(owner, name, functools.wraps(function)(wrapped))
 
 
 def _results(call: Call) -> list[samples.Sample]:
@@ -83,7 +83,9 @@ def prepare(
     if side is Side.original and package.__name__ != _PACKAGES[language]:
         raise RuntimeError("an original cannot be timed under `anytile run`")
     for path in _COMPILING[side if side is Side.anytile else language]:
-        _release_card_during(path)
+        _around(path, card.released)
+    if language is Language.cutile:  # Its tuner chooses once, at the first call.
+        _around("cuda.tile.tune:exhaustive_search", card.alone)
     tuners = Tuners(only) if language is Language.triton else None
     if recorder := Recorder() if records else None:
         _for_good.enter_context(runtime.watching(recorder.watch))

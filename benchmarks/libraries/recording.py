@@ -66,9 +66,11 @@ class Recorder:
             start = bind(*words)
 
             def record_and_start(stream: int) -> None:
-                if self._launches is not None:
+                if (launches := self._launches) is not None:
+                    self._launches = None  # A library may run PyTorch's operators by its kernels.
                     with torch._C.DisableTorchFunction():
-                        self._add(self._launches, variant, words)
+                        self._add(launches, variant, words)
+                    self._launches = launches
                 start(stream)
 
             return record_and_start

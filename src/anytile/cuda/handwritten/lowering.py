@@ -51,6 +51,12 @@ class RoleLowering(CudaLowering):
         self.accesses = BufferAccesses(function, self.mapping, self.registers, kernel)
         self.work = work_of(function)
         self.copies = self._find_copies()
+        self._own_accesses = {  # the kinds that its threads make to shared buffers
+            op.name
+            for op in function.body.walk()
+            if op.name in ir.ACCESSES and op.operands[0] in self.accesses.numbers
+            if op not in self.copies
+        }
         # The pieces of one copy are waited for together.
         blocks = [function.body, *(x for op in function.body.walk() for x in op.regions)]
         acting = ([op for op in x.ops if ir.acts(op) or op.regions] for x in blocks)
@@ -222,10 +228,19 @@ class RoleLowering(CudaLowering):
             return
         is_remote, threads = self.kernel.is_remote(rank), self.mapping.threads
         mbarrier = self._mbarrier(op, index, rank, is_remote)
+        is_each_thread = ir.equals(count, threads)
         if op.attrs["after_copies"]:
-            ir.emit("cp_async_mbarrier_arrive", [mbarrier], counts=ir.equals(count, threads))
-            if ir.equals(count, threads):
+            # That arrival orders only the copies, so any other store needs a plain one too.
+            counts = is_each_thread and "store" not in self._own_accesses
+            ir.emit("cp_async_mbarrier_arrive", [mbarrier], counts=counts)
+            if counts:
                 return
+        if is_each_thread and self._own_accesses and not is_remote:
+            # compute-sanitizer would not see that one lane arrives for the others' accesses.
+            ir.emit(
+                "mbarrier_arrive_by", [mbarrier, ir.constant(1, ir.U32), ir.TRUE], is_remote=False
+            )
+            return
         # Each warp makes its share of the arrivals, if they divide. Or else one makes them all.
         is_even = isinstance(count, ir.Constant) and count.value % (threads // WARP) == 0
         each = threads if not is_even else WARP
