@@ -1,5 +1,5 @@
-"""Triton kernels for inference: vLLM 0.36.0's, and those of conch, GemLite, SageAttention and
-bitsandbytes, from their repositories.
+"""Triton kernels for inference: vLLM 0.36.0's, more of SGLang's, and those of conch, GemLite,
+SageAttention and bitsandbytes, from their repositories.
 """
 
 from collections.abc import Callable

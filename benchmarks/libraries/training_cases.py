@@ -1,5 +1,5 @@
-"""Triton kernels for training: more of FLA's, and those of attorch, FlashAttention, TritonBench and
-Cut Cross-Entropy, from their repositories.
+"""Triton kernels for training: more of FLA's, and those of attorch, FlashAttention, Liger, torchao,
+TritonBench, Cut Cross-Entropy and Triton's tutorials, from their repositories.
 """
 
 from collections.abc import Callable
