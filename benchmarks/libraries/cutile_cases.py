@@ -30,17 +30,22 @@ from benchmarks.libraries.inputs import (
 )
 
 
-def _tilegym(name: str) -> ModuleType:
+def _tilegym() -> ModuleType:
     os.environ["TILEGYM_DISABLE_AUTOTUNE"] = "1"  # Both sides get the default tiles and hints.
     sys.modules["transformers"] = None  # It is optional, and takes seconds to import.
     tilegym = library("tilegym")
     with card.released():
         tilegym.set_backend("cutile")
-    return library(f"tilegym.{name}")
+    return tilegym
+
+
+def _suite(name: str) -> ModuleType:
+    _tilegym()
+    return library(f"tilegym.suites.{name}")
 
 
 def _op(name: str, make: Callable[[], Sequence[object]], **options: object) -> Callable[[], Call]:
-    return lambda: partial(attrgetter(name)(_tilegym("ops")), *make(), **options)
+    return lambda: partial(attrgetter(name)(_tilegym().ops), *make(), **options)
 
 
 def _squares(n: int = 4096, dtype: torch.dtype = F16, count: int = 2) -> list[Tensor]:
@@ -98,7 +103,7 @@ def _align_experts() -> Call:
 
 
 def _attention_variants() -> Call:
-    ops, (q, k, v) = _tilegym("ops"), _heads(16, 16, 16)
+    ops, (q, k, v) = _tilegym().ops, _heads(16, 16, 16)
     rotary = q[..., :64].contiguous(), k[:, :1, :, :64].contiguous()
     return together(
         partial(ops.gemma_attention, q, k, v, window_size=1024, soft_cap=50.0),
@@ -108,11 +113,11 @@ def _attention_variants() -> Call:
 
 
 def _recurrent() -> Call:
-    return partial(_tilegym("ops").recurrent_gated_delta_rule, *_delta())
+    return partial(_tilegym().ops.recurrent_gated_delta_rule, *_delta())
 
 
 def _liger_norms() -> Call:
-    ops, x, weight = _tilegym("suites.liger"), _rows(), normal(4096)
+    ops, x, weight = _suite("liger"), _rows(), normal(4096)
     images, channels = normal(size(32), 256, 3136, dtype=F32), normal(256, dtype=F32)
     return together(
         with_gradients(partial(ops.rms_norm, eps=1e-6, in_place=False), x, weight),
@@ -123,7 +128,7 @@ def _liger_norms() -> Call:
 
 
 def _liger_losses() -> Call:
-    ops, logits = _tilegym("suites.liger"), _rows(32000, 4096)
+    ops, logits = _suite("liger"), _rows(32000, 4096)
     labels, chances = indices(32000, len(logits)), logits.softmax(1)
     return together(
         with_gradients(lambda x: ops.cross_entropy(x.clone(), labels), logits),
@@ -134,16 +139,16 @@ def _liger_losses() -> Call:
 
 
 def _small_kernels() -> Call:
-    ops, x = _tilegym("ops"), _rows()
+    ops, x = _tilegym().ops, _rows()
     return together(
         partial(ops.dropout, x, 7),
         partial(ops.transpose, x),
-        partial(_tilegym("suites.flashinfer.ops").per_token_group_quant_8bit, x, 128),
+        partial(_suite("flashinfer.ops").per_token_group_quant_8bit, x, 128),
     )
 
 
 def _paged_decode() -> Call:
-    run, batch, pages = _tilegym("suites.flashinfer.ops").decode_attention_kv_paged, size(64), 64
+    run, batch, pages = _suite("flashinfer.ops").decode_attention_kv_paged, size(64), 64
     q, (k, v) = normal(batch, 32, 128), [normal(batch * pages, 64, 8, 128) for _ in range(2)]
     table = integers(torch.randperm(len(k)).view(batch, pages))
     return partial(run, q, k, v, integers([pages * 64] * batch), table, 0.09, 1.0, pages * 64)

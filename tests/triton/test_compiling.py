@@ -174,7 +174,8 @@ def test_a_gpu_loads_the_workers_cubin_and_repeats_launches_by_address(
         is_cuda, get_device = True, lambda self: 0
 
     target = cuda.Target(replace(cuda.arch_of(90), multiprocessors=114))
-    backend = mock.Mock(target=target)
+    backend, direct = mock.Mock(target=target), mock.Mock(side_effect=[0, 1, 0, 0])
+    backend.load.return_value.bind.return_value.calls = {0: direct}
     monkeypatch.setattr("anytile.runtime.kernel.backend_of", lambda *args: backend)
     compiled = pickle.loads(pickle.dumps(expecting(HOPPER, multiprocessors=multiprocessors)))
     x, y, z, other = (torch.zeros(20).as_subclass(OnGpu) for _ in range(4))
@@ -182,7 +183,8 @@ def test_a_gpu_loads_the_workers_cubin_and_repeats_launches_by_address(
         run(compiled, 2, x, y, out, 20)
     bind = backend.load.return_value.bind
     assert [x.args[5] for x in bind.call_args_list] == [z.data_ptr(), other.data_ptr()]
-    assert bind.return_value.call_count == 4
+    assert direct.call_count == 4
+    assert bind.return_value.call_count == 1  # for the launch that the driver refused
     assert backend.load.call_args.args[0].cubin.startswith(b"\x7fELF") == is_assembled
     assert len(traces) == (1 if is_assembled else 2)
 
