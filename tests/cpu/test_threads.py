@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from anytile import ir, passes, runtime
+from anytile.cpu import threads
 from tests.support.building import at, kernel, load, store
 
 
@@ -31,6 +32,22 @@ def check_numbering(grid):
 @pytest.mark.parametrize("grid", [(1,), (777,), (5, 61), (1, 1, 300), (7, 9, 11), (0, 5)])
 def test_each_program_runs_once(grid):
     check_numbering(grid)
+
+
+def test_a_repeated_launch_follows_the_thread_count(monkeypatch):
+    teams, run_shared = [], threads.run_shared
+
+    def noted(linker, entry, job, count, available):
+        teams.append(count)
+        run_shared(linker, entry, job, count, available)
+
+    monkeypatch.setattr(threads, "run_shared", noted)
+    out = np.zeros(777 * 1024, np.int32)
+    for done, count in enumerate([2, 1, 3, 2, 3], 1):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        number.launch((777,), [out])
+        np.testing.assert_array_equal(out, done * np.arange(len(out)))
+    assert teams == [2, 3, 2, 3]
 
 
 def test_launches_come_from_many_threads():

@@ -27,8 +27,10 @@ _OUT_OF_BOUNDS_WRITE, _OUT_OF_BOUNDS_READ = (
     jobs.OUT_OF_BOUNDS_READ // 8,
 )
 _UNFINISHED, _IN_PYTHON = jobs.UNFINISHED // 8, jobs.IN_PYTHON // 8
+_CHUNK, _SEATS = jobs.CHUNK // 8, jobs.SEATS // 8
 # It takes a reference to a job, which ctypes passes soonest if no type is declared for it.
 _Entry = ctypes.CFUNCTYPE(None)
+_Team = tuple[int, int, int, ctypes.c_void_p]  # its threads, chunk, workspace's bytes and entry
 
 
 @dataclass(frozen=True)
@@ -97,12 +99,14 @@ class Executable:
 
     def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
         programs, packed = self.programs_of(x, y, z), self.packed(x, y, z, *words)
+        teams: dict[int, _Team] = {}  # by the threads available, which may change between starts
 
         def start(stream: int) -> None:
             count, needed = 1, self._one_thread_bytes
             if programs > self._least_shared:
-                count, chunk = self.division(programs)
-                needed = self.workspace_bytes(count)
+                if (available := threads.thread_count()) not in teams:
+                    teams[available] = self._team(programs)
+                count, chunk, needed, entry = teams[available]
             size, memory, fields, job, reference = _workspace.block
             # A signal handler that launches must leave the interrupted job alone.
             if size < needed or fields[_IN_PYTHON]:
@@ -111,8 +115,8 @@ class Executable:
             if count == 1:
                 self._call(reference)
             else:
-                fields[jobs.CHUNK // 8] = chunk
-                self._share(job, fields, count)
+                fields[_CHUNK], fields[_SEATS] = chunk, count
+                threads.run_shared(self.linker, entry, reference, count, available)
             if fields[_UNFINISHED] or fields[_OUT_OF_BOUNDS_WRITE] or fields[_OUT_OF_BOUNDS_READ]:
                 self.conclude(job, fields, programs, count)
 
@@ -126,9 +130,9 @@ class Executable:
         if went_outside and self._reports_out_of_bounds:
             self._reporter.report(fields)
 
-    def _share(self, job: int, fields: memoryview, count: int) -> None:
-        fields[jobs.SEATS // 8] = count
-        threads.run_shared(self.linker, self.entry(count), job, count)
+    def _team(self, programs: int) -> _Team:
+        count, chunk = self.division(programs)
+        return count, chunk, self.workspace_bytes(count), ctypes.c_void_p(self.entry(count))
 
     def division(self, programs: int) -> tuple[int, int]:
         """How many threads to use, and how many programs each claims at a time."""
@@ -152,12 +156,14 @@ class Executable:
         layout, routine = self.layout, self.linker.address_of("anytile_resume_workers")
         fields[jobs.KERNEL // 8], fields[jobs.RESUMED_KERNEL // 8] = routine, self._address
         call = _Entry(routine)
+        entry, reference = ctypes.c_void_p(self.entry(count)), ctypes.c_void_p(job)
 
         def resume(workers: int) -> None:
             if min(count, workers) == 1:
-                call(ctypes.c_void_p(job))
+                call(reference)
             else:
-                self._share(job, fields, count)
+                fields[_SEATS] = count
+                threads.run_shared(self.linker, entry, reference, count, threads.thread_count())
 
         shape = fields[jobs.NEXT_ARENA // 8], self._arena_bytes // 8
         arenas = np.ndarray(shape, np.int64, fields, self._job_bytes)

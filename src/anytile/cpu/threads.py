@@ -17,7 +17,7 @@ from anytile import system
 from anytile.cpu import pool
 from anytile.cpu.linker import Linker
 
-_WORD = ctypes.c_int64
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
 
 process = object()  # a fork has another
 
@@ -40,7 +40,8 @@ def _default_count() -> int:
 def _openmp(torch_is_loaded: bool) -> Callable[..., None] | None:
     if not torch_is_loaded or not (parallel := system.openmp_parallel()):
         return None
-    return ctypes.CFUNCTYPE(None, _WORD, _WORD, ctypes.c_uint, ctypes.c_uint)(parallel)
+    # It takes two pointers and two ints, which ctypes passes soonest if no types are declared.
+    return ctypes.CFUNCTYPE(None)(parallel)
 
 
 def borrows_openmp() -> bool:
@@ -50,14 +51,15 @@ def borrows_openmp() -> bool:
 class _Pool:
     def __init__(self, linker: Linker) -> None:
         self._work = linker.address_of("anytile_work")
-        self._share = ctypes.CFUNCTYPE(None, *[_WORD] * 4)(linker.address_of("anytile_share"))
+        signature = ctypes.CFUNCTYPE(None, _WORD, _POINTER, _POINTER, _WORD)
+        self._share = signature(linker.address_of("anytile_share"))
         self._workers = 0
         self._lock = threading.Lock()
         # Never freed, as workers stay parked on it while the interpreter exits.
         self._address = system.allocate_for_good(pool.POOL_BYTES)
         system.initialise_condition(self._address + pool.CONDITION, self._address + pool.MUTEX)
 
-    def run(self, kernel: int, job: int, count: int) -> None:
+    def run(self, kernel: ctypes.c_void_p, job: object, count: int) -> None:
         if self._workers < count - 1:
             self._grow(count - 1)
         self._share(self._address, kernel, job, count - 1)
@@ -73,13 +75,16 @@ class _Pool:
 _pool = cache(_Pool)
 
 
-def run_shared(linker: Linker, kernel: int, job: int, count: int) -> None:
+def run_shared(
+    linker: Linker, kernel: ctypes.c_void_p, job: object, count: int, available: int
+) -> None:
     """Calls `kernel(job)` on this thread, and on up to `count - 1` others or all of PyTorch's.
 
+    `job` is a pointer of ctypes, and `available` is `thread_count()`.
     OpenMP would end the threads that a smaller team leaves out, and start them again for the next.
     """
     if parallel := _openmp("torch" in sys.modules):
-        parallel(kernel, job, thread_count(), 0)
+        parallel(kernel, job, available, 0)
     else:
         _pool(linker).run(kernel, job, count)
 
