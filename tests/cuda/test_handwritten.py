@@ -44,6 +44,11 @@ def test_a_producer_with_tails_takes_its_registers_from_the_consumers(assembled)
     assert binary.plan.warps.registers == [232, 232, 40]
 
 
+def test_copies_that_each_thread_addresses_are_asynchronous(assembled):
+    binary, _ = assembled(hardware.CASES["gather"])
+    assert "cp.async.cg.shared.global" in binary.text
+
+
 def test_mbarriers_need_hopper(assembled):
     with pytest.raises(CompileError, match=r"(?s)need sm_90.*T\.alloc_barrier"):
         assembled(hardware.CASES["gemm"], 80)

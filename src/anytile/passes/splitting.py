@@ -20,13 +20,15 @@ _LEAST_INNER = 8
 _MOST_TILES = 16
 _MOST_SPLITS = 3
 _NOT_LINEAR = ("idiv", "rem", "lt", "le")
+# A reshape after a load would keep it from going straight to a dot, or to shared memory.
+_NEED_PLAIN_LOADS = ("dot", "async_begin")
 
 
 def short_divisions(function: ir.Function) -> list[ir.Op]:
     """The divisions in indices whose constant divisor may cut a tile into such pieces."""
     ops = list(function.body.walk())
     divisions = [op for op in ops if op.name in ("idiv", "rem") and _is_short(op)]
-    if not divisions or any(op.name == "dot" for op in ops):
+    if not divisions or any(op.name in _NEED_PLAIN_LOADS for op in ops):
         return []
     return [*filter(indexing_operations(function).__contains__, divisions)]
 
