@@ -55,3 +55,26 @@ def test_only_a_neighbours_column_needs_barriers(shift, barriers):
     hints = passes.Hints(overrides=cuda.Overrides(ThreadMapping(64), unroll=1))
     lowered = cuda.Target(cuda.arch_of(90)).lower(build(body, [np.zeros(64, np.int32)]), hints)
     assert sum(op.name == "thread_barrier" for op in lowered.threads.body.walk()) == barriers
+
+
+@pytest.mark.parametrize(
+    ("second", "dtype", "is_used", "barriers"),
+    [
+        ("add", ir.I32, False, 0),
+        ("max", ir.I32, False, 1),
+        ("add", ir.I32, True, 1),
+        ("add", ir.F32, False, 1),
+    ],
+)
+def test_atomics_that_commute_need_no_barrier(check, second, dtype, is_used, barriers):
+    def body(counts, out):
+        values = ir.cast(ir.iota(64), dtype)
+        ir.atomic("add", line(counts, 0, 4), values, order="relaxed")
+        old = ir.atomic(second, line(counts, 252, -4), values, order="relaxed")
+        ir.store(line(out, 0, 4), old if is_used else values)
+
+    arrays = np.ones(64, dtype.numpy), np.zeros(64, dtype.numpy)
+    check(body, *arrays, thread_mapping=ThreadMapping(64))
+    hints = passes.Hints(overrides=cuda.Overrides(ThreadMapping(64)))
+    lowered = cuda.Target(cuda.arch_of(90)).lower(build(body, arrays), hints)
+    assert sum(op.name == "thread_barrier" for op in lowered.threads.body.walk()) == barriers

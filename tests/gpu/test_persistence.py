@@ -8,6 +8,7 @@ import pytest
 from anytile import ir, passes, runtime
 from anytile.cuda import Overrides, arch_of, compiler
 from anytile.gpu.launches import LaunchKind, launch_kind
+from anytile.gpu.tiles.ordering import window_axis
 from tests.cuda.harness import build, random_array, whole
 from tests.cuda.test_pipelining import matmul, operand
 from tests.gpu.test_ordering import BOUNDS, products
@@ -110,6 +111,16 @@ def test_programs_are_paired_only_if_the_last_wave_wastes_little(grid, is_even):
     sizes = *grid, 1, *(x for x in arguments if isinstance(x, int))
     kind = launch_kind(function, [(x, x) for x in sizes], 132) or LaunchKind(0)
     assert (LaunchKind.EVEN_PAIRS in kind) == is_even
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_windows_are_paired_unless_data_gives_their_lengths(is_loaded):
+    def window(i, n):
+        width = ir.load(whole(ir.scratch(64), (), ir.I32), ir.I32) if is_loaded else n
+        return ir.maximum(i - width, 0), i + 1
+
+    body, *arguments = products(window)
+    assert window_axis(build(body, arguments)) == (None if is_loaded else 0)
 
 
 @pytest.mark.parametrize(("kind", "blocks"), [(None, 132), (LaunchKind.ONE_PER_SM, 0)])

@@ -227,3 +227,59 @@ def test_a_loop_is_not_widened_past_the_room_for_its_own_arrays(run):
     x = numbers(32, 128)
     assert (run(overwritten_rows, x, np.zeros_like(x)) == x + 3).all()
     assert lowered(overwritten_rows).shared_bytes <= 32 * 16 * 4
+
+
+@T.prim_func
+def suffix_counts(x: T.Tensor((2, 4, 64), "int32"), out: T.Tensor((2, 17), "int32")):
+    with T.Kernel(2, threads=64) as block:
+        tx, bins = T.get_thread_binding(), T.alloc_shared((16,), "int32")
+        total = T.alloc_var("int32")
+        for i in T.serial(4):
+            T.atomic_add(bins[x[block, i, tx]], 1)
+        for i in T.serial(4):
+            if tx < 16 - (1 << i):
+                total = bins[tx] + bins[tx + (1 << i)]
+                bins[tx] = total
+        if tx < 16:
+            out[block, tx] = bins[tx]
+        if tx == 0 and block == 1:
+            out[block, 16] = 7
+        if tx == 64:
+            out[block, 16] = 9
+
+
+def test_a_scan_is_unrolled_and_no_thread_asks_whether_one_is_the_first(run):
+    x = np.random.default_rng(0).integers(0, 16, (2, 4, 64), np.int32)
+    found = run(suffix_counts, x, np.zeros((2, 17), np.int32))
+    assert (found[:, :16] == (x.reshape(2, -1, 1) >= np.arange(16)).sum(1)).all()
+    assert found[:, 16].tolist() == [0, 7]
+    assert not {"reduce", "for"} & {*counts(lowered(suffix_counts).distributed)}
+
+
+@pytest.mark.parametrize("length", [-3, 0, 20, 32, 47])
+def test_a_branch_for_the_tail_leaves_one_load_to_pipeline(run, length):
+    @T.prim_func
+    def kernel(
+        x: T.Tensor((48, 16), "float16"),
+        ends: T.Tensor((1,), "int32"),
+        out: T.Tensor((16, 16), "float32"),
+    ):
+        with T.Kernel(1, threads=32):
+            tile, total = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+            end = ends[0]
+            for k in T.Pipelined(3):
+                if (k + 1) * 16 <= end or k == 0:
+                    T.copy(x[k * 16, 0], tile)
+                else:
+                    for i, j in T.Parallel(16, 16):
+                        if k * 16 + i < end:
+                            tile[i, j] = x[k * 16 + i, j]
+                        else:
+                            tile[i, j] = 0
+                T.gemm(tile, tile, total, transpose_A=True)
+            T.copy(total, out)
+
+    x = numbers(48, 16)
+    found = run(kernel, x.astype(np.float16), np.int32([length]), np.zeros((16, 16), np.float32))
+    assert (found == x[: max(length, 16)].T @ x[: max(length, 16)]).all()
+    assert counts(lowered(kernel).pipelined)["channel"] == 1

@@ -139,13 +139,17 @@ def test_fast_math_spares_only_the_ieee_functions(options):
     def kernel(x: T.Tensor((4,), "float32")):
         with T.Kernel(1):
             x[0] = T.ieee_fdiv(x[1] / x[2], T.exp(x[3]))
+            x[1] = T.sin(x[2]) + T.cos(x[2])
 
     function, is_fast = lowered(kernel, **options), bool(options)
     assert [op.attrs["approximate"] for op in named(function, "div")] == [is_fast, False]
+    assert {op.attrs["approximate"] for x in ("sin", "cos") for op in named(function, x)} == {
+        is_fast
+    }
     assert [op.attrs["may_flush"] for op in named(function, "exp2")] == [True] * is_fast
     x = np.array([0, 3, 7, 2], np.float32)
     tilelang.compile(kernel, **options)(x)
-    assert x[0] == pytest.approx(3 / 7 / np.exp(2), rel=1e-6)
+    assert x[:2] == pytest.approx([3 / 7 / np.exp(2), np.sin(7) + np.cos(7)], rel=1e-6)
 
 
 @pytest.mark.parametrize("size", [1, 13, 14, 64])

@@ -33,6 +33,7 @@ from anytile.gpu.shared_memory.allocation import place_buffers
 from anytile.gpu.shared_memory.barriers import insert_barriers
 from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
+from anytile.gpu.tiles.folding import fold_reductions
 from anytile.gpu.tiles.forwarding import forward_tiles
 from anytile.gpu.tiles.loops import speculate
 from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
@@ -95,7 +96,8 @@ def plan_and_lower(
                 return lower(versions.both, plan, arch)
         return lower(function, cost_model.choose_plan(function, hints, arch, given), arch)
 
-    function = mask_after_dots(forward_tiles(predicate_loads(peel_tails(function))))
+    function = peel_tails(fold_reductions(function))
+    function = mask_after_dots(forward_tiles(predicate_loads(function)))
     function = resolve_takes(merge_reductions(pad_tiles(cut_into_pieces(function))))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:

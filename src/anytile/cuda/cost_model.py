@@ -208,7 +208,10 @@ def _gains_by_persisting(
     tiles = {tuple(op.result.type for op in loop.sources) for loop in loops}
     if len(tiles) != 1 or not all(loop.uses_tma for loop in loops):
         return False
-    return LaunchKind.EVEN_PAIRS in kind_of(hints) or not uneven_axes(function)
+    if LaunchKind.EVEN_PAIRS in kind_of(hints):
+        # Both ends of a loop also move where programs split a sum, and pairs would not suit L2.
+        return bool(order_of(function)) or all(map(has_softmax, loops))
+    return not uneven_axes(function)
 
 
 def _always_shares(function: ir.Function, loops: Sequence[Candidate]) -> bool:
@@ -265,7 +268,8 @@ def _has_many_loads(ops: list[ir.Op], mapping: ThreadMapping) -> bool:
     """In a kernel with no loop, and with the registers for them."""
     loaded = [op.result for op in ops if op.name == "load"]
     if planning.only_streams(ops):
-        has_slow_paths = any(op.name in ("sin", "cos") for op in ops)  # which take registers
+        waves = (op for op in ops if op.name in ("sin", "cos"))
+        has_slow_paths = not all(op.attrs["approximate"] for op in waves)  # which take registers
         is_roomy = mapping.block_threads <= _ROOMY_BLOCK and not has_slow_paths
         return is_roomy and len(loaded) >= _MANY_ELEMENTWISE_LOADS
     fits = sum(x.count * x.dtype.size for x in loaded) <= _MOST_EARLY_BYTES * mapping.threads

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from anytile import ir, passes
 from anytile.gpu.registers import overflows_registers
-from anytile.gpu.tiles.ordering import order_of
+from anytile.gpu.tiles.ordering import order_of, window_axis
 from anytile.gpu.tiles.partitioning import has_aligned_stores
 from anytile.gpu.tiles.persistence import can_persist
 from anytile.passes.analysis.divisibility import Divisibility, alignment_of
@@ -65,7 +65,7 @@ def launch_kind(
         kind |= LaunchKind.ONE_WAVE
     if any(least < 0 or most >> 32 for least, most in ranges[3:]):
         kind |= LaunchKind.WILD_STRIDES
-    if programs > 2 and (axis := _growing_axis(function)) is not None:
+    if programs > 2 and (axis := _paired_axis(function)) is not None:
         pair, waves = ranges[axis][1] + 1, programs / 2  # iterations, if the tiles are square
         if math.ceil(waves) * pair < waves * (pair + _BLOCK_STARTS):
             kind |= LaunchKind.EVEN_PAIRS
@@ -73,10 +73,10 @@ def launch_kind(
 
 
 @lru_cache(_REMEMBERED_KINDS)
-def _growing_axis(function: ir.Function) -> int | None:
-    has_dots = any(op.name == "dot" for op in function.body.walk())
-    order = order_of(function) if has_dots else None
-    return order.axis if order and can_persist(function) else None
+def _paired_axis(function: ir.Function) -> int | None:
+    if not (any(op.name == "dot" for op in function.body.walk()) and can_persist(function)):
+        return None
+    return order.axis if (order := order_of(function)) else window_axis(function)
 
 
 @lru_cache(_REMEMBERED_KINDS)  # as a size may change at every launch

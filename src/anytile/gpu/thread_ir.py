@@ -18,7 +18,7 @@ WARP = 32
 SECTOR_BYTES = 32  # what global memory moves at the least
 WORD_BYTES = 4
 VECTOR_BYTES = 16  # the most that one instruction moves for a thread
-LANE_REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
+COMMUTING = ("add", "min", "max", "and", "or", "xor")  # of integers, in any order
 
 
 class Space(Enum):
@@ -112,7 +112,7 @@ def _store_matrices(op: ir.Op) -> bool:
 
 def _reduce_lanes(op: ir.Op) -> bool:
     is_word = any(signature([dtype], [dtype])(op) for dtype in (I32, U32))
-    return is_word and op.attrs["kind"] in LANE_REDUCTIONS
+    return is_word and op.attrs["kind"] in COMMUTING
 
 
 def _memory_effect(op: ir.Op) -> bool:
@@ -145,10 +145,10 @@ BOTH_LEVELS = {
     # themselves. They go to the shared buffer that is its operand, if any, or else to the arrays
     # of `group`, where None is anywhere. If it `discards`, the buffer was not in use until now.
     # Earlier accesses need no order with one unless it `follows`, nor later ones unless it `lasts`.
-    # `owners` may say which threads touch which bytes.
+    # `owners` may say which threads touch which bytes. Two with equal `update`s commute.
     "memory_effect": Operation(
         "acts",
-        {"group": None, "owners": None}
+        {"group": None, "owners": None, "update": None}
         | {"writes": False, "discards": False, "follows": True, "lasts": True},
         _memory_effect,
     ),

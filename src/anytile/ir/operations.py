@@ -91,6 +91,9 @@ ELEMENTWISE: dict[str, Elementwise] = {
     **{name: Elementwise(arity=arity, kinds=_FLOAT) for name, arity in LIBRARY_FUNCTIONS.items()},
     # `may_flush` lets a target give zero for a subnormal result.
     "exp2": Elementwise(arity=1, kinds=_FLOAT, attrs={"may_flush": False}),
+    # Here `approximate` allows an absolute error of 2^-20 from -pi to pi, and a larger one beyond.
+    "sin": Elementwise(arity=1, kinds=_FLOAT, attrs={"approximate": False}),
+    "cos": Elementwise(arity=1, kinds=_FLOAT, attrs={"approximate": False}),
 }
 
 _ATOMIC = {"kind": None, "order": Order.ACQ_REL, "scope": Scope.DEVICE}

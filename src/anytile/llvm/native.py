@@ -17,6 +17,8 @@ _PTX_APPROXIMATIONS = {
     "sqrt": "sqrt.approx.f32",
     "rsqrt": "rsqrt.approx.f32",
     "exp2": "ex2.approx.f32",
+    "sin": "sin.approx.f32",
+    "cos": "cos.approx.f32",
 }
 _SUBNORMAL_CLASS = 0x20  # of vfpclassps
 _LOG2_E = 1.4426950408889634

@@ -75,10 +75,13 @@ class BufferAccesses(Accesses):
             access.base, int(offsets.min()), int(offsets.max()) + data[0].dtype.size - 1
         )
 
-    def mark(self, op: ir.Op, lasts: bool = True) -> None:
+    def mark(
+        self, op: ir.Op, *, update: tuple[str, ir.DType] | None = None, lasts: bool = True
+    ) -> None:
         if op.operands[0] not in self.numbers or ir.is_fence(op):
-            return super().mark(op)
-        ir.emit("memory_effect", group=self.place_of(op), writes=op.name != "load", lasts=lasts)
+            return super().mark(op, update=update)
+        place, writes = self.place_of(op), op.name != "load"
+        ir.emit("memory_effect", group=place, writes=writes, lasts=lasts, update=update)
         return None
 
     def _offsets(self, access: ir.Access) -> NDArray[np.int64] | None:

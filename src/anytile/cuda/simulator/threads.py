@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anytile import ir
-from anytile.gpu.thread_ir import WARP, Among, Space
+from anytile.gpu.thread_ir import COMMUTING, WARP, Among, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.interpreter import Interpreter, Region, memory
 from anytile.interpreter.arithmetic import evaluate
@@ -34,6 +34,15 @@ class Touch(NamedTuple):
     threads: Array
     marker: int  # how many `memory_effect` markers came before it
     op: ir.Op
+
+
+def _stage(touch: Touch) -> int:
+    """Touches of one stage need no order: those of a marker, and integer updates of one kind."""
+    op = touch.op
+    if op.name == "thread_atomic" and not op.results and op.attrs["kind"] in COMMUTING:
+        dtype = op.operands[-1].dtype
+        return hash((op.attrs["kind"], dtype)) if dtype.is_integer else touch.marker
+    return touch.marker
 
 
 def acting_as(op: ir.Op, name: str, space: Space) -> ir.Op:
@@ -236,7 +245,7 @@ class ThreadInterpreter(Interpreter):
             return np.minimum.reduceat(x, starts) != np.maximum.reduceat(x, starts)
 
         shared = varies(np.concatenate([x.threads for x in touches])[order])
-        staged = varies(np.array([x.marker for x in touches])[numbers]) | varies(writes[numbers])
+        staged = varies(np.array([*map(_stage, touches)])[numbers]) | varies(writes[numbers])
         for group in np.flatnonzero(shared & staged & np.maximum.reduceat(writes[numbers], starts)):
             ops = dict.fromkeys(touches[i].op for i in np.split(numbers, starts[1:])[group])
             raise Hazard(f"threads race, with no barrier between {list(ops)}")

@@ -13,7 +13,7 @@ from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.conversions import share
 from anytile.gpu.shared_memory.owners import Owners, owners_of
 from anytile.gpu.shared_memory.tiles import SharedTile
-from anytile.gpu.thread_ir import VECTOR_BYTES, WORD_BYTES, Space
+from anytile.gpu.thread_ir import COMMUTING, VECTOR_BYTES, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import read_only_arrays
 from anytile.gpu.tiles.static import static_values
@@ -102,8 +102,10 @@ class Accesses:
         held = [dict(zip(layout.indices, self.get(x), strict=True)) for x in data]
         vector = op.attrs["vector"] if self.space(access) is Space.GLOBAL else ()
         pieces = list(self.pieces(access, layout, vector, once=True))
-        self.mark(op)
         reads = is_used or op.attrs["order"].acquires  # a reduction alone acquires nothing
+        kind, dtype = op.attrs["kind"], op.result.dtype
+        commutes = kind in COMMUTING and dtype.is_integer and not (reads or ir.is_fence(op))
+        self.mark(op, update=(kind, dtype) if commutes else None)
         old: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
             for address, live, indices in pieces:
@@ -140,13 +142,16 @@ class Accesses:
         is_array = self.function.parameter_of(access.base) or not self.has_scratch
         return Space.GLOBAL if is_array else Space.GENERIC
 
-    def mark(self, op: ir.Op) -> None:
+    def mark(self, op: ir.Op, *, update: tuple[str, ir.DType] | None = None) -> None:
         base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
         if base in self.scratch:
-            ir.emit("memory_effect", [self.scratch[base]], writes=writes, owners=self.owners(op))
+            buffer, owners = self.scratch[base], self.owners(op)
+            ir.emit("memory_effect", [buffer], writes=writes, owners=owners, update=update)
         if base not in self.scratch or ir.is_fence(op):
             parameter = None if ir.is_fence(op) else self.function.parameter_of(base)
-            ir.emit("memory_effect", group=parameter and parameter.group, writes=writes)
+            ir.emit(
+                "memory_effect", group=parameter and parameter.group, writes=writes, update=update
+            )
 
     def owners(self, op: ir.Op) -> Owners | None:
         """For an access to scratch. Only the first of the threads with copies writes."""

@@ -8,7 +8,7 @@ from anytile import ir
 from anytile.gpu import words
 from anytile.gpu.linear_layout import Layout, log2, span
 from anytile.gpu.lowering.conversions import convert
-from anytile.gpu.thread_ir import LANE_REDUCTIONS, WARP
+from anytile.gpu.thread_ir import COMMUTING, WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.words import Registers
 
@@ -64,9 +64,10 @@ class Combination:
         self.combine, self.in_order = combine, in_order
         self.identity = ir.identity_of(op)
         self.lane_kind: str | None = None  # if one instruction reduces a warp so
-        if self.identity and self.identity.dtype in (ir.I32, ir.U32):
-            name = op.regions[0].ops[0].name
-            self.lane_kind = name if name in LANE_REDUCTIONS else None
+        if self.identity:
+            dtype, name = self.identity.dtype, op.regions[0].ops[0].name
+            is_word = dtype in (ir.I32, ir.U32) or (dtype is ir.BOOL and name in ("and", "or"))
+            self.lane_kind = name if is_word and name in COMMUTING else None
         self.reverse: bool = op.attrs.get("reverse", False)
 
     def reduce(
@@ -94,10 +95,7 @@ class Combination:
         shares_out = bool(rest) or len(across) > 2 or (len(across) == 2 and len(elements) >= 16)
         merged = 0
         if self.lane_kind and len(across) == log2(WARP) and len(elements) <= _MOST_LANE_REDUCTIONS:
-            elements = {
-                i: ir.emit("reduce_lanes", x, [x[0].type], kind=self.lane_kind).results
-                for i, x in elements.items()
-            }
+            elements = {i: [self._reduce_lanes(x)] for i, (x,) in elements.items()}
             across, layout = [], wanted
         for bit in across:
             position = lanes.index(bit)
@@ -117,6 +115,11 @@ class Combination:
         else:
             gathered = self._gathered(wanted, rest)
         return self._reduce(self._convert(elements, layout, gathered), gathered, rest, self.combine)
+
+    def _reduce_lanes(self, x: ir.Value) -> ir.Value:
+        word = ir.cast(x, ir.U32) if x.dtype is ir.BOOL else x
+        total = ir.emit("reduce_lanes", [word], [word.type], kind=self.lane_kind).result
+        return ir.cast(total, x.dtype)
 
     def _halve(self, elements: Elements, layout: Layout, position: int) -> tuple[Elements, Layout]:
         """Combines two lanes. Each takes half of the registers, and hands over the other half."""

@@ -20,6 +20,7 @@ class _Effect(NamedTuple):
     place: range | int | None  # bytes of shared memory, a group of arrays, or anywhere
     writes: bool
     owners: Owners | None = None
+    update: tuple[str, ir.DType] | None = None  # the kind and type of atomics that commute
 
     def conflicts(self, other: "_Effect") -> bool:
         a, b = self.place, other.place
@@ -27,7 +28,8 @@ class _Effect(NamedTuple):
             meet = a.start < b.stop and b.start < a.stop
         else:
             meet = a == b or None in (a, b)
-        if not (meet and (self.writes or other.writes)):
+        commute = self.update and self.update == other.update
+        if commute or not (meet and (self.writes or other.writes)):
             return False
         if self.owners and other.owners and self.owners.buffer is other.owners.buffer:
             return self.owners.meets(other.owners)
@@ -38,12 +40,12 @@ Pending = frozenset[_Effect]
 
 
 def _effect_of(marker: ir.Op) -> _Effect:
-    if not marker.operands:
-        return _Effect(marker.attrs["group"], marker.attrs["writes"], marker.attrs["owners"])
-    assert marker.operands[0].op
-    buffer = marker.operands[0].op.attrs
-    place = range(buffer["offset"], buffer["offset"] + buffer["bytes"])
-    return _Effect(place, marker.attrs["writes"], marker.attrs["owners"])
+    place = marker.attrs["group"]
+    if marker.operands:
+        assert marker.operands[0].op
+        buffer = marker.operands[0].op.attrs
+        place = range(buffer["offset"], buffer["offset"] + buffer["bytes"])
+    return _Effect(place, marker.attrs["writes"], marker.attrs["owners"], marker.attrs["update"])
 
 
 def _is_barrier(op: ir.Op, among: Among) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from anytile import ir
 from anytile.passes.analysis.dataflow import Dataflow
+from anytile.passes.analysis.flow import Flow
 
 _GROUP_PROGRAMS = 256  # about two waves
 _MOST_PROGRAMS = 2.0**30
@@ -37,15 +38,28 @@ def order_of(function: ir.Function) -> Order | None:
     return None
 
 
+def window_axis(function: ir.Function) -> int | None:
+    """The only uneven axis, if no loaded value says how long a program is, as in a window."""
+    axes = uneven_axes(function)
+    if len(axes) != 1:
+        return None
+    deciding = Flow(function).upstream(x for loop in _loops(function) for x in loop.operands[:2])
+    return None if any(x.defined_by("load") for x in deciding) else axes[0]
+
+
 def uneven_axes(function: ir.Function) -> list[int]:
     """Those along which programs may differ in length."""
     return [axis for axis in range(3) if any(_lengths(function, axis))]
 
 
-def _lengths(function: ir.Function, axis: int) -> list[Trend]:
-    """Those of the loops of dots."""
+def _loops(function: ir.Function) -> list[ir.Op]:
+    """Those of dots."""
     loops = (op for op in function.body.walk() if op.name == "for")
-    ends = [op.operands[:2] for op in loops if any(x.name == "dot" for x in op.nested())]
+    return [op for op in loops if any(x.name == "dot" for x in op.nested())]
+
+
+def _lengths(function: ir.Function, axis: int) -> list[Trend]:
+    ends = [op.operands[:2] for op in _loops(function)]
     trends = _Trends(function, axis) if ends else {}
     return [_sum(trends[stop], _negated(trends[start])) for start, stop in ends]
 

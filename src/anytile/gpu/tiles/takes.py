@@ -114,6 +114,8 @@ class _Resolving(ir.Rewriter):
 
 def element_along(x: ir.Value, axis: int, index: int) -> ir.Value:
     """`x` at `index` along `axis`, picked by a reduction, which folds away within a thread."""
+    if axis not in ir.varying_axes(x):
+        return ir.compact(x, [i for i in range(len(x.shape)) if i != axis])
     bits = x if x.dtype is ir.BOOL else ir.bitcast(x, ir.integer_type(x.dtype.bits))
     picked = ir.select(ir.equal(ir.coordinates(x.shape, axis), index), bits, 0)
     return ir.bitcast(ir.reduce_with("or", picked, axis), x.dtype)

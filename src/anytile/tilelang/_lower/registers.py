@@ -71,4 +71,8 @@ def write(whole: ir.Value, runs: Sequence[Run], value: Tile, mask: Tile) -> ir.V
         return ir.broadcast_in_dim(taken, shape, varying)
 
     is_written &= spread(mask.any_within(lanes))
-    return ir.reshape(ir.select(is_written, spread(value), ir.reshape(whole, shape)), whole.shape)
+    old = ir.reshape(whole, shape)
+    if (earlier := old.defined_by("select")) and ~earlier.operands[0] is is_written:
+        # The two sides of a branch leave nothing of what was there before it.
+        return ir.reshape(ir.select(*earlier.operands[:2], spread(value)), whole.shape)
+    return ir.reshape(ir.select(is_written, spread(value), old), whole.shape)

@@ -25,6 +25,7 @@ _MOST_STATEMENTS = 512  # in what a loop becomes
 _LONG_LOOPS = 4  # times as much, to keep a thread's own array in registers
 _MOST_LOADS = 32  # iterations of a nest
 _PLAIN = tree.Allocate, tree.Let, tree.Store, tree.If, tree.Loop, tree.Lanes
+_COSTLY = ("idiv", "rem", "shl", "shr")
 _LONGEST_PERIOD = 4
 _LEAST_PIPELINED_BYTES = 1024
 _MOST_LOADED_BYTES = 64 << 10  # in an iteration, so that a pipeline still has room for three
@@ -204,10 +205,13 @@ def _counts(body: tree.Body, storages: Container[Storage]) -> Iterator[Expr]:
 
 
 def _costly_operands(body: tree.Body) -> Iterator[Expr]:
-    """The sources of shuffles, and the divisors of indices on chip, as in an FFT's rounds."""
+    """The sources of shuffles, and the divisors and shifts in indices on chip.
+
+    The rounds of an FFT, a scan or a tree of sums have those.
+    """
     on_chip = {x.data for x in tree.buffers(body) if not x.data.is_global}
-    divisions = (x for x in tree.unfolded(*_indices(body, on_chip)) if x.op in ("idiv", "rem"))
-    return (x.args[1] for x in (*tree.operations(body, "shuffle"), *divisions))
+    steps = (x for x in tree.unfolded(*_indices(body, on_chip)) if x.op in _COSTLY)
+    return (x.args[1] for x in (*tree.operations(body, "shuffle"), *steps))
 
 
 def _by_periods(body: tree.Body) -> tree.Body:

@@ -33,8 +33,7 @@ _MOST_CHOICES = 8
 
 # What nvcc's --use_fast_math makes of float32 operations.
 _FAST_MATH: dict[str, Callable[..., ir.Value]] = {
-    "div": partial(ir.elementwise, "div", approximate=True),
-    "sqrt": partial(ir.elementwise, "sqrt", approximate=True),
+    **{x: partial(ir.elementwise, x, approximate=True) for x in ("div", "sqrt", "sin", "cos")},
     "exp2": partial(ir.elementwise, "exp2", may_flush=True),
     "exp": lambda x: ir.elementwise("exp2", x * math.log2(math.e), may_flush=True),
 }
