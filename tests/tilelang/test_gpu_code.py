@@ -283,3 +283,29 @@ def test_a_branch_for_the_tail_leaves_one_load_to_pipeline(run, length):
     found = run(kernel, x.astype(np.float16), np.int32([length]), np.zeros((16, 16), np.float32))
     assert (found == x[: max(length, 16)].T @ x[: max(length, 16)]).all()
     assert counts(lowered(kernel).pipelined)["channel"] == 1
+
+
+@pytest.mark.parametrize(("columns", "width"), [(128, 4), (40, 1)])
+def test_an_operand_that_is_summed_slice_by_slice_stays_in_registers(run, columns, width):
+    @T.prim_func
+    def kernel(
+        x: T.Tensor((32, columns), "float32"),
+        product: T.Tensor((32, 32), "float32"),
+        out: T.Tensor((32, width), "float32"),
+    ):
+        with T.Kernel(1):
+            tile, sums, total = (T.alloc_fragment((32, n), "float32") for n in (columns, width, 32))
+            T.copy(x, tile)
+            for k in T.serial(columns // width):
+                for i, j in T.Parallel(32, width):
+                    sums[i, j] += tile[i, k * width + j]
+            T.gemm(tile, tile, total, transpose_B=True)
+            T.copy(total, product)
+            T.copy(sums, out)
+
+    x = np.random.default_rng(0).standard_normal((32, columns), np.float32)
+    found = run(kernel, x, np.zeros((32, 32), np.float32), np.zeros((32, width), np.float32))
+    assert (found == x.reshape(32, -1, width).cumsum(1)[:, -1]).all()  # which adds in order
+    code = lowered(kernel)
+    assert not counts(code.distributed)["scratch"]
+    assert counts(code.threads)["thread_barrier"] <= 8

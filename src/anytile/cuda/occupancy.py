@@ -90,7 +90,9 @@ def choose_staging(
         and (has_softmax(largest) or not largest.uses_tma)
     ):
         stages, stagger = 1, True  # so few warps would leave the SM idle
-    elif largest.uses_tma:
+    elif largest.uses_tma or (
+        programs == 1 and any(x.tensor_map for x in largest.sources.values())
+    ):
         most = _LEAST_TMA_STAGES
         if resident(stages) == 1 and len(largest.dots) == 1:
             fits = room - 1 if largest.only_accumulates else room  # which needs its spare stage

@@ -12,6 +12,7 @@ from typing import TypeGuard
 from anytile import ir
 from anytile.gpu.block_ir import buffer_of, result_bits, source_bits, unpermuted
 from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
+from anytile.gpu.layouts.slices import many_slices
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, bits_below, log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
@@ -63,6 +64,7 @@ class Assignment:
         for footprint in footprints.values():
             self._bytes_in_order[footprint.order] += footprint.size
         ops = list(function.body.walk())
+        self.slices = many_slices(ops)
         for op in ops:
             self._link_around(op)
             if op.name == "reduce" and len(shape := op.operands[0].shape) == 2:
@@ -184,7 +186,7 @@ class Assignment:
         reached = [node]
         for node in reached:
             for neighbour, names in self._links.get(node, ()):
-                if neighbour not in self._layouts:
+                if neighbour not in self._layouts and self._may_lead(node, neighbour):
                     layout = self._layouts[node]
                     layout = layout if names is None else layout.renamed(names)
                     if _is_pick(neighbour) and names is not None:  # the pair stays in a thread
@@ -194,6 +196,13 @@ class Assignment:
                         layout = Layout.of((*layout.registers, *pair), layout.threads)
                     self._layouts[neighbour] = layout
                     reached.append(neighbour)
+
+    def _may_lead(self, node: Node, follower: Node) -> bool:
+        """A slice follows its tile only if no threads would be left with copies of it."""
+        take = follower.op if isinstance(follower, ir.Value) else None
+        if not take or take not in self.slices or take.operands[0] is not node:
+            return True
+        return {*self.slices[take].picked} <= {*self._layouts[node].registers}
 
     def _link_around(self, op: ir.Op) -> None:
         if op.name in ACCESSES:
@@ -205,6 +214,9 @@ class Assignment:
             self._tie(op.results[0], [*op.results[1:], *op.operands])
         elif op.name == "take":
             self._tie(op.result, op.operands[1:])
+            if op in self.slices:
+                names = {old: new for new, old in self.slices[op].names.items()}
+                self._lead(op.operands[0], op.results, names)
         elif op.name == "dot_start":
             self._lead(op, [op.result, op.operands[2]])
         elif op.name == "scan":

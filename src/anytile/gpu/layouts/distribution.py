@@ -20,6 +20,7 @@ from anytile.gpu.thread_ir import WORD_BYTES
 # Far past what fits, and so already slow; with more, assembling takes minutes.
 MAX_REGISTERS_IN_A_TILE = 512
 
+_MOST_SLICED_REGISTERS = 256
 _VIEWS = ("iota", "broadcast_in_dim", "reshape", "address")
 
 
@@ -133,6 +134,14 @@ class _Distribution:
             return home
         return self.get(value, self.assignment[value])
 
+    def _taken_from(self, take: ir.Op) -> ir.Value:
+        """One conversion serves all of a tile's many slices."""
+        if part := self.assignment.slices.get(take):
+            layout = part.around(self.assignment[take.result])
+            if len(layout.indices) <= _MOST_SLICED_REGISTERS:
+                return self.get(take.operands[0], layout)
+        return self._in_registers(take.operands[0])
+
     def _dot_operand(self, dot: ir.Op, side: int) -> ir.Value:
         """Dots that are alike share it."""
         value = dot.operands[side]
@@ -158,7 +167,7 @@ class _Distribution:
             accumulator = self._in_registers(op.operands[0])
             return self._like(op, [accumulator], accumulator.layout)
         if op.name == "take":
-            tile, layout = self._in_registers(op.operands[0]), assignment[op.result]
+            tile, layout = self._taken_from(op), assignment[op.result]
             return self._like(op, [tile, *(self.get(x, layout) for x in op.operands[1:])], layout)
         if op.name == "bulk_store":
             layout = assignment[op.operands[-2]]

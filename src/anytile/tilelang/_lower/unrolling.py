@@ -16,6 +16,7 @@ from anytile.tilelang._language.buffers import Storage
 from anytile.tilelang._language.expr import Axis, Expr, apply, cast, expr
 from anytile.tilelang._lower.pieces import SHORT_ARRAY, piece_widths, with_arrays_cut
 from anytile.tilelang._lower.placement import is_tile, scratch_storages
+from anytile.tilelang._lower.slices import with_slices_unrolled
 from anytile.tilelang._lower.substitution import can_substitute, periodic, substituted
 from anytile.tilelang._lower.variance import Variance
 from anytile.tilelang._lower.widening import widened
@@ -58,7 +59,7 @@ def _for_buffers(launch: tree.Launch, arrays_overlap: bool) -> tree.Launch:
         long = {x for x in more if math.prod(x.root.shape) > SHORT_ARRAY}
         if long <= piece_widths(trial.body).keys():
             result = trial
-    return result
+    return with_slices_unrolled(result, in_scratch - rescued)
 
 
 def unroll_asynchronous(launch: tree.Launch) -> tree.Launch:
