@@ -103,7 +103,7 @@ class Accesses:
         vector = op.attrs["vector"] if self.space(access) is Space.GLOBAL else ()
         pieces = list(self.pieces(access, layout, vector, once=True))
         reads = is_used or op.attrs["order"].acquires  # a reduction alone acquires nothing
-        kind, dtype = op.attrs["kind"], op.result.dtype
+        kind, dtype = op.attrs["kind"], data[0].dtype
         commutes = kind in COMMUTING and dtype.is_integer and not (reads or ir.is_fence(op))
         self.mark(op, update=(kind, dtype) if commutes else None)
         old: dict[int, ir.Value] = {}
