@@ -74,5 +74,6 @@ def write(whole: ir.Value, runs: Sequence[Run], value: Tile, mask: Tile) -> ir.V
     old = ir.reshape(whole, shape)
     if (earlier := old.defined_by("select")) and ~earlier.operands[0] is is_written:
         # The two sides of a branch leave nothing of what was there before it.
-        return ir.reshape(ir.select(*earlier.operands[:2], spread(value)), whole.shape)
+        condition, chosen, _ = earlier.operands
+        return ir.reshape(ir.select(condition, chosen, spread(value)), whole.shape)
     return ir.reshape(ir.select(is_written, spread(value), old), whole.shape)
