@@ -3,8 +3,9 @@
 home=$(cd "$(dirname "$0")/.." && pwd)/.venv-windows
 python="Z:${home//\//\\}\\python"
 export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEPATH="$python;$python\\Library\\bin"
-# The C runtime that comes with that Python, in place of Wine's. No debugger waits at a crash.
-export WINEDLLOVERRIDES='ucrtbase=n;winedbg.exe=d'
+# The C and C++ runtimes that come with that Python, in place of Wine's. If the two kinds are mixed,
+# each error that PyTorch throws corrupts the heap. No debugger waits at a crash.
+export WINEDLLOVERRIDES='ucrtbase,vcruntime140,vcruntime140_1,msvcp140,concrt140=n;winedbg.exe=d'
 export KMP_AFFINITY=disabled # PyTorch's OpenMP would ask about NUMA, which Wine cannot answer
 # A Windows program cannot use a Unix file or terminal as it would its own, but it can use a pipe.
 set -o pipefail

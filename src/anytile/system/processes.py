@@ -27,6 +27,7 @@ if sys.platform == "win32":
     _WORD, _KERNEL = ctypes.c_void_p, ctypes.WinDLL("kernel32")
     _KERNEL.CreateJobObjectW.restype = _KERNEL.OpenProcess.restype = _WORD
     _KILL_ON_JOB_CLOSE, _SILENT_BREAKAWAY_OK, _EXTENDED_LIMITS = 0x2000, 0x1000, 9
+    _DIE_ON_UNHANDLED_EXCEPTION = 0x400  # or a crash might wait in a dialog, and pass for a hang
     _FIRST_NT_ERROR = 0xC0000000
 
 
@@ -79,7 +80,7 @@ class Apart:
                 startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [stacks]}),
                 creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
             )
-            self._job = _job_of(self.process.pid, _KILL_ON_JOB_CLOSE)
+            self._job = _job_of(self.process.pid, _KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
             assert self.process.stdin
             with self.process.stdin as pipe:  # a socket is not inherited, but described
                 pipe.write(theirs.share(self.process.pid))
