@@ -18,9 +18,9 @@ def test_generated_kernels_match_the_interpreter(seed):
 
 @pytest.mark.parametrize("seed", range(5000, 5060))
 def test_batching_and_streaming_change_no_result(seed, monkeypatch):
-    def forced(function, grid):
+    def forced(function, machine, sizes):
         batch = (4, 3)[seed % 2] if passes.can_batch(function) else 1
-        return mapping.Mapping(batch, streams=True)
+        return mapping.Mapping(batch, streams=True, splits=True)
 
     monkeypatch.setattr("anytile.cpu.target.choose_mapping", forced)
     kernels.check(seed, straight=True)

@@ -141,6 +141,23 @@ def test_a_large_launch_shares_its_programs(how):
 
 
 @triton.jit
+def long_sum(a, b, out, n):
+    total = tl.zeros((1024,), tl.float32)
+    for start in range(0, 1 << 19, 1024):
+        total += tl.load(a + start + tl.arange(0, 1024))
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+def test_it_shares_out_a_split_reduction():
+    x, y, z = torch.ones(1 << 19), torch.ones(16), torch.zeros(16)
+    it = Repeated([x, y, z, 32], kernel=long_sum)
+    assert it.compiled._code._precompiled.artifact.binary.layout.parts > 1
+    for scale in (2, 3):
+        it.native(scale * x, y, z, 32, stream=0)
+        assert not it.calls and z[:3].tolist() == [scale << 19, scale << 19, 0]
+
+
+@triton.jit
 def waits(a, b, out, n):
     while tl.load(a, volatile=True) == 0:
         tl.store(out, 1.0)

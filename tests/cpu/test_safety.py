@@ -137,3 +137,17 @@ def test_inline_ptx_without_operands_is_refused_between_a_load_and_its_use():
 
     with pytest.raises(CompileError, match="only run on an NVIDIA GPU"):
         add_processor.launch((1,), [np.zeros(8, np.int32)])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+def test_every_second_element_is_read_up_to_the_arrays_end(dtype):
+    @kernel
+    def alternate(x, out, low, high):
+        i = ir.iota(200)
+        store(out, i, load(x, 2 * i, (low <= i) & (i < high)))
+
+    for low, high in [(0, 200), (0, 64), (0, 65), (3, 131), (3, 132), (9, 10)]:
+        x, (out, expected) = np.arange(2 * high - 1).astype(dtype), np.zeros((2, 200), dtype)
+        alternate.launch((1,), (x, out, low, high))
+        expected[low:high] = x[2 * low :: 2]
+        np.testing.assert_array_equal(out, expected)

@@ -90,6 +90,24 @@ def test_constants_pick_the_variant_at_any_size(call, n):
     assert "#define k_scale_HOW_mul 1" in call.header
 
 
+@triton.jit
+def long_sums(x, out):
+    total = tl.zeros((64,), tl.float32)
+    for start in range(0, 1 << 19, 64):
+        total += tl.load(x + tl.program_id(0) + start + tl.arange(0, 64))
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+def test_a_split_reduction_has_the_bits_that_it_has_in_python(tmp_path):
+    x, expected = aligned((1 << 19) + 20), aligned(20)
+    x[:] = np.random.default_rng(0).random(len(x))
+    launches = recorded(lambda: long_sums[(20,)](x, expected))
+    call = Loaded(launches, cpu.Target(llvm.host()), tmp_path)
+    for rows in (1, 15, 20):
+        assert call("long_sums", rows, 1, 1, x, out := aligned(20)) == 0
+        assert (out[:rows] == expected[:rows]).all() and not out[rows:].any()
+
+
 def test_each_broken_assumption_has_its_status_and_writes_nothing(call):
     x, y, out = arrays(128)
     for status, grid, arguments in [

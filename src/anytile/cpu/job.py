@@ -37,6 +37,7 @@ UNFINISHED = 264  # whether it was stopped, or a worker was suspended
 HALTED = 272  # whether a program failed an assertion
 RESUMED_KERNEL = 280  # in a round, where `KERNEL` is the routine that calls it
 SEATS = 288  # how many more threads may join in
+ARRIVALS = 296  # 16 bytes, each of which counts the finished parts of one program's split reduction
 ARGUMENTS = 320
 
 # The log of out-of-bounds reads is a count, then three fields for each site and MEMORY, as above.

@@ -15,6 +15,7 @@ from anytile.cpu.products import convert_operands
 from anytile.cpu.program import ProgramLowering
 from anytile.cpu.resumable import make_resumable
 from anytile.cpu.rows import separate_rows
+from anytile.cpu.split_reductions import LEAST_PART_LANES, PARTS, Tasks, find_split
 from anytile.cpu.waits import WaitLayout, WaitLowering, claim_arena, end_round_after
 from anytile.errors import Location
 
@@ -27,9 +28,11 @@ class Layout:
 
     parameters: tuple[ir.Parameter, ...]
     sites: tuple[Location | None, ...]
+    job_bytes: int
     arena_bytes: int
     batch: int
-    work: int  # roughly how many elements one program moves or computes
+    parts: int  # in a grid of fewer programs than this, each part of a program is claimed as one
+    work: int  # roughly how many elements one program or part moves or computes
     waits: WaitLayout
     uses_amx: bool
     in_a_row: int  # how many programs a thread should take at once, if there are enough
@@ -72,10 +75,14 @@ def lower(
     if mapping.batch > 1:
         function = _batched(function, mapping.batch)
     function = reduce_in_loops(function, carried_bytes(machine))
+    parameters = function.parameters
+    if split := find_split(function) if mapping.splits else None:
+        function = split.rewritten()
     function = passes.remove_dead_code(orient_accesses(separate_rows(function)))
     function = convert_operands(merge_fallbacks(function), machine)
     function = ir.hoist_invariants(passes.remove_dead_code(function))
-    dtypes = [parameter.dtype for parameter in function.parameters]
+    dtypes = [parameter.dtype for parameter in parameters]
+    job_bytes = jobs.layout(dtypes).size
     waits, amx_depth = ir.Waits(function), amx.depth_of(function, machine)
     lowered = ir.Function(f"kernel_{function.name}", [ir.Parameter("job", ir.I64)])
     with ir.building(lowered) as (job,):
@@ -92,6 +99,8 @@ def lower(
         in_a_row = programs_in_a_row(function, chained)
         width, height, depth = grid = [ir.read(job, jobs.GRID + 8 * k, ir.I64) for k in range(3)]
         width = ir.quotient(width + (mapping.batch - 1), mapping.batch)
+        if tasks := split and Tasks(split, frame, grid, job_bytes):
+            width, job_bytes = width * tasks.per_program, tasks.job_bytes
         # A program that waits would hold up the rest of its chunk.
         chunk = ir.as_i64(1) if waits.loops else ir.read(job, jobs.CHUNK, ir.I64)
         total = width * height * depth
@@ -102,8 +111,9 @@ def lower(
 
         def run_program(_: ir.Value, state: ir.Values) -> ir.Values:
             x, y, z, fuel = state
-            lowering = ProgramLowering(function, frame, waiting, (x, y, z), grid, fuel, batches)
-            fuel = lowering.run_program(arguments)
+            own_x, more = tasks.locate(x, y, z) if tasks else (x, ())
+            lowering = ProgramLowering(function, frame, waiting, (own_x, y, z), grid, fuel, batches)
+            fuel = lowering.run_program([*arguments, *more])
             ends_row = ir.equal(x + 1, width)
             ends_plane = ends_row & ir.equal(y + 1, height)
             y = ir.select(ends_plane, 0, y + ir.as_i64(ends_row))
@@ -130,11 +140,13 @@ def lower(
     if wait_layout.sites:
         lowered = make_resumable(lowered, frame)
     layout = Layout(
-        function.parameters,
+        parameters,
         tuple(frame.sites),
+        job_bytes,
         frame.arena_bytes,
         mapping.batch,
-        _work(function.body),
+        PARTS if split else 1,
+        max(_work(function.body), LEAST_PART_LANES if split else 0),
         wait_layout,
         bool(amx_depth),
         in_a_row,

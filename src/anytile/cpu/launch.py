@@ -71,16 +71,18 @@ class Executable:
         job = jobs.layout(self._dtypes)
         self._pack = partial(job.pack, *jobs.ABSOLUTE_RECORD)
         self._packed_part = slice(job.size)
-        self._job_bytes = in_pages(job.size)
+        self._job_bytes = in_pages(binary.layout.job_bytes)
         self._arena_bytes = in_pages(binary.layout.arena_bytes)
         self._one_thread_bytes = self._job_bytes + self._arena_bytes
         self._least_shared = 2 * WORK_PER_THREAD // binary.layout.work
-        self._batch = binary.layout.batch
+        self._batch, self._parts = binary.layout.batch, binary.layout.parts
         self._reporter = Reporter(binary.layout)
         self._read_log = self._reporter.log_address
 
     def programs_of(self, x: int, y: int, z: int) -> int:
-        return -(-x // self._batch) * y * z
+        """As threads claim them: a batch is one, and so is each part that is shared out."""
+        programs = -(-x // self._batch) * y * z
+        return programs * self._parts if programs < self._parts else programs
 
     def packed(self, x: int, y: int, z: int, *words: ir.Number) -> bytes:
         """A job for one thread."""

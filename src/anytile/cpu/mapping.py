@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from anytile import ir, passes
+from anytile import ir, llvm, passes
+from anytile.cpu.accumulators import reduce_in_loops
+from anytile.cpu.frame import carried_bytes
+from anytile.cpu.split_reductions import Split, find_split
 from anytile.passes.analysis.flow import Flow
+from anytile.passes.analysis.intervals import Interval
 
 _STREAMED_BYTES = 1 << 25  # an output this large would only push everything else out of the cache
 _ROW_BYTES = 1024  # how much of a row a batch should read at once
@@ -19,6 +23,7 @@ _DIVISIONS = ("idiv", "rem", "shr", "and")
 class Mapping(NamedTuple):
     batch: int = 1  # how many neighbouring programs run as one
     streams: bool = False  # whether stores pass the cache by
+    splits: bool = False  # whether a long reduction runs in parts, which threads may share
 
 
 def _best_batch(function: ir.Function, accesses: Sequence[ir.Op]) -> int:
@@ -56,9 +61,20 @@ def _survey(function: ir.Function) -> tuple[int, int]:
     return _best_batch(function, accesses), max((x.count * x.dtype.size for x in stored), default=0)
 
 
-def choose_mapping(function: ir.Function, grid: Sequence[int]) -> Mapping:
+@lru_cache(maxsize=256)
+def _split_of(function: ir.Function, register_bytes: int) -> Split | None:
+    return find_split(reduce_in_loops(function, register_bytes))
+
+
+def choose_mapping(
+    function: ir.Function, machine: llvm.Machine, sizes: Sequence[Interval]
+) -> Mapping:
+    """`sizes` bounds the grid's three sizes, and then the integer arguments."""
+    grid = [least for least, _ in sizes[:3]]
     (best, stored_bytes), programs = _survey(function), math.prod(grid)
     most = min(best, grid[0], programs // _LEAST_BATCHES)
     # Only a few sizes, as each needs code of its own.
     batch = next((x for x in (best, 64, 16, _LEAST_BATCH) if _LEAST_BATCH <= x <= most), 1)
-    return Mapping(batch, programs * stored_bytes >= _STREAMED_BYTES)
+    split = _split_of(function, carried_bytes(machine)) if batch == 1 else None
+    splits = split is not None and split.pays(sizes)
+    return Mapping(batch, programs * stored_bytes >= _STREAMED_BYTES, splits)

@@ -279,10 +279,10 @@ class ProgramLowering(ir.Rewriter, ir.Dispatcher[Sequence[Lowered] | None]):
         return [LoweredAccess(self.frame, op, operands).atomic(until)]
 
     @ir.rule("scratch")
-    def _scratch(self, op: ir.Op) -> ir.Values:
+    def _scratch(self, op: ir.Op, address: ir.Value | None = None) -> ir.Values:
         frame, size = self.frame, op.attrs["bytes"]
-        record = frame.reserve(CACHE_LINE + size, math.inf)
-        start = frame.arena + (record + CACHE_LINE)
+        record = frame.reserve(CACHE_LINE + (0 if address else size), math.inf)
+        start = address or frame.arena + (record + CACHE_LINE)
         for field, value in enumerate(jobs.Record(start, start, start + size, ir.as_i64(1))):
             ir.write(frame.arena, record + 8 * field, value)
         return [frame.arena + record - frame.job]

@@ -93,6 +93,22 @@ def _copy(dtype: ir.DType, writes: bool, array: V, arena: V, shape: ir.Shape = (
     ir.write(destination, 0, ir.read(source, 0, dtype, shape))
 
 
+def _load_alternate(dtype: ir.DType, array: V, stride: V, row: V, low: V, high: V) -> V:
+    """Of a row of every second element, copies whole vectors, and gives the lane after them.
+
+    It leaves the last lane, as the element after that one may be outside the array.
+    """
+    lanes = FILL_BYTES // dtype.size
+
+    def copy(i: V, _: object) -> None:
+        a, b = (ir.read(array, i * stride + at, dtype, (lanes,)) for at in (0, FILL_BYTES))
+        ir.write(row, i * dtype.size, ir.shuffle(a, b, range(0, 2 * lanes, 2)))
+
+    end = ir.select(ir.equal(stride, 2 * dtype.size), low + (high - low - 1 & -lanes), low)
+    ir.for_(low, end, lanes, (), copy)
+    return end
+
+
 def _row(
     dtype: ir.DType,
     writes: bool,
@@ -108,19 +124,26 @@ def _row(
     """Copies lanes `low` up to `high` of a row, whose lane 0 is at `start` in the array."""
     record, size, first = Record.read(job, memory), dtype.size, start + low * stride
 
-    def each(copy: Callable[[V, V], None]) -> None:
-        ir.for_(low, high, 1, (), lambda i, _: copy(start + i * stride, row + i * size))
+    def each(lane: V, copy: Callable[[V, V], None]) -> None:
+        ir.for_(lane, high, 1, (), lambda i, _: copy(start + i * stride, row + i * size))
 
     def at_once() -> None:
         ends = record.address + first, row + low * size
         ir.call("memmove", *(ends if writes else ends[::-1]), (high - low) * size)
 
+    def strided() -> None:
+        rest = (
+            low
+            if writes
+            else _load_alternate(dtype, record.address + start, stride, row, low, high)
+        )
+        each(rest, lambda at, lane: _copy(dtype, writes, record.address + at, lane))
+
     def unchecked() -> None:
-        strided = partial(each, lambda at, lane: _copy(dtype, writes, record.address + at, lane))
         ir.if_(ir.equal(stride, size), at_once, strided)
 
     inside = (low < high) & record.holds_view(first, [stride], [high - low], size, writes)
-    ir.if_(inside, unchecked, lambda: each(partial(_move, dtype, writes, job, site, memory)))
+    ir.if_(inside, unchecked, lambda: each(low, partial(_move, dtype, writes, job, site, memory)))
 
 
 def _pad(dtype: ir.DType, row: V, low: V, high: V, bits: V) -> None:

@@ -26,7 +26,7 @@ class Target:
         return repr(self.machine)
 
     def launch_kind(self, function: ir.Function, ranges: Sequence[Interval]) -> Mapping:
-        return choose_mapping(function, [least for least, _ in ranges[:3]])
+        return choose_mapping(function, self.machine, ranges)
 
     def lower(self, function: ir.Function, hints: passes.Hints) -> tuple[ir.Function, Layout]:
         mapping = hints.launch_kind

@@ -55,6 +55,11 @@ def _on_cpu(target: cpu.Target, function: ir.Function, hints: passes.Hints) -> C
         "registers": _counted(target.measure(binary).registers, "vector register"),
         "arena": f"{layout.arena_bytes:,} bytes a thread, for the tiles that are kept",
     }
+    if layout.parts > 1:
+        facts["split reduction"] = (
+            f"the first loop runs in {layout.parts} parts, which threads share in a grid of fewer"
+            " programs"
+        )
     return Compiled(facts, layouts, target.assembly(binary), {"Machine-level IR": lowered})
 
 

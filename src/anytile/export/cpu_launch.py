@@ -102,8 +102,9 @@ class CpuLauncher:
     ) -> V:
         layout, kernel = artifact.binary.layout, address_of(self._kernels[artifact.binary])
         dtypes = [x.dtype for x in layout.parameters]
-        job_bytes, arena_bytes = in_pages(jobs.layout(dtypes).size), in_pages(layout.arena_bytes)
+        job_bytes, arena_bytes = in_pages(layout.job_bytes), in_pages(layout.arena_bytes)
         programs = ir.quotient(grid[0] + (layout.batch - 1), layout.batch) * grid[1] * grid[2]
+        programs = ir.select(programs < layout.parts, programs * layout.parts, programs)
 
         def threads() -> list[V]:
             worthwhile = ir.cast(

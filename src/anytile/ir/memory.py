@@ -117,9 +117,9 @@ class Access:
         return Access.gather(self.base, self.lane_offsets(), self.live_lanes())
 
 
-def scratch(size: int) -> Value:
-    """The base of `size` bytes that are the program's own."""
-    return emit("scratch", (), [(MEMORY, ())], bytes=size).result
+def scratch(size: int, at: Value | None = None) -> Value:
+    """The base of `size` bytes that are the program's own. A target may give their address."""
+    return emit("scratch", [at] if at else [], [(MEMORY, ())], bytes=size).result
 
 
 def is_scratch(base: Value) -> bool:

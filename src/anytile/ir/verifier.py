@@ -182,7 +182,7 @@ def _addresses(op: Op) -> bool:
 _RULES: dict[str, Callable[[Op], bool]] = {
     "program_id": signature(gives=[I32]),
     "num_programs": signature(gives=[I32]),
-    "scratch": signature(gives=[MEMORY]),
+    "scratch": lambda op: signature(gives=[MEMORY])(op) or signature([I64], [MEMORY])(op),
     "barrier": signature(),
     "halt": signature(),
     "fence": lambda op: (

@@ -35,7 +35,7 @@ _RULES: dict[str, Callable[..., int]] = {
     "idiv": lambda op, a, b: max(a // b, 1) if _second_constant(op) == b else 1,
     "select": lambda op, condition, a, b: min(a, b),
     "cast": lambda op, a: 1 if op.attrs["saturate"] or op.result.dtype is ir.BOOL else a,
-    "scratch": lambda op: 16,
+    "scratch": lambda op, at=16: at,
 }
 
 
