@@ -17,6 +17,7 @@ V = ir.Value
 
 FULL_TANK = ir.constant(1 << 22, ir.I64)  # in lanes computed
 _PATIENCE = 100_000_000  # nanoseconds between visits to Python, each of which waits for the GIL
+_EAGER_POLLS = 1 << 13  # before it yields, which on a busy machine costs a whole time slice
 
 _PYTHON = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch")
 IMPORTS = {
@@ -88,9 +89,13 @@ def _poll(job: V) -> None:
 def _take_part(job: V) -> None:
     """Runs the kernel, if a seat is left. The main thread then polls while others still run."""
 
-    def wait(_: object) -> None:
+    def wait(polls: ir.Values) -> ir.Values:
         ir.call("anytile_poll", job)
-        ir.call(NATIVES.give_way)
+        ir.if_(polls[0] > _EAGER_POLLS, lambda: ir.call(NATIVES.give_way))
+        return [polls[0] + 1]
+
+    def wait_for_others() -> None:
+        ir.while_([ir.as_i64(0)], others_run, wait)
 
     def others_run(_: object) -> V:
         return ir.read(job, jobs.RUNNING, ir.I64, volatile=True) > 0
@@ -99,7 +104,7 @@ def _take_part(job: V) -> None:
     has_seat = ir.update("add", job + jobs.SEATS, ir.as_i64(-1)) > 0
     ir.if_(has_seat, lambda: ir.call("anytile_invoke", ir.read(job, jobs.KERNEL, ir.I64), job))
     ir.update("add", job + jobs.RUNNING, ir.as_i64(-1))
-    ir.if_(_is_main_thread(job), lambda: ir.while_((), others_run, wait))
+    ir.if_(_is_main_thread(job), wait_for_others)
 
 
 ROUTINES: dict[str, Callable[..., None]] = {"anytile_poll": _poll, "anytile_take_part": _take_part}
