@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from anytile import ir
 from anytile.cpu.frame import CACHE_LINE, Frame
+from anytile.cpu.routines import STREAM_LEAD
 from anytile.cpu.rows import rows_walked
 from anytile.cpu.tiles import Buffer, Memo, Point, Tile
 
 _PAGE = 4096
 _LEAD = 4096  # bytes that should be on their way, to cover the latency of memory
-_STREAM_LEAD = 3 * _PAGE // 2  # so that the two never start on a page together
 _LARGEST_TILE = 1 << 17  # the next would push this one out of the cache
 
 
@@ -82,7 +82,7 @@ def prefetcher(
     size, row_bytes = math.prod(view.shape) * view.dtype.size, view.shape[-1] * view.dtype.size
     has_short_rows = len(view.shape) > 1 and row_bytes < _PAGE
     if is_lone_stream and not is_busy:
-        lead = ir.as_i64(_STREAM_LEAD)
+        lead = ir.as_i64(STREAM_LEAD)
     elif has_short_rows and size > _LARGEST_TILE:
         lead = view.strides[-2] * -(-_LEAD // row_bytes)
     elif has_short_rows or (is_busy and size <= 2 * _LARGEST_TILE):

@@ -14,6 +14,7 @@ from anytile.cpu.job import Record
 V = ir.Value
 _GROUP = 16  # lanes of a gather that are tried as one run
 FILL_BYTES = 64  # a fill may pass the end of its row by less than this
+STREAM_LEAD = 6144  # a page and a half, so that reads and prefetches never start on a page together
 
 
 def _note_write(job: V, site: V, memory: V, offset: V) -> None:
@@ -101,7 +102,10 @@ def _load_alternate(dtype: ir.DType, array: V, stride: V, row: V, low: V, high: 
     lanes = FILL_BYTES // dtype.size
 
     def copy(i: V, _: object) -> None:
-        a, b = (ir.read(array, i * stride + at, dtype, (lanes,)) for at in (0, FILL_BYTES))
+        lines = i * stride, i * stride + FILL_BYTES
+        a, b = (ir.read(array, at, dtype, (lanes,), volatile=True) for at in lines)  # in order
+        for at in lines:
+            ir.emit("prefetch", [array, at + STREAM_LEAD])
         ir.write(row, i * dtype.size, ir.shuffle(a, b, range(0, 2 * lanes, 2)))
 
     end = ir.select(ir.equal(stride, 2 * dtype.size), low + (high - low - 1 & -lanes), low)
