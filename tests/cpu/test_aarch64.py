@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from anytile import runtime
+from tests.cpu.test_split_reductions import LONG, row_sums
 from tests.support import emulation, kernels
 
 pytestmark = pytest.mark.long
@@ -39,3 +42,12 @@ def test_generated_kernels_match_the_interpreter(seed):
     with emulation.available() as target:
         kernels.check(seed, emulation.WAY)
     assert target.launches
+
+
+def test_a_split_reduction_is_right():
+    x = (np.arange(LONG + 17) % 7).astype(np.float32)
+    with emulation.available() as target, runtime.interpreting(emulation.WAY):
+        for rows in (3, 17):
+            row_sums[(rows,)](x, out := np.zeros(rows, np.float32), LONG, 1, 64)
+            assert out.tolist() == [x[row : row + LONG].sum() for row in range(rows)]
+    assert target.guests[0].layout.parts > 1

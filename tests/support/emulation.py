@@ -83,7 +83,8 @@ class Guest:
         for dtype in dtypes:
             records += [at] * (dtype is ir.MEMORY)
             at += 4 if dtype is ir.MEMORY else 1
-        read_log = in_pages(job.size) + THREADS * arena_bytes
+        job_bytes = in_pages(self.layout.job_bytes)
+        read_log = job_bytes + THREADS * arena_bytes
         size, copies = read_log + in_pages(jobs.READ_LOG_BYTES), {}
         for low, high in merged(tuple(words[at + 1 : at + 3]) for at in records):
             copies[low, high] = size + low % mmap.PAGESIZE  # keeps the alignment
@@ -94,7 +95,7 @@ class Guest:
             words[at : at + 3] = [address + shift for address in words[at : at + 3]]
 
         image = bytearray(size)
-        fixed = 1, in_pages(job.size), arena_bytes, 0, 0, BASE + read_log
+        fixed = 1, job_bytes, arena_bytes, 0, 0, BASE + read_log
         job.pack_into(image, 0, *jobs.ABSOLUTE_RECORD, *grid, *fixed, *words)
         for (low, high), start in copies.items():
             image[start : start + high - low] = ctypes.string_at(low, high - low)

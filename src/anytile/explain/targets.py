@@ -56,7 +56,7 @@ def _on_cpu(target: cpu.Target, function: ir.Function, hints: passes.Hints) -> C
         "arena": f"{layout.arena_bytes:,} bytes a thread, for the tiles that are kept",
     }
     if layout.parts > 1:
-        facts["split reduction"] = (
+        facts["splitting"] = (
             f"the first loop runs in {layout.parts} parts, which threads share in a grid of fewer"
             " programs"
         )

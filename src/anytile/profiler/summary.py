@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from anytile import cuda
+from anytile import cpu, cuda
 from anytile.cpu.frame import CACHE_LINE
 from anytile.cpu.threads import thread_count
 from anytile.errors import AnytileError
@@ -81,6 +81,10 @@ class _Summary:
         self._code = self._compile(target) if isinstance(target, cuda.Target) else None
         if not isinstance(target, cuda.Target):
             self._add_samples()
+            if variant.executable and isinstance(
+                binary := variant.artifact_for(series.sizes).binary, cpu.Binary
+            ):
+                kernel.blocks *= binary.layout.parts
         if series.counts:
             self._add_accesses(series.counts)
             self._add_speeds(self._add_arithmetic(series.counts))
