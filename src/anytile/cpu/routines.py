@@ -136,11 +136,8 @@ def _row(
         ir.call("memmove", *(ends if writes else ends[::-1]), (high - low) * size)
 
     def strided() -> None:
-        rest = (
-            low
-            if writes
-            else _load_alternate(dtype, record.address + start, stride, row, low, high)
-        )
+        array = record.address + start
+        rest = low if writes else _load_alternate(dtype, array, stride, row, low, high)
         each(rest, lambda at, lane: _copy(dtype, writes, record.address + at, lane))
 
     def unchecked() -> None:
