@@ -328,3 +328,76 @@ def test_a_shared_buffer_that_fits_leaves_room_for_conversions(run):
     assert (run(_beside_a_table(904), at, x, y).reshape(2, 64, 64) == expected).all()
     with pytest.raises(SharedMemoryError):
         run(_beside_a_table(912), at, x, y)
+
+
+def test_a_loop_keeps_the_count_that_its_role_gives_it(run):
+    @T.prim_func
+    def kernel(out: T.Tensor((64, 4), "int32")):
+        with T.Kernel(1, threads=64):
+            tx, barrier = T.get_thread_binding(), T.alloc_barrier(32)
+            for i in T.serial(tx // 32 * 2 + 2):
+                out[tx, i] = 1
+            if tx < 32:
+                T.barrier_arrive(barrier)
+            else:
+                T.barrier_wait(barrier, 0)
+
+    assert run(kernel, np.zeros((64, 4), np.int32)).sum(1).tolist() == [2] * 32 + [4] * 32
+
+
+def test_each_copy_of_an_unrolled_loop_has_inner_loops_of_its_own(run):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 32), "int32"), out: T.Tensor((2, 4, 32, 4), "int32")):
+        with T.Kernel(1, threads=32):
+            tx, stage = T.get_thread_binding(), T.alloc_shared((4, 32), "int32")
+            for row in T.serial(4):
+                T.async_copy(x[row, :], stage[row, :])
+                for i in T.serial(row + 1):
+                    out[0, row, tx, i] = 1
+                for i in T.serial(4):
+                    if row == 0:
+                        out[1, row, tx, 0] += i
+                    else:
+                        out[1, row, tx, i] = i
+            T.ptx_wait_group(1)
+            T.ptx_wait_group(0)
+
+    found = run(kernel, np.zeros((4, 32), np.int32), np.zeros((2, 4, 32, 4), np.int32))
+    expected = np.array([np.tri(4), [[6, 0, 0, 0], *[range(4)] * 3]])
+    assert (found == expected[:, :, None]).all()
+
+
+def test_a_warps_barrier_orders_the_stores_of_its_iterations(run):
+    @T.prim_func
+    def kernel(out: T.Tensor((35,), "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.serial(4):
+                out[T.get_thread_binding() + i] = i
+                T.sync_warp()
+
+    assert run(kernel, np.zeros(35, np.int32)).tolist() == [0, 1, 2] + [3] * 32
+
+
+def test_the_list_of_wanted_iterations_may_divide_its_index(run):
+    @T.prim_func
+    def kernel(
+        given: T.Tensor((4,), "int32"),
+        x: T.Tensor((8, 16, 16), "float32"),
+        out: T.Tensor((16, 16), "float32"),
+    ):
+        with T.Kernel(1, threads=32):
+            flags, tile = T.alloc_shared((4,), "int32"), T.alloc_shared((16, 16), "float32")
+            total = T.alloc_fragment((16, 16), "float32")
+            for j in T.Parallel(8):
+                if j % 2 == 0:
+                    flags[j // 2] = given[j // 2]
+            for k in T.serial(8):
+                if flags[k // 2] > 0:
+                    T.copy(x[k, :, :], tile)
+                    T.gemm(tile, tile, total)
+            T.copy(total, out)
+
+    x = np.random.default_rng(0).integers(-8, 8, (8, 16, 16)).astype(np.float32)
+    given = np.int32([1, 0, 1, 1])
+    found = run(kernel, given, x, np.zeros((16, 16), np.float32))
+    np.testing.assert_array_equal(found, (x @ x)[given.repeat(2) > 0].sum(0))

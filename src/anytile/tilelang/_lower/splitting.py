@@ -48,7 +48,12 @@ def _cuts(loop: tree.Lanes, storages: Container[Storage]) -> Iterator[tuple[Axis
         for axis in filter(terms.__contains__, loop.axes):
             size, rest = divmod(int(x.args[1]), terms[axis])
             is_even = not rest and 1 < size < axis.size and axis.size % size == 0
-            if is_even and can_substitute(loop.body):
+            # A scan or a product names its axes, which have to stay whole.
+            if (
+                is_even
+                and can_substitute(loop.body)
+                and not tree.operations(loop.body, "scan", "dot")
+            ):
                 yield axis, size
 
 

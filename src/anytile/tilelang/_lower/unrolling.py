@@ -77,7 +77,7 @@ def unroll_asynchronous(launch: tree.Launch) -> tree.Launch:
                 waits = kinds & {tree.Wait, tree.Drain, tree.Barrier}
                 if tree.Async in kinds and (twin.asks_to_unroll or not waits):
                     copies = (substituted(twin.body, twin.axis, expr(i)) for i in range(count))
-                    result += [s for each in copies for s in each]
+                    result += [s for each in copies for s in _with_exact_axes(each)]
                     continue
             result.append(twin)
         return result
@@ -111,7 +111,10 @@ def _out_of_scratch(
 
 
 def _with_exact_axes(body: tree.Body) -> tree.Body:
-    """The copies of an unrolled loop's inner loop share an axis, as long as the longest."""
+    """The copies of an unrolled loop's inner loop share an axis, as long as the longest.
+
+    One can be widened only with an axis of its own.
+    """
     copies = [tree.with_bodies(statement, _with_exact_axes) for statement in body]
     for position, loop in enumerate(copies):
         if not (isinstance(loop, tree.Loop) and loop.condition is None and loop.count is not None):

@@ -38,10 +38,8 @@ def widened(launch: tree.Launch, arrays_overlap: bool, longest: int = 0) -> tree
             elements = max([lanes, *copies])  # each iteration would get its own arrays
             if (
                 isinstance(loop, tree.Loop)
-                and loop.condition is None
-                and loop.count is not None
-                and loop.count.is_constant
-                and 1 < loop.count.value <= room // elements
+                and loop.runs_in_full
+                and 1 < loop.axis.size <= room // elements
                 and all(map(_may_widen, tree.walk(loop.body)))
                 and is_independent(loop, variance, arrays_overlap, own[loop])
             ):
@@ -49,7 +47,7 @@ def widened(launch: tree.Launch, arrays_overlap: bool, longest: int = 0) -> tree
                     (loop.axis,), "each", loop.body, location=loop.location
                 )
                 changed.append((new, own[loop]))
-                lanes = elements * int(loop.count)
+                lanes = elements * loop.axis.size
             widest = max(widest, lanes)
         return widest
 
@@ -94,6 +92,8 @@ def is_independent(
                 return False
         return True
 
+    # With no barrier, threads that store to one element in different iterations would be racing.
+    has_barrier = any(isinstance(s, tree.Rendezvous) for s in inside)
     for storage in written:
         if any(isinstance(s, tree.Update) and s.storage is storage for s in inside):
             if not _only_combines(inside, storage):
@@ -106,7 +106,8 @@ def is_independent(
             for x in tree.nodes(root)
             if x.op == "load" and x.attrs["buffer"].data is storage
         ]
-        first, is_alone = accesses[0], storage.is_private or len(accesses) == 1
+        first = accesses[0]
+        is_alone = storage.is_private or (len(accesses) == 1 and not has_barrier)
         if any(x.attrs["buffer"] is not first.attrs["buffer"] for x in accesses):
             return False
         moving = changing | (variance.scopes[loop].lanes - variance.threads)
