@@ -17,6 +17,7 @@ INDICES = {
     "block": lambda n: ir.reshape(ir.iota(32, n.dtype), (4, 8)) + (n - 31),
     "gather": lambda n: (ir.iota(32, n.dtype) ^ 1) + (n - 31),
     "run in a gather": lambda n: (ir.iota(32, n.dtype) ^ 16) + (n - 31),
+    "short runs in a gather": lambda n: (ir.iota(32, n.dtype) ^ 12) + (n - 31),
 }
 
 

@@ -49,3 +49,21 @@ def test_looking_ahead_past_the_indices_or_at_wild_ones_is_harmless(monkeypatch,
         copy_rows(32).launch((40,), (table, index, out, 19))
     np.testing.assert_array_equal(out[:, :19], table[index[:40]])
     assert calls
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_runs_of_four_are_gathered_and_scattered_in_order(dtype):
+    @kernel
+    def move(x, index, gathered, scattered):
+        lanes = ir.iota(64)
+        at = load(index, lanes)
+        store(gathered, lanes, load(x, at, ir.not_equal(lanes, 50)))
+        store(scattered, at, load(x, lanes), ir.not_equal(lanes, 50))
+
+    index = np.int32(np.random.default_rng(0).integers(0, 60, (16, 1)) + np.arange(4)).ravel()
+    index[21] = 0
+    x, is_live = np.arange(1, 65).astype(dtype), np.arange(64) != 50
+    gathered, scattered, expected = np.zeros((3, 64), dtype)
+    move.launch((1,), (x, index, gathered, scattered))
+    expected[index[is_live]] = x[is_live]
+    np.testing.assert_array_equal([gathered, scattered], [x[index] * is_live, expected])

@@ -5,7 +5,8 @@ kernels keeps those free of masks, and quick to compile.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 
 from anytile import ir
 from anytile.cpu import job as jobs
@@ -13,6 +14,7 @@ from anytile.cpu.job import Record
 
 V = ir.Value
 _GROUP = 16  # lanes of a gather that are tried as one run
+_SHORT_RUN = 4  # and then as runs of so many, such as the vectors of a TileLang kernel's threads
 FILL_BYTES = 64  # a fill may pass the end of its row by less than this
 STREAM_LEAD = 6144  # a page and a half, so that reads and prefetches never start on a page together
 
@@ -234,25 +236,53 @@ def _lanes(
     count: V,
 ) -> None:
     """Gathers or scatters live lanes. Unless `memories` is null, it has each lane's MEMORY."""
-    size, record = dtype.size, Record.read(job, memory)
+    size, record, is_one = dtype.size, Record.read(job, memory), ir.equal(memories, 0)
 
     def one_by_one(low: V, high: V) -> None:
         def move(i: V) -> None:
-            (own,) = ir.if_(
-                ir.equal(memories, 0), lambda: [memory], lambda: [ir.read(memories, i * 8, ir.I64)]
-            )
-            _move(dtype, writes, job, site, own, ir.read(offsets, i * 8, ir.I64), tile + i * size)
+            at, lane = ir.read(offsets, i * 8, ir.I64), tile + i * size
+
+            def check() -> None:
+                (own,) = ir.if_(
+                    is_one, lambda: [memory], lambda: [ir.read(memories, i * 8, ir.I64)]
+                )
+                _move(dtype, writes, job, site, own, at, lane)
+
+            copy = partial(_copy, dtype, writes, record.address + at, lane)
+            ir.if_(is_one & record.holds(at, size, writes), copy, check)
 
         ir.for_(low, high, 1, (), lambda i, _: ir.if_(ir.read(mask, i, ir.BOOL), lambda: move(i)))
+
+    def in_short_runs(i: V, live: V) -> None:
+        def offset(lane: int, shape: ir.Shape = ()) -> V:
+            return ir.read(offsets, (i + lane) * 8, ir.I64, shape)
+
+        def try_copying() -> list[V]:
+            starts = offset(0, (_GROUP,)) - ir.iota(_GROUP, ir.I64) * size
+            firsts = ir.shuffle(starts, starts, [lane & -_SHORT_RUN for lane in range(_GROUP)])
+            runs = {k: offset(k) for k in range(0, _GROUP, _SHORT_RUN)}
+            tests = (record.holds(x, _SHORT_RUN * size, writes) for x in runs.values())
+            is_plain = reduce(and_, tests, ir.all_lanes(live & ir.equal(starts, firsts)))
+
+            def copy() -> None:
+                for k, at in runs.items():
+                    _copy(dtype, writes, record.address + at, tile + (i + k) * size, (_SHORT_RUN,))
+
+            ir.if_(is_plain, copy)
+            return [is_plain]
+
+        is_likely = ir.equal(offset(1) - offset(0), size) & is_one
+        (is_done,) = ir.if_(is_likely, try_copying, lambda: [ir.FALSE])
+        ir.if_(~is_done, lambda: one_by_one(i, i + _GROUP))
 
     def group(i: V, _: object) -> None:
         at, live = ir.read(offsets, i * 8, ir.I64, (_GROUP,)), ir.read(mask, i, ir.BOOL, (_GROUP,))
         first = ir.extract(at, 0)
         is_run = ir.all_lanes(live & ir.equal(at, ir.iota(_GROUP, ir.I64) * size + first))
         ir.if_(
-            is_run & ir.equal(memories, 0) & record.holds(first, _GROUP * size, writes),
+            is_run & is_one & record.holds(first, _GROUP * size, writes),
             lambda: _copy(dtype, writes, record.address + first, tile + i * size, (_GROUP,)),
-            lambda: ir.if_(~ir.all_lanes(~live), lambda: one_by_one(i, i + _GROUP)),
+            lambda: ir.if_(~ir.all_lanes(~live), lambda: in_short_runs(i, live)),
         )
 
     whole = count & -_GROUP
