@@ -16,6 +16,7 @@ from benchmarks.libraries import (
     serving_cases,
     tilelang_cases,
     tilelang_library_cases,
+    tilelang_script_cases,
     training_cases,
     triton_cases,
 )
@@ -27,7 +28,9 @@ SETS = {
     | serving_cases.CASES
     | training_cases.CASES,
     Language.cutile: cutile_cases.CASES,
-    Language.tilelang: tilelang_cases.CASES | tilelang_library_cases.CASES,
+    Language.tilelang: tilelang_cases.CASES
+    | tilelang_library_cases.CASES
+    | tilelang_script_cases.CASES,
 }
 CASES = {name: case for cases in SETS.values() for name, case in cases.items()}
 LANGUAGES = {name: language for language, cases in SETS.items() for name in cases}

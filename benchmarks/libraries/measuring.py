@@ -31,6 +31,7 @@ _COMPILING = {
     Language.tilelang: [
         "tilelang.cache.kernel_cache:KernelCache.cached",
         "tilelang.jit:JITImpl.compile",
+        "triton.runtime.jit:JITFunction._do_compile",
     ],
 }
 

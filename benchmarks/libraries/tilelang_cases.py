@@ -42,12 +42,12 @@ class _Entry(NamedTuple):
 _USUAL_ENTRY = _Entry("run_regression_perf", {})
 
 
-class _Found(BaseException):
+class Found(BaseException):
     """It carries the call out of the example, which would go on to compile more."""
 
 
 def _take(call: Call, *_: object, **__: object) -> NoReturn:
-    raise _Found(call)
+    raise Found(call)
 
 
 def _made_up(parameter: Parameter, supply: str) -> Tensor:
@@ -80,36 +80,48 @@ def _noting_tensors(kinds: Sequence[type], seen: list[object]) -> None:
         kind.__call__ = noting(kind.__call__)
 
 
-def _take_from_profiler(profiler: Profiler, **_: object) -> NoReturn:
+def _take_from_profiler(profiler: Profiler, *_: object, **__: object) -> NoReturn:
     given = [x for i, x in enumerate(profiler.params) if i not in profiler.result_idx]
     tensors = [_made_up(x, profiler.supply_type.name) for x in given]
     _take(lambda: (tensors, profiler.func(*tensors)))
 
 
+def stop_at_profiler() -> None:
+    profiler = inputs.library("tilelang.profiler").Profiler
+    profiler.do_bench = _take_from_profiler
+    profiler.assert_allclose = lambda *_, **__: None  # The sides are compared instead.
+
+
 def _timed_call(path: str, entry: _Entry) -> Call:
     assert inputs.setup.examples
-    file, profiler = inputs.setup.examples / f"{path}.py", inputs.library("tilelang.profiler")
-    do_bench = profiler.do_bench
+    file = inputs.setup.examples / f"{path}.py"
+    do_bench = inputs.library("tilelang.profiler").do_bench
     for name, module in list(sys.modules.items()):
         if "tilelang" in name and getattr(module, "__dict__", {}).get("do_bench") is do_bench:
             module.do_bench = _take
-    profiler.Profiler.do_bench = _take_from_profiler
-    profiler.Profiler.assert_allclose = lambda *_, **__: None  # The sides are compared instead.
+    stop_at_profiler()
     sys.path.insert(0, str(file.parent))
     sys.argv[1:] = []
     try:
         with card.released():
             example = runpy.run_path(str(file), run_name="example")
         example[entry.name](**entry.arguments)
-    except _Found as found:
+    except Found as found:
         return found.args[0]
     raise RuntimeError(f"{file} timed nothing")
 
 
 def _example(path: str, is_unordered: bool = False, entry: _Entry = _USUAL_ENTRY) -> Call:
-    """The call gives every tensor that its kernels were given or gave."""
-    timed, seen = _timed_call(path, entry), list[object]()
-    _noting_tensors([vars(sys.modules["tilelang.jit"])[x] for x in ("JITImpl", "JITKernel")], seen)
+    return with_tensors(_timed_call(path, entry), is_unordered)
+
+
+def kernel_classes() -> list[type]:
+    return [vars(inputs.library("tilelang.jit"))[x] for x in ("JITImpl", "JITKernel")]
+
+
+def with_tensors(timed: Call, is_unordered: bool = False) -> Call:
+    """A call that gives every tensor that its kernels were given or gave."""
+    _noting_tensors(kernel_classes(), seen := list[object]())
 
     def call() -> list[Tensor]:
         seen.clear()
@@ -151,11 +163,12 @@ def _case(path: str, seconds: int = 12, is_unordered: bool = False) -> Case:
     return Case(partial(_example, path, is_unordered), seconds)
 
 
-def _with_roles(path: str, seconds: int = 12, entry: _Entry = _USUAL_ENTRY) -> Case:
-    """An example that names Hopper's hardware."""
+def _extra(path: str, seconds: int = 12, entry: _Entry = _USUAL_ENTRY) -> Case:
     return Case(partial(_example, path, entry=entry), seconds, is_extra=True)
 
 
+_SPARSE = "blocksparse_attention/example_tilelang"
+_SPLIT_K = "gemm_splitk/example_tilelang_gemm_splitk"
 _WS = "warp_specialize/example_warp_specialize"
 _DECODE = _Entry("main", {"batch": 132, "heads": 128, "kv_ctx": 4096})
 _SEESAW = _Entry("test_sparse_mla_fwd_pipelined", {"S": 1024, "check_correctness": False})
@@ -176,7 +189,7 @@ CASES = {
     "tilelang gqa decode": _case("flash_decoding/example_gqa_decode", 18),
     "tilelang fp8 gemm": _case("gemm_fp8/example_tilelang_gemm_fp8_2xAcc"),
     "tilelang persistent gemm": _case("gemm/example_gemm_persistent"),
-    "tilelang split-k gemm": _case("gemm_splitk/example_tilelang_gemm_splitk"),
+    "tilelang split-k gemm": _case(_SPLIT_K),
     "tilelang dynamic gemm": _case("dynamic_shape/example_dynamic"),
     "tilelang fp4 gemm": _case("dequantize_gemm/example_dequant_gemm_fp4_hopper"),
     "tilelang w4a8 gemm": _case("dequantize_gemm/example_dequant_gemm_w4a8"),
@@ -184,14 +197,39 @@ CASES = {
     "tilelang fused moe": _case("fusedmoe/example_fusedmoe_tilelang", 30),
     "tilelang topk gates": _case("topk/example_topk"),
     "tilelang cast to fp8": _case("cast/example_per_token_cast_to_fp8"),
-    "tilelang roles barrier pipe gemm": _with_roles(f"{_WS}_gemm_barrierpipe_stage2"),
-    "tilelang roles soft pipe gemm": _with_roles(f"{_WS}_gemm_softpipe_stage2"),
-    "tilelang roles copy first gemm": _with_roles(f"{_WS}_gemm_copy_0_gemm_1"),
-    "tilelang roles copy last gemm": _with_roles(f"{_WS}_gemm_copy_1_gemm_0"),
+    "tilelang gqa sink backward": _extra("attention_sink/example_gqa_sink_bwd_bhsd", 25),
+    "tilelang mha sink backward": _extra("attention_sink/example_mha_sink_bwd_bhsd", 25),
+    "tilelang mha backward bhsd": _extra("flash_attention/example_mha_bwd_bhsd", 25),
+    "tilelang mha backward bshd": _extra("flash_attention/example_mha_bwd_bshd", 25),
+    "tilelang varlen backward": _extra("flash_attention/example_gqa_bwd_tma_reduce_varlen", 25),
+    "tilelang mha bhsd": _extra("flash_attention/example_mha_fwd_bhsd"),
+    "tilelang block-sparse attention": _extra(f"{_SPARSE}_block_sparse_attn"),
+    "tilelang sparse decode indexed": _extra(f"{_SPARSE}_sparse_gqa_decode_varlen_indice"),
+    "tilelang sparse decode masked": _extra(f"{_SPARSE}_sparse_gqa_decode_varlen_mask"),
+    "tilelang seer attention": _extra("seer_attention/block_sparse_attn_tilelang"),
+    "tilelang nsa forward": _extra("deepseek_nsa/example_tilelang_nsa_fwd"),
+    "tilelang nsa decode": _extra("deepseek_nsa/example_tilelang_nsa_decode"),
+    "tilelang mhc pre": _extra("deepseek_mhc/example_mhc_pre"),
+    "tilelang plain gemm": _extra("gemm/example_gemm"),
+    "tilelang tuned gemm": _extra("gemm/example_gemm_autotune"),
+    "tilelang gemm by intrinsics": _extra("gemm/example_gemm_intrinsics"),
+    "tilelang plain fp8 gemm": _extra("gemm_fp8/example_tilelang_gemm_fp8"),
+    "tilelang block-sparse gemm": _extra("blocksparse_gemm/example_blocksparse_gemm"),
+    "tilelang vector split-k gemm": _extra(f"{_SPLIT_K}_vectorize_atomicadd"),
+    "tilelang stream-k gemm": _extra("gemm_streamk/example_tilelang_gemm_streamk"),
+    "tilelang gemv": _extra("gemv/example_gemv"),
+    "tilelang tuned convolution": _extra("convolution/example_convolution_autotune"),
+    "tilelang grouped cast to fp8": _extra("cast/example_group_per_split_token_cast_to_fp8"),
+    "tilelang elementwise add": _extra("elementwise/example_elementwise_add"),
+    # These name Hopper's hardware.
+    "tilelang roles barrier pipe gemm": _extra(f"{_WS}_gemm_barrierpipe_stage2"),
+    "tilelang roles soft pipe gemm": _extra(f"{_WS}_gemm_softpipe_stage2"),
+    "tilelang roles copy first gemm": _extra(f"{_WS}_gemm_copy_0_gemm_1"),
+    "tilelang roles copy last gemm": _extra(f"{_WS}_gemm_copy_1_gemm_0"),
     "tilelang roles two consumers gemm": Case(_two_consumers, 12, is_extra=True),
     "tilelang roles vertical slash": Case(_vertical_slash, 25, is_extra=True),
-    "tilelang roles flash mla": _with_roles(f"{_WS}_flashmla", 25, _DECODE),
-    "tilelang roles mla decode": _with_roles("deepseek_mla/example_mla_decode_ws", 25, _DECODE),
-    "tilelang roles sparse mla": _with_roles("deepseek_v32/sparse_mla_fwd_pipelined", 25),
-    "tilelang roles seesaw mla": _with_roles("deepseek_v32/sparse_mla_fwd_seesaw", 25, _SEESAW),
+    "tilelang roles flash mla": _extra(f"{_WS}_flashmla", 25, _DECODE),
+    "tilelang roles mla decode": _extra("deepseek_mla/example_mla_decode_ws", 25, _DECODE),
+    "tilelang roles sparse mla": _extra("deepseek_v32/sparse_mla_fwd_pipelined", 25),
+    "tilelang roles seesaw mla": _extra("deepseek_v32/sparse_mla_fwd_seesaw", 25, _SEESAW),
 }
