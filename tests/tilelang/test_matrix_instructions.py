@@ -6,6 +6,7 @@ import pytest
 import anytile.tilelang.language as T
 from anytile import runtime, tilelang
 from anytile.errors import CompileError
+from anytile.tilelang._language import tree
 from anytile.tilelang.cuda.intrinsics import TensorCoreIntrinEmitter, get_swizzle_layout
 from anytile.tilelang.cuda.intrinsics.sparse_layout import get_e_factor
 
@@ -80,8 +81,8 @@ def test_metadata_of_the_wrong_shape_is_refused():
         sparse(kept, codes[:, :1], np.zeros((32, 8), "f2"), np.zeros((16, 8), "f4"), False)
 
 
-def emitted(kind, columns, transposed):
-    """Two blocks of 32 rows, of which each has 2 x 2 warps."""
+def emitted(kind, columns, transposed, sees=None):
+    """Two blocks of 32 rows, of which each has 2 x 2 warps. It `sees` its threads in some way."""
     depth = 2 * 256 // T.dtype(kind).bits
     a, b = (64, depth), (depth, 2 * columns)
     a, b = (a[::-1], b[::-1]) if transposed else (a, b)
@@ -97,30 +98,60 @@ def emitted(kind, columns, transposed):
             left = T.alloc_local(emitter.local_size_a, kind)
             right = T.alloc_local(emitter.warp_cols * emitter.local_size_b, kind)
             total = T.alloc_local(emitter.warp_cols * emitter.local_size_out, types[2])
-            T.clear(total)
-            for k in T.serial(2):
+            warp = T.get_thread_binding() // 32
+            T.fill(total, 3)
+            for step in T.serial(2):
+                k = (step + warp) % 2 if sees == "in an index" else step
                 emitter.ldmatrix_a(left, rows, k)
                 emitter.ldmatrix_b(right, B, k)
-                emitter.mma(left, right, total)
+                if sees == "in an array":
+                    for i in T.serial(emitter.local_size_a):
+                        left[i] = -left[i]
+                if sees != "in a branch" or warp < 2:
+                    emitter.mma(left, right, total)
             emitter.stmatrix(total, C, pid_m=block, pid_n=0)
 
     x, y = _integers((64, depth), kind), _integers((depth, 2 * columns), kind)
     arrays = _turned(x, transposed), _turned(y, transposed), np.zeros((64, 2 * columns), types[2])
-    return main, arrays, x.astype(types[2]) @ y.astype(types[2])
+    product = x.astype(types[2]) @ y.astype(types[2]) * (-1 if sees == "in an array" else 1)
+    if sees == "in a branch":  # the last two warps have the last columns
+        product[:, columns:] = 0
+    return main, arrays, product + 3
 
 
-@pytest.mark.long
+@pytest.mark.parametrize("sees", [None, _long("in an array")])
 @pytest.mark.parametrize(
     ("kind", "columns", "transposed"),
-    [("float16", 32, False), ("int8", 8, True), ("float32", 24, False)],
+    [("float16", 32, False), ("int8", 8, True), _long("float32", 24, False)],
 )
-def test_an_emitted_product(run, kind, columns, transposed):
-    main, arrays, expected = emitted(kind, columns, transposed)
+def test_an_emitted_product(run, kind, columns, transposed, sees):
+    main, arrays, expected = emitted(kind, columns, transposed, sees)
     assert np.array_equal(run(main, *arrays), expected)
 
 
-def test_an_emitted_product_has_no_findings():
-    main, arrays, expected = emitted("float16", 16, True)
+@pytest.mark.parametrize("sees", [None, "in an array", "in an index", "in a branch"])
+def test_the_arrays_become_fragments_unless_the_kernel_could_tell(sees):
+    main, arrays, expected = emitted("float16", 16, False, sees)
+    scopes = {x.scope() for x in tree.buffers(main._body)}
+    assert scopes - {"global", "shared.dyn"} == {"local" if sees else "local.fragment"}
+    tilelang.compile(main)(*arrays)
+    assert np.array_equal(arrays[2], expected)
+
+
+def test_an_array_that_is_too_short_is_refused():
+    emitter = TensorCoreIntrinEmitter("float16", "float16", "float32", False, False, 1, 1, 16, 8)
+    with pytest.raises(CompileError, match="`a` has 4 elements, but the emitter needs 8"):
+
+        @T.prim_func
+        def main(x: T.Tensor((16, 16), "float16")):
+            with T.Kernel(1, threads=32):
+                a = T.alloc_local(4, "float16")
+                emitter.ldmatrix_a(a, x, 0)
+
+
+@pytest.mark.parametrize("sees", [None, "in an array"])
+def test_an_emitted_product_has_no_findings(sees):
+    main, arrays, expected = emitted("float16", 16, True, sees)
     with runtime.checking() as record:
         tilelang.compile(main)(*arrays)
     assert np.array_equal(arrays[2], expected) and not record.findings, str(record.findings)

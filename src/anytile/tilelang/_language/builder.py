@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, TypeVar
@@ -103,6 +103,9 @@ class Builder:
         self.grid_barrier: tuple[Expr, Expr] | None = None
         self.branches: list[If] = []  # those of the open `T.If`s
         self.exits: list[Exit] = []  # those of the statement at hand, for the evaluator to take
+        # What the emitter's statements would be if each array, in some layout, were a fragment.
+        self.equivalents: dict[Statement, Body] = {}
+        self.fragments: dict[tuple[Storage, Hashable], Buffer] = {}
         self.numbers = itertools.count()  # for arrays of mbarriers
         self._blocks: list[tuple[Body, list[Leaf]]] = [(self.body, [])]
         self.closed: set[Leaf] = set()  # what was defined in the blocks that have ended

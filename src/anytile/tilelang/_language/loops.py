@@ -11,9 +11,10 @@ from typing import overload
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.buffers import Shape, Storage, dense_strides, sizes_of
+from anytile.tilelang._language.buffers import Shape, dense_strides, sizes_of
 from anytile.tilelang._language.builder import Exit, current, index_like
 from anytile.tilelang._language.dtypes import INT64, UINT32
+from anytile.tilelang._language.equivalents import use_equivalents
 from anytile.tilelang._language.expr import (
     Axis,
     Expr,
@@ -28,6 +29,7 @@ from anytile.tilelang._language.expr import (
 )
 from anytile.tilelang._language.hints import check_hints
 from anytile.tilelang._language.linear import difference, same
+from anytile.tilelang._language.threads import names_threads
 
 _MAX_THREADS = 1024
 _MAX_CLUSTER = 16
@@ -86,6 +88,9 @@ class Kernel:
     def __exit__(self, *error: object) -> None:
         self._stack.close()
         launch = self._builder.kernel
+        if not any(error):
+            use_equivalents(self._builder)
+        self._builder.equivalents, self._builder.fragments = {}, {}
         _stretch_fragments(launch)
         _replicate_fragments(launch)
         launch.spans_blocks = launch.cluster_size > 1 and any(
@@ -102,21 +107,15 @@ def _is_remote(statement: tree.Statement) -> bool:
 
 def _replicate_fragments(launch: tree.Launch) -> None:
     """Each thread has its own copy of a fragment that no loop shares out or thread picks from."""
-    statements, threads = list(tree.walk(launch.body)), set(launch.threads)
-
-    def names_threads(*roots: Expr) -> bool:
-        return any(
-            leaf in threads or (isinstance(leaf, Storage) and leaf.is_private)
-            for x in tree.unfolded(*roots)
-            for leaf in x.leaves
-        )
-
+    statements = list(tree.walk(launch.body))
     stores = (s for s in statements if isinstance(s, tree.Store))
     stores = (s for s in stores if s.storage.scope == "local.fragment" and not s.storage.reduction)
     shared_out = tree.leaves([s for s in statements if isinstance(s, tree.Lanes)])
-    found = {s.storage for s in stores if s.storage not in shared_out and names_threads(s.value)}
+    found = {
+        s.storage for s in stores if s.storage not in shared_out and names_threads(launch, s.value)
+    }
     for x in tree.operations(launch.body, "load") if found else ():
-        if x.attrs["buffer"].data in found and names_threads(*x.args):
+        if x.attrs["buffer"].data in found and names_threads(launch, *x.args):
             found.remove(x.attrs["buffer"].data)
     for storage in found:
         storage.scope = "local"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
 from anytile.tilelang._language.atomics import atomic_add, atomic_load
-from anytile.tilelang._language.buffers import Elements, element_of
+from anytile.tilelang._language.buffers import Elements, Storage, element_of
 from anytile.tilelang._language.builder import current, index_like
 from anytile.tilelang._language.dtypes import BOOL, INT32, INT64, UINT32, UINT64, TypeName
 from anytile.tilelang._language.expr import (
@@ -38,6 +38,16 @@ _FULL = 0xFFFFFFFF
 def flat_thread(launch: tree.Launch) -> Expr:
     z, y, x = launch.threads
     return (z.index() * y.size + y.index()) * x.size + x.index()
+
+
+def names_threads(launch: tree.Launch, *roots: Expr) -> bool:
+    """Whether they use a thread's index or its own memory, and so may differ between threads."""
+    threads = set(launch.threads)
+    return any(
+        leaf in threads or (isinstance(leaf, Storage) and leaf.is_private)
+        for x in tree.unfolded(*roots)
+        for leaf in x.leaves
+    )
 
 
 def _thread_count(launch: tree.Launch) -> int:
