@@ -54,6 +54,7 @@ def neighbours(plan: Plan) -> Iterator[dict[str, Any]]:
         yield from ({name: 0} for name in sizes if getattr(plan, name))
         yield {"loader": Loader.CP_ASYNC if plan.loader is Loader.TMA else Loader.TMA}
     else:
+        yield {"prefetch_l2": not plan.prefetch_l2}
         yield from ({"unroll": x} for x in (plan.unroll // 2, plan.unroll * 2) if x)
     blocks = (REGISTERS_PER_SM // (cap * plan.block_threads) for cap in _REGISTER_CAPS)
     yield from (

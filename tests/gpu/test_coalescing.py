@@ -91,3 +91,26 @@ def test_a_whole_matrix_is_reduced_within_each_thread_first():
 
     lowered = lowered_for_hopper(body, *np.zeros((2, 1), np.float32))
     assert len(named(lowered.threads, "shuffle_lanes")) == 5
+
+
+def transposing(dtype, narrow, length):
+    def body(source, target):
+        tile = ir.permute(ir.cast(ir.load(whole(source, (64, 128), dtype), dtype), narrow), (1, 0))
+        strides = [64 * narrow.size, narrow.size]
+        ir.store(ir.Access.view(target, (128, 64), 0, strides, [0, 0], [length, 64]), tile)
+
+    return body, random_array((64, 128), dtype), np.zeros((128, 64), narrow.numpy)
+
+
+@pytest.mark.parametrize("threads", [32, 256, 1024])
+@pytest.mark.parametrize(("dtype", "narrow"), [(ir.F16, ir.I8), (ir.F16,) * 2, (ir.F32,) * 2])
+def test_a_transposition(check, dtype, narrow, threads):
+    check(*transposing(dtype, narrow, 100), thread_mapping=ThreadMapping(threads))
+
+
+def test_transposed_bytes_go_through_shared_memory_in_vectors():
+    body, *arguments = transposing(ir.F16, ir.I8, 128)
+    given = Overrides(ThreadMapping(256))
+    lowered = compiler.plan_and_lower(build(body, arguments), passes.Hints(), arch_of(90), given)
+    stores = [op for op in named(lowered.threads, "thread_store") if op.attrs["space"].is_shared]
+    assert len(stores) <= 4  # for 32 bytes

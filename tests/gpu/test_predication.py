@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from anytile import ir
+from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.predication import predicate_loads
+from anytile.gpu.tiles.unrolling import unroll_factors
 from tests.cuda.harness import build, random_array, whole
 from tests.support.building import named
 
@@ -45,3 +47,25 @@ def test_only_the_branch_that_is_taken_loads(check, count, prefetch):
 def test_a_load_after_a_store_stays_in_its_branch():
     (branch,) = named(predicate_loads(build(recurrence, arguments(9))), "if")
     assert [op.name for op in branch.nested() if op.name in ir.ACCESSES] == ["store", "load"]
+
+
+def guarded_rows(source, target, count):
+    def step(i, carried):
+        def inside():
+            tile = ir.load(row(source, i), ir.I32)
+            ir.store(row(target, i), tile + carried[0])
+            return [tile]
+
+        return ir.if_(i < count, inside, lambda: carried)
+
+    ir.for_(ir.constant(0, ir.I32), 11, 1, [ir.iota(64)], step)
+
+
+@pytest.mark.parametrize("count", [0, 3, 9])
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_loop_that_stores_in_its_branch_is_unrolled(check, count, is_in_place):
+    source, groups = random_array((9, 64), ir.I32), [0, int(not is_in_place)]
+    given = source, source if is_in_place else np.zeros_like(source), count
+    function = predicate_loads(build(guarded_rows, given, groups))
+    assert bool(unroll_factors(function, ThreadMapping(32), 4)) != is_in_place
+    check(guarded_rows, *given, groups=groups, plan={"unroll": 4})

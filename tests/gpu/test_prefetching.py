@@ -9,6 +9,7 @@ from anytile import ir, passes
 from anytile.cuda import Overrides, ThreadMapping, arch_of, compiler
 from anytile.errors import Location
 from tests.cuda.harness import build, random_array, whole
+from tests.support.building import named
 
 
 def paged_sums(start, stop, step):
@@ -76,3 +77,24 @@ def test_a_loop_that_holds_one_of_arithmetic(check, count):
         ir.store(whole(target, (64,), ir.I32), total)
 
     check(body, random_array((5, 64), ir.I32), np.zeros(64, np.int32), count, plan={"prefetch": 32})
+
+
+def normalised_rows(x, out, count):
+    def step(i, _):
+        rows = (replace(whole(y, (256,), ir.I32), start=ir.as_i64(i) * 1024) for y in (x, out))
+        row = ir.load(next(rows), ir.I32)
+        ir.store(next(rows), row - ir.reduce_all("max", row))
+
+    ir.for_(0, count, 1, [], step)
+
+
+@pytest.mark.parametrize(("registers", "prefetches"), [(0, 2), (8, 0)])
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_l2_is_asked_for_what_registers_cannot_hold(check, registers, prefetches, count):
+    arguments = random_array((max(count, 1), 256), ir.I32), np.zeros((5, 256), np.int32), count
+    plan = {"prefetch": registers, "unroll": 1, "prefetch_l2": True}
+    given = Overrides(ThreadMapping(32), **plan)
+    function = build(normalised_rows, arguments)
+    lowered = compiler.plan_and_lower(function, passes.Hints(), arch_of(90), given)
+    assert len(named(lowered.threads, "prefetch_l2")) == prefetches
+    check(normalised_rows, *arguments, thread_mapping=ThreadMapping(32), plan=plan)

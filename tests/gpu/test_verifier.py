@@ -11,6 +11,7 @@ from tests.cuda import test_multicast, test_stores
 from tests.cuda.harness import build, whole
 from tests.cuda.test_pipelining import matmul
 from tests.cuda.test_roles import attention
+from tests.gpu.test_prefetching import normalised_rows
 
 DECLARED = [
     *block_ir.OPERATIONS,
@@ -20,6 +21,8 @@ DECLARED = [
     *operations.BOTH_LEVELS,
     *operations.THREAD_OPERATIONS,
 ]
+
+_ONE_WARP_WITH_L2 = {"mapping": ThreadMapping(32), "prefetch": 0, "prefetch_l2": True}
 
 
 def _lowered(body, *arguments, sm=90, **given):
@@ -39,7 +42,6 @@ def _chained(x, y):
     tile, zero = ir.load(whole(x, (64, 64), ir.F16), ir.F16), ir.constant(0, ir.F32, (64, 64))
     square = ir.cast(ir.dot(tile, tile, zero), ir.F16)
     ir.store(whole(y, (64, 64), ir.F32), ir.dot(tile, square, zero))
-    ir.store(whole(x, (), ir.I32), ir.reduce_all("max", ir.iota(128)))
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +53,7 @@ def examples():
         _lowered(*matmul(ir.F16, 64, 16, 32), sm=80, loader=Loader.CP_ASYNC),
         _lowered(*test_stores.products(), **test_stores.PLAN),
         _lowered(_scattered, np.zeros(1), np.zeros(1)),
+        _lowered(normalised_rows, np.zeros(1), np.zeros(1), 5, **_ONE_WARP_WITH_L2),
         _lowered(_chained, np.zeros(1), np.zeros(1)),
     ]
     for kernel in kernels:

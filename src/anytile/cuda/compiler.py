@@ -35,6 +35,8 @@ from anytile.gpu.thread_ir import WARP
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.folding import fold_reductions
 from anytile.gpu.tiles.forwarding import forward_tiles
+from anytile.gpu.tiles.interleaving import merge_interleaved
+from anytile.gpu.tiles.joining import join_dots
 from anytile.gpu.tiles.loops import speculate
 from anytile.gpu.tiles.masks import mask_after_dots, restore_branches, skip_idle_masks
 from anytile.gpu.tiles.merging import merge_reductions
@@ -98,6 +100,7 @@ def plan_and_lower(
 
     function = peel_tails(fold_reductions(function))
     function = mask_after_dots(forward_tiles(predicate_loads(function)))
+    function = join_dots(merge_interleaved(function))
     function = resolve_takes(merge_reductions(pad_tiles(cut_into_pieces(function))))
     function, parts = choose_parts(function, hints, 1 if hints.cooperative else given.parts)
     if parts > 1 and hints.num_warps:
@@ -164,7 +167,7 @@ def lower(function: ir.Function, plan: Plan, arch: Arch) -> Lowered:
     if pipelined is not unrolled:  # or invariant divisions would stay under a pipeline's branch
         speculate(threads)
     restore_branches(threads)
-    prefetch_loads(threads, plan.prefetch)
+    prefetch_loads(threads, plan.prefetch, plan.prefetch_l2)
     if not accumulators and not loads_in_loop([*function.body.walk()]):
         order_depth_first(threads)
     shared_bytes = place_buffers(threads, mapping)

@@ -30,6 +30,7 @@ from anytile.gpu.tiles.loops import polls_of
 from anytile.gpu.tiles.ordering import order_of, uneven_axes
 from anytile.gpu.tiles.persistence import band_axis, can_persist
 from anytile.gpu.tiles.unrolling import unroll_factors
+from anytile.passes.analysis.flow import Flow
 
 T = TypeVar("T")
 
@@ -128,6 +129,9 @@ def choose_plan(function: ir.Function, hints: passes.Hints, arch: Arch, given: O
         persistent_blocks=blocks,
         store_bytes=buffers.store_bytes,
         operand_stages=buffers.operand_stages,
+        prefetch_l2=_either(
+            given.prefetch_l2, _waits_for_each_load(function, hints, mapping, unroll)
+        ),
         ping_pong=can_take_turns and _either(given.ping_pong, has_many_dots),
         multicast=can_multicast and _either(given.multicast, _always_shares(function, loops)),
     )
@@ -201,6 +205,17 @@ def _choose_prefetch(function: ir.Function, hints: passes.Hints, mapping: Thread
     return min(_MOST_PREFETCH, _PREFETCH_OF_A_BLOCK // mapping.threads) if is_sparse else 0
 
 
+def _waits_for_each_load(
+    function: ir.Function, hints: passes.Hints, mapping: ThreadMapping, unroll: int
+) -> bool:
+    """A loop that reduces what it loads, with no other block or iteration to keep memory busy."""
+    ops = list(function.body.walk())
+    if LaunchKind.SPARSE not in kind_of(hints) or any(op.name == "dot" for op in ops):
+        return False
+    is_rolled = loads_in_loop(ops) and not unroll_factors(function, mapping, unroll)
+    return is_rolled and combines_each_load(ops)
+
+
 def _gains_by_persisting(
     function: ir.Function, loops: Sequence[Candidate], hints: passes.Hints
 ) -> bool:
@@ -252,7 +267,7 @@ def _min_blocks_for_memory(
         return 1
     if loads_in_loop(ops):
         return int(_loop_needs_early_loads(function, mapping, unroll))
-    return int(_has_many_loads(ops, mapping))
+    return int(_has_many_loads(ops, mapping) and not _masks_by_loads(function))
 
 
 def _loop_needs_early_loads(function: ir.Function, mapping: ThreadMapping, unroll: int) -> bool:
@@ -275,6 +290,14 @@ def _has_many_loads(ops: list[ir.Op], mapping: ThreadMapping) -> bool:
     fits = sum(x.count * x.dtype.size for x in loaded) <= _MOST_EARLY_BYTES * mapping.threads
     is_many = (len(loaded) >= _MANY_LOADS and fits) or any(map(_scans_columns, ops))
     return is_many and mapping.block_threads <= WARPGROUP
+
+
+def _masks_by_loads(function: ir.Function) -> bool:
+    """Such loads wait for a whole round of others, so it takes many blocks to keep memory busy."""
+    loads = [op for op in function.body.walk() if op.name == "load" and op.result.shape]
+    loaded = Flow(function).downstream(op.result for op in loads)
+    masks = (ir.Access.split(op.operands)[0].mask for op in loads)
+    return sum(x in loaded for x in masks) >= _MANY_ELEMENTWISE_LOADS
 
 
 def _scans_columns(op: ir.Op) -> bool:

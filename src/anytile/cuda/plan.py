@@ -44,6 +44,7 @@ class Plan:
     store_bytes: int = 0  # if any, tiles of output leave by TMA, through a buffer of this size
     operand_stages: int = 0  # if any, a channel loads the operands that an inner loop keeps
     multicast: bool = False  # persistent blocks come in clusters of two, which share their loads
+    prefetch_l2: bool = False  # a loop asks L2 ahead for the loads that `prefetch` has no room for
     ping_pong: bool = False  # two warpgroups take turns to start their dots
 
     def launch_of(self, x: int, y: int, z: int) -> tuple[tuple[int, int, int], tuple[int, ...]]:
@@ -99,4 +100,5 @@ class Overrides(NamedTuple):
     store_bytes: int | None = None
     operand_stages: int | None = None
     multicast: bool | None = None
+    prefetch_l2: bool | None = None
     ping_pong: bool | None = None

@@ -192,7 +192,7 @@ def mapping_for_memory(
             threads = min(threads, _most_useful_threads(ops, hints, main, registers))
     if hints.num_warps and any(op.name == "scratch" for op in ops):
         needed = next_power_of_two(registers // ONE_WAVE_REGISTERS + 1)
-        threads = max(_threads_for_scratch(ops, hints), needed)
+        threads = max(_threads_for_scratch(ops, hints), min(needed, FULL_FILE_THREADS))
     if polls_of(function):  # the grid may have to fit at once, as with the threads asked for
         threads = min(threads, max(threads_asked_for(hints), largest // ACCUMULATORS))
     threads = min(threads, MAX_THREADS)

@@ -183,6 +183,7 @@ OPERATIONS = {
     "thread_atomic": Operation(
         "acts", {"space": None, "kind": None, "order": None, "scope": None}, _atomic
     ),
+    "prefetch_l2": Operation("acts", rule=signature([I64, BOOL])),  # (global address, predicate)
     # (global address, predicate, shared address, whether to act): starts a copy, as by `cp.async`,
     # or if the predicate is false a fill of zeros. The target has the means to wait for it.
     "copy_async": Operation("acts", {"bytes": None}, _copy_async),

@@ -241,6 +241,7 @@ _RULES: dict[str, Rule] = {
     "warp_uniform": lambda op, operands: _warp_uniform(*operands),
     "opaque": lambda op, address: asm("mov.b64 $0, $1;", address, [ir.I64], pure=True),
     "elect": _elect,
+    "prefetch_l2": lambda op, x: predicated("prefetch.global.L2 [];", x[0], x[1], ()),
     "fence": _fence,
     **dict.fromkeys(("memory_effect", "next_program"), _nothing),  # they have placed the barriers
     "shared_address": _shared_address,

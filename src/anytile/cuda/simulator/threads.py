@@ -284,6 +284,12 @@ class ThreadInterpreter(Interpreter):
         results[:, touching] = memory.read(addresses + offsets, dtype)
         return list(results)
 
+    @ir.rule("prefetch_l2")
+    def run_prefetch_l2(self, op: ir.Op, address: Array, live: Array) -> None:
+        """A GPU ignores one that is out of bounds, but that shows a wrong address."""
+        reading = acting_as(op, "thread_load", Space.GLOBAL)
+        self._allowed(reading, self._each(address).astype(np.int64), self._each(live), 1)
+
     @ir.rule("thread_store")
     def run_thread_store(self, op: ir.Op, address: Array, live: Array, *values: Array) -> None:
         size = values[0].itemsize

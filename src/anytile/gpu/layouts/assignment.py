@@ -14,7 +14,7 @@ from anytile.gpu.block_ir import buffer_of, result_bits, source_bits, unpermuted
 from anytile.gpu.layouts.coalescing import ACCESSES, Footprint
 from anytile.gpu.layouts.slices import many_slices
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, bits_below, log2
-from anytile.gpu.thread_ir import VECTOR_BYTES
+from anytile.gpu.thread_ir import SECTOR_BYTES, VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import carried_as
 
@@ -61,8 +61,10 @@ class Assignment:
         self._links: dict[Node, list[tuple[Node, Names]]] = defaultdict(list)
         self._reduced_axes: dict[ir.Shape, set[int]] = {}
         self._bytes_in_order = Counter[Bits]()
-        for footprint in footprints.values():
+        self._accesses_of: dict[Node, list[Footprint]] = defaultdict(list)
+        for op, footprint in footprints.items():
             self._bytes_in_order[footprint.order] += footprint.size
+            self._accesses_of[op.result if op.name == "load" else op.operands[-1]].append(footprint)
         ops = list(function.body.walk())
         self.slices = many_slices(ops)
         for op in ops:
@@ -140,7 +142,10 @@ class Assignment:
         def is_transposed(layout: Layout) -> bool:
             """Shared memory transposes a tile in fewer instructions than narrow loads do."""
             vector = footprint.vector_in(footprint.best_layout(self.mapping))
-            return len(vector) >= 3 and not footprint.vector_in(layout) and not self.accumulators
+            if not (own := footprint.vector_in(layout)):
+                return len(vector) >= 3 and not self.accumulators
+            # L1 gathers the short vectors that lanes load from different rows, but not stores.
+            return node.name != "load" and own != vector and bool(self._crossing(node))
 
         # Where no lanes are adjacent, an access does as well in the layout of its offsets.
         for neighbour, _ in self._links.get(node, ())[: 1 if footprint.adjacent_bits else None]:
@@ -149,7 +154,30 @@ class Assignment:
                 or (footprint.waste(layout, self.mapping) <= allowed and not is_transposed(layout))
             ):
                 return layout
-        return footprint.best_layout(self.mapping)
+        return footprint.best_layout(self.mapping, self._crossing(node))
+
+    def _crossing(self, access: ir.Op) -> Bits:
+        """The bits of the vectors of another access, if that one transposes this one's tile.
+
+        Registers that both layouts have go through shared memory as one vector.
+        """
+        own = self.footprints[access]
+        if self.accumulators or not own.vector_bits or own.size << own.adjacent_bits < SECTOR_BYTES:
+            return ()
+        reached: dict[Node, dict[int, int]] = {access: {bit: bit for bit in own.order}}
+        pending: list[Node] = [access]
+        for node in pending:
+            for other in self._accesses_of.get(node, ()):
+                vector = other.order[: other.vector_bits]
+                bits = tuple(reached[node][bit] for bit in vector)
+                if bits and {*bits}.isdisjoint(own.order[: own.adjacent_bits]):
+                    return bits
+            for neighbour, names in self._links.get(node, ()):
+                if neighbour not in reached and _count(neighbour) == own.count:
+                    origins = reached[node].items()
+                    reached[neighbour] = {names[x] if names else x: y for x, y in origins}
+                    pending.append(neighbour)
+        return ()
 
     def _tied_to(self, node: Node) -> list[Node]:
         tied, seen = [node], {node}

@@ -47,7 +47,8 @@ class Footprint:
     def is_dealt_to(self, mapping: ThreadMapping) -> bool:
         return self.count >= self.threads == mapping.threads
 
-    def best_layout(self, mapping: ThreadMapping) -> Layout:
+    def best_layout(self, mapping: ThreadMapping, crossing: Bits = ()) -> Layout:
+        """Registers beyond those of one vector go to the bits `crossing` first."""
         if self.is_dealt_to(mapping):
             return Layout.by_thread(self.count, mapping.thread_bits)
         spare = max(len(self.order) - mapping.thread_bits, 0)
@@ -56,7 +57,10 @@ class Footprint:
             order = [*(x for x in self.order if x not in self.padding), *self.padding]
             vector = min(self.vector_bits, spare - len(self.padding))
             return Layout.dealt(order, vector, mapping.thread_bits)
-        return Layout.dealt(self.order, min(self.vector_bits, spare), mapping.thread_bits)
+        vector = min(self.vector_bits, spare)
+        held = crossing[: spare - vector]
+        order = [*(x for x in self.order if x not in held), *held]
+        return Layout.dealt(order, vector, mapping.thread_bits)
 
     @property
     def least_vector_bits(self) -> int:

@@ -5,7 +5,7 @@ dots, or the indices of a gather. It takes only loads of arrays that never chang
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from anytile import ir, passes
 from anytile.errors import Location
@@ -15,11 +15,17 @@ from anytile.gpu.tiles.loops import address_slice
 _LONGEST_CHAIN = 3  # of loads that give each other's addresses
 
 
-def prefetch_loads(function: ir.Function, registers: int) -> None:
-    """Works in place, on innermost loops. Each may take so many `registers` for it."""
+def prefetch_loads(function: ir.Function, registers: int, uses_l2: bool) -> None:
+    """Works in place, on innermost loops. Each may take so many `registers` for it.
+
+    If it `uses_l2`, the loads that get no registers are prefetched into L2.
+    """
     for block in (function.body, *(x for op in function.body.walk() for x in op.regions)):
         for loop in [op for op in block.ops if op.name == "for" and _is_innermost(op)]:
             left = registers
+            if uses_l2:
+                chosen = _choose(loop, left)
+                _prefetch_l2(loop, [op for op in _streamed(loop) if op not in chosen])
             for _ in range(_LONGEST_CHAIN):
                 if not (loads := _choose(loop, left)):
                     break
@@ -62,6 +68,41 @@ def _choose(loop: ir.Op, registers: int) -> list[ir.Op]:
             chosen += loads if all(map(_can_repeat, address_slice(loop, loads)[0])) else ()
     addresses = {x for op in address_slice(loop, chosen)[0] for x in op.operands}
     return [op for op in chosen if addresses.isdisjoint(op.results)]
+
+
+def _streamed(loop: ir.Op) -> Iterator[ir.Op]:
+    """The loads of vectors whose addresses need only arithmetic on the loop's index."""
+    (body,) = loop.regions
+    changing, unknown = {body.params[0]}, {*body.params[1:]}
+    for op in body.ops:
+        is_known = unknown.isdisjoint(op.operands)
+        if not changing.isdisjoint(op.operands):
+            changing.update(op.results)
+            is_global = op.name == "thread_load" and op.attrs["space"] is Space.GLOBAL
+            if is_known and is_global and _registers([op]) > 1:
+                yield op
+        if not is_known or ir.OPERATIONS[op.name].effect != "none":
+            unknown.update(op.results)
+
+
+def _prefetch_l2(loop: ir.Op, loads: Sequence[ir.Op]) -> None:
+    """Asks for what `loads` will read in the next iteration, once this one's have started."""
+    if not loads:
+        return
+    (body,), (_, stop, step) = loop.regions, loop.operands[:3]
+    ahead, index = ir.Function("ahead", ()), body.params[0]
+    with ir.building(ahead):
+        exists, values = ir.range_continues(index, stop, step), {index: index + step}
+        for op in address_slice(loop, loads)[0]:
+            ir.set_location(op.location)
+            operands = [values.get(x, x) for x in op.operands]
+            if op in loads:
+                ir.emit("prefetch_l2", [operands[0], operands[1] & exists])
+            else:
+                copy = ir.emit(op.name, operands, [x.type for x in op.results], **op.attrs)
+                values.update(zip(op.results, copy.results, strict=True))
+    at = body.ops.index(loads[-1]) + 1
+    body.ops[at:at] = ahead.body.ops
 
 
 def _rotate(loop: ir.Op, loads: Sequence[ir.Op]) -> list[ir.Op]:

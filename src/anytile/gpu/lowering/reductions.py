@@ -16,7 +16,7 @@ Element = Sequence[ir.Value]  # a scalar from each of the tiles that are combine
 Elements = dict[int, Element]  # by their index in thread 0
 
 _MOST_LANE_REDUCTIONS = 8  # for more, sharing out the results takes fewer instructions
-_LEAST_LANE_STEPS = 3  # of a scan, to be worth two conversions
+_LEAST_LANE_STEPS = 5  # of a scan, to be worth two conversions
 _MOST_BLOCKED_BYTES = 32 << 10  # as they pass through shared memory
 _MOST_PARTIALS = 16  # of the warps, that each thread combines for itself rather than by shuffles
 

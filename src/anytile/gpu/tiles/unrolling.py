@@ -28,9 +28,10 @@ def unroll_factors(function: ir.Function, mapping: ThreadMapping, most: int) -> 
     return {op: count for op, count in factors.items() if count > 1}
 
 
-def _only_computes(op: ir.Op) -> bool:
+def _only_computes_and_stores(op: ir.Op) -> bool:
     """Whether its regions do, if it has any."""
-    return all(ir.OPERATIONS[x.name].effect == "none" and x.name != "dot" for x in op.nested())
+    names = {x.name for x in op.nested()} - {"store", "if"}
+    return all(ir.OPERATIONS[name].effect == "none" and name != "dot" for name in names)
 
 
 def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: int) -> int:
@@ -38,9 +39,14 @@ def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: in
     loads = [op for op in ops if op.name == "load"]
     if (
         not loads
-        or any(op.name in _NOT_UNROLLED or not _only_computes(op) for op in ops)
+        or any(op.name in _NOT_UNROLLED or not _only_computes_and_stores(op) for op in ops)
         or not may_load_early(function, loop, loads)
-        or any(op.name == "atomic" for op in needed_by(loads, ops))
+        or any(
+            ir.acts(x)
+            for op in needed_by(loads, ops)
+            for x in (op, *op.nested())
+            if x.name != "load"
+        )
     ):
         return 1
 
