@@ -309,3 +309,26 @@ def test_an_operand_that_is_summed_slice_by_slice_stays_in_registers(run, column
     code = lowered(kernel)
     assert not counts(code.distributed)["scratch"]
     assert counts(code.threads)["thread_barrier"] <= 8
+
+
+@pytest.mark.parametrize("has_roles", [False, True])
+def test_one_threads_loop_over_shared_memory_needs_no_barriers(run, has_roles):
+    @T.prim_func
+    def kernel(sizes: T.Tensor((40,), "int32"), out: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            tx, starts = T.get_thread_binding(), T.alloc_shared((41,), "int32")
+            if tx == 0:
+                for i in T.serial(40):
+                    starts[i + 1] = starts[i] + sizes[i]
+            if has_roles:
+                ready = T.alloc_barrier(64)
+                T.barrier_arrive(ready)
+                T.barrier_wait(ready, 0)
+            out[tx] = starts[tx % 41] + starts[40]
+
+    sizes = np.arange(40, dtype=np.int32) % 7
+    starts = np.r_[0, sizes.cumsum()]
+    found = run(kernel, sizes, np.zeros(64, np.int32))
+    assert (found == starts[np.arange(64) % 41] + starts[40]).all()
+    loops = [op for op in lowered(kernel).threads.body.walk() if op.name == "for"]
+    assert loops and not any("barrier" in x.name for op in loops for x in op.nested())

@@ -145,10 +145,10 @@ BOTH_LEVELS = {
     # themselves. They go to the shared buffer that is its operand, if any, or else to the arrays
     # of `group`, where None is anywhere. If it `discards`, the buffer was not in use until now.
     # Earlier accesses need no order with one unless it `follows`, nor later ones unless it `lasts`.
-    # `owners` may say which threads touch which bytes. Two with equal `update`s commute.
+    # `owners` may say which threads touch which bytes. Two of one `family` need no barrier.
     "memory_effect": Operation(
         "acts",
-        {"group": None, "owners": None, "update": None}
+        {"group": None, "owners": None, "family": None}
         | {"writes": False, "discards": False, "follows": True, "lasts": True},
         _memory_effect,
     ),

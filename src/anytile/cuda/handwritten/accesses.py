@@ -1,6 +1,6 @@
 """Lowers a role's accesses to the kernel's shared buffers, and its copies into them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,13 +75,14 @@ class BufferAccesses(Accesses):
             access.base, int(offsets.min()), int(offsets.max()) + data[0].dtype.size - 1
         )
 
-    def mark(
-        self, op: ir.Op, *, update: tuple[str, ir.DType] | None = None, lasts: bool = True
-    ) -> None:
+    def is_shared(self, base: ir.Value) -> bool:
+        return base in self.numbers or super().is_shared(base)
+
+    def mark(self, op: ir.Op, *, family: Hashable = None, lasts: bool = True) -> None:
         if op.operands[0] not in self.numbers or ir.is_fence(op):
-            return super().mark(op, update=update)
-        place, writes = self.place_of(op), op.name != "load"
-        ir.emit("memory_effect", group=place, writes=writes, lasts=lasts, update=update)
+            return super().mark(op, family=family)
+        place, writes, family = self.place_of(op), op.name != "load", family or self.family_of(op)
+        ir.emit("memory_effect", group=place, writes=writes, lasts=lasts, family=family)
         return None
 
     def _offsets(self, access: ir.Access) -> NDArray[np.int64] | None:

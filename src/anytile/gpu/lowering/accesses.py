@@ -1,6 +1,6 @@
 """Lowers loads, stores and atomics: each thread moves the vectors that its layout gives it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anytile import ir, passes
+from anytile.caching import cached_property
 from anytile.gpu import words
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.conversions import share
@@ -61,7 +62,7 @@ class Accesses:
         bypasses_l1 = op.attrs["cache"] is ir.Cache.GLOBAL
         # Threads could see different values in memory that changes, so one reads for all.
         once = op.attrs["volatile"] or (bypasses_l1 and not is_constant)
-        pieces = list(self.pieces(access, layout, vector, once))
+        pieces = list(self.pieces(access, layout, vector, once or op in self._by_first_thread))
         if not is_constant:
             self.mark(op)
         held: dict[int, ir.Value] = {}
@@ -105,7 +106,7 @@ class Accesses:
         reads = is_used or op.attrs["order"].acquires  # a reduction alone acquires nothing
         kind, dtype = op.attrs["kind"], data[0].dtype
         commutes = kind in COMMUTING and dtype.is_integer and not (reads or ir.is_fence(op))
-        self.mark(op, update=(kind, dtype) if commutes else None)
+        self.mark(op, family=(kind, dtype) if commutes else None)
         old: dict[int, ir.Value] = {}
         with self._ordered(op, len(pieces)) as attrs:
             for address, live, indices in pieces:
@@ -142,15 +143,44 @@ class Accesses:
         is_array = self.function.parameter_of(access.base) or not self.has_scratch
         return Space.GLOBAL if is_array else Space.GENERIC
 
-    def mark(self, op: ir.Op, *, update: tuple[str, ir.DType] | None = None) -> None:
+    @cached_property
+    def _by_first_thread(self) -> set[ir.Op]:
+        """Scalars' accesses to shared memory, but for the loads whose results others need.
+
+        A serial loop over them then has no barriers, as when one thread sums up some counts.
+        """
+        ops, found = list(self.function.body.walk()), set()
+        needed = {x for op in ops for region in op.regions for x in region.results}
+        for op in reversed(ops):
+            is_plain = op.name in ("load", "store") and not ir.is_strong(op)
+            is_shared = is_plain and self.is_shared(op.operands[0])
+            is_own = is_shared or op.name in ir.ELEMENTWISE or (is_plain and op.name == "store")
+            has_tiles = any(x.shape for x in (*op.operands, *op.results))
+            if has_tiles or not is_own or not needed.isdisjoint(op.results):
+                needed.update(op.operands)
+            elif is_shared:
+                found.add(op)
+        return found
+
+    def is_shared(self, base: ir.Value) -> bool:
+        return ir.is_scratch(base)
+
+    def family_of(self, op: ir.Op) -> Hashable:
+        return "first thread" if op in self._by_first_thread else None
+
+    def mark(self, op: ir.Op, *, family: Hashable = None) -> None:
         base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
         if base in self.scratch:
-            buffer, owners = self.scratch[base], self.owners(op)
-            ir.emit("memory_effect", [buffer], writes=writes, owners=owners, update=update)
+            buffer, owners, family = (
+                self.scratch[base],
+                self.owners(op),
+                family or self.family_of(op),
+            )
+            ir.emit("memory_effect", [buffer], writes=writes, owners=owners, family=family)
         if base not in self.scratch or ir.is_fence(op):
             parameter = None if ir.is_fence(op) else self.function.parameter_of(base)
             ir.emit(
-                "memory_effect", group=parameter and parameter.group, writes=writes, update=update
+                "memory_effect", group=parameter and parameter.group, writes=writes, family=family
             )
 
     def owners(self, op: ir.Op) -> Owners | None:

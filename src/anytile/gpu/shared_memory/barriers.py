@@ -4,7 +4,7 @@ Each `memory_effect` marker says what the accesses after it touch. A barrier goe
 another thread may still be at an earlier one that touches the same memory, and one of them writes.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from anytile import ir
@@ -20,7 +20,7 @@ class _Effect(NamedTuple):
     place: range | int | None  # bytes of shared memory, a group of arrays, or anywhere
     writes: bool
     owners: Owners | None = None
-    update: tuple[str, ir.DType] | None = None  # the kind and type of atomics that commute
+    family: Hashable = None  # such as atomics that commute, or the first thread's own accesses
 
     def conflicts(self, other: "_Effect") -> bool:
         a, b = self.place, other.place
@@ -28,8 +28,8 @@ class _Effect(NamedTuple):
             meet = a.start < b.stop and b.start < a.stop
         else:
             meet = a == b or None in (a, b)
-        commute = self.update and self.update == other.update
-        if commute or not (meet and (self.writes or other.writes)):
+        are_related = self.family is not None and self.family == other.family
+        if are_related or not (meet and (self.writes or other.writes)):
             return False
         if self.owners and other.owners and self.owners.buffer is other.owners.buffer:
             return self.owners.meets(other.owners)
@@ -45,7 +45,7 @@ def _effect_of(marker: ir.Op) -> _Effect:
         assert marker.operands[0].op
         buffer = marker.operands[0].op.attrs
         place = range(buffer["offset"], buffer["offset"] + buffer["bytes"])
-    return _Effect(place, marker.attrs["writes"], marker.attrs["owners"], marker.attrs["update"])
+    return _Effect(place, marker.attrs["writes"], marker.attrs["owners"], marker.attrs["family"])
 
 
 def _is_barrier(op: ir.Op, among: Among) -> bool:
