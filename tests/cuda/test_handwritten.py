@@ -1,5 +1,7 @@
 """Kernels with hand-written roles, on their way to PTX. `tests/tilelang` has their results."""
 
+import re
+
 import pytest
 
 from anytile import runtime
@@ -47,6 +49,18 @@ def test_a_producer_with_tails_takes_its_registers_from_the_consumers(assembled)
 def test_copies_that_each_thread_addresses_are_asynchronous(assembled):
     binary, _ = assembled(hardware.CASES["gather"])
     assert "cp.async.cg.shared.global" in binary.text
+
+
+def test_each_thread_that_stores_to_another_block_arrives_there(assembled):
+    binary, _ = assembled(hardware.CASES["exchange"])
+    assert re.search(r"mbarrier\.init.*, 128;", binary.text)
+
+
+def test_an_mbarrier_counts_arrivals_from_near_and_far(tmp_path):
+    old, new = "handed = T.alloc_cluster_barrier(1)", "handed = T.alloc_cluster_barrier(129)"
+    case = hardware.planted(old, f"{new}; T.barrier_arrive(handed)", tmp_path / "planted.py")
+    with runtime.interpreting("cuda"):
+        assert case["exchange"](hardware.call)
 
 
 def test_mbarriers_need_hopper(assembled):

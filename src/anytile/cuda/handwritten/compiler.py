@@ -15,7 +15,7 @@ from anytile.cuda.arch import Arch
 from anytile.cuda.compiler import Lowered, too_much_shared_memory
 from anytile.cuda.handwritten import operations  # noqa: F401, as it declares them
 from anytile.cuda.handwritten.copies import lower_copies
-from anytile.cuda.handwritten.kernel import Kernel, take_apart, work_of
+from anytile.cuda.handwritten.kernel import Kernel, take_apart
 from anytile.cuda.handwritten.lowering import RoleLowering, mbarrier_at
 from anytile.cuda.handwritten.products import lower_products
 from anytile.cuda.handwritten.warps import Warps, place_roles, threads_for
@@ -41,6 +41,7 @@ from anytile.gpu.tiles.pieces import cut_into_pieces
 from anytile.gpu.tiles.takes import resolve_takes
 
 _SWIZZLE_BYTES = 1 << 10
+_MOST_ARRIVALS = (1 << 20) - 1  # that an mbarrier can count
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def lower_roles(function: ir.Function, op: ir.Op, hints: passes.Hints, arch: Arc
         for own, role in zip(kernel.functions, kernel.roles, strict=True)
     ]
     warps, copied = place_roles(kernel.roles, functions, arch), _copied(functions, kernel)
+    kernel = replace(kernel, scales=_scales(functions, kernel, warps))
     mapping = ThreadMapping(warps.block_threads * kernel.blocks, blocks=kernel.blocks)
     loader = Loader.TMA if has_tma else Loader.CP_ASYNC
     plan = RolesPlan(
@@ -105,8 +107,7 @@ def _require_hardware(kernel: Kernel, op: ir.Op, arch: Arch) -> None:
 def _copied(functions: Sequence[ir.Function], kernel: Kernel) -> set[ir.Barriers]:
     """The mbarriers that may announce `cp.async` copies, or the stores of another block."""
     ops = [op for function in functions for op in function.body.walk()]
-    stores = (x for f in functions for op, x in work_of(f).items() if op.name == "store")
-    is_remote = any(kernel.is_remote(begin.operands[1]) for begin in stores)
+    is_remote = any(map(kernel.stores_to_peers, functions))
     return {
         op.attrs["barriers"]
         for op in ops
@@ -114,6 +115,22 @@ def _copied(functions: Sequence[ir.Function], kernel: Kernel) -> set[ir.Barriers
         or op.attrs.get("after_copies")
         or (op.name == "barrier_arrive" and is_remote and kernel.is_remote(op.operands[1]))
     }
+
+
+def _scales(
+    functions: Sequence[ir.Function], kernel: Kernel, warps: Warps
+) -> dict[ir.Barriers, int]:
+    """Lets each thread that has stored to another block make its share of an arrival there.
+
+    compute-sanitizer would not see that one thread arrives for the others' stores.
+    """
+    scales: dict[ir.Barriers, int] = {}
+    for function, threads in zip(functions, warps.threads, strict=True):
+        for op in function.body.walk() if kernel.stores_to_peers(function) else ():
+            group = op.attrs["barriers"] if op.name == "barrier_arrive" else None
+            if group in kernel.mbarriers and kernel.is_remote(op.operands[1]):
+                scales[group] = max(scales.get(group, 1), threads)
+    return {group: n for group, n in scales.items() if n * max(group.arrivals) <= _MOST_ARRIVALS}
 
 
 class _Assignment(Assignment):

@@ -4,17 +4,15 @@ A role's function takes the kernel's parameters, then its shared buffers, and la
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
-
-import numpy as np
 
 from anytile import ir, passes
 from anytile.cuda.handwritten.buffers import Buffer, Matrix, arranged, matrix_of
 from anytile.gpu.block_ir import unpermuted
 from anytile.gpu.thread_ir import VECTOR_BYTES
+from anytile.gpu.tiles.folding import fold_reductions
 from anytile.gpu.tiles.loops import read_only_arrays
-from anytile.gpu.tiles.static import are_in, static_values
 
 _FIRST_GROUP = -16  # below those of any array
 _ALWAYS_CLEARED_BYTES = 4 << 10
@@ -42,6 +40,8 @@ class Kernel:
     feeds_hardware: Sequence[bool]  # whether `wgmma` may read it, or TMA write it
     mbarriers: Mapping[ir.Barriers, int]  # the number of each array's first
     read_only: Sequence[int]  # parameters
+    # For an array of mbarriers, how many of the hardware's arrivals stand for one of the kernel's.
+    scales: Mapping[ir.Barriers, int] = field(default_factory=dict)
 
     def buffers_of(self, function: ir.Function) -> dict[ir.Value, int]:
         params = function.body.params[len(self.source.parameters) : -1]
@@ -53,7 +53,11 @@ class Kernel:
 
     @property
     def mbarrier_counts(self) -> list[int]:
-        return [count for group in self.mbarriers for count in group.arrivals]
+        return [n * self.scales.get(group, 1) for group in self.mbarriers for n in group.arrivals]
+
+    def stores_to_peers(self, function: ir.Function) -> bool:
+        stores = (begin for op, begin in work_of(function).items() if op.name == "store")
+        return any(self.is_remote(begin.operands[1]) for begin in stores)
 
 
 def take_apart(function: ir.Function, op: ir.Op) -> Kernel:
@@ -63,7 +67,8 @@ def take_apart(function: ir.Function, op: ir.Op) -> Kernel:
         ir.Parameter(name, ir.MEMORY, VECTOR_BYTES, _FIRST_GROUP - number)
         for number, name in enumerate([*(f"shared{i}" for i in range(len(scratch))), "mbarriers"])
     ]
-    functions = [_folded(_OneRole(function, region, scratch).run(extra)) for region in op.regions]
+    roles = (_OneRole(function, region, scratch).run(extra) for region in op.regions)
+    functions = [passes.remove_dead_code(fold_reductions(role)) for role in roles]
     buffers, is_cleared, feeds = [], [], []
     for number, allocation in enumerate(scratch, len(function.parameters)):
         uses = [use for role in functions for use in _uses(role, role.body.params[number])]
@@ -120,22 +125,3 @@ class _OneRole(ir.Rewriter):
         if op.name == "halt" or (op.name == "store" and op in self.outside):
             return ()
         return super().rewrite(op, operands)
-
-
-def _folded(function: ir.Function) -> ir.Function:
-    """With a constant for each count or vote of threads that only their indices decide."""
-    reductions = [op for op in function.body.walk() if op.name == "reduce"]
-    known = static_values(function, {x for op in reductions for x in op.operands})
-
-    class Folding(ir.Rewriter):
-        def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
-            is_simple = op.name == "reduce" and ir.identity_of(op) is not None
-            if not (is_simple and are_in(known, op.operands)):
-                return super().rewrite(op, operands)
-            (result,) = known.execute(op, [known[x] for x in op.operands])
-            known.values[op.result] = np.asarray(result)
-            if op.result.shape or op.result.dtype.is_float:
-                return super().rewrite(op, operands)
-            return [ir.constant(int(result), op.result.dtype)]
-
-    return passes.remove_dead_code(Folding(function).run())

@@ -228,24 +228,28 @@ class RoleLowering(CudaLowering):
             return
         is_remote, threads = self.kernel.is_remote(rank), self.mapping.threads
         mbarrier = self._mbarrier(op, index, rank, is_remote)
-        is_each_thread = ir.equals(count, threads)
+        is_each_thread, scale = ir.equals(count, threads), self.kernel.scales.get(group, 1)
         if op.attrs["after_copies"]:
             # That arrival orders only the copies, so any other store needs a plain one too.
-            counts = is_each_thread and "store" not in self._own_accesses
+            counts = is_each_thread and scale == 1 and "store" not in self._own_accesses
             ir.emit("cp_async_mbarrier_arrive", [mbarrier], counts=counts)
             if counts:
                 return
-        if is_each_thread and self._own_accesses and not is_remote:
+        total = self._unsigned(count) * scale
+        if is_remote:
+            is_by_each = scale >= threads and self.kernel.stores_to_peers(self.function)
+        else:
+            is_by_each = is_each_thread and bool(self._own_accesses)
+        if is_by_each:
             # compute-sanitizer would not see that one lane arrives for the others' accesses.
-            ir.emit(
-                "mbarrier_arrive_by", [mbarrier, ir.constant(1, ir.U32), ir.TRUE], is_remote=False
-            )
+            operands = [mbarrier, ir.quotient(total, threads), ir.TRUE]
+            ir.emit("mbarrier_arrive_by", operands, is_remote=is_remote)
             return
         # Each warp makes its share of the arrivals, if they divide. Or else one makes them all.
         is_even = isinstance(count, ir.Constant) and count.value % (threads // WARP) == 0
         each = threads if not is_even else WARP
         ir.emit("thread_barrier", among=Among.WARP if each == WARP else Among.BLOCK)
-        share = ir.quotient(self._unsigned(count), threads // each)
+        share = ir.quotient(total, threads // each)
         operands = [mbarrier, share, ir.equal(thread_index() & each - 1, 0)]
         ir.emit("mbarrier_arrive_by", operands, is_remote=is_remote)
 

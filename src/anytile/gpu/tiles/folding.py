@@ -1,7 +1,7 @@
 """In: reductions of tiles that no argument affects. Out: their results, as constants.
 
-A branch such as `if thread == 0` has one, to find whether any thread takes it. It would cost
-shuffles and a barrier each time.
+A branch such as `if thread == 0` has one, to find whether any thread takes it, and so has a count
+of the threads that arrive at a barrier. It would cost shuffles and a barrier each time.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from anytile.gpu.tiles.static import are_in, static_values
 
 def fold_reductions(function: ir.Function) -> ir.Function:
     reductions = [op for op in function.body.walk() if _is_exact(op)]
-    tiles = {op: [x for x in _factors(op) if not ir.is_uniform(x)] for op in reductions}
+    tiles = {op: [x for x in _factors(op) if not _is_scalar(x)] for op in reductions}
     known = static_values(function, {x for factors in tiles.values() for x in factors})
     folded: dict[ir.Op, ir.Value] = {}
     for op in (op for op in reductions if tiles[op] and are_in(known, tiles[op])):
@@ -38,6 +38,11 @@ def fold_reductions(function: ir.Function) -> ir.Function:
 
 def _is_exact(op: ir.Op) -> bool:
     return op.name == "reduce" and ir.identity_of(op) is not None and not op.result.dtype.is_float
+
+
+def _is_scalar(x: ir.Value) -> bool:
+    """One that only the running kernel knows, repeated."""
+    return ir.is_uniform(x) and not isinstance(x, ir.Constant)
 
 
 def _factors(reduction: ir.Op) -> Iterator[ir.Value]:

@@ -10,7 +10,7 @@ from anytile.tilelang._language.buffers import Elements, Region
 from anytile.tilelang._language.builder import current
 from anytile.tilelang._language.declarations import alloc_fragment
 from anytile.tilelang._language.dtypes import INT32, TypeName, dtype
-from anytile.tilelang._language.expr import Expr, Operand, cast, select
+from anytile.tilelang._language.expr import Expr, Operand, cast, reinterpret
 from anytile.tilelang._language.reductions import GemmWarpPolicy, gemm, matrix
 
 _CODE_BITS = 4
@@ -66,12 +66,16 @@ def gemm_sp(
     if shape != [rows, depth / described]:
         raise ValueError(f"`E` must have the shape [{rows}, {depth / described:g}], not {shape}")
     (kept, size), dense = GROUP_CONFIG[values.dtype], alloc_fragment((rows, depth), values.dtype)
-    with current().lanes(dense.shape, "tile") as (row, k):
-        word = _element(codes, transpose_E, row, k // described)
-        code, value = cast(word >> k % described // size * _CODE_BITS, INT32), cast(0, dense.dtype)
+    bits, in_word = values.dtype.bits, described // size
+    own, packed = dtype(f"uint{bits}"), dtype(f"uint{bits * size}")  # an element's bits, a group's
+    # Shifts put a group together in one integer, for far less than a choice for each element.
+    lanes = rows, depth // described, in_word, size
+    with current().lanes(lanes, "tile") as (row, word, within, position):
+        group, whole = word * in_word + within, cast(0, packed)
+        code = cast(_element(codes, transpose_E, row, word) >> within * _CODE_BITS, INT32)
         for i in range(kept):
-            is_here = code >> 2 * i & 3 == k % size * (4 // size)
-            element = _element(values, transpose_A, row, k // size * kept + i)
-            value = select(is_here, element, value)
-        current().store(dense._load([row, k]), value)
+            element = reinterpret(_element(values, transpose_A, row, group * kept + i), own)
+            whole |= cast(element, packed) << cast((code >> 2 * i & 3) * (packed.bits // 4), packed)
+        value = reinterpret(cast(whole >> cast(position * bits, packed), own), dense.dtype)
+        current().store(dense._load([row, group * size + position]), value)
     gemm(dense, B, C, False, transpose_B, policy, clear_accum, k_pack, None, **hints)
