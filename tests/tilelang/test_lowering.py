@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import anytile.tilelang.language as T
-from anytile import runtime, tilelang
+from anytile import ir, runtime, tilelang
 from anytile.errors import SharedMemoryError
 from tests.support.building import named
 
@@ -401,3 +401,22 @@ def test_the_list_of_wanted_iterations_may_divide_its_index(run):
     given = np.int32([1, 0, 1, 1])
     found = run(kernel, given, x, np.zeros((16, 16), np.float32))
     np.testing.assert_array_equal(found, (x @ x)[given.repeat(2) > 0].sum(0))
+
+
+@pytest.mark.parametrize(("stop", "is_by_thread"), [(4, False), (5, False), (4, True)])
+def test_a_loop_from_the_blocks_index_is_known_to_end_inside(run, stop, is_by_thread):
+    @T.prim_func
+    def kernel(x: T.Tensor((32,), "int32"), out: T.Tensor((3, 2, 8), "int32")):
+        with T.Kernel(3, threads=2) as block:
+            tx = T.get_thread_binding()
+            for k in T.serial(block + tx * is_by_thread, stop):
+                for i in T.vectorized(8):
+                    out[block, tx, i] += x[k * 8 + i]
+
+    x = np.arange(32, dtype=np.int32)
+    rows = [[x.reshape(4, 8)[b + t * is_by_thread :].sum(0) for t in (0, 1)] for b in range(3)]
+    assert (run(kernel, x, np.zeros((3, 2, 8), np.int32)) == rows).all()
+    function = lowered(kernel)
+    (load,) = (op for op in named(function, "load") if op.operands[0] is function.body.params[0])
+    is_unchecked = all(isinstance(y, ir.Constant) for y in load.operands[2:])
+    assert is_unchecked == (stop == 4 and not is_by_thread)

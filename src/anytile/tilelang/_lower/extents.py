@@ -6,8 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.expr import Axis, Expr, Size, Var
+from anytile.tilelang._language.expr import Axis, Expr, Size, Symbol, Var
 from anytile.tilelang._language.linear import Atom, Linear, linear
+
+
+def _is_of_block(x: Expr, launch: tree.Launch) -> bool:
+    """Whether it depends only on the kernel's arguments and the block's index."""
+    return all(
+        isinstance(leaf, Symbol)
+        or (isinstance(leaf, Var) and leaf.definition is not None)
+        or any(leaf is axis for axis in launch.blocks)
+        for part in tree.unfolded(x)
+        for leaf in part.leaves
+    )
 
 
 class Extents:
@@ -15,12 +26,14 @@ class Extents:
 
     def __init__(self, launch: tree.Launch) -> None:
         self._counts: dict[Axis, Expr | None] = dict(zip(launch.blocks, launch.grid, strict=True))
+        self._blocks = set(launch.blocks)
         for loop in tree.walk(launch.body):
             if isinstance(loop, tree.Loop):
                 # The copies of an unrolled loop's inner loop share an axis.
-                is_plain = loop.condition is None and loop.count is not None and loop.count.is_host
-                is_sole = self._counts.get(loop.axis, loop.count) is loop.count
-                self._counts[loop.axis] = loop.count if is_plain and is_sole else None
+                count = loop.count if loop.condition is None else None
+                is_sole = self._counts.get(loop.axis, count) is count
+                is_alike = count is not None and _is_of_block(count, launch)
+                self._counts[loop.axis] = count if is_alike and is_sole else None
 
     @contextmanager
     def given(self, condition: Expr) -> Iterator[None]:
@@ -37,7 +50,12 @@ class Extents:
         self._counts = outer
 
     def is_below(self, index: Linear, size: Size) -> bool:
-        candidates = (index, self._greatest(index))
+        # A loop's start cancels out of its last index, unless that start is bounded first.
+        loops = {
+            x: n for x, n in index.terms.items() if x in self._counts and x not in self._blocks
+        }
+        last = index + Linear(loops) * -1 + self._greatest(Linear(loops))
+        candidates = (index, self._greatest(index), last, self._greatest(last))
         return any((x + linear(size) * -1).bounds[1] < 0 for x in candidates)
 
     def _greatest(self, form: Linear) -> Linear:
