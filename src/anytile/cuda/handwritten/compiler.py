@@ -127,8 +127,8 @@ def _scales(
     scales: dict[ir.Barriers, int] = {}
     for function, threads in zip(functions, warps.threads, strict=True):
         for op in function.body.walk() if kernel.stores_to_peers(function) else ():
-            group = op.attrs["barriers"] if op.name == "barrier_arrive" else None
-            if group in kernel.mbarriers and kernel.is_remote(op.operands[1]):
+            is_remote = op.name == "barrier_arrive" and kernel.is_remote(op.operands[1])
+            if is_remote and (group := op.attrs["barriers"]) in kernel.mbarriers:
                 scales[group] = max(scales.get(group, 1), threads)
     return {group: n for group, n in scales.items() if n * max(group.arrivals) <= _MOST_ARRIVALS}
 
