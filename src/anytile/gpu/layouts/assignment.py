@@ -141,11 +141,14 @@ class Assignment:
 
         def is_transposed(layout: Layout) -> bool:
             """Shared memory transposes a tile in fewer instructions than narrow loads do."""
-            vector = footprint.vector_in(footprint.best_layout(self.mapping))
-            if not (own := footprint.vector_in(layout)):
-                return len(vector) >= 3 and not self.accumulators
-            # L1 gathers the short vectors that lanes load from different rows, but not stores.
-            return node.name != "load" and own != vector and bool(self._crossing(node))
+            if self.accumulators:
+                return False
+            best = footprint.best_layout(self.mapping)
+            if not footprint.vector_in(layout):
+                return len(footprint.vector_in(best)) >= 3
+            # L1 gathers the short pieces that a warp loads from many rows, but not those it stores.
+            own, most = (footprint.contiguity(x, self.mapping) for x in (layout, best))
+            return node.name != "load" and own < min(most, 2 * SECTOR_BYTES)
 
         # Where no lanes are adjacent, an access does as well in the layout of its offsets.
         for neighbour, _ in self._links.get(node, ())[: 1 if footprint.adjacent_bits else None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from anytile import ir, passes
 from anytile.gpu.layouts.sampling import nearest_bits, sampled_offsets
@@ -71,6 +72,11 @@ class Footprint:
         while count < self.vector_bits and self.order[count] in layout.registers:
             count += 1
         return self.order[:count]
+
+    def contiguity(self, layout: Layout, mapping: ThreadMapping) -> int:
+        """The bytes that one instruction of a warp moves in a row, if the tile is dense."""
+        together = (*self.vector_in(layout), *layout.threads[: mapping.lane_bits])
+        return self.size << len([*takewhile(together.__contains__, self.order)])
 
     def waste(self, layout: Layout, mapping: ThreadMapping) -> int:
         """How many times the useful part of each sector is halved, beside the best layout's."""
