@@ -69,3 +69,26 @@ def test_a_loop_that_stores_in_its_branch_is_unrolled(check, count, is_in_place)
     function = predicate_loads(build(guarded_rows, given, groups))
     assert bool(unroll_factors(function, ThreadMapping(32), 4)) != is_in_place
     check(guarded_rows, *given, groups=groups, plan={"unroll": 4})
+
+
+@pytest.mark.parametrize("is_atomic", [False, True])
+def test_a_write_that_gives_the_next_address_stays_after_earlier_stores(check, is_atomic):
+    def body(source, target, count):
+        def step(i, carried):
+            tile = ir.load(row(source, carried[0]), ir.I32)
+            ir.store(row(target, i), tile)
+            if is_atomic:
+                old = ir.atomic("add", row(target, i), ir.constant(9, ir.I32), order="relaxed")
+                return [ir.reduce_all("add", old) & 7]
+
+            def negate():
+                ir.store(row(target, i), -tile)
+                return [carried[0] + 1]
+
+            return ir.if_(ir.not_equal(i, 2), negate, lambda: carried)
+
+        ir.for_(0, count, 1, [ir.constant(0, ir.I32)], step)
+
+    given = random_array((9, 64), ir.I32), np.zeros((9, 64), np.int32), 9
+    assert unroll_factors(build(body, given), ThreadMapping(32), 4)
+    check(body, *given, thread_mapping=ThreadMapping(32), plan={"unroll": 4})

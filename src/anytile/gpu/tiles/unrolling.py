@@ -1,5 +1,7 @@
 """Unrolls small loops and starts all their loads first, so that several are in flight at once."""
 
+from collections.abc import Sequence
+
 from anytile import ir, passes
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
@@ -34,6 +36,23 @@ def _only_computes_and_stores(op: ir.Op) -> bool:
     return all(ir.OPERATIONS[name].effect == "none" and name != "dot" for name in names)
 
 
+def _writes(op: ir.Op) -> bool:
+    """Or has some other effect, itself or in its regions."""
+    return any(ir.acts(x) and x.name != "load" for x in (op, *op.nested()))
+
+
+def _early(ops: Sequence[ir.Op]) -> set[ir.Op]:
+    """The loads, and all that must come before them.
+
+    A later iteration's address may come from a write, which must not pass the writes before it.
+    """
+    loads, writes = [op for op in ops if op.name == "load"], [*filter(_writes, ops)]
+    needed = needed_by(loads, ops)
+    while writes and writes[-1] not in needed:
+        writes.pop()
+    return needed_by([*loads, *writes], ops)
+
+
 def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: int) -> int:
     ops = loop.regions[0].ops
     loads = [op for op in ops if op.name == "load"]
@@ -41,12 +60,7 @@ def _copies(function: ir.Function, loop: ir.Op, mapping: ThreadMapping, most: in
         not loads
         or any(op.name in _NOT_UNROLLED or not _only_computes_and_stores(op) for op in ops)
         or not may_load_early(function, loop, loads)
-        or any(
-            ir.acts(x)
-            for op in needed_by(loads, ops)
-            for x in (op, *op.nested())
-            if x.name != "load"
-        )
+        or any(map(_writes, needed_by(loads, ops)))
     ):
         return 1
 
@@ -78,7 +92,7 @@ class _Unrolling(ir.Rewriter):
             with ir.inside(block):
                 for copy in range(count):
                     carried = self.inline(op.regions[0], [index + step * copy, *carried])
-            early = needed_by([x for x in block.ops if x.name == "load"], block.ops)
+            early = _early(block.ops)
             block.ops.sort(key=lambda x: x not in early)
             hoist(block)
             return carried
