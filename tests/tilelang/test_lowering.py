@@ -420,3 +420,21 @@ def test_a_loop_from_the_blocks_index_is_known_to_end_inside(run, stop, is_by_th
     (load,) = (op for op in named(function, "load") if op.operands[0] is function.body.params[0])
     is_unchecked = all(isinstance(y, ir.Constant) for y in load.operands[2:])
     assert is_unchecked == (stop == 4 and not is_by_thread)
+
+
+def test_each_thread_has_its_own_copy_of_a_fragment_that_is_not_shared_out(run):
+    @T.prim_func
+    def kernel(out: T.Tensor((32, 3), "int32")):
+        with T.Kernel(1, threads=32):
+            tx = T.get_thread_binding()
+            own, twice, flag, count = (T.alloc_fragment(1, "int32") for _ in range(4))
+            own[0], flag[0], count[0] = tx, 0, 0
+            twice[0] = own[0] * 2
+            if twice[0] < 10:
+                flag[0] = 1
+            for _ in T.serial(tx % 3):
+                count[0] += 1
+            out[tx, 0], out[tx, 1], out[tx, 2] = twice[0], flag[0], count[0]
+
+    expected = [[2 * tx, tx < 5, tx % 3] for tx in range(32)]
+    assert run(kernel, np.zeros((32, 3), np.int32)).tolist() == expected

@@ -81,6 +81,9 @@ def test_metadata_of_the_wrong_shape_is_refused():
         sparse(kept, codes[:, :1], np.zeros((32, 8), "f2"), np.zeros((16, 8), "f4"), False)
 
 
+BRANCHES = "in a branch", "in a fragment", "in an atomic"
+
+
 def emitted(kind, columns, transposed, sees=None):
     """Two blocks of 32 rows, of which each has 2 x 2 warps. It `sees` its threads in some way."""
     depth = 2 * 256 // T.dtype(kind).bits
@@ -100,6 +103,14 @@ def emitted(kind, columns, transposed, sees=None):
             total = T.alloc_local(emitter.warp_cols * emitter.local_size_out, types[2])
             warp = T.get_thread_binding() // 32
             T.fill(total, 3)
+            is_left = warp < 2
+            if sees == "in a fragment":
+                own = T.alloc_fragment(1, "int32")
+                own[0] = warp
+                is_left = own[0] < 2
+            if sees == "in an atomic":  # on a CPU, the threads come in their order
+                tickets = T.alloc_shared(1, "int32")
+                is_left = T.atomic_add(tickets[0], 1, return_prev=True) < 64
             for step in T.serial(2):
                 k = (step + warp) % 2 if sees == "in an index" else step
                 emitter.ldmatrix_a(left, rows, k)
@@ -107,14 +118,14 @@ def emitted(kind, columns, transposed, sees=None):
                 if sees == "in an array":
                     for i in T.serial(emitter.local_size_a):
                         left[i] = -left[i]
-                if sees != "in a branch" or warp < 2:
+                if sees not in BRANCHES or is_left:
                     emitter.mma(left, right, total)
             emitter.stmatrix(total, C, pid_m=block, pid_n=0)
 
     x, y = _integers((64, depth), kind), _integers((depth, 2 * columns), kind)
     arrays = _turned(x, transposed), _turned(y, transposed), np.zeros((64, 2 * columns), types[2])
     product = x.astype(types[2]) @ y.astype(types[2]) * (-1 if sees == "in an array" else 1)
-    if sees == "in a branch":  # the last two warps have the last columns
+    if sees in BRANCHES:  # the last two warps have the last columns
         product[:, columns:] = 0
     return main, arrays, product + 3
 
@@ -129,7 +140,7 @@ def test_an_emitted_product(run, kind, columns, transposed, sees):
     assert np.array_equal(run(main, *arrays), expected)
 
 
-@pytest.mark.parametrize("sees", [None, "in an array", "in an index", "in a branch"])
+@pytest.mark.parametrize("sees", [None, "in an array", "in an index", *BRANCHES])
 def test_the_arrays_become_fragments_unless_the_kernel_could_tell(sees):
     main, arrays, expected = emitted("float16", 16, False, sees)
     scopes = {x.scope() for x in tree.buffers(main._body)}

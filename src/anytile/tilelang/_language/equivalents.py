@@ -30,8 +30,10 @@ def use_equivalents(builder: Builder) -> None:
         return [y for x in body for y in changes.get(x, [tree.with_bodies(x, changed)])]
 
     body = changed(launch.body)
-    deciding = (x for s in _leading_to(body, [*fragments.values()]) for x in s.expressions())
-    if tree.leaves(body).isdisjoint(fragments) and not names_threads(launch, *deciding):
+    deciding = [x for s in _leading_to(body, [*fragments.values()]) for x in s.expressions()]
+    has_atomic = any(x.op == "atomic" for x in tree.unfolded(*deciding))  # each thread makes one
+    is_uniform = not (has_atomic or names_threads(launch, *deciding))
+    if is_uniform and tree.leaves(body).isdisjoint(fragments):
         launch.body[:] = body
 
 

@@ -11,7 +11,7 @@ from typing import overload
 from anytile import ir
 from anytile.errors import CompileError
 from anytile.tilelang._language import tree
-from anytile.tilelang._language.buffers import Shape, dense_strides, sizes_of
+from anytile.tilelang._language.buffers import Shape, Storage, dense_strides, sizes_of
 from anytile.tilelang._language.builder import Exit, current, index_like
 from anytile.tilelang._language.dtypes import INT64, UINT32
 from anytile.tilelang._language.equivalents import use_equivalents
@@ -88,11 +88,11 @@ class Kernel:
     def __exit__(self, *error: object) -> None:
         self._stack.close()
         launch = self._builder.kernel
-        if not any(error):
-            use_equivalents(self._builder)
-        self._builder.equivalents, self._builder.fragments = {}, {}
         _stretch_fragments(launch)
         _replicate_fragments(launch)
+        if not any(error):  # only now is it known which fragments differ between threads
+            use_equivalents(self._builder)
+        self._builder.equivalents, self._builder.fragments = {}, {}
         launch.spans_blocks = launch.cluster_size > 1 and any(
             map(_is_remote, tree.walk(launch.body))
         )
@@ -108,17 +108,30 @@ def _is_remote(statement: tree.Statement) -> bool:
 def _replicate_fragments(launch: tree.Launch) -> None:
     """Each thread has its own copy of a fragment that no loop shares out or thread picks from."""
     statements = list(tree.walk(launch.body))
-    stores = (s for s in statements if isinstance(s, tree.Store))
-    stores = (s for s in stores if s.storage.scope == "local.fragment" and not s.storage.reduction)
-    shared_out = tree.leaves([s for s in statements if isinstance(s, tree.Lanes)])
-    found = {
-        s.storage for s in stores if s.storage not in shared_out and names_threads(launch, s.value)
-    }
-    for x in tree.operations(launch.body, "load") if found else ():
-        if x.attrs["buffer"].data in found and names_threads(launch, *x.args):
-            found.remove(x.attrs["buffer"].data)
-    for storage in found:
-        storage.scope = "local"
+    stored = {s.storage for s in statements if isinstance(s, tree.Store)}
+    fragments = {x for x in stored if x.scope == "local.fragment" and not x.reduction}
+    fragments -= tree.leaves([s for s in statements if isinstance(s, tree.Lanes)])
+    for x in tree.operations(launch.body, "load") if fragments else ():
+        if x.attrs["buffer"].data in fragments and names_threads(launch, *x.args):
+            fragments.remove(x.attrs["buffer"].data)
+    # What is computed from such a copy differs between threads too.
+    while found := {x for x in fragments if _differs_by_thread(x, launch)}:
+        fragments -= found
+        for storage in found:
+            storage.scope = "local"
+
+
+def _differs_by_thread(fragment: Storage, launch: tree.Launch) -> bool:
+    """Whether threads store different values, or others use what only some of them store."""
+    statements = list(tree.walk(launch.body))
+    users = {s for s in statements if any(fragment in x.leaves for x in s.expressions())}
+    stores = [s for s in users if isinstance(s, tree.Store) and s.storage is fragment]
+    for statement in (s for s in statements if isinstance(s, tree.If | tree.Loop)):
+        sides = (set(tree.walk(body)) for body in statement.bodies())
+        is_partial = any(not side.isdisjoint(stores) and users - side for side in sides)
+        if is_partial and names_threads(launch, *statement.expressions()):
+            return True
+    return any(names_threads(launch, s.value) for s in stores)
 
 
 def _stretch_fragments(launch: tree.Launch) -> None:
