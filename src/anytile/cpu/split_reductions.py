@@ -162,7 +162,7 @@ class _Splitter(ir.Rewriter):
         first, end, partials, arrivals = self.result.body.params[-len(_PARAMETERS) :]
         self.partials = ir.scratch(PARTS * self.split.part_bytes, at=partials)
         self.start, self.stop, self.step, *self.initial = self.operands(self.loop)
-        self.trips = _trips(self.start, self.stop, self.step)
+        self.trips = ir.cast(ir.trip_count(self.start, self.stop, self.step), ir.U64)
         ir.for_(first, end, 1, (), lambda part, _: self._run_part(part))
 
         def arrive() -> ir.Values:
@@ -222,13 +222,6 @@ class _Splitter(ir.Rewriter):
             results[i] = total
         self.values.update(zip(self.loop.results, results, strict=True))
         self.inline(rest)
-
-
-def _trips(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
-    unsigned = ir.integer_type(step.dtype.bits, signed=False)
-    distance = ir.cast(ir.select(step > 0, stop - start, start - stop), unsigned)
-    steps = ir.quotient(distance - 1, ir.cast(ir.absolute(step), unsigned))
-    return ir.select(ir.range_is_entered(start, stop, step), ir.cast(steps, ir.U64) + 1, 0)
 
 
 def _combined(step: ir.Op, a: ir.Value, b: ir.Value) -> ir.Value:

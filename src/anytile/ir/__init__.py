@@ -66,6 +66,7 @@ from anytile.ir.control import (
     range_continues,
     range_is_entered,
     region,
+    trip_count,
     while_,
 )
 from anytile.ir.core import (

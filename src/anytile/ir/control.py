@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from anytile.ir.arithmetic import absolute, cast, select
+from anytile.ir.arithmetic import absolute, cast, quotient, select
 from anytile.ir.builder import emit, hoist, inside
 from anytile.ir.constants import constant
 from anytile.ir.core import Block, Constant, Operand, Value, Values
@@ -49,6 +49,14 @@ def range_continues(index: Value, stop: Value, step: Value) -> Value:
     unsigned = integer_type(index.dtype.bits, signed=False)
     distance = select(step > 0, stop - index, index - stop)
     return cast(distance, unsigned) > cast(absolute(step), unsigned)
+
+
+def trip_count(start: Value, stop: Value, step: Value) -> Value:
+    """The number of iterations of a `for`, which is unsigned."""
+    unsigned = integer_type(start.dtype.bits, signed=False)
+    distance = cast(select(step > 0, stop - start, start - stop), unsigned)
+    count = quotient(distance - 1, cast(absolute(step), unsigned)) + 1
+    return select(range_is_entered(start, stop, step), count, 0)
 
 
 def while_(

@@ -81,9 +81,8 @@ class _Summary:
         self._code = self._compile(target) if isinstance(target, cuda.Target) else None
         if not isinstance(target, cuda.Target):
             self._add_samples()
-            if variant.executable and isinstance(
-                binary := variant.artifact_for(series.sizes).binary, cpu.Binary
-            ):
+            binary = variant.artifact_for(series.sizes).binary if variant.executable else None
+            if isinstance(binary, cpu.Binary):  # threads share the parts of a split reduction
                 kernel.blocks *= binary.layout.parts
         if series.counts:
             self._add_accesses(series.counts)

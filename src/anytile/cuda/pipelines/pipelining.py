@@ -37,7 +37,6 @@ from anytile.cuda.pipelines.tma import is_whole
 from anytile.cuda.plan import Plan
 from anytile.gpu.block_ir import Part, SharedBuffer, unpermuted
 from anytile.gpu.thread_ir import Among
-from anytile.gpu.tiles.loops import trip_count
 
 
 def pipeline_loops(function: ir.Function, plan: Plan, arch: Arch) -> ir.Function:
@@ -171,7 +170,7 @@ class _Loop:
         )
         (self.body,), self.is_staggered = loop.regions, schedule.prefetch == schedule.stages
         self.start, stop, self.step, *self.initial = rewriter.operands(loop)
-        self.trips = trip_count(self.start, stop, self.step)
+        self.trips = ir.trip_count(self.start, stop, self.step)
         # Of the iteration that is being built:
         self.number: ir.Value = ir.constant(0, self.trips.dtype)
         self.iteration: ir.Value = ir.constant(0, ir.U32)  # as the channels count

@@ -166,16 +166,14 @@ class Accesses:
         return ir.is_scratch(base)
 
     def family_of(self, op: ir.Op) -> Hashable:
+        """Accesses of one family need no barrier between them."""
         return "first thread" if op in self._by_first_thread else None
 
     def mark(self, op: ir.Op, *, family: Hashable = None) -> None:
         base, writes = op.operands[0], op.name in ("store", "atomic") or ir.is_fence(op)
         if base in self.scratch:
-            buffer, owners, family = (
-                self.scratch[base],
-                self.owners(op),
-                family or self.family_of(op),
-            )
+            buffer, owners = self.scratch[base], self.owners(op)
+            family = family or self.family_of(op)
             ir.emit("memory_effect", [buffer], writes=writes, owners=owners, family=family)
         if base not in self.scratch or ir.is_fence(op):
             parameter = None if ir.is_fence(op) else self.function.parameter_of(base)

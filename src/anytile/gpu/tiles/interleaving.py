@@ -30,6 +30,7 @@ def merge_interleaved(function: ir.Function) -> ir.Function:
             merged |= dict.fromkeys(pair, pair)
     if not merged:
         return function
+    # The pairs may alternate too, as four bytes of a pixel do.
     return merge_interleaved(passes.remove_dead_code(_Merging(function, merged).run()))
 
 

@@ -5,14 +5,6 @@ from collections.abc import Sequence
 from anytile import ir, passes
 
 
-def trip_count(start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
-    """Builds the number of iterations of a `for`, which is unsigned."""
-    unsigned = ir.integer_type(start.dtype.bits, signed=False)
-    distance = ir.cast(ir.select(step > 0, stop - start, start - stop), unsigned)
-    count = ir.quotient(distance - 1, ir.cast(ir.absolute(step), unsigned)) + 1
-    return ir.select(ir.range_is_entered(start, stop, step), count, 0)
-
-
 def constant_range(start: ir.Value, stop: ir.Value, step: ir.Value) -> range | None:
     """The indices of a `for`, if they are known. A vast range is cut, so that it has a length."""
     bounds = [int(x.value) for x in (start, stop, step) if isinstance(x, ir.Constant)]

@@ -6,7 +6,7 @@ from anytile import ir, passes
 from anytile.gpu.linear_layout import log2
 from anytile.gpu.thread_ir import VECTOR_BYTES
 from anytile.gpu.thread_mapping import ThreadMapping
-from anytile.gpu.tiles.loops import constant_range, may_load_early, needed_by, trip_count
+from anytile.gpu.tiles.loops import constant_range, may_load_early, needed_by
 from anytile.ir.builder import hoist
 
 _MOST_INSTRUCTIONS = 1024
@@ -97,7 +97,7 @@ class _Unrolling(ir.Rewriter):
             hoist(block)
             return carried
 
-        trips = trip_count(start, stop, step)
+        trips = ir.trip_count(start, stop, step)
         whole = trips & -copies
         carried = ir.for_(0, whole, copies, initial, lambda i, x: iterations(i, copies, x))
         if isinstance(trips, ir.Constant):
