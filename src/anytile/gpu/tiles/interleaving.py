@@ -109,15 +109,18 @@ class _Merging(ir.Rewriter):
     def rewrite(self, op: ir.Op, operands: ir.Values) -> ir.Values:
         if not (pair := self._pairs.get(op)):
             return super().rewrite(op, operands)
-        is_first = pair not in self._begun
+        is_second = pair in self._begun
         self._begun.add(pair)
-        if is_first == (op.name == "load"):
-            access, (data,) = ir.Access.split(operands)
-            start, bytes_on = _origin(pair.low)
-            access = replace(access, start=self[start] + bytes_on)
-            both = _joined(*(self[x.operands[-1]] for x in pair))
-            types = [(both.dtype, x.shape) for x in op.results]
-            for loaded in ir.emit(op.name, [*access.operands, both], types, **op.attrs).results:
-                halves = _halves(loaded, data.dtype)
-                self.values.update(zip((x.result for x in pair), halves, strict=True))
+        if op.name == "load" and not is_second:
+            halves = _halves(self._merged(op, pair, operands).result, op.result.dtype)
+            self.values.update(zip((x.result for x in pair), halves, strict=True))
+        elif op.name == "store" and is_second:
+            self._merged(op, pair, operands)
         return [self[x] for x in op.results]
+
+    def _merged(self, op: ir.Op, pair: _Pair, operands: ir.Values) -> ir.Op:
+        start, bytes_on = _origin(pair.low)
+        access = replace(ir.Access.split(operands)[0], start=self[start] + bytes_on)
+        both = _joined(*(self[x.operands[-1]] for x in pair))
+        types = [(both.dtype, x.shape) for x in op.results]
+        return ir.emit(op.name, [*access.operands, both], types, **op.attrs)
