@@ -146,9 +146,11 @@ class Assignment:
             best = footprint.best_layout(self.mapping)
             if not footprint.vector_in(layout):
                 return len(footprint.vector_in(best)) >= 3
-            # L1 gathers the short pieces that a warp loads from many rows, but not those it stores.
+            if node.name == "load" or footprint.is_scratch or layout.copy_mask:
+                return False
+            # No cache gathers the short pieces that a warp stores in many rows.
             own, most = (footprint.contiguity(x, self.mapping) for x in (layout, best))
-            return node.name != "load" and own < min(most, 2 * SECTOR_BYTES)
+            return own < min(most, 2 * SECTOR_BYTES)
 
         # Where no lanes are adjacent, an access does as well in the layout of its offsets.
         for neighbour, _ in self._links.get(node, ())[: 1 if footprint.adjacent_bits else None]:
