@@ -120,16 +120,18 @@ def _copied(functions: Sequence[ir.Function], kernel: Kernel) -> set[ir.Barriers
 def _scales(
     functions: Sequence[ir.Function], kernel: Kernel, warps: Warps
 ) -> dict[ir.Barriers, int]:
-    """Lets each thread that has stored to another block make its share of an arrival there.
+    """Lets a thread count its share of an arrival in another block, or arrive after its copies too.
 
-    compute-sanitizer would not see that one thread arrives for the others' stores.
+    compute-sanitizer would not see that one thread arrives for the others' stores, and takes an
+    arrival after copies that does not count for one that does.
     """
     scales: dict[ir.Barriers, int] = {}
     for function, threads in zip(functions, warps.threads, strict=True):
-        for op in function.body.walk() if kernel.stores_to_peers(function) else ():
-            is_remote = op.name == "barrier_arrive" and kernel.is_remote(op.operands[1])
-            if is_remote and (group := op.attrs["barriers"]) in kernel.mbarriers:
-                scales[group] = max(scales.get(group, 1), threads)
+        for op in (op for op in function.body.walk() if op.name == "barrier_arrive"):
+            is_shared = kernel.is_remote(op.operands[1]) and kernel.stores_to_peers(function)
+            scale = threads if is_shared else 2 if op.attrs["after_copies"] else 1
+            if (group := op.attrs["barriers"]) in kernel.mbarriers:
+                scales[group] = max(scales.get(group, 1), scale)
     return {group: n for group, n in scales.items() if n * max(group.arrivals) <= _MOST_ARRIVALS}
 
 

@@ -51,12 +51,11 @@ class RoleLowering(CudaLowering):
         self.accesses = BufferAccesses(function, self.mapping, self.registers, kernel)
         self.work = work_of(function)
         self.copies = self._find_copies()
-        self._own_accesses = {  # the kinds that its threads make to shared buffers
-            op.name
+        self._touches_buffers = any(  # by its threads' own accesses
+            op.name in ir.ACCESSES and op.operands[0] in self.accesses.numbers
             for op in function.body.walk()
-            if op.name in ir.ACCESSES and op.operands[0] in self.accesses.numbers
             if op not in self.copies
-        }
+        )
         # The pieces of one copy are waited for together.
         blocks = [function.body, *(x for op in function.body.walk() for x in op.regions)]
         acting = ([op for op in x.ops if ir.acts(op) or op.regions] for x in blocks)
@@ -231,15 +230,14 @@ class RoleLowering(CudaLowering):
         is_each_thread, scale = ir.equals(count, threads), self.kernel.scales.get(group, 1)
         if op.attrs["after_copies"]:
             # That arrival orders only the copies, so any other store needs a plain one too.
-            counts = is_each_thread and scale == 1 and "store" not in self._own_accesses
+            counts = is_each_thread and scale > 1
             ir.emit("cp_async_mbarrier_arrive", [mbarrier], counts=counts)
-            if counts:
-                return
+            scale -= 1 if counts else 0
         total = self._unsigned(count) * scale
         if is_remote:
             is_by_each = scale >= threads and self.kernel.stores_to_peers(self.function)
         else:
-            is_by_each = is_each_thread and bool(self._own_accesses)
+            is_by_each = is_each_thread and self._touches_buffers
         if is_by_each:
             # compute-sanitizer would not see that one lane arrives for the others' accesses.
             operands = [mbarrier, ir.quotient(total, threads), ir.TRUE]
