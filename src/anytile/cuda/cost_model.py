@@ -30,7 +30,6 @@ from anytile.gpu.tiles.loops import polls_of
 from anytile.gpu.tiles.ordering import order_of, uneven_axes
 from anytile.gpu.tiles.persistence import band_axis, can_persist
 from anytile.gpu.tiles.unrolling import unroll_factors
-from anytile.passes.analysis.flow import Flow
 
 T = TypeVar("T")
 
@@ -267,7 +266,7 @@ def _min_blocks_for_memory(
         return 1
     if loads_in_loop(ops):
         return int(_loop_needs_early_loads(function, mapping, unroll))
-    return int(_has_many_loads(ops, mapping) and not _masks_by_loads(function))
+    return int(_has_many_loads(ops, mapping) and not planning.masks_by_loads(function))
 
 
 def _loop_needs_early_loads(function: ir.Function, mapping: ThreadMapping, unroll: int) -> bool:
@@ -290,14 +289,6 @@ def _has_many_loads(ops: list[ir.Op], mapping: ThreadMapping) -> bool:
     fits = sum(x.count * x.dtype.size for x in loaded) <= _MOST_EARLY_BYTES * mapping.threads
     is_many = (len(loaded) >= _MANY_LOADS and fits) or any(map(_scans_columns, ops))
     return is_many and mapping.block_threads <= WARPGROUP
-
-
-def _masks_by_loads(function: ir.Function) -> bool:
-    """Such loads wait for a whole round of others, so it takes many blocks to keep memory busy."""
-    loads = [op for op in function.body.walk() if op.name == "load" and op.result.shape]
-    loaded = Flow(function).downstream(op.result for op in loads)
-    masks = (ir.Access.split(op.operands)[0].mask for op in loads)
-    return sum(x in loaded for x in masks) >= _MANY_ELEMENTWISE_LOADS
 
 
 def _scans_columns(op: ir.Op) -> bool:

@@ -42,7 +42,7 @@ MOST_ELEMENTS = 32
 PREFETCHED_ELEMENTS = 16  # of a row, for a thread that also holds its part of the next
 SCALAR_ELEMENTS = 8  # for a thread that cannot move vectors
 LEAST_LOOP_ELEMENTS = 4
-MANY_BROADCASTS = 4
+MANY_BROADCASTS = MANY_MASKS = 4
 UNPACKING_RATIO = 3  # of the bytes that are stored to those that are loaded
 INTERLEAVED_ELEMENTS = 64
 INTERLEAVED_THREADS = 256
@@ -156,6 +156,15 @@ def _loads_by_index(function: ir.Function) -> bool:
     return any(ir.Access.split(op.operands)[0].offsets in loaded for op in loads)
 
 
+def masks_by_loads(function: ir.Function) -> bool:
+    """Many loads wait for a whole round of others, so it takes more of them to keep memory busy."""
+    loads = [op for op in function.body.walk() if op.name == "load" and op.result.shape]
+    if len(loads) <= MANY_MASKS:
+        return False
+    loaded = Flow(function).downstream(op.result for op in loads)
+    return sum(ir.Access.split(op.operands)[0].mask in loaded for op in loads) >= MANY_MASKS
+
+
 def mapping_for_memory(
     function: ir.Function,
     hints: passes.Hints,
@@ -186,6 +195,8 @@ def mapping_for_memory(
         threads = max(threads, wanted, _threads_to_fill_the_gpu(ops, kind, main))
         if only_streams(ops):
             threads = _threads_to_stream(threads, largest, footprints)
+            if masks_by_loads(function):
+                threads = min(threads, max(largest // SCALAR_ELEMENTS, WARP))
             if in_step and not kind and threads == WARP and _is_mostly_scalar(ops, threads):
                 threads //= 2
         elif _NEED_ONE_BLOCK.isdisjoint(op.name for op in ops):
