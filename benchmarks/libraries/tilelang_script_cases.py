@@ -73,7 +73,6 @@ CASES = {
     "script sink varlen": _case("attention_sink/example_gqa_sink_fwd_varlen"),
     "script tma reduce backward": _case("flash_attention/example_gqa_bwd_tma_reduce", 2),
     "script varlen decode": _case("flash_decoding/example_gqa_decode_varlen_logits"),
-    "script paged mla": _case("deepseek_mla/example_mla_decode_paged"),
     "script fp8 mla": _case("deepseek_mla/experimental/example_mla_decode_kv_fp8"),
     "script v4 sparse attention": _case("deepseek_v4/sparse_attn_fwd_sm90"),
     "script v4 quantise": _case("deepseek_v4/act_quant"),

@@ -12,8 +12,9 @@ from anytile.caching import cached_property
 from anytile.gpu import words
 from anytile.gpu.linear_layout import Bits, Layout, axis_bits, span
 from anytile.gpu.lowering.conversions import share
+from anytile.gpu.shared_memory.banks import WarpAccess, choose_swizzle, swizzle
 from anytile.gpu.shared_memory.owners import Owners, owners_of
-from anytile.gpu.shared_memory.tiles import SharedTile
+from anytile.gpu.shared_memory.tiles import BANK_ROW_BYTES, SharedTile
 from anytile.gpu.thread_ir import COMMUTING, VECTOR_BYTES, WORD_BYTES, Space
 from anytile.gpu.thread_mapping import ThreadMapping
 from anytile.gpu.tiles.loops import read_only_arrays
@@ -196,6 +197,29 @@ class Accesses:
         size = scratch.attrs["bytes"]
         return owners_of(access.base, size, access.start, bounds, offsets[indices], threads, unit)
 
+    @cached_property
+    def _swizzles(self) -> dict[ir.Value, int]:
+        """For each scratch that only its own accesses can reach."""
+        ops, uses = list(self.function.body.walk()), passes.use_counts(self.function.body)
+        found = {}
+        for scratch in (op for op in ops if op.name == "scratch"):
+            own = [op for op in ops if op.name in ir.ACCESSES and op.operands[0] is scratch.result]
+            can_swizzle = (
+                len(own) == uses[scratch.result] and not scratch.attrs["bytes"] % BANK_ROW_BYTES
+            )
+            if can_swizzle:
+                known = [x for op in own if (x := self._of_first_warp(op))]
+                found[scratch.result] = choose_swizzle(known)
+        return found
+
+    def _of_first_warp(self, op: ir.Op) -> WarpAccess | None:
+        (access, data), vector = ir.Access.split(op.operands), op.attrs["vector"]
+        layout = access.offsets.layout
+        if not isinstance(layout, Layout) or (offsets := self.known_offsets(access)) is None:
+            return None
+        lanes, size = span(layout.threads[: self.mapping.lane_bits]), data[0].dtype.size
+        return WarpAccess(offsets[lanes], size << len(vector), len(layout.indices) >> len(vector))
+
     def known_offsets(self, access: ir.Access) -> NDArray[np.int64] | None:
         """Each lane's, from the access's start."""
         strides = [x.value for x in access.strides if isinstance(x, ir.Constant)]
@@ -260,7 +284,8 @@ class Accesses:
                 sum(base, address + (offset if steps is None else steps[index])) + displacement
             )
             if buffer is not None:
-                address = buffer + ir.cast(address, ir.U32)
+                digits = self._swizzles.get(access.base, 0)
+                address = buffer + swizzle(ir.cast(address, ir.U32), digits)
             yield Piece(address, live & mask, [index ^ k for k in span(vector)])
 
     def _steps(self, offsets: ir.Value, layout: Layout) -> dict[int, int] | None:
