@@ -44,7 +44,7 @@ sanitize: $(SANITIZERS)
 # cuda-bindings asks for functions that the driver lacks, and each would count as an API error.
 $(SANITIZERS): .venv/installed
 	compute-sanitizer --tool $@ --target-processes all --report-api-errors no --error-exitcode 1 \
-		$(BIN)/pytest tests/gpu tests/cuda -m 'gpu and not long' \
+		$(BIN)/pytest tests/gpu tests/cuda tests/tilelang/test_roles.py -m 'gpu and not long' \
 		-k 'pipelining or roles or plans or products or benchmark_dots or stores or multicast or operands' $(ARGS)
 
 lint: .venv/installed
