@@ -34,14 +34,7 @@ def test_each_program_runs_once(grid):
     check_numbering(grid)
 
 
-def test_a_repeated_launch_follows_the_thread_count(monkeypatch):
-    teams, run_shared = [], threads.run_shared
-
-    def noted(linker, entry, job, count, available):
-        teams.append(count)
-        run_shared(linker, entry, job, count, available)
-
-    monkeypatch.setattr(threads, "run_shared", noted)
+def test_a_repeated_launch_follows_the_thread_count(monkeypatch, teams):
     out = np.zeros(777 * 1024, np.int32)
     for done, count in enumerate([2, 1, 3, 2, 3], 1):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
