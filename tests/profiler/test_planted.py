@@ -1,5 +1,7 @@
 """Ten kernels that each have one slow line, which must come first, and be named in the advice."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ import anytile.tilelang.language as T
 import anytile.triton as triton
 import anytile.triton.language as tl
 from anytile import profiler
+from anytile.cpu import threads
 from anytile.profiler import sampler
 
 N, BLOCK = 1 << 16, 1024
@@ -154,6 +157,19 @@ def test_the_slow_line_is_first(launch, kernel, cause):
     assert first.source.endswith("# slow")
     assert first.time_share + sum(x.time_share for x in others) == pytest.approx(1)
     assert advice.line == first.line and cause in advice.text
+
+
+@pytest.mark.skipif(not sampler.IS_SUPPORTED, reason="lines are timed only on Linux")
+def test_lines_are_timed_though_other_threads_take_all_the_work(monkeypatch):
+    def elsewhere(*job):
+        with ThreadPoolExecutor(1) as other:
+            other.submit(run_shared, *job).result()
+
+    run_shared = threads.run_shared
+    monkeypatch.setattr(threads, "run_shared", elsewhere)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    first = profile_of(in_triton, softmax_in_float64).kernels[0].lines[0]
+    assert first.source.endswith("# slow") and first.time_share > 0.5
 
 
 @pytest.mark.long

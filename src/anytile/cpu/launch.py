@@ -99,13 +99,16 @@ class Executable:
         """The address of what each of `count` threads calls."""
         return self.linker.address_of("anytile_take_part") if count > 1 else self._address
 
-    def bind(self, x: int, y: int, z: int, *words: ir.Number) -> Callable[[int], None]:
+    def bind(
+        self, x: int, y: int, z: int, *words: ir.Number, on_one_thread: bool = False
+    ) -> Callable[[int], None]:
         programs, packed = self.programs_of(x, y, z), self.packed(x, y, z, *words)
+        is_shared = programs > self._least_shared and not on_one_thread
         teams: dict[int, _Team] = {}  # by the threads available, which may change between starts
 
         def start(stream: int) -> None:
             count, needed = 1, self._one_thread_bytes
-            if programs > self._least_shared:
+            if is_shared:
                 if (available := threads.thread_count()) not in teams:
                     teams[available] = self._team(programs)
                 count, chunk, needed, entry = teams[available]

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,7 @@ class Sampled(NamedTuple):
     """A launch's code, and the samples that were taken in it."""
 
     bind: Binder
+    bind_on_one_thread: Binder
     code: _Loaded
     histogram: Histogram
 
@@ -95,4 +97,6 @@ class LinedKernel:
             assert isinstance(binary, _Binary)
             self._loaded[key] = _Loaded(binary, self._backend, not self._is_quiet)
         code = self._loaded[key]
-        return Sampled(with_reports(code.bind, artifact, self._backend), code, code.histogram())
+        binders = code.bind, partial(code.bind, on_one_thread=True)
+        shared, alone = (with_reports(bind, artifact, self._backend) for bind in binders)
+        return Sampled(shared, alone, code, code.histogram())

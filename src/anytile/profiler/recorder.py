@@ -35,6 +35,7 @@ _GPU_PERIOD = 32  # timing delays a GPU, so after so many launches only one in s
 _LIVE_PERIOD, _REPLAY_PERIOD = 2_000_000, 200_000  # in nanoseconds
 _SECONDS_BETWEEN_TIMERS = 4e-3  # in kernels. Starting and stopping one is costly too
 _WARM_REPLAYS, _REPLAY_SECONDS = 3, 0.12
+_FEW_SAMPLES = 100
 _MOST_REPLAYED_BYTES, _MOST_REPLAYED_OPERATIONS = 1 << 32, 1 << 35
 _MOST_COPIED_BYTES = 1 << 29
 
@@ -220,10 +221,10 @@ class Watched:
         if None in written or copies.bytes > _MOST_COPIED_BYTES:
             return
         series.replayed = replayed = self._replayed.sampled(launch.sizes)
-        start, timer = replayed.bind(*grid, *copies.refresh()), sampler.timer()
+        words, timer = (*grid, *copies.refresh()), sampler.timer()
         is_repeatable = None not in read and not read & written
 
-        def run(repeats: int) -> float:
+        def run(start: Start, repeats: int = 1) -> float:
             if not is_repeatable:
                 copies.refresh()
             before = perf_counter()
@@ -231,17 +232,23 @@ class Watched:
                 start(0)
             return perf_counter() - before
 
-        seconds = run(1)  # which may start the threads
+        def sample(start: Start, repeats: int) -> None:
+            # On a busy machine, a thread takes no samples while it waits for a processor.
+            own_end, end = thread_time() + _REPLAY_SECONDS, perf_counter() + 5 * _REPLAY_SECONDS
+            timer.start(replayed.histogram, _REPLAY_PERIOD)
+            try:
+                while thread_time() < own_end and perf_counter() < end:
+                    run(start, repeats)
+            finally:
+                timer.stop()
+
+        seconds = run(start := replayed.bind(*words))  # which may start the threads
         while len(series.replay_times) < _WARM_REPLAYS and seconds < _REPLAY_SECONDS / 10:
-            series.replay_times.append(seconds := run(1))
-        # On a busy machine, a thread takes no samples while it waits for a processor.
-        own_end, end = thread_time() + _REPLAY_SECONDS, perf_counter() + 5 * _REPLAY_SECONDS
-        timer.start(replayed.histogram, _REPLAY_PERIOD)
-        try:
-            while thread_time() < own_end and perf_counter() < end:
-                run(1 + int(1e-3 / seconds) if is_repeatable else 1)
-        finally:
-            timer.stop()
+            series.replay_times.append(seconds := run(start))
+        repeats = 1 + int(1e-3 / seconds) if is_repeatable else 1
+        sample(start, repeats)
+        if replayed.histogram.total < _FEW_SAMPLES:  # as when it mostly waited for other threads
+            sample(replayed.bind_on_one_thread(*words), repeats)
 
     def finish(self) -> None:
         if self.gpu:
