@@ -158,7 +158,9 @@ def test_a_launch_is_slowed_by_under_a_fifth(n):
     assert np.median(profiled) < 1.2 * np.median(plain)
 
 
-def test_warp_roles_are_counted_without_the_turns_that_they_take(profile):
+def test_warp_roles_are_counted_without_the_turns_that_they_take(profile, monkeypatch):
+    # Without samples, the advice follows from the counts alone, and not from the machine's load.
+    monkeypatch.setattr("anytile.profiler.recorder._REPLAY_SECONDS", 0)
     agrees = []
     found = profile(lambda: agrees.append(hardware.CASES["exchange"](hardware.call)), draws=True)
     (kernel,) = found.kernels
